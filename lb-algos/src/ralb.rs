@@ -1,0 +1,85 @@
+//! JD's remote-aware load balancing: weights that steer unequal machines to equal CPU.
+//!
+//! Three parts, which share nothing but each backend's [`Signals`]:
+//!
+//! 1. Responses feed CPU reports into [`Signals`].
+//! 2. A timer calls [`Controller::update`], which turns them into a factor for each backend.
+//! 3. [`Ralb`] deals requests by [`scaled_weights`]: each weight times its factor.
+
+mod controller;
+mod signals;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use arc_swap::ArcSwap;
+use rand::Rng;
+
+use crate::shares::Shares;
+use crate::{Pick, Selector};
+pub use controller::{Controller, Member, Standing};
+pub use signals::Signals;
+
+/// 2^64 over the golden ratio: the stride that spreads points most evenly over a circle.
+const GOLDEN_STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// How [`Ralb`] deals requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dispatch {
+    /// By a low-discrepancy sequence: a backend's count stays within a few requests of its share.
+    #[default]
+    Smooth,
+    /// By independent draws, as JD published it.
+    Random,
+}
+
+/// Weighted choice for weights that change every few seconds: the dealing half of RALB.
+///
+/// A pick is O(1), takes no lock and allocates nothing. A build is O(n), whatever the weights.
+pub struct Ralb {
+    /// Shared, so that a timer can replace the weights of a selector that Pingora owns.
+    pub(crate) shares: Arc<ArcSwap<Shares>>,
+    weighted: Box<[u32]>,
+    dispatch: Dispatch,
+    point: AtomicU64,
+    #[cfg(feature = "pingora")]
+    pub(crate) backends: crate::pingora::Backends,
+}
+
+impl Ralb {
+    /// Starts at a random point, so that even a single pick is fair on average.
+    pub fn new(weights: &[u32], dispatch: Dispatch, rng: &mut dyn Rng) -> Self {
+        let shares = Shares::new(weights);
+        Self {
+            weighted: shares.weighted().into(),
+            shares: Arc::new(ArcSwap::from_pointee(shares)),
+            dispatch,
+            point: AtomicU64::new(rng.next_u64()),
+            #[cfg(feature = "pingora")]
+            backends: Box::default(),
+        }
+    }
+}
+
+impl Selector for Ralb {
+    fn weighted(&self) -> &[u32] {
+        &self.weighted
+    }
+
+    fn propose(&self, pick: &mut Pick<'_>) -> Option<usize> {
+        let shares = self.shares.load();
+        if pick.is_retry || self.dispatch == Dispatch::Random {
+            shares.draw(pick.rng)
+        } else {
+            shares.at(self.point.fetch_add(GOLDEN_STRIDE, Relaxed))
+        }
+    }
+}
+
+/// Whole weights for [`Ralb::new`], in the proportions of `effective`. One above 0 stays above 0.
+pub fn scaled_weights(effective: &[f64]) -> Vec<u32> {
+    let unit = f64::from(u32::MAX) / effective.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    effective.iter().map(|weight| (weight * unit).ceil() as u32).collect()
+}

@@ -1,0 +1,121 @@
+//! What every algorithm provides, and the one way in which all of them skip backends.
+
+use rand::{Rng, RngExt};
+
+/// How many of the algorithm's proposals a pick tries before it goes through the backends one by
+/// one. With half of all weight unusable, that is left to 1 pick in 2^64.
+const MAX_PROPOSALS: usize = 64;
+
+/// Whether a backend may take the request at hand.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Admission {
+    /// It may not.
+    Refused,
+    /// It takes this share of its turns, from 0 to 1, and any turn that no other backend takes.
+    Share(f64),
+    /// It may.
+    Full,
+}
+
+/// The live state of the backends that a selector was built over. A closure from an index to an
+/// [`Admission`] is one.
+pub trait Fleet {
+    /// Whether the backend at `index` may take the request at hand.
+    fn admission(&self, index: usize) -> Admission;
+}
+
+impl<F: Fn(usize) -> Admission> Fleet for F {
+    fn admission(&self, index: usize) -> Admission {
+        self(index)
+    }
+}
+
+/// One attempt's need for a backend.
+pub struct Pick<'a> {
+    pub(crate) fleet: &'a dyn Fleet,
+    pub(crate) rng: &'a mut dyn Rng,
+    pub(crate) is_retry: bool,
+}
+
+impl<'a> Pick<'a> {
+    /// A request's first attempt. Every backend that it skips uses up a turn; otherwise a dead
+    /// backend's share would land on its neighbour.
+    pub fn first(fleet: &'a dyn Fleet, rng: &'a mut dyn Rng) -> Self {
+        Self { fleet, rng, is_retry: false }
+    }
+
+    /// A later attempt. It draws by weight and uses up no turn; otherwise a failing backend in a
+    /// pool of two would get every first attempt. `fleet` should refuse the backends already tried.
+    pub fn retry(fleet: &'a dyn Fleet, rng: &'a mut dyn Rng) -> Self {
+        Self { fleet, rng, is_retry: true }
+    }
+}
+
+/// An algorithm over a fixed list of weights.
+pub trait Selector: Send + Sync {
+    /// The indexes whose weight is above 0, ascending.
+    fn weighted(&self) -> &[u32];
+
+    /// The algorithm's next choice, usable or not. `None` if no backend has weight.
+    fn propose(&self, pick: &mut Pick<'_>) -> Option<usize>;
+
+    /// Chooses a backend that the fleet admits. `None` means that it refused every backend with
+    /// weight.
+    ///
+    /// Tries at most 64 proposals, then each backend once from a random offset. Skipping is meant
+    /// to bridge a gap: when many backends stay unusable, build a selector without them.
+    fn pick(&self, mut pick: Pick<'_>) -> Option<usize> {
+        let mut candidates = Candidates::default();
+        let mut passed_over: Option<(usize, f64)> = None;
+        while let Some(index) = candidates.next(self, &mut pick) {
+            match pick.fleet.admission(index) {
+                Admission::Full => return Some(index),
+                Admission::Refused => {}
+                Admission::Share(share) if pick.rng.random::<f64>() < share => return Some(index),
+                Admission::Share(share) => {
+                    if passed_over.is_none_or(|(_, largest)| share > largest) {
+                        passed_over = Some((index, share));
+                    }
+                }
+            }
+            if passed_over.is_some() && candidates.proposals_are_spent() {
+                break;
+            }
+        }
+        passed_over.map(|(index, _)| index)
+    }
+}
+
+/// The backends that one pick is offered: the algorithm's proposals, then all that have weight.
+#[derive(Default)]
+pub(crate) struct Candidates {
+    offered: usize,
+    sweep_offset: usize,
+}
+
+impl Candidates {
+    pub(crate) fn next<S: Selector + ?Sized>(
+        &mut self,
+        selector: &S,
+        pick: &mut Pick<'_>,
+    ) -> Option<usize> {
+        let swept = self.offered.checked_sub(MAX_PROPOSALS);
+        self.offered += 1;
+        let Some(swept) = swept else {
+            return selector.propose(pick);
+        };
+        let weighted = selector.weighted();
+        if swept >= weighted.len() {
+            return None;
+        }
+        if swept == 0 {
+            self.sweep_offset = pick.rng.random_range(0..weighted.len());
+        }
+        Some(weighted[(self.sweep_offset + swept) % weighted.len()] as usize)
+    }
+
+    fn proposals_are_spent(&self) -> bool {
+        self.offered >= MAX_PROPOSALS
+    }
+}
