@@ -1,2 +1,34 @@
-//! x
-fn main(){}
+//! Evenkeel: an edge proxy for fleets of thousands of backends that change all day.
+//!
+//! `docs/architecture.md` has the map of the modules.
+
+mod admin;
+mod cli;
+mod config;
+mod discovery;
+mod feedback;
+mod health;
+mod pool;
+mod proxy;
+mod server;
+mod telemetry;
+mod upstream;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Pingora allocates dozens of times a request, a 64 KiB buffer included.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    match cli::Cli::parse().execute() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if cli::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("evenkeel: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -128,8 +128,8 @@ backend_selection!(Vnswrr, VnswrrConfig, |_, weights, config| {
 });
 
 backend_selection!(Ralb, RalbFeedback, |backends, weights, feedback| {
-    let selector = Ralb::new(weights, Dispatch::Smooth, &mut rand::rng());
-    feedback.follow(backends, weights, &selector);
+    let mut selector = Ralb::new(weights, Dispatch::Smooth, &mut rand::rng());
+    selector.live_shares = Some(feedback.follow(backends, weights));
     selector
 });
 

@@ -9,11 +9,9 @@
 mod controller;
 mod signals;
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use arc_swap::ArcSwap;
 use rand::Rng;
 
 use crate::shares::Shares;
@@ -39,9 +37,10 @@ pub enum Dispatch {
 ///
 /// A pick is O(1), takes no lock and allocates nothing. A build is O(n), whatever the weights.
 pub struct Ralb {
-    /// Shared, so that a timer can replace the weights of a selector that Pingora owns.
-    pub(crate) shares: Arc<ArcSwap<Shares>>,
-    weighted: Box<[u32]>,
+    shares: Shares,
+    /// Takes the place of `shares`, so that a timer can re-weight a selector that Pingora owns.
+    #[cfg(feature = "pingora")]
+    pub(crate) live_shares: Option<std::sync::Arc<arc_swap::ArcSwap<Shares>>>,
     dispatch: Dispatch,
     point: AtomicU64,
     #[cfg(feature = "pingora")]
@@ -51,30 +50,37 @@ pub struct Ralb {
 impl Ralb {
     /// Starts at a random point, so that even a single pick is fair on average.
     pub fn new(weights: &[u32], dispatch: Dispatch, rng: &mut dyn Rng) -> Self {
-        let shares = Shares::new(weights);
         Self {
-            weighted: shares.weighted().into(),
-            shares: Arc::new(ArcSwap::from_pointee(shares)),
+            shares: Shares::new(weights),
+            #[cfg(feature = "pingora")]
+            live_shares: None,
             dispatch,
             point: AtomicU64::new(rng.next_u64()),
             #[cfg(feature = "pingora")]
             backends: Box::default(),
         }
     }
-}
 
-impl Selector for Ralb {
-    fn weighted(&self) -> &[u32] {
-        &self.weighted
-    }
-
-    fn propose(&self, pick: &mut Pick<'_>) -> Option<usize> {
-        let shares = self.shares.load();
+    fn deal(&self, shares: &Shares, pick: &mut Pick<'_>) -> Option<usize> {
         if pick.is_retry || self.dispatch == Dispatch::Random {
             shares.draw(pick.rng)
         } else {
             shares.at(self.point.fetch_add(GOLDEN_STRIDE, Relaxed))
         }
+    }
+}
+
+impl Selector for Ralb {
+    fn weighted(&self) -> &[u32] {
+        self.shares.weighted()
+    }
+
+    fn propose(&self, pick: &mut Pick<'_>) -> Option<usize> {
+        #[cfg(feature = "pingora")]
+        if let Some(live) = &self.live_shares {
+            return self.deal(&live.load(), pick);
+        }
+        self.deal(&self.shares, pick)
     }
 }
 

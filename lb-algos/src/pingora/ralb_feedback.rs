@@ -6,7 +6,6 @@ use parking_lot::Mutex;
 use pingora_core::protocols::l4::socket::SocketAddr;
 use pingora_load_balancing::Backend;
 
-use crate::Ralb;
 use crate::ralb::{Controller, Member, Signals, Standing, scaled_weights};
 use crate::shares::Shares;
 
@@ -82,10 +81,17 @@ impl RalbFeedback {
             })
             .collect();
         steering.controller.update(&members);
-        steering.publish();
+        if let Some(shares) = &steering.shares {
+            shares.store(Arc::new(steering.current_shares()));
+        }
     }
 
-    pub(super) fn follow(&self, backends: &BTreeSet<Backend>, weights: &[u32], selector: &Ralb) {
+    /// Returns the shares for a new selector, which updates will keep current.
+    pub(super) fn follow(
+        &self,
+        backends: &BTreeSet<Backend>,
+        weights: &[u32],
+    ) -> Arc<ArcSwap<Shares>> {
         let mut steering = self.0.steering.lock();
         let known = self.0.signals.load_full();
         let signals: HashMap<_, _> = backends
@@ -99,21 +105,19 @@ impl RalbFeedback {
             .zip(weights)
             .map(|(backend, &weight)| (backend.clone(), weight, signals[&backend.addr].clone()))
             .collect();
-        steering.shares = Some(selector.shares.clone());
-        steering.publish();
         self.0.signals.store(Arc::new(signals));
+        let shares = Arc::new(ArcSwap::from_pointee(steering.current_shares()));
+        steering.shares.insert(shares).clone()
     }
 }
 
 impl Steering {
-    fn publish(&self) {
+    fn current_shares(&self) -> Shares {
         let effective: Vec<f64> = self
             .members
             .iter()
             .map(|(_, weight, signals)| f64::from(*weight) * signals.factor())
             .collect();
-        if let Some(shares) = &self.shares {
-            shares.store(Arc::new(Shares::new(&scaled_weights(&effective))));
-        }
+        Shares::new(&scaled_weights(&effective))
     }
 }

@@ -37,7 +37,13 @@ impl Signals {
         }
     }
 
-    /// The mean CPU use in the controller's last window; `None` if that held no report.
+    /// Ends the window of reports without steering. [`Controller::update`](super::Controller::update)
+    /// does this itself.
+    pub fn close_window(&self) {
+        self.0.lock().close_window();
+    }
+
+    /// The mean CPU use in the last window; `None` if that held no report.
     pub fn cpu(&self) -> Option<f64> {
         self.0.lock().cpu
     }

@@ -1,5 +1,7 @@
 //! The algorithms, through the crate's public items.
 
+#![allow(clippy::unwrap_used, reason = "the helpers are test code too")]
+
 mod ralb;
 mod scan;
 mod skipping;

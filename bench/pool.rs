@@ -1,0 +1,61 @@
+//! The cost of a pick as the gateway makes it, lease included, with most backends dead and without.
+//!
+//! The gateway has no library, so its two lowest modules are compiled in here.
+
+#[allow(unused, reason = "only a part of these modules is measured")]
+#[path = "../gateway/src"]
+mod gateway {
+    pub mod config;
+    pub mod pool;
+}
+#[path = "src/timing.rs"]
+mod timing;
+
+use std::hint::black_box;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use config::{Algorithm, PoolConfig, Terms};
+use gateway::{config, pool};
+use pool::{Health, Listing, Pool};
+use tokio::time::{Instant, sleep};
+
+const BACKENDS: u32 = 20_000;
+
+#[tokio::main]
+async fn main() -> Result<(), String> {
+    println!("## A pick in the gateway, {BACKENDS} backends\n");
+    println!("| Algorithm | All up | 90% down | Ratio (target: at most 2) |\n|---|---|---|---|");
+    for &algorithm in Algorithm::value_variants() {
+        let usual = nanos_a_pick(algorithm, |_| true).await?;
+        let depleted = nanos_a_pick(algorithm, |index| index / 100 % 10 == 0).await?;
+        let (name, ratio) = (algorithm.name(), depleted / usual);
+        println!("| {name} | {usual:.0} ns | {depleted:.0} ns | {ratio:.2} |");
+    }
+    Ok(())
+}
+
+async fn nanos_a_pick(algorithm: Algorithm, is_up: fn(usize) -> bool) -> Result<f64, String> {
+    let (pool, _keeper) = Pool::start("bench", Arc::default());
+    let listing = Arc::new(Listing::new("bench", false));
+    let config =
+        PoolConfig { algorithm, health_check: Some(Default::default()), ..Default::default() };
+    pool.configure(Arc::new(config), vec![listing.clone()]);
+    let listed = (0..BACKENDS).map(|index| {
+        let address = SocketAddr::from((Ipv4Addr::from(0x7f01_0000 + index), 80));
+        (address, Terms { weight: 1 + (index % 100) as u16, ..Terms::default() })
+    });
+    pool.offer(&listing, listed.collect())?;
+    pool.settled().await;
+    for (index, member) in pool.snapshot.load().members.iter().enumerate() {
+        let dead = Health::Unhealthy { passed_in_a_row: 0, cause: String::new() };
+        member.backend.update_health(|_| if is_up(index) { Health::PRESUMED } else { dead });
+    }
+    pool.settled().await;
+    // Lets the algorithm's own selector take over from the stand-in.
+    sleep(Duration::from_secs(2)).await;
+    let now = Instant::now();
+    Ok(timing::nanos_each(200_000, || drop(black_box(pool.snapshot.load().lease(&[], now)))))
+}

@@ -1,0 +1,34 @@
+use crate::rig::{Rig, WrkReport, metric, wait_until};
+
+const BACKENDS: u32 = 2_000;
+
+pub fn run() -> anyhow::Result<()> {
+    let mut rig = Rig::new()?;
+    println!("## Under wrk, with a pool grown from 0 to 2,000 backends\n");
+    println!(
+        "| Algorithm | Requests | Errors | Reused connections (target: over 95%) | Requests a second |"
+    );
+    println!("|---|---|---|---|---|");
+    for algorithm in ["swrr", "vnswrr", "ralb"] {
+        rig.publish("[]")?;
+        rig.start(algorithm)?;
+        rig.publish(&rig.listing(0..BACKENDS, 100))?;
+        let last = format!("/api/v1/pools/app/backends/{}", rig.backend(BACKENDS - 1));
+        wait_until("the pool has grown", || rig.admin_get(&last).is_ok())?;
+
+        let WrkReport { requests, errors, requests_a_second, .. } =
+            WrkReport::wait_for(rig.wrk(500, 15)?)?;
+        let metrics = rig.admin_get("/metrics")?;
+        let connections = |reused| {
+            metric(
+                &metrics,
+                &format!(r#"evenkeel_upstream_connections_total{{pool="app",reused="{reused}"}}"#),
+            )
+        };
+        let percent = 100.0 * connections(true)? / (connections(true)? + connections(false)?);
+        println!(
+            "| {algorithm} | {requests} | {errors} | {percent:.1}% | {requests_a_second:.0} |"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,92 @@
+//! Who may change something through the admin listener.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
+use http::uri::Authority;
+use http::{HeaderMap, StatusCode};
+
+use super::Admin;
+use super::api::ApiError;
+use crate::config::Token;
+
+/// Stands before every route, so that a new one cannot be left open by mistake.
+pub(super) async fn guard(
+    State((admin, is_on_loopback)): State<(Arc<Admin>, bool)>,
+    request: Request,
+    next: Next,
+) -> Response {
+    if !request.method().is_safe()
+        && let Err(refusal) =
+            may_change(request.headers(), admin.token.load().as_deref(), is_on_loopback)
+    {
+        let challenge =
+            (refusal.0 == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        return (challenge, refusal).into_response();
+    }
+    next.run(request).await
+}
+
+fn may_change(
+    headers: &HeaderMap,
+    token: Option<&Token>,
+    is_on_loopback: bool,
+) -> Result<(), ApiError> {
+    let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+    let forbid = |why: &str| Err(ApiError(StatusCode::FORBIDDEN, why.to_owned()));
+    let host = text(HOST.as_str()).unwrap_or_default();
+
+    // Browsers send these with every request that changes something, and pages cannot forge them.
+    let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, from)| from == host);
+    if !text(ORIGIN.as_str()).is_none_or(is_own)
+        || !matches!(text("sec-fetch-site"), None | Some("same-origin" | "none"))
+    {
+        return forbid("changes are not taken from other sites' pages");
+    }
+    match token {
+        Some(token) => {
+            let offered = text(AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
+            let is_right = |(scheme, offered): (&str, &str)| {
+                scheme.eq_ignore_ascii_case("bearer") && token.matches(offered.trim())
+            };
+            let why =
+                "changes need the token of admin.token_file, as `Authorization: Bearer TOKEN`";
+            let refusal = || ApiError(StatusCode::UNAUTHORIZED, why.to_owned());
+            offered.is_some_and(is_right).then_some(()).ok_or_else(refusal)
+        }
+        None if !is_on_loopback => {
+            forbid("admin.address is not on loopback, so changes need admin.token_file")
+        }
+        // A page can pass for same-origin by pointing its own DNS name at 127.0.0.1.
+        None if !is_local(host) => {
+            forbid("without admin.token_file, changes must be addressed to localhost or its IP")
+        }
+        None => Ok(()),
+    }
+}
+
+fn is_local(authority: &str) -> bool {
+    authority.parse::<Authority>().is_ok_and(|authority| {
+        let host = authority.host().trim_matches(['[', ']']);
+        host.eq_ignore_ascii_case("localhost")
+            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn off_loopback_nothing_changes_without_a_token() {
+        let headers = HeaderMap::from_iter([(HOST, "127.0.0.1:9901".parse().unwrap())]);
+        assert!(may_change(&headers, None, true).is_ok());
+        let ApiError(status, why) = may_change(&headers, None, false).unwrap_err();
+        assert_eq!(status, StatusCode::FORBIDDEN);
+        assert!(why.contains("admin.token_file"));
+    }
+}

@@ -1,0 +1,133 @@
+//! The routes under `/api/v1`.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::{Path, State};
+use axum::response::{IntoResponse, Response};
+use http::StatusCode;
+use serde::Deserialize;
+use tokio::sync::oneshot;
+
+use super::views::{BackendView, ChangeView, ErrorView, PoolView};
+use super::{Admin, render};
+use crate::pool::{Override, Pool};
+
+type Result<T> = std::result::Result<T, ApiError>;
+type Shared = State<Arc<Admin>>;
+type BackendPath = Path<(String, String)>;
+
+pub(super) struct ApiError(pub StatusCode, pub String);
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (self.0, Json(ErrorView { error: self.1 })).into_response()
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Patch {
+    weight: Option<u16>,
+    drain: Option<bool>,
+}
+
+fn find_pool(admin: &Admin, name: &str) -> Result<Arc<Pool>> {
+    let missing = || ApiError(StatusCode::NOT_FOUND, format!("there is no pool {name:?}"));
+    admin.pools.load().get(name).cloned().ok_or_else(missing)
+}
+
+fn find(admin: &Admin, Path((pool, address)): &BackendPath) -> Result<(Arc<Pool>, SocketAddr)> {
+    let malformed = |_| {
+        let message = format!("{address:?} is not IP:PORT; a backend goes by its resolved address");
+        ApiError(StatusCode::BAD_REQUEST, message)
+    };
+    Ok((find_pool(admin, pool)?, address.parse().map_err(malformed)?))
+}
+
+fn no_such_backend(pool: &Pool, address: SocketAddr) -> ApiError {
+    ApiError(StatusCode::NOT_FOUND, format!("pool {} has no backend {address}", pool.name))
+}
+
+pub(super) async fn no_such_route() -> ApiError {
+    let routes = "try /api/v1/pools, /metrics, /healthz or /readyz";
+    ApiError(StatusCode::NOT_FOUND, format!("no such route; {routes}"))
+}
+
+pub(super) async fn pools(State(admin): Shared) -> Response {
+    let pools = admin.pools.load_full();
+    render(move || Json(pools.values().map(|pool| PoolView::of(pool)).collect::<Vec<_>>())).await
+}
+
+pub(super) async fn pool(State(admin): Shared, Path(name): Path<String>) -> Result<Response> {
+    let pool = find_pool(&admin, &name)?;
+    Ok(render(move || Json(PoolView::of(&pool))).await)
+}
+
+pub(super) async fn backend(State(admin): Shared, path: BackendPath) -> Result<Json<BackendView>> {
+    let (pool, address) = find(&admin, &path)?;
+    BackendView::find(&pool, address).map(Json).ok_or_else(|| no_such_backend(&pool, address))
+}
+
+pub(super) async fn set_override(
+    State(admin): Shared,
+    path: BackendPath,
+    body: Bytes,
+) -> Result<Json<ChangeView>> {
+    let malformed = |why: &dyn std::fmt::Display| {
+        let expected = r#"expected {"weight": 0 to 65535} or {"drain": true or false}"#;
+        ApiError(StatusCode::BAD_REQUEST, format!("{expected}: {why}"))
+    };
+    let Patch { weight, drain } = serde_json::from_slice(&body).map_err(|e| malformed(&e))?;
+    if weight.is_none() && drain.is_none() {
+        return Err(malformed(&"the body sets neither"));
+    }
+    change(admin, path, move |set| {
+        *set = Override { weight: weight.or(set.weight), drain: drain.unwrap_or(set.drain) };
+    })
+    .await
+}
+
+pub(super) async fn clear_override(
+    State(admin): Shared,
+    path: BackendPath,
+) -> Result<Json<ChangeView>> {
+    change(admin, path, |set| *set = Override::default()).await
+}
+
+/// A backend that is absent can still have its override changed, but cannot get a new one.
+async fn change(
+    admin: Arc<Admin>,
+    path: BackendPath,
+    edit: impl FnOnce(&mut Override),
+) -> Result<Json<ChangeView>> {
+    let (pool, address) = find(&admin, &path)?;
+    if BackendView::find(&pool, address).is_none()
+        && !admin.overrides.of_pool(&pool.name).contains_key(&address)
+    {
+        return Err(no_such_backend(&pool, address));
+    }
+    admin.overrides.edit(&pool.name, address, edit);
+    // In a task of its own, so that the change is saved even if the caller hangs up.
+    let saved = tokio::spawn(async move { admin.save_overrides().await });
+    pool.settled().await;
+    let warning = saved.await.unwrap_or_else(|error| Some(error.to_string()));
+    let backend = BackendView::find(&pool, address);
+    let Override { weight, drain } =
+        backend.as_ref().and_then(|b| b.overridden).unwrap_or_default();
+    tracing::info!(pool = pool.name, backend = %address, weight, drain, "override changed");
+    Ok(Json(ChangeView { backend, warning }))
+}
+
+pub(super) async fn reload(State(admin): Shared) -> Result<Json<serde_json::Value>> {
+    let (request, answer) = oneshot::channel();
+    // If nobody takes the request it is dropped, which shows in the answer.
+    let _ = admin.reloads.send(request).await;
+    match answer.await {
+        Ok(Ok(())) => Ok(Json(serde_json::json!({"reloaded": true}))),
+        Ok(Err(error)) => Err(ApiError(StatusCode::BAD_REQUEST, error)),
+        Err(_) => Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, "the gateway is stopping".into())),
+    }
+}

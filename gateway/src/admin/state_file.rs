@@ -1,0 +1,141 @@
+//! The operator's overrides on disk.
+
+use std::io::{ErrorKind, Write};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::pool::{Override, Overrides};
+use crate::telemetry::Telemetry;
+
+const VERSION: u32 = 1;
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Stored {
+    version: u32,
+    overrides: Vec<Row>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Row {
+    pool: String,
+    address: SocketAddr,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    weight: Option<u16>,
+    #[serde(default)]
+    drain: bool,
+}
+
+pub struct StateFile {
+    path: PathBuf,
+    /// Whether what is on disk has been loaded. Also lets one save run at a time.
+    is_loaded: Mutex<bool>,
+}
+
+impl StateFile {
+    /// Fails only if the file could never be written: its directory is missing.
+    pub fn new(path: &Path) -> anyhow::Result<Self> {
+        let file = Self { path: std::path::absolute(path)?, is_loaded: Mutex::new(false) };
+        let directory = file.directory();
+        ensure!(
+            directory.is_dir(),
+            "server.state_file: there is no directory {}",
+            directory.display()
+        );
+        Ok(file)
+    }
+
+    /// A damaged file is reported and left alone, and the gateway starts without it: refusing to
+    /// start would turn a lost drain into an outage.
+    pub fn load(&self, overrides: &Overrides, telemetry: &Telemetry) {
+        match self.read() {
+            Ok(rows) => {
+                for Row { pool, address, weight, drain } in rows.unwrap_or_default() {
+                    overrides.edit(&pool, address, |set| *set = Override { weight, drain });
+                }
+                *self.is_loaded.lock() = true;
+            }
+            Err(error) => {
+                telemetry.state_file_failing.store(true, Relaxed);
+                tracing::error!("starting without overrides: {error:#}");
+            }
+        }
+    }
+
+    /// What is wrong with the file on disk.
+    pub fn fault(&self) -> Option<anyhow::Error> {
+        self.read().err()
+    }
+
+    /// Blocks until the disk has the overrides as they are now.
+    pub fn save(&self, overrides: &Overrides, telemetry: &Telemetry) -> Result<(), String> {
+        let saved = self.write(overrides);
+        telemetry.state_file_failing.store(saved.is_err(), Relaxed);
+        saved
+            .map_err(|error| format!("overrides will not survive a restart: {error:#}"))
+            .inspect_err(|error| tracing::error!("{error}"))
+    }
+
+    fn directory(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// `None` if there is no file.
+    fn read(&self) -> anyhow::Result<Option<Vec<Row>>> {
+        let read = || {
+            let text = match std::fs::read_to_string(&self.path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+                other => other?,
+            };
+            let text = text.trim_start_matches('\u{feff}');
+            let Versioned { version } = serde_json::from_str(text)?;
+            ensure!(version == VERSION, "it has version {version}, and this build reads {VERSION}");
+            Ok(Some(serde_json::from_str::<Stored>(text)?.overrides))
+        };
+        read().with_context(|| {
+            let path = self.path.display();
+            format!(
+                "state file {path} is damaged or unreadable, and is left as it is until removed"
+            )
+        })
+    }
+
+    fn write(&self, overrides: &Overrides) -> anyhow::Result<()> {
+        let mut is_loaded = self.is_loaded.lock();
+        let path = self.path.display();
+        ensure!(
+            self.read()?.is_none() || *is_loaded,
+            "state file {path} was repaired; restart to load it"
+        );
+        let rows = overrides.all().into_iter();
+        let rows = rows.map(|(pool, address, Override { weight, drain })| Row {
+            pool,
+            address,
+            weight,
+            drain,
+        });
+        let text =
+            serde_json::to_string_pretty(&Stored { version: VERSION, overrides: rows.collect() })?;
+        let replace = || {
+            let mut file = tempfile::NamedTempFile::new_in(self.directory())?;
+            writeln!(file, "{text}")?;
+            file.as_file().sync_all()?;
+            file.persist(&self.path)?;
+            std::fs::File::open(self.directory())?.sync_all()
+        };
+        replace().with_context(|| format!("cannot write state file {path}"))?;
+        *is_loaded = true;
+        Ok(())
+    }
+}

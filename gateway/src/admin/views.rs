@@ -1,0 +1,109 @@
+//! The JSON of the admin API, which the commands read back.
+
+use std::borrow::Cow;
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use crate::pool::{Member, Override, Pool, Snapshot};
+
+#[derive(Serialize, Deserialize)]
+pub struct PoolView {
+    pub name: String,
+    pub algorithm: Cow<'static, str>,
+    /// What is wrong with the pool as a whole, for people.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+    pub backends: Vec<BackendView>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct BackendView {
+    pub address: SocketAddr,
+    pub state: Cow<'static, str>,
+    pub reason: Cow<'static, str>,
+    /// The operator's weight, else `listed_weight`.
+    pub weight: u16,
+    pub listed_weight: u16,
+    pub effective_weight: f64,
+    pub backup: bool,
+    #[serde(rename = "override")]
+    pub overridden: Option<Override>,
+    pub in_flight: u32,
+    pub requests: u64,
+    pub failures: u64,
+    pub qps: f64,
+    pub cpu: Option<f64>,
+}
+
+/// The answer to a change of an override.
+#[derive(Serialize, Deserialize)]
+pub struct ChangeView {
+    #[serde(flatten)]
+    pub backend: Option<BackendView>,
+    /// Set if the change is in force but could not be written to the state file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ErrorView {
+    pub error: String,
+}
+
+impl PoolView {
+    pub fn of(pool: &Pool) -> Self {
+        let (snapshot, now) = (pool.snapshot.load_full(), Instant::now());
+        let mut warnings: Vec<String> = (pool.listings().iter())
+            .filter_map(|listing| Some(format!("{}: {}", listing.kind, listing.error()?)))
+            .collect();
+        if snapshot.is_in_panic() {
+            warnings.push("fewer healthy than panic_threshold_percent: health is ignored".into());
+        }
+        Self {
+            name: pool.name.clone(),
+            algorithm: snapshot.config.algorithm.name().into(),
+            warnings,
+            backends: snapshot.members.iter().map(|m| BackendView::of(&snapshot, m, now)).collect(),
+        }
+    }
+}
+
+impl BackendView {
+    fn of(snapshot: &Snapshot, member: &Member, now: Instant) -> Self {
+        let (state, reason) = snapshot.state(member, now);
+        let counters = &member.backend.counters;
+        Self {
+            address: member.backend.address,
+            state: state.into(),
+            reason,
+            weight: member.weight(),
+            listed_weight: member.terms.weight,
+            effective_weight: snapshot.effective_weight(member, now),
+            backup: member.terms.rank > 0,
+            overridden: Some(member.overridden).filter(|set| *set != Override::default()),
+            in_flight: counters.in_flight.load(Relaxed),
+            requests: counters.requests.load(Relaxed),
+            failures: counters.failures.load(Relaxed),
+            qps: member.backend.qps(),
+            cpu: member.backend.signals.cpu(),
+        }
+    }
+
+    /// Also finds a backend that is no longer listed but may still have requests in flight.
+    pub fn find(pool: &Pool, address: SocketAddr) -> Option<Self> {
+        let (snapshot, now) = (pool.snapshot.load_full(), Instant::now());
+        if let Some(member) = snapshot.member(address) {
+            return Some(Self::of(&snapshot, member, now));
+        }
+        let member = snapshot.departed.iter().find(|member| member.backend.address == address)?;
+        Some(Self {
+            state: "down".into(),
+            reason: "no longer listed".into(),
+            effective_weight: 0.0,
+            ..Self::of(&snapshot, member, now)
+        })
+    }
+}

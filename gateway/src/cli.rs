@@ -1,0 +1,63 @@
+//! Arguments, and one module a subcommand.
+
+mod admin_client;
+mod backend;
+mod check;
+mod demo;
+mod run;
+mod status;
+mod table;
+
+use clap::{Parser, Subcommand};
+
+/// An edge proxy for fleets of thousands of backends that change all day.
+#[derive(Parser)]
+#[command(name = "evenkeel", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Run),
+    Check(check::Check),
+    Demo(demo::Demo),
+    Status(status::Status),
+    Backend(backend::Backend),
+}
+
+impl Cli {
+    pub fn execute(self) -> anyhow::Result<()> {
+        // It fails only if a provider is installed already.
+        #[allow(
+            deprecated,
+            reason = "Pingora's TLS is built on ring, and the tree has one provider"
+        )]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        // Two threads, so that folding one large pool does not hold up the others.
+        let control = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(2)
+            .thread_name("control")
+            .enable_all()
+            .build()?;
+        let result = control.block_on(async {
+            match self.command {
+                Command::Run(command) => command.execute().await,
+                Command::Check(command) => command.execute(),
+                Command::Demo(command) => command.execute().await,
+                Command::Status(command) => command.execute().await,
+                Command::Backend(command) => command.execute().await,
+            }
+        });
+        control.shutdown_background();
+        result
+    }
+}
+
+/// Whether the reader of our output has left, as `head` does.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|e| e.kind() == std::io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,72 @@
+//! Calls to a running gateway's admin API.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use http::{Method, StatusCode};
+use serde::de::DeserializeOwned;
+
+use crate::admin::views::ErrorView;
+use crate::config::{HttpUrl, Token};
+use crate::upstream::{http_client, without_url};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Gateways {
+    /// A gateway's admin listener; repeat it to address several
+    #[arg(
+        long = "admin",
+        value_name = "URL",
+        env = "EVENKEEL_ADMIN",
+        hide_env_values = true,
+        value_delimiter = ',',
+        default_value = "http://127.0.0.1:9901",
+        value_parser = HttpUrl::parse,
+        global = true
+    )]
+    pub urls: Vec<HttpUrl>,
+}
+
+/// The gateway answered, and said no.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Refused {
+    pub status: StatusCode,
+    message: String,
+}
+
+pub struct Call<'a> {
+    pub method: Method,
+    /// The segments after `/api/v1`.
+    pub path: &'a [&'a str],
+    pub body: Option<&'a serde_json::Value>,
+    pub token: Option<&'a Token>,
+}
+
+impl<'a> Call<'a> {
+    pub fn get(path: &'a [&'a str]) -> Self {
+        Self { method: Method::GET, path, body: None, token: None }
+    }
+
+    pub async fn send<T: DeserializeOwned>(&self, gateway: &HttpUrl) -> anyhow::Result<T> {
+        let url = gateway.with_path(&[&["api", "v1"], self.path].concat());
+        let mut request = http_client(&url)?.request(self.method.clone(), url).timeout(TIMEOUT);
+        if let Some(body) = self.body {
+            request = request.json(body);
+        }
+        if let Some(token) = self.token {
+            request = request.bearer_auth(token.reveal());
+        }
+        let response =
+            request.send().await.map_err(without_url).context("cannot reach the admin listener")?;
+        let status = response.status();
+        let body = response.bytes().await.map_err(without_url)?;
+        let foreign = |_| anyhow!("answered {status}, but not as Evenkeel's admin listener does");
+        if status.is_success() {
+            return serde_json::from_slice(&body).map_err(foreign);
+        }
+        let ErrorView { error } = serde_json::from_slice(&body).map_err(foreign)?;
+        Err(Refused { status, message: error }.into())
+    }
+}

@@ -1,0 +1,144 @@
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use futures::future::join_all;
+use http::{Method, StatusCode};
+use serde_json::json;
+
+use super::admin_client::{Call, Gateways, Refused};
+use super::table;
+use crate::admin::views::{BackendView, ChangeView};
+use crate::config::{HttpUrl, Token, parse_duration};
+
+/// Override a backend on running gateways
+///
+/// An override outlives discovery and reloads, and restarts too with `server.state_file`.
+#[derive(clap::Args)]
+pub struct Backend {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    gateways: Gateways,
+    /// A file that holds the admin token
+    #[arg(long, value_name = "FILE", env = "EVENKEEL_TOKEN_FILE", global = true)]
+    token_file: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Send it no new requests
+    Drain {
+        #[command(flatten)]
+        which: Which,
+        /// Return only when nothing is in flight
+        #[arg(long)]
+        wait: bool,
+        /// Fail if requests are still in flight after this long; the drain stays
+        #[arg(long, value_name = "TIME", requires = "wait", value_parser = parse_duration)]
+        timeout: Option<Duration>,
+    },
+    /// End a drain
+    Undrain(Which),
+    /// Replace its weight
+    Weight {
+        #[command(flatten)]
+        which: Which,
+        /// 0 to 65535
+        weight: u16,
+    },
+    /// Drop the override: back to configuration and discovery
+    Reset(Which),
+}
+
+#[derive(clap::Args)]
+struct Which {
+    /// The pool's name
+    pool: String,
+    /// IP:PORT, as `evenkeel status` shows it
+    address: SocketAddr,
+}
+
+impl Backend {
+    /// Every gateway is tried, whatever happens at the others.
+    pub async fn execute(self) -> anyhow::Result<()> {
+        let token = self.token_file.as_deref().map(Token::read).transpose()?;
+        let gateways = &self.gateways.urls;
+        let results = join_all(gateways.iter().map(|url| self.apply(url, token.as_ref()))).await;
+        let mut failures = Vec::new();
+        for (gateway, result) in gateways.iter().zip(results) {
+            match result {
+                Ok(line) => drop(writeln!(std::io::stdout(), "{gateway}: {line}")),
+                Err(error) => failures.push(format!("{gateway}: {error:#}")),
+            }
+        }
+        ensure!(failures.is_empty(), "{}", failures.join("\n"));
+        Ok(())
+    }
+
+    async fn apply(&self, gateway: &HttpUrl, token: Option<&Token>) -> anyhow::Result<String> {
+        let (Which { pool, address }, patch) = match &self.action {
+            Action::Drain { which, .. } => (which, Some(json!({"drain": true}))),
+            Action::Undrain(which) => (which, Some(json!({"drain": false}))),
+            Action::Weight { which, weight } => (which, Some(json!({"weight": weight}))),
+            Action::Reset(which) => (which, None),
+        };
+        let address = address.to_string();
+        let override_path = ["pools", pool, "backends", &address, "override"];
+        let backend_path = &override_path[..4];
+        let call = match &patch {
+            Some(body) => {
+                Call { method: Method::PATCH, path: backend_path, body: Some(body), token }
+            }
+            None => Call { method: Method::DELETE, path: &override_path, body: None, token },
+        };
+        let ChangeView { mut backend, warning } = call.send(gateway).await.map_err(|error| {
+            if is_refused_with(&error, StatusCode::UNAUTHORIZED) {
+                anyhow!("changes need the right token; give its file with --token-file")
+            } else {
+                error
+            }
+        })?;
+        if let Some(warning) = warning {
+            eprintln!("warning: {gateway}: {warning}");
+        }
+        if let Action::Drain { wait: true, timeout, .. } = self.action {
+            let idle = until_idle(gateway, backend_path);
+            backend = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), idle)
+                .await
+                .ok()
+                .context("drained, but requests are still in flight")??;
+        }
+        Ok(match backend {
+            Some(backend) => {
+                let (BackendView { state, reason, in_flight, .. }, weight) =
+                    (&backend, table::weight(&backend));
+                format!(
+                    "{pool} {address}: {state} ({reason}), weight {weight}, {in_flight} in flight"
+                )
+            }
+            None => format!("{pool} {address}: not listed at present"),
+        })
+    }
+}
+
+fn is_refused_with(error: &anyhow::Error, status: StatusCode) -> bool {
+    error.downcast_ref::<Refused>().is_some_and(|refused| refused.status == status)
+}
+
+/// `None` if the backend has left the pool, which it does only once nothing is in flight.
+async fn until_idle(gateway: &HttpUrl, path: &[&str]) -> anyhow::Result<Option<BackendView>> {
+    loop {
+        match Call::get(path).send::<BackendView>(gateway).await {
+            Ok(backend) if backend.in_flight == 0 => return Ok(Some(backend)),
+            Ok(backend) => {
+                ensure!(backend.state != "up", "somebody ended the drain");
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            Err(error) if is_refused_with(&error, StatusCode::NOT_FOUND) => return Ok(None),
+            Err(error) => return Err(error),
+        }
+    }
+}

@@ -1,0 +1,69 @@
+use std::io::Write;
+use std::path::PathBuf;
+
+use crate::admin::StateFile;
+use crate::config::{Config, PoolConfig, SourceConfig, parse_backend_file, read_document};
+
+/// Validate a configuration file without binding, and summarise it
+///
+/// Trouble with a discovery file or the state file is a warning: `run` starts in spite of it.
+#[derive(clap::Args)]
+pub struct Check {
+    /// The configuration file
+    #[arg(short, long, value_name = "FILE")]
+    config: PathBuf,
+}
+
+impl Check {
+    pub fn execute(self) -> anyhow::Result<()> {
+        let config = Config::load(&self.config)?;
+        config.read_admin_token()?;
+        let state_file = config.server.state_file.as_deref().map(StateFile::new).transpose()?;
+        if let Some(fault) = state_file.and_then(|file| file.fault()) {
+            eprintln!("warning: {fault:#}");
+        }
+        for source in config.pools.values().flat_map(|pool| &pool.discovery) {
+            if let SourceConfig::File(file) = source
+                && let Err(error) = read_document(&file.path)
+                    .and_then(|bytes| parse_backend_file(&file.path, &bytes))
+            {
+                eprintln!("warning: {error}");
+            }
+        }
+
+        let mut lines = Vec::new();
+        lines.extend(
+            config.listeners.iter().map(|listener| format!("listener {}", listener.address)),
+        );
+        lines.extend(config.routes.iter().map(|route| format!("route {route} -> {}", route.pool)));
+        // The order of listeners and routes means nothing, so it must not show.
+        lines.sort_unstable();
+        lines.extend(
+            config.pools.iter().map(|(name, pool)| format!("pool {name}: {}", summary(pool))),
+        );
+        lines.extend(config.admin.iter().map(|admin| format!("admin {}", admin.address)));
+        lines.extend(config.metrics.address.iter().map(|address| format!("metrics {address}")));
+        Ok(writeln!(std::io::stdout(), "configuration is valid\n{}", lines.join("\n"))?)
+    }
+}
+
+fn summary(pool: &PoolConfig) -> String {
+    let mut parts = vec![pool.algorithm.name().to_owned()];
+    let terms = || pool.backends.iter().map(|entry| entry.terms);
+    let weight: u64 = terms().map(|terms| u64::from(terms.weight)).sum();
+    match pool.backends.len() {
+        0 => {}
+        1 => parts.push(format!("1 backend of weight {weight}")),
+        count => parts.push(format!("{count} backends of total weight {weight}")),
+    }
+    let backups = terms().filter(|terms| terms.rank > 0).count();
+    let down = terms().filter(|terms| terms.down).count();
+    for (count, what) in [(backups, "backup"), (down, "down")] {
+        parts.extend((count > 0).then(|| format!("{count} {what}")));
+    }
+    parts.extend(pool.discovery.iter().map(|source| format!("{} discovery", source.kind())));
+    parts.extend(
+        pool.health_check.iter().map(|check| format!("checked every {:?}", check.interval)),
+    );
+    parts.join(", ")
+}

@@ -1,0 +1,136 @@
+mod machine;
+
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior, interval, interval_at};
+
+use super::table;
+use crate::admin::views::PoolView;
+use crate::config::{Algorithm, parse_duration};
+use crate::server::Server;
+use crate::telemetry::init_log;
+use crate::upstream::http_client;
+
+/// The requests a second at which each machine's CPU would be full.
+const CAPACITIES: [f64; 5] = [150.0, 200.0, 250.0, 300.0, 350.0];
+const CLIENTS: u32 = 10;
+const REQUESTS_A_SECOND: u32 = 500;
+
+/// Run a gateway, unequal backends and traffic on loopback, and watch them
+///
+/// The requests are real. The backends' CPU is modelled from the requests that they get.
+#[derive(clap::Args)]
+pub struct Demo {
+    /// The balancing algorithm
+    #[arg(long, default_value = "ralb", ignore_case = true)]
+    algorithm: Algorithm,
+    /// Stop after this long, as in 30s; by default, at Ctrl-C
+    #[arg(long, value_name = "TIME", value_parser = seconds_or_duration)]
+    duration: Option<Duration>,
+}
+
+fn seconds_or_duration(text: &str) -> Result<Duration, String> {
+    let unit = if text.ends_with(|c: char| c.is_ascii_digit()) { "s" } else { "" };
+    parse_duration(&format!("{text}{unit}"))
+}
+
+impl Demo {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        let _flush = init_log("warn");
+        let mut tasks = JoinSet::new();
+        let mut sockets = Vec::new();
+        for _ in CAPACITIES {
+            let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+            sockets.push((socket.local_addr()?, socket));
+        }
+        // The table is in address order; let it run from the slowest to the fastest.
+        sockets.sort_by_key(|&(address, _)| address);
+        let backends: Vec<_> = sockets.iter().map(|(address, _)| address.to_string()).collect();
+        for ((_, socket), capacity) in sockets.into_iter().zip(CAPACITIES) {
+            tasks.spawn(machine::serve(socket, capacity));
+        }
+
+        let directory = tempfile::Builder::new().prefix("evenkeel-demo-").tempdir()?;
+        let file = directory.path().join("evenkeel.yaml");
+        std::fs::write(&file, configuration(self.algorithm, &backends))?;
+        let server = Server::start(&file).await?;
+        let proxy = server.listeners[0];
+        let guide =
+            guide(proxy, server.admin_address.context("the demo has no admin listener")?, &file);
+        let url: reqwest::Url = format!("http://{proxy}/").parse()?;
+        for _ in 0..CLIENTS {
+            tasks.spawn(send_traffic(http_client(&url)?, url.clone()));
+        }
+
+        let pools = server.admin.pools.clone();
+        let show = async {
+            write!(std::io::stdout(), "{guide}")?;
+            let start = Instant::now();
+            let mut ticks = interval_at(start + Duration::from_secs(1), Duration::from_secs(1));
+            loop {
+                let end = self.duration.map(|duration| start + duration);
+                let is_last = tokio::select! {
+                    biased;
+                    () = tokio::time::sleep_until(end.unwrap_or(start)), if end.is_some() => true,
+                    _ = ticks.tick() => false,
+                };
+                let mut screen = Vec::new();
+                if let clear @ [_, ..] = table::fresh_screen().as_bytes() {
+                    screen.extend([clear, guide.as_bytes()].concat());
+                }
+                for pool in pools.load().values() {
+                    table::write_pool(&mut screen, &PoolView::of(pool))?;
+                }
+                std::io::stdout().write_all(&screen)?;
+                if is_last {
+                    return Ok(());
+                }
+            }
+        };
+        tokio::select! {
+            shown = show => shown,
+            () = server.run() => Ok(()),
+        }
+    }
+}
+
+fn configuration(algorithm: Algorithm, backends: &[String]) -> String {
+    format!(
+        "admin:\n  address: 127.0.0.1:0\n\
+         listeners:\n  - address: 127.0.0.1:0\n\
+         routes:\n  - pool: demo\n\
+         pools:\n  demo:\n    algorithm: {}\n    backends: [{}]\n    health_check: {{path: /healthz}}\n",
+        algorithm.name(),
+        backends.join(", "),
+    )
+}
+
+fn guide(proxy: SocketAddr, admin: SocketAddr, file: &Path) -> String {
+    let [slowest, .., fastest] = CAPACITIES;
+    format!(
+        "Evenkeel demo: {REQUESTS_A_SECOND} requests a second to backends that can take {slowest} to {fastest} each.\n\
+         The requests are real. CPU is modelled: a backend reports its requests a second over its capacity.\n\n\
+         gateway  http://{proxy}/\n\
+         metrics  http://{admin}/metrics\n\
+         pools    http://{admin}/api/v1/pools\n\
+         swap     edit {}, then: curl -X POST http://{admin}/api/v1/reload\n\n",
+        file.display(),
+    )
+}
+
+async fn send_traffic(client: &reqwest::Client, url: reqwest::Url) {
+    let mut ticks = interval(Duration::from_secs(1) * CLIENTS / REQUESTS_A_SECOND);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    loop {
+        ticks.tick().await;
+        // The gateway logs and counts failures itself.
+        if let Ok(response) = client.get(url.clone()).send().await {
+            let _ = response.bytes().await;
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! A backend whose CPU is modelled.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::routing::get;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+
+use crate::feedback::orca;
+
+/// Answers every request, and reports the last second's requests over `capacity` as its CPU use.
+pub async fn serve(socket: TcpListener, capacity: f64) {
+    let last_second = Arc::new(Mutex::new(VecDeque::new()));
+    let answer = move || async move {
+        let mut arrivals = last_second.lock();
+        let now = Instant::now();
+        arrivals.push_back(now);
+        while arrivals.pop_front_if(|arrival| now - *arrival > Duration::from_secs(1)).is_some() {}
+        let cpu = (arrivals.len() as f64 / capacity).min(1.0);
+        let report = [(orca::HEADER, format!("TEXT cpu_utilization={cpu:.3}"))];
+        (report, format!("hello from the backend that can take {capacity} requests a second\n"))
+    };
+    let routes = Router::new().route("/healthz", get("ok\n")).fallback(answer);
+    let _ = axum::serve(socket, routes).await;
+}

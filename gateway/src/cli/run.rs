@@ -1,0 +1,22 @@
+use std::path::PathBuf;
+
+use crate::server::Server;
+use crate::telemetry::init_log;
+
+/// Serve, in the foreground
+///
+/// SIGHUP reloads the file. SIGTERM finishes the requests in flight and exits. SIGINT exits now.
+#[derive(clap::Args)]
+pub struct Run {
+    /// The configuration file
+    #[arg(short, long, value_name = "FILE")]
+    config: PathBuf,
+}
+
+impl Run {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        let _flush = init_log("info");
+        Server::start(&self.config).await?.run().await;
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use futures::future::join_all;
+use serde_json::Value;
+
+use super::admin_client::{Call, Gateways};
+use super::table;
+use crate::admin::views::PoolView;
+use crate::config::HttpUrl;
+
+/// Show a running gateway's pools
+#[derive(clap::Args)]
+pub struct Status {
+    /// Show this pool only
+    pool: Option<String>,
+    #[command(flatten)]
+    gateways: Gateways,
+    /// Print the admin API's list of pools, one line a gateway
+    #[arg(long)]
+    json: bool,
+    /// Refresh every second, until interrupted
+    #[arg(long)]
+    watch: bool,
+}
+
+impl Status {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        loop {
+            let reports = join_all(self.gateways.urls.iter().map(|url| self.report(url))).await;
+            let mut out = std::io::stdout();
+            if self.watch && !self.json {
+                write!(out, "{}", table::fresh_screen())?;
+            }
+            let mut failures = Vec::new();
+            for report in reports {
+                match report {
+                    Ok(text) => out.write_all(&text)?,
+                    Err(error) => failures.push(format!("{error:#}")),
+                }
+            }
+            out.flush()?;
+            match (self.watch, failures.is_empty()) {
+                (false, true) => return Ok(()),
+                (false, false) => bail!("{}", failures.join("\n")),
+                (true, _) => failures.iter().for_each(|failure| eprintln!("{failure}")),
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    async fn report(&self, gateway: &HttpUrl) -> anyhow::Result<Vec<u8>> {
+        let pools = match &self.pool {
+            Some(name) => Call::get(&["pools", name]).send(gateway).await.map(|pool| vec![pool]),
+            None => Call::get(&["pools"]).send::<Vec<Value>>(gateway).await,
+        };
+        let pools = Value::Array(pools.with_context(|| gateway.to_string())?);
+        let mut out = Vec::new();
+        if self.json {
+            writeln!(out, "{pools}")?;
+            return Ok(out);
+        }
+        if self.gateways.urls.len() > 1 {
+            writeln!(out, "gateway {gateway}")?;
+        }
+        for pool in serde_json::from_value::<Vec<PoolView>>(pools)? {
+            table::write_pool(&mut out, &pool)?;
+        }
+        Ok(out)
+    }
+}

@@ -1,0 +1,49 @@
+//! Pools as a table for a terminal.
+
+use std::io::{IsTerminal, Write};
+
+use tabwriter::TabWriter;
+
+use crate::admin::views::{BackendView, PoolView};
+
+/// What to write before a table that replaces the last: nothing unless a terminal shows it.
+pub fn fresh_screen() -> &'static str {
+    if std::io::stdout().is_terminal() { "\x1b[H\x1b[2J" } else { "" }
+}
+
+pub fn write_pool(out: &mut Vec<u8>, pool: &PoolView) -> std::io::Result<()> {
+    let up = pool.backends.iter().filter(|backend| backend.state == "up").count();
+    let qps = pool.backends.iter().fold(0.0, |sum, backend| sum + backend.qps);
+    let (name, algorithm, count) = (&pool.name, &pool.algorithm, pool.backends.len());
+    writeln!(out, "pool {name}: {algorithm}, {up} of {count} up, {qps:.1} requests a second")?;
+    for warning in &pool.warnings {
+        writeln!(out, "warning: {}", printable(warning))?;
+    }
+    let mut table = TabWriter::new(&mut *out);
+    writeln!(table, "ADDRESS\tSTATE\tWEIGHT\tEFFECTIVE\tIN FLIGHT\tREQUESTS\tQPS\tCPU\tREASON")?;
+    for backend in &pool.backends {
+        let BackendView { address, state, effective_weight, in_flight, requests, qps, .. } =
+            backend;
+        let cpu = backend.cpu.map_or("-".to_owned(), |cpu| format!("{:.0}%", cpu * 100.0));
+        let (weight, reason) = (weight(backend), printable(&backend.reason));
+        writeln!(
+            table,
+            "{address}\t{state}\t{weight}\t{effective_weight:.2}\t{in_flight}\t{requests}\t{qps:.1}\t{cpu}\t{reason}"
+        )?;
+    }
+    table.flush()?;
+    writeln!(out)
+}
+
+/// The weight, and the listed one if the operator has overridden that.
+pub fn weight(backend: &BackendView) -> String {
+    match backend.overridden.and_then(|set| set.weight) {
+        Some(weight) => format!("{weight} (listed {})", backend.listed_weight),
+        None => backend.weight.to_string(),
+    }
+}
+
+/// Text that came from a backend or a registry must not steer the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

@@ -1,0 +1,232 @@
+//! YAML to validated types. The only room that knows YAML.
+
+mod backends;
+mod document;
+mod error;
+mod health;
+mod pool;
+mod reader;
+mod route;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod token;
+mod values;
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+
+pub use backends::{Entry, MAX_BACKENDS, Terms, parse_backend_file, parse_backend_list};
+pub use document::{MAX_DOCUMENT_BYTES, Syntax, read_document};
+pub use error::ConfigError;
+pub use health::{HealthCheckConfig, PassiveHealth, ProbeKind};
+pub use pool::{Algorithm, Dispatch, MAX_ATTEMPTS, PoolConfig};
+pub use route::{HostPattern, RouteConfig};
+pub use sources::{
+    ConsulSource, DnsSource, HttpSource, KubernetesSource, Record, ServicePort, SourceConfig,
+};
+pub use token::Token;
+pub use values::{DnsServer, Endpoint, HostName, HttpUrl, parse_duration};
+use values::{duration, socket_address, some_within};
+
+const VERSION: u32 = 1;
+const MAX_POOLS: usize = 10_000;
+const MAX_SOURCES: usize = 10_000;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Config {
+    #[serde(default)]
+    version: Option<u32>,
+    #[serde(default)]
+    pub server: ServerConfig,
+    pub admin: Option<AdminConfig>,
+    #[serde(default)]
+    pub metrics: MetricsConfig,
+    pub listeners: Vec<ListenerConfig>,
+    pub routes: Vec<RouteConfig>,
+    pub pools: BTreeMap<String, PoolConfig>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ServerConfig {
+    #[serde(deserialize_with = "some_within::<_, 1, 1024>")]
+    pub threads: Option<u32>,
+    #[serde(deserialize_with = "duration")]
+    pub drain_timeout: Duration,
+    #[serde(deserialize_with = "some_within::<_, 1, 1_000_000>")]
+    pub max_idle_upstream_connections: Option<u32>,
+    pub state_file: Option<PathBuf>,
+    /// For host names, wherever a source gives no `servers`. Default: the system's.
+    pub dns_servers: Vec<DnsServer>,
+}
+
+impl Default for ServerConfig {
+    fn default() -> Self {
+        Self {
+            threads: None,
+            drain_timeout: Duration::from_secs(30),
+            max_idle_upstream_connections: None,
+            state_file: None,
+            dns_servers: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct AdminConfig {
+    #[serde(deserialize_with = "socket_address")]
+    pub address: SocketAddr,
+    pub token_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct MetricsConfig {
+    #[serde(deserialize_with = "some_socket_address")]
+    pub address: Option<SocketAddr>,
+    pub per_backend: PerBackend,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PerBackend {
+    None,
+    Basic,
+    #[default]
+    All,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct ListenerConfig {
+    #[serde(deserialize_with = "socket_address")]
+    pub address: SocketAddr,
+}
+
+fn some_socket_address<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<SocketAddr>, D::Error> {
+    socket_address(deserializer).map(Some)
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        let bytes = read_document(path)?;
+        let directory = path.parent().unwrap_or(Path::new(""));
+        Self::parse(&bytes, directory).map_err(|error| error.in_file(path))
+    }
+
+    /// Relative paths in the text are relative to `directory`.
+    pub fn parse(bytes: &[u8], directory: &Path) -> Result<Self, ConfigError> {
+        let root = document::parse(bytes, Syntax::Yaml)?;
+        let read = || {
+            // Before the rest, whose keys another version may have changed.
+            check_version(&root).map_err(|error| error.under("version"))?;
+            let is_extension = |key: &str| key.starts_with("x-") || key.starts_with("X-");
+            let mut config = Self::deserialize(&root.without(is_extension)?)?;
+            config.check_listeners()?;
+            config.finish_pools(directory).map_err(|error| error.under("pools"))?;
+            config.check_routes().map_err(|error| error.under("routes"))?;
+            let token_file = config.admin.as_mut().and_then(|admin| admin.token_file.as_mut());
+            for path in token_file.into_iter().chain(&mut config.server.state_file) {
+                *path = directory.join(&*path);
+            }
+            Ok(config)
+        };
+        read().map_err(|error| root.locate(error))
+    }
+
+    pub fn read_admin_token(&self) -> Result<Option<Token>, ConfigError> {
+        let file = self.admin.as_ref().and_then(|admin| admin.token_file.as_deref());
+        file.map(Token::read)
+            .transpose()
+            .map_err(|error| ConfigError::new(error).under("token_file").under("admin"))
+    }
+
+    fn check_listeners(&self) -> Result<(), ConfigError> {
+        if self.listeners.is_empty() {
+            return Err(ConfigError::new("needs at least one address").under("listeners"));
+        }
+        let mut taken: Vec<SocketAddr> = Vec::new();
+        let mut take = |address: SocketAddr| {
+            let overlaps = |other: &&SocketAddr| {
+                let either_is_any = other.ip().is_unspecified() || address.ip().is_unspecified();
+                other.port() == address.port()
+                    && other.is_ipv4() == address.is_ipv4()
+                    && (either_is_any || other.ip() == address.ip())
+            };
+            if let Some(other) = taken.iter().find(overlaps).filter(|_| address.port() != 0) {
+                let message = format!("{address} is already taken in this file, by {other}");
+                return Err(ConfigError::new(message).under("address"));
+            }
+            taken.push(address);
+            Ok(())
+        };
+        for (index, listener) in self.listeners.iter().enumerate() {
+            take(listener.address).map_err(|error| error.at_index(index).under("listeners"))?;
+        }
+        let admin = self.admin.as_ref().map(|admin| admin.address);
+        for (key, address) in [("admin", admin), ("metrics", self.metrics.address)] {
+            address.map_or(Ok(()), &mut take).map_err(|error| error.under(key))?;
+        }
+        Ok(())
+    }
+
+    fn finish_pools(&mut self, directory: &Path) -> Result<(), ConfigError> {
+        if self.pools.values().map(|pool| pool.backends.len()).sum::<usize>() > MAX_BACKENDS {
+            return Err(backends::too_many_backends());
+        }
+        let sources: usize = self.pools.values().map(|pool| pool.discovery.len()).sum();
+        if self.pools.len() > MAX_POOLS || sources > MAX_SOURCES {
+            let message = format!("passes the limit of {MAX_POOLS} pools or {MAX_SOURCES} sources");
+            return Err(ConfigError::new(message));
+        }
+        for (name, pool) in &mut self.pools {
+            check_pool_name(name)
+                .and_then(|()| pool.finish(directory))
+                .map_err(|error| error.under(name))?;
+        }
+        Ok(())
+    }
+
+    fn check_routes(&self) -> Result<(), ConfigError> {
+        if self.routes.is_empty() {
+            return Err(ConfigError::new("needs at least one route"));
+        }
+        let mut seen = HashMap::new();
+        for (index, route) in self.routes.iter().enumerate() {
+            if !self.pools.contains_key(&route.pool) {
+                let error = error::unknown("pool", &route.pool, self.pools.keys().map(|n| &**n));
+                return Err(error.under("pool").at_index(index));
+            }
+            if let Some(first) = seen.insert((&route.host, &route.path), index) {
+                let message = format!("{route} is already matched by routes[{first}]");
+                return Err(ConfigError::new(message).at_index(index));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_version(root: &document::Node) -> Result<(), ConfigError> {
+    match root.field("version").map(|field| u32::deserialize(&field.node)).transpose()? {
+        None | Some(VERSION) => Ok(()),
+        Some(other) => {
+            Err(ConfigError::new(format!("this build reads version {VERSION}, not {other}")))
+        }
+    }
+}
+
+/// A pool's name goes into URLs, labels and logs as it is.
+fn check_pool_name(name: &str) -> Result<(), ConfigError> {
+    let allowed = |c: char| c.is_alphanumeric() || "-_.:".contains(c);
+    if name.len() <= 128 && name.chars().all(allowed) && name.contains(char::is_alphanumeric) {
+        Ok(())
+    } else {
+        Err(ConfigError::new("a pool's name is up to 128 letters, digits, `-`, `_`, `.` and `:`"))
+    }
+}

@@ -1,0 +1,244 @@
+//! Reads a [`Node`] into serde types the way people write files.
+//!
+//! - Keys and choices match in any letter case; an unknown one is an error with the likely fix.
+//! - Numbers and booleans may be quoted.
+//! - A key with no value is an empty list, an empty mapping or an absent option.
+//! - An enum with data is a mapping whose `type` names the variant.
+
+use serde::de::{self, DeserializeSeed, IntoDeserializer, Visitor};
+use serde::forward_to_deserialize_any;
+
+use super::document::{Field, Node, Value};
+use super::error::{ConfigError, shorten, unknown};
+
+type Result<T> = std::result::Result<T, ConfigError>;
+
+const TAG: &str = "type";
+/// The struct that may be written as its `address` alone.
+const HAS_SHORTHAND: &str = "BackendItem";
+
+impl Node {
+    fn mismatch(&self, expected: &str) -> ConfigError {
+        let found = match &self.value {
+            Value::Null => "nothing".to_owned(),
+            Value::Text(text) => format!("`{}`", shorten(text)),
+            Value::List(_) => "a list".to_owned(),
+            Value::Map(_) => "a mapping".to_owned(),
+        };
+        ConfigError::new(format!("expected {expected}, found {found}"))
+    }
+
+    fn text(&self, expected: &str) -> Result<&str> {
+        match &self.value {
+            Value::Text(text) => Ok(text.trim()),
+            _ => Err(self.mismatch(expected)),
+        }
+    }
+
+    fn number(&self, expected: &str, fits: impl Fn(f64) -> bool) -> Result<f64> {
+        let number = self.text(expected)?.parse().ok();
+        number.filter(|&n: &f64| n.is_finite() && fits(n)).ok_or_else(|| self.mismatch(expected))
+    }
+
+    fn whole_number(&self, max: u32) -> Result<u32> {
+        let fits = |n: f64| n.fract() == 0.0 && (0.0..=f64::from(max)).contains(&n);
+        let expected =
+            if max == u32::MAX { "a whole number" } else { "a whole number from 0 to 65535" };
+        Ok(self.number(expected, fits)? as u32)
+    }
+
+    fn fields(&self) -> Result<&[Field]> {
+        match &self.value {
+            Value::Map(fields) => Ok(fields),
+            Value::Null => Ok(&[]),
+            _ => Err(self.mismatch("a mapping of keys to values")),
+        }
+    }
+
+    /// A copy of this mapping without the fields whose key is `unwanted`.
+    pub fn without(&self, unwanted: impl Fn(&str) -> bool) -> Result<Node> {
+        let kept = self.fields()?.iter().filter(|field| !unwanted(&field.key)).cloned().collect();
+        Ok(Node { line: self.line, value: Value::Map(kept) })
+    }
+}
+
+fn choose(what: &str, given: &str, choices: &[&'static str]) -> Result<&'static str> {
+    let found = choices.iter().find(|choice| choice.eq_ignore_ascii_case(given));
+    found.copied().ok_or_else(|| unknown(what, given, choices.iter().copied()))
+}
+
+impl<'de> de::Deserializer<'de> for &Node {
+    type Error = ConfigError;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_str(self.text("a single value")?)
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_unit()
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match &*self.text("true or false")?.to_ascii_lowercase() {
+            "true" | "yes" | "on" => visitor.visit_bool(true),
+            "false" | "no" | "off" => visitor.visit_bool(false),
+            _ => Err(self.mismatch("true or false")),
+        }
+    }
+
+    fn deserialize_u16<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_u32(self.whole_number(u16::MAX.into())?)
+    }
+
+    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_u32(self.whole_number(u32::MAX)?)
+    }
+
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_f64(self.number("a number", |_| true)?)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.value {
+            Value::Null => visitor.visit_none(),
+            _ => visitor.visit_some(self),
+        }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let items = match &self.value {
+            Value::List(items) => &**items,
+            Value::Null => &[],
+            _ => return Err(self.mismatch("a list")),
+        };
+        visitor.visit_seq(Items(items.iter().enumerate()))
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_map(Fields { rest: self.fields()?, known: None })
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        known: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        if name == HAS_SHORTHAND && matches!(self.value, Value::Text(_)) {
+            let address = Field { key: "address".into(), line: self.line, node: self.clone() };
+            return visitor.visit_map(Fields { rest: &[address], known: Some(known) });
+        }
+        visitor.visit_map(Fields { rest: self.fields()?, known: Some(known) })
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        let name_in = |node: &Node| choose("value", node.text("a name")?, variants);
+        if !matches!(self.value, Value::Map(_)) {
+            return visitor.visit_enum(Variant { name: name_in(self)?, rest: None });
+        }
+        let tag = self.field(TAG).ok_or_else(|| {
+            ConfigError::new(format!("expected one of: {} (as `{TAG}`)", variants.join(", ")))
+        })?;
+        let name = name_in(&tag.node).map_err(|error| error.under(TAG).on_line(tag.line))?;
+        visitor.visit_enum(Variant { name, rest: Some(self.without(|key| *key == *tag.key)?) })
+    }
+
+    forward_to_deserialize_any! {
+        i8 i16 i32 i64 u8 u64 f32 char str string bytes byte_buf unit unit_struct tuple
+        tuple_struct identifier
+    }
+}
+
+struct Items<'a>(std::iter::Enumerate<std::slice::Iter<'a, Node>>);
+
+impl<'de> de::SeqAccess<'de> for Items<'_> {
+    type Error = ConfigError;
+
+    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        let Some((index, item)) = self.0.next() else { return Ok(None) };
+        seed.deserialize(item).map(Some).map_err(|error| error.at_index(index).on_line(item.line))
+    }
+}
+
+struct Fields<'a> {
+    rest: &'a [Field],
+    /// A struct's keys; `None` where the user chooses them.
+    known: Option<&'static [&'static str]>,
+}
+
+impl<'de> de::MapAccess<'de> for Fields<'_> {
+    type Error = ConfigError;
+
+    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
+        let Some(field) = self.rest.first() else { return Ok(None) };
+        let key = match self.known {
+            Some(known) => choose("key", &field.key, known),
+            None => Ok(&*field.key),
+        };
+        key.and_then(|key| seed.deserialize(key.into_deserializer()))
+            .map(Some)
+            .map_err(|error| error.under(&field.key).on_line(field.line))
+    }
+
+    fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
+        let field = self.rest.split_off_first().ok_or_else(|| ConfigError::new("no such key"))?;
+        seed.deserialize(&field.node).map_err(|error| error.under(&field.key).on_line(field.line))
+    }
+}
+
+struct Variant {
+    name: &'static str,
+    /// The mapping without its tag; `None` for a bare name.
+    rest: Option<Node>,
+}
+
+impl<'de> de::EnumAccess<'de> for Variant {
+    type Error = ConfigError;
+    type Variant = Self;
+
+    fn variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<(S::Value, Self)> {
+        let name: de::value::StrDeserializer<'_, ConfigError> = self.name.into_deserializer();
+        Ok((seed.deserialize(name)?, self))
+    }
+}
+
+impl Variant {
+    fn data(&self) -> Result<&Node> {
+        let name = self.name;
+        let missing = || ConfigError::new(format!("expected a mapping with `{TAG}: {name}`"));
+        self.rest.as_ref().ok_or_else(missing)
+    }
+}
+
+impl<'de> de::VariantAccess<'de> for Variant {
+    type Error = ConfigError;
+
+    fn unit_variant(self) -> Result<()> {
+        self.rest.map_or(Ok(()), |mapping| Err(mapping.mismatch("a name")))
+    }
+
+    fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value> {
+        seed.deserialize(self.data()?)
+    }
+
+    fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
+        de::Deserializer::deserialize_seq(self.data()?, visitor)
+    }
+
+    fn struct_variant<V: Visitor<'de>>(
+        self,
+        known: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value> {
+        de::Deserializer::deserialize_struct(self.data()?, self.name, known, visitor)
+    }
+}

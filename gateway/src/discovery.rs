@@ -1,0 +1,194 @@
+//! Service discovery: one task a source keeps that source's [`Listing`] current.
+//!
+//! A source is a [`Feed`] of lists. Host names in any list are resolved here, each on its own TTL.
+
+mod consul;
+mod dns;
+mod fetch;
+mod file;
+mod http;
+mod kubernetes;
+mod names;
+mod resolver;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::{StreamExt, stream};
+use rand::RngExt;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::config::{DnsServer, Entry, SourceConfig};
+use crate::pool::{Listing, Pool};
+use names::{KnownAddresses, Names};
+use resolver::{Family, Resolver};
+
+/// A source's lists, one after another.
+#[async_trait]
+trait Feed: Send {
+    /// The first call answers as soon as it can; later ones wait for a change or the next poll.
+    /// `None` means that the source works and the last list stands. A feed paces its own retries.
+    async fn next(&mut self) -> anyhow::Result<Option<Vec<Entry>>>;
+}
+
+/// All that defines a source. One whose definition is unchanged runs on through a reload.
+#[derive(Clone, PartialEq)]
+pub struct Definition {
+    pub origin: Origin,
+    pub dns_servers: Vec<DnsServer>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Origin {
+    Backends(Vec<Entry>),
+    Discovery(SourceConfig),
+}
+
+/// A running source. It stops when dropped.
+pub struct Source {
+    pub definition: Definition,
+    pub listing: Arc<Listing>,
+    /// For logs and errors; it holds no secret.
+    pub label: String,
+    known: KnownAddresses,
+    has_tried: watch::Receiver<bool>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Source {
+    /// Names start with the addresses that `predecessors` had for them, so an edit while DNS is down
+    /// loses nothing. The listing joins the pool only through [`Pool::configure`].
+    pub fn start(definition: Definition, pool: &Arc<Pool>, predecessors: &[Arc<Self>]) -> Self {
+        let (feed, resolver, family) = open(&definition);
+        let (listing, label) = match &definition.origin {
+            Origin::Backends(_) => (Listing::new("backends", false), "backends".to_owned()),
+            Origin::Discovery(source) => {
+                (Listing::new(source.kind(), source.allow_empty()), source.to_string())
+            }
+        };
+        let listing = Arc::new(listing);
+        let known = KnownAddresses::default();
+        if let Origin::Backends(_) = definition.origin {
+            for source in predecessors.iter().filter(|source| source.listing.kind == listing.kind) {
+                known.lock().clone_from(&source.known.lock());
+            }
+        }
+        let (tried, has_tried) = watch::channel(false);
+        let names = Names::new(resolver, family, known.clone());
+        let follower =
+            Follower { pool: pool.clone(), listing: listing.clone(), label: label.clone(), tried };
+        let task = AbortOnDropHandle::new(tokio::spawn(follower.run(feed, names)));
+        Self { definition, listing, label, known, has_tried, _task: task }
+    }
+
+    /// Returns once the first attempt has ended, well or not.
+    pub fn tried(&self) -> impl Future<Output = ()> + use<> {
+        let mut has_tried = self.has_tried.clone();
+        async move { drop(has_tried.wait_for(|&tried| tried).await) }
+    }
+
+    pub fn has_tried(&self) -> bool {
+        *self.has_tried.borrow()
+    }
+}
+
+fn open(definition: &Definition) -> (Box<dyn Feed>, Arc<Resolver>, Family) {
+    let resolver = Arc::new(Resolver::new(&definition.dns_servers, false));
+    let feed: Box<dyn Feed> = match definition.origin.clone() {
+        Origin::Backends(entries) => Box::new(Fixed(Some(entries))),
+        Origin::Discovery(SourceConfig::File(source)) => Box::new(file::FileFeed::new(source.path)),
+        Origin::Discovery(SourceConfig::Http(source)) => Box::new(http::HttpFeed::new(source)),
+        Origin::Discovery(SourceConfig::Consul(source)) => {
+            Box::new(consul::ConsulFeed::new(source))
+        }
+        Origin::Discovery(SourceConfig::Kubernetes(source)) => {
+            Box::new(kubernetes::KubernetesFeed::new(source))
+        }
+        Origin::Discovery(SourceConfig::Dns(source)) => {
+            return dns::open(&source, &definition.dns_servers);
+        }
+    };
+    (feed, resolver, Family::Ipv4ElseIpv6)
+}
+
+/// A list that never changes.
+struct Fixed(Option<Vec<Entry>>);
+
+#[async_trait]
+impl Feed for Fixed {
+    async fn next(&mut self) -> anyhow::Result<Option<Vec<Entry>>> {
+        if self.0.is_none() {
+            tokio::time::sleep(Duration::from_secs(10)).await;
+        }
+        Ok(self.0.take())
+    }
+}
+
+struct Follower {
+    pool: Arc<Pool>,
+    listing: Arc<Listing>,
+    label: String,
+    tried: watch::Sender<bool>,
+}
+
+impl Follower {
+    async fn run(self, feed: Box<dyn Feed>, mut names: Names) {
+        // As a stream, a call of the feed survives losing a `select!`.
+        let mut answers =
+            stream::unfold(feed, async |mut feed| Some((feed.next().await, feed))).boxed();
+        let (mut entries, mut is_offered) = (Vec::new(), true);
+        let (mut feed_error, mut refusal) = (None, None);
+        loop {
+            let mut has_failed;
+            tokio::select! {
+                Some(answer) = answers.next() => {
+                    feed_error = answer.as_ref().err().map(|error| format!("{error:#}"));
+                    has_failed = answer.is_err();
+                    if let Ok(Some(list)) = answer {
+                        names.track(&list);
+                        (entries, is_offered) = (list, false);
+                    }
+                }
+                lookups = names.progress() => {
+                    is_offered &= !lookups.changed;
+                    has_failed = lookups.failed;
+                }
+            }
+            if !is_offered && !names.is_worth_waiting_for() {
+                refusal = self.pool.offer(&self.listing, names.expand(&entries)).err();
+                has_failed |= refusal.is_some();
+                is_offered = refusal.is_none();
+            }
+            let error = feed_error.as_deref().or(names.error()).or(refusal.as_deref());
+            self.report(error, has_failed);
+            if !names.has_untried() {
+                self.tried.send_if_modified(|tried| !std::mem::replace(tried, true));
+            }
+        }
+    }
+
+    /// Logs a fault when it starts or changes, and when it ends.
+    fn report(&self, error: Option<&str>, has_just_failed: bool) {
+        let (pool, source) = (self.pool.name.as_str(), self.label.as_str());
+        match error {
+            Some(error) if has_just_failed && self.listing.fail(error) => {
+                let kept = self.listing.backends().len();
+                tracing::warn!(pool, source, backends = kept, "discovery failed: {error}");
+            }
+            None if self.listing.confirm() => tracing::info!(pool, source, "discovery works again"),
+            _ => {}
+        }
+    }
+}
+
+/// Up to a fifth less than `period`, so that gateways that started together drift apart.
+fn jittered(period: Duration) -> Duration {
+    period.mul_f64(rand::rng().random_range(0.8..=1.0))
+}
+
+/// The pause before a registry is tried again: 0.25 s, doubling to 4 s.
+fn backoff(failures_in_a_row: u32) -> Duration {
+    jittered(Duration::from_millis(125) * (1 << failures_in_a_row.min(5)))
+}

@@ -1,0 +1,171 @@
+//! Consul's `/v1/health/service`, followed with blocking queries:
+//! <https://developer.hashicorp.com/consul/api-docs/features/blocking>.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use async_trait::async_trait;
+use serde::Deserialize;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::fetch::Fetch;
+use super::{Feed, backoff};
+use crate::config::{ConsulSource, Endpoint, Entry, Terms};
+
+const WAIT: Duration = Duration::from_secs(30);
+/// Consul adds up to a sixteenth to `WAIT`.
+const TIMEOUT: Duration = Duration::from_secs(45);
+/// Under churn, one query a second after a burst of this many.
+const BURST: u32 = 3;
+const QUERY_GAP: Duration = Duration::from_secs(1);
+/// Consul sends about 2 KB an instance.
+const MAX_BYTES: usize = 256 << 20;
+
+pub(super) struct ConsulFeed {
+    source: ConsulSource,
+    /// 0 asks for an answer at once.
+    index: u64,
+    failures_in_a_row: u32,
+    /// When the bucket of queries will be full again.
+    bucket_full_at: Instant,
+    last_unusable: usize,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Instance {
+    node: Node,
+    service: Service,
+    checks: Option<Vec<Check>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Node {
+    address: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Service {
+    #[serde(default)]
+    address: String,
+    #[serde(default)]
+    port: i64,
+    ports: Option<Vec<NamedPort>>,
+    weights: Option<Weights>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct NamedPort {
+    port: i64,
+    #[serde(default)]
+    default: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Weights {
+    passing: u16,
+    warning: u16,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Check {
+    status: String,
+}
+
+impl Instance {
+    /// `None` if the worst of the node's and the service's checks is worse than a warning.
+    fn weight(&self) -> Option<u16> {
+        let weights = self.service.weights.as_ref().unwrap_or(&Weights { passing: 1, warning: 1 });
+        self.checks.iter().flatten().try_fold(weights.passing, |weight, check| {
+            match &*check.status {
+                "passing" => Some(weight),
+                "warning" => Some(weights.warning),
+                _ => None,
+            }
+        })
+    }
+
+    fn endpoint(&self) -> Option<Endpoint> {
+        let Service { address, port, ports, .. } = &self.service;
+        let host = if address.is_empty() { &self.node.address } else { address };
+        let default_port = || ports.iter().flatten().find(|port| port.default).map(|p| p.port);
+        let port = if *port == 0 { default_port()? } else { *port };
+        Endpoint::new(host, port.try_into().ok()?).ok()
+    }
+}
+
+impl ConsulFeed {
+    pub fn new(source: ConsulSource) -> Self {
+        let bucket_full_at = Instant::now();
+        Self { source, index: 0, failures_in_a_row: 0, bucket_full_at, last_unusable: 0 }
+    }
+
+    async fn query(&mut self) -> anyhow::Result<Option<Vec<Entry>>> {
+        let source = &self.source;
+        let mut url = source.address.with_path(&["v1", "health", "service", &source.service]);
+        url.query_pairs_mut()
+            .append_pair("index", &self.index.to_string())
+            .append_pair("wait", &format!("{}s", WAIT.as_secs()))
+            .extend_pairs(source.datacenter.iter().map(|dc| ("dc", dc)))
+            .extend_pairs(source.tag.iter().map(|tag| ("tag", tag)));
+        let fetch = Fetch {
+            url,
+            headers: Default::default(),
+            token_file: source.token_file.as_deref(),
+            timeout: TIMEOUT,
+            max_bytes: MAX_BYTES,
+        };
+        let (headers, body) = fetch.run().await?;
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        ensure!(
+            header("x-consul-results-filtered-by-acls") != Some("true"),
+            "Consul withheld instances; the token needs `service:read` and `node:read`"
+        );
+        let index = header("x-consul-index").and_then(|index| index.parse::<u64>().ok());
+        let index =
+            index.context("the answer has no X-Consul-Index; is this Consul's HTTP port?")?;
+        let instances: Vec<Instance> =
+            tokio::task::spawn_blocking(move || serde_json::from_slice(&body))
+                .await?
+                .context("the answer is not a list of instances")?;
+        self.index = if index < self.index { 0 } else { index.max(1) };
+
+        // One bad registration must not freeze the rest.
+        let unusable = instances.iter().filter(|instance| instance.endpoint().is_none()).count();
+        if std::mem::replace(&mut self.last_unusable, unusable) < unusable {
+            let service = source.service.as_str();
+            tracing::warn!(service, "ignoring {unusable} Consul instances with no address or port");
+        }
+        let entries = instances.iter().filter_map(|instance| {
+            let terms = Terms { weight: instance.weight()?, ..Terms::default() };
+            Some(Entry { endpoint: instance.endpoint()?, terms })
+        });
+        Ok(Some(entries.collect()))
+    }
+}
+
+#[async_trait]
+impl Feed for ConsulFeed {
+    async fn next(&mut self) -> anyhow::Result<Option<Vec<Entry>>> {
+        if self.failures_in_a_row > 0 {
+            sleep(backoff(self.failures_in_a_row)).await;
+        }
+        self.bucket_full_at = self.bucket_full_at.max(Instant::now()) + QUERY_GAP;
+        if let Some(allowed_at) = self.bucket_full_at.checked_sub(BURST * QUERY_GAP) {
+            sleep_until(allowed_at).await;
+        }
+        let answer = self.query().await;
+        if answer.is_ok() {
+            self.failures_in_a_row = 0;
+        } else {
+            // A Consul that comes back may count from the start, and would hold an old index.
+            (self.index, self.failures_in_a_row) = (0, self.failures_in_a_row.saturating_add(1));
+        }
+        answer
+    }
+}

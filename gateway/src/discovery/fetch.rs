@@ -1,0 +1,37 @@
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::ensure;
+use http::{HeaderMap, StatusCode};
+
+use crate::config::Token;
+use crate::upstream::{http_client, without_url};
+
+/// A GET that must be answered with 200 and at most `max_bytes`. No error quotes the URL.
+pub(super) struct Fetch<'a> {
+    pub url: reqwest::Url,
+    pub headers: HeaderMap,
+    /// Read each time, so that a rotated token is picked up.
+    pub token_file: Option<&'a Path>,
+    pub timeout: Duration,
+    pub max_bytes: usize,
+}
+
+impl Fetch<'_> {
+    pub async fn run(self) -> anyhow::Result<(HeaderMap, Vec<u8>)> {
+        let client = http_client(&self.url)?;
+        let mut request = client.get(self.url).headers(self.headers).timeout(self.timeout);
+        if let Some(path) = self.token_file {
+            request = request.bearer_auth(Token::read(path)?.reveal());
+        }
+        let mut response = request.send().await.map_err(without_url)?;
+        ensure!(response.status() == StatusCode::OK, "answered {}", response.status());
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(without_url)? {
+            body.extend_from_slice(&chunk);
+            let limit = self.max_bytes >> 20;
+            ensure!(body.len() <= self.max_bytes, "the answer passes the limit of {limit} MiB");
+        }
+        Ok((std::mem::take(response.headers_mut()), body))
+    }
+}

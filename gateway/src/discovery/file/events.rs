@@ -1,0 +1,107 @@
+//! File-system events for all file sources, from one watcher: inotify allows a user few.
+//!
+//! Directories are watched, not files, because replacing a file ends a watch on it.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::{Duration, Instant};
+
+use notify::event::{AccessKind, AccessMode, ModifyKind};
+use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// A writer that has been silent for this long is taken to keep the file open for good.
+const WRITER_PATIENCE: Duration = Duration::from_secs(30);
+
+type Subscribers = HashMap<PathBuf, Vec<(PathBuf, Weak<Activity>)>>;
+
+/// By directory. Never held while calling the watcher, whose thread takes it too.
+static SUBSCRIBERS: LazyLock<Mutex<Subscribers>> = LazyLock::new(Mutex::default);
+static WATCHER: LazyLock<Option<Mutex<RecommendedWatcher>>> = LazyLock::new(|| {
+    let watcher =
+        notify::recommended_watcher(|event: notify::Result<Event>| event.iter().for_each(dispatch));
+    watcher
+        .inspect_err(|error| tracing::warn!("cannot watch files, so they are polled: {error}"))
+        .ok()
+        .map(Mutex::new)
+});
+
+/// What is happening to one file.
+#[derive(Default)]
+pub(super) struct Activity {
+    changed: Notify,
+    /// The last write since the file was last closed or replaced.
+    unfinished_write: Mutex<Option<Instant>>,
+}
+
+impl Activity {
+    pub async fn changed(&self) {
+        self.changed.notified().await;
+    }
+
+    pub fn is_being_written(&self) -> bool {
+        self.unfinished_write.lock().is_some_and(|at| at.elapsed() < WRITER_PATIENCE)
+    }
+}
+
+/// Follows `path`, and the file that it links to, until `activity` is dropped. Call it again now and
+/// then: the link may have moved, or the directory may have been made anew.
+pub(super) fn subscribe(path: &Path, activity: &Arc<Activity>) {
+    let Some(watcher) = &*WATCHER else { return };
+    let link = std::path::absolute(path)
+        .ok()
+        .and_then(|path| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)));
+    let target = path.canonicalize().ok().filter(|target| Some(target) != link.as_ref());
+    for file in link.into_iter().chain(target) {
+        let Some(directory) = file.parent() else { continue };
+        let mut subscribers = SUBSCRIBERS.lock();
+        if !subscribers.contains_key(directory) {
+            subscribers.retain(|directory, _| directory.exists());
+        }
+        let here = subscribers.entry(directory.to_owned()).or_default();
+        here.retain(|(_, other)| other.strong_count() > 0);
+        if !here
+            .iter()
+            .any(|(known, other)| *known == file && other.as_ptr() == Arc::as_ptr(activity))
+        {
+            here.push((file.clone(), Arc::downgrade(activity)));
+        }
+        drop(subscribers);
+        // Polling goes on regardless.
+        let _ = watcher.lock().watch(directory, RecursiveMode::NonRecursive);
+    }
+}
+
+fn dispatch(event: &Event) {
+    let subscribers = SUBSCRIBERS.lock();
+    for path in &event.paths {
+        let neighbours = path.parent().and_then(|directory| subscribers.get(directory));
+        for (file, activity) in neighbours.into_iter().flatten() {
+            let Some(activity) = activity.upgrade() else { continue };
+            match event.kind {
+                // Only inotify reports the close that ends a write.
+                EventKind::Modify(ModifyKind::Data(_))
+                    if file == path && cfg!(target_os = "linux") =>
+                {
+                    *activity.unfinished_write.lock() = Some(Instant::now());
+                }
+                EventKind::Access(AccessKind::Close(AccessMode::Write))
+                | EventKind::Modify(ModifyKind::Name(_))
+                | EventKind::Create(_)
+                | EventKind::Remove(_)
+                    if file == path =>
+                {
+                    *activity.unfinished_write.lock() = None;
+                    activity.changed.notify_one();
+                }
+                // A ConfigMap changes by the renaming of a link beside the file.
+                EventKind::Modify(ModifyKind::Name(_)) if path.is_symlink() => {
+                    activity.changed.notify_one()
+                }
+                _ => {}
+            }
+        }
+    }
+}

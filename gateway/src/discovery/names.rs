@@ -1,0 +1,184 @@
+//! The host names in one source's list, each kept resolved on its own.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+
+use super::jittered;
+use super::resolver::{Family, MIN_REFRESH, Resolver};
+use crate::config::{Endpoint, Entry, HostName};
+use crate::pool::Listed;
+
+const MAX_IN_FLIGHT: usize = 16;
+/// How long a new list waits for its new names, so that it takes effect whole.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+/// Each name's last real answer.
+pub(super) type KnownAddresses = Arc<Mutex<HashMap<HostName, Vec<IpAddr>>>>;
+
+type LookupResult = (HostName, anyhow::Result<(Vec<IpAddr>, Duration)>);
+
+pub(super) struct Names {
+    resolver: Arc<Resolver>,
+    family: Family,
+    known: KnownAddresses,
+    wanted: HashSet<HostName>,
+    /// Wanted names whose first lookup has not ended.
+    untried: HashSet<HostName>,
+    patient_until: Option<Instant>,
+    /// A wanted name is either here or in `resolving`.
+    schedule: BTreeSet<(Instant, HostName)>,
+    resolving: HashSet<HostName>,
+    lookups: JoinSet<LookupResult>,
+    errors: BTreeMap<HostName, String>,
+}
+
+#[derive(Default)]
+pub(super) struct Progress {
+    pub changed: bool,
+    pub failed: bool,
+}
+
+impl Names {
+    pub fn new(resolver: Arc<Resolver>, family: Family, known: KnownAddresses) -> Self {
+        Self {
+            resolver,
+            family,
+            known,
+            wanted: HashSet::new(),
+            untried: HashSet::new(),
+            patient_until: None,
+            schedule: BTreeSet::new(),
+            resolving: HashSet::new(),
+            lookups: JoinSet::new(),
+            errors: BTreeMap::new(),
+        }
+    }
+
+    /// Follows the names in `entries`, and forgets all others.
+    pub fn track(&mut self, entries: &[Entry]) {
+        let wanted: HashSet<HostName> = (entries.iter())
+            .filter_map(|entry| match &entry.endpoint {
+                Endpoint::Name(name, _) => Some(name.clone()),
+                Endpoint::Ip(_) => None,
+            })
+            .collect();
+        let now = Instant::now();
+        for name in wanted.difference(&self.wanted) {
+            self.untried.insert(name.clone());
+            self.patient_until.get_or_insert(now + PATIENCE);
+            if !self.resolving.contains(name) {
+                self.schedule.insert((now, name.clone()));
+            }
+        }
+        self.untried.retain(|name| wanted.contains(name));
+        self.schedule.retain(|(_, name)| wanted.contains(name));
+        self.errors.retain(|name, _| wanted.contains(name));
+        self.known.lock().retain(|name, _| wanted.contains(name));
+        self.wanted = wanted;
+    }
+
+    pub fn has_untried(&self) -> bool {
+        !self.untried.is_empty()
+    }
+
+    pub fn is_worth_waiting_for(&self) -> bool {
+        self.has_untried() && self.patient_until.is_some()
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        self.errors.values().next().map(String::as_str)
+    }
+
+    /// Waits until lookups have ended or patience has run out. Safe to cancel.
+    pub async fn progress(&mut self) -> Progress {
+        loop {
+            let next_due = self.launch_due();
+            let patient_until = self.patient_until;
+            let or_now = |time: Option<Instant>| time.unwrap_or_else(Instant::now);
+            tokio::select! {
+                Some(Ok(result)) = self.lookups.join_next() => {
+                    let mut progress = Progress::default();
+                    self.take(result, &mut progress);
+                    while let Some(Ok(result)) = self.lookups.try_join_next() {
+                        self.take(result, &mut progress);
+                    }
+                    return progress;
+                }
+                () = sleep_until(or_now(patient_until)), if patient_until.is_some() => {
+                    self.patient_until = None;
+                    return Progress::default();
+                }
+                () = sleep_until(or_now(next_due)), if next_due.is_some() => {}
+                else => std::future::pending().await,
+            }
+        }
+    }
+
+    /// Returns when the next lookup is due; `None` if none is, or it must wait for a place.
+    fn launch_due(&mut self) -> Option<Instant> {
+        while self.lookups.len() < MAX_IN_FLIGHT {
+            let due = self.schedule.first()?.0;
+            if due > Instant::now() {
+                return Some(due);
+            }
+            let (_, name) = self.schedule.pop_first()?;
+            self.resolving.insert(name.clone());
+            let (resolver, family) = (self.resolver.clone(), self.family);
+            self.lookups.spawn(async move {
+                let result = resolver.addresses(&name, family).await;
+                (name, result)
+            });
+        }
+        None
+    }
+
+    fn take(&mut self, (name, result): LookupResult, progress: &mut Progress) {
+        self.resolving.remove(&name);
+        if !self.wanted.contains(&name) {
+            return;
+        }
+        self.untried.remove(&name);
+        let (error, wait) = match result {
+            Ok((addresses, refresh_after)) => {
+                let error = addresses.is_empty().then(|| format!("{name} has no address"));
+                let before = self.known.lock().insert(name.clone(), addresses.clone());
+                progress.changed |= before != Some(addresses);
+                (error, refresh_after)
+            }
+            Err(error) => {
+                (Some(format!("cannot resolve {name}: {error:#}")), jittered(MIN_REFRESH))
+            }
+        };
+        progress.failed |= error.is_some();
+        match error {
+            Some(error) => self.errors.insert(name.clone(), error),
+            None => self.errors.remove(&name),
+        };
+        self.schedule.insert((Instant::now() + wait, name));
+    }
+
+    /// Each address of a name is a backend on the name's terms. In address order, and the first
+    /// entry to lead to an address gives its terms.
+    pub fn expand(&self, entries: &[Entry]) -> Arc<[Listed]> {
+        let known = self.known.lock();
+        let mut listed = Vec::with_capacity(entries.len());
+        for Entry { endpoint, terms } in entries {
+            match endpoint {
+                Endpoint::Ip(address) => listed.push((*address, *terms)),
+                Endpoint::Name(name, port) => {
+                    let addresses = known.get(name).into_iter().flatten();
+                    listed.extend(addresses.map(|&ip| (SocketAddr::new(ip, *port), *terms)));
+                }
+            }
+        }
+        listed.sort_by_key(|&(address, _)| address);
+        listed.dedup_by_key(|&mut (address, _)| address);
+        listed.into()
+    }
+}

@@ -1,0 +1,141 @@
+//! Passive health: backends that fail real requests sit out for a while.
+//!
+//! Requests only count failures. The keeper ejects and readmits, so the cap holds exactly, also when
+//! the pool shrinks or other backends fail their active checks.
+
+use std::fmt;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::backend::{Backend, EJECTED, UNPROBED};
+use super::member::Member;
+use crate::config::PassiveHealth;
+
+/// Each relapse doubles the time out, up to 16 times `fail_timeout`.
+const MAX_DOUBLINGS: u32 = 4;
+
+/// A failed attempt that was the backend's doing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Unreachable,
+    ConnectTimeout,
+    Timeout,
+    Broken,
+    Status(u16),
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreachable => f.write_str("could not connect"),
+            Self::ConnectTimeout => f.write_str("timed out connecting"),
+            Self::Timeout => f.write_str("timed out"),
+            Self::Broken => f.write_str("closed the connection or sent an invalid response"),
+            Self::Status(status) => write!(f, "answered {status}"),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Passive {
+    failed_in_a_row: AtomicU32,
+    history: Mutex<History>,
+}
+
+#[derive(Default)]
+struct History {
+    last_fault: Option<Fault>,
+    last_ejection: Option<Ejection>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Ejection {
+    pub until: Instant,
+    pub cause: Fault,
+    length: Duration,
+    doublings: u32,
+}
+
+impl Passive {
+    pub fn succeed(&self) {
+        if self.failed_in_a_row.load(Relaxed) != 0 {
+            self.failed_in_a_row.store(0, Relaxed);
+        }
+    }
+
+    /// Returns the number of failures in a row.
+    pub fn fail(&self, fault: Fault) -> u32 {
+        self.history.lock().last_fault = Some(fault);
+        self.failed_in_a_row.fetch_add(1, Relaxed).saturating_add(1)
+    }
+
+    pub fn last_ejection(&self) -> Option<Ejection> {
+        self.history.lock().last_ejection
+    }
+
+    fn eject(&self, fail_timeout: Duration, now: Instant) -> Ejection {
+        let mut history = self.history.lock();
+        // It is a relapse unless the backend then held up for as long as it had been out.
+        let relapse = history.last_ejection.filter(|last| now < last.until + last.length);
+        let doublings = relapse.map_or(0, |last| (last.doublings + 1).min(MAX_DOUBLINGS));
+        let length = fail_timeout * (1 << doublings);
+        let cause = history.last_fault.unwrap_or(Fault::Broken);
+        *history.last_ejection.insert(Ejection { until: now + length, cause, length, doublings })
+    }
+}
+
+/// When a backend that is ejected now is due back.
+pub(super) fn due_back(backend: &Backend) -> Option<Instant> {
+    let is_ejected = backend.conditions() & EJECTED != 0;
+    is_ejected.then(|| backend.passive.last_ejection()).flatten().map(|ejection| ejection.until)
+}
+
+/// Readmits and ejects. Returns when the next ejection ends.
+pub(super) fn review(
+    pool: &str,
+    members: &[Member],
+    config: &PassiveHealth,
+    now: Instant,
+) -> Option<Instant> {
+    let readmit = |backend: &Backend, why: &str| {
+        backend.passive.succeed();
+        backend.set_condition(EJECTED, false);
+        tracing::info!(pool, backend = %backend.address, "readmitted: {why}");
+    };
+    let (mut eligible, mut ejected, mut suspects) = (0, Vec::new(), Vec::new());
+    for member in members {
+        let backend = &*member.backend;
+        let mut until = due_back(backend);
+        if until.take_if(|until| *until <= now || config.max_fails == 0).is_some() {
+            readmit(backend, "its time out is over");
+        }
+        if member.obstacle(UNPROBED | EJECTED).is_some() {
+            // What it did before it left rotation says nothing about it when it returns.
+            backend.passive.succeed();
+            continue;
+        }
+        eligible += 1;
+        if let Some(until) = until {
+            ejected.push((until, backend));
+        } else if (1..=backend.passive.failed_in_a_row.load(Relaxed)).contains(&config.max_fails) {
+            suspects.push(backend);
+        }
+    }
+
+    let cap = eligible * config.max_ejected_percent as usize / 100;
+    ejected.sort_by_key(|&(until, _)| std::cmp::Reverse(until));
+    for (_, backend) in ejected.drain(cap.min(ejected.len())..) {
+        readmit(backend, "too few backends are left");
+    }
+    for backend in suspects.into_iter().take(cap - ejected.len()) {
+        let Ejection { until, cause, length, .. } = backend.passive.eject(config.fail_timeout, now);
+        backend.set_condition(EJECTED, true);
+        tracing::warn!(pool, backend = %backend.address, "ejected for {length:?}: {cause}");
+        ejected.push((until, backend));
+    }
+    ejected.into_iter().map(|(until, _)| until).min()
+}

@@ -1,0 +1,140 @@
+//! The task that folds a pool's inputs into snapshots.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
+
+use super::backend::{Health, UNHEALTHY, UNPROBED};
+use super::roster::Roster;
+use super::selection::{Lineup, Selection};
+use super::snapshot::Snapshot;
+use super::{Pool, ejection, tiers};
+
+/// How often rates are sampled, and inputs that woke nobody are picked up.
+const TICK: Duration = Duration::from_secs(1);
+const MAX_REST: Duration = Duration::from_millis(50);
+
+pub(super) async fn run(pool: Arc<Pool>) {
+    let mut keeper = Keeper { pool, roster: Roster::default(), next_readmission: None };
+    let mut ticks = interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut builds = JoinSet::new();
+    let mut may_build = true;
+    loop {
+        let mut built = None;
+        let readmission = keeper.next_readmission;
+        tokio::select! {
+            () = keeper.pool.changed.notified() => {}
+            () = sleep_until(readmission.unwrap_or_else(Instant::now)), if readmission.is_some() => {}
+            Some(selection) = builds.join_next() => built = selection.ok().map(Arc::new),
+            _ = ticks.tick() => {
+                keeper.sample_rates();
+                may_build = true;
+            }
+        }
+        let started = Instant::now();
+        let snapshot = keeper.fold(built.as_ref(), started);
+        let selections = || snapshot.tiers.iter().map(|(_, selection)| selection);
+
+        // While changes come faster than builds end, the stand-in serves and one build a tick is tried.
+        if built.is_some_and(|built| !selections().any(|used| Arc::ptr_eq(used, &built))) {
+            may_build = false;
+        }
+        if may_build
+            && builds.is_empty()
+            && let Some(stand_in) = selections().find(|selection| selection.is_stand_in)
+        {
+            let lineup = stand_in.lineup.clone();
+            builds.spawn_blocking(|| lineup.build());
+        }
+        // Lets a burst of changes coalesce, and keeps folding to a quarter of a core.
+        let rest = (3 * started.elapsed()).min(MAX_REST);
+        if rest >= Duration::from_millis(1) {
+            sleep(rest).await;
+        }
+    }
+}
+
+struct Keeper {
+    pool: Arc<Pool>,
+    roster: Roster,
+    next_readmission: Option<Instant>,
+}
+
+impl Keeper {
+    fn sample_rates(&self) {
+        let now = Instant::now();
+        for member in self.roster.members.iter() {
+            member.backend.rate.lock().sample(now, member.backend.counters.requests.load(Relaxed));
+        }
+    }
+
+    /// Publishes a snapshot of the inputs as they are now.
+    fn fold(&mut self, built: Option<&Arc<Selection>>, now: Instant) -> Arc<Snapshot> {
+        let pool = &*self.pool;
+        let requested = pool.requested.load(SeqCst);
+        let previous = pool.snapshot.load_full();
+        previous.mark_outdated();
+        let (config, lists) = {
+            let inputs = pool.inputs.lock();
+            (inputs.config.clone(), inputs.listings.iter().map(|l| l.backends()).collect())
+        };
+        let is_checked = config.health_check.is_some();
+        let overrides = pool.overrides.of_pool(&pool.name);
+        let (joined, left) = self.roster.update(lists, overrides, is_checked, now);
+        let members = self.roster.members.clone();
+        if joined + left > 0 {
+            tracing::info!(
+                pool = pool.name,
+                joined,
+                left,
+                backends = members.len(),
+                "backends changed"
+            );
+        }
+
+        self.next_readmission = ejection::review(&pool.name, &members, &config.passive_health, now);
+        let slow_start =
+            if pool.is_warm.load(Relaxed) { config.slow_start } else { Duration::ZERO };
+        for member in members.iter() {
+            if !is_checked && member.backend.conditions() & (UNPROBED | UNHEALTHY) != 0 {
+                member.backend.update_health(|_| Health::PRESUMED);
+            }
+            member.backend.track_ramp(member.is_up(), slow_start, now);
+        }
+
+        let tiers = tiers::plan(&members, config.panic_threshold_percent).into_iter().map(|tier| {
+            let seated: Vec<_> = tier.seats.iter().map(|&seat| &members[seat as usize]).collect();
+            let lineup = Lineup::new(&config, &seated);
+            let mut known = built.into_iter().chain(previous.tiers.iter().map(|(_, old)| old));
+            let selection = match known.find(|known| known.lineup == lineup) {
+                Some(known) => known.clone(),
+                None => Arc::new(lineup.build_quickly(!pool.is_open.load(Relaxed))),
+            };
+            (tier, selection)
+        });
+        let snapshot = Arc::new(Snapshot {
+            tiers: tiers.collect(),
+            config,
+            members,
+            departed: self.roster.departed.values().cloned().collect(),
+            is_outdated: AtomicBool::new(false),
+        });
+        match (previous.is_in_panic(), snapshot.is_in_panic()) {
+            (false, true) => {
+                tracing::warn!(pool = pool.name, "too few healthy backends: ignoring health")
+            }
+            (true, false) => {
+                tracing::info!(pool = pool.name, "enough healthy backends: heeding health")
+            }
+            _ => {}
+        }
+        pool.snapshot.store(snapshot.clone());
+        pool.published.send_replace(requested);
+        snapshot
+    }
+}

@@ -1,0 +1,69 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::config::Terms;
+
+/// A backend as a source lists it, once names are resolved.
+pub type Listed = (SocketAddr, Terms);
+
+/// One source's part of a pool: its last good answer, and how it is faring.
+pub struct Listing {
+    /// The source's type; `backends` for the pool's own list.
+    pub kind: &'static str,
+    pub(super) allow_empty: bool,
+    backends: Mutex<Arc<[Listed]>>,
+    status: Mutex<Status>,
+}
+
+struct Status {
+    error: Option<String>,
+    errors: u64,
+    confirmed: Instant,
+}
+
+impl Listing {
+    pub fn new(kind: &'static str, allow_empty: bool) -> Self {
+        let status = Status { error: None, errors: 0, confirmed: Instant::now() };
+        Self { kind, allow_empty, backends: Mutex::default(), status: Mutex::new(status) }
+    }
+
+    pub fn backends(&self) -> Arc<[Listed]> {
+        self.backends.lock().clone()
+    }
+
+    pub(super) fn replace(&self, backends: Arc<[Listed]>) {
+        *self.backends.lock() = backends;
+    }
+
+    /// The source works and the answer in force is current. Returns whether it had been failing.
+    pub fn confirm(&self) -> bool {
+        let mut status = self.status.lock();
+        status.confirmed = Instant::now();
+        status.error.take().is_some()
+    }
+
+    /// Returns whether the source had been working, or failing in another way.
+    pub fn fail(&self, error: &str) -> bool {
+        let mut status = self.status.lock();
+        status.errors += 1;
+        status.error.replace(error.to_owned()).is_none_or(|last| last != error)
+    }
+
+    /// What is wrong at present.
+    pub fn error(&self) -> Option<String> {
+        self.status.lock().error.clone()
+    }
+
+    pub fn errors(&self) -> u64 {
+        self.status.lock().errors
+    }
+
+    /// The time since the source last worked; since it started, if it never has.
+    pub fn age(&self) -> Duration {
+        self.status.lock().confirmed.elapsed()
+    }
+}

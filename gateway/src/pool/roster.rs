@@ -1,0 +1,89 @@
+//! Who is in a pool: the sources' lists and the operator's overrides, joined with the records.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::time::Instant;
+
+use super::backend::{Backend, DRAINED, Health};
+use super::ejection::due_back;
+use super::listing::Listed;
+use super::member::Member;
+use super::overrides::Override;
+
+#[derive(Default)]
+pub(super) struct Roster {
+    /// In address order.
+    pub members: Arc<[Member]>,
+    /// No longer listed, but with requests in flight or an ejection to serve out. One that is listed
+    /// again meanwhile gets its record back.
+    pub departed: BTreeMap<SocketAddr, Member>,
+    lists: Vec<Arc<[Listed]>>,
+    overrides: BTreeMap<SocketAddr, Override>,
+}
+
+impl Roster {
+    /// `lists` are in order of precedence. Costs little if they are the same objects as last time.
+    /// Returns how many backends joined and how many left.
+    pub fn update(
+        &mut self,
+        lists: Vec<Arc<[Listed]>>,
+        overrides: BTreeMap<SocketAddr, Override>,
+        is_checked: bool,
+        now: Instant,
+    ) -> (usize, usize) {
+        self.departed.retain(|_, member| is_still_needed(&member.backend, now));
+        if lists.iter().map(Arc::as_ptr).eq(self.lists.iter().map(Arc::as_ptr))
+            && overrides == self.overrides
+        {
+            return (0, 0);
+        }
+        let mut listed = lists.concat();
+        listed.sort_by_key(|&(address, _)| address);
+        listed.dedup_by_key(|&mut (address, _)| address);
+
+        let before = std::mem::take(&mut self.members);
+        let mut unmatched = before.iter().peekable();
+        let (mut joined, mut left) = (0, Vec::new());
+        let mut members = Vec::with_capacity(listed.len());
+        for (address, terms) in listed {
+            left.extend(std::iter::from_fn(|| unmatched.next_if(|m| m.backend.address < address)));
+            let backend = match unmatched.next_if(|member| member.backend.address == address) {
+                Some(member) => member.backend.clone(),
+                None => {
+                    joined += 1;
+                    self.admit(address, is_checked, now)
+                }
+            };
+            let overridden = overrides.get(&address).copied().unwrap_or_default();
+            backend.set_condition(DRAINED, overridden.drain);
+            members.push(Member { backend, terms, overridden });
+        }
+        left.extend(unmatched);
+        // All are kept until the next update: the old snapshot can still lease them for a moment.
+        self.departed.extend(left.iter().map(|&member| (member.backend.address, member.clone())));
+        (self.members, self.lists, self.overrides) = (members.into(), lists, overrides);
+        (joined, left.len())
+    }
+
+    fn admit(&mut self, address: SocketAddr, is_checked: bool, now: Instant) -> Arc<Backend> {
+        let backend = match self.departed.remove(&address) {
+            Some(member) => member.backend,
+            None => Arc::new(Backend::new(address, now)),
+        };
+        backend.track_ramp(false, Default::default(), now);
+        if is_checked {
+            backend.update_health(|health| match health {
+                Health::Unhealthy { .. } => health.clone(),
+                _ => Health::Unprobed,
+            });
+        }
+        backend
+    }
+}
+
+fn is_still_needed(backend: &Backend, now: Instant) -> bool {
+    backend.counters.in_flight.load(Relaxed) > 0 || due_back(backend).is_some_and(|due| due > now)
+}

@@ -1,0 +1,92 @@
+//! What requests see of a pool.
+
+mod status;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use lb_algos::{Admission, Pick};
+use rand::RngExt;
+use tokio::time::Instant;
+
+use super::backend::UNPROBED;
+use super::lease::Lease;
+use super::member::Member;
+use super::selection::Selection;
+use super::tiers::Tier;
+use crate::config::PoolConfig;
+
+/// Settings, members and selectors at one moment. Health and drains are read live from the
+/// backends' records, so a snapshot skips a backend from the instant that it is found dead.
+pub struct Snapshot {
+    pub config: Arc<PoolConfig>,
+    /// In address order. The same object for as long as no list or override changes.
+    pub members: Arc<[Member]>,
+    /// No longer listed, but perhaps with requests in flight.
+    pub departed: Vec<Member>,
+    pub(super) tiers: Vec<(Tier, Arc<Selection>)>,
+    pub(super) is_outdated: AtomicBool,
+}
+
+impl Snapshot {
+    pub(super) fn empty(config: Arc<PoolConfig>) -> Self {
+        Self {
+            config,
+            members: Arc::default(),
+            departed: Vec::new(),
+            tiers: Vec::new(),
+            is_outdated: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn mark_outdated(&self) {
+        self.is_outdated.store(true, Relaxed);
+    }
+
+    pub fn member(&self, address: SocketAddr) -> Option<&Member> {
+        let seat = self.members.binary_search_by_key(&address, |m| m.backend.address).ok()?;
+        Some(&self.members[seat])
+    }
+
+    /// Whether health is being ignored because too few backends have it.
+    pub fn is_in_panic(&self) -> bool {
+        self.tiers.iter().any(|(tier, _)| tier.is_panic())
+    }
+
+    /// A backend for a request that has already been to `tried`; `None` if none may serve.
+    pub fn lease(&self, tried: &[SocketAddr], now: Instant) -> Option<Lease> {
+        // A round is lost only when another request wins a place under `max_conns`.
+        loop {
+            if let Some(lease) = Lease::take(self.pick(tried, now)?, now) {
+                return Some(lease);
+            }
+        }
+    }
+
+    fn pick(&self, tried: &[SocketAddr], now: Instant) -> Option<&Member> {
+        let rng = &mut rand::rng();
+        for (tier, selection) in &self.tiers {
+            let member = |index: usize| &self.members[tier.seats[index] as usize];
+            let fleet = |index| match member(index) {
+                member if !member.may_serve(tier.tolerated, tried) => Admission::Refused,
+                member => match member.backend.ramp(self.config.slow_start, now) {
+                    1.0.. => Admission::Full,
+                    share => Admission::Share(share),
+                },
+            };
+            let pick =
+                if tried.is_empty() { Pick::first(&fleet, rng) } else { Pick::retry(&fleet, rng) };
+            if let Some(index) = selection.selector.pick(pick) {
+                return Some(member(index));
+            }
+        }
+        // One backend may have come back just as the last in the tiers went.
+        if self.is_outdated.load(Relaxed) {
+            let (before, after) = self.members.split_at(rng.random_range(0..=self.members.len()));
+            return after.iter().chain(before).find(|member| member.may_serve(UNPROBED, tried));
+        }
+        None
+    }
+}

@@ -1,0 +1,288 @@
+//! Whole pools, on a paused clock.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use tokio::time::{Instant, sleep};
+
+use super::*;
+use crate::config::{Algorithm, Config, Terms};
+
+struct Rig {
+    pool: Arc<Pool>,
+    listing: Arc<Listing>,
+    overrides: Arc<Overrides>,
+    _keeper: AbortOnDropHandle<()>,
+}
+
+fn address(port: u16) -> SocketAddr {
+    SocketAddr::from(([127, 0, 0, 1], port))
+}
+
+fn weighing(weight: u16) -> Terms {
+    Terms { weight, ..Terms::default() }
+}
+
+const PLAIN: Terms = Terms { weight: 1, rank: 0, down: false, max_conns: 0 };
+const BACKUP: Terms = Terms { rank: 1, ..PLAIN };
+
+impl Rig {
+    /// A pool that is serving, whose backends are on ports 0, 1, 2 and so on.
+    async fn new(settings: &str, terms: &[Terms]) -> Self {
+        let overrides = Arc::<Overrides>::default();
+        let (pool, _keeper) = Pool::start("app", overrides.clone());
+        let rig = Self { pool, listing: Arc::new(Listing::new("file", false)), overrides, _keeper };
+        rig.pool.open();
+        rig.configure(settings);
+        rig.list((0..).zip(terms.iter().copied())).await;
+        rig.pool.mark_warm();
+        rig
+    }
+
+    fn configure(&self, settings: &str) {
+        let file = format!(
+            "{{listeners: [{{address: '127.0.0.1:0'}}], routes: [{{pool: app}}], \
+             pools: {{app: {{backends: ['a:1'], {settings}}}}}}}"
+        );
+        let mut config = Config::parse(file.as_bytes(), Path::new("")).unwrap();
+        self.pool.configure(config.pools.remove("app").unwrap().into(), vec![self.listing.clone()]);
+    }
+
+    async fn list(&self, backends: impl IntoIterator<Item = (u16, Terms)>) {
+        let listed = backends.into_iter().map(|(port, terms)| (address(port), terms)).collect();
+        self.pool.offer(&self.listing, listed).unwrap();
+        self.pool.settled().await;
+    }
+
+    fn lease(&self) -> Option<Lease> {
+        self.pool.snapshot.load().lease(&[], Instant::now())
+    }
+
+    /// How many of `requests` each of the first `N` ports gets.
+    fn deal<const N: usize>(&self, requests: usize) -> [usize; N] {
+        let mut counts = [0; N];
+        for _ in 0..requests {
+            let port = self.lease().unwrap().backend().address.port();
+            counts.get_mut(usize::from(port)).into_iter().for_each(|count| *count += 1);
+        }
+        counts
+    }
+
+    fn member(&self, port: u16) -> Member {
+        self.pool.snapshot.load().member(address(port)).unwrap().clone()
+    }
+
+    fn state(&self, port: u16) -> &'static str {
+        self.pool.snapshot.load().state(&self.member(port), Instant::now()).0
+    }
+
+    fn set_health(&self, port: u16, is_healthy: bool) {
+        let unhealthy = Health::Unhealthy { passed_in_a_row: 0, cause: String::new() };
+        self.member(port)
+            .backend
+            .update_health(|_| if is_healthy { Health::PRESUMED } else { unhealthy });
+        self.pool.wake();
+    }
+
+    async fn fail(&self, port: u16, times: usize) {
+        for _ in 0..times {
+            let mut lease = Lease::take(&self.member(port), Instant::now()).unwrap();
+            lease.fail(Fault::Broken, &self.pool, &self.pool.snapshot.load().config);
+        }
+        self.pool.settled().await;
+    }
+}
+
+/// Within five standard deviations of independent draws.
+#[track_caller]
+fn assert_about<const N: usize>(counts: [usize; N], due: [usize; N]) {
+    let near =
+        |(&count, due): (&usize, usize)| count.abs_diff(due) as f64 <= 5.0 * (due as f64).sqrt();
+    assert!(counts.iter().zip(due).all(near), "{counts:?}, where {due:?} are due");
+}
+
+#[tokio::test(start_paused = true)]
+async fn survivors_get_their_shares_under_periodic_churn() {
+    for algorithm in Algorithm::value_variants() {
+        for requests_a_change in [1, 2, 5] {
+            let rig = Rig::new(&format!("algorithm: {}", algorithm.name()), &[PLAIN]).await;
+            let mut counts = [0; 4];
+            for change in 0..4_000 / requests_a_change {
+                let survivors =
+                    [(0, weighing(1)), (1, weighing(1)), (2, weighing(2)), (3, weighing(3))];
+                rig.list(survivors.into_iter().chain([(10 + change as u16 % 2, PLAIN)])).await;
+                let dealt = rig.deal::<4>(requests_a_change);
+                counts.iter_mut().zip(dealt).for_each(|(count, more)| *count += more);
+            }
+            assert_about(counts, [500, 500, 1_000, 1_500]);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_cycle_is_in_force_at_once_and_exact_once_built() {
+    let rig = Rig::new("", &[PLAIN]).await;
+    rig.list([(1, weighing(30_001)), (2, weighing(10_000))]).await;
+    assert_about(rig.deal(4_000), [0, 3_000, 1_000]);
+    while rig.pool.snapshot.load().tiers[0].1.is_stand_in {
+        sleep(Duration::from_millis(10)).await;
+    }
+    assert_eq!(rig.deal(40_001), [0, 30_001, 10_000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_newcomer_ramps_on_its_own_clock() {
+    for algorithm in Algorithm::value_variants() {
+        let rig =
+            Rig::new(&format!("slow_start: 10s, algorithm: {}", algorithm.name()), &[PLAIN]).await;
+        rig.list([(0, PLAIN), (1, PLAIN)]).await;
+        sleep(Duration::from_secs(3)).await;
+        rig.list([(0, PLAIN), (1, PLAIN), (2, PLAIN)]).await;
+        sleep(Duration::from_secs(2)).await;
+        assert_about(rig.deal(17_000), [10_000, 5_000, 2_000]);
+        sleep(Duration::from_secs(5)).await;
+        assert_about(rig.deal(27_000), [10_000, 10_000, 7_000]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recovered_backend_ramps_but_a_reweighted_one_does_not() {
+    let rig = Rig::new("slow_start: 10s, passive_health: {fail_timeout: 5s}", &[PLAIN; 2]).await;
+    rig.fail(1, 5).await;
+    sleep(Duration::from_secs(5 + 2)).await;
+    rig.list([(0, weighing(2)), (1, PLAIN)]).await;
+    assert_about(rig.deal(11_000), [10_000, 1_000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn ejection_backs_off_and_is_forgiven_in_time() {
+    let rig = Rig::new("", &[PLAIN; 2]).await;
+    let seconds_out = async || {
+        rig.fail(1, 4).await;
+        assert_eq!(rig.state(1), "up");
+        rig.fail(1, 1).await;
+        assert_eq!(rig.deal(10), [10, 0]);
+        let start = Instant::now();
+        while rig.state(1) == "ejected" {
+            sleep(Duration::from_millis(100)).await;
+        }
+        start.elapsed().as_secs()
+    };
+    for expected in [10, 20, 40, 80, 160, 160] {
+        assert_eq!(seconds_out().await, expected);
+    }
+    sleep(Duration::from_secs(161)).await;
+    assert_eq!(seconds_out().await, 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_success_clears_the_failures_before_it() {
+    let rig = Rig::new("", &[PLAIN; 2]).await;
+    rig.fail(1, 4).await;
+    Lease::take(&rig.member(1), Instant::now()).unwrap().responded(Instant::now());
+    rig.fail(1, 4).await;
+    assert_eq!(rig.state(1), "up");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_cap_on_ejections_holds_when_the_pool_shrinks() {
+    let rig = Rig::new("", &[PLAIN; 4]).await;
+    for port in 0..4 {
+        rig.fail(port, 5).await;
+    }
+    assert_eq!([0, 1, 2, 3].map(|port| rig.state(port)), ["ejected", "ejected", "up", "up"]);
+    rig.list([(0, PLAIN)]).await;
+    assert_eq!(rig.deal(3), [3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn leaving_and_rejoining_does_not_end_an_ejection() {
+    let rig = Rig::new("", &[PLAIN; 2]).await;
+    rig.fail(1, 5).await;
+    rig.list([(0, PLAIN)]).await;
+    sleep(Duration::from_secs(3)).await;
+    rig.list([(0, PLAIN), (1, PLAIN)]).await;
+    assert_eq!(rig.state(1), "ejected");
+}
+
+#[tokio::test(start_paused = true)]
+async fn unprobed_primaries_serve_after_verified_ones_and_before_backups() {
+    let rig = Rig::new("health_check: {}", &[PLAIN, PLAIN, BACKUP]).await;
+    for (port, is_healthy, expected) in
+        [(2, true, [3, 3, 0]), (0, true, [6, 0, 0]), (0, false, [0, 6, 0]), (1, false, [0, 0, 6])]
+    {
+        rig.set_health(port, is_healthy);
+        rig.pool.settled().await;
+        assert_eq!(rig.deal(6), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn health_counts_before_the_keeper_has_run() {
+    let rig = Rig::new("health_check: {}", &[PLAIN; 2]).await;
+    rig.set_health(0, true);
+    rig.set_health(1, false);
+    rig.pool.settled().await;
+    rig.set_health(0, false);
+    rig.set_health(1, true);
+    assert_eq!(rig.deal(4), [0, 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn panic_ignores_health_but_not_the_operator() {
+    let rig = Rig::new("health_check: {}, panic_threshold_percent: 50", &[PLAIN; 5]).await;
+    rig.overrides.edit("app", address(4), |set| set.drain = true);
+    (0..5).for_each(|port| rig.set_health(port, port < 2));
+    rig.pool.settled().await;
+    assert_eq!(rig.deal(8), [4, 4, 0, 0, 0]);
+    rig.set_health(1, false);
+    rig.pool.settled().await;
+    assert_eq!(rig.deal(8), [2, 2, 2, 2, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn removing_the_check_readmits_what_it_had_failed() {
+    let rig = Rig::new("health_check: {}", &[PLAIN; 2]).await;
+    rig.set_health(0, false);
+    rig.configure("");
+    rig.pool.settled().await;
+    assert_eq!(rig.deal(4), [2, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn max_conns_spills_to_backups_and_then_refuses() {
+    let rig =
+        Rig::new("", &[Terms { max_conns: 2, ..PLAIN }, Terms { max_conns: 1, ..BACKUP }]).await;
+    let mut held: Vec<Lease> = std::iter::from_fn(|| rig.lease()).take(9).collect();
+    assert_eq!(held.iter().map(|l| l.backend().address.port()).collect::<Vec<_>>(), [0, 0, 1]);
+    held.remove(0);
+    assert_eq!(rig.deal(5), [5, 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn qps_spans_five_seconds_and_reading_it_changes_nothing() {
+    let rig = Rig::new("", &[PLAIN]).await;
+    sleep(Duration::from_millis(10_500)).await;
+    for _ in 0..6 {
+        rig.deal::<1>(40);
+        sleep(Duration::from_secs(1)).await;
+    }
+    assert_eq!([(); 3].map(|()| rig.member(0).backend.qps().round()), [40.0; 3]);
+    sleep(Duration::from_secs(5)).await;
+    assert_eq!(rig.member(0).backend.qps(), 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_override_lapses_after_ten_minutes_of_absence_in_a_row() {
+    let overrides = Overrides::default();
+    overrides.edit("app", address(1), |set| set.drain = true);
+    let start = Instant::now();
+    let lapses = |minute: u64, is_present| {
+        overrides.lapse(start + Duration::from_mins(minute), |_, _| is_present)
+    };
+    assert!(!lapses(0, false) && !lapses(9, true) && !lapses(10, false) && !lapses(19, false));
+    assert!(lapses(20, false));
+    assert_eq!(overrides.all(), []);
+}

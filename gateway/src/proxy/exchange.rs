@@ -1,0 +1,138 @@
+//! One request's attempts: which backend is next, whom a failure is held against, when to give up.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use pingora_core::upstreams::peer::HttpPeer;
+use pingora_core::{Error, ErrorType};
+use pingora_http::ResponseHeader;
+use tokio::time::Instant;
+
+use super::Target;
+use crate::config::PoolConfig;
+use crate::feedback::orca;
+use crate::pool::{Fault, Lease};
+use crate::{telemetry, upstream};
+
+pub struct Exchange {
+    pub target: Arc<Target>,
+    /// The settings of the latest attempt. Holding the snapshot instead would keep its selectors in
+    /// memory for as long as a slow request lasts.
+    pub config: Arc<PoolConfig>,
+    lease: Option<Lease>,
+    tried: Vec<SocketAddr>,
+    attempts: u32,
+    /// The last attempt met a pooled connection that the backend had closed.
+    met_stale_connection: bool,
+    /// What the client gets if no further attempt can be made.
+    pub failure_status: u16,
+}
+
+/// How far a failed attempt got.
+#[derive(Clone, Copy)]
+pub enum Stage {
+    Connecting,
+    Sent {
+        on_reused_connection: bool,
+        /// The request is idempotent, its body is still at hand, and the client has no response yet.
+        is_repeatable: bool,
+        /// The client had not yet sent all of its body.
+        was_uploading: bool,
+    },
+}
+
+impl Exchange {
+    pub fn new(target: Arc<Target>) -> Self {
+        Self {
+            config: target.with_snapshot(|snapshot| snapshot.config.clone()),
+            target,
+            lease: None,
+            tried: Vec::new(),
+            attempts: 0,
+            met_stale_connection: false,
+            failure_status: 503,
+        }
+    }
+
+    /// Leases the next backend; `None` if none may serve.
+    pub fn attempt(&mut self) -> Option<HttpPeer> {
+        let now = Instant::now();
+        self.lease = None;
+        let lease = self.target.with_snapshot(|snapshot| {
+            snapshot.lease(&self.tried, now).or_else(|| {
+                // A stale connection says nothing against its backend, which may be the only one.
+                let (_, earlier) = self.tried.split_last().filter(|_| self.met_stale_connection)?;
+                snapshot.lease(earlier, now)
+            })
+        });
+        let Some(lease) = lease else {
+            if self.attempts == 0 {
+                telemetry::request_failed(&self.target.pool.name, None, || {
+                    "no usable backend".into()
+                });
+            }
+            return None;
+        };
+        if self.attempts > 0 {
+            self.target.pool.traffic.retries.fetch_add(1, Relaxed);
+        }
+        self.attempts += 1;
+        Some(upstream::peer(self.lease.insert(lease).backend().address, &self.config))
+    }
+
+    /// Takes the head of a backend's response, and strips its load report.
+    pub fn receive(&mut self, response: &mut ResponseHeader) {
+        let report = response.remove_header(&orca::HEADER);
+        let Some(lease) = &mut self.lease else { return };
+        if let Some(cpu) = report.and_then(|report| orca::cpu_utilization(report.as_bytes())) {
+            lease.backend().signals.report_cpu(cpu);
+        }
+        let status = response.status.as_u16();
+        if status >= 200 || status == 101 {
+            lease.responded(Instant::now());
+            if self.config.passive_health.statuses.contains(status) {
+                lease.fail(Fault::Status(status), &self.target.pool, &self.config);
+            }
+        }
+    }
+
+    /// Records a failed attempt. Returns whether to make another.
+    pub fn fail(&mut self, error: &Error, stage: Stage) -> bool {
+        let Some(lease) = &mut self.lease else { return false };
+        let fault = upstream::fault(error);
+        let closed_unanswered = fault.is_some()
+            && !lease.has_responded()
+            && matches!(
+                error.etype(),
+                ErrorType::ConnectionClosed | ErrorType::ReadError | ErrorType::WriteError
+            );
+        let (may_retry, is_excused) = match stage {
+            Stage::Connecting => {
+                self.met_stale_connection = false;
+                (true, false)
+            }
+            Stage::Sent { on_reused_connection, is_repeatable, was_uploading } => {
+                self.met_stale_connection = closed_unanswered && on_reused_connection;
+                // A backend cannot answer, and may rightly hang up, while the client stalls.
+                let awaited_client = was_uploading && *error.etype() != ErrorType::WriteTimedout;
+                (closed_unanswered && is_repeatable, self.met_stale_connection || awaited_client)
+            }
+        };
+        let (pool, address) = (&self.target.pool, lease.backend().address);
+        if let Some(fault) = fault.filter(|_| !is_excused) {
+            lease.fail(fault, pool, &self.config);
+        }
+        self.tried.push(address);
+        self.failure_status = match fault {
+            Some(Fault::Timeout | Fault::ConnectTimeout) => 504,
+            _ => 502,
+        };
+        let will_retry = may_retry && self.attempts < self.config.retries.attempts;
+        let is_routine = self.met_stale_connection && will_retry;
+        if (fault.is_some() || upstream::is_own_trouble(error)) && !is_routine {
+            telemetry::request_failed(&pool.name, Some(address), || upstream::describe(error));
+        }
+        will_retry
+    }
+}

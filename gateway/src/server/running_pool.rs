@@ -1,0 +1,93 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::config::{DnsServer, PoolConfig};
+use crate::discovery::{Definition, Origin, Source};
+use crate::pool::{Overrides, Pool};
+use crate::{feedback, health};
+
+/// A pool under one configuration, with the tasks that feed it. Tasks that its successor does not
+/// share stop when it is dropped.
+pub struct RunningPool {
+    pub pool: Arc<Pool>,
+    pub config: Arc<PoolConfig>,
+    pub sources: Vec<Arc<Source>>,
+    tasks: Arc<[AbortOnDropHandle<()>; 3]>,
+}
+
+impl RunningPool {
+    /// Starts whatever `previous` lacks. Nothing that serves changes until [`apply`](Self::apply).
+    pub fn prepare(
+        name: &str,
+        config: &PoolConfig,
+        dns_servers: &[DnsServer],
+        previous: Option<&Self>,
+        overrides: &Arc<Overrides>,
+    ) -> Self {
+        let (pool, tasks) = match previous {
+            Some(previous) => (previous.pool.clone(), previous.tasks.clone()),
+            None => {
+                let (pool, keeper) = Pool::start(name, overrides.clone());
+                let health = AbortOnDropHandle::new(tokio::spawn(health::run(pool.clone())));
+                let feedback = AbortOnDropHandle::new(tokio::spawn(feedback::run(pool.clone())));
+                (pool, Arc::new([keeper, health, feedback]))
+            }
+        };
+        let running = previous.map_or(&[][..], |previous| &previous.sources);
+        let own = (!config.backends.is_empty()).then(|| Origin::Backends(config.backends.clone()));
+        let origins =
+            own.into_iter().chain(config.discovery.iter().cloned().map(Origin::Discovery));
+        let sources = origins.map(|origin| {
+            let definition = Definition { origin, dns_servers: dns_servers.to_vec() };
+            let unchanged = running.iter().find(|source| source.definition == definition).cloned();
+            unchanged.unwrap_or_else(|| Arc::new(Source::start(definition, &pool, running)))
+        });
+        Self { sources: sources.collect(), pool, config: Arc::new(config.clone()), tasks }
+    }
+
+    pub fn apply(&self) {
+        let listings = self.sources.iter().map(|source| source.listing.clone()).collect();
+        self.pool.configure(self.config.clone(), listings);
+    }
+
+    /// The sources that `other` does not have.
+    pub fn sources_beyond(&self, other: Option<&Self>) -> impl Iterator<Item = &Source> {
+        let others = other.map_or(&[][..], |other| &other.sources);
+        let is_own = move |source: &&Arc<Source>| !others.iter().any(|o| Arc::ptr_eq(o, source));
+        self.sources.iter().filter(is_own).map(|source| &**source)
+    }
+
+    pub fn has_backends(&self) -> bool {
+        self.sources.iter().any(|source| !source.listing.backends().is_empty())
+    }
+
+    /// Returns once each source has tried, and each backend known by then has had its first check.
+    pub fn warm_up(&self) -> impl Future<Output = ()> + use<> {
+        let tried = futures::future::join_all(self.sources.iter().map(|source| source.tried()));
+        let pool = self.pool.clone();
+        async move {
+            tried.await;
+            first_checks(&pool).await;
+            pool.mark_warm();
+        }
+    }
+}
+
+/// Returns once the present backends have had their first checks, and the verdicts are in force.
+pub async fn first_checks(pool: &Pool) {
+    pool.settled().await;
+    for member in pool.snapshot.load().members.clone().iter() {
+        let is_listed = || {
+            pool.snapshot
+                .load()
+                .member(member.backend.address)
+                .is_some_and(|m| Arc::ptr_eq(&m.backend, &member.backend))
+        };
+        while member.backend.is_unprobed() && is_listed() {
+            tokio::time::sleep(Duration::from_millis(2)).await;
+        }
+    }
+    pool.settled().await;
+}

@@ -1,0 +1,54 @@
+//! Metrics and logs.
+
+mod exposition;
+mod log;
+mod metrics;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use parking_lot::Mutex;
+
+use crate::config::PerBackend;
+use crate::pool::Traffic;
+pub use log::{init_log, request_failed};
+pub use metrics::render_metrics;
+
+/// The process's own figures. Those of pools and backends live with them.
+#[derive(Default)]
+pub struct Telemetry {
+    /// Requests that matched no route.
+    pub unrouted: Traffic,
+    pub per_backend: Mutex<PerBackend>,
+    pub state_file_failing: AtomicBool,
+    in_flight: Arc<AtomicU64>,
+    good_reloads: AtomicU64,
+    failed_reloads: AtomicU64,
+    last_reload_failed: AtomicBool,
+}
+
+/// Counts as one request in flight until dropped.
+pub struct InFlight(Arc<AtomicU64>);
+
+impl Telemetry {
+    pub fn begin_request(&self) -> InFlight {
+        self.in_flight.fetch_add(1, Relaxed);
+        InFlight(self.in_flight.clone())
+    }
+
+    pub fn in_flight(&self) -> u64 {
+        self.in_flight.load(Relaxed)
+    }
+
+    pub fn record_reload(&self, succeeded: bool) {
+        if succeeded { &self.good_reloads } else { &self.failed_reloads }.fetch_add(1, Relaxed);
+        self.last_reload_failed.store(!succeeded, Relaxed);
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,55 @@
+//! The log, on standard error.
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::EnvFilter;
+
+/// Lines that may wait for a stuck standard error; past that they are dropped.
+const BACKLOG: usize = 16_384;
+const FAILURE_LINES_A_SECOND: u32 = 20;
+
+/// Logs from a thread of its own, so that no request waits for a pipe. Dropping the guard flushes.
+///
+/// `EVENKEEL_LOG` replaces the filter. Libraries are off by default: Pingora logs each broken client
+/// connection as an error, and may quote what the client sent.
+pub fn init_log(level: &str) -> WorkerGuard {
+    let (writer, guard) =
+        NonBlockingBuilder::default().buffered_lines_limit(BACKLOG).finish(std::io::stderr());
+    let filter = EnvFilter::try_from_env("EVENKEEL_LOG").unwrap_or_else(|_| {
+        EnvFilter::new(format!("off,evenkeel={level},pingora_core::services::listening=error"))
+    });
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(writer)
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal())
+        .init();
+    guard
+}
+
+/// Logs why an attempt failed, within a rate limit: an outage must not become a flood of lines.
+pub fn request_failed(pool: &str, backend: Option<SocketAddr>, cause: impl FnOnce() -> String) {
+    /// The start of the current second, and the failures in it.
+    static WINDOW: Mutex<Option<(Instant, u32)>> = Mutex::new(None);
+    let mut window = WINDOW.lock();
+    let ended = window.take_if(|(start, _)| start.elapsed() >= Duration::from_secs(1));
+    let (_, failures) = window.get_or_insert_with(|| (Instant::now(), 0));
+    *failures += 1;
+    let is_within_limit = *failures <= FAILURE_LINES_A_SECOND;
+    drop(window);
+
+    if let Some(skipped @ 1..) =
+        ended.map(|(_, count)| count.saturating_sub(FAILURE_LINES_A_SECOND))
+    {
+        tracing::warn!("{skipped} earlier failures were not logged");
+    }
+    match backend {
+        _ if !is_within_limit => {}
+        Some(backend) => tracing::warn!(pool, %backend, "attempt failed: {}", cause()),
+        None => tracing::warn!(pool, "request failed: {}", cause()),
+    }
+}

@@ -1,0 +1,184 @@
+//! Every metric, read from where it lives at the time of a scrape. So a backend's series go when
+//! the backend does, and a request never looks up a label.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::time::Instant;
+
+use super::Telemetry;
+use super::exposition::Exposition;
+use crate::config::PerBackend;
+use crate::pool::{DURATION_BOUNDS, Listing, Member, Pool, Pools, Snapshot, Traffic};
+
+const COUNTER: &str = "counter";
+const GAUGE: &str = "gauge";
+
+/// A pool, its snapshot and its label.
+type Scraped<'a> = (&'a Pool, Arc<Snapshot>, String);
+
+fn count(counter: &AtomicU64) -> f64 {
+    counter.load(Relaxed) as f64
+}
+
+/// Takes time in proportion to the backends, so keep it off the request threads.
+pub fn render_metrics(telemetry: &Telemetry, pools: &Pools) -> String {
+    let pools = pools.load_full();
+    let pools: Vec<Scraped<'_>> = (pools.values())
+        .map(|pool| (&**pool, pool.snapshot.load_full(), format!("pool=\"{}\"", pool.name)))
+        .collect();
+    let mut out = Exposition::default();
+    let detail = *telemetry.per_backend.lock();
+    backends(&mut out, &pools, detail);
+    requests(&mut out, &pools, &telemetry.unrouted);
+    pool_health(&mut out, &pools);
+    discovery(&mut out, &pools);
+    process(&mut out, telemetry);
+    out.text
+}
+
+fn backends(out: &mut Exposition, pools: &[Scraped<'_>], detail: PerBackend) {
+    if detail == PerBackend::None {
+        return;
+    }
+    let rows: Vec<(&Snapshot, &Member, String)> = (pools.iter())
+        .flat_map(|(_, snapshot, pool)| {
+            let labels =
+                move |member: &Member| format!("{pool},backend=\"{}\"", member.backend.address);
+            snapshot.members.iter().map(move |member| (&**snapshot, member, labels(member)))
+        })
+        .collect();
+    let mut each = |name, kind, help, value: &dyn Fn(&Snapshot, &Member) -> Option<f64>| {
+        out.family(name, kind, help);
+        for (snapshot, member, labels) in &rows {
+            value(snapshot, member).into_iter().for_each(|value| out.sample(labels, value));
+        }
+    };
+    each("backend_requests_total", COUNTER, "Attempts sent to the backend.", &|_, m| {
+        Some(count(&m.backend.counters.requests))
+    });
+    each("backend_qps", GAUGE, "Attempts a second over the last 5 seconds.", &|_, m| {
+        Some(m.backend.qps())
+    });
+    each("backend_up", GAUGE, "1 if the backend's state is up.", &|_, m| Some(m.is_up().into()));
+    if detail == PerBackend::Basic {
+        return;
+    }
+    each("backend_failures_total", COUNTER, "Attempts that the backend failed.", &|_, m| {
+        Some(count(&m.backend.counters.failures))
+    });
+    each("backend_in_flight", GAUGE, "Attempts under way.", &|_, m| {
+        Some(m.backend.counters.in_flight.load(Relaxed).into())
+    });
+    each("backend_weight", GAUGE, "The operator's weight, else the listed one.", &|_, m| {
+        Some(m.weight().into())
+    });
+    let now = Instant::now();
+    each("backend_effective_weight", GAUGE, "The weight after slow start and RALB.", &|s, m| {
+        Some(s.effective_weight(m, now))
+    });
+    each("backend_cpu_utilization", GAUGE, "Reported CPU use; 1 is all of it.", &|_, m| {
+        m.backend.signals.cpu()
+    });
+    out.family("backend_response_seconds", "summary", "Time from the pick to the response's head.");
+    for (_, member, labels) in &rows {
+        out.part("_sum", labels, count(&member.backend.counters.response_micros) / 1e6);
+        out.part("_count", labels, count(&member.backend.counters.responses));
+    }
+}
+
+fn requests(out: &mut Exposition, pools: &[Scraped<'_>], unrouted: &Traffic) {
+    let routed = || pools.iter().map(|(pool, _, label)| (&pool.traffic, label.as_str()));
+    out.family("requests_total", COUNTER, "Requests by status; with no pool, those with no route.");
+    for (traffic, pool) in routed().chain([(unrouted, "pool=\"\"")]) {
+        for (status, count) in traffic.statuses() {
+            out.sample(format_args!("{pool},code=\"{status}\""), count as f64);
+        }
+    }
+    out.family("request_duration_seconds", "histogram", "Time from a request's head to its end.");
+    for (traffic, pool) in routed() {
+        let counts: Vec<f64> = traffic.cumulative_durations().map(|count| count as f64).collect();
+        for (bound, &count) in DURATION_BOUNDS.iter().zip(&counts) {
+            out.part("_bucket", format_args!("{pool},le=\"{bound}\""), count);
+        }
+        let all = counts[DURATION_BOUNDS.len()];
+        out.part("_bucket", format_args!("{pool},le=\"+Inf\""), all);
+        out.part("_sum", pool, traffic.total_seconds());
+        out.part("_count", pool, all);
+    }
+    out.family("retries_total", COUNTER, "Attempts after a request's first.");
+    routed().for_each(|(traffic, pool)| out.sample(pool, count(&traffic.retries)));
+    out.family("upstream_connections_total", COUNTER, "Attempts by the connection that they used.");
+    for (traffic, pool) in routed() {
+        out.sample(format_args!("{pool},reused=\"true\""), count(&traffic.reused_connections));
+        out.sample(format_args!("{pool},reused=\"false\""), count(&traffic.new_connections));
+    }
+}
+
+fn pool_health(out: &mut Exposition, pools: &[Scraped<'_>]) {
+    out.family("pool_info", GAUGE, "The pool's algorithm.");
+    for (_, snapshot, pool) in pools {
+        out.sample(format_args!("{pool},algorithm=\"{}\"", snapshot.config.algorithm.name()), 1.0);
+    }
+    let mut each = |name, help, value: fn(&Snapshot) -> Option<f64>| {
+        out.family(name, GAUGE, help);
+        for (_, snapshot, pool) in pools {
+            value(snapshot).into_iter().for_each(|value| out.sample(pool, value));
+        }
+    };
+    each("pool_backends", "Backends in the pool.", |s| Some(s.members.len() as f64));
+    each("pool_backends_up", "Backends whose state is up.", |s| {
+        Some(s.members.iter().filter(|member| member.is_up()).count() as f64)
+    });
+    each("pool_panic", "1 while health is ignored.", |s| Some(s.is_in_panic().into()));
+    each("health_check_interval_seconds", "The interval as max_per_second leaves it.", |s| {
+        Some(s.config.health_check.as_ref()?.real_interval(s.members.len()).as_secs_f64())
+    });
+}
+
+fn discovery(out: &mut Exposition, pools: &[Scraped<'_>]) {
+    let mut rows = Vec::new();
+    for (pool, _, label) in pools {
+        let (own, sources): (Vec<_>, Vec<_>) =
+            pool.listings().into_iter().partition(|listing| listing.kind == "backends");
+        let own = own.into_iter().map(|listing| (listing, "backends".to_owned()));
+        let sources = sources.into_iter().enumerate().map(|(i, l)| (l, format!("discovery[{i}]")));
+        rows.extend(own.chain(sources).map(|(listing, key)| {
+            (format!("{label},source=\"{key}\",type=\"{}\"", listing.kind), listing)
+        }));
+    }
+    let mut each = |name, kind, help, value: fn(&Listing) -> f64| {
+        out.family(name, kind, help);
+        rows.iter().for_each(|(labels, listing)| out.sample(labels, value(listing)));
+    };
+    each("discovery_up", GAUGE, "1 unless the source is failing.", |l| l.error().is_none().into());
+    each("discovery_errors_total", COUNTER, "Failed or held-back answers.", |l| l.errors() as f64);
+    each("discovery_age_seconds", GAUGE, "Time since the source last worked.", |l| {
+        l.age().as_secs_f64()
+    });
+    each("discovery_backends", GAUGE, "Backends in the answer in force.", |l| {
+        l.backends().len() as f64
+    });
+}
+
+fn process(out: &mut Exposition, telemetry: &Telemetry) {
+    out.family("build_info", GAUGE, "The version.")
+        .sample(concat!("version=\"", env!("CARGO_PKG_VERSION"), "\""), 1.0);
+    out.family("requests_in_flight", GAUGE, "Requests under way.")
+        .sample("", telemetry.in_flight() as f64);
+    out.family("reloads_total", COUNTER, "Reloads by result.");
+    out.sample("result=\"success\"", count(&telemetry.good_reloads));
+    out.sample("result=\"failure\"", count(&telemetry.failed_reloads));
+    out.family("last_reload_failed", GAUGE, "1 if the last reload was refused.")
+        .sample("", telemetry.last_reload_failed.load(Relaxed).into());
+    out.family("state_file_failing", GAUGE, "1 while overrides cannot be kept in state_file.")
+        .sample("", telemetry.state_file_failing.load(Relaxed).into());
+    #[cfg(target_os = "linux")]
+    {
+        use prometheus::core::Collector;
+        use prometheus::process_collector::ProcessCollector;
+        let families = ProcessCollector::for_self().collect();
+        let _ = prometheus::TextEncoder::new().encode_utf8(&families, &mut out.text);
+    }
+}
