@@ -1,1 +1,16 @@
-//! x
+//! End-to-end tests: the real binary, on real loopback sockets.
+
+#![allow(clippy::unwrap_used, reason = "the harness is test code too")]
+
+mod balancing;
+mod commands;
+mod discovery;
+mod dns;
+mod harness;
+mod health;
+mod interop;
+mod life_cycle;
+mod metrics;
+mod operator;
+mod proxying;
+mod reload;

@@ -1,0 +1,61 @@
+//! What the scenarios are built from. Everything here stops when it is dropped.
+
+mod backend;
+mod dns_server;
+mod gateway;
+mod load;
+mod process;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+pub use backend::{Backend, Reply, backends, list};
+pub use dns_server::{DnsServer, Zone};
+pub use gateway::{Gateway, Site, evenkeel, with_pool};
+pub use load::Load;
+pub use process::Process;
+
+/// Generous, since it passes only when a test is failing anyway.
+const DEADLINE: Duration = Duration::from_secs(30);
+
+pub static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| client().build().unwrap());
+
+pub fn client() -> reqwest::ClientBuilder {
+    #[allow(deprecated, reason = "the gateway's own provider")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    // Each test has its own runtime, and a pooled connection would die with the one that made it.
+    reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .timeout(DEADLINE)
+        .pool_max_idle_per_host(0)
+}
+
+/// A loopback address that no other test uses, each higher than the last. A port on it stays free
+/// while its server is stopped.
+pub fn own_ip() -> Ipv4Addr {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    let process = 2 + std::process::id() % 250;
+    Ipv4Addr::from(127 << 24 | process << 16 | NEXT.fetch_add(1, Ordering::Relaxed))
+}
+
+/// An address where nothing listens.
+pub fn unused_address() -> SocketAddr {
+    std::net::TcpListener::bind((own_ip(), 0)).unwrap().local_addr().unwrap()
+}
+
+/// Polls until `holds`, or fails naming `what`.
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let start = Instant::now();
+    while !holds().await {
+        assert!(start.elapsed() < DEADLINE, "timed out waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}

@@ -1,0 +1,198 @@
+//! An HTTP/1 backend that can also misbehave.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+use tokio::task::{JoinHandle, JoinSet};
+
+use super::own_ip;
+
+#[derive(Clone)]
+pub struct Request {
+    pub method: String,
+    pub path: String,
+    pub head: String,
+    pub body: Vec<u8>,
+    /// How many came before it on its connection.
+    pub earlier_on_connection: usize,
+}
+
+#[derive(Clone, Default)]
+pub struct Reply {
+    /// 0 closes the connection without an answer.
+    status: u16,
+    headers: String,
+    /// Default: the backend's name.
+    body: Option<String>,
+    delay: Duration,
+    gate: Option<Arc<Notify>>,
+}
+
+type Behaviour = Box<dyn FnMut(&Request) -> Reply + Send>;
+
+struct Shared {
+    name: char,
+    behaviour: Mutex<Behaviour>,
+    requests: Mutex<Vec<Request>>,
+}
+
+pub struct Backend {
+    pub address: SocketAddr,
+    shared: Arc<Shared>,
+    server: Option<JoinHandle<()>>,
+}
+
+/// Backends A, B, C and so on, in address order. Each answers 200 with its name.
+pub async fn backends<const N: usize>() -> [Backend; N] {
+    let mut all = Vec::new();
+    for name in ('A'..='Z').take(N) {
+        all.push(Backend::start(name, (own_ip(), 0).into()).await);
+    }
+    all.try_into().ok().unwrap()
+}
+
+/// The addresses, as a YAML list.
+pub fn list<'a>(backends: impl IntoIterator<Item = &'a Backend>) -> String {
+    format!("[{}]", backends.into_iter().map(Backend::to_string).collect::<Vec<_>>().join(", "))
+}
+
+impl Request {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let mut fields = self.head.lines().filter_map(|line| line.split_once(':'));
+        fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
+    }
+}
+
+impl Reply {
+    pub fn ok() -> Self {
+        Self::status(200)
+    }
+
+    pub fn status(status: u16) -> Self {
+        Self { status, ..Self::default() }
+    }
+
+    pub fn hang_up() -> Self {
+        Self::status(0)
+    }
+
+    pub fn never() -> Self {
+        Self::ok().when(&Arc::default())
+    }
+
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.headers += &format!("{name}: {value}\r\n");
+        self
+    }
+
+    pub fn body(self, body: impl Into<String>) -> Self {
+        Self { body: Some(body.into()), ..self }
+    }
+
+    pub fn after(self, delay: Duration) -> Self {
+        Self { delay, ..self }
+    }
+
+    /// Holds the answer back until `gate` is notified.
+    pub fn when(self, gate: &Arc<Notify>) -> Self {
+        Self { gate: Some(gate.clone()), ..self }
+    }
+}
+
+impl Backend {
+    pub async fn start(name: char, address: SocketAddr) -> Self {
+        let behaviour: Behaviour = Box::new(|_| Reply::ok());
+        let shared = Shared { name, behaviour: Mutex::new(behaviour), requests: Mutex::default() };
+        let mut backend = Self { address, shared: Arc::new(shared), server: None };
+        backend.restart().await;
+        backend
+    }
+
+    pub fn behave(&self, behaviour: impl FnMut(&Request) -> Reply + Send + 'static) {
+        *self.shared.behaviour.lock() = Box::new(behaviour);
+    }
+
+    pub fn always(&self, reply: Reply) {
+        self.behave(move |_| reply.clone());
+    }
+
+    /// Gives `reply` on `path`, and 200 elsewhere.
+    pub fn on(&self, path: &'static str, reply: Reply) {
+        self.behave(move |request| if request.path == path { reply.clone() } else { Reply::ok() });
+    }
+
+    /// The requests so far for `path`.
+    pub fn got(&self, path: &str) -> Vec<Request> {
+        self.shared.requests.lock().iter().filter(|request| request.path == path).cloned().collect()
+    }
+
+    /// Closes the listener and every connection.
+    pub async fn stop(&mut self) {
+        if let Some(server) = self.server.take() {
+            server.abort();
+            let _ = server.await;
+        }
+    }
+
+    pub async fn restart(&mut self) {
+        let listener = TcpListener::bind(self.address).await.unwrap();
+        self.address = listener.local_addr().unwrap();
+        let shared = self.shared.clone();
+        self.server = Some(tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((stream, _)) = listener.accept().await {
+                connections.spawn(serve(stream, shared.clone()));
+            }
+        }));
+    }
+}
+
+impl Drop for Backend {
+    fn drop(&mut self) {
+        self.server.iter().for_each(JoinHandle::abort);
+    }
+}
+
+impl std::fmt::Display for Backend {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.address.fmt(f)
+    }
+}
+
+async fn serve(stream: TcpStream, shared: Arc<Shared>) -> Option<()> {
+    let mut stream = BufReader::new(stream);
+    for earlier_on_connection in 0.. {
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") {
+            stream.read_line(&mut head).await.ok().filter(|&read| read > 0)?;
+        }
+        let mut words = head.split(' ').map(str::to_owned);
+        let (method, path) = (words.next()?, words.next()?);
+        let mut request = Request { method, path, head, body: Vec::new(), earlier_on_connection };
+        request.body.resize(request.header("content-length").map_or(0, |n| n.parse().unwrap()), 0);
+        stream.read_exact(&mut request.body).await.ok()?;
+        let Reply { status, headers, body, delay, gate } = shared.behaviour.lock()(&request);
+        shared.requests.lock().push(request);
+
+        if let Some(gate) = gate {
+            gate.notified().await;
+        }
+        if !delay.is_zero() {
+            tokio::time::sleep(delay).await;
+        }
+        if status == 0 {
+            break;
+        }
+        let body = body.unwrap_or_else(|| shared.name.into());
+        let length = body.len();
+        let response =
+            format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {length}\r\n\r\n{body}");
+        stream.write_all(response.as_bytes()).await.ok()?;
+    }
+    None
+}

@@ -1,0 +1,6 @@
+//! Against real programs, which `make interop` installs. Each runs on loopback for one test.
+
+mod consul;
+mod dnsmasq;
+mod kubernetes;
+mod prometheus;

@@ -1,0 +1,207 @@
+//! Overrides, by the API and by the commands.
+
+use std::sync::Arc;
+
+use reqwest::Method;
+use serde_json::Value;
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn an_override_is_in_force_when_the_command_returns() {
+    let [a, b] = backends().await;
+    let gateway = Gateway::with_pool(format!("backends: [{a}, {b}]")).await;
+    for (command, said, shares) in [
+        (format!("weight app {b} 5"), "weight 5 (listed 1)", "A1 B5"),
+        (format!("drain app {b}"), "drain (drained by the operator)", "A6"),
+        (format!("undrain app {b}"), "up", "A1 B5"),
+        (format!("reset app {b}"), "weight 1,", "A3 B3"),
+    ] {
+        let (code, output) = gateway.cli(&format!("backend {command}")).await;
+        assert_eq!(code, 0, "{output}");
+        assert_contains(&output, said);
+        assert_eq!(gateway.shares(6).await, shares);
+    }
+}
+
+#[tokio::test]
+async fn ralb_leaves_an_operators_weight_alone() {
+    let [a, b, c] = backends().await;
+    for (backend, cpu) in [(&a, 0.9), (&b, 0.2), (&c, 0.4)] {
+        backend.always(
+            Reply::ok().header("endpoint-load-metrics", &format!("TEXT cpu_utilization={cpu}")),
+        );
+    }
+    let pool = format!("algorithm: ralb, ralb: {{interval: 50ms}}, backends: [{a}, {b}, {c}]");
+    let gateway = Gateway::with_pool(pool).await;
+    let effective =
+        async |backend| gateway.backend(backend).await["effective_weight"].as_f64().unwrap();
+    let load = Load::start(&gateway);
+    eventually("A is held down", async || effective(&a).await < 0.5).await;
+    gateway.patch(&a, r#"{"weight": 4}"#).await;
+    assert_eq!(effective(&a).await, 4.0);
+    eventually("the others are steered", async || effective(&c).await < 0.5).await;
+    assert_eq!(effective(&a).await, 4.0);
+    load.finish().await;
+}
+
+#[tokio::test]
+async fn drain_waits_for_requests_in_flight_even_if_discovery_drops_the_backend() {
+    let [a, b] = backends().await;
+    let gate = Arc::default();
+    a.on("/held", Reply::ok().when(&gate));
+    let site = Site::new();
+    site.write("app.yaml", list([&a]));
+    let gateway = site.start(&with_pool("discovery: [{type: file, path: app.yaml}]")).await;
+    let draining = async {
+        eventually("A holds the request", async || a.got("/held").len() == 1).await;
+        let mut drain = gateway.command(&format!("backend drain app {a} --wait"));
+        gateway.until_state(&a, "drain").await;
+        gateway.site.write("app.yaml", list([&b]));
+        gateway.until_members(&[&b]).await;
+        let (code, output) =
+            gateway.cli(&format!("backend drain app {a} --wait --timeout 1500ms")).await;
+        assert_eq!(code, 1);
+        assert_contains(&output, "still in flight");
+        assert!(!drain.has_exited());
+        gate.notify_one();
+        assert!(drain.exit().await.success());
+    };
+    assert_eq!(tokio::join!(gateway.get("/held"), draining).0.0, 200);
+
+    gateway.site.write("app.yaml", list([&a, &b]));
+    gateway.until_members(&[&a, &b]).await;
+    assert_eq!(gateway.shares(4).await, "B4");
+}
+
+#[tokio::test]
+async fn overrides_outlive_a_kill_with_a_state_file() {
+    let [a, b, c] = backends().await;
+    let config = format!(
+        "server: {{state_file: state.json}}\n{}",
+        with_pool(format!("backends: [{a}, {b}, {c}]"))
+    );
+    let gateway = Gateway::start(&config).await;
+    gateway.patch(&a, r#"{"weight": 3}"#).await;
+    gateway.patch(&b, r#"{"drain": true}"#).await;
+    let gateway = gateway.restart(&config).await;
+    assert_eq!(gateway.shares(8).await, "A6 C2");
+    gateway.cli(&format!("backend reset app {b}")).await;
+    assert_eq!(gateway.restart(&config).await.shares(5).await, "A3 B1 C1");
+}
+
+#[tokio::test]
+async fn version_1_of_the_state_file_is_read() {
+    let site = Site::new();
+    site.write("state.json", include_str!("data/state-v1.json"));
+    let pool = with_pool("backends: [127.0.0.1:9001, '[::1]:9002']");
+    let gateway = site.start(&format!("server: {{state_file: state.json}}\n{pool}")).await;
+    assert_eq!(gateway.backend("127.0.0.1:9001").await["weight"], 7);
+    assert_eq!(gateway.backend("[::1]:9002").await["state"], "drain");
+}
+
+#[tokio::test]
+async fn a_damaged_state_file_is_reported_and_never_overwritten() {
+    let [a, b] = backends().await;
+    let config = format!(
+        "server: {{state_file: state.json}}\n{}",
+        with_pool(format!("backends: [{a}, {b}]"))
+    );
+    for damaged in
+        [r#"{"version": 1, "overrides": [{"po"#, r#"{"version": 2, "overrides": []}"#, ""]
+    {
+        let site = Site::new();
+        site.write("state.json", damaged);
+        let gateway = site.start(&config).await;
+        gateway.until_logged("state.json is damaged").await;
+        assert_eq!(gateway.metric("state_file_failing").await, Some(1.0));
+        let (code, output) = gateway.cli(&format!("backend drain app {a}")).await;
+        assert_eq!((code, gateway.shares(2).await.as_str()), (0, "B2"));
+        assert_contains(&output, "will not survive a restart");
+        let path = gateway.site.path("state.json");
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), damaged);
+
+        std::fs::remove_file(&path).unwrap();
+        gateway.patch(&b, r#"{"weight": 2}"#).await;
+        assert_eq!(gateway.restart(&config).await.backend(&a).await["state"], "drain");
+    }
+}
+
+#[tokio::test]
+async fn changes_need_the_token_when_one_is_set() {
+    let [a] = backends().await;
+    let site = Site::new();
+    site.write("admin.token", "s3cret\r\n").write("wrong.token", "s3cre");
+    let config = format!(
+        "admin: {{address: 127.0.0.1:0, token_file: admin.token}}\n{}",
+        with_pool(format!("backends: [{a}]"))
+    );
+    let gateway = site.start(&config).await;
+    assert_eq!(gateway.patch(&a, r#"{"drain": true}"#).await.0, 401);
+    assert_eq!(gateway.try_reload(&config).await.0, 401);
+    assert_eq!(gateway.cli(&format!("backend reset app {a} --token-file wrong.token")).await.0, 1);
+    assert_eq!(gateway.cli("status").await.0, 0);
+    assert_eq!(gateway.cli(&format!("backend drain app {a} --token-file admin.token")).await.0, 0);
+    assert_eq!(gateway.get("/").await.0, 503);
+    assert!(!gateway.process.output().contains("s3cret"));
+}
+
+#[tokio::test]
+async fn a_web_page_cannot_make_changes() {
+    let [a] = backends().await;
+    let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
+    let own = format!("http://{}", gateway.admin);
+    for (headers, status) in [
+        (vec![("origin", "https://other.test")], 403),
+        (vec![("origin", "null")], 403),
+        (vec![("origin", "http://127.0.0.1:3000")], 403),
+        (vec![("sec-fetch-site", "same-site")], 403),
+        (vec![("origin", "http://rebound.test:9901"), ("host", "rebound.test:9901")], 403),
+        (vec![("origin", &own), ("sec-fetch-site", "same-origin")], 200),
+    ] {
+        let request = gateway.admin_request(Method::POST, "/api/v1/reload");
+        let request =
+            headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        assert_eq!(request.send().await.unwrap().status(), status, "{headers:?}");
+    }
+    assert_eq!(gateway.metric("reloads_total").await, Some(1.0));
+}
+
+#[tokio::test]
+async fn a_bad_change_is_refused_with_its_cause() {
+    let [a] = backends().await;
+    let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
+    for body in
+        ["", "{}", r#"{"weight": -1}"#, r#"{"weight": 65536}"#, r#"{"drain": true, "wieght": 1}"#]
+    {
+        let (status, answer) = gateway.patch(&a, body).await;
+        assert_eq!(status, 400);
+        assert_contains(&answer, "0 to 65535");
+    }
+    assert_eq!(gateway.patch("127.0.0.1:1", r#"{"drain": true}"#).await.0, 404);
+    let (code, output) = gateway.cli(&format!("backend drain other {a}")).await;
+    assert_eq!(code, 1);
+    assert_contains(&output, "there is no pool \"other\"");
+    assert_eq!(gateway.order(1).await, "A");
+}
+
+#[tokio::test]
+async fn commands_reach_every_gateway_that_answers() {
+    let [a, b] = backends().await;
+    let first = Gateway::with_pool(format!("backends: [{a}, {b}]")).await;
+    let second = Gateway::with_pool(format!("backends: [{a}, {b}]")).await;
+    let dead = unused_address();
+    let others = format!("--admin {dead} --admin http://{}/", second.admin);
+    let (code, output) = first.cli(&format!("backend drain app {a} {others}")).await;
+    assert_eq!(code, 1);
+    assert_contains(&output, &format!("http://{dead}: cannot reach"));
+    assert_eq!(first.order(2).await + &second.order(2).await, "BBBB");
+
+    let table = first.cli("status").await.1;
+    assert_contains(&table, "pool app: vnswrr, 1 of 2 up");
+    assert_contains(&table, "drained by the operator");
+    let json: Value = serde_json::from_str(&first.cli("status --json").await.1).unwrap();
+    assert_eq!(json[0]["backends"][1]["requests"], 2);
+    let watch = first.command("status --watch");
+    eventually("it refreshes", async || watch.output().matches("pool app").count() >= 2).await;
+}
