@@ -39,10 +39,10 @@ async fn main() -> Result<(), String> {
 
 async fn nanos_a_pick(algorithm: Algorithm, is_up: fn(usize) -> bool) -> Result<f64, String> {
     let (pool, _keeper) = Pool::start("bench", Arc::default());
-    let listing = Arc::new(Listing::new("bench", false));
+    let listing = Arc::new(Listing::new("bench", String::new(), false));
     let config =
         PoolConfig { algorithm, health_check: Some(Default::default()), ..Default::default() };
-    pool.configure(Arc::new(config), vec![listing.clone()]);
+    pool.configure(Arc::new(config), vec![listing.clone()], Default::default());
     let listed = (0..BACKENDS).map(|index| {
         let address = SocketAddr::from((Ipv4Addr::from(0x7f01_0000 + index), 80));
         (address, Terms { weight: 1 + (index % 100) as u16, ..Terms::default() })

@@ -179,6 +179,8 @@ async fn replacing_every_backend_under_load_fails_no_request() {
                 .map(|(b, weight)| format!("- {{address: {b}, weight: {weight}}}\n"));
             gateway.site.write("app.yaml", entries.collect::<String>());
             gateway.until_members(&[&half[0], &half[1], &half[2]]).await;
+            let newcomers = if half[0].address == all[0].address { 'A'..='C' } else { 'D'..='F' };
+            assert!(gateway.order(10).await.chars().all(|name| newcomers.contains(&name)));
             load.pass(60).await;
         }
         let answers = load.finish().await;

@@ -88,3 +88,20 @@ async fn a_name_in_a_file_is_one_backend_for_each_address_of_one_family() {
     let gateway = site.start(&format!("server: {{dns_servers: [{}]}}\n{pool}", dns.address)).await;
     gateway.until_members(&[&format!("{first}:1"), &format!("{second}:1"), &"[::1]:2"]).await;
 }
+
+#[tokio::test]
+async fn editing_a_source_while_dns_is_down_keeps_the_names_addresses() {
+    let ([a, b], dns) = (backends().await, DnsServer::start().await);
+    dns.point("app.test", a.address);
+    let site = Site::new();
+    site.write("app.yaml", format!("['app.test:{}', {b}]", a.address.port()));
+    let config = |allow_empty: bool| {
+        let source =
+            format!("discovery: [{{type: file, path: app.yaml, allow_empty: {allow_empty}}}]");
+        format!("server: {{dns_servers: [{}]}}\n{}", dns.address, with_pool(source))
+    };
+    let gateway = site.start(&config(false)).await;
+    dns.set("app.test", Zone::ServerFailure);
+    gateway.reload(&config(true)).await;
+    assert_eq!(gateway.shares(4).await, "A2 B2");
+}

@@ -122,7 +122,7 @@ async fn a_damaged_state_file_is_reported_and_never_overwritten() {
         assert_eq!(std::fs::read_to_string(&path).unwrap(), damaged);
 
         std::fs::remove_file(&path).unwrap();
-        gateway.patch(&b, r#"{"weight": 2}"#).await;
+        gateway.until_logged("overrides are saved again").await;
         assert_eq!(gateway.restart(&config).await.backend(&a).await["state"], "drain");
     }
 }
@@ -171,9 +171,14 @@ async fn a_web_page_cannot_make_changes() {
 async fn a_bad_change_is_refused_with_its_cause() {
     let [a] = backends().await;
     let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
-    for body in
-        ["", "{}", r#"{"weight": -1}"#, r#"{"weight": 65536}"#, r#"{"drain": true, "wieght": 1}"#]
-    {
+    for body in [
+        "",
+        "{}",
+        "[5, null]",
+        r#"{"weight": -1}"#,
+        r#"{"weight": 65536}"#,
+        r#"{"drain": true, "wieght": 1}"#,
+    ] {
         let (status, answer) = gateway.patch(&a, body).await;
         assert_eq!(status, 400);
         assert_contains(&answer, "0 to 65535");

@@ -153,3 +153,34 @@ async fn a_clients_trouble_is_not_held_against_the_backend() {
     assert_eq!(gateway.backend(&a).await["failures"], 0);
     assert_eq!(gateway.order(1).await, "A");
 }
+
+#[tokio::test]
+async fn a_backend_that_breaks_during_an_upload_is_blamed() {
+    let listener = tokio::net::TcpListener::bind((own_ip(), 0)).await.unwrap();
+    let backend = listener.local_addr().unwrap();
+    let gateway = Gateway::with_pool(format!("backends: [{backend}]")).await;
+    let mut client = TcpStream::connect(gateway.address).await.unwrap();
+    client.write_all(b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\npart").await.unwrap();
+    listener.accept().await.unwrap().0.read_u8().await.unwrap();
+    let mut answer = String::new();
+    client.read_to_string(&mut answer).await.unwrap();
+    assert_contains(&answer, "502 Bad Gateway");
+    assert_eq!(gateway.backend(backend).await["failures"], 1);
+}
+
+#[tokio::test]
+async fn a_missing_host_is_supplied_and_hop_by_hop_headers_stay_behind() {
+    let [a] = backends().await;
+    let reply =
+        Reply::ok().header("Keep-Alive", "timeout=1").header("X-Hop", "1").header("X-End", "1");
+    a.always(reply.header("Connection", "keep-alive, X-Hop, Content-Length"));
+    let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
+    let mut client = TcpStream::connect(gateway.address).await.unwrap();
+    client.write_all(b"GET / HTTP/1.0\r\n\r\n").await.unwrap();
+    let mut answer = String::new();
+    client.read_to_string(&mut answer).await.unwrap();
+    assert_eq!(a.got("/")[0].header("host"), Some(&*a.to_string()));
+    let has =
+        ["X-End", "Content-Length: 1", "X-Hop", "timeout=1"].map(|part| answer.contains(part));
+    assert_eq!(has, [true, true, false, false], "{answer}");
+}

@@ -90,14 +90,21 @@ async fn a_refused_reload_changes_nothing_and_says_why() {
             with_pool(format!("backends: [{b}], discovery: [{{type: file, path: typo.yaml}}]")),
             "typo.yaml: cannot be read",
         ),
-        (with_pool("discovery: [{type: file, path: none.yaml}]"), "would give it none"),
+        (
+            with_pool(format!("backends: [{b}], discovery: [{{type: file, path: none.yaml}}]")),
+            "would empty",
+        ),
+        (
+            with_pool("discovery: [{type: file, path: none.yaml, allow_empty: true}]"),
+            "would give it none",
+        ),
     ] {
         let (status, body) = gateway.try_reload(&config).await;
         assert_eq!(status, 400);
         assert_contains(&body, why);
         assert_eq!(gateway.order(2).await, "AA");
     }
-    assert_eq!(gateway.metric(r#"reloads_total{result="failure"}"#).await, Some(6.0));
+    assert_eq!(gateway.metric(r#"reloads_total{result="failure"}"#).await, Some(7.0));
     assert_eq!(gateway.metric("last_reload_failed").await, Some(1.0));
     gateway.site.write("a.yaml", list([&a, &b]));
     gateway.until_members(&[&a, &b]).await;
@@ -151,4 +158,46 @@ async fn a_source_that_is_down_keeps_its_last_answer_through_a_reload() {
     gateway.until_discovery_fails(1).await;
     gateway.reload(&with_pool(format!("{source}, algorithm: ralb"))).await;
     assert_eq!(gateway.order(1).await, "A");
+}
+
+#[tokio::test]
+async fn discovery_and_the_operator_stay_in_force_while_a_reload_waits_for_a_check() {
+    let [mut a, b, c, slow] = backends().await;
+    slow.on("/healthz", Reply::never());
+    let site = Site::new();
+    site.write("app.yaml", list([&a]));
+    let pool = "discovery: [{type: file, path: app.yaml}], health_check: {timeout: 1h}";
+    let gateway = site.start(&with_pool(pool)).await;
+    let meanwhile = async {
+        eventually("the reload waits", async || !slow.got("/healthz").is_empty()).await;
+        gateway.site.write("app.yaml", list([&b, &c]));
+        gateway.until_state(&b, "up").await;
+        a.stop().await;
+        gateway.patch(&c, r#"{"weight": 0}"#).await;
+        assert_eq!(gateway.shares(10).await, "B10");
+    };
+    let grown = with_pool(format!("{pool}, backends: [{slow}]"));
+    tokio::join!(gateway.reload(&grown), meanwhile);
+}
+
+#[tokio::test]
+async fn a_reload_to_backends_that_all_fail_their_check_is_refused() {
+    let [a] = backends().await;
+    let config = |backend: String| with_pool(format!("backends: [{backend}], health_check: {{}}"));
+    let gateway = Gateway::start(&config(a.to_string())).await;
+    let (status, why) = gateway.try_reload(&config(unused_address().to_string())).await;
+    assert_eq!((status, gateway.order(1).await.as_str()), (400, "A"));
+    assert_contains(&why, "Connection refused");
+}
+
+#[tokio::test]
+async fn removing_a_pool_that_is_still_starting_makes_the_gateway_ready() {
+    let [a, stuck] = backends().await;
+    stuck.always(Reply::never());
+    let pool = with_pool(format!("backends: [{a}]"));
+    let starting = format!("{pool}  stuck: {{backends: [{stuck}], health_check: {{timeout: 1h}}}}");
+    let gateway = Site::new().launch(&starting).await;
+    assert_eq!(gateway.admin_get("/readyz").await.0, 503);
+    gateway.reload(&pool).await;
+    eventually("it is ready", async || gateway.admin_get("/readyz").await.0 == 200).await;
 }

@@ -6,6 +6,7 @@ mod state_file;
 pub mod views;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -25,7 +26,7 @@ use crate::telemetry::{Telemetry, render_metrics};
 pub use state_file::StateFile;
 
 const MAX_BODY_BYTES: usize = 16 << 10;
-const LAPSE_CHECK: Duration = Duration::from_secs(5);
+const TEND_EVERY: Duration = Duration::from_secs(2);
 
 /// Asks for a reload, and carries its result back.
 pub type ReloadRequest = oneshot::Sender<Result<(), String>>;
@@ -70,21 +71,23 @@ impl Admin {
             .route("/api/v1/pools/{pool}/backends/{address}/override", delete(api::clear_override))
             .route("/api/v1/reload", post(api::reload))
             .fallback(api::no_such_route)
+            .method_not_allowed_fallback(api::wrong_method)
             .with_state(self.clone())
             .merge(self.metrics_routes())
             .layer(guard)
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
     }
 
-    /// Drops overrides whose backends have long been gone, for ever.
-    pub async fn lapse_overrides(self: Arc<Self>) {
+    /// For ever drops overrides whose backends have long been gone, and retries a failed save.
+    pub async fn tend_overrides(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(LAPSE_CHECK).await;
+            tokio::time::sleep(TEND_EVERY).await;
             let pools = self.pools.load_full();
             let is_present = |pool: &str, address| {
                 pools.get(pool).is_some_and(|pool| pool.snapshot.load().member(address).is_some())
             };
-            if self.overrides.lapse(Instant::now(), is_present) {
+            let has_lapsed = self.overrides.lapse(Instant::now(), is_present);
+            if has_lapsed || self.telemetry.state_file_failing.load(Relaxed) {
                 self.save_overrides().await;
             }
         }

@@ -25,6 +25,11 @@ use crate::pool::{Listing, Pool};
 use names::{KnownAddresses, Names};
 use resolver::{Family, Resolver};
 
+/// How long a list waits for its new names, so that it takes effect whole. A first list has nothing
+/// to serve meanwhile.
+const PATIENCE: Duration = Duration::from_secs(5);
+const FIRST_PATIENCE: Duration = Duration::from_millis(500);
+
 /// A source's lists, one after another.
 #[async_trait]
 trait Feed: Send {
@@ -50,8 +55,7 @@ pub enum Origin {
 pub struct Source {
     pub definition: Definition,
     pub listing: Arc<Listing>,
-    /// For logs and errors; it holds no secret.
-    pub label: String,
+    family: Family,
     known: KnownAddresses,
     has_tried: watch::Receiver<bool>,
     _task: AbortOnDropHandle<()>,
@@ -62,25 +66,21 @@ impl Source {
     /// loses nothing. The listing joins the pool only through [`Pool::configure`].
     pub fn start(definition: Definition, pool: &Arc<Pool>, predecessors: &[Arc<Self>]) -> Self {
         let (feed, resolver, family) = open(&definition);
-        let (listing, label) = match &definition.origin {
-            Origin::Backends(_) => (Listing::new("backends", false), "backends".to_owned()),
+        let listing = Arc::new(match &definition.origin {
+            Origin::Backends(_) => Listing::new("backends", "backends".to_owned(), false),
             Origin::Discovery(source) => {
-                (Listing::new(source.kind(), source.allow_empty()), source.to_string())
+                Listing::new(source.kind(), source.to_string(), source.allow_empty())
             }
-        };
-        let listing = Arc::new(listing);
+        });
         let known = KnownAddresses::default();
-        if let Origin::Backends(_) = definition.origin {
-            for source in predecessors.iter().filter(|source| source.listing.kind == listing.kind) {
-                known.lock().clone_from(&source.known.lock());
-            }
+        for source in predecessors.iter().filter(|source| source.family == family) {
+            known.lock().extend(source.known.lock().clone());
         }
         let (tried, has_tried) = watch::channel(false);
         let names = Names::new(resolver, family, known.clone());
-        let follower =
-            Follower { pool: pool.clone(), listing: listing.clone(), label: label.clone(), tried };
+        let follower = Follower { pool: pool.clone(), listing: listing.clone(), tried };
         let task = AbortOnDropHandle::new(tokio::spawn(follower.run(feed, names)));
-        Self { definition, listing, label, known, has_tried, _task: task }
+        Self { definition, listing, family, known, has_tried, _task: task }
     }
 
     /// Returns once the first attempt has ended, well or not.
@@ -129,7 +129,6 @@ impl Feed for Fixed {
 struct Follower {
     pool: Arc<Pool>,
     listing: Arc<Listing>,
-    label: String,
     tried: watch::Sender<bool>,
 }
 
@@ -147,7 +146,8 @@ impl Follower {
                     feed_error = answer.as_ref().err().map(|error| format!("{error:#}"));
                     has_failed = answer.is_err();
                     if let Ok(Some(list)) = answer {
-                        names.track(&list);
+                        let has_list = !self.listing.backends().is_empty();
+                        names.track(&list, if has_list { PATIENCE } else { FIRST_PATIENCE });
                         (entries, is_offered) = (list, false);
                     }
                 }
@@ -161,8 +161,8 @@ impl Follower {
                 has_failed |= refusal.is_some();
                 is_offered = refusal.is_none();
             }
-            let error = feed_error.as_deref().or(names.error()).or(refusal.as_deref());
-            self.report(error, has_failed);
+            let error = feed_error.clone().or_else(|| names.error()).or(refusal.clone());
+            self.report(error.as_deref(), has_failed);
             if !names.has_untried() {
                 self.tried.send_if_modified(|tried| !std::mem::replace(tried, true));
             }
@@ -171,7 +171,7 @@ impl Follower {
 
     /// Logs a fault when it starts or changes, and when it ends.
     fn report(&self, error: Option<&str>, has_just_failed: bool) {
-        let (pool, source) = (self.pool.name.as_str(), self.label.as_str());
+        let (pool, source) = (self.pool.name.as_str(), self.listing.label.as_str());
         match error {
             Some(error) if has_just_failed && self.listing.fail(error) => {
                 let kept = self.listing.backends().len();

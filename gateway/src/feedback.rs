@@ -47,7 +47,7 @@ fn standing(snapshot: &Snapshot, member: &Member, now: Instant) -> Standing {
         Standing::Pinned
     } else if !member.is_up() {
         Standing::Unavailable
-    } else if member.backend.ramp(snapshot.config.slow_start, now) < 1.0 {
+    } else if snapshot.ramp(member, now) < 1.0 {
         Standing::Ramping
     } else {
         Standing::Steered

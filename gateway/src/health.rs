@@ -1,7 +1,7 @@
 //! Active health checks: one task a pool decides whom to probe when.
 //!
-//! Routine probes walk round the pool in address order at an even pace, so they stay spread however
-//! membership changes. First probes have a queue and a limit of their own, and start at once.
+//! Routine probes follow a [`Rota`]. First probes have a queue and a limit of their own, and start
+//! at once.
 
 mod grpc;
 mod probe;
@@ -12,18 +12,17 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::{StreamExt, stream};
 use rand::RngExt;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::config::HealthCheckConfig;
-use crate::pool::{Backend, Health, Member, Pool};
+use crate::pool::{Backend, Health, Member, Pool, Rota, Snapshot, Turn, Verdicts};
 use probe::{Outcome, Probe};
 
 /// The most routine probes of one pool in flight, and the most first ones.
 const MAX_IN_FLIGHT: usize = 256;
-/// A schedule that has fallen further behind than this slips, rather than catch up in a burst.
-const MAX_LAG: Duration = Duration::from_millis(50);
 
 /// Probes the pool as its settings say, for ever.
 pub async fn run(pool: Arc<Pool>) {
@@ -40,8 +39,8 @@ pub async fn run(pool: Arc<Pool>) {
             continue;
         };
         prober.follow(&snapshot.members);
+        let next_turn = prober.launch_due(&snapshot);
         drop(snapshot);
-        let next_turn = prober.launch_due();
         tokio::select! {
             _ = publications.changed() => {}
             () = sleep_until(next_turn.unwrap_or_else(Instant::now)), if next_turn.is_some() => {}
@@ -49,6 +48,20 @@ pub async fn run(pool: Arc<Pool>) {
             Some(Ok(done)) = prober.routine.join_next() => prober.judge(&pool, done),
         }
     }
+}
+
+/// First verdicts on backends that are in no pool yet: as many as `patience` allows.
+pub async fn examine(
+    addresses: Vec<SocketAddr>,
+    config: &HealthCheckConfig,
+    patience: Duration,
+) -> Verdicts {
+    let probe = &Probe::new(config.clone());
+    let verdict = async |address| {
+        (address, verdict::next(&Health::Unprobed, &probe.run(address).await, config))
+    };
+    let verdicts = stream::iter(addresses).map(verdict).buffer_unordered(MAX_IN_FLIGHT);
+    verdicts.take_until(tokio::time::sleep(patience)).collect().await
 }
 
 type Done = (Arc<Backend>, Outcome);
@@ -62,8 +75,7 @@ struct Prober {
     busy: HashSet<usize>,
     first: JoinSet<Done>,
     routine: JoinSet<Done>,
-    last_turn: Instant,
-    last_address: Option<SocketAddr>,
+    rota: Rota,
 }
 
 fn identity(backend: &Arc<Backend>) -> usize {
@@ -80,17 +92,13 @@ impl Prober {
             busy: HashSet::new(),
             first: JoinSet::new(),
             routine: JoinSet::new(),
-            last_turn: Instant::now(),
-            last_address: None,
+            rota: Rota::default(),
         }
     }
 
     fn follow(&mut self, members: &Arc<[Member]>) {
         if Arc::ptr_eq(&self.members, members) {
             return;
-        }
-        if self.members.is_empty() {
-            self.last_turn = Instant::now();
         }
         self.members = members.clone();
         for gone_or_requeued in self.newcomers.drain(..) {
@@ -103,29 +111,24 @@ impl Prober {
     }
 
     /// Returns when the next routine probe is due; `None` if that waits for something else.
-    fn launch_due(&mut self) -> Option<Instant> {
+    fn launch_due(&mut self, snapshot: &Snapshot) -> Option<Instant> {
+        let task = |backend: Arc<Backend>| {
+            let probe = self.probe.clone();
+            async move { (backend.clone(), probe.run(backend.address).await) }
+        };
         while self.first.len() < MAX_IN_FLIGHT
             && let Some(backend) = self.newcomers.pop_front()
         {
-            self.first.spawn(self.probe.clone().run(backend));
+            self.first.spawn(task(backend));
         }
-        let count = self.members.len();
-        let gap = self.config.real_interval(count).checked_div(count as u32)?;
-        let now = Instant::now();
         while self.routine.len() < MAX_IN_FLIGHT {
-            let turn = (self.last_turn + gap).max(now.checked_sub(MAX_LAG).unwrap_or(now));
-            if turn > now {
-                return Some(turn);
-            }
-            self.last_turn = turn;
-            let seat = match self.last_address {
-                Some(last) => self.members.partition_point(|m| m.backend.address <= last) % count,
-                None => rand::rng().random_range(0..count),
-            };
-            let backend = &self.members[seat].backend;
-            self.last_address = Some(backend.address);
-            if self.busy.insert(identity(backend)) {
-                self.routine.spawn(self.probe.clone().run(backend.clone()));
+            match self.rota.next(snapshot, self.config.real_interval(snapshot.members.len())) {
+                Turn::Now(backend) if self.busy.insert(identity(&backend)) => {
+                    self.routine.spawn(task(backend));
+                }
+                Turn::Now(_) => {}
+                Turn::At(time) => return Some(time),
+                Turn::None => break,
             }
         }
         None

@@ -13,6 +13,7 @@ mod member;
 mod overrides;
 mod rate;
 mod roster;
+mod rota;
 mod selection;
 mod snapshot;
 #[cfg(test)]
@@ -20,7 +21,8 @@ mod tests;
 mod tiers;
 mod traffic;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -33,10 +35,12 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::config::{MAX_BACKENDS, PoolConfig};
 pub use backend::{Backend, Health};
 pub use ejection::Fault;
+use keeper::Keeper;
 pub use lease::Lease;
 pub use listing::{Listed, Listing};
 pub use member::Member;
 pub use overrides::{Override, Overrides};
+pub use rota::{Rota, Turn};
 pub use snapshot::Snapshot;
 pub use traffic::{DURATION_BOUNDS, Traffic};
 
@@ -57,22 +61,29 @@ pub struct Pool {
     is_warm: AtomicBool,
 }
 
-#[derive(Clone)]
+/// First verdicts on backends that are about to join.
+pub type Verdicts = HashMap<SocketAddr, Health>;
+
+#[derive(Default)]
 struct Inputs {
     config: Arc<PoolConfig>,
     /// In order of precedence.
     listings: Vec<Arc<Listing>>,
+    /// Used once, by the next fold.
+    verdicts: Verdicts,
 }
+
+/// What `published` is set to when the keeper stops.
+const STOPPED: u64 = u64::MAX;
 
 impl Pool {
     /// An empty pool and its keeper, which runs until the handle is dropped.
     pub fn start(name: &str, overrides: Arc<Overrides>) -> (Arc<Self>, AbortOnDropHandle<()>) {
-        let config = Arc::<PoolConfig>::default();
         let pool = Arc::new(Self {
             name: name.to_owned(),
             traffic: Traffic::default(),
-            snapshot: ArcSwap::from_pointee(Snapshot::empty(config.clone())),
-            inputs: Mutex::new(Inputs { config, listings: Vec::new() }),
+            snapshot: ArcSwap::from_pointee(Snapshot::default()),
+            inputs: Mutex::default(),
             overrides,
             changed: Notify::new(),
             requested: AtomicU64::new(0),
@@ -80,13 +91,18 @@ impl Pool {
             is_open: AtomicBool::new(false),
             is_warm: AtomicBool::new(false),
         });
-        let keeper = AbortOnDropHandle::new(tokio::spawn(keeper::run(pool.clone())));
+        let keeper = AbortOnDropHandle::new(tokio::spawn(Keeper::new(pool.clone()).run()));
         (pool, keeper)
     }
 
     /// Replaces the settings and the sources in one step. Backends that stay keep their records.
-    pub fn configure(&self, config: Arc<PoolConfig>, listings: Vec<Arc<Listing>>) {
-        *self.inputs.lock() = Inputs { config, listings };
+    pub fn configure(
+        &self,
+        config: Arc<PoolConfig>,
+        listings: Vec<Arc<Listing>>,
+        verdicts: Verdicts,
+    ) {
+        *self.inputs.lock() = Inputs { config, listings, verdicts };
         self.wake();
     }
 
@@ -97,19 +113,21 @@ impl Pool {
     /// Takes a source's answer, or says why the last one stays.
     pub fn offer(&self, listing: &Arc<Listing>, answer: Arc<[Listed]>) -> Result<(), String> {
         let inputs = self.inputs.lock();
+        let is_attached = inputs.listings.iter().any(|other| Arc::ptr_eq(other, listing));
+        let elsewhere: Vec<_> = (inputs.listings.iter())
+            .filter(|other| is_attached && !Arc::ptr_eq(other, listing))
+            .map(|other| other.backends())
+            .collect();
+        let mut others = elsewhere.iter().flat_map(|list| list.iter());
+        if answer.is_empty() && !listing.allow_empty && others.all(|(_, terms)| terms.down) {
+            return Err("the answer would empty the pool, and `allow_empty` is not set".into());
+        }
         let current = listing.backends();
         if *current == *answer {
             return Ok(());
         }
-        let is_attached = inputs.listings.iter().any(|other| Arc::ptr_eq(other, listing));
-        let elsewhere: usize = (inputs.listings.iter())
-            .filter(|other| is_attached && !Arc::ptr_eq(other, listing))
-            .map(|other| other.backends().len())
-            .sum();
-        if answer.is_empty() && elsewhere == 0 && !listing.allow_empty {
-            return Err("the answer would empty the pool, and `allow_empty` is not set".into());
-        }
-        if answer.len() > current.len() && answer.len() + elsewhere > MAX_BACKENDS {
+        let total = answer.len() + elsewhere.iter().map(|list| list.len()).sum::<usize>();
+        if answer.len() > current.len() && total > MAX_BACKENDS {
             return Err(format!("the pool would pass the limit of {MAX_BACKENDS} backends"));
         }
         listing.replace(answer);
@@ -124,12 +142,22 @@ impl Pool {
         self.changed.notify_one();
     }
 
-    /// Returns once every input written before the call is in force.
+    /// Returns once every input written before the call is in force, or the pool has stopped.
     pub async fn settled(&self) {
         self.wake();
         let requested = self.requested.load(SeqCst);
         // The sender is in `self`, so waiting cannot fail.
         let _ = self.published.subscribe().wait_for(|&published| published >= requested).await;
+    }
+
+    /// Whether a reload has removed the pool. Its last snapshot still serves requests in flight.
+    pub fn has_stopped(&self) -> bool {
+        *self.published.borrow() == STOPPED
+    }
+
+    /// The operator's overrides, also those of backends that are absent.
+    pub fn overrides(&self) -> BTreeMap<SocketAddr, Override> {
+        self.overrides.of_pool(&self.name)
     }
 
     /// Marks a change each time that a snapshot is published.

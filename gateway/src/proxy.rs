@@ -1,6 +1,7 @@
 //! The `ProxyHttp` service: route, pick, proxy.
 
 mod exchange;
+mod headers;
 mod routes;
 
 use std::os::fd::RawFd;
@@ -10,7 +11,8 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
-use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, UPGRADE};
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST};
 use pingora_core::modules::http::HttpModules;
 use pingora_core::protocols::Digest;
 use pingora_core::upstreams::peer::HttpPeer;
@@ -122,10 +124,18 @@ impl ProxyHttp for Proxy {
         request: &mut RequestHeader,
         context: &mut Context,
     ) -> Result<()> {
-        let keeps_alive =
-            context.exchange.as_ref().is_none_or(|exchange| exchange.config.keepalive);
-        if !keeps_alive && !request.headers.contains_key(UPGRADE) {
-            request.insert_header(CONNECTION, "close")?;
+        context.exchange.as_ref().map_or(Ok(()), |exchange| headers::for_backend(request, exchange))
+    }
+
+    async fn request_body_filter(
+        &self,
+        _: &mut Session,
+        chunk: &mut Option<Bytes>,
+        _: bool,
+        context: &mut Context,
+    ) -> Result<()> {
+        if let (Some(exchange), Some(_)) = (&mut context.exchange, chunk) {
+            exchange.last_upload = Instant::now();
         }
         Ok(())
     }
@@ -139,6 +149,7 @@ impl ProxyHttp for Proxy {
         if let Some(exchange) = &mut context.exchange {
             exchange.receive(response);
         }
+        headers::for_client(response);
         Ok(())
     }
 

@@ -107,7 +107,7 @@ impl Server {
 
         let config = deployment.config();
         tasks.spawn(deployment.serve_reloads(reload_requests));
-        tasks.spawn(admin.clone().lapse_overrides());
+        tasks.spawn(admin.clone().tend_overrides());
         let warmed = admin.clone();
         tasks.spawn(warm_up.map(move |()| {
             let mut readiness = warmed.readiness.lock();

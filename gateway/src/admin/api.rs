@@ -56,6 +56,10 @@ pub(super) async fn no_such_route() -> ApiError {
     ApiError(StatusCode::NOT_FOUND, format!("no such route; {routes}"))
 }
 
+pub(super) async fn wrong_method(method: http::Method) -> ApiError {
+    ApiError(StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}"))
+}
+
 pub(super) async fn pools(State(admin): Shared) -> Response {
     let pools = admin.pools.load_full();
     render(move || Json(pools.values().map(|pool| PoolView::of(pool)).collect::<Vec<_>>())).await
@@ -80,7 +84,8 @@ pub(super) async fn set_override(
         let expected = r#"expected {"weight": 0 to 65535} or {"drain": true or false}"#;
         ApiError(StatusCode::BAD_REQUEST, format!("{expected}: {why}"))
     };
-    let Patch { weight, drain } = serde_json::from_slice(&body).map_err(|e| malformed(&e))?;
+    let object = serde_json::from_slice::<serde_json::Map<_, _>>(&body);
+    let Patch { weight, drain } = object.and_then(Patch::deserialize).map_err(|e| malformed(&e))?;
     if weight.is_none() && drain.is_none() {
         return Err(malformed(&"the body sets neither"));
     }
@@ -104,9 +109,7 @@ async fn change(
     edit: impl FnOnce(&mut Override),
 ) -> Result<Json<ChangeView>> {
     let (pool, address) = find(&admin, &path)?;
-    if BackendView::find(&pool, address).is_none()
-        && !admin.overrides.of_pool(&pool.name).contains_key(&address)
-    {
+    if BackendView::find(&pool, address).is_none() && !pool.overrides().contains_key(&address) {
         return Err(no_such_backend(&pool, address));
     }
     admin.overrides.edit(&pool.name, address, edit);
@@ -115,8 +118,7 @@ async fn change(
     pool.settled().await;
     let warning = saved.await.unwrap_or_else(|error| Some(error.to_string()));
     let backend = BackendView::find(&pool, address);
-    let Override { weight, drain } =
-        backend.as_ref().and_then(|b| b.overridden).unwrap_or_default();
+    let Override { weight, drain } = pool.overrides().remove(&address).unwrap_or_default();
     tracing::info!(pool = pool.name, backend = %address, weight, drain, "override changed");
     Ok(Json(ChangeView { backend, warning }))
 }

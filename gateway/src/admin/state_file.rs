@@ -81,10 +81,14 @@ impl StateFile {
     /// Blocks until the disk has the overrides as they are now.
     pub fn save(&self, overrides: &Overrides, telemetry: &Telemetry) -> Result<(), String> {
         let saved = self.write(overrides);
-        telemetry.state_file_failing.store(saved.is_err(), Relaxed);
+        let saved =
+            saved.map_err(|error| format!("overrides will not survive a restart: {error:#}"));
+        match (&saved, telemetry.state_file_failing.swap(saved.is_err(), Relaxed)) {
+            (Err(error), false) => tracing::error!("{error}"),
+            (Ok(()), true) => tracing::info!("overrides are saved again"),
+            _ => {}
+        }
         saved
-            .map_err(|error| format!("overrides will not survive a restart: {error:#}"))
-            .inspect_err(|error| tracing::error!("{error}"))
     }
 
     fn directory(&self) -> &Path {

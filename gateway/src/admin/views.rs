@@ -57,11 +57,14 @@ impl PoolView {
     pub fn of(pool: &Pool) -> Self {
         let (snapshot, now) = (pool.snapshot.load_full(), Instant::now());
         let mut warnings: Vec<String> = (pool.listings().iter())
-            .filter_map(|listing| Some(format!("{}: {}", listing.kind, listing.error()?)))
+            .filter_map(|listing| Some(format!("{}: {}", listing.label, listing.error()?)))
             .collect();
         if snapshot.is_in_panic() {
             warnings.push("fewer healthy than panic_threshold_percent: health is ignored".into());
         }
+        let absent =
+            pool.overrides().into_keys().filter(|&address| snapshot.member(address).is_none());
+        warnings.extend(absent.map(|address| format!("{address} is absent, and has an override")));
         Self {
             name: pool.name.clone(),
             algorithm: snapshot.config.algorithm.name().into(),

@@ -137,7 +137,10 @@ async fn until_idle(gateway: &HttpUrl, path: &[&str]) -> anyhow::Result<Option<B
                 ensure!(backend.state != "up", "somebody ended the drain");
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
-            Err(error) if is_refused_with(&error, StatusCode::NOT_FOUND) => return Ok(None),
+            Err(error) if is_refused_with(&error, StatusCode::NOT_FOUND) => {
+                let pool = Call::get(&path[..2]).send::<serde::de::IgnoredAny>(gateway).await;
+                return pool.map(|_| None).context("cannot tell whether requests are in flight");
+            }
             Err(error) => return Err(error),
         }
     }

@@ -18,6 +18,9 @@ pub const MAX_DOCUMENT_BYTES: usize = 32 << 20;
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
 const NODE_BYTES: usize = 16;
 const MAX_DEPTH: usize = 32;
+/// The YAML parser may hold a whole bracketed list as tokens, at 400 bytes an item, before it gives
+/// out the first.
+const MAX_COMMAS_AND_BRACKETS: usize = 1_000_000;
 
 #[derive(Clone)]
 pub(super) struct Node {
@@ -92,6 +95,10 @@ fn from_json(json: serde_json::Value) -> Node {
 }
 
 fn parse_yaml(text: &str) -> Result<Node, ConfigError> {
+    if text.bytes().filter(|byte| b",[{".contains(byte)).count() > MAX_COMMAS_AND_BRACKETS {
+        let limit = format!("passes the limit of {MAX_COMMAS_AND_BRACKETS} commas and brackets");
+        return Err(ConfigError::new(limit));
+    }
     let mut builder =
         Builder { text, parser: Parser::new_from_str(text), anchors: HashMap::new(), size: 0 };
     let mut root = None;

@@ -20,6 +20,7 @@ pub struct PoolConfig {
     /// Sorted, so that the order in the file means nothing.
     pub backends: Vec<Entry>,
     pub discovery: Vec<SourceConfig>,
+    #[serde(deserialize_with = "health_check")]
     pub health_check: Option<HealthCheckConfig>,
     pub passive_health: PassiveHealth,
     #[serde(deserialize_with = "within::<_, 0, 100>")]
@@ -146,6 +147,15 @@ impl Default for RalbSettings {
     fn default() -> Self {
         Self { interval: Duration::from_secs(3), max_ratio: 2.5, dispatch: Dispatch::Smooth }
     }
+}
+
+/// A bare key could mean "on, with the defaults" as well as "off".
+fn health_check<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<HealthCheckConfig>, D::Error> {
+    let unclear =
+        || D::Error::custom("has no value; write `{}` for the defaults, or leave the key out");
+    Option::deserialize(deserializer)?.map(Some).ok_or_else(unclear)
 }
 
 fn ratio<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {

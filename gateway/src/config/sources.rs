@@ -155,6 +155,9 @@ impl SourceConfig {
 
     pub(super) fn finish(&mut self, directory: &Path) -> Result<(), ConfigError> {
         let path = match self {
+            Self::File(source) if source.path.as_os_str().is_empty() => {
+                return Err(ConfigError::new("is empty").under("path"));
+            }
             Self::File(source) => Some(&mut source.path),
             Self::Http(source) => source.token_file.as_mut(),
             Self::Consul(source) => source.token_file.as_mut(),

@@ -50,6 +50,9 @@ fn errors_give_the_line_the_key_and_the_fix() {
         ),
         ("backends: []", "line 8: the key `backends` is given twice"),
         ("slow_start: 10", "pools.app.slow_start: expected a time with its unit"),
+        ("slow_start: 18446744073709551615s 1000ms", "too long for a time"),
+        ("'health_check':", "write `{}` for the defaults"),
+        ("discovery: [{type: file, path: ''}]", "discovery[0].path: is empty"),
         ("slow_start: 1M", "could mean minutes or months"),
         ("timeouts: {read: 0s}", "pools.app.timeouts.read: must be at least 1ms"),
         ("retries: {attempts: 0}", "expected a number from 1 to 16, found 0"),
@@ -85,6 +88,7 @@ fn bad_backends_are_named() {
     for (backend, expected) in [
         ("127.0.0.1", "add the port"),
         ("127.0.0.256:80", "neither an IP address nor a host name"),
+        ("a:1 b:2", "is a comma missing"),
         ("127.0.0.1:0", "port 0"),
         ("127.0.0.1:9001", "backends[1]: 127.0.0.1:9001 is listed twice"),
         ("http://user:secret@a:80", "leave out the scheme"),
@@ -124,6 +128,7 @@ fn limits_are_refused() {
         .map(|level| format!("x-{level}: &a{level} [{}]\n", format!("*a{}, ", level - 1).repeat(9)))
         .collect();
     assert_refused(&format!("x-0: &a0 ha\n{laughs}"), "aliases expanded");
+    assert_refused(&format!("x-a: [[{}]]", "a,".repeat(8 << 20)), "commas and brackets");
     assert_refused("x-a: &a [*a]", "inside its own anchor");
     assert_refused(&"- ".repeat(100_000), "nested deeper");
     assert!(parse(&"[".repeat(100_000)).is_err());

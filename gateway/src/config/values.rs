@@ -62,6 +62,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     if text.split(|c: char| !c.is_ascii_alphabetic()).any(|unit| unit == "M") {
         return Err(format!("`{shown}` could mean minutes or months; write `m` for minutes"));
     }
+    // humantime panics on a sum that just overflows, which takes a longer text than this.
+    if text.len() > 32 || text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 10)
+    {
+        return Err(format!("`{shown}` is too long for a time"));
+    }
     match humantime::parse_duration(&text.to_ascii_lowercase()) {
         Ok(duration) if duration <= MAX_DURATION => Ok(duration),
         Ok(_) => Err(format!("`{shown}` is longer than the limit of 30 days")),
@@ -159,6 +164,9 @@ impl Endpoint {
         let malformed = |fix: &str| format!("`{}` is not HOST:PORT; {fix}", shorten(text));
         if text.contains("://") {
             return Err("expected HOST:PORT, found a URL; leave out the scheme".into());
+        }
+        if text.contains(char::is_whitespace) {
+            return Err(malformed("is a comma missing, or a line indented too far?"));
         }
         let (host, port) = text.rsplit_once(':').ok_or_else(|| malformed("add the port"))?;
         let port = port.parse().map_err(|_| malformed("end it with a port from 1 to 65535"))?;

@@ -8,13 +8,11 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::fetch::Fetch;
+use super::fetch::{Fetch, TIMEOUT};
 use super::{Feed, backoff};
 use crate::config::{ConsulSource, Endpoint, Entry, Terms};
 
 const WAIT: Duration = Duration::from_secs(30);
-/// Consul adds up to a sixteenth to `WAIT`.
-const TIMEOUT: Duration = Duration::from_secs(45);
 /// Under churn, one query a second after a burst of this many.
 const BURST: u32 = 3;
 const QUERY_GAP: Duration = Duration::from_secs(1);
@@ -117,7 +115,8 @@ impl ConsulFeed {
             url,
             headers: Default::default(),
             token_file: source.token_file.as_deref(),
-            timeout: TIMEOUT,
+            // Consul adds up to a sixteenth to the wait.
+            timeout: TIMEOUT + if self.index == 0 { Duration::ZERO } else { WAIT + WAIT / 16 },
             max_bytes: MAX_BYTES,
         };
         let (headers, body) = fetch.run().await?;

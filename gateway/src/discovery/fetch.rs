@@ -7,6 +7,9 @@ use http::{HeaderMap, StatusCode};
 use crate::config::Token;
 use crate::upstream::{http_client, without_url};
 
+/// How long a registry may take over an answer that it has ready.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
+
 /// A GET that must be answered with 200 and at most `max_bytes`. No error quotes the URL.
 pub(super) struct Fetch<'a> {
     pub url: reqwest::Url,

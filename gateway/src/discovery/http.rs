@@ -6,11 +6,9 @@ use anyhow::Context;
 use async_trait::async_trait;
 use http::{HeaderMap, HeaderValue};
 
-use super::fetch::Fetch;
+use super::fetch::{Fetch, TIMEOUT};
 use super::{Feed, jittered};
 use crate::config::{Entry, HttpSource, MAX_DOCUMENT_BYTES, Syntax, parse_backend_list};
-
-const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(super) struct HttpFeed {
     source: HttpSource,

@@ -24,6 +24,7 @@ const HEARTBEAT: Duration = Duration::from_secs(10);
 pub(super) struct KubernetesFeed {
     source: KubernetesSource,
     watch: Option<Watch>,
+    /// Counts the attempt under way.
     failures_in_a_row: u32,
 }
 
@@ -52,23 +53,24 @@ impl KubernetesFeed {
 #[async_trait]
 impl Feed for KubernetesFeed {
     async fn next(&mut self) -> anyhow::Result<Option<Vec<Entry>>> {
+        self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
         // After an error the watch starts afresh: only a new list shows that all is well again.
         let mut watch = match self.watch.take() {
             Some(watch) => watch,
             None => {
-                if self.failures_in_a_row > 0 {
-                    sleep(backoff(self.failures_in_a_row)).await;
+                if self.failures_in_a_row > 1 {
+                    sleep(backoff(self.failures_in_a_row - 1)).await;
                 }
-                self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
                 Watch::open(&self.source).await?
             }
         };
-        let is_first = !watch.is_whole;
-        watch.catch_up(self.source.port.as_ref()).await?;
+        let port = self.source.port.as_ref();
+        watch.catch_up(port, HEARTBEAT).await?;
         // A list that works proves nothing about the watch, which needs a permission of its own.
-        if !is_first {
-            self.failures_in_a_row = 0;
+        if self.failures_in_a_row > 1 {
+            watch.catch_up(port, Duration::from_millis(500)).await?;
         }
+        self.failures_in_a_row = 0;
         entries(&self.watch.insert(watch).slices).map(Some)
     }
 }
@@ -97,10 +99,16 @@ impl Watch {
         Ok(Self { events: watcher(api, config).boxed(), slices: BTreeMap::new(), is_whole: false })
     }
 
-    /// Returns with a whole set of slices, after a change or a heartbeat.
-    async fn catch_up(&mut self, port: Option<&ServicePort>) -> anyhow::Result<()> {
+    /// Returns with a whole set of slices, after a change or after `patience`.
+    async fn catch_up(
+        &mut self,
+        port: Option<&ServicePort>,
+        patience: Duration,
+    ) -> anyhow::Result<()> {
         loop {
-            match timeout(HEARTBEAT, self.events.next()).await {
+            match timeout(if self.is_whole { patience } else { HEARTBEAT }, self.events.next())
+                .await
+            {
                 Ok(event) => self.apply(event, port)?,
                 Err(_) if self.is_whole => return Ok(()),
                 Err(_) => bail!("the API server did not answer within {HEARTBEAT:?}"),

@@ -15,8 +15,8 @@ use crate::config::{Endpoint, Entry, HostName};
 use crate::pool::Listed;
 
 const MAX_IN_FLIGHT: usize = 16;
-/// How long a new list waits for its new names, so that it takes effect whole.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// How many failing names one message gives.
+const MAX_SHOWN: usize = 5;
 
 /// Each name's last real answer.
 pub(super) type KnownAddresses = Arc<Mutex<HashMap<HostName, Vec<IpAddr>>>>;
@@ -60,8 +60,9 @@ impl Names {
         }
     }
 
-    /// Follows the names in `entries`, and forgets all others.
-    pub fn track(&mut self, entries: &[Entry]) {
+    /// Follows the names in `entries`, and forgets all others. New ones are worth waiting for, for
+    /// up to `patience`.
+    pub fn track(&mut self, entries: &[Entry], patience: Duration) {
         let wanted: HashSet<HostName> = (entries.iter())
             .filter_map(|entry| match &entry.endpoint {
                 Endpoint::Name(name, _) => Some(name.clone()),
@@ -69,9 +70,12 @@ impl Names {
             })
             .collect();
         let now = Instant::now();
+        if !self.has_untried() {
+            self.patient_until = None;
+        }
         for name in wanted.difference(&self.wanted) {
             self.untried.insert(name.clone());
-            self.patient_until.get_or_insert(now + PATIENCE);
+            self.patient_until.get_or_insert(now + patience);
             if !self.resolving.contains(name) {
                 self.schedule.insert((now, name.clone()));
             }
@@ -91,8 +95,12 @@ impl Names {
         self.has_untried() && self.patient_until.is_some()
     }
 
-    pub fn error(&self) -> Option<&str> {
-        self.errors.values().next().map(String::as_str)
+    pub fn error(&self) -> Option<String> {
+        let mut shown: Vec<_> = self.errors.values().take(MAX_SHOWN).cloned().collect();
+        if self.errors.len() > MAX_SHOWN {
+            shown.push(format!("{} more names fail", self.errors.len() - MAX_SHOWN));
+        }
+        (!shown.is_empty()).then(|| shown.join("; "))
     }
 
     /// Waits until lookups have ended or patience has run out. Safe to cancel.

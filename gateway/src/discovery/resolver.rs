@@ -24,7 +24,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// How long `/etc/resolv.conf` and `/etc/hosts` are trusted before they are read again.
 const SETUP_LIFE: Duration = Duration::from_secs(10);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Family {
     Ipv4,
     Ipv6,

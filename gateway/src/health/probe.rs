@@ -1,7 +1,7 @@
 //! One check of one backend, always on a new connection: that is what a request may need too.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use http::header::{CONNECTION, HOST, USER_AGENT};
 use pingora_core::connectors::TransportConnector;
@@ -11,7 +11,6 @@ use pingora_http::RequestHeader;
 
 use super::grpc;
 use crate::config::{HealthCheckConfig, ProbeKind};
-use crate::pool::Backend;
 use crate::upstream;
 
 pub(super) static HTTP: LazyLock<Connector> = LazyLock::new(|| Connector::new(None));
@@ -31,16 +30,14 @@ impl Probe {
         Self(config)
     }
 
-    pub async fn run(self: Arc<Self>, backend: Arc<Backend>) -> (Arc<Backend>, Outcome) {
-        let mut address = backend.address;
+    pub async fn run(&self, mut address: SocketAddr) -> Outcome {
         address.set_port(self.0.port.unwrap_or(address.port()));
-        let outcome = match tokio::time::timeout(self.0.timeout, self.check(address)).await {
+        match tokio::time::timeout(self.0.timeout, self.check(address)).await {
             Ok(Ok(outcome)) => outcome,
             Ok(Err(error)) if upstream::is_own_trouble(&error) => Outcome::Void,
             Ok(Err(error)) => Outcome::Fail(upstream::describe(&error)),
-            Err(_) => Outcome::Fail(format!("no answer within {:?}", self.0.timeout)),
-        };
-        (backend, outcome)
+            Err(_) => Outcome::Fail(format!("no whole answer within {:?}", self.0.timeout)),
+        }
     }
 
     async fn check(&self, address: SocketAddr) -> Result<Outcome> {

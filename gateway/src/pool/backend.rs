@@ -18,6 +18,8 @@ pub(super) const DRAINED: Conditions = 1;
 pub(super) const UNPROBED: Conditions = 2;
 pub(super) const UNHEALTHY: Conditions = 4;
 pub(super) const EJECTED: Conditions = 8;
+/// No obstacle in itself: it joined a running pool and has yet to pass a check.
+pub(super) const UNPROVEN: Conditions = 16;
 
 const NO_RAMP: u64 = u64::MAX;
 
@@ -31,7 +33,7 @@ pub struct Backend {
     pub(super) passive: Passive,
     pub(super) rate: Mutex<Rate>,
     created: Instant,
-    /// Nanoseconds after `created`.
+    /// Microseconds after `created`.
     ramp_start: AtomicU64,
     was_usable: AtomicBool,
 }
@@ -112,6 +114,9 @@ impl Backend {
             Health::Healthy { .. } => 0,
             Health::Unhealthy { .. } => UNHEALTHY,
         };
+        if conditions == 0 {
+            self.set_condition(UNPROVEN, false);
+        }
         self.replace_conditions(UNPROBED | UNHEALTHY, conditions)
     }
 
@@ -120,11 +125,15 @@ impl Backend {
         self.rate.lock().per_second()
     }
 
+    pub(super) fn micros_since_created(&self, time: Instant) -> u64 {
+        (time - self.created).as_micros() as u64
+    }
+
     /// The share of its turns that slow start leaves the backend.
     pub fn ramp(&self, window: Duration, now: Instant) -> f64 {
         match self.ramp_start.load(Relaxed) {
             NO_RAMP => 1.0,
-            start => lb_algos::ramp(now - (self.created + Duration::from_nanos(start)), window),
+            start => lb_algos::ramp(now - (self.created + Duration::from_micros(start)), window),
         }
     }
 
@@ -132,7 +141,7 @@ impl Backend {
     pub(super) fn track_ramp(&self, is_usable: bool, window: Duration, now: Instant) {
         let was_usable = self.was_usable.swap(is_usable, Relaxed);
         if is_usable && !was_usable {
-            self.ramp_start.store((now - self.created).as_nanos() as u64, Relaxed);
+            self.ramp_start.store(self.micros_since_created(now), Relaxed);
         }
         if !is_usable || self.ramp(window, now) >= 1.0 {
             self.ramp_start.store(NO_RAMP, Relaxed);

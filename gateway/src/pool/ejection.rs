@@ -4,8 +4,8 @@
 //! the pool shrinks or other backends fail their active checks.
 
 use std::fmt;
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -28,6 +28,13 @@ pub enum Fault {
     Status(u16),
 }
 
+impl Fault {
+    /// Whether it happened before the request was sent, and so cannot be the request's doing.
+    fn is_conclusive(self) -> bool {
+        matches!(self, Self::Unreachable | Self::ConnectTimeout)
+    }
+}
+
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -43,6 +50,8 @@ impl fmt::Display for Fault {
 #[derive(Default)]
 pub(super) struct Passive {
     failed_in_a_row: AtomicU32,
+    /// When the latest attempt that succeeded began, on the backend's own clock.
+    latest_success: AtomicU64,
     history: Mutex<History>,
 }
 
@@ -61,16 +70,25 @@ pub(super) struct Ejection {
 }
 
 impl Passive {
-    pub fn succeed(&self) {
+    pub fn succeed(&self, began: u64) {
+        self.latest_success.fetch_max(began, Relaxed);
+        self.forgive();
+    }
+
+    fn forgive(&self) {
         if self.failed_in_a_row.load(Relaxed) != 0 {
             self.failed_in_a_row.store(0, Relaxed);
         }
     }
 
-    /// Returns the number of failures in a row.
-    pub fn fail(&self, fault: Fault) -> u32 {
+    /// Returns the number of failures in a row; `None` if a later attempt has already succeeded,
+    /// as when requests from before a recovery time out after it.
+    pub fn fail(&self, fault: Fault, began: u64) -> Option<u32> {
+        if began < self.latest_success.load(Relaxed) {
+            return None;
+        }
         self.history.lock().last_fault = Some(fault);
-        self.failed_in_a_row.fetch_add(1, Relaxed).saturating_add(1)
+        Some(self.failed_in_a_row.fetch_add(1, Relaxed).saturating_add(1))
     }
 
     pub fn last_ejection(&self) -> Option<Ejection> {
@@ -102,11 +120,11 @@ pub(super) fn review(
     now: Instant,
 ) -> Option<Instant> {
     let readmit = |backend: &Backend, why: &str| {
-        backend.passive.succeed();
+        backend.passive.forgive();
         backend.set_condition(EJECTED, false);
         tracing::info!(pool, backend = %backend.address, "readmitted: {why}");
     };
-    let (mut eligible, mut ejected, mut suspects) = (0, Vec::new(), Vec::new());
+    let (mut eligible, mut claims) = (0, Vec::new());
     for member in members {
         let backend = &*member.backend;
         let mut until = due_back(backend);
@@ -115,27 +133,32 @@ pub(super) fn review(
         }
         if member.obstacle(UNPROBED | EJECTED).is_some() {
             // What it did before it left rotation says nothing about it when it returns.
-            backend.passive.succeed();
+            backend.passive.forgive();
             continue;
         }
         eligible += 1;
-        if let Some(until) = until {
-            ejected.push((until, backend));
-        } else if (1..=backend.passive.failed_in_a_row.load(Relaxed)).contains(&config.max_fails) {
-            suspects.push(backend);
+        let failed = backend.passive.failed_in_a_row.load(Relaxed);
+        if until.is_some() || (1..=failed).contains(&config.max_fails) {
+            claims.push((backend, until));
         }
     }
 
+    // Places go first to backends that cannot even be reached: any other failure may be the doing
+    // of a request that would break them all. Then to those already out, for the longest.
+    claims.sort_by_cached_key(|&(backend, until)| {
+        let is_conclusive =
+            backend.passive.history.lock().last_fault.is_some_and(Fault::is_conclusive);
+        std::cmp::Reverse((is_conclusive, until))
+    });
     let cap = eligible * config.max_ejected_percent as usize / 100;
-    ejected.sort_by_key(|&(until, _)| std::cmp::Reverse(until));
-    for (_, backend) in ejected.drain(cap.min(ejected.len())..) {
-        readmit(backend, "too few backends are left");
+    for (backend, _) in claims.drain(cap.min(claims.len())..).filter(|(_, until)| until.is_some()) {
+        readmit(backend, "max_ejected_percent leaves it no place");
     }
-    for backend in suspects.into_iter().take(cap - ejected.len()) {
+    let eject = |backend: &Backend| {
         let Ejection { until, cause, length, .. } = backend.passive.eject(config.fail_timeout, now);
         backend.set_condition(EJECTED, true);
         tracing::warn!(pool, backend = %backend.address, "ejected for {length:?}: {cause}");
-        ejected.push((until, backend));
-    }
-    ejected.into_iter().map(|(until, _)| until).min()
+        until
+    };
+    claims.into_iter().map(|(backend, until)| until.unwrap_or_else(|| eject(backend))).min()
 }

@@ -9,63 +9,72 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 
 use super::backend::{Health, UNHEALTHY, UNPROBED};
-use super::roster::Roster;
+use super::roster::{Newcomers, Roster};
 use super::selection::{Lineup, Selection};
 use super::snapshot::Snapshot;
-use super::{Pool, ejection, tiers};
+use super::{Pool, STOPPED, ejection, tiers};
 
 /// How often rates are sampled, and inputs that woke nobody are picked up.
 const TICK: Duration = Duration::from_secs(1);
 const MAX_REST: Duration = Duration::from_millis(50);
 
-pub(super) async fn run(pool: Arc<Pool>) {
-    let mut keeper = Keeper { pool, roster: Roster::default(), next_readmission: None };
-    let mut ticks = interval(TICK);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut builds = JoinSet::new();
-    let mut may_build = true;
-    loop {
-        let mut built = None;
-        let readmission = keeper.next_readmission;
-        tokio::select! {
-            () = keeper.pool.changed.notified() => {}
-            () = sleep_until(readmission.unwrap_or_else(Instant::now)), if readmission.is_some() => {}
-            Some(selection) = builds.join_next() => built = selection.ok().map(Arc::new),
-            _ = ticks.tick() => {
-                keeper.sample_rates();
-                may_build = true;
-            }
-        }
-        let started = Instant::now();
-        let snapshot = keeper.fold(built.as_ref(), started);
-        let selections = || snapshot.tiers.iter().map(|(_, selection)| selection);
-
-        // While changes come faster than builds end, the stand-in serves and one build a tick is tried.
-        if built.is_some_and(|built| !selections().any(|used| Arc::ptr_eq(used, &built))) {
-            may_build = false;
-        }
-        if may_build
-            && builds.is_empty()
-            && let Some(stand_in) = selections().find(|selection| selection.is_stand_in)
-        {
-            let lineup = stand_in.lineup.clone();
-            builds.spawn_blocking(|| lineup.build());
-        }
-        // Lets a burst of changes coalesce, and keeps folding to a quarter of a core.
-        let rest = (3 * started.elapsed()).min(MAX_REST);
-        if rest >= Duration::from_millis(1) {
-            sleep(rest).await;
-        }
-    }
-}
-
-struct Keeper {
+pub(super) struct Keeper {
     pool: Arc<Pool>,
     roster: Roster,
     next_readmission: Option<Instant>,
 }
 
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        self.pool.published.send_replace(STOPPED);
+    }
+}
+
 impl Keeper {
+    pub fn new(pool: Arc<Pool>) -> Self {
+        Self { pool, roster: Roster::default(), next_readmission: None }
+    }
+
+    pub async fn run(mut self) {
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut builds = JoinSet::new();
+        let mut may_build = true;
+        loop {
+            let mut built = None;
+            let readmission = self.next_readmission;
+            tokio::select! {
+                () = self.pool.changed.notified() => {}
+                () = sleep_until(readmission.unwrap_or_else(Instant::now)), if readmission.is_some() => {}
+                Some(selection) = builds.join_next() => built = selection.ok().map(Arc::new),
+                _ = ticks.tick() => {
+                    self.sample_rates();
+                    may_build = true;
+                }
+            }
+            let started = Instant::now();
+            let snapshot = self.fold(built.as_ref(), started);
+            let selections = || snapshot.tiers.iter().map(|(_, selection)| selection);
+
+            // While changes come faster than builds end, the stand-in serves and one build a tick is tried.
+            if built.is_some_and(|built| !selections().any(|used| Arc::ptr_eq(used, &built))) {
+                may_build = false;
+            }
+            if may_build
+                && builds.is_empty()
+                && let Some(stand_in) = selections().find(|selection| selection.is_stand_in)
+            {
+                let lineup = stand_in.lineup.clone();
+                builds.spawn_blocking(|| lineup.build());
+            }
+            // Lets a burst of changes coalesce, and keeps folding to a quarter of a core.
+            let rest = (3 * started.elapsed()).min(MAX_REST);
+            if rest >= Duration::from_millis(1) {
+                sleep(rest).await;
+            }
+        }
+    }
+
     fn sample_rates(&self) {
         let now = Instant::now();
         for member in self.roster.members.iter() {
@@ -79,13 +88,13 @@ impl Keeper {
         let requested = pool.requested.load(SeqCst);
         let previous = pool.snapshot.load_full();
         previous.mark_outdated();
-        let (config, lists) = {
-            let inputs = pool.inputs.lock();
-            (inputs.config.clone(), inputs.listings.iter().map(|l| l.backends()).collect())
-        };
-        let is_checked = config.health_check.is_some();
-        let overrides = pool.overrides.of_pool(&pool.name);
-        let (joined, left) = self.roster.update(lists, overrides, is_checked, now);
+        let mut inputs = pool.inputs.lock();
+        let lists = inputs.listings.iter().map(|listing| listing.backends()).collect();
+        let (config, verdicts) = (inputs.config.clone(), std::mem::take(&mut inputs.verdicts));
+        drop(inputs);
+        let (is_checked, is_warm) = (config.health_check.is_some(), pool.is_warm.load(Relaxed));
+        let newcomers = Newcomers { is_checked, are_late: is_warm, verdicts };
+        let (joined, left) = self.roster.update(lists, pool.overrides(), &newcomers, now);
         let members = self.roster.members.clone();
         if joined + left > 0 {
             tracing::info!(
@@ -98,8 +107,7 @@ impl Keeper {
         }
 
         self.next_readmission = ejection::review(&pool.name, &members, &config.passive_health, now);
-        let slow_start =
-            if pool.is_warm.load(Relaxed) { config.slow_start } else { Duration::ZERO };
+        let slow_start = if is_warm { config.slow_start } else { Duration::ZERO };
         for member in members.iter() {
             if !is_checked && member.backend.conditions() & (UNPROBED | UNHEALTHY) != 0 {
                 member.backend.update_health(|_| Health::PRESUMED);

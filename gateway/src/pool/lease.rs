@@ -51,7 +51,8 @@ impl Lease {
             return;
         }
         self.backend.counters.failures.fetch_add(1, Relaxed);
-        if self.backend.passive.fail(fault) == config.passive_health.max_fails {
+        let began = self.backend.micros_since_created(self.started);
+        if self.backend.passive.fail(fault, began) == Some(config.passive_health.max_fails) {
             pool.wake();
         }
     }
@@ -60,7 +61,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         if self.has_responded && !self.has_failed {
-            self.backend.passive.succeed();
+            self.backend.passive.succeed(self.backend.micros_since_created(self.started));
         }
         self.backend.counters.in_flight.fetch_sub(1, Relaxed);
     }

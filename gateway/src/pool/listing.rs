@@ -14,6 +14,8 @@ pub type Listed = (SocketAddr, Terms);
 pub struct Listing {
     /// The source's type; `backends` for the pool's own list.
     pub kind: &'static str,
+    /// Names the source for people, without its secrets.
+    pub label: String,
     pub(super) allow_empty: bool,
     backends: Mutex<Arc<[Listed]>>,
     status: Mutex<Status>,
@@ -26,9 +28,9 @@ struct Status {
 }
 
 impl Listing {
-    pub fn new(kind: &'static str, allow_empty: bool) -> Self {
+    pub fn new(kind: &'static str, label: String, allow_empty: bool) -> Self {
         let status = Status { error: None, errors: 0, confirmed: Instant::now() };
-        Self { kind, allow_empty, backends: Mutex::default(), status: Mutex::new(status) }
+        Self { kind, label, allow_empty, backends: Mutex::default(), status: Mutex::new(status) }
     }
 
     pub fn backends(&self) -> Arc<[Listed]> {

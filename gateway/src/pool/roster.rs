@@ -7,11 +7,20 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
-use super::backend::{Backend, DRAINED, Health};
+use super::Verdicts;
+use super::backend::{Backend, DRAINED, Health, UNPROVEN};
 use super::ejection::due_back;
 use super::listing::Listed;
 use super::member::Member;
 use super::overrides::Override;
+
+/// How backends that join now begin.
+pub(super) struct Newcomers {
+    pub is_checked: bool,
+    /// They are not among those that the pool started with.
+    pub are_late: bool,
+    pub verdicts: Verdicts,
+}
 
 #[derive(Default)]
 pub(super) struct Roster {
@@ -31,7 +40,7 @@ impl Roster {
         &mut self,
         lists: Vec<Arc<[Listed]>>,
         overrides: BTreeMap<SocketAddr, Override>,
-        is_checked: bool,
+        newcomers: &Newcomers,
         now: Instant,
     ) -> (usize, usize) {
         self.departed.retain(|_, member| is_still_needed(&member.backend, now));
@@ -54,7 +63,7 @@ impl Roster {
                 Some(member) => member.backend.clone(),
                 None => {
                     joined += 1;
-                    self.admit(address, is_checked, now)
+                    self.admit(address, newcomers, now)
                 }
             };
             let overridden = overrides.get(&address).copied().unwrap_or_default();
@@ -68,16 +77,17 @@ impl Roster {
         (joined, left.len())
     }
 
-    fn admit(&mut self, address: SocketAddr, is_checked: bool, now: Instant) -> Arc<Backend> {
+    fn admit(&mut self, address: SocketAddr, newcomers: &Newcomers, now: Instant) -> Arc<Backend> {
         let backend = match self.departed.remove(&address) {
             Some(member) => member.backend,
             None => Arc::new(Backend::new(address, now)),
         };
         backend.track_ramp(false, Default::default(), now);
-        if is_checked {
+        if newcomers.is_checked {
+            backend.set_condition(UNPROVEN, newcomers.are_late);
             backend.update_health(|health| match health {
                 Health::Unhealthy { .. } => health.clone(),
-                _ => Health::Unprobed,
+                _ => newcomers.verdicts.get(&address).cloned().unwrap_or(Health::Unprobed),
             });
         }
         backend

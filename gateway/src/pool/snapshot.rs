@@ -20,6 +20,7 @@ use crate::config::PoolConfig;
 
 /// Settings, members and selectors at one moment. Health and drains are read live from the
 /// backends' records, so a snapshot skips a backend from the instant that it is found dead.
+#[derive(Default)]
 pub struct Snapshot {
     pub config: Arc<PoolConfig>,
     /// In address order. The same object for as long as no list or override changes.
@@ -31,16 +32,6 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub(super) fn empty(config: Arc<PoolConfig>) -> Self {
-        Self {
-            config,
-            members: Arc::default(),
-            departed: Vec::new(),
-            tiers: Vec::new(),
-            is_outdated: AtomicBool::new(false),
-        }
-    }
-
     pub(super) fn mark_outdated(&self) {
         self.is_outdated.store(true, Relaxed);
     }
@@ -53,6 +44,23 @@ impl Snapshot {
     /// Whether health is being ignored because too few backends have it.
     pub fn is_in_panic(&self) -> bool {
         self.tiers.iter().any(|(tier, _)| tier.is_panic())
+    }
+
+    /// The share of its turns that slow start leaves a member. In a panic nobody ramps: only the
+    /// healthy ones would, to the gain of the sick.
+    pub fn ramp(&self, member: &Member, now: Instant) -> f64 {
+        let ramp = member.backend.ramp(self.config.slow_start, now);
+        if ramp < 1.0 && self.is_in_panic() { 1.0 } else { ramp }
+    }
+
+    /// Whether `member` is in the tier that gets the traffic.
+    pub fn is_serving(&self, member: &Member) -> bool {
+        let address_of = |&seat: &u32| self.members[seat as usize].backend.address;
+        self.tiers.first().is_some_and(|(tier, _)| {
+            !tier.is_for_retries_only()
+                && member.obstacle(tier.tolerated).is_none()
+                && tier.seats.binary_search_by_key(&member.backend.address, address_of).is_ok()
+        })
     }
 
     /// A backend for a request that has already been to `tried`; `None` if none may serve.
@@ -68,10 +76,13 @@ impl Snapshot {
     fn pick(&self, tried: &[SocketAddr], now: Instant) -> Option<&Member> {
         let rng = &mut rand::rng();
         for (tier, selection) in &self.tiers {
+            if tier.is_for_retries_only() && tried.is_empty() {
+                break;
+            }
             let member = |index: usize| &self.members[tier.seats[index] as usize];
             let fleet = |index| match member(index) {
                 member if !member.may_serve(tier.tolerated, tried) => Admission::Refused,
-                member => match member.backend.ramp(self.config.slow_start, now) {
+                member => match self.ramp(member, now) {
                     1.0.. => Admission::Full,
                     share => Admission::Share(share),
                 },

@@ -33,7 +33,12 @@ impl Rig {
     async fn new(settings: &str, terms: &[Terms]) -> Self {
         let overrides = Arc::<Overrides>::default();
         let (pool, _keeper) = Pool::start("app", overrides.clone());
-        let rig = Self { pool, listing: Arc::new(Listing::new("file", false)), overrides, _keeper };
+        let rig = Self {
+            pool,
+            listing: Arc::new(Listing::new("file", String::new(), false)),
+            overrides,
+            _keeper,
+        };
         rig.pool.open();
         rig.configure(settings);
         rig.list((0..).zip(terms.iter().copied())).await;
@@ -47,7 +52,11 @@ impl Rig {
              pools: {{app: {{backends: ['a:1'], {settings}}}}}}}"
         );
         let mut config = Config::parse(file.as_bytes(), Path::new("")).unwrap();
-        self.pool.configure(config.pools.remove("app").unwrap().into(), vec![self.listing.clone()]);
+        self.pool.configure(
+            config.pools.remove("app").unwrap().into(),
+            vec![self.listing.clone()],
+            Verdicts::new(),
+        );
     }
 
     async fn list(&self, backends: impl IntoIterator<Item = (u16, Terms)>) {
@@ -285,4 +294,72 @@ async fn an_override_lapses_after_ten_minutes_of_absence_in_a_row() {
     assert!(!lapses(0, false) && !lapses(9, true) && !lapses(10, false) && !lapses(19, false));
     assert!(lapses(20, false));
     assert_eq!(overrides.all(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unreachable_backend_takes_the_place_of_one_that_a_request_broke() {
+    let rig = Rig::new("", &[PLAIN, BACKUP]).await;
+    rig.fail(0, 5).await;
+    let retry = rig.pool.snapshot.load().lease(&[address(1)], Instant::now());
+    assert_eq!((rig.state(0), retry.unwrap().backend().address), ("ejected", address(0)));
+    for _ in 0..5 {
+        rig.lease().unwrap().fail(Fault::Unreachable, &rig.pool, &rig.pool.snapshot.load().config);
+    }
+    rig.pool.settled().await;
+    assert_eq!([rig.state(0), rig.state(1)], ["up", "ejected"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn timeouts_from_before_a_recovery_eject_nobody() {
+    let rig = Rig::new("", &[PLAIN; 2]).await;
+    let take = || Lease::take(&rig.member(1), Instant::now()).unwrap();
+    let hung: Vec<Lease> = (0..9).map(|_| take()).collect();
+    sleep(Duration::from_secs(1)).await;
+    take().responded(Instant::now());
+    for mut lease in hung {
+        lease.fail(Fault::Timeout, &rig.pool, &rig.pool.snapshot.load().config);
+    }
+    rig.pool.settled().await;
+    assert_eq!(rig.state(1), "up");
+}
+
+#[tokio::test(start_paused = true)]
+async fn booting_newcomers_cause_no_panic_and_nobody_ramps_in_one() {
+    let rig =
+        Rig::new("health_check: {}, panic_threshold_percent: 60, slow_start: 1h", &[PLAIN; 2])
+            .await;
+    (0..2).for_each(|port| rig.set_health(port, true));
+    rig.list((0..5).map(|port| (port, PLAIN))).await;
+    (2..5).for_each(|port| rig.set_health(port, false));
+    rig.pool.settled().await;
+    assert_eq!(rig.deal::<2>(100).iter().sum::<usize>(), 100);
+    rig.set_health(1, false);
+    rig.pool.settled().await;
+    assert_eq!(rig.deal(100), [50, 50]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rota_comes_round_to_everyone_however_fast_newcomers_arrive() {
+    let rig = Rig::new("", &[PLAIN; 2]).await;
+    let (mut rota, mut turns) = (Rota::default(), 0);
+    for second in 0..60 {
+        rig.list([(0, PLAIN), (10 + second, PLAIN), (11 + second, PLAIN)]).await;
+        while let Turn::Now(backend) = rota.next(&rig.pool.snapshot.load(), Duration::from_secs(6))
+        {
+            turns += usize::from(backend.address.port() == 0);
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+    assert!(turns >= 9, "{turns} turns in 10 periods");
+}
+
+#[tokio::test(start_paused = true)]
+async fn backends_that_are_down_do_not_excuse_an_empty_answer() {
+    let rig = Rig::new("", &[PLAIN]).await;
+    let own = Arc::new(Listing::new("backends", String::new(), false));
+    rig.pool.configure(Arc::default(), vec![own.clone(), rig.listing.clone()], Verdicts::new());
+    for (terms, is_taken) in [(Terms { down: true, ..PLAIN }, false), (PLAIN, true)] {
+        rig.pool.offer(&own, [(address(9), terms)].into()).unwrap();
+        assert_eq!(rig.pool.offer(&rig.listing, Arc::default()).is_ok(), is_taken);
+    }
 }

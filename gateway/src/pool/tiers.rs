@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::backend::{Conditions, EJECTED, UNHEALTHY, UNPROBED};
+use super::backend::{Conditions, EJECTED, UNHEALTHY, UNPROBED, UNPROVEN};
 use super::member::{Member, Obstacle};
 
-const ALL_HEALTH: Conditions = UNPROBED | UNHEALTHY | EJECTED;
+const ILL_HEALTH: Conditions = UNHEALTHY | EJECTED;
 
 /// Members that share requests by weight. A tier serves only when none before it can.
 pub(super) struct Tier {
@@ -16,7 +16,12 @@ pub(super) struct Tier {
 
 impl Tier {
     pub fn is_panic(&self) -> bool {
-        self.tolerated == ALL_HEALTH
+        self.tolerated == ILL_HEALTH
+    }
+
+    /// Ejection is a guess, so a request that every other backend has failed may still try these.
+    pub fn is_for_retries_only(&self) -> bool {
+        self.tolerated == EJECTED
     }
 }
 
@@ -25,38 +30,51 @@ struct Rank {
     verified: Vec<u32>,
     unprobed: Vec<u32>,
     failing: Vec<u32>,
+    /// Newcomers that have failed every check so far, as when they are still booting.
+    unproven: Vec<u32>,
 }
 
-/// Rank by rank, the verified members and then the unprobed ones.
+/// Rank by rank, the verified members and then the unprobed ones; last, the ejected.
 ///
 /// Panic applies to the rank that would serve: the first with a usable member, or else the first.
 /// So healthy backups are preferred to primaries that have all failed.
 pub(super) fn plan(members: &[Member], panic_threshold_percent: u32) -> Vec<Tier> {
     let mut ranks: BTreeMap<u8, Rank> = BTreeMap::new();
+    let mut ejected = Vec::new();
     for (seat, member) in (0..).zip(members) {
-        let group: fn(&mut Rank) -> &mut Vec<u32> = match member.obstacle(0) {
+        let obstacle = member.obstacle(0);
+        let group: fn(&mut Rank) -> &mut Vec<u32> = match obstacle {
             None => |rank| &mut rank.verified,
             Some(Obstacle::Unprobed) => |rank| &mut rank.unprobed,
+            Some(Obstacle::Unhealthy) if member.backend.conditions() & UNPROVEN != 0 => {
+                |rank| &mut rank.unproven
+            }
             Some(Obstacle::Unhealthy | Obstacle::Ejected) => |rank| &mut rank.failing,
             Some(Obstacle::Drained | Obstacle::Down | Obstacle::Weightless) => continue,
         };
         group(ranks.entry(member.terms.rank).or_default()).push(seat);
+        ejected.extend((obstacle == Some(Obstacle::Ejected)).then_some(seat));
     }
     let is_usable = |rank: &Rank| !rank.verified.is_empty() || !rank.unprobed.is_empty();
     let serving = ranks.values().position(is_usable).unwrap_or(0);
 
     let mut tiers = Vec::new();
-    for (position, Rank { verified, unprobed, failing }) in ranks.into_values().enumerate() {
+    for (position, Rank { verified, unprobed, failing, unproven }) in
+        ranks.into_values().enumerate()
+    {
+        // Scaling up must not cause a panic, so the unproven count only if there are no others.
+        let failing = if verified.is_empty() && failing.is_empty() { unproven } else { failing };
         let judged = verified.len() + failing.len();
         if position == serving && verified.len() * 100 < judged * panic_threshold_percent as usize {
-            let mut seats = [verified, unprobed, failing].concat();
+            let mut seats = [verified, failing].concat();
             seats.sort_unstable();
-            tiers.push(Tier { seats, tolerated: ALL_HEALTH });
+            tiers.push(Tier { seats, tolerated: ILL_HEALTH });
         } else {
             tiers.push(Tier { seats: verified, tolerated: 0 });
-            tiers.push(Tier { seats: unprobed, tolerated: UNPROBED });
         }
+        tiers.push(Tier { seats: unprobed, tolerated: UNPROBED });
     }
+    tiers.push(Tier { seats: ejected, tolerated: EJECTED });
     tiers.retain(|tier| !tier.seats.is_empty());
     tiers
 }

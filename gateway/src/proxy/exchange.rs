@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use pingora_core::upstreams::peer::HttpPeer;
 use pingora_core::{Error, ErrorType};
@@ -14,6 +15,9 @@ use crate::config::PoolConfig;
 use crate::feedback::orca;
 use crate::pool::{Fault, Lease};
 use crate::{telemetry, upstream};
+
+/// A client that has sent nothing of its body for this long may be why a backend hangs up.
+const STALL: Duration = Duration::from_secs(1);
 
 pub struct Exchange {
     pub target: Arc<Target>,
@@ -27,6 +31,8 @@ pub struct Exchange {
     met_stale_connection: bool,
     /// What the client gets if no further attempt can be made.
     pub failure_status: u16,
+    /// When the attempt began, or the client last sent a part of its body.
+    pub last_upload: Instant,
 }
 
 /// How far a failed attempt got.
@@ -52,13 +58,14 @@ impl Exchange {
             attempts: 0,
             met_stale_connection: false,
             failure_status: 503,
+            last_upload: Instant::now(),
         }
     }
 
     /// Leases the next backend; `None` if none may serve.
     pub fn attempt(&mut self) -> Option<HttpPeer> {
         let now = Instant::now();
-        self.lease = None;
+        (self.lease, self.last_upload) = (None, now);
         let lease = self.target.with_snapshot(|snapshot| {
             snapshot.lease(&self.tried, now).or_else(|| {
                 // A stale connection says nothing against its backend, which may be the only one.
@@ -78,7 +85,16 @@ impl Exchange {
             self.target.pool.traffic.retries.fetch_add(1, Relaxed);
         }
         self.attempts += 1;
-        Some(upstream::peer(self.lease.insert(lease).backend().address, &self.config))
+        let mut peer = upstream::peer(self.lease.insert(lease).backend().address, &self.config);
+        if self.met_stale_connection {
+            // Other pooled connections may be stale too. No connection is pooled under this key.
+            (peer.group_key, peer.options.idle_timeout) = (rand::random(), Some(Duration::ZERO));
+        }
+        Some(peer)
+    }
+
+    pub fn backend_address(&self) -> Option<SocketAddr> {
+        self.lease.as_ref().map(|lease| lease.backend().address)
     }
 
     /// Takes the head of a backend's response, and strips its load report.
@@ -101,26 +117,33 @@ impl Exchange {
     pub fn fail(&mut self, error: &Error, stage: Stage) -> bool {
         let Some(lease) = &mut self.lease else { return false };
         let fault = upstream::fault(error);
+        if fault.is_some() && matches!(stage, Stage::Sent { was_uploading: true, .. }) {
+            // A backend may rightly give up on a client that stalls, or on a body that it has refused.
+            let has_stalled = match error.etype() {
+                ErrorType::ReadTimedout => true,
+                ErrorType::WriteTimedout | ErrorType::InvalidHTTPHeader => false,
+                _ => self.last_upload.elapsed() >= STALL,
+            };
+            if has_stalled || lease.has_responded() {
+                self.failure_status = 408;
+                return false;
+            }
+        }
         let closed_unanswered = fault.is_some()
             && !lease.has_responded()
             && matches!(
                 error.etype(),
                 ErrorType::ConnectionClosed | ErrorType::ReadError | ErrorType::WriteError
             );
-        let (may_retry, is_excused) = match stage {
-            Stage::Connecting => {
-                self.met_stale_connection = false;
-                (true, false)
-            }
-            Stage::Sent { on_reused_connection, is_repeatable, was_uploading } => {
-                self.met_stale_connection = closed_unanswered && on_reused_connection;
-                // A backend cannot answer, and may rightly hang up, while the client stalls.
-                let awaited_client = was_uploading && *error.etype() != ErrorType::WriteTimedout;
-                (closed_unanswered && is_repeatable, self.met_stale_connection || awaited_client)
+        let (may_retry, is_stale) = match stage {
+            Stage::Connecting => (true, false),
+            Stage::Sent { on_reused_connection, is_repeatable, .. } => {
+                (closed_unanswered && is_repeatable, closed_unanswered && on_reused_connection)
             }
         };
+        self.met_stale_connection = is_stale;
         let (pool, address) = (&self.target.pool, lease.backend().address);
-        if let Some(fault) = fault.filter(|_| !is_excused) {
+        if let Some(fault) = fault.filter(|_| !is_stale) {
             lease.fail(fault, pool, &self.config);
         }
         self.tried.push(address);
@@ -129,7 +152,7 @@ impl Exchange {
             _ => 502,
         };
         let will_retry = may_retry && self.attempts < self.config.retries.attempts;
-        let is_routine = self.met_stale_connection && will_retry;
+        let is_routine = is_stale && will_retry;
         if (fault.is_some() || upstream::is_own_trouble(error)) && !is_routine {
             telemetry::request_failed(&pool.name, Some(address), || upstream::describe(error));
         }

@@ -12,10 +12,11 @@ use futures::future::join_all;
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::running_pool::{RunningPool, first_checks};
+use super::running_pool::RunningPool;
 use crate::admin::{Admin, ReloadRequest};
 use crate::config::Config;
 use crate::discovery::Source;
+use crate::pool::{Health, Member, Verdicts};
 use crate::proxy::{Router, Routes, Target};
 
 /// How long a reload waits for new sources, and then for new backends' first checks.
@@ -40,7 +41,7 @@ impl Deployment {
             Self { path: path.into(), config, pools: BTreeMap::new(), admin, router };
         let config = deployment.config.load_full();
         let pools = deployment.prepare(&config);
-        pools.values().for_each(RunningPool::apply);
+        pools.values().for_each(|pool| pool.apply(Verdicts::new()));
         deployment.commit(config, pools);
         deployment
     }
@@ -77,29 +78,29 @@ impl Deployment {
         let added = pools.iter().flat_map(|(name, pool)| pool.sources_beyond(self.pools.get(name)));
         let tried = join_all(added.map(Source::tried).collect::<Vec<_>>());
         let _ = timeout(SOURCE_PATIENCE, tried).await;
-        self.check_nothing_is_lost(&old, &config, &pools)?;
+        self.check_sources(&pools)?;
 
-        // Nothing fails from here on. The old routes serve from the pools as they were, while the
-        // pools change behind them; then the new routes take over in one step.
-        let changed: Vec<&RunningPool> = (pools.iter())
-            .filter(|&(name, pool)| {
-                let before = self.pools.get(name);
-                before.is_none_or(|before| before.config != pool.config)
-                    || pool.sources_beyond(before).next().is_some()
-            })
-            .map(|(_, pool)| pool)
-            .collect();
-        let is_changing = |name: &str| changed.iter().any(|changed| changed.pool.name == name);
-        self.router.store(routes(&old, &self.pools, is_changing));
-        for running in &changed {
+        let changed = pools.iter().filter(|&(name, pool)| {
+            let before = self.pools.get(name);
+            before.is_none_or(|before| before.config != pool.config)
+                || pool.sources_beyond(before).next().is_some()
+        });
+        let examined = changed
+            .map(|(name, pool)| pool.examine_newcomers(CHECK_PATIENCE).map(|v| (name.clone(), v)));
+        let changed: BTreeMap<String, Verdicts> =
+            join_all(examined.collect::<Vec<_>>()).await.into_iter().collect();
+        self.check_routes(&old, &config, &pools, &changed)?;
+
+        // Nothing fails from here on. For a moment the old routes serve from the pools as they were,
+        // while the pools change behind them; then the new routes take over in one step.
+        self.router.store(routes(&old, &self.pools, |name| changed.contains_key(name)));
+        let applied = changed.into_iter().map(|(name, verdicts)| {
+            let running = &pools[&name];
             running.pool.open();
-            running.apply();
-        }
-        join_all(changed.iter().map(|running| running.pool.settled())).await;
-        let checked = join_all(changed.iter().map(|running| first_checks(&running.pool)));
-        let _ = timeout(CHECK_PATIENCE, checked).await;
-        changed.iter().for_each(|running| running.pool.mark_warm());
-
+            running.apply(verdicts);
+            running.pool.settled().map(|()| running.pool.mark_warm())
+        });
+        join_all(applied.collect::<Vec<_>>()).await;
         self.admin.token.store(token.map(Arc::new));
         self.commit(config, pools);
         Ok(())
@@ -126,12 +127,7 @@ impl Deployment {
     }
 
     /// A file can be valid and still name a path, service or host that does not exist.
-    fn check_nothing_is_lost(
-        &self,
-        old: &Config,
-        new: &Config,
-        pools: &RunningPools,
-    ) -> anyhow::Result<()> {
+    fn check_sources(&self, pools: &RunningPools) -> anyhow::Result<()> {
         for (name, pool) in pools {
             let Some(before) = self.pools.get(name) else { continue };
             let lists_any = |source: &Source| !source.listing.backends().is_empty();
@@ -144,14 +140,36 @@ impl Deployment {
                 }
             }
         }
+        Ok(())
+    }
+
+    /// A route that works must not be left with nothing to send to.
+    fn check_routes(
+        &self,
+        old: &Config,
+        new: &Config,
+        pools: &RunningPools,
+        changed: &BTreeMap<String, Verdicts>,
+    ) -> anyhow::Result<()> {
+        let hopeless = |(name, pool): (&String, &RunningPool)| {
+            let mut why = pool.sources.iter().find_map(|source| trouble(source));
+            for address in pool.addresses() {
+                let Health::Unhealthy { cause, .. } = changed.get(name)?.get(&address)? else {
+                    return None;
+                };
+                why =
+                    Some(format!("all fail their first health check, as {address} does: {cause}"));
+            }
+            Some((name.clone(), why.unwrap_or_else(|| "its sources list none".into())))
+        };
+        let hopeless: HashMap<String, String> = pools.iter().filter_map(hopeless).collect();
         let served: HashMap<_, _> =
             old.routes.iter().map(|r| ((&r.host, &r.path), &r.pool)).collect();
         for route in &new.routes {
-            let before = served.get(&(&route.host, &route.path)).map(|&name| &self.pools[name]);
-            let pool = &pools[&route.pool];
-            if before.is_some_and(RunningPool::has_backends) && !pool.has_backends() {
-                let why = pool.sources.iter().find_map(|source| trouble(source));
-                let why = why.unwrap_or_else(|| "its sources list none".into());
+            if let Some(why) = hopeless.get(&route.pool)
+                && let Some(&before) = served.get(&(&route.host, &route.path))
+                && self.pools[before].pool.snapshot.load().members.iter().any(Member::is_up)
+            {
                 bail!(
                     "route {route} has backends, and pool {} would give it none: {why}",
                     route.pool
@@ -164,7 +182,11 @@ impl Deployment {
 
 fn trouble(source: &Source) -> Option<String> {
     let silent = || (!source.has_tried()).then(|| format!("no answer within {SOURCE_PATIENCE:?}"));
-    source.listing.error().or_else(silent).map(|error| format!("{} ({error})", source.label))
+    source
+        .listing
+        .error()
+        .or_else(silent)
+        .map(|error| format!("{} ({error})", source.listing.label))
 }
 
 fn routes(

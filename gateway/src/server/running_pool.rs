@@ -1,12 +1,17 @@
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::{DnsServer, PoolConfig};
 use crate::discovery::{Definition, Origin, Source};
-use crate::pool::{Overrides, Pool};
+use crate::pool::{Overrides, Pool, Verdicts};
 use crate::{feedback, health};
+
+/// How long a starting pool waits for a slow source before it treats joining backends as new.
+const WARM_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A pool under one configuration, with the tasks that feed it. Tasks that its successor does not
 /// share stop when it is dropped.
@@ -47,9 +52,9 @@ impl RunningPool {
         Self { sources: sources.collect(), pool, config: Arc::new(config.clone()), tasks }
     }
 
-    pub fn apply(&self) {
+    pub fn apply(&self, verdicts: Verdicts) {
         let listings = self.sources.iter().map(|source| source.listing.clone()).collect();
-        self.pool.configure(self.config.clone(), listings);
+        self.pool.configure(self.config.clone(), listings, verdicts);
     }
 
     /// The sources that `other` does not have.
@@ -59,24 +64,39 @@ impl RunningPool {
         self.sources.iter().filter(is_own).map(|source| &**source)
     }
 
-    pub fn has_backends(&self) -> bool {
-        self.sources.iter().any(|source| !source.listing.backends().is_empty())
+    /// What its sources list at present; an address may come twice.
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        let lists: Vec<_> = self.sources.iter().map(|source| source.listing.backends()).collect();
+        lists.iter().flat_map(|list| list.iter().map(|&(address, _)| address)).collect()
+    }
+
+    /// Checks the backends that [`apply`](Self::apply) would add.
+    pub async fn examine_newcomers(&self, patience: Duration) -> Verdicts {
+        let Some(check) = &self.config.health_check else { return Verdicts::new() };
+        let (mut newcomers, serving) = (self.addresses(), self.pool.snapshot.load_full());
+        newcomers.retain(|&address| serving.member(address).is_none());
+        health::examine(newcomers, check, patience).await
     }
 
     /// Returns once each source has tried, and each backend known by then has had its first check.
     pub fn warm_up(&self) -> impl Future<Output = ()> + use<> {
         let tried = futures::future::join_all(self.sources.iter().map(|source| source.tried()));
         let pool = self.pool.clone();
+        let tried = tried.shared();
         async move {
-            tried.await;
+            let is_whole = tokio::time::timeout(WARM_PATIENCE, tried.clone()).await.is_ok();
             first_checks(&pool).await;
             pool.mark_warm();
+            if !is_whole {
+                tried.await;
+                first_checks(&pool).await;
+            }
         }
     }
 }
 
 /// Returns once the present backends have had their first checks, and the verdicts are in force.
-pub async fn first_checks(pool: &Pool) {
+async fn first_checks(pool: &Pool) {
     pool.settled().await;
     for member in pool.snapshot.load().members.clone().iter() {
         let is_listed = || {
@@ -85,7 +105,7 @@ pub async fn first_checks(pool: &Pool) {
                 .member(member.backend.address)
                 .is_some_and(|m| Arc::ptr_eq(&m.backend, &member.backend))
         };
-        while member.backend.is_unprobed() && is_listed() {
+        while member.backend.is_unprobed() && is_listed() && !pool.has_stopped() {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
     }

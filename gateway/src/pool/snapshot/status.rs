@@ -11,11 +11,11 @@ use crate::pool::member::{Member, Obstacle};
 impl Snapshot {
     /// Weight times ramp times RALB's factor; 0 while the member is out of rotation.
     pub fn effective_weight(&self, member: &Member, now: Instant) -> f64 {
-        if !member.is_up() && !self.serves_regardless(member) {
+        if !member.is_up() && !self.is_serving(member) {
             return 0.0;
         }
         let factor = member.factor(&self.config);
-        f64::from(member.weight()) * member.backend.ramp(self.config.slow_start, now) * factor
+        f64::from(member.weight()) * self.ramp(member, now) * factor
     }
 
     /// The member's state as the admin API names it, and the reason.
@@ -43,7 +43,7 @@ impl Snapshot {
                 ("ejected", reason.unwrap_or_default().into())
             }
         };
-        if self.serves_regardless(member) {
+        if self.is_serving(member) {
             return (
                 state,
                 format!("{reason}; serving all the same, for want of healthy ones").into(),
@@ -53,7 +53,7 @@ impl Snapshot {
     }
 
     fn reason_while_up(&self, member: &Member, now: Instant) -> Cow<'static, str> {
-        let ramp = member.backend.ramp(self.config.slow_start, now);
+        let ramp = self.ramp(member, now);
         if member.is_full() {
             "at max_conns".into()
         } else if ramp < 1.0 {
@@ -67,13 +67,5 @@ impl Snapshot {
         } else {
             "in rotation; no health check is set".into()
         }
-    }
-
-    /// Whether the tier that gets the traffic tolerates what is held against `member`.
-    fn serves_regardless(&self, member: &Member) -> bool {
-        self.tiers.first().is_some_and(|(tier, _)| {
-            let rank = tier.seats.first().map(|&seat| self.members[seat as usize].terms.rank);
-            rank == Some(member.terms.rank) && member.obstacle(tier.tolerated).is_none()
-        })
     }
 }
