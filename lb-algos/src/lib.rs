@@ -5,6 +5,11 @@
 //! | [`Swrr`] | exactly nginx's | O(log k) amortised, under a lock | O(n log n) |
 //! | [`Vnswrr`] | nginx's, entered at a random point | O(1) | O(n log n), plus the walk to that point |
 //! | [`Ralb`] | by weights that [`ralb::Controller`] steers toward equal CPU | O(1) | O(n) |
+//! | [`RoundRobin`] | each in turn, whatever the weights | O(1) | O(n) |
+//! | [`Random`] | independent draws by weight | O(1) | O(n) |
+//! | [`LeastConn`] | the less busy of two | O(1) | O(n) |
+//! | [`Latency`] | mostly the quicker of two | O(1) | O(n) |
+//! | [`ConsistentHash`] | by a key | up to 256 + n / 256 steps | O(n log n) |
 //!
 //! n is the number of backends and k the number of distinct weights.
 //!
@@ -24,20 +29,30 @@
 //! assert_eq!(order, [0, 0, 1, 0, 2, 0, 0]);
 //! ```
 //!
-//! With the default feature `pingora`, every selector is also a `BackendSelection` for Pingora's
+//! With the default feature `pingora`, the first three are also `BackendSelection`s for Pingora's
 //! `LoadBalancer`: see the `pingora` module.
 
+mod hash;
+mod latency;
+mod least_conn;
 #[cfg(feature = "pingora")]
 pub mod pingora;
 pub mod ralb;
 mod ramp;
+mod random;
+mod round_robin;
 mod selector;
 mod shares;
 mod swrr;
 mod vnswrr;
 
+pub use hash::ConsistentHash;
+pub use latency::{Latency, PeakEwma};
+pub use least_conn::LeastConn;
 pub use ralb::Ralb;
 pub use ramp::ramp;
+pub use random::Random;
+pub use round_robin::RoundRobin;
 pub use selector::{Admission, Fleet, Pick, Selector};
 pub use swrr::Swrr;
 pub use vnswrr::{Vnswrr, VnswrrConfig};

@@ -2,11 +2,12 @@
 //!
 //! Three parts, which share nothing but each backend's [`Signals`]:
 //!
-//! 1. Responses feed CPU reports into [`Signals`].
+//! 1. Responses feed CPU reports and outcomes into [`Signals`].
 //! 2. A timer calls [`Controller::update`], which turns them into a factor for each backend.
 //! 3. [`Ralb`] deals requests by [`scaled_weights`]: each weight times its factor.
 
 mod controller;
+mod penalty;
 mod signals;
 
 use std::sync::atomic::AtomicU64;
@@ -16,8 +17,8 @@ use rand::Rng;
 
 use crate::shares::Shares;
 use crate::{Pick, Selector};
-pub use controller::{Controller, Member, Standing};
-pub use signals::Signals;
+pub use controller::{Basis, Controller, Member, Standing};
+pub use signals::{Outcome, Pending, Signals};
 
 /// 2^64 over the golden ratio: the stride that spreads points most evenly over a circle.
 const GOLDEN_STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -50,15 +51,25 @@ pub struct Ralb {
 impl Ralb {
     /// Starts at a random point, so that even a single pick is fair on average.
     pub fn new(weights: &[u32], dispatch: Dispatch, rng: &mut dyn Rng) -> Self {
+        Self::starting_at(rng.next_u64(), weights, dispatch)
+    }
+
+    fn starting_at(point: u64, weights: &[u32], dispatch: Dispatch) -> Self {
         Self {
             shares: Shares::new(weights),
             #[cfg(feature = "pingora")]
             live_shares: None,
             dispatch,
-            point: AtomicU64::new(rng.next_u64()),
+            point: AtomicU64::new(point),
             #[cfg(feature = "pingora")]
             backends: Box::default(),
         }
+    }
+
+    /// The same backends with new weights, dealt on from where this selector is now. A new start at
+    /// each update would add noise, which shows when many gateways each send a backend few requests.
+    pub fn reweighted(&self, weights: &[u32]) -> Self {
+        Self::starting_at(self.point.load(Relaxed), weights, self.dispatch)
     }
 
     fn deal(&self, shares: &Shares, pick: &mut Pick<'_>) -> Option<usize> {

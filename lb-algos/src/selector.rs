@@ -1,6 +1,9 @@
 //! What every algorithm provides, and the one way in which all of them skip backends.
 
+use std::time::Duration;
+
 use rand::{Rng, RngExt};
+use xxhash_rust::xxh3::xxh3_64;
 
 /// How many of the algorithm's proposals a pick tries before it goes through the backends one by
 /// one. With half of all weight unusable, that is left to 1 pick in 2^64.
@@ -23,6 +26,16 @@ pub enum Admission {
 pub trait Fleet {
     /// Whether the backend at `index` may take the request at hand.
     fn admission(&self, index: usize) -> Admission;
+
+    /// Its requests under way, for [`LeastConn`](crate::LeastConn) and [`Latency`](crate::Latency).
+    fn in_flight(&self, _index: usize) -> u32 {
+        0
+    }
+
+    /// Its [`PeakEwma::estimate`](crate::PeakEwma::estimate), for [`Latency`](crate::Latency).
+    fn latency(&self, _index: usize) -> Option<Duration> {
+        None
+    }
 }
 
 impl<F: Fn(usize) -> Admission> Fleet for F {
@@ -36,19 +49,27 @@ pub struct Pick<'a> {
     pub(crate) fleet: &'a dyn Fleet,
     pub(crate) rng: &'a mut dyn Rng,
     pub(crate) is_retry: bool,
+    pub(crate) key: Option<u64>,
+    /// How many backends it has been offered, the present one included.
+    pub(crate) offered: usize,
 }
 
 impl<'a> Pick<'a> {
     /// A request's first attempt. Every backend that it skips uses up a turn; otherwise a dead
     /// backend's share would land on its neighbour.
     pub fn first(fleet: &'a dyn Fleet, rng: &'a mut dyn Rng) -> Self {
-        Self { fleet, rng, is_retry: false }
+        Self { fleet, rng, is_retry: false, key: None, offered: 0 }
     }
 
     /// A later attempt. It draws by weight and uses up no turn; otherwise a failing backend in a
     /// pool of two would get every first attempt. `fleet` should refuse the backends already tried.
     pub fn retry(fleet: &'a dyn Fleet, rng: &'a mut dyn Rng) -> Self {
-        Self { fleet, rng, is_retry: true }
+        Self { is_retry: true, ..Self::first(fleet, rng) }
+    }
+
+    /// Gives [`ConsistentHash`](crate::ConsistentHash) its key. Other selectors ignore it.
+    pub fn with_key(self, key: &[u8]) -> Self {
+        Self { key: Some(xxh3_64(key)), ..self }
     }
 }
 
@@ -59,6 +80,11 @@ pub trait Selector: Send + Sync {
 
     /// The algorithm's next choice, usable or not. `None` if no backend has weight.
     fn propose(&self, pick: &mut Pick<'_>) -> Option<usize>;
+
+    /// A number in `0.0..1.0`. A backend with an [`Admission::Share`] above it takes the turn.
+    fn roll(&self, pick: &mut Pick<'_>, _index: usize) -> f64 {
+        pick.rng.random()
+    }
 
     /// Chooses a backend that the fleet admits. `None` means that it refused every backend with
     /// weight.
@@ -72,7 +98,9 @@ pub trait Selector: Send + Sync {
             match pick.fleet.admission(index) {
                 Admission::Full => return Some(index),
                 Admission::Refused => {}
-                Admission::Share(share) if pick.rng.random::<f64>() < share => return Some(index),
+                Admission::Share(share) if self.roll(&mut pick, index) < share => {
+                    return Some(index);
+                }
                 Admission::Share(share) => {
                     if passed_over.is_none_or(|(_, largest)| share > largest) {
                         passed_over = Some((index, share));
@@ -102,6 +130,7 @@ impl Candidates {
     ) -> Option<usize> {
         let swept = self.offered.checked_sub(MAX_PROPOSALS);
         self.offered += 1;
+        pick.offered = self.offered;
         let Some(swept) = swept else {
             return selector.propose(pick);
         };

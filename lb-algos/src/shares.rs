@@ -17,8 +17,7 @@ pub(crate) struct Shares {
 
 impl Shares {
     pub(crate) fn new(weights: &[u32]) -> Self {
-        let weighted: Box<[u32]> =
-            (0..).zip(weights).filter(|&(_, &weight)| weight > 0).map(|(index, _)| index).collect();
+        let weighted = weighted(weights);
         let total = u128::from(total(weights));
         let mut so_far = 0;
         let ends: Box<[u64]> = weighted
@@ -51,10 +50,22 @@ impl Shares {
     pub(crate) fn draw(&self, rng: &mut dyn Rng) -> Option<usize> {
         self.at(rng.next_u64())
     }
+
+    /// Two backends, which differ unless one holds nearly all the weight.
+    pub(crate) fn draw_two(&self, rng: &mut dyn Rng) -> Option<(usize, usize)> {
+        let first = self.draw(rng)?;
+        let second = (0..8).filter_map(|_| self.draw(rng)).find(|&second| second != first);
+        Some((first, second.unwrap_or(first)))
+    }
+}
+
+/// The indexes whose weight is above 0.
+pub(crate) fn weighted(weights: &[u32]) -> Box<[u32]> {
+    (0..).zip(weights).filter(|&(_, &weight)| weight > 0).map(|(index, _)| index).collect()
 }
 
 /// Which of `count` equal parts of the range of `u64` holds `point`.
-pub(crate) fn bucket(point: u64, count: usize) -> usize {
+fn bucket(point: u64, count: usize) -> usize {
     ((u128::from(point) * count as u128) >> 64) as usize
 }
 

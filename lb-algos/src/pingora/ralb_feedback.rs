@@ -68,6 +68,11 @@ impl RalbFeedback {
         }
     }
 
+    /// The backend's signals, to tell them how its requests [`begin`](Signals::begin) and end.
+    pub fn signals(&self, backend: &Backend) -> Option<Arc<Signals>> {
+        self.0.signals.load().get(&backend.addr).cloned()
+    }
+
     /// Runs [`Controller::update`] and puts the new weights in force.
     pub fn update(&self, is_available: impl Fn(&Backend) -> bool) {
         let steering = self.0.steering.lock();

@@ -1,25 +1,43 @@
 use super::Signals;
+use super::penalty::{Outcomes, Penalty};
 
-/// The exponent of a correction. Under 1, because a report lags the traffic that caused it.
-const GAIN: f64 = 0.6;
+/// The share of an error that one update corrects. It stays under 1 because a report lags the
+/// traffic that caused it, and is lower for small errors, which are mostly noise.
+const SETTLED_GAIN: f64 = 0.25;
+const FULL_GAIN: f64 = 0.6;
+/// The relative error from which the gain is full.
+const LARGE_ERROR: f64 = 0.1;
+/// An error counts as at most a factor of two, so that one wild report cannot do much.
+const MAX_ERROR: f64 = std::f64::consts::LN_2;
+/// The share of its distance from 1 that a factor loses each update. Without it, noise walks
+/// independent gateways apart: any weights whose sum is right look right to each of them.
+const PULL: f64 = 0.003;
 /// Under this mean CPU, reports say more about background work than about requests.
 const IDLE_CPU: f64 = 0.05;
+/// After this many windows without a report, 3 minutes by default, what was learned fades.
+const STALE_AFTER: u32 = 60;
+const FADE: f64 = 0.1;
 
-/// Turns CPU reports into weight factors.
+/// Turns CPU reports and request outcomes into weight factors. An update is O(n).
 ///
-/// JD published RALB's rules but not its update formula, so this one is our own. Each update
-/// multiplies a backend's factor by `(pool's mean CPU / its CPU) ^ 0.6`, then rescales the factors
-/// to a mean of 1 within `1 / max_ratio ..= max_ratio`. An update is O(n).
+/// JD published RALB's rules but not its formulas, so these are our own. A backend's CPU factor is
+/// multiplied by `(pool's mean CPU / its CPU) ^ gain`, with a gain from 0.25 to 0.6, and the factors
+/// are rescaled to a weighted mean of 1 within `1 / max_ratio ..= max_ratio`. Its penalty is
+/// multiplied by the share of its requests that it served, when that is below the other backends'.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Controller {
-    /// How far a factor may move from 1, in either direction. At least 1. Default: 2.5.
+    /// How far a CPU factor may move from 1, in either direction. At least 1. Default: 2.5.
     pub max_ratio: f64,
+    /// Set it if the factors are only looked at, not used. The controller then works out what they
+    /// would do, taking CPU to follow traffic; otherwise any lasting imbalance would drive them to
+    /// their bounds.
+    pub shadow: bool,
 }
 
 impl Default for Controller {
     fn default() -> Self {
-        Self { max_ratio: 2.5 }
+        Self { max_ratio: 2.5, shadow: false }
     }
 }
 
@@ -29,12 +47,16 @@ impl Default for Controller {
 pub enum Standing {
     /// Nothing: the controller steers it.
     Steered,
-    /// A slow start holds it back, so its low CPU says nothing. Its factor can only fall.
+    /// A slow start holds it back, so its low CPU says nothing. Its CPU factor can only fall.
     Ramping,
     /// It is meant to get exactly its weight, as when an operator has set that. Its factor is 1.
     Pinned,
-    /// It gets no traffic. It will come back at the lowest factor, and climb.
+    /// It could serve but gets no traffic, like a backup. Its CPU factor stays.
+    Standby,
+    /// It is out of rotation. It will return at `1 / max_ratio` of its weight, and climb.
     Unavailable,
+    /// It is out of rotation for failing requests. It will return at 1% of its weight.
+    Ejected,
 }
 
 /// One backend, as an update sees it.
@@ -52,58 +74,126 @@ impl<'a> Member<'a> {
     }
 }
 
+/// What an update had to go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Basis {
+    /// CPU reports.
+    Reports,
+    /// The pool is under 5% CPU, so the CPU factors were left as they are.
+    NearlyIdle,
+    /// No backend has reported lately, so the CPU factors are 1 or on their way there.
+    NoReports,
+}
+
+/// A backend whose CPU factor this update may move.
+struct Reading<'a> {
+    member: &'a Member<'a>,
+    /// Its last known CPU, and whether that is from this window.
+    cpu: f64,
+    is_fresh: bool,
+    is_held: bool,
+    level: f64,
+}
+
 impl Controller {
-    /// Closes every member's window of reports and moves its factor. Call it from one timer, about
-    /// every 3 s: long enough for a backend's 1 s mean to show the last correction.
-    pub fn update(&self, members: &[Member<'_>]) {
-        let ceiling = self.max_ratio.max(1.0);
-        let floor = ceiling.recip();
-        let mut steered = Vec::new();
-        let mut ramping = Vec::new();
-        for member in members {
-            let mut state = member.signals.0.lock();
-            state.close_window();
-            state.cpu_factor = match member.standing {
-                Standing::Pinned => 1.0,
-                Standing::Unavailable => floor,
-                _ => state.cpu_factor.clamp(floor, ceiling),
-            };
-            let recovered = std::mem::replace(
-                &mut state.was_unavailable,
-                member.standing == Standing::Unavailable,
-            );
-            match (member.standing, state.cpu) {
-                (Standing::Steered, Some(cpu)) if !recovered => {
-                    steered.push((member, cpu, state.cpu_factor));
-                }
-                (Standing::Ramping, Some(cpu)) => ramping.push((member, cpu)),
-                _ => {}
-            }
+    /// Closes every member's window and moves its factors. Call it from one timer, about every 3 s:
+    /// long enough for a backend's 1 s mean to show the last correction.
+    pub fn update(&self, members: &[Member<'_>]) -> Basis {
+        let outcomes: Vec<_> = members.iter().map(|m| m.signals.0.lock().close_window()).collect();
+        let pool = outcomes.iter().fold(Outcomes::default(), |sum, own| Outcomes {
+            served: sum.served + own.served,
+            failed: sum.failed + own.failed,
+        });
+        let mut readings: Vec<Reading<'_>> = (members.iter().zip(outcomes))
+            .filter_map(|(member, own)| self.review(member, own, pool))
+            .collect();
+        if readings.is_empty() {
+            return Basis::NoReports;
         }
-        let mean_cpu = steered.iter().map(|&(_, cpu, _)| cpu).sum::<f64>() / steered.len() as f64;
-        if steered.is_empty() || mean_cpu < IDLE_CPU {
-            return;
+
+        // A backend that is held back runs cool, and would make all the others look hot.
+        let free = || readings.iter().filter(|reading| !reading.is_held);
+        let mean_cpu = free().map(|reading| reading.cpu).sum::<f64>() / free().count() as f64;
+        if mean_cpu.is_nan() {
+            return Basis::Reports;
+        } else if mean_cpu < IDLE_CPU {
+            return Basis::NearlyIdle;
         }
-        for (member, cpu) in ramping {
-            let mut state = member.signals.0.lock();
-            state.cpu_factor = (state.cpu_factor * (mean_cpu / cpu).powf(GAIN).min(1.0)).max(floor);
+        for reading in readings.iter_mut().filter(|reading| reading.is_fresh) {
+            let error = (mean_cpu / reading.cpu).ln().clamp(-MAX_ERROR, MAX_ERROR);
+            let gain =
+                SETTLED_GAIN + (FULL_GAIN - SETTLED_GAIN) * (error.abs() / LARGE_ERROR).min(1.0);
+            let step = gain * error - PULL * reading.level;
+            reading.level += if reading.is_held { step.min(0.0) } else { step };
         }
-        for (_, cpu, factor) in &mut steered {
-            *factor *= (mean_cpu / *cpu).powf(GAIN);
+        let (shift, bound) = (self.shift_to_a_mean_of_one(&readings), self.bound());
+        for reading in readings.iter().filter(|reading| reading.is_fresh) {
+            let level = reading.level + if reading.is_held { 0.0 } else { shift };
+            reading.member.signals.0.lock().level = level.clamp(-bound, bound);
         }
-        let whole: f64 = steered.iter().map(|(member, ..)| member.weight).sum();
+        Basis::Reports
+    }
+
+    /// Starts a backend that has just entered rotation at `1 / max_ratio` of its weight, from where
+    /// updates let it climb.
+    pub fn admit(&self, signals: &Signals) {
+        signals.0.lock().penalty.hold_at(self.max_ratio.recip());
+    }
+
+    fn bound(&self) -> f64 {
+        self.max_ratio.max(1.0).ln()
+    }
+
+    /// Applies all that concerns `member` alone. Returns a reading if its CPU is known and counts.
+    fn review<'a>(
+        &self,
+        member: &'a Member<'a>,
+        own: Outcomes,
+        pool: Outcomes,
+    ) -> Option<Reading<'a>> {
+        let mut state = member.signals.0.lock();
+        match member.standing {
+            Standing::Pinned => (state.level, state.penalty) = (0.0, Penalty::default()),
+            Standing::Unavailable => state.penalty.hold_at(self.max_ratio.recip()),
+            Standing::Ejected => state.penalty.hold_as_broken(),
+            _ => state.penalty.update(own, pool, !self.shadow),
+        }
+        let is_held = member.standing != Standing::Steered || state.penalty.factor() < 1.0;
+        let was_held = std::mem::replace(&mut state.was_held, is_held);
+        if state.level != 0.0 {
+            state.level = state.level.clamp(-self.bound(), self.bound());
+        }
+        let Some((cpu, ..=STALE_AFTER)) = state.last_cpu else {
+            state.level *= 1.0 - FADE;
+            return None;
+        };
+        matches!(member.standing, Standing::Steered | Standing::Ramping).then(|| Reading {
+            member,
+            cpu: if self.shadow { cpu * state.level.exp() } else { cpu },
+            is_fresh: state.cpu.is_some(),
+            is_held: is_held || was_held,
+            level: state.level,
+        })
+    }
+
+    /// What to add to the free backends' levels for their factors, once clamped, to average 1.
+    fn shift_to_a_mean_of_one(&self, readings: &[Reading<'_>]) -> f64 {
+        let free = readings.iter().filter(|reading| !reading.is_held);
+        let factors: Vec<_> = free.map(|r| (r.member.weight, r.level.exp())).collect();
+        let whole: f64 = factors.iter().map(|&(weight, _)| weight).sum();
+        let ceiling = self.bound().exp();
         let mut scale = 1.0;
-        for _ in 0..16 {
-            let scaled: f64 = steered
-                .iter()
-                .map(|(member, _, factor)| member.weight * (factor * scale).clamp(floor, ceiling))
-                .sum();
-            if scaled > 0.0 {
-                scale *= whole / scaled;
+        for _ in 0..32 {
+            let clamped = |&(weight, factor): &(f64, f64)| {
+                weight * (factor * scale).clamp(ceiling.recip(), ceiling)
+            };
+            let correction = whole / factors.iter().map(clamped).sum::<f64>();
+            if !correction.is_finite() || (correction - 1.0).abs() < 1e-6 {
+                break;
             }
+            scale *= correction;
         }
-        for (member, _, factor) in steered {
-            member.signals.0.lock().cpu_factor = (factor * scale).clamp(floor, ceiling);
-        }
+        f64::ln(scale)
     }
 }

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "the helpers are test code too")]
 
+mod hash;
+mod load_aware;
 mod ralb;
 mod scan;
 mod skipping;
