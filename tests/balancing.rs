@@ -126,25 +126,78 @@ async fn newcomers_start_slowly_each_on_its_own_clock() {
 }
 
 #[tokio::test]
-async fn ralb_moves_traffic_off_the_hot_backend_and_hides_the_reports() {
+async fn round_robin_ignores_weights_and_random_follows_them() {
     let [a, b] = backends().await;
-    a.always(Reply::ok().header("Endpoint-Load-Metrics", "TEXT eps=0, cpu_utilization=0.9"));
-    b.always(Reply::ok().header("endpoint-load-metrics", "TEXT cpu_utilization=0.2"));
-    let interval = Duration::from_millis(100);
-    let gateway = Gateway::with_pool(format!(
-        "algorithm: ralb, ralb: {{interval: {interval:?}, max_ratio: 2}}, backends: [{a}, {b}]"
-    ))
-    .await;
-    let load = Load::start(&gateway);
-    eventually("A is at the lower bound", async || {
-        let a = gateway.backend(&a).await;
-        a["effective_weight"] == 0.5
-            && a["cpu"].as_f64().is_some_and(|cpu| (cpu - 0.9).abs() < 1e-6)
+    let listed = format!("backends: [{{address: {a}, weight: 9}}, {b}]");
+    let gateway = Gateway::with_pool(format!("algorithm: round_robin, {listed}")).await;
+    assert_contains("ABABABA", &gateway.order(6).await);
+    gateway.reload(&with_pool(format!("algorithm: random, {listed}"))).await;
+    assert!((5..=60).contains(&gateway.order(300).await.matches('B').count()));
+}
+
+#[tokio::test]
+async fn least_conn_avoids_a_busy_backend() {
+    let [a, b] = backends().await;
+    [&a, &b].iter().for_each(|backend| backend.on("/held", Reply::never()));
+    let gateway = Gateway::with_pool(format!("algorithm: least_conn, backends: [{a}, {b}]")).await;
+    tokio::spawn(gateway.request(reqwest::Method::GET, "/held").send());
+    eventually("one is busy", async || a.got("/held").len() + b.got("/held").len() == 1).await;
+    let idle = if a.got("/held").is_empty() { 'A' } else { 'B' };
+    assert!(gateway.order(100).await.matches(idle).count() >= 75);
+}
+
+#[tokio::test]
+async fn latency_prefers_the_quick_backend_without_starving_the_slow_one() {
+    let [a, b] = backends().await;
+    a.always(Reply::ok().after(Duration::from_millis(500)));
+    let gateway = Gateway::with_pool(format!("algorithm: latency, backends: [{a}, {b}]")).await;
+    eventually("both are measured", async || {
+        gateway.order(1).await == "A" && !b.got("/").is_empty()
     })
     .await;
-    load.finish().await;
-    let share = gateway.order(400).await.matches('A').count();
-    assert!((80..=120).contains(&share), "{share} of 400, where 100 are due");
-    let response = gateway.request(reqwest::Method::GET, "/").send().await.unwrap();
-    assert!(!response.headers().contains_key("endpoint-load-metrics"));
+    a.always(Reply::ok());
+    let slow = gateway.order(400).await.matches('A').count();
+    assert!((3..=160).contains(&slow), "{slow} of 400");
+}
+
+#[tokio::test]
+async fn hash_agrees_across_gateways_and_moves_only_a_dead_backends_keys() {
+    let mut all: [Backend; 4] = backends().await;
+    let pool = |key: &str, listed: String| {
+        format!("algorithm: hash, hash: {{key: '{key}'}}, backends: {listed}")
+    };
+    let by_header = Gateway::with_pool(pool("header:X-User", list(&all))).await;
+    let by_cookie = Gateway::with_pool(pool("cookie:user", list(all.iter().rev()))).await;
+    let owners = async |gateway: &Gateway| {
+        let mut owners = String::new();
+        for user in 0..80 {
+            let request = gateway.request(reqwest::Method::GET, "/").header("x-user", user);
+            owners += &request
+                .header("cookie", format!("a=b; user={user}"))
+                .send()
+                .await
+                .unwrap()
+                .text()
+                .await
+                .unwrap();
+        }
+        owners
+    };
+    let before = owners(&by_header).await;
+    assert_eq!(before, owners(&by_cookie).await);
+    assert!(('A'..='D').all(|name| before.contains(name)));
+
+    // Backends that share one of the selector's groups can trade a few keys as well.
+    all[1].stop().await;
+    let after = owners(&by_header).await;
+    let kept = before.chars().zip(after.chars()).filter(|(before, after)| before == after).count();
+    assert!(
+        !after.contains('B') && kept + 2 * before.matches('B').count() >= 80,
+        "{before}\n{after}"
+    );
+    assert!(by_header.shares(60).await.len() > 4, "requests without the key are spread");
+
+    let by_client =
+        Gateway::with_pool(format!("algorithm: hash, backends: {}", list(&all[2..]))).await;
+    assert!(["C9", "D9"].contains(&&*by_client.shares(9).await));
 }

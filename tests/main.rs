@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "the harness is test code too")]
 
+mod agent;
 mod balancing;
 mod commands;
 mod discovery;
@@ -10,7 +11,9 @@ mod harness;
 mod health;
 mod interop;
 mod life_cycle;
+mod load_reports;
 mod metrics;
 mod operator;
 mod proxying;
+mod ralb;
 mod reload;

@@ -28,14 +28,11 @@ async fn an_override_is_in_force_when_the_command_returns() {
 async fn ralb_leaves_an_operators_weight_alone() {
     let [a, b, c] = backends().await;
     for (backend, cpu) in [(&a, 0.9), (&b, 0.2), (&c, 0.4)] {
-        backend.always(
-            Reply::ok().header("endpoint-load-metrics", &format!("TEXT cpu_utilization={cpu}")),
-        );
+        backend.always(Reply::ok().cpu(cpu));
     }
     let pool = format!("algorithm: ralb, ralb: {{interval: 50ms}}, backends: [{a}, {b}, {c}]");
     let gateway = Gateway::with_pool(pool).await;
-    let effective =
-        async |backend| gateway.backend(backend).await["effective_weight"].as_f64().unwrap();
+    let effective = async |backend| gateway.effective_weight(backend).await;
     let load = Load::start(&gateway);
     eventually("A is held down", async || effective(&a).await < 0.5).await;
     gateway.patch(&a, r#"{"weight": 4}"#).await;

@@ -56,16 +56,15 @@ async fn counters_overrides_cursors_and_requests_in_flight_survive_sighup() {
 #[tokio::test]
 async fn learned_weights_and_ramps_survive() {
     let [a, b, c] = backends().await;
-    a.always(Reply::ok().header("endpoint-load-metrics", "TEXT cpu_utilization=0.9"));
-    b.always(Reply::ok().header("endpoint-load-metrics", "TEXT cpu_utilization=0.1"));
+    a.always(Reply::ok().cpu(0.9));
+    b.always(Reply::ok().cpu(0.1));
     let config = |interval: &str, backends: String| {
         with_pool(format!(
             "algorithm: ralb, ralb: {{interval: {interval}}}, slow_start: 1h, backends: {backends}"
         ))
     };
     let gateway = Gateway::start(&config("50ms", list([&a, &b]))).await;
-    let effective =
-        async |backend| gateway.backend(backend).await["effective_weight"].as_f64().unwrap();
+    let effective = async |backend| gateway.effective_weight(backend).await;
     let load = Load::start(&gateway);
     eventually("A is held down", async || effective(&a).await < 0.5).await;
     load.finish().await;

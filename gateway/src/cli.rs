@@ -1,6 +1,7 @@
 //! Arguments, and one module a subcommand.
 
 mod admin_client;
+mod agent;
 mod backend;
 mod check;
 mod demo;
@@ -25,6 +26,7 @@ enum Command {
     Demo(demo::Demo),
     Status(status::Status),
     Backend(backend::Backend),
+    Agent(agent::Agent),
 }
 
 impl Cli {
@@ -47,6 +49,7 @@ impl Cli {
                 Command::Check(command) => command.execute(),
                 Command::Demo(command) => command.execute().await,
                 Command::Status(command) => command.execute().await,
+                Command::Agent(command) => command.execute().await,
                 Command::Backend(command) => command.execute().await,
             }
         });

@@ -1,5 +1,6 @@
 //! YAML to validated types. The only room that knows YAML.
 
+mod algorithms;
 mod backends;
 mod document;
 mod error;
@@ -20,11 +21,12 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub use algorithms::{Algorithm, Dispatch, HashKey};
 pub use backends::{Entry, MAX_BACKENDS, Terms, parse_backend_file, parse_backend_list};
 pub use document::{MAX_DOCUMENT_BYTES, Syntax, read_document};
 pub use error::ConfigError;
-pub use health::{HealthCheckConfig, PassiveHealth, ProbeKind};
-pub use pool::{Algorithm, Dispatch, MAX_ATTEMPTS, PoolConfig};
+pub use health::{HealthCheckConfig, ProbeKind};
+pub use pool::{MAX_ATTEMPTS, PoolConfig, Protocol};
 pub use route::{HostPattern, RouteConfig};
 pub use sources::{
     ConsulSource, DnsSource, HttpSource, KubernetesSource, Record, ServicePort, SourceConfig,

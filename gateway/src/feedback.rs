@@ -1,19 +1,19 @@
-//! Load feedback: backends' CPU reports, and the timer that turns them into weights.
+//! Load feedback: the timer that turns backends' reports and failures into weights, and polling.
+//!
+//! Reports that come with responses and health checks are recorded where they arrive.
 
-pub mod orca;
+pub mod poll;
 
 use std::sync::Arc;
 
-use lb_algos::ralb::{self, Controller, Standing};
+use lb_algos::ralb::{self, Basis, Standing};
 use tokio::time::{Instant, sleep_until};
 
-use crate::config::Algorithm;
 use crate::pool::{Member, Pool, Snapshot};
 
-/// Closes a window of reports every `ralb.interval`, for ever. It runs under every algorithm, so
-/// that CPU shows in the metrics whichever is chosen.
+/// Closes a window every `ralb.interval`, for ever. It runs under every algorithm, so that CPU shows
+/// in the metrics whichever is chosen.
 pub async fn run(pool: Arc<Pool>) {
-    let mut controller = Controller::default();
     let mut publications = pool.publications();
     let mut last_update = Instant::now();
     loop {
@@ -24,32 +24,51 @@ pub async fn run(pool: Arc<Pool>) {
             _ = publications.changed(), if Instant::now() < due => continue,
         }
         last_update = Instant::now();
-        let snapshot = pool.snapshot.load_full();
-        if snapshot.config.algorithm != Algorithm::Ralb {
-            // What RALB has learned stays as it is, in case the pool returns to it.
-            snapshot.members.iter().for_each(|member| member.backend.signals.close_window());
-            continue;
+        let basis = update(&pool, last_update);
+        match (std::mem::replace(&mut *pool.ralb_basis.lock(), basis), basis) {
+            (before, now) if before == now => {}
+            (_, Some(Basis::NoReports)) => {
+                tracing::warn!(
+                    pool = pool.name,
+                    "RALB has no CPU reports: dealing by configured weight"
+                );
+            }
+            (Some(Basis::NoReports), Some(_)) => {
+                tracing::info!(pool = pool.name, "RALB has CPU reports")
+            }
+            _ => {}
         }
-        let members: Vec<_> = (snapshot.members.iter())
-            .map(|member| {
-                let standing = standing(&snapshot, member, last_update);
-                ralb::Member::new(&member.backend.signals, member.weight().into(), standing)
-            })
-            .collect();
-        controller.max_ratio = snapshot.config.ralb.max_ratio;
-        controller.update(&members);
-        pool.wake();
     }
+}
+
+/// `None` if RALB does not run in this pool.
+fn update(pool: &Pool, now: Instant) -> Option<Basis> {
+    let snapshot = pool.snapshot.load_full();
+    let Some(controller) = snapshot.config.ralb_controller() else {
+        // What RALB has learned stays as it is, in case the pool returns to it.
+        snapshot.members.iter().for_each(|member| member.backend.signals.close_window());
+        return None;
+    };
+    let members: Vec<_> = (snapshot.members.iter())
+        .map(|m| {
+            ralb::Member::new(&m.backend.signals, m.weight().into(), standing(&snapshot, m, now))
+        })
+        .collect();
+    let basis = controller.update(&members);
+    pool.wake();
+    Some(basis)
 }
 
 fn standing(snapshot: &Snapshot, member: &Member, now: Instant) -> Standing {
     if member.overridden.weight.is_some() {
         Standing::Pinned
-    } else if !member.is_up() {
-        Standing::Unavailable
-    } else if snapshot.ramp(member, now) < 1.0 {
-        Standing::Ramping
+    } else if snapshot.is_serving(member) {
+        if snapshot.ramp(member, now) < 1.0 { Standing::Ramping } else { Standing::Steered }
+    } else if member.is_up() || member.backend.is_unprobed() {
+        Standing::Standby
+    } else if member.is_ejected() {
+        Standing::Ejected
     } else {
-        Standing::Steered
+        Standing::Unavailable
     }
 }

@@ -13,12 +13,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use http::HeaderMap;
 use rand::RngExt;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use crate::config::HealthCheckConfig;
+use crate::config::PoolConfig;
 use crate::pool::{Backend, Health, Member, Pool, Rota, Snapshot, Turn, Verdicts};
+use crate::upstream::LoadReport;
 use probe::{Outcome, Probe};
 
 /// The most routine probes of one pool in flight, and the most first ones.
@@ -30,9 +32,9 @@ pub async fn run(pool: Arc<Pool>) {
     let mut prober: Option<Prober> = None;
     loop {
         let snapshot = pool.snapshot.load_full();
-        let config = snapshot.config.health_check.as_ref();
-        if prober.as_ref().map(|prober| &prober.config) != config {
-            prober = config.map(Prober::new);
+        let probe = Probe::of(&snapshot.config);
+        if prober.as_ref().map(|prober| &*prober.probe) != probe.as_ref() {
+            prober = probe.map(Prober::new);
         }
         let Some(prober) = &mut prober else {
             let _ = publications.changed().await;
@@ -53,21 +55,20 @@ pub async fn run(pool: Arc<Pool>) {
 /// First verdicts on backends that are in no pool yet: as many as `patience` allows.
 pub async fn examine(
     addresses: Vec<SocketAddr>,
-    config: &HealthCheckConfig,
+    config: &PoolConfig,
     patience: Duration,
 ) -> Verdicts {
-    let probe = &Probe::new(config.clone());
+    let Some(probe) = &Probe::of(config) else { return Verdicts::new() };
     let verdict = async |address| {
-        (address, verdict::next(&Health::Unprobed, &probe.run(address).await, config))
+        (address, verdict::next(&Health::Unprobed, &probe.run(address).await.0, &probe.config))
     };
     let verdicts = stream::iter(addresses).map(verdict).buffer_unordered(MAX_IN_FLIGHT);
     verdicts.take_until(tokio::time::sleep(patience)).collect().await
 }
 
-type Done = (Arc<Backend>, Outcome);
+type Done = (Arc<Backend>, (Outcome, HeaderMap));
 
 struct Prober {
-    config: HealthCheckConfig,
     probe: Arc<Probe>,
     members: Arc<[Member]>,
     newcomers: VecDeque<Arc<Backend>>,
@@ -83,10 +84,9 @@ fn identity(backend: &Arc<Backend>) -> usize {
 }
 
 impl Prober {
-    fn new(config: &HealthCheckConfig) -> Self {
+    fn new(probe: Probe) -> Self {
         Self {
-            config: config.clone(),
-            probe: Arc::new(Probe::new(config.clone())),
+            probe: Arc::new(probe),
             members: Arc::default(),
             newcomers: VecDeque::new(),
             busy: HashSet::new(),
@@ -122,22 +122,30 @@ impl Prober {
             self.first.spawn(task(backend));
         }
         while self.routine.len() < MAX_IN_FLIGHT {
-            match self.rota.next(snapshot, self.config.real_interval(snapshot.members.len())) {
+            match self.rota.next(
+                snapshot,
+                self.probe.config.interval,
+                self.probe.config.max_per_second,
+            ) {
                 Turn::Now(backend) if self.busy.insert(identity(&backend)) => {
                     self.routine.spawn(task(backend));
                 }
                 Turn::Now(_) => {}
-                Turn::At(time) => return Some(time),
-                Turn::None => break,
+                Turn::Wait(until) => return until,
             }
         }
         None
     }
 
-    fn judge(&mut self, pool: &Pool, (backend, outcome): Done) {
+    fn judge(&mut self, pool: &Pool, (backend, (outcome, fields)): Done) {
+        if let Some(report) =
+            LoadReport::in_fields(&fields, pool.snapshot.load().config.ralb.header.as_ref())
+        {
+            report.record(pool, &backend);
+        }
         self.busy.remove(&identity(&backend));
         let was_unprobed = backend.is_unprobed();
-        if !backend.update_health(|health| verdict::next(health, &outcome, &self.config)) {
+        if !backend.update_health(|health| verdict::next(health, &outcome, &self.probe.config)) {
             return;
         }
         let (name, address) = (pool.name.as_str(), backend.address);

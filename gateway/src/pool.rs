@@ -28,6 +28,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arc_swap::ArcSwap;
+use lb_algos::ralb::Basis;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
@@ -51,6 +52,8 @@ pub struct Pool {
     pub name: String,
     pub traffic: Traffic,
     pub snapshot: ArcSwap<Snapshot>,
+    /// What RALB's last update had to go on; `None` where it does not run.
+    pub ralb_basis: Mutex<Option<Basis>>,
     inputs: Mutex<Inputs>,
     overrides: Arc<Overrides>,
     changed: Notify,
@@ -83,6 +86,7 @@ impl Pool {
             name: name.to_owned(),
             traffic: Traffic::default(),
             snapshot: ArcSwap::from_pointee(Snapshot::default()),
+            ralb_basis: Mutex::default(),
             inputs: Mutex::default(),
             overrides,
             changed: Notify::new(),

@@ -1,6 +1,7 @@
 //! The `ProxyHttp` service: route, pick, proxy.
 
 mod exchange;
+mod hash_key;
 mod headers;
 mod routes;
 
@@ -21,6 +22,7 @@ use pingora_http::{RequestHeader, ResponseHeader};
 use pingora_proxy::{FailToProxy, ProxyHttp, ProxyWarnLogContext, Session};
 use tokio::time::Instant;
 
+use crate::config::Algorithm;
 use crate::pool::{Pool, Snapshot};
 use crate::telemetry::{InFlight, Telemetry};
 use exchange::{Exchange, Stage};
@@ -95,10 +97,21 @@ impl ProxyHttp for Proxy {
         Ok(context.exchange.is_none())
     }
 
-    async fn upstream_peer(&self, _: &mut Session, context: &mut Context) -> Result<Box<HttpPeer>> {
+    async fn upstream_peer(
+        &self,
+        session: &mut Session,
+        context: &mut Context,
+    ) -> Result<Box<HttpPeer>> {
         let status = |status| Error::new(ErrorType::HTTPStatus(status));
         let exchange = context.exchange.as_mut().ok_or_else(|| status(404))?;
-        exchange.attempt().map(Box::new).ok_or_else(|| status(exchange.failure_status))
+        let key = (exchange.config.algorithm == Algorithm::Hash).then(|| {
+            let client = session.client_addr().and_then(|address| Some(address.as_inet()?.ip()));
+            hash_key::extract(&exchange.config.hash.key, session.req_header(), client)
+        });
+        exchange
+            .attempt(key.flatten().as_deref())
+            .map(Box::new)
+            .ok_or_else(|| status(exchange.failure_status))
     }
 
     async fn connected_to_upstream(
@@ -150,6 +163,18 @@ impl ProxyHttp for Proxy {
             exchange.receive(response);
         }
         headers::for_client(response);
+        Ok(())
+    }
+
+    fn upstream_response_trailer_filter(
+        &self,
+        _: &mut Session,
+        trailers: &mut http::HeaderMap,
+        context: &mut Context,
+    ) -> Result<()> {
+        if let Some(exchange) = &mut context.exchange {
+            exchange.receive_trailers(trailers);
+        }
         Ok(())
     }
 

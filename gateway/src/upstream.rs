@@ -1,5 +1,8 @@
 //! Connections that the gateway makes: to backends, and to HTTP services.
 
+mod inquiry;
+pub mod load_report;
+
 use std::net::SocketAddr;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -8,19 +11,28 @@ use anyhow::anyhow;
 use pingora_core::upstreams::peer::HttpPeer;
 use pingora_core::{Error, ErrorSource, ErrorType};
 
-use crate::config::PoolConfig;
+use crate::config::{PoolConfig, Protocol};
 use crate::pool::Fault;
+pub use inquiry::{Answer, Inquiry};
+pub use load_report::LoadReport;
 
-pub const USER_AGENT: &str = concat!("evenkeel/", env!("CARGO_PKG_VERSION"));
+/// The least that RFC 9113 recommends a server allow. Pingora's default is one.
+const STREAMS_A_CONNECTION: usize = 100;
+const USER_AGENT: &str = concat!("evenkeel/", env!("CARGO_PKG_VERSION"));
 
 /// A backend, with no timeout of its own.
-pub fn plain_peer(address: SocketAddr) -> HttpPeer {
-    HttpPeer::new(address, false, String::new())
+pub fn plain_peer(address: SocketAddr, protocol: Protocol) -> HttpPeer {
+    let mut peer = HttpPeer::new(address, false, String::new());
+    if protocol == Protocol::Http2 {
+        peer.options.set_http_version(2, 2);
+        peer.options.max_h2_streams = STREAMS_A_CONNECTION;
+    }
+    peer
 }
 
 /// A backend, with its pool's timeouts: Pingora's defaults are none at all.
 pub fn peer(address: SocketAddr, config: &PoolConfig) -> HttpPeer {
-    let mut peer = plain_peer(address);
+    let mut peer = plain_peer(address, config.protocol);
     peer.options.connection_timeout = Some(config.timeouts.connect);
     peer.options.read_timeout = Some(config.timeouts.read);
     peer.options.write_timeout = Some(config.timeouts.write);

@@ -90,6 +90,10 @@ impl Reply {
         self
     }
 
+    pub fn cpu(self, utilization: f64) -> Self {
+        self.header("endpoint-load-metrics", &format!("TEXT cpu_utilization={utilization}"))
+    }
+
     pub fn body(self, body: impl Into<String>) -> Self {
         Self { body: Some(body.into()), ..self }
     }

@@ -84,7 +84,7 @@ impl Site {
     }
 }
 
-async fn logged_address(process: &mut Process, listener: &str) -> SocketAddr {
+pub async fn logged_address(process: &mut Process, listener: &str) -> SocketAddr {
     let (marker, mut address) = (format!("{listener} listening address="), None);
     eventually("the gateway listens", async || {
         assert!(!process.has_exited(), "the gateway has exited");
@@ -181,6 +181,19 @@ impl Gateway {
     pub async fn backend(&self, backend: impl Display) -> Value {
         let path = format!("/api/v1/pools/app/backends/{backend}");
         serde_json::from_str(&self.admin_get(&path).await.1).unwrap()
+    }
+
+    pub async fn effective_weight(&self, backend: impl Display) -> f64 {
+        self.backend(backend).await["effective_weight"].as_f64().unwrap()
+    }
+
+    pub async fn until_cpu(&self, backend: impl Display, cpu: f64) {
+        let is_near = |found: f64| (found - cpu).abs() < 1e-6;
+        let what = format!("{backend} has CPU {cpu}");
+        eventually(&what, async || {
+            self.backend(&backend).await["cpu"].as_f64().is_some_and(is_near)
+        })
+        .await;
     }
 
     pub async fn until_state(&self, backend: impl Display, state: &str) {

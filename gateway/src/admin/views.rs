@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 
+use lb_algos::ralb::Basis;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -36,6 +37,16 @@ pub struct BackendView {
     pub failures: u64,
     pub qps: f64,
     pub cpu: Option<f64>,
+    /// Where RALB runs, in shadow mode too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ralb: Option<RalbView>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RalbView {
+    pub weight: f64,
+    pub cpu_factor: f64,
+    pub penalty: f64,
 }
 
 /// The answer to a change of an override.
@@ -62,6 +73,19 @@ impl PoolView {
         if snapshot.is_in_panic() {
             warnings.push("fewer healthy than panic_threshold_percent: health is ignored".into());
         }
+        let basis = pool.ralb_basis.lock().filter(|_| snapshot.config.runs_ralb());
+        warnings.extend(basis.and_then(|basis| match basis {
+            Basis::NoReports => {
+                Some("RALB has no CPU reports: dealing by configured weight".into())
+            }
+            Basis::NearlyIdle => {
+                Some("under 5% CPU: RALB leaves its CPU factors as they are".into())
+            }
+            _ => None,
+        }));
+        if snapshot.config.ralb.shadow {
+            warnings.push("RALB is in shadow mode: its weights are shown, not used".into());
+        }
         let absent =
             pool.overrides().into_keys().filter(|&address| snapshot.member(address).is_none());
         warnings.extend(absent.map(|address| format!("{address} is absent, and has an override")));
@@ -77,7 +101,7 @@ impl PoolView {
 impl BackendView {
     fn of(snapshot: &Snapshot, member: &Member, now: Instant) -> Self {
         let (state, reason) = snapshot.state(member, now);
-        let counters = &member.backend.counters;
+        let (counters, signals) = (&member.backend.counters, &member.backend.signals);
         Self {
             address: member.backend.address,
             state: state.into(),
@@ -91,7 +115,12 @@ impl BackendView {
             requests: counters.requests.load(Relaxed),
             failures: counters.failures.load(Relaxed),
             qps: member.backend.qps(),
-            cpu: member.backend.signals.cpu(),
+            cpu: signals.cpu(),
+            ralb: snapshot.config.runs_ralb().then(|| RalbView {
+                weight: member.ralb_weight(),
+                cpu_factor: signals.cpu_factor(),
+                penalty: signals.penalty(),
+            }),
         }
     }
 

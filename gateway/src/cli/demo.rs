@@ -104,7 +104,7 @@ fn configuration(algorithm: Algorithm, backends: &[String]) -> String {
         "admin:\n  address: 127.0.0.1:0\n\
          listeners:\n  - address: 127.0.0.1:0\n\
          routes:\n  - pool: demo\n\
-         pools:\n  demo:\n    algorithm: {}\n    backends: [{}]\n    health_check: {{path: /healthz}}\n",
+         pools:\n  demo:\n    algorithm: {}\n    backends: [{}]\n    health_check: {{path: /healthz}}\n    hash: {{key: path}}\n",
         algorithm.name(),
         backends.join(", "),
     )
@@ -123,12 +123,13 @@ fn guide(proxy: SocketAddr, admin: SocketAddr, file: &Path) -> String {
     )
 }
 
-async fn send_traffic(client: &reqwest::Client, url: reqwest::Url) {
+async fn send_traffic(client: &reqwest::Client, mut url: reqwest::Url) {
     let mut ticks = interval(Duration::from_secs(1) * CLIENTS / REQUESTS_A_SECOND);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         ticks.tick().await;
-        // The gateway logs and counts failures itself.
+        // Paths differ, so that `hash` has keys. The gateway logs and counts failures itself.
+        url.set_path(&rand::random::<u32>().to_string());
         if let Ok(response) = client.get(url.clone()).send().await {
             let _ = response.bytes().await;
         }

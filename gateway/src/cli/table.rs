@@ -20,15 +20,22 @@ pub fn write_pool(out: &mut Vec<u8>, pool: &PoolView) -> std::io::Result<()> {
         writeln!(out, "warning: {}", printable(warning))?;
     }
     let mut table = TabWriter::new(&mut *out);
-    writeln!(table, "ADDRESS\tSTATE\tWEIGHT\tEFFECTIVE\tIN FLIGHT\tREQUESTS\tQPS\tCPU\tREASON")?;
+    let ralb =
+        if pool.backends.iter().any(|backend| backend.ralb.is_some()) { "RALB\t" } else { "" };
+    writeln!(
+        table,
+        "ADDRESS\tSTATE\tWEIGHT\t{ralb}EFFECTIVE\tIN FLIGHT\tREQUESTS\tQPS\tCPU\tREASON"
+    )?;
     for backend in &pool.backends {
         let BackendView { address, state, effective_weight, in_flight, requests, qps, .. } =
             backend;
         let cpu = backend.cpu.map_or("-".to_owned(), |cpu| format!("{:.0}%", cpu * 100.0));
+        let ralb =
+            backend.ralb.as_ref().map_or(String::new(), |ralb| format!("{:.2}\t", ralb.weight));
         let (weight, reason) = (weight(backend), printable(&backend.reason));
         writeln!(
             table,
-            "{address}\t{state}\t{weight}\t{effective_weight:.2}\t{in_flight}\t{requests}\t{qps:.1}\t{cpu}\t{reason}"
+            "{address}\t{state}\t{weight}\t{ralb}{effective_weight:.2}\t{in_flight}\t{requests}\t{qps:.1}\t{cpu}\t{reason}"
         )?;
     }
     table.flush()?;

@@ -64,11 +64,6 @@ impl Default for HealthCheckConfig {
 }
 
 impl HealthCheckConfig {
-    /// The time between two probes of one backend, in a pool of this size.
-    pub fn real_interval(&self, backends: usize) -> Duration {
-        self.interval.max(Duration::from_secs(backends as u64) / self.max_per_second)
-    }
-
     pub(super) fn validate(&self) -> Result<(), ConfigError> {
         if self.statuses.0.is_empty() {
             return Err(ConfigError::new("is empty, so no check could pass").under("statuses"));

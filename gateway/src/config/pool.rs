@@ -4,14 +4,15 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
-use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use lb_algos::ralb::Controller;
+use serde::Deserialize;
 
+use super::algorithms::{Algorithm, HashSettings, RalbSettings, VnswrrSettings};
 use super::backends::Entry;
 use super::error::ConfigError;
 use super::health::{HealthCheckConfig, PassiveHealth};
 use super::sources::SourceConfig;
-use super::values::{at_least_ms, duration, within};
+use super::values::{at_least_ms, duration, required, within};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default)]
@@ -20,7 +21,7 @@ pub struct PoolConfig {
     /// Sorted, so that the order in the file means nothing.
     pub backends: Vec<Entry>,
     pub discovery: Vec<SourceConfig>,
-    #[serde(deserialize_with = "health_check")]
+    #[serde(deserialize_with = "required")]
     pub health_check: Option<HealthCheckConfig>,
     pub passive_health: PassiveHealth,
     #[serde(deserialize_with = "within::<_, 0, 100>")]
@@ -30,6 +31,8 @@ pub struct PoolConfig {
     pub timeouts: Timeouts,
     pub retries: Retries,
     pub keepalive: bool,
+    pub protocol: Protocol,
+    pub hash: HashSettings,
     pub vnswrr: VnswrrSettings,
     pub ralb: RalbSettings,
 }
@@ -47,29 +50,20 @@ impl Default for PoolConfig {
             timeouts: Timeouts::default(),
             retries: Retries::default(),
             keepalive: true,
+            protocol: Protocol::Http1,
+            hash: HashSettings::default(),
             vnswrr: VnswrrSettings::default(),
             ralb: RalbSettings::default(),
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
-pub enum Algorithm {
-    Swrr,
-    Vnswrr,
-    Ralb,
-}
-
-impl Algorithm {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Swrr => "swrr",
-            Self::Vnswrr => "vnswrr",
-            Self::Ralb => "ralb",
-        }
-    }
+pub enum Protocol {
+    Http1,
+    /// Without TLS, and with prior knowledge.
+    Http2,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -113,63 +107,32 @@ impl Default for Retries {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct VnswrrSettings {
-    #[serde(deserialize_with = "within::<_, 1, 65_536>")]
-    pub max_init: u32,
-}
-
-impl Default for VnswrrSettings {
-    fn default() -> Self {
-        Self { max_init: 256 }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct RalbSettings {
-    #[serde(deserialize_with = "at_least_ms::<_, 10>")]
-    pub interval: Duration,
-    #[serde(deserialize_with = "ratio")]
-    pub max_ratio: f64,
-    pub dispatch: Dispatch,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Dispatch {
-    Smooth,
-    Random,
-}
-
-impl Default for RalbSettings {
-    fn default() -> Self {
-        Self { interval: Duration::from_secs(3), max_ratio: 2.5, dispatch: Dispatch::Smooth }
-    }
-}
-
-/// A bare key could mean "on, with the defaults" as well as "off".
-fn health_check<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<HealthCheckConfig>, D::Error> {
-    let unclear =
-        || D::Error::custom("has no value; write `{}` for the defaults, or leave the key out");
-    Option::deserialize(deserializer)?.map(Some).ok_or_else(unclear)
-}
-
-fn ratio<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
-    match f64::deserialize(deserializer)? {
-        ratio @ 1.0..=100.0 => Ok(ratio),
-        other => Err(D::Error::custom(format!("expected a number from 1 to 100, found {other}"))),
-    }
-}
-
 impl PoolConfig {
+    /// Whether RALB's weights are computed, to be used or only shown.
+    pub fn runs_ralb(&self) -> bool {
+        self.algorithm == Algorithm::Ralb || self.ralb.shadow
+    }
+
+    /// Whether RALB's weights are used.
+    pub fn is_steered(&self) -> bool {
+        self.algorithm == Algorithm::Ralb && !self.ralb.shadow
+    }
+
+    pub fn ralb_controller(&self) -> Option<Controller> {
+        let mut controller = Controller::default();
+        (controller.max_ratio, controller.shadow) = (self.ralb.max_ratio, self.ralb.shadow);
+        self.runs_ralb().then_some(controller)
+    }
+
     /// Checks what no single value can, and resolves relative paths against `directory`.
     pub(super) fn finish(&mut self, directory: &Path) -> Result<(), ConfigError> {
         if self.backends.is_empty() && self.discovery.is_empty() {
             return Err(ConfigError::new("needs `backends` or `discovery`"));
+        }
+        if self.protocol == Protocol::Http2 && !self.keepalive {
+            return Err(
+                ConfigError::new("cannot be turned off with `protocol: http2`").under("keepalive")
+            );
         }
         let mut seen = HashSet::new();
         if let Some(index) = self.backends.iter().position(|entry| !seen.insert(&entry.endpoint)) {

@@ -53,6 +53,8 @@ fn errors_give_the_line_the_key_and_the_fix() {
         ("slow_start: 18446744073709551615s 1000ms", "too long for a time"),
         ("'health_check':", "write `{}` for the defaults"),
         ("discovery: [{type: file, path: ''}]", "discovery[0].path: is empty"),
+        ("hash: {key: 'cookie:'}", "hash.key: expected client_ip, path, header:NAME"),
+        ("ralb: {header: Content-Length}", "ralb.header: expected a header of its own"),
         ("slow_start: 1M", "could mean minutes or months"),
         ("timeouts: {read: 0s}", "pools.app.timeouts.read: must be at least 1ms"),
         ("retries: {attempts: 0}", "expected a number from 1 to 16, found 0"),

@@ -21,6 +21,16 @@ pub(super) fn from_text<'de, D: Deserializer<'de>, T>(
     parse(&String::deserialize(deserializer)?).map_err(D::Error::custom)
 }
 
+/// An optional block that must have a value if its key is there: a bare key could mean "on, with the
+/// defaults" as well as "off".
+pub(super) fn required<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    let unclear =
+        || D::Error::custom("has no value; write `{}` for the defaults, or leave the key out");
+    Option::deserialize(deserializer)?.map(Some).ok_or_else(unclear)
+}
+
 pub(super) fn within<'de, D: Deserializer<'de>, const MIN: u32, const MAX: u32>(
     deserializer: D,
 ) -> Result<u32, D::Error> {

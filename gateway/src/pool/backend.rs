@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use lb_algos::PeakEwma;
 use lb_algos::ralb::Signals;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -28,6 +29,7 @@ pub struct Backend {
     pub address: SocketAddr,
     pub signals: Signals,
     pub counters: Counters,
+    pub(super) latency: PeakEwma,
     conditions: AtomicU8,
     health: Mutex<Health>,
     pub(super) passive: Passive,
@@ -73,6 +75,7 @@ impl Backend {
             address,
             signals: Signals::default(),
             counters: Counters::default(),
+            latency: PeakEwma::default(),
             conditions: AtomicU8::new(0),
             health: Mutex::new(Health::PRESUMED),
             passive: Passive::default(),
@@ -137,14 +140,16 @@ impl Backend {
         }
     }
 
-    /// Starts the ramp when the backend turns usable, and forgets it once it is over.
-    pub(super) fn track_ramp(&self, is_usable: bool, window: Duration, now: Instant) {
-        let was_usable = self.was_usable.swap(is_usable, Relaxed);
-        if is_usable && !was_usable {
+    /// Starts the ramp when the backend turns usable, and forgets it once it is over. Returns whether
+    /// it has just turned usable.
+    pub(super) fn track_ramp(&self, is_usable: bool, window: Duration, now: Instant) -> bool {
+        let has_entered = !self.was_usable.swap(is_usable, Relaxed) && is_usable;
+        if has_entered {
             self.ramp_start.store(self.micros_since_created(now), Relaxed);
         }
         if !is_usable || self.ramp(window, now) >= 1.0 {
             self.ramp_start.store(NO_RAMP, Relaxed);
         }
+        has_entered
     }
 }

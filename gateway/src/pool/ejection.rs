@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::backend::{Backend, EJECTED, UNPROBED};
 use super::member::Member;
-use crate::config::PassiveHealth;
+use crate::config::PoolConfig;
 
 /// Each relapse doubles the time out, up to 16 times `fail_timeout`.
 const MAX_DOUBLINGS: u32 = 4;
@@ -95,11 +95,11 @@ impl Passive {
         self.history.lock().last_ejection
     }
 
-    fn eject(&self, fail_timeout: Duration, now: Instant) -> Ejection {
+    fn eject(&self, fail_timeout: Duration, max_doublings: u32, now: Instant) -> Ejection {
         let mut history = self.history.lock();
         // It is a relapse unless the backend then held up for as long as it had been out.
         let relapse = history.last_ejection.filter(|last| now < last.until + last.length);
-        let doublings = relapse.map_or(0, |last| (last.doublings + 1).min(MAX_DOUBLINGS));
+        let doublings = relapse.map_or(0, |last| (last.doublings + 1).min(max_doublings));
         let length = fail_timeout * (1 << doublings);
         let cause = history.last_fault.unwrap_or(Fault::Broken);
         *history.last_ejection.insert(Ejection { until: now + length, cause, length, doublings })
@@ -116,9 +116,12 @@ pub(super) fn due_back(backend: &Backend) -> Option<Instant> {
 pub(super) fn review(
     pool: &str,
     members: &[Member],
-    config: &PassiveHealth,
+    settings: &PoolConfig,
     now: Instant,
 ) -> Option<Instant> {
+    let config = &settings.passive_health;
+    // RALB backs off in its own way: it lets a backend return with 1% of its traffic.
+    let max_doublings = if settings.is_steered() { 0 } else { MAX_DOUBLINGS };
     let readmit = |backend: &Backend, why: &str| {
         backend.passive.forgive();
         backend.set_condition(EJECTED, false);
@@ -155,7 +158,8 @@ pub(super) fn review(
         readmit(backend, "max_ejected_percent leaves it no place");
     }
     let eject = |backend: &Backend| {
-        let Ejection { until, cause, length, .. } = backend.passive.eject(config.fail_timeout, now);
+        let Ejection { until, cause, length, .. } =
+            backend.passive.eject(config.fail_timeout, max_doublings, now);
         backend.set_condition(EJECTED, true);
         tracing::warn!(pool, backend = %backend.address, "ejected for {length:?}: {cause}");
         until

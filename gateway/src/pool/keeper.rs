@@ -106,24 +106,24 @@ impl Keeper {
             );
         }
 
-        self.next_readmission = ejection::review(&pool.name, &members, &config.passive_health, now);
+        self.next_readmission = ejection::review(&pool.name, &members, &config, now);
         let slow_start = if is_warm { config.slow_start } else { Duration::ZERO };
         for member in members.iter() {
             if !is_checked && member.backend.conditions() & (UNPROBED | UNHEALTHY) != 0 {
                 member.backend.update_health(|_| Health::PRESUMED);
             }
-            member.backend.track_ramp(member.is_up(), slow_start, now);
+            if member.backend.track_ramp(member.is_up(), slow_start, now)
+                && let Some(controller) = config.ralb_controller().filter(|_| is_warm)
+            {
+                controller.admit(&member.backend.signals);
+            }
         }
 
+        let known: Vec<_> =
+            built.into_iter().chain(previous.tiers.iter().map(|(_, old)| old)).collect();
         let tiers = tiers::plan(&members, config.panic_threshold_percent).into_iter().map(|tier| {
             let seated: Vec<_> = tier.seats.iter().map(|&seat| &members[seat as usize]).collect();
-            let lineup = Lineup::new(&config, &seated);
-            let mut known = built.into_iter().chain(previous.tiers.iter().map(|(_, old)| old));
-            let selection = match known.find(|known| known.lineup == lineup) {
-                Some(known) => known.clone(),
-                None => Arc::new(lineup.build_quickly(!pool.is_open.load(Relaxed))),
-            };
-            (tier, selection)
+            (tier, Lineup::new(&config, &seated).select(&known, !pool.is_open.load(Relaxed)))
         });
         let snapshot = Arc::new(Snapshot {
             tiers: tiers.collect(),

@@ -1,13 +1,15 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
+use lb_algos::ralb::{Outcome, Pending};
 use tokio::time::Instant;
 
 use super::Pool;
 use super::backend::Backend;
 use super::ejection::Fault;
 use super::member::Member;
-use crate::config::PoolConfig;
+use crate::config::{Algorithm, PoolConfig};
 
 /// One attempt on one backend. It counts as in flight until dropped, so a cancelled request leaks
 /// nothing. Dropped after a response and with no failure, it is a success.
@@ -16,17 +18,30 @@ pub struct Lease {
     started: Instant,
     has_responded: bool,
     has_failed: bool,
+    /// The algorithms that wait to hear how the attempt went.
+    ralb: Option<Pending>,
+    tells_latency: bool,
+    /// A client that gives up after this long tells them of a hung backend. Clients' timeouts are
+    /// often the shortest in play, and nothing else would.
+    patience: Duration,
 }
 
 impl Lease {
     /// `None` if another request has just taken the last place under `max_conns`.
-    pub(super) fn take(member: &Member, now: Instant) -> Option<Self> {
-        let counters = &member.backend.counters;
+    pub(super) fn take(member: &Member, config: &PoolConfig, now: Instant) -> Option<Self> {
+        let backend = &member.backend;
         let one_more = |in_flight: u32| (in_flight < member.capacity()).then(|| in_flight + 1);
-        counters.in_flight.fetch_update(Relaxed, Relaxed, one_more).ok()?;
-        counters.requests.fetch_add(1, Relaxed);
-        let backend = member.backend.clone();
-        Some(Self { backend, started: now, has_responded: false, has_failed: false })
+        backend.counters.in_flight.fetch_update(Relaxed, Relaxed, one_more).ok()?;
+        backend.counters.requests.fetch_add(1, Relaxed);
+        Some(Self {
+            backend: backend.clone(),
+            started: now,
+            has_responded: false,
+            has_failed: false,
+            ralb: config.runs_ralb().then(|| backend.signals.begin()),
+            tells_latency: config.algorithm == Algorithm::Latency,
+            patience: config.ralb.interval / 10,
+        })
     }
 
     pub fn backend(&self) -> &Backend {
@@ -38,11 +53,13 @@ impl Lease {
     }
 
     /// The head of the final response has arrived.
-    pub fn responded(&mut self, now: Instant) {
+    pub fn responded(&mut self, status: u16, now: Instant) {
         self.has_responded = true;
         let counters = &self.backend.counters;
         counters.responses.fetch_add(1, Relaxed);
         counters.response_micros.fetch_add((now - self.started).as_micros() as u64, Relaxed);
+        let is_refusal = status == 429 || status >= 500;
+        self.tell_algorithms(if is_refusal { Outcome::Failed } else { Outcome::Served }, now);
     }
 
     /// Holds `fault` against the backend. An attempt fails at most once.
@@ -50,16 +67,36 @@ impl Lease {
         if std::mem::replace(&mut self.has_failed, true) {
             return;
         }
+        self.tell_algorithms(Outcome::Failed, Instant::now());
         self.backend.counters.failures.fetch_add(1, Relaxed);
         let began = self.backend.micros_since_created(self.started);
         if self.backend.passive.fail(fault, began) == Some(config.passive_health.max_fails) {
             pool.wake();
         }
     }
+
+    /// Only the first call counts.
+    fn tell_algorithms(&mut self, outcome: Outcome, now: Instant) {
+        if let Some(pending) = self.ralb.take() {
+            self.backend.signals.end(pending, outcome);
+        }
+        if std::mem::take(&mut self.tells_latency) && outcome != Outcome::Abandoned {
+            let clock = Duration::from_micros(self.backend.micros_since_created(now));
+            self.backend.latency.observe(clock, now - self.started, outcome == Outcome::Served);
+        }
+    }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        if self.ralb.is_some() || self.tells_latency {
+            let now = Instant::now();
+            let was_overdue = now - self.started >= self.patience;
+            self.tell_algorithms(
+                if was_overdue { Outcome::Failed } else { Outcome::Abandoned },
+                now,
+            );
+        }
         if self.has_responded && !self.has_failed {
             self.backend.passive.succeed(self.backend.micros_since_created(self.started));
         }

@@ -32,10 +32,24 @@ impl Member {
         self.overridden.weight.unwrap_or(self.terms.weight)
     }
 
-    /// What RALB multiplies the weight by; 1 where it does not steer.
-    pub(super) fn factor(&self, config: &PoolConfig) -> f64 {
-        let is_steered = config.algorithm == Algorithm::Ralb && self.overridden.weight.is_none();
-        if is_steered { self.backend.signals.factor() } else { 1.0 }
+    /// The weight that RALB gives it, or in shadow mode would. The operator's is left alone.
+    pub fn ralb_weight(&self) -> f64 {
+        self.overridden
+            .weight
+            .map_or_else(|| f64::from(self.terms.weight) * self.backend.signals.factor(), f64::from)
+    }
+
+    /// The weight that the selector goes by.
+    pub(super) fn dealt_weight(&self, config: &PoolConfig) -> f64 {
+        match config.algorithm {
+            Algorithm::RoundRobin => self.weight().min(1).into(),
+            _ if config.is_steered() => self.ralb_weight(),
+            _ => self.weight().into(),
+        }
+    }
+
+    pub fn is_ejected(&self) -> bool {
+        self.obstacle(0) == Some(Obstacle::Ejected)
     }
 
     /// Whether it is in rotation with nothing held against it.

@@ -23,9 +23,8 @@ pub struct Rota {
 
 pub enum Turn {
     Now(Arc<Backend>),
-    At(Instant),
-    /// The pool is empty.
-    None,
+    /// Until then; `None` while the pool is empty.
+    Wait(Option<Instant>),
 }
 
 impl Default for Rota {
@@ -35,15 +34,21 @@ impl Default for Rota {
 }
 
 impl Rota {
-    pub fn next(&mut self, snapshot: &Snapshot, period: Duration) -> Turn {
+    /// The time between one backend's turns: `interval`, unless the pool is too large for that.
+    pub fn period(snapshot: &Snapshot, interval: Duration, max_per_second: u32) -> Duration {
+        interval.max(Duration::from_secs(snapshot.members.len() as u64) / max_per_second)
+    }
+
+    pub fn next(&mut self, snapshot: &Snapshot, interval: Duration, max_per_second: u32) -> Turn {
+        let period = Self::period(snapshot, interval, max_per_second);
         let now = Instant::now();
         let Some(gap) = period.checked_div(snapshot.members.len() as u32) else {
             *self = Self::default();
-            return Turn::None;
+            return Turn::Wait(None);
         };
         let due = *self.last_turn.get_or_insert(now) + gap;
         if due > now {
-            return Turn::At(due);
+            return Turn::Wait(Some(due));
         }
         self.last_turn = Some(due.max(now.checked_sub(MAX_LAG).unwrap_or(now)));
         loop {

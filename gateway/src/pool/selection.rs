@@ -1,9 +1,13 @@
 //! From a pool's settings and a set of members to a selector.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use lb_algos::ralb::{self, scaled_weights};
-use lb_algos::{Ralb, Selector, Swrr, Vnswrr, VnswrrConfig};
+use lb_algos::{
+    ConsistentHash, Latency, LeastConn, Ralb, Random, RoundRobin, Selector, Swrr, Vnswrr,
+    VnswrrConfig,
+};
 
 use super::member::Member;
 use crate::config::{Algorithm, Dispatch, PoolConfig};
@@ -24,13 +28,20 @@ enum Method {
     Swrr,
     Vnswrr(VnswrrConfig),
     Ralb(ralb::Dispatch),
+    RoundRobin,
+    Random,
+    LeastConn,
+    Latency,
+    Hash,
 }
 
 pub(super) struct Selection {
     pub lineup: Lineup,
-    pub selector: Box<dyn Selector>,
+    pub selector: Arc<dyn Selector>,
     /// The selector deals the right shares, but not yet in the algorithm's own order.
     pub is_stand_in: bool,
+    /// The same selector under RALB, whose successors carry on from it.
+    ralb: Option<Arc<Ralb>>,
 }
 
 impl Lineup {
@@ -46,12 +57,16 @@ impl Lineup {
                 Dispatch::Smooth => ralb::Dispatch::Smooth,
                 Dispatch::Random => ralb::Dispatch::Random,
             }),
+            Algorithm::RoundRobin => Method::RoundRobin,
+            Algorithm::Random => Method::Random,
+            Algorithm::LeastConn => Method::LeastConn,
+            Algorithm::Latency => Method::Latency,
+            Algorithm::Hash => Method::Hash,
         };
-        let weights = if let Method::Ralb(_) = method {
-            let steered = |m: &&Member| f64::from(m.weight()) * m.factor(config);
-            scaled_weights(&members.iter().map(steered).collect::<Vec<_>>())
-        } else {
-            members.iter().map(|member| member.weight().into()).collect()
+        let dealt = members.iter().map(|member| member.dealt_weight(config));
+        let weights = match method {
+            Method::Ralb(_) => scaled_weights(&dealt.collect::<Vec<_>>()),
+            _ => dealt.map(|weight| weight as u32).collect(),
         };
         let addresses = members.iter().map(|member| member.backend.address).collect();
         Self { method, addresses, weights }
@@ -59,29 +74,52 @@ impl Lineup {
 
     /// A selection in O(n log n), so that no change waits for a long walk to a random start. Where
     /// the algorithm needs such a walk, smooth weighted dealing stands in for it.
-    pub fn build_quickly(self, swrr_from_head: bool) -> Selection {
+    pub fn select(self, known: &[&Arc<Selection>], swrr_from_head: bool) -> Arc<Selection> {
+        let is_same_set = |known: &&&Arc<Selection>| {
+            known.lineup.method == self.method && known.lineup.addresses == self.addresses
+        };
+        if let Some(&same) = known.iter().find(|known| known.lineup == self) {
+            return same.clone();
+        }
         let is_long = || self.weights.iter().copied().map(u64::from).sum::<u64>() > QUICK_CYCLE;
-        match self.method {
-            Method::Swrr if swrr_from_head => {
-                let selector = Box::new(Swrr::new(&self.weights));
-                Selection { lineup: self, selector, is_stand_in: false }
-            }
-            Method::Swrr | Method::Vnswrr(_) if is_long() => {
+        let earlier_ralb = known.iter().find(is_same_set).and_then(|known| known.ralb.as_ref());
+        Arc::new(match (self.method, earlier_ralb) {
+            (_, Some(earlier)) => Selection::of_ralb(earlier.reweighted(&self.weights), self),
+            (Method::Swrr, _) if swrr_from_head => Selection::of(Swrr::new(&self.weights), self),
+            (Method::Swrr | Method::Vnswrr(_), _) if is_long() => {
                 let selector = Ralb::new(&self.weights, ralb::Dispatch::Smooth, &mut rand::rng());
-                Selection { lineup: self, selector: Box::new(selector), is_stand_in: true }
+                Selection { is_stand_in: true, ..Selection::of(selector, self) }
             }
             _ => self.build(),
-        }
+        })
     }
 
     /// May block for a good part of a second.
     pub fn build(self) -> Selection {
         let (weights, rng) = (&self.weights, &mut rand::rng());
-        let selector: Box<dyn Selector> = match self.method {
-            Method::Swrr => Box::new(Swrr::with_random_start(weights, rng)),
-            Method::Vnswrr(settings) => Box::new(Vnswrr::new(weights, settings, rng)),
-            Method::Ralb(dispatch) => Box::new(Ralb::new(weights, dispatch, rng)),
-        };
-        Selection { lineup: self, selector, is_stand_in: false }
+        match self.method {
+            Method::Swrr => Selection::of(Swrr::with_random_start(weights, rng), self),
+            Method::Vnswrr(settings) => Selection::of(Vnswrr::new(weights, settings, rng), self),
+            Method::Ralb(dispatch) => Selection::of_ralb(Ralb::new(weights, dispatch, rng), self),
+            Method::RoundRobin => Selection::of(RoundRobin::new(weights, rng), self),
+            Method::Random => Selection::of(Random::new(weights), self),
+            Method::LeastConn => Selection::of(LeastConn::new(weights), self),
+            Method::Latency => Selection::of(Latency::new(weights), self),
+            Method::Hash => {
+                let names = self.addresses.iter().map(SocketAddr::to_string);
+                Selection::of(ConsistentHash::new(names.zip(weights.iter().copied())), self)
+            }
+        }
+    }
+}
+
+impl Selection {
+    fn of(selector: impl Selector + 'static, lineup: Lineup) -> Self {
+        Self { lineup, selector: Arc::new(selector), is_stand_in: false, ralb: None }
+    }
+
+    fn of_ralb(selector: Ralb, lineup: Lineup) -> Self {
+        let selector = Arc::new(selector);
+        Self { lineup, selector: selector.clone(), is_stand_in: false, ralb: Some(selector) }
     }
 }

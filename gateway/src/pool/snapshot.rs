@@ -6,8 +6,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use lb_algos::{Admission, Pick};
+use lb_algos::{Admission, Fleet, Pick};
 use rand::RngExt;
 use tokio::time::Instant;
 
@@ -63,34 +64,31 @@ impl Snapshot {
         })
     }
 
-    /// A backend for a request that has already been to `tried`; `None` if none may serve.
-    pub fn lease(&self, tried: &[SocketAddr], now: Instant) -> Option<Lease> {
+    /// A backend for a request that has already been to `tried`; `None` if none may serve. `key` is
+    /// for `hash`.
+    pub fn lease(&self, tried: &[SocketAddr], key: Option<&[u8]>, now: Instant) -> Option<Lease> {
         // A round is lost only when another request wins a place under `max_conns`.
         loop {
-            if let Some(lease) = Lease::take(self.pick(tried, now)?, now) {
+            if let Some(lease) = Lease::take(self.pick(tried, key, now)?, &self.config, now) {
                 return Some(lease);
             }
         }
     }
 
-    fn pick(&self, tried: &[SocketAddr], now: Instant) -> Option<&Member> {
+    fn pick(&self, tried: &[SocketAddr], key: Option<&[u8]>, now: Instant) -> Option<&Member> {
         let rng = &mut rand::rng();
         for (tier, selection) in &self.tiers {
             if tier.is_for_retries_only() && tried.is_empty() {
                 break;
             }
-            let member = |index: usize| &self.members[tier.seats[index] as usize];
-            let fleet = |index| match member(index) {
-                member if !member.may_serve(tier.tolerated, tried) => Admission::Refused,
-                member => match self.ramp(member, now) {
-                    1.0.. => Admission::Full,
-                    share => Admission::Share(share),
-                },
-            };
-            let pick =
+            let fleet = Seated { snapshot: self, tier, tried, now };
+            let mut pick =
                 if tried.is_empty() { Pick::first(&fleet, rng) } else { Pick::retry(&fleet, rng) };
+            if let Some(key) = key {
+                pick = pick.with_key(key);
+            }
             if let Some(index) = selection.selector.pick(pick) {
-                return Some(member(index));
+                return Some(fleet.member(index));
             }
         }
         // One backend may have come back just as the last in the tiers went.
@@ -99,5 +97,40 @@ impl Snapshot {
             return after.iter().chain(before).find(|member| member.may_serve(UNPROBED, tried));
         }
         None
+    }
+}
+
+/// One tier, as one attempt's selector sees it.
+struct Seated<'a, 'b> {
+    snapshot: &'a Snapshot,
+    tier: &'a Tier,
+    tried: &'b [SocketAddr],
+    now: Instant,
+}
+
+impl<'a> Seated<'a, '_> {
+    fn member(&self, index: usize) -> &'a Member {
+        &self.snapshot.members[self.tier.seats[index] as usize]
+    }
+}
+
+impl Fleet for Seated<'_, '_> {
+    fn admission(&self, index: usize) -> Admission {
+        let member = self.member(index);
+        if !member.may_serve(self.tier.tolerated, self.tried) {
+            return Admission::Refused;
+        }
+        match self.snapshot.ramp(member, self.now) {
+            1.0.. => Admission::Full,
+            share => Admission::Share(share),
+        }
+    }
+
+    fn in_flight(&self, index: usize) -> u32 {
+        self.member(index).backend.counters.in_flight.load(Relaxed)
+    }
+
+    fn latency(&self, index: usize) -> Option<Duration> {
+        self.member(index).backend.latency.estimate()
     }
 }

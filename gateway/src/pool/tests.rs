@@ -26,6 +26,8 @@ fn weighing(weight: u16) -> Terms {
 }
 
 const PLAIN: Terms = Terms { weight: 1, rank: 0, down: false, max_conns: 0 };
+/// Keeps RALB from holding newcomers back on its own account.
+const NO_CLIMB: &str = "ralb: {max_ratio: 1}";
 const BACKUP: Terms = Terms { rank: 1, ..PLAIN };
 
 impl Rig {
@@ -66,7 +68,11 @@ impl Rig {
     }
 
     fn lease(&self) -> Option<Lease> {
-        self.pool.snapshot.load().lease(&[], Instant::now())
+        self.pool.snapshot.load().lease(&[], None, Instant::now())
+    }
+
+    fn lease_on(&self, port: u16) -> Lease {
+        Lease::take(&self.member(port), &self.pool.snapshot.load().config, Instant::now()).unwrap()
     }
 
     /// How many of `requests` each of the first `N` ports gets.
@@ -97,7 +103,7 @@ impl Rig {
 
     async fn fail(&self, port: u16, times: usize) {
         for _ in 0..times {
-            let mut lease = Lease::take(&self.member(port), Instant::now()).unwrap();
+            let mut lease = self.lease_on(port);
             lease.fail(Fault::Broken, &self.pool, &self.pool.snapshot.load().config);
         }
         self.pool.settled().await;
@@ -116,7 +122,8 @@ fn assert_about<const N: usize>(counts: [usize; N], due: [usize; N]) {
 async fn survivors_get_their_shares_under_periodic_churn() {
     for algorithm in Algorithm::value_variants() {
         for requests_a_change in [1, 2, 5] {
-            let rig = Rig::new(&format!("algorithm: {}", algorithm.name()), &[PLAIN]).await;
+            let rig =
+                Rig::new(&format!("algorithm: {}, {NO_CLIMB}", algorithm.name()), &[PLAIN]).await;
             let mut counts = [0; 4];
             for change in 0..4_000 / requests_a_change {
                 let survivors =
@@ -125,7 +132,8 @@ async fn survivors_get_their_shares_under_periodic_churn() {
                 let dealt = rig.deal::<4>(requests_a_change);
                 counts.iter_mut().zip(dealt).for_each(|(count, more)| *count += more);
             }
-            assert_about(counts, [500, 500, 1_000, 1_500]);
+            let is_weighted = *algorithm != Algorithm::RoundRobin;
+            assert_about(counts, if is_weighted { [500, 500, 1_000, 1_500] } else { [800; 4] });
         }
     }
 }
@@ -144,8 +152,11 @@ async fn a_long_cycle_is_in_force_at_once_and_exact_once_built() {
 #[tokio::test(start_paused = true)]
 async fn each_newcomer_ramps_on_its_own_clock() {
     for algorithm in Algorithm::value_variants() {
-        let rig =
-            Rig::new(&format!("slow_start: 10s, algorithm: {}", algorithm.name()), &[PLAIN]).await;
+        let rig = Rig::new(
+            &format!("slow_start: 10s, algorithm: {}, {NO_CLIMB}", algorithm.name()),
+            &[PLAIN],
+        )
+        .await;
         rig.list([(0, PLAIN), (1, PLAIN)]).await;
         sleep(Duration::from_secs(3)).await;
         rig.list([(0, PLAIN), (1, PLAIN), (2, PLAIN)]).await;
@@ -190,7 +201,7 @@ async fn ejection_backs_off_and_is_forgiven_in_time() {
 async fn a_success_clears_the_failures_before_it() {
     let rig = Rig::new("", &[PLAIN; 2]).await;
     rig.fail(1, 4).await;
-    Lease::take(&rig.member(1), Instant::now()).unwrap().responded(Instant::now());
+    rig.lease_on(1).responded(200, Instant::now());
     rig.fail(1, 4).await;
     assert_eq!(rig.state(1), "up");
 }
@@ -300,7 +311,7 @@ async fn an_override_lapses_after_ten_minutes_of_absence_in_a_row() {
 async fn an_unreachable_backend_takes_the_place_of_one_that_a_request_broke() {
     let rig = Rig::new("", &[PLAIN, BACKUP]).await;
     rig.fail(0, 5).await;
-    let retry = rig.pool.snapshot.load().lease(&[address(1)], Instant::now());
+    let retry = rig.pool.snapshot.load().lease(&[address(1)], None, Instant::now());
     assert_eq!((rig.state(0), retry.unwrap().backend().address), ("ejected", address(0)));
     for _ in 0..5 {
         rig.lease().unwrap().fail(Fault::Unreachable, &rig.pool, &rig.pool.snapshot.load().config);
@@ -312,10 +323,10 @@ async fn an_unreachable_backend_takes_the_place_of_one_that_a_request_broke() {
 #[tokio::test(start_paused = true)]
 async fn timeouts_from_before_a_recovery_eject_nobody() {
     let rig = Rig::new("", &[PLAIN; 2]).await;
-    let take = || Lease::take(&rig.member(1), Instant::now()).unwrap();
+    let take = || rig.lease_on(1);
     let hung: Vec<Lease> = (0..9).map(|_| take()).collect();
     sleep(Duration::from_secs(1)).await;
-    take().responded(Instant::now());
+    take().responded(200, Instant::now());
     for mut lease in hung {
         lease.fail(Fault::Timeout, &rig.pool, &rig.pool.snapshot.load().config);
     }
@@ -344,7 +355,8 @@ async fn a_rota_comes_round_to_everyone_however_fast_newcomers_arrive() {
     let (mut rota, mut turns) = (Rota::default(), 0);
     for second in 0..60 {
         rig.list([(0, PLAIN), (10 + second, PLAIN), (11 + second, PLAIN)]).await;
-        while let Turn::Now(backend) = rota.next(&rig.pool.snapshot.load(), Duration::from_secs(6))
+        while let Turn::Now(backend) =
+            rota.next(&rig.pool.snapshot.load(), Duration::from_secs(6), 500)
         {
             turns += usize::from(backend.address.port() == 0);
         }

@@ -13,6 +13,8 @@ pub struct Traffic {
     by_duration: [AtomicU64; DURATION_BOUNDS.len() + 1],
     micros: AtomicU64,
     pub retries: AtomicU64,
+    pub malformed_reports: AtomicU64,
+    pub failed_polls: AtomicU64,
     pub new_connections: AtomicU64,
     pub reused_connections: AtomicU64,
 }
@@ -24,6 +26,8 @@ impl Default for Traffic {
             by_duration: Default::default(),
             micros: AtomicU64::new(0),
             retries: AtomicU64::new(0),
+            malformed_reports: AtomicU64::new(0),
+            failed_polls: AtomicU64::new(0),
             new_connections: AtomicU64::new(0),
             reused_connections: AtomicU64::new(0),
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use http::HeaderMap;
 use pingora_core::upstreams::peer::HttpPeer;
 use pingora_core::{Error, ErrorType};
 use pingora_http::ResponseHeader;
@@ -12,8 +13,8 @@ use tokio::time::Instant;
 
 use super::Target;
 use crate::config::PoolConfig;
-use crate::feedback::orca;
 use crate::pool::{Fault, Lease};
+use crate::upstream::{LoadReport, load_report};
 use crate::{telemetry, upstream};
 
 /// A client that has sent nothing of its body for this long may be why a backend hangs up.
@@ -27,6 +28,7 @@ pub struct Exchange {
     lease: Option<Lease>,
     tried: Vec<SocketAddr>,
     attempts: u32,
+    has_reported: bool,
     /// The last attempt met a pooled connection that the backend had closed.
     met_stale_connection: bool,
     /// What the client gets if no further attempt can be made.
@@ -56,6 +58,7 @@ impl Exchange {
             lease: None,
             tried: Vec::new(),
             attempts: 0,
+            has_reported: false,
             met_stale_connection: false,
             failure_status: 503,
             last_upload: Instant::now(),
@@ -63,14 +66,14 @@ impl Exchange {
     }
 
     /// Leases the next backend; `None` if none may serve.
-    pub fn attempt(&mut self) -> Option<HttpPeer> {
+    pub fn attempt(&mut self, key: Option<&[u8]>) -> Option<HttpPeer> {
         let now = Instant::now();
         (self.lease, self.last_upload) = (None, now);
         let lease = self.target.with_snapshot(|snapshot| {
-            snapshot.lease(&self.tried, now).or_else(|| {
+            snapshot.lease(&self.tried, key, now).or_else(|| {
                 // A stale connection says nothing against its backend, which may be the only one.
                 let (_, earlier) = self.tried.split_last().filter(|_| self.met_stale_connection)?;
-                snapshot.lease(earlier, now)
+                snapshot.lease(earlier, key, now)
             })
         });
         let Some(lease) = lease else {
@@ -99,18 +102,39 @@ impl Exchange {
 
     /// Takes the head of a backend's response, and strips its load report.
     pub fn receive(&mut self, response: &mut ResponseHeader) {
-        let report = response.remove_header(&orca::HEADER);
-        let Some(lease) = &mut self.lease else { return };
-        if let Some(cpu) = report.and_then(|report| orca::cpu_utilization(report.as_bytes())) {
-            lease.backend().signals.report_cpu(cpu);
+        if self.take_report(&response.headers) {
+            for name in load_report::field_names(self.config.ralb.header.as_ref()) {
+                response.remove_header(name);
+            }
         }
+        let Some(lease) = &mut self.lease else { return };
         let status = response.status.as_u16();
         if status >= 200 || status == 101 {
-            lease.responded(Instant::now());
+            lease.responded(status, Instant::now());
             if self.config.passive_health.statuses.contains(status) {
                 lease.fail(Fault::Status(status), &self.target.pool, &self.config);
             }
         }
+    }
+
+    /// Takes a response's trailers, and strips their load report.
+    pub fn receive_trailers(&mut self, trailers: &mut HeaderMap) {
+        if self.take_report(trailers) {
+            for name in load_report::field_names(self.config.ralb.header.as_ref()) {
+                trailers.remove(name);
+            }
+        }
+    }
+
+    /// Returns whether `fields` hold a report. Only a response's first one counts.
+    fn take_report(&mut self, fields: &HeaderMap) -> bool {
+        let report = LoadReport::in_fields(fields, self.config.ralb.header.as_ref());
+        if let (Some(report), Some(lease)) = (report, &self.lease)
+            && !std::mem::replace(&mut self.has_reported, true)
+        {
+            report.record(&self.target.pool, lease.backend());
+        }
+        report.is_some()
     }
 
     /// Records a failed attempt. Returns whether to make another.

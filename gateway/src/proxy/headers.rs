@@ -6,6 +6,7 @@ use pingora_core::Result;
 use pingora_http::{RequestHeader, ResponseHeader};
 
 use super::exchange::Exchange;
+use crate::config::Protocol;
 
 const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
 
@@ -17,7 +18,8 @@ pub fn for_backend(request: &mut RequestHeader, exchange: &Exchange) -> Result<(
     {
         request.insert_header(HOST, address.to_string())?;
     }
-    if !exchange.config.keepalive && !request.headers.contains_key(UPGRADE) {
+    let is_http1 = exchange.config.protocol == Protocol::Http1;
+    if is_http1 && !exchange.config.keepalive && !request.headers.contains_key(UPGRADE) {
         request.insert_header(CONNECTION, "close")?;
     }
     Ok(())

@@ -19,7 +19,7 @@ pub struct RunningPool {
     pub pool: Arc<Pool>,
     pub config: Arc<PoolConfig>,
     pub sources: Vec<Arc<Source>>,
-    tasks: Arc<[AbortOnDropHandle<()>; 3]>,
+    tasks: Arc<[AbortOnDropHandle<()>; 4]>,
 }
 
 impl RunningPool {
@@ -37,7 +37,8 @@ impl RunningPool {
                 let (pool, keeper) = Pool::start(name, overrides.clone());
                 let health = AbortOnDropHandle::new(tokio::spawn(health::run(pool.clone())));
                 let feedback = AbortOnDropHandle::new(tokio::spawn(feedback::run(pool.clone())));
-                (pool, Arc::new([keeper, health, feedback]))
+                let polls = AbortOnDropHandle::new(tokio::spawn(feedback::poll::run(pool.clone())));
+                (pool, Arc::new([keeper, health, feedback, polls]))
             }
         };
         let running = previous.map_or(&[][..], |previous| &previous.sources);
@@ -72,10 +73,9 @@ impl RunningPool {
 
     /// Checks the backends that [`apply`](Self::apply) would add.
     pub async fn examine_newcomers(&self, patience: Duration) -> Verdicts {
-        let Some(check) = &self.config.health_check else { return Verdicts::new() };
         let (mut newcomers, serving) = (self.addresses(), self.pool.snapshot.load_full());
         newcomers.retain(|&address| serving.member(address).is_none());
-        health::examine(newcomers, check, patience).await
+        health::examine(newcomers, &self.config, patience).await
     }
 
     /// Returns once each source has tried, and each backend known by then has had its first check.

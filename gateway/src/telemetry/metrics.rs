@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use lb_algos::ralb::Basis;
 use tokio::time::Instant;
 
 use super::Telemetry;
 use super::exposition::Exposition;
 use crate::config::PerBackend;
-use crate::pool::{DURATION_BOUNDS, Listing, Member, Pool, Pools, Snapshot, Traffic};
+use crate::pool::{DURATION_BOUNDS, Listing, Member, Pool, Pools, Rota, Snapshot, Traffic};
 
 const COUNTER: &str = "counter";
 const GAUGE: &str = "gauge";
@@ -33,6 +34,7 @@ pub fn render_metrics(telemetry: &Telemetry, pools: &Pools) -> String {
     backends(&mut out, &pools, detail);
     requests(&mut out, &pools, &telemetry.unrouted);
     pool_health(&mut out, &pools);
+    feedback(&mut out, &pools);
     discovery(&mut out, &pools);
     process(&mut out, telemetry);
     out.text
@@ -81,6 +83,18 @@ fn backends(out: &mut Exposition, pools: &[Scraped<'_>], detail: PerBackend) {
     each("backend_cpu_utilization", GAUGE, "Reported CPU use; 1 is all of it.", &|_, m| {
         m.backend.signals.cpu()
     });
+    each(
+        "backend_ralb_weight",
+        GAUGE,
+        "The weight that RALB gives, or in shadow mode would.",
+        &|s, m| s.config.runs_ralb().then(|| m.ralb_weight()),
+    );
+    each(
+        "backend_ralb_penalty",
+        GAUGE,
+        "The part of that weight's factor due to failures; 1 is none.",
+        &|s, m| s.config.runs_ralb().then(|| m.backend.signals.penalty()),
+    );
     out.family("backend_response_seconds", "summary", "Time from the pick to the response's head.");
     for (_, member, labels) in &rows {
         out.part("_sum", labels, count(&member.backend.counters.response_micros) / 1e6);
@@ -133,8 +147,27 @@ fn pool_health(out: &mut Exposition, pools: &[Scraped<'_>]) {
     });
     each("pool_panic", "1 while health is ignored.", |s| Some(s.is_in_panic().into()));
     each("health_check_interval_seconds", "The interval as max_per_second leaves it.", |s| {
-        Some(s.config.health_check.as_ref()?.real_interval(s.members.len()).as_secs_f64())
+        let check = s.config.health_check.as_ref()?;
+        Some(Rota::period(s, check.interval, check.max_per_second).as_secs_f64())
     });
+}
+
+fn feedback(out: &mut Exposition, pools: &[Scraped<'_>]) {
+    out.family("ralb_has_reports", GAUGE, "0 while RALB has no CPU reports to go on.");
+    for (pool, _, label) in pools {
+        let basis = *pool.ralb_basis.lock();
+        basis.into_iter().for_each(|basis| out.sample(label, (basis != Basis::NoReports).into()));
+    }
+    out.family("malformed_load_reports_total", COUNTER, "Load reports that were ignored.");
+    pools
+        .iter()
+        .for_each(|(pool, _, label)| out.sample(label, count(&pool.traffic.malformed_reports)));
+    out.family(
+        "failed_load_polls_total",
+        COUNTER,
+        "Polls for load that got no answer, or an error.",
+    );
+    pools.iter().for_each(|(pool, _, label)| out.sample(label, count(&pool.traffic.failed_polls)));
 }
 
 fn discovery(out: &mut Exposition, pools: &[Scraped<'_>]) {

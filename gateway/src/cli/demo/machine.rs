@@ -9,7 +9,7 @@ use axum::routing::get;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
-use crate::feedback::orca;
+use crate::upstream::load_report::ORCA;
 
 /// Answers every request, and reports the last second's requests over `capacity` as its CPU use.
 pub async fn serve(socket: TcpListener, capacity: f64) {
@@ -20,7 +20,7 @@ pub async fn serve(socket: TcpListener, capacity: f64) {
         arrivals.push_back(now);
         while arrivals.pop_front_if(|arrival| now - *arrival > Duration::from_secs(1)).is_some() {}
         let cpu = (arrivals.len() as f64 / capacity).min(1.0);
-        let report = [(orca::HEADER, format!("TEXT cpu_utilization={cpu:.3}"))];
+        let report = [(ORCA, format!("TEXT cpu_utilization={cpu:.3}"))];
         (report, format!("hello from the backend that can take {capacity} requests a second\n"))
     };
     let routes = Router::new().route("/healthz", get("ok\n")).fallback(answer);

@@ -14,8 +14,7 @@ impl Snapshot {
         if !member.is_up() && !self.is_serving(member) {
             return 0.0;
         }
-        let factor = member.factor(&self.config);
-        f64::from(member.weight()) * self.ramp(member, now) * factor
+        member.dealt_weight(&self.config) * self.ramp(member, now)
     }
 
     /// The member's state as the admin API names it, and the reason.
@@ -54,12 +53,20 @@ impl Snapshot {
 
     fn reason_while_up(&self, member: &Member, now: Instant) -> Cow<'static, str> {
         let ramp = self.ramp(member, now);
+        let is_steered = self.config.is_steered() && member.overridden.weight.is_none();
+        let penalty = if is_steered { member.backend.signals.penalty() } else { 1.0 };
         if member.is_full() {
             "at max_conns".into()
         } else if ramp < 1.0 {
             format!("in slow start, at {:.0}%", ramp * 100.0).into()
         } else if member.terms.rank > 0 {
             "a backup: serves when no primary may".into()
+        } else if penalty < 1.0 {
+            format!(
+                "held to {:.0}% by RALB, after failures or an absence",
+                (penalty * 100.0).floor()
+            )
+            .into()
         } else if let Health::Healthy { failed_in_a_row: failed @ 1.. } = member.backend.health() {
             format!("failed its last {failed} health checks, which is fewer than `fall`").into()
         } else if self.config.health_check.is_some() {

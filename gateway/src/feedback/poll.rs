@@ -1,0 +1,77 @@
+//! Asks each backend's machine for its load: `evenkeel agent`, or anything that answers alike.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use crate::config::PoolConfig;
+use crate::pool::{Backend, Pool, Rota, Turn};
+use crate::upstream::{self, Inquiry, LoadReport};
+
+const MAX_IN_FLIGHT: usize = 256;
+/// A slower answer would be stale anyway.
+const TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Polls the pool as its settings say, for ever.
+pub async fn run(pool: Arc<Pool>) {
+    let mut publications = pool.publications();
+    let (mut rota, mut polls) = (Rota::default(), JoinSet::new());
+    loop {
+        let mut next_turn = None;
+        let snapshot = pool.snapshot.load_full();
+        while let Some(poll) =
+            snapshot.config.ralb.poll.as_ref().filter(|_| polls.len() < MAX_IN_FLIGHT)
+        {
+            match rota.next(&snapshot, poll.interval, poll.max_per_second) {
+                Turn::Now(backend)
+                    if snapshot.member(backend.address).is_some_and(|m| m.is_up()) =>
+                {
+                    polls.spawn(poll_one(pool.clone(), snapshot.config.clone(), backend));
+                }
+                Turn::Now(_) => {}
+                Turn::Wait(until) => {
+                    next_turn = until;
+                    break;
+                }
+            }
+        }
+        drop(snapshot);
+        tokio::select! {
+            _ = publications.changed() => {}
+            () = sleep_until(next_turn.unwrap_or_else(Instant::now)), if next_turn.is_some() => {}
+            Some(_) = polls.join_next() => {}
+        }
+    }
+}
+
+/// A poll that fails leaves the CPU unknown. It is never held against the backend's health.
+async fn poll_one(pool: Arc<Pool>, config: Arc<PoolConfig>, backend: Arc<Backend>) {
+    let Some(poll) = &config.ralb.poll else { return };
+    let address =
+        SocketAddr::new(backend.address.ip(), poll.port.unwrap_or(backend.address.port()));
+    let ask = async {
+        let mut inquiry = Inquiry::get(address, poll.path.as_str())?;
+        if poll.port.is_none() {
+            inquiry.protocol = config.protocol;
+        }
+        inquiry.send().await
+    };
+    let cause = match timeout(TIMEOUT, ask).await {
+        Ok(Ok(answer)) if (200..300).contains(&answer.status) => {
+            let report = LoadReport::in_fields(&answer.fields, config.ralb.header.as_ref());
+            return report
+                .unwrap_or_else(|| LoadReport::in_body(&answer.body))
+                .record(&pool, &backend);
+        }
+        Ok(Ok(answer)) => format!("answered {}", answer.status),
+        Ok(Err(error)) => upstream::describe(&error),
+        Err(_) => format!("no answer within {TIMEOUT:?}"),
+    };
+    if pool.traffic.failed_polls.fetch_add(1, Relaxed) == 0 {
+        tracing::warn!(pool = pool.name, %address, "load poll failed: {cause}; further ones are only counted");
+    }
+}

@@ -1,0 +1,98 @@
+//! A small request of the gateway's own to a backend: a health check or a poll.
+
+use std::net::SocketAddr;
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use http::header::{CONNECTION, HOST, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Uri};
+use pingora_core::connectors::http::Connector;
+use pingora_core::protocols::http::client::HttpSession;
+use pingora_core::{Error, Result};
+use pingora_http::RequestHeader;
+
+use crate::config::Protocol;
+
+/// How much of a response's body is read.
+const MAX_BODY_BYTES: usize = 64 << 10;
+
+/// Nothing is ever released to its pool, so each inquiry has a new connection.
+static CONNECTOR: LazyLock<Connector> = LazyLock::new(|| Connector::new(None));
+
+pub struct Inquiry<'a> {
+    pub address: SocketAddr,
+    pub protocol: Protocol,
+    /// Default: the address.
+    pub host: Option<&'a HeaderValue>,
+    pub request: RequestHeader,
+    pub body: Bytes,
+}
+
+pub struct Answer {
+    pub status: u16,
+    /// The headers, and over HTTP/2 the trailers too.
+    pub fields: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Inquiry<'_> {
+    pub fn get(address: SocketAddr, path: &str) -> Result<Self> {
+        let request = RequestHeader::build("GET", path.as_bytes(), None)?;
+        Ok(Self { address, protocol: Protocol::Http1, host: None, request, body: Bytes::new() })
+    }
+
+    /// Has no timeout of its own.
+    pub async fn send(mut self) -> Result<Answer> {
+        let host = self
+            .host
+            .map_or_else(|| self.address.to_string().into(), |host| host.as_bytes().to_vec());
+        self.request.insert_header(USER_AGENT, super::USER_AGENT)?;
+        if self.protocol == Protocol::Http2 {
+            // Pingora would fill in `https`, which some servers refuse on a plain connection.
+            let uri = Uri::builder()
+                .scheme("http")
+                .authority(host)
+                .path_and_query(self.request.raw_path());
+            self.request.set_uri(uri.build().map_err(|_| Error::new_str("invalid host or path"))?);
+        } else {
+            self.request.insert_header(HOST, host)?;
+            self.request.insert_header(CONNECTION, "close")?;
+        }
+        let (mut session, _) =
+            CONNECTOR.get_http_session(&super::plain_peer(self.address, self.protocol)).await?;
+        if let HttpSession::H2(stream) = &mut session {
+            stream.write_request_header(Box::new(self.request), self.body.is_empty())?;
+        } else {
+            session.write_request_header(Box::new(self.request)).await?;
+        }
+        if !self.body.is_empty() {
+            session.write_request_body(self.body, true).await?;
+        }
+        session.finish_request_body().await?;
+        read_answer(session).await
+    }
+}
+
+async fn read_answer(mut session: HttpSession) -> Result<Answer> {
+    let mut answer = loop {
+        session.read_response_header().await?;
+        let head = session.response_header().ok_or_else(|| Error::new_str("no response"))?;
+        if !head.status.is_informational() || head.status == 101 {
+            break Answer {
+                status: head.status.as_u16(),
+                fields: head.headers.clone(),
+                body: Vec::new(),
+            };
+        }
+    };
+    while let Some(chunk) = session.read_response_body().await? {
+        answer.body.extend_from_slice(&chunk);
+        if answer.body.len() >= MAX_BODY_BYTES {
+            return Ok(answer);
+        }
+    }
+    if let HttpSession::H2(stream) = &mut session {
+        answer.fields.extend(stream.read_trailers().await?.unwrap_or_default());
+    }
+    Ok(answer)
+}
