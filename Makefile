@@ -3,7 +3,7 @@ export PATH := $(PATH):/usr/sbin:$(CURDIR)/target/tools/bin
 
 CARGO_FLAGS := --workspace --locked
 
-.PHONY: demo build test lint interop bench build-tools
+.PHONY: demo build test lint interop bench simulate build-tools
 
 demo: build ## A gateway, backends and traffic; try ARGS="--algorithm vnswrr --duration 20s"
 	target/release/evenkeel demo $(ARGS)
@@ -25,10 +25,13 @@ interop: build-tools ## The tests against real programs
 	@scripts/install dnsmasq promtool openssl consul etcd kube-apiserver
 	cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1
 
-bench: build ## The tables of docs/performance.md, in about five minutes
+bench: build ## The tables of docs/performance.md, in about ten minutes
 	@scripts/install nginx wrk
-	@for name in picks cold-start reuse churn changes; do target/release/bench $$name || exit; done
+	@for name in picks cold-start reuse churn changes steering; do target/release/bench $$name || exit; done
 	@cargo bench $(CARGO_FLAGS) --quiet --bench pool
+
+simulate: build ## Writes docs/simulation.md and docs/plots, in about five minutes
+	target/release/bench simulate docs
 
 # Pingora builds zlib-ng with cmake.
 build-tools:

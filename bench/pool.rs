@@ -57,5 +57,5 @@ async fn nanos_a_pick(algorithm: Algorithm, is_up: fn(usize) -> bool) -> Result<
     // Lets the algorithm's own selector take over from the stand-in.
     sleep(Duration::from_secs(2)).await;
     let now = Instant::now();
-    Ok(timing::nanos_each(200_000, || drop(black_box(pool.snapshot.load().lease(&[], now)))))
+    Ok(timing::nanos_each(200_000, || drop(black_box(pool.snapshot.load().lease(&[], None, now)))))
 }

@@ -9,6 +9,7 @@ const ALGORITHMS: [&str; 3] = ["vnswrr", "swrr", "ralb"];
 
 pub fn run() -> anyhow::Result<()> {
     let mut rig = Rig::new()?;
+    rig.more_settings = "health_check: {}, timeouts: {upstream_idle: 10s}";
     println!("## A minute of churn, 2,000 backends\n");
     println!(
         "| Run | Requests | Failed | p50 | p99 | MiB, every 10 s | Metric series, every 10 s |"

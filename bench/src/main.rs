@@ -8,9 +8,14 @@ mod reuse;
 mod rig;
 #[path = "../../lb-algos/tests/algorithms/scan.rs"]
 mod scan;
+mod simulator;
+mod steering;
 mod timing;
 
 use clap::Parser;
+
+/// `max_ratio`, and the percentage that JD measured for the loaded one of three machines.
+const PUBLISHED_SHARES: [(f64, f64); 3] = [(1.5, 20.8), (2.0, 15.9), (2.5, 13.1)];
 
 /// Evenkeel's benchmarks. Those that run the gateway expect its binary beside this one.
 #[derive(Parser)]
@@ -25,6 +30,18 @@ enum Benchmark {
     Churn,
     /// How long one change of a large pool takes to be in force
     Changes,
+    /// RALB through the real gateway: foreign load, throttling, hangs, kills and real CPU
+    Steering,
+    /// A backend that `steering` starts
+    #[command(hide = true)]
+    Backend(steering::BackendProcess),
+    /// Simulate fleets, and write simulation.md and its plots into a directory
+    Simulate {
+        directory: std::path::PathBuf,
+        /// Simulate an hour in place of the day
+        #[arg(long)]
+        quick: bool,
+    },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -34,6 +51,9 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Reuse => reuse::run(),
         Benchmark::Churn => churn::run(),
         Benchmark::Changes => changes::run(),
+        Benchmark::Steering => steering::run(),
+        Benchmark::Backend(backend) => backend.serve(),
+        Benchmark::Simulate { directory, quick } => simulator::write_report(&directory, quick),
     }?;
     println!();
     Ok(())

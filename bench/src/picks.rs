@@ -3,7 +3,10 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use lb_algos::ralb::Dispatch;
-use lb_algos::{Admission, Pick, Ralb, Selector, Swrr, Vnswrr, VnswrrConfig};
+use lb_algos::{
+    Admission, ConsistentHash, Latency, LeastConn, Pick, Ralb, Random, RoundRobin, Selector, Swrr,
+    Vnswrr, VnswrrConfig,
+};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
@@ -34,11 +37,18 @@ fn scan_nanos(backends: usize) -> f64 {
 
 pub fn run() -> anyhow::Result<()> {
     type Build = fn(&[u32], &mut SmallRng) -> Box<dyn Selector>;
-    let selectors: [(&str, Build); 4] = [
+    let selectors: [(&str, Build); 9] = [
         ("SWRR", |weights, _| Box::new(Swrr::new(weights))),
         ("VNSWRR", |weights, rng| Box::new(Vnswrr::new(weights, VnswrrConfig::default(), rng))),
         ("RALB, smooth", |weights, rng| Box::new(Ralb::new(weights, Dispatch::Smooth, rng))),
         ("RALB, random", |weights, rng| Box::new(Ralb::new(weights, Dispatch::Random, rng))),
+        ("Round robin", |weights, rng| Box::new(RoundRobin::new(weights, rng))),
+        ("Random", |weights, _| Box::new(Random::new(weights))),
+        ("Least connections", |weights, _| Box::new(LeastConn::new(weights))),
+        ("Latency", |weights, _| Box::new(Latency::new(weights))),
+        ("Hash", |weights, _| {
+            Box::new(ConsistentHash::new((0..).map(u32::to_le_bytes).zip(weights.iter().copied())))
+        }),
     ];
     let mut rng = SmallRng::seed_from_u64(3);
     println!("## A pick, weights 1..100\n");

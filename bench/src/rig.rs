@@ -22,6 +22,8 @@ impl Drop for Running {
 
 pub struct Rig {
     pub proxy: SocketAddr,
+    /// Of the pool, in YAML's flow style.
+    pub more_settings: &'static str,
     admin: SocketAddr,
     origin_port: u16,
     agent: ureq::Agent,
@@ -44,7 +46,7 @@ const WRK_SCRIPT: &str = r#"function done(run, latency)
         run.duration, latency:percentile(50), latency:percentile(99))
 end"#;
 
-fn free_address() -> std::io::Result<SocketAddr> {
+pub fn free_address() -> std::io::Result<SocketAddr> {
     TcpListener::bind("127.0.0.1:0")?.local_addr()
 }
 
@@ -88,7 +90,16 @@ impl Rig {
         wait_until("nginx listens", || TcpStream::connect(origin).is_ok())?;
         let agent = ureq::Agent::config_builder().proxy(None).build().into();
         let (proxy, admin) = (free_address()?, free_address()?);
-        Ok(Self { proxy, admin, origin_port: port, agent, directory, gateway: None, _origin })
+        Ok(Self {
+            proxy,
+            more_settings: "keepalive: true",
+            admin,
+            origin_port: port,
+            agent,
+            directory,
+            gateway: None,
+            _origin,
+        })
     }
 
     /// Backend `number` is 127.1.0.1 and onward.
@@ -113,9 +124,10 @@ impl Rig {
     }
 
     fn configure(&self, algorithm: &str) -> std::io::Result<()> {
-        let Self { proxy, admin, .. } = self;
-        let pool =
-            format!("{{algorithm: {algorithm}, discovery: [{{type: file, path: app.yaml}}]}}");
+        let Self { proxy, admin, more_settings: more, .. } = self;
+        let pool = format!(
+            "{{algorithm: {algorithm}, {more}, discovery: [{{type: file, path: app.yaml}}]}}"
+        );
         let config = format!(
             "server: {{threads: 1}}\nadmin: {{address: {admin}}}\nlisteners: [{{address: {proxy}}}]\n\
              routes: [{{pool: app}}]\npools: {{app: {pool}}}\n"
