@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use config::{Algorithm, PoolConfig, Terms};
+use config::{Address, Algorithm, PoolConfig, Terms};
 use gateway::{config, pool};
 use pool::{Health, Listing, Pool};
 use tokio::time::{Instant, sleep};
@@ -44,7 +44,7 @@ async fn nanos_a_pick(algorithm: Algorithm, is_up: fn(usize) -> bool) -> Result<
         PoolConfig { algorithm, health_check: Some(Default::default()), ..Default::default() };
     pool.configure(Arc::new(config), vec![listing.clone()], Default::default());
     let listed = (0..BACKENDS).map(|index| {
-        let address = SocketAddr::from((Ipv4Addr::from(0x7f01_0000 + index), 80));
+        let address = Address::Ip(SocketAddr::from((Ipv4Addr::from(0x7f01_0000 + index), 80)));
         (address, Terms { weight: 1 + (index % 100) as u16, ..Terms::default() })
     });
     pool.offer(&listing, listed.collect())?;

@@ -22,6 +22,8 @@ pub use signals::{Outcome, Pending, Signals};
 
 /// 2^64 over the golden ratio: the stride that spreads points most evenly over a circle.
 const GOLDEN_STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
+const INVERSE_STRIDE: u64 = 0xf1de_83e1_9937_733d;
+const _: () = assert!(GOLDEN_STRIDE.wrapping_mul(INVERSE_STRIDE) == 1);
 
 /// How [`Ralb`] deals requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,6 +45,7 @@ pub struct Ralb {
     #[cfg(feature = "pingora")]
     pub(crate) live_shares: Option<std::sync::Arc<arc_swap::ArcSwap<Shares>>>,
     dispatch: Dispatch,
+    start: u64,
     point: AtomicU64,
     #[cfg(feature = "pingora")]
     pub(crate) backends: crate::pingora::Backends,
@@ -60,16 +63,23 @@ impl Ralb {
             #[cfg(feature = "pingora")]
             live_shares: None,
             dispatch,
+            start: point,
             point: AtomicU64::new(point),
             #[cfg(feature = "pingora")]
             backends: Box::default(),
         }
     }
 
-    /// The same backends with new weights, dealt on from where this selector is now. A new start at
-    /// each update would add noise, which shows when many gateways each send a backend few requests.
-    pub fn reweighted(&self, weights: &[u32]) -> Self {
-        Self::starting_at(self.point.load(Relaxed), weights, self.dispatch)
+    /// The same backends with new weights. If this selector has been round them twice, the new one
+    /// deals on from where it is: a new start at each update would add noise.
+    ///
+    /// Otherwise it starts anew. Within a round, who is next depends on who has just reported, and so
+    /// on whose weight has just moved; carrying on would then skew the shares.
+    pub fn reweighted(&self, weights: &[u32], rng: &mut dyn Rng) -> Self {
+        let point = self.point.load(Relaxed);
+        let picks = point.wrapping_sub(self.start).wrapping_mul(INVERSE_STRIDE);
+        let is_busy = picks >= 2 * weights.len() as u64;
+        Self::starting_at(if is_busy { point } else { rng.next_u64() }, weights, self.dispatch)
     }
 
     fn deal(&self, shares: &Shares, pick: &mut Pick<'_>) -> Option<usize> {

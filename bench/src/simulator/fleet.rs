@@ -40,6 +40,10 @@ impl Fleet {
         Self { machines, gateways, requests_a_second, latencies: None, now: 0.0, rng }
     }
 
+    pub fn reseed(&mut self, seed: u64) {
+        self.rng = SmallRng::seed_from_u64(seed);
+    }
+
     pub fn run(&mut self, seconds: u32) -> Stretch {
         let arrivals =
             Poisson::new(self.requests_a_second * STEP / self.gateways.len() as f64).ok();

@@ -128,7 +128,7 @@ impl Gateway {
         served: &mut impl FnMut(f64),
     ) {
         if start >= self.next_update {
-            self.reweigh(start);
+            self.reweigh(start, rng);
         }
         for request in 0..requests {
             let now = start + STEP * request as f64 / requests as f64;
@@ -173,7 +173,7 @@ impl Gateway {
         }
     }
 
-    fn reweigh(&mut self, now: f64) {
+    fn reweigh(&mut self, now: f64, rng: &mut SmallRng) {
         let (weights, interval) = match self.policy {
             Policy::Ralb { max_ratio, .. } => {
                 let mut controller = Controller::default();
@@ -189,7 +189,7 @@ impl Gateway {
             Policy::A58 => (self.a58_weights(now), A58_INTERVAL),
             _ => return,
         };
-        self.dealer = Rc::new(self.dealer.reweighted(&scaled_weights(&weights)));
+        self.dealer = Rc::new(self.dealer.reweighted(&scaled_weights(&weights), rng));
         self.selector = self.dealer.clone();
         self.next_update += interval;
     }

@@ -94,12 +94,13 @@ impl Fit {
         served_of(offered, self.limit, self.shed_cost)
     }
 
-    fn served(self, policy: Policy, offered: f64) -> f64 {
+    fn served(self, policy: Policy, offered: f64, seed: u64) -> f64 {
         let capacity = self.limit * SCALE / MACHINES as f64 / SHED_ABOVE;
         let mut machines: Vec<_> =
             speeds(MACHINES, capacity, self.spread).map(Machine::new).collect();
         machines.iter_mut().for_each(|machine| machine.shed_cost = self.shed_cost);
         let mut fleet = Fleet::new(machines, policy, GATEWAYS, offered * SCALE);
+        fleet.reseed(seed);
         fleet.run(60);
         fleet.run(60).served_a_second() / SCALE
     }
@@ -112,7 +113,7 @@ pub fn hundred_machines(plots: &Path) -> anyhow::Result<String> {
     loads.sort_by(f64::total_cmp);
     loads.dedup();
     let curve =
-        |policy| loads.iter().map(|&load| (load, fit.served(policy, load))).collect::<Vec<_>>();
+        |policy| loads.iter().map(|&load| (load, fit.served(policy, load, 0))).collect::<Vec<_>>();
     let (ralb, round_robin, a58) = (curve(RALB), curve(Policy::RoundRobin), curve(Policy::A58));
     let at = |curve: &[(f64, f64)], load| {
         curve.iter().find(|point| point.0 == load).map(|point| point.1)
@@ -133,7 +134,9 @@ pub fn hundred_machines(plots: &Path) -> anyhow::Result<String> {
     let percent = |ours: Option<f64>, theirs: Option<f64>| {
         100.0 * ours.zip(theirs).map_or(f64::NAN, |(a, b)| a / b)
     };
-    let of_perfect = percent(at(&ralb, fit.limit), Some(fit.limit));
+    let of_perfect =
+        (0..5).map(|seed| format!("{:.2}%", 100.0 * fit.served(RALB, fit.limit, seed) / fit.limit));
+    let of_perfect = of_perfect.collect::<Vec<_>>().join(", ");
     let at_equal_load = percent(at(&ralb, fit.limit), at(&round_robin, fit.limit)) - 100.0;
     let as_published = percent(at(&ralb, 1_096.0), at(&round_robin, 1_082.0)) - 100.0;
 
@@ -157,8 +160,10 @@ pub fn hundred_machines(plots: &Path) -> anyhow::Result<String> {
          within {:.0}% of the mean, {} served in all at 55% CPU, and a shed request at {:.0}% of the cost of a\n\
          served one. The fit is off by {:.1} (root mean square). There are {GATEWAYS} gateways, and one unit is {SCALE}\n\
          requests a second.\n\n{image}\n{table}\n\
-         At the knee RALB serves {of_perfect:.1}% of what a perfect split would, and {at_equal_load:.1}% more than round \
-         robin.\nAt the two loads behind the published gain of 7.06%, 1096 and 1082, the gain here is {as_published:.2}%.\n",
+         At the knee RALB serves {of_perfect} (five seeds) of what a perfect split would,\nand {at_equal_load:.1}% more than round \
+         robin.\nAt the two loads behind the published gain of 7.06%, 1096 and 1082, the gain here is {as_published:.2}%.\n\
+         In deep overload the model serves less than JD's machines did: the round-robin row ends too early to\n\
+         fix the cost of shedding there.\n",
         100.0 * fit.spread,
         fit.limit,
         100.0 * fit.shed_cost,
@@ -183,7 +188,7 @@ mod tests {
     fn at_the_knee_ralb_is_within_a_percent_of_a_perfect_split() {
         let fit = Fit::to_round_robin();
         assert!(fit.error() < 5.0);
-        assert!(fit.served(RALB, fit.limit) >= 0.99 * fit.limit);
-        assert!(fit.served(Policy::RoundRobin, fit.limit) < 0.96 * fit.limit);
+        assert!(fit.served(RALB, fit.limit, 0) >= 0.99 * fit.limit);
+        assert!(fit.served(Policy::RoundRobin, fit.limit, 0) < 0.96 * fit.limit);
     }
 }

@@ -94,3 +94,18 @@ pub fn comparison() -> String {
         table(&head, rows)
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn thin_traffic_does_not_make_ralb_shed() {
+        for gateways in [250, 600, 3_000] {
+            let mut fleet = unequal_fleet(RALB, gateways);
+            fleet.run(30);
+            let whole = fleet.run(60).whole();
+            assert!(whole.shed < 0.000_1 * whole.served, "{gateways} gateways shed {}", whole.shed);
+        }
+    }
+}

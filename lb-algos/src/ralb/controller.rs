@@ -15,8 +15,9 @@ const PULL: f64 = 0.003;
 /// Under this mean CPU, reports say more about background work than about requests.
 const IDLE_CPU: f64 = 0.05;
 /// After this many windows without a report, 3 minutes by default, what was learned fades.
-const STALE_AFTER: u32 = 60;
-const FADE: f64 = 0.1;
+pub(super) const STALE_AFTER: u32 = 60;
+/// The share of its distance from 1 that a factor then loses each update, and in an idle pool.
+const FADE: f64 = 0.2;
 
 /// Turns CPU reports and request outcomes into weight factors. An update is O(n).
 ///
@@ -80,7 +81,7 @@ impl<'a> Member<'a> {
 pub enum Basis {
     /// CPU reports.
     Reports,
-    /// The pool is under 5% CPU, so the CPU factors were left as they are.
+    /// The pool is under 5% CPU, so the CPU factors are 1 or on their way there.
     NearlyIdle,
     /// No backend has reported lately, so the CPU factors are 1 or on their way there.
     NoReports,
@@ -113,13 +114,14 @@ impl Controller {
         }
 
         // A backend that is held back runs cool, and would make all the others look hot.
-        let free = || readings.iter().filter(|reading| !reading.is_held);
-        let mean_cpu = free().map(|reading| reading.cpu).sum::<f64>() / free().count() as f64;
-        if mean_cpu.is_nan() {
+        let mut cpus: Vec<f64> = readings.iter().filter(|r| !r.is_held).map(|r| r.cpu).collect();
+        if cpus.is_empty() {
             return Basis::Reports;
-        } else if mean_cpu < IDLE_CPU {
+        } else if cpus.iter().sum::<f64>() < IDLE_CPU * cpus.len() as f64 {
+            readings.iter().for_each(|reading| reading.member.signals.0.lock().level *= 1.0 - FADE);
             return Basis::NearlyIdle;
         }
+        let mean_cpu = robust_mean(&mut cpus);
         for reading in readings.iter_mut().filter(|reading| reading.is_fresh) {
             let error = (mean_cpu / reading.cpu).ln().clamp(-MAX_ERROR, MAX_ERROR);
             let gain =
@@ -164,8 +166,11 @@ impl Controller {
         if state.level != 0.0 {
             state.level = state.level.clamp(-self.bound(), self.bound());
         }
+        state.grace = state.grace.saturating_sub(1);
         let Some((cpu, ..=STALE_AFTER)) = state.last_cpu else {
-            state.level *= 1.0 - FADE;
+            if state.grace == 0 {
+                state.level *= 1.0 - FADE;
+            }
             return None;
         };
         matches!(member.standing, Standing::Steered | Standing::Ramping).then(|| Reading {
@@ -196,4 +201,12 @@ impl Controller {
         }
         f64::ln(scale)
     }
+}
+
+/// The mean, with each value held within a factor of two of the median. One backend that is far
+/// hotter, or reports in the wrong unit, would otherwise make all the others look equally cool.
+fn robust_mean(values: &mut [f64]) -> f64 {
+    let median = *values.select_nth_unstable_by((values.len() - 1) / 2, f64::total_cmp).1;
+    values.iter().map(|value| value.clamp(median / 2.0, median * 2.0)).sum::<f64>()
+        / values.len() as f64
 }

@@ -46,6 +46,8 @@ pub(super) struct State {
     pub(super) last_cpu: Option<(f64, u32)>,
     /// The logarithm of the CPU factor.
     pub(super) level: f64,
+    /// Updates for which a restored factor stays without a report.
+    pub(super) grace: u32,
     pub(super) penalty: Penalty,
     /// Whether something else held its traffic back when the present window began.
     pub(super) was_held: bool,
@@ -84,10 +86,26 @@ impl Signals {
         }
     }
 
+    /// Notes that a request that had ended as served failed after all, in its body or trailers.
+    pub fn retract(&self) {
+        let outcomes = &mut self.0.lock().outcomes;
+        (outcomes.served, outcomes.failed) =
+            ((outcomes.served - 1.0).max(0.0), outcomes.failed + 1.0);
+    }
+
     /// Ends the window without steering. [`Controller::update`](super::Controller::update) does
     /// this itself.
     pub fn close_window(&self) {
         self.0.lock().close_window();
+    }
+
+    /// Starts from what another process had learned.
+    pub fn restore(&self, cpu_factor: f64, penalty: f64) {
+        let mut state = self.0.lock();
+        if cpu_factor.is_normal() && cpu_factor > 0.0 {
+            (state.level, state.grace) = (cpu_factor.ln(), super::controller::STALE_AFTER);
+        }
+        state.penalty.hold_at(penalty);
     }
 
     /// The mean CPU use in the last window; `None` if that held no report.

@@ -242,3 +242,19 @@ fn in_shadow_mode_factors_settle_where_they_would_if_used() {
     assert_eq!(factors(true), factors(false));
     assert_eq!(factors(true), [121.0, 97.0, 81.0]);
 }
+
+#[test]
+fn one_wild_backend_does_not_stop_steering_among_the_others() {
+    let mut machines = Machines::new(3);
+    machines.run(20, |index, share| [12.7, 1.2 * share, 0.6 * share][index]);
+    let shares = machines.shares();
+    assert!((shares[2] / shares[1] - 2.0).abs() < 0.05, "{shares:?}");
+}
+
+#[test]
+fn a_share_comes_back_although_the_pool_is_then_nearly_idle() {
+    let mut machines = Machines::new(3);
+    machines.run(20, |index, _| [0.64, 0.04, 0.04][index]);
+    machines.run(10, |_, _| 0.04);
+    assert!(machines.shares()[0] > 0.3, "{:?}", machines.shares());
+}
