@@ -21,8 +21,8 @@ lint: build-tools
 	cargo clippy --locked --package lb-algos --no-default-features -- -D warnings
 	shellcheck .ci/run scripts/install
 
-interop: build-tools ## The tests against real programs
-	@scripts/install dnsmasq promtool openssl consul etcd kube-apiserver
+interop: build-tools ## The tests against real programs, and a slow one
+	@scripts/install curl haproxy h2load nghttp nginx dnsmasq promtool openssl consul etcd kube-apiserver
 	cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1
 
 bench: build ## The tables of docs/performance.md, in about ten minutes

@@ -69,10 +69,13 @@ async fn the_yaml_in_the_docs_is_valid() {
                 "    backends: ['a:1']\n"
             };
             let site = Site::new();
-            site.write("admin.token", "token").configure(&match block.contains("pools:") {
-                true => block.to_owned(),
-                false => format!("routes: [{{pool: app}}]\npools:\n  app:\n{own}{indented}"),
-            });
+            Authority::new()
+                .issue(&site, "site", &["example.com"])
+                .write("admin.token", "token")
+                .configure(&match block.contains("pools:") {
+                    true => block.to_owned(),
+                    false => format!("routes: [{{pool: app}}]\npools:\n  app:\n{own}{indented}"),
+                });
             let (code, output) = check(&site.path("evenkeel.yaml")).await;
             assert_eq!(code, Some(0), "{}: {output}", page.display());
             checked += 1;

@@ -1,5 +1,6 @@
 //! What the scenarios are built from. Everything here stops when it is dropped.
 
+mod authority;
 mod backend;
 mod dns_server;
 mod gateway;
@@ -11,6 +12,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+pub use authority::Authority;
 pub use backend::{Backend, Reply, backends, list};
 pub use dns_server::{DnsServer, Zone};
 pub use gateway::{Gateway, Site, evenkeel, logged_address, with_pool};

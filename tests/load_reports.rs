@@ -18,7 +18,7 @@ async fn reports_in_headers_are_read_and_hidden_from_the_client() {
         ("endpoint-load-metrics-bin", "CeF6FK5H4do/", 0.42),
         ("x-cpu", "55", 0.55),
     ] {
-        a.always(Reply::ok().header(name, value));
+        a.always(Reply::ok().header(name, value).header("endpoint-load-metrics", "TEXT eps=1"));
         gateway.until_cpu(&a, cpu).await;
         assert!(
             !gateway.request(Method::GET, "/").send().await.unwrap().headers().contains_key(name)

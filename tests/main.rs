@@ -2,18 +2,26 @@
 
 #![allow(clippy::unwrap_used, reason = "the harness is test code too")]
 
+mod access_log;
 mod agent;
 mod balancing;
+mod clients;
 mod commands;
 mod discovery;
 mod dns;
 mod harness;
 mod health;
+mod http2;
 mod interop;
 mod life_cycle;
+mod limits;
 mod load_reports;
 mod metrics;
 mod operator;
 mod proxying;
 mod ralb;
 mod reload;
+mod routes;
+mod tls;
+mod upgrade;
+mod websocket;

@@ -184,3 +184,119 @@ async fn a_missing_host_is_supplied_and_hop_by_hop_headers_stay_behind() {
         ["X-End", "Content-Length: 1", "X-Hop", "timeout=1"].map(|part| answer.contains(part));
     assert_eq!(has, [true, true, false, false], "{answer}");
 }
+
+#[tokio::test]
+async fn a_timeout_is_retried_only_if_idempotent_and_within_the_budget() {
+    let [a, b] = backends().await;
+    [&a, &b].iter().for_each(|backend| backend.always(Reply::never()));
+    let pool =
+        "timeouts: {read: 100ms}, passive_health: {max_fails: 0}, retries: {budget_percent: 1}";
+    let gateway = Gateway::with_pool(format!("backends: [{a}, {b}], {pool}")).await;
+    assert_eq!(gateway.request(Method::POST, "/").send().await.unwrap().status(), 504);
+    assert_eq!(gateway.metric("retries_total").await, Some(0.0));
+    let answers = futures::future::join_all((0..30).map(|_| gateway.get("/"))).await;
+    assert!(answers.iter().all(|(status, _)| *status == 504));
+    assert_eq!(gateway.metric("retries_total").await, Some(10.0));
+}
+
+#[tokio::test]
+async fn a_backend_that_closes_idle_connections_fails_no_request() {
+    let listener = tokio::net::TcpListener::bind((own_ip(), 0)).await.unwrap();
+    let backend = listener.local_addr().unwrap();
+    tokio::spawn(async move {
+        while let Ok((mut stream, _)) = listener.accept().await {
+            tokio::spawn(async move {
+                let (mut patience, mut request) = (Duration::from_secs(30), [0; 4096]);
+                while let Ok(Ok(1..)) =
+                    tokio::time::timeout(patience, stream.read(&mut request)).await
+                {
+                    let _ =
+                        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\nA").await;
+                    patience = Duration::from_millis(20);
+                }
+            });
+        }
+    });
+    let gateway = Gateway::with_pool(format!("backends: [{backend}]")).await;
+    for pause in (15..25).cycle().take(60) {
+        assert_eq!(gateway.order(1).await, "A");
+        tokio::time::sleep(Duration::from_millis(pause)).await;
+    }
+    assert_eq!(gateway.backend(backend).await["failures"], 0);
+}
+
+#[tokio::test]
+async fn unix_sockets_and_ipv6_serve_and_can_be_drained() {
+    let ([a], site) = (backends().await, Site::new());
+    let b = Backend::start('B', "[::1]:0".parse().unwrap()).await;
+    let (socket, handle) =
+        (tokio::net::UnixListener::bind(site.path("a.sock")).unwrap(), a.handler());
+    tokio::spawn(async move {
+        while let Ok((stream, _)) = socket.accept().await {
+            handle(stream);
+        }
+    });
+    let pool = with_pool(format!("backends: ['unix:a.sock', '{b}'], health_check: {{}}"));
+    let gateway = site.start(&format!("listeners: [{{address: '[::1]:0'}}]\n{pool}")).await;
+    assert_eq!(gateway.shares(4).await, "A2 B2");
+    assert_eq!(b.got("/")[0].header("x-forwarded-for"), Some("::1"));
+    let drain = format!("backend drain app unix:{}", gateway.site.path("a.sock").display());
+    assert_eq!(gateway.cli(&drain).await.0, 0);
+    assert_eq!(gateway.shares(2).await, "B2");
+}
+
+#[tokio::test]
+async fn requests_arrive_unchanged() {
+    let [a] = backends().await;
+    let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
+    let answers = gateway
+        .raw(
+            "GET /a%2Fb//c%20d;e?f=%2e%2e/ HTTP/1.1\r\nHost: App.test:81\r\nCookie: a=1; b=2\r\n\r\n\
+             POST /chunked HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nab\r\n1\r\nc\r\n0\r\n\r\n\
+             GET http://other.test:82/absolute?q HTTP/1.1\r\nHost: other.test:82\r\n\r\n\
+             this is no request\r\n\r\n",
+        )
+        .await;
+    let statuses: Vec<_> = answers.split("HTTP/1.1 ").skip(1).map(|answer| &answer[..3]).collect();
+    assert_eq!(statuses, ["200", "200", "200", "400"]);
+    let first = &a.got("/a%2Fb//c%20d;e?f=%2e%2e/")[0];
+    assert_eq!(
+        (first.header("host"), first.header("cookie")),
+        (Some("App.test:81"), Some("a=1; b=2"))
+    );
+    assert_eq!(a.got("/chunked")[0].body, b"abc");
+    assert_eq!(a.got("/absolute?q")[0].header("host"), Some("other.test:82"));
+}
+
+#[tokio::test]
+async fn expect_continue_is_answered_and_the_connection_kept() {
+    let [a] = backends().await;
+    let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
+    let mut client = TcpStream::connect(gateway.address).await.unwrap();
+    client
+        .write_all(
+            b"PUT / HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: 2\r\n\r\n",
+        )
+        .await
+        .unwrap();
+    let mut interim = [0; 12];
+    client.read_exact(&mut interim).await.unwrap();
+    assert_eq!(&interim, b"HTTP/1.1 100");
+    client
+        .write_all(b"hiGET /next HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n")
+        .await
+        .unwrap();
+    let mut answers = String::new();
+    client.read_to_string(&mut answers).await.unwrap();
+    assert_eq!(answers.matches("HTTP/1.1 200").count(), 2);
+    assert_eq!((a.got("/")[0].header("expect"), &*a.got("/")[0].body), (None, &b"hi"[..]));
+}
+
+#[tokio::test]
+async fn an_http_1_0_client_gets_no_chunks() {
+    let [a] = backends().await;
+    a.always(Reply::ok().chunks(&["whole"], &Default::default()));
+    let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
+    let answer = gateway.raw("GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n").await;
+    assert!(answer.ends_with("\r\n\r\nwhole") && !answer.contains("chunked"), "{answer}");
+}

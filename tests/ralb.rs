@@ -32,11 +32,15 @@ async fn a_hot_backend_rests_on_the_bound_and_recovers_when_it_cools() {
 
 #[tokio::test]
 async fn a_backend_that_fails_fast_and_looks_idle_loses_its_share_until_it_heals() {
-    for status in [500, 503, 429] {
+    let refusals = [500, 503, 429].map(Reply::status).into_iter();
+    for refusal in
+        refusals.chain([Reply::ok().header("grpc-status", "14"), Reply::ok().cut_short()])
+    {
         let all: [Backend; 3] = backends().await;
         all.iter().for_each(|backend| backend.always(Reply::ok().cpu(0.4)));
-        all[0].always(Reply::status(status).cpu(0.02));
-        let gateway = steered(&all, "").await;
+        all[0].always(refusal.cpu(0.02));
+        let pool = "algorithm: ralb, ralb: {interval: 100ms}, passive_health: {max_fails: 0}";
+        let gateway = Gateway::with_pool(format!("{pool}, backends: {}", list(&all))).await;
         let _load = Load::start(&gateway);
         eventually("A is penalised", async || gateway.effective_weight(&all[0]).await < 0.02).await;
         assert_contains(&gateway.backend(&all[0]).await["reason"].to_string(), "by RALB");

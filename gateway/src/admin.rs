@@ -94,7 +94,7 @@ impl Admin {
     }
 
     /// Returns why the overrides will not survive a restart although they were meant to.
-    async fn save_overrides(self: &Arc<Self>) -> Option<String> {
+    pub async fn save_overrides(self: &Arc<Self>) -> Option<String> {
         let admin = self.clone();
         let save =
             move || admin.state_file.as_ref()?.save(&admin.overrides, &admin.telemetry).err();

@@ -32,11 +32,7 @@ enum Command {
 impl Cli {
     pub fn execute(self) -> anyhow::Result<()> {
         // It fails only if a provider is installed already.
-        #[allow(
-            deprecated,
-            reason = "Pingora's TLS is built on ring, and the tree has one provider"
-        )]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = crate::config::crypto_provider().install_default();
         // Two threads, so that folding one large pool does not hold up the others.
         let control = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)

@@ -1,5 +1,6 @@
 //! YAML to validated types. The only room that knows YAML.
 
+mod address;
 mod algorithms;
 mod backends;
 mod document;
@@ -8,19 +9,22 @@ mod health;
 mod pool;
 mod reader;
 mod route;
+mod route_actions;
+mod server;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod token;
 mod values;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
 use serde::Deserialize;
 
+pub use address::Address;
 pub use algorithms::{Algorithm, Dispatch, HashKey};
 pub use backends::{Entry, MAX_BACKENDS, Terms, parse_backend_file, parse_backend_list};
 pub use document::{MAX_DOCUMENT_BYTES, Syntax, read_document};
@@ -28,91 +32,36 @@ pub use error::ConfigError;
 pub use health::{HealthCheckConfig, ProbeKind};
 pub use pool::{MAX_ATTEMPTS, PoolConfig, Protocol};
 pub use route::{HostPattern, RouteConfig};
+pub use route_actions::{RateLimit, Redirect};
+pub use server::{AccessLogConfig, LogFormat, PerBackend, ServerConfig};
+use server::{AdminConfig, ListenerConfig, MetricsConfig};
 pub use sources::{
     ConsulSource, DnsSource, HttpSource, KubernetesSource, Record, ServicePort, SourceConfig,
 };
+pub use tls::{BackendTls, ListenerTls, crypto_provider};
 pub use token::Token;
 pub use values::{DnsServer, Endpoint, HostName, HttpUrl, parse_duration};
-use values::{duration, socket_address, some_within};
 
 const VERSION: u32 = 1;
+/// An upgrade hands all the listening sockets over in one message.
+pub const MAX_LISTENERS: usize = 200;
 const MAX_POOLS: usize = 10_000;
 const MAX_SOURCES: usize = 10_000;
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct Config {
-    #[serde(default)]
-    version: Option<u32>,
+    #[serde(default, rename = "version")]
+    _version: Option<u32>,
     #[serde(default)]
     pub server: ServerConfig,
     pub admin: Option<AdminConfig>,
     #[serde(default)]
     pub metrics: MetricsConfig,
+    #[serde(default, deserialize_with = "values::required")]
+    pub access_log: Option<AccessLogConfig>,
     pub listeners: Vec<ListenerConfig>,
     pub routes: Vec<RouteConfig>,
     pub pools: BTreeMap<String, PoolConfig>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct ServerConfig {
-    #[serde(deserialize_with = "some_within::<_, 1, 1024>")]
-    pub threads: Option<u32>,
-    #[serde(deserialize_with = "duration")]
-    pub drain_timeout: Duration,
-    #[serde(deserialize_with = "some_within::<_, 1, 1_000_000>")]
-    pub max_idle_upstream_connections: Option<u32>,
-    pub state_file: Option<PathBuf>,
-    /// For host names, wherever a source gives no `servers`. Default: the system's.
-    pub dns_servers: Vec<DnsServer>,
-}
-
-impl Default for ServerConfig {
-    fn default() -> Self {
-        Self {
-            threads: None,
-            drain_timeout: Duration::from_secs(30),
-            max_idle_upstream_connections: None,
-            state_file: None,
-            dns_servers: Vec::new(),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct AdminConfig {
-    #[serde(deserialize_with = "socket_address")]
-    pub address: SocketAddr,
-    pub token_file: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct MetricsConfig {
-    #[serde(deserialize_with = "some_socket_address")]
-    pub address: Option<SocketAddr>,
-    pub per_backend: PerBackend,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum PerBackend {
-    None,
-    Basic,
-    #[default]
-    All,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct ListenerConfig {
-    #[serde(deserialize_with = "socket_address")]
-    pub address: SocketAddr,
-}
-
-fn some_socket_address<'de, D: serde::Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<SocketAddr>, D::Error> {
-    socket_address(deserializer).map(Some)
 }
 
 impl Config {
@@ -131,10 +80,15 @@ impl Config {
             let is_extension = |key: &str| key.starts_with("x-") || key.starts_with("X-");
             let mut config = Self::deserialize(&root.without(is_extension)?)?;
             config.check_listeners()?;
+            config.finish_listeners(directory).map_err(|error| error.under("listeners"))?;
             config.finish_pools(directory).map_err(|error| error.under("pools"))?;
             config.check_routes().map_err(|error| error.under("routes"))?;
             let token_file = config.admin.as_mut().and_then(|admin| admin.token_file.as_mut());
-            for path in token_file.into_iter().chain(&mut config.server.state_file) {
+            let log = config.access_log.as_mut().and_then(|log| {
+                log.path.take_if(|path| path == Path::new("-"));
+                log.path.as_mut()
+            });
+            for path in token_file.into_iter().chain(log).chain(&mut config.server.state_file) {
                 *path = directory.join(&*path);
             }
             Ok(config)
@@ -149,9 +103,37 @@ impl Config {
             .map_err(|error| ConfigError::new(error).under("token_file").under("admin"))
     }
 
+    /// Each with its place in the file. The order stays the same through reloads, which may
+    /// rearrange the listeners but not change their addresses.
+    pub fn listeners_by_address(&self) -> Vec<(usize, &ListenerConfig)> {
+        let mut listeners: Vec<_> = self.listeners.iter().enumerate().collect();
+        listeners.sort_by_key(|(_, listener)| listener.address);
+        listeners
+    }
+
+    fn finish_listeners(&mut self, directory: &Path) -> Result<(), ConfigError> {
+        for (index, listener) in self.listeners.iter_mut().enumerate() {
+            let checked = match &mut listener.tls {
+                _ if listener.proxy_protocol && self.server.trusted_proxies.is_empty() => {
+                    Err(ConfigError::new("needs server.trusted_proxies, to say who may send it")
+                        .under("proxy_protocol"))
+                }
+                Some(_) if listener.h2c => {
+                    Err(ConfigError::new("is for plain listeners; TLS always offers HTTP/2")
+                        .under("h2c"))
+                }
+                Some(tls) => tls.load(directory).map_err(|error| error.under("tls")),
+                None => Ok(()),
+            };
+            checked.map_err(|error| error.at_index(index))?;
+        }
+        Ok(())
+    }
+
     fn check_listeners(&self) -> Result<(), ConfigError> {
-        if self.listeners.is_empty() {
-            return Err(ConfigError::new("needs at least one address").under("listeners"));
+        if !(1..=MAX_LISTENERS).contains(&self.listeners.len()) {
+            return Err(ConfigError::new(format!("needs 1 to {MAX_LISTENERS} addresses"))
+                .under("listeners"));
         }
         let mut taken: Vec<SocketAddr> = Vec::new();
         let mut take = |address: SocketAddr| {
@@ -201,11 +183,14 @@ impl Config {
         }
         let mut seen = HashMap::new();
         for (index, route) in self.routes.iter().enumerate() {
-            if !self.pools.contains_key(&route.pool) {
-                let error = error::unknown("pool", &route.pool, self.pools.keys().map(|n| &**n));
+            route.validate().map_err(|error| error.at_index(index))?;
+            if let Some(pool) = route.pool.as_ref().filter(|&pool| !self.pools.contains_key(pool)) {
+                let error = error::unknown("pool", pool, self.pools.keys().map(|name| &**name));
                 return Err(error.under("pool").at_index(index));
             }
-            if let Some(first) = seen.insert((&route.host, &route.path), index) {
+            if let Some(first) =
+                seen.insert((&route.host, &route.path, route.is_only_for_plain()), index)
+            {
                 let message = format!("{route} is already matched by routes[{first}]");
                 return Err(ConfigError::new(message).at_index(index));
             }

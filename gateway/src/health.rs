@@ -8,7 +8,6 @@ mod probe;
 mod verdict;
 
 use std::collections::{HashSet, VecDeque};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +17,7 @@ use rand::RngExt;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use crate::config::PoolConfig;
+use crate::config::{Address, PoolConfig};
 use crate::pool::{Backend, Health, Member, Pool, Rota, Snapshot, Turn, Verdicts};
 use crate::upstream::LoadReport;
 use probe::{Outcome, Probe};
@@ -53,11 +52,7 @@ pub async fn run(pool: Arc<Pool>) {
 }
 
 /// First verdicts on backends that are in no pool yet: as many as `patience` allows.
-pub async fn examine(
-    addresses: Vec<SocketAddr>,
-    config: &PoolConfig,
-    patience: Duration,
-) -> Verdicts {
+pub async fn examine(addresses: Vec<Address>, config: &PoolConfig, patience: Duration) -> Verdicts {
     let Some(probe) = &Probe::of(config) else { return Verdicts::new() };
     let verdict = async |address| {
         (address, verdict::next(&Health::Unprobed, &probe.run(address).await.0, &probe.config))

@@ -8,10 +8,12 @@ mod backend;
 mod ejection;
 mod keeper;
 mod lease;
+mod legacy;
 mod listing;
 mod member;
 mod overrides;
 mod rate;
+mod retry_budget;
 mod roster;
 mod rota;
 mod selection;
@@ -22,7 +24,6 @@ mod tiers;
 mod traffic;
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -33,11 +34,12 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::config::{MAX_BACKENDS, PoolConfig};
+use crate::config::{Address, MAX_BACKENDS, PoolConfig};
 pub use backend::{Backend, Health};
 pub use ejection::Fault;
 use keeper::Keeper;
 pub use lease::Lease;
+pub use legacy::Legacy;
 pub use listing::{Listed, Listing};
 pub use member::Member;
 pub use overrides::{Override, Overrides};
@@ -51,6 +53,7 @@ pub type Pools = ArcSwap<BTreeMap<String, Arc<Pool>>>;
 pub struct Pool {
     pub name: String,
     pub traffic: Traffic,
+    retry_budget: retry_budget::RetryBudget,
     pub snapshot: ArcSwap<Snapshot>,
     /// What RALB's last update had to go on; `None` where it does not run.
     pub ralb_basis: Mutex<Option<Basis>>,
@@ -65,7 +68,7 @@ pub struct Pool {
 }
 
 /// First verdicts on backends that are about to join.
-pub type Verdicts = HashMap<SocketAddr, Health>;
+pub type Verdicts = HashMap<Address, Health>;
 
 #[derive(Default)]
 struct Inputs {
@@ -85,6 +88,7 @@ impl Pool {
         let pool = Arc::new(Self {
             name: name.to_owned(),
             traffic: Traffic::default(),
+            retry_budget: Default::default(),
             snapshot: ArcSwap::from_pointee(Snapshot::default()),
             ralb_basis: Mutex::default(),
             inputs: Mutex::default(),
@@ -128,6 +132,7 @@ impl Pool {
         }
         let current = listing.backends();
         if *current == *answer {
+            listing.replace(current);
             return Ok(());
         }
         let total = answer.len() + elsewhere.iter().map(|list| list.len()).sum::<usize>();
@@ -154,13 +159,23 @@ impl Pool {
         let _ = self.published.subscribe().wait_for(|&published| published >= requested).await;
     }
 
+    /// Takes one retry from the budget, if there is one left.
+    pub fn spend_retry(&self, config: &PoolConfig) -> bool {
+        let requests = self.traffic.cumulative_durations().last().unwrap_or(0);
+        self.retry_budget.spend(
+            config.retries.budget_percent,
+            requests,
+            tokio::time::Instant::now(),
+        )
+    }
+
     /// Whether a reload has removed the pool. Its last snapshot still serves requests in flight.
     pub fn has_stopped(&self) -> bool {
         *self.published.borrow() == STOPPED
     }
 
     /// The operator's overrides, also those of backends that are absent.
-    pub fn overrides(&self) -> BTreeMap<SocketAddr, Override> {
+    pub fn overrides(&self) -> BTreeMap<Address, Override> {
         self.overrides.of_pool(&self.name)
     }
 

@@ -1,8 +1,16 @@
-//! The `ProxyHttp` service: route, pick, proxy.
+//! The `ProxyHttp` service: Pingora's hooks, each handing on to the module that does the work.
 
+mod client;
+mod compression;
+mod connection;
 mod exchange;
 mod hash_key;
 mod headers;
+mod passage;
+mod path;
+mod rate_limit;
+mod reply;
+mod router;
 mod routes;
 
 use std::os::fd::RawFd;
@@ -13,7 +21,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST};
+use http::{HeaderMap, Version};
 use pingora_core::modules::http::HttpModules;
 use pingora_core::protocols::Digest;
 use pingora_core::upstreams::peer::HttpPeer;
@@ -23,95 +31,90 @@ use pingora_proxy::{FailToProxy, ProxyHttp, ProxyWarnLogContext, Session};
 use tokio::time::Instant;
 
 use crate::config::Algorithm;
-use crate::pool::{Pool, Snapshot};
-use crate::telemetry::{InFlight, Telemetry};
-use exchange::{Exchange, Stage};
-pub use routes::Routes;
+use crate::telemetry::{AccessRecord, Telemetry};
+use crate::upstream;
+pub use connection::{CONNECTION, Connection, Phase};
+use exchange::Stage;
+use passage::{Passage, TOO_LARGE};
+use reply::Reply;
+pub use router::{Router, Target};
 
-/// Pingora's default for both is no limit.
-const CLIENT_IDLE_SECONDS: u64 = 75;
-const CLIENT_WRITE_TIMEOUT: Duration = Duration::from_secs(60);
-/// nginx's status for a client that left before its answer. It appears only in metrics.
+/// nginx's status for a client that left before its answer. It appears only in metrics and logs.
 const CLIENT_LEFT: u16 = 499;
 
-/// The routes in force.
-pub type Router = ArcSwap<Routes<Arc<Target>>>;
-
-/// Where a route leads.
-pub struct Target {
-    pub pool: Arc<Pool>,
-    /// Set while a reload rearranges the pool, so that old routes never meet new backends.
-    pub pinned: Option<Arc<Snapshot>>,
-}
-
-impl Target {
-    fn with_snapshot<T>(&self, read: impl FnOnce(&Snapshot) -> T) -> T {
-        match &self.pinned {
-            Some(snapshot) => read(snapshot),
-            None => read(&self.pool.snapshot.load()),
-        }
-    }
-}
-
 pub struct Proxy {
-    pub router: Arc<Router>,
+    pub router: Arc<ArcSwap<Router>>,
     pub telemetry: Arc<Telemetry>,
-}
-
-pub struct Context {
-    _in_flight: InFlight,
-    started: Instant,
-    /// `None` until the request has a route.
-    exchange: Option<Exchange>,
 }
 
 #[async_trait]
 impl ProxyHttp for Proxy {
-    type CTX = Context;
+    type CTX = Passage;
 
-    fn new_ctx(&self) -> Context {
-        Context {
+    /// Must run within a scope of [`CONNECTION`].
+    fn new_ctx(&self) -> Passage {
+        Passage {
             _in_flight: self.telemetry.begin_request(),
+            serving: CONNECTION.with(Connection::serve),
             started: Instant::now(),
+            client: None,
+            route: None,
             exchange: None,
+            compressor: None,
+            cause: None,
         }
     }
 
     /// None: the default installs a compression module that costs allocations even while off.
     fn init_downstream_modules(&self, _: &mut HttpModules) {}
 
-    async fn request_filter(&self, session: &mut Session, context: &mut Context) -> Result<bool> {
-        // Setting it when there is none would undo a close that the protocol or a shutdown demands.
-        if session.get_keepalive().is_some() {
-            session.set_keepalive(Some(CLIENT_IDLE_SECONDS));
+    async fn request_filter(&self, session: &mut Session, passage: &mut Passage) -> Result<bool> {
+        let (admitted, timeouts) = {
+            let (router, is_logged) =
+                (self.router.load(), self.telemetry.access_log.load().is_some());
+            (
+                passage.admit(session.req_header(), &router, is_logged),
+                router.config.server.client_timeouts,
+            )
+        };
+        session.set_read_timeout(Some(timeouts.read));
+        session.set_write_timeout(Some(timeouts.write));
+        if let Err(reply) = admitted {
+            reply.send(session, passage).await?;
+            return Ok(true);
         }
-        session.set_write_timeout(Some(CLIENT_WRITE_TIMEOUT));
-        session.set_total_drain_timeout(Some(CLIENT_WRITE_TIMEOUT));
-
-        let request = session.req_header();
-        let target = self.router.load().find(authority(request), request.uri.path()).cloned();
-        context.exchange = target.map(Exchange::new);
-        if context.exchange.is_none() {
-            respond(session, 404).await?;
+        let version = session.req_header().version;
+        session.set_ignore_info_resp(version == Version::HTTP_10);
+        if !session.is_body_done() {
+            passage.serving.0.is_uploading.store(true, Relaxed);
+            if version == Version::HTTP_11 && headers::expects_continue(session.req_header()) {
+                // Pingora would take any response before the body for a reason to close.
+                session.set_close_on_response_before_downstream_finish(false);
+                session.write_continue_response().await?;
+                session.set_close_on_response_before_downstream_finish(true);
+            }
         }
-        Ok(context.exchange.is_none())
+        Ok(false)
     }
 
     async fn upstream_peer(
         &self,
         session: &mut Session,
-        context: &mut Context,
+        passage: &mut Passage,
     ) -> Result<Box<HttpPeer>> {
         let status = |status| Error::new(ErrorType::HTTPStatus(status));
-        let exchange = context.exchange.as_mut().ok_or_else(|| status(404))?;
+        let exchange = passage.exchange.as_mut().ok_or_else(|| status(404))?;
         let key = (exchange.config.algorithm == Algorithm::Hash).then(|| {
-            let client = session.client_addr().and_then(|address| Some(address.as_inet()?.ip()));
+            let client = passage.client.as_ref().map(|client| client.ip);
             hash_key::extract(&exchange.config.hash.key, session.req_header(), client)
         });
-        exchange
+        let mut peer = exchange
             .attempt(key.flatten().as_deref())
-            .map(Box::new)
-            .ok_or_else(|| status(exchange.failure_status))
+            .ok_or_else(|| status(exchange.failure_status))?;
+        if session.is_upgrade_req() {
+            upstream::make_tunnel(&mut peer, &exchange.config);
+        }
+        Ok(Box::new(peer))
     }
 
     async fn connected_to_upstream(
@@ -121,9 +124,9 @@ impl ProxyHttp for Proxy {
         _: &HttpPeer,
         _: RawFd,
         _: Option<&Digest>,
-        context: &mut Context,
+        passage: &mut Passage,
     ) -> Result<()> {
-        if let Some(exchange) = &context.exchange {
+        if let Some(exchange) = &passage.exchange {
             let traffic = &exchange.target.pool.traffic;
             let count = if reused { &traffic.reused_connections } else { &traffic.new_connections };
             count.fetch_add(1, Relaxed);
@@ -133,22 +136,33 @@ impl ProxyHttp for Proxy {
 
     async fn upstream_request_filter(
         &self,
-        _: &mut Session,
+        session: &mut Session,
         request: &mut RequestHeader,
-        context: &mut Context,
+        passage: &mut Passage,
     ) -> Result<()> {
-        context.exchange.as_ref().map_or(Ok(()), |exchange| headers::for_backend(request, exchange))
+        passage.prepare_request(session.req_header(), request)
     }
 
     async fn request_body_filter(
         &self,
-        _: &mut Session,
-        chunk: &mut Option<Bytes>,
-        _: bool,
-        context: &mut Context,
+        session: &mut Session,
+        piece: &mut Option<Bytes>,
+        is_last: bool,
+        passage: &mut Passage,
     ) -> Result<()> {
-        if let (Some(exchange), Some(_)) = (&mut context.exchange, chunk) {
+        if is_last {
+            passage.serving.0.is_uploading.store(false, Relaxed);
+            // Pingora would end a chunked body twice, and spoil the pooled connection.
+            piece.take_if(|piece| piece.is_empty());
+        }
+        if let (Some(exchange), Some(route), Some(_)) =
+            (&mut passage.exchange, &passage.route, piece)
+        {
             exchange.last_upload = Instant::now();
+            if !session.was_upgraded() && route.is_too_large(session.body_bytes_read() as u64) {
+                passage.cause = Some(TOO_LARGE.1.into());
+                return Err(Error::new_down(ErrorType::HTTPStatus(TOO_LARGE.0)));
+            }
         }
         Ok(())
     }
@@ -157,35 +171,74 @@ impl ProxyHttp for Proxy {
         &self,
         _: &mut Session,
         response: &mut ResponseHeader,
-        context: &mut Context,
+        passage: &mut Passage,
     ) -> Result<()> {
-        if let Some(exchange) = &mut context.exchange {
+        if let Some(exchange) = &mut passage.exchange {
             exchange.receive(response);
         }
         headers::for_client(response);
         Ok(())
     }
 
+    async fn response_filter(
+        &self,
+        session: &mut Session,
+        response: &mut ResponseHeader,
+        passage: &mut Passage,
+    ) -> Result<()> {
+        if !response.status.is_informational() {
+            passage.prepare_response(session, response)?;
+        } else if let Some(exchange) = passage.exchange.as_ref().filter(|_| response.status == 101)
+        {
+            session.set_read_timeout(Some(exchange.config.timeouts.tunnel));
+        }
+        Ok(())
+    }
+
+    fn response_body_filter(
+        &self,
+        _: &mut Session,
+        piece: &mut Option<Bytes>,
+        is_last: bool,
+        passage: &mut Passage,
+    ) -> Result<Option<Duration>> {
+        if let Some(compressor) = &mut passage.compressor {
+            *piece = Some(compressor.compress(piece.as_deref().unwrap_or_default(), is_last));
+        }
+        passage.compressor.take_if(|_| is_last);
+        Ok(None)
+    }
+
     fn upstream_response_trailer_filter(
         &self,
         _: &mut Session,
-        trailers: &mut http::HeaderMap,
-        context: &mut Context,
+        trailers: &mut HeaderMap,
+        passage: &mut Passage,
     ) -> Result<()> {
-        if let Some(exchange) = &mut context.exchange {
+        if let Some(exchange) = &mut passage.exchange {
             exchange.receive_trailers(trailers);
         }
         Ok(())
+    }
+
+    /// A body that ends in trailers has no last piece, so gzip's end takes their place.
+    async fn response_trailer_filter(
+        &self,
+        _: &mut Session,
+        _: &mut HeaderMap,
+        passage: &mut Passage,
+    ) -> Result<Option<Bytes>> {
+        Ok(passage.compressor.take().map(|mut compressor| compressor.compress(&[], true)))
     }
 
     fn fail_to_connect(
         &self,
         _: &mut Session,
         _: &HttpPeer,
-        context: &mut Context,
+        passage: &mut Passage,
         error: Box<Error>,
     ) -> Box<Error> {
-        context.decide_retry(error.into_up(), Stage::Connecting)
+        decide_retry(passage, error.into_up(), Stage::Connecting)
     }
 
     fn error_while_proxy(
@@ -193,31 +246,34 @@ impl ProxyHttp for Proxy {
         _: &HttpPeer,
         session: &mut Session,
         error: Box<Error>,
-        context: &mut Context,
+        passage: &mut Passage,
         on_reused_connection: bool,
     ) -> Box<Error> {
-        let is_repeatable = session.req_header().method.is_idempotent()
-            && !session.as_ref().retry_buffer_truncated()
-            && session.response_written().is_none();
-        let was_uploading = !session.is_body_done();
-        context
-            .decide_retry(error, Stage::Sent { on_reused_connection, is_repeatable, was_uploading })
+        let stage = Stage::Sent {
+            on_reused_connection,
+            can_be_resent: !session.as_ref().retry_buffer_truncated()
+                && final_status(session).is_none(),
+            is_idempotent: session.req_header().method.is_idempotent(),
+            was_uploading: !session.is_body_done(),
+        };
+        decide_retry(passage, error, stage)
     }
 
     async fn fail_to_proxy(
         &self,
         session: &mut Session,
         error: &Error,
-        context: &mut Context,
+        passage: &mut Passage,
     ) -> FailToProxy {
         use ErrorType::{
-            ConnectionClosed, HTTPStatus, ReadError, ReadTimedout, WriteError, WriteTimedout,
+            ConnectionClosed, H2Error, HTTPStatus, ReadError, ReadTimedout, WriteError,
+            WriteTimedout,
         };
-        let status = match (error.etype(), error.esource(), &context.exchange) {
+        let status = match (error.etype(), error.esource(), &passage.exchange) {
             (HTTPStatus(status), ..) => *status,
             (_, ErrorSource::Upstream, Some(exchange)) => exchange.failure_status,
             (
-                ConnectionClosed | ReadError | WriteError | WriteTimedout,
+                ConnectionClosed | ReadError | WriteError | WriteTimedout | H2Error,
                 ErrorSource::Downstream,
                 _,
             ) => CLIENT_LEFT,
@@ -225,31 +281,54 @@ impl ProxyHttp for Proxy {
             (_, ErrorSource::Downstream, _) => 400,
             _ => 500,
         };
+        passage.cause.get_or_insert_with(|| match (error.etype(), error.esource()) {
+            (HTTPStatus(502..=504), _) => "no usable backend is left".into(),
+            (_, ErrorSource::Downstream) => format!("client: {}", upstream::describe(error)).into(),
+            _ => upstream::describe(error).into(),
+        });
         if status != CLIENT_LEFT && final_status(session).is_none() {
             session.set_keepalive(None);
             // If the client has gone as well, nobody is left to tell.
-            let _ = respond(session, status).await;
+            let _ = Reply::status(status).send(session, passage).await;
         }
         FailToProxy { error_code: status, can_reuse_downstream: false }
     }
 
-    async fn logging(&self, session: &mut Session, _: Option<&Error>, context: &mut Context) {
-        let traffic = match &context.exchange {
-            Some(exchange) => &exchange.target.pool.traffic,
-            None => &self.telemetry.unrouted,
-        };
-        traffic.record(final_status(session).unwrap_or(CLIENT_LEFT), context.started.elapsed());
+    async fn logging(&self, session: &mut Session, _: Option<&Error>, passage: &mut Passage) {
+        let pool = passage.route.as_ref().and_then(|route| Some(&route.target.as_ref()?.pool));
+        let (status, duration) =
+            (final_status(session).unwrap_or(CLIENT_LEFT), passage.started.elapsed());
+        pool.map_or(&self.telemetry.unrouted, |pool| &pool.traffic).record(status, duration);
+        if let (Some(log), Some(client)) = (&*self.telemetry.access_log.load(), &passage.client) {
+            let request = session.req_header();
+            let (host, target) =
+                passage::destination(request).unwrap_or(("", request.raw_path().into()));
+            log.write(&AccessRecord {
+                client: client.ip,
+                request_id: client.request_id.as_bytes(),
+                request,
+                host,
+                target: &target,
+                status,
+                bytes_received: session.body_bytes_read(),
+                bytes_sent: session.body_bytes_sent(),
+                duration,
+                pool: pool.map(|pool| &*pool.name),
+                attempts: passage.exchange.as_ref().map_or(&[], |exchange| exchange.history()),
+                cause: passage.cause.as_deref(),
+            });
+        }
     }
 
-    /// Pingora's lines quote the request and have no rate limit; [`Exchange`] logs instead.
-    fn suppress_error_log(&self, _: &Session, _: &Context, _: &Error) -> bool {
+    /// Pingora's lines quote the request and have no rate limit; the exchange logs instead.
+    fn suppress_error_log(&self, _: &Session, _: &Passage, _: &Error) -> bool {
         true
     }
 
     fn suppress_proxy_warn_log(
         &self,
         _: &Session,
-        _: &Context,
+        _: &Passage,
         _: &Error,
         _: ProxyWarnLogContext,
     ) -> bool {
@@ -257,35 +336,14 @@ impl ProxyHttp for Proxy {
     }
 }
 
-impl Context {
-    fn decide_retry(&mut self, mut error: Box<Error>, stage: Stage) -> Box<Error> {
-        let retry = self.exchange.as_mut().is_some_and(|exchange| exchange.fail(&error, stage));
-        error.set_retry(retry);
-        error
-    }
-}
-
-fn authority(request: &RequestHeader) -> &str {
-    let from_uri = request.uri.authority().map(|authority| authority.as_str());
-    from_uri.or_else(|| request.headers.get(HOST)?.to_str().ok()).unwrap_or_default()
+fn decide_retry(passage: &mut Passage, mut error: Box<Error>, stage: Stage) -> Box<Error> {
+    let retry = passage.exchange.as_mut().is_some_and(|exchange| exchange.fail(&error, stage));
+    error.set_retry(retry);
+    error
 }
 
 /// The status that the client has been sent, not counting interim ones.
 fn final_status(session: &Session) -> Option<u16> {
     let status = session.response_written()?.status.as_u16();
     (status >= 200 || status == 101).then_some(status)
-}
-
-/// Answers with the status and its name, in plain text.
-async fn respond(session: &mut Session, status: u16) -> Result<()> {
-    let mut head = ResponseHeader::build(status, Some(2))?;
-    let body = format!("{}\n", head.status);
-    head.insert_header(CONTENT_TYPE, "text/plain; charset=utf-8")?;
-    head.insert_header(CONTENT_LENGTH, body.len())?;
-    let has_body = session.req_header().method != http::Method::HEAD;
-    session.write_response_header(Box::new(head), !has_body).await?;
-    if has_body {
-        session.write_response_body(Some(body.into()), true).await?;
-    }
-    Ok(())
 }

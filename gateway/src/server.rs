@@ -2,52 +2,67 @@
 //!
 //! Requests have a runtime to themselves. Everything else runs on the caller's: the control runtime.
 
+mod client_stream;
 mod listeners;
+mod proxy_protocol;
 mod reload;
+mod roll;
 mod running_pool;
 mod service;
+mod session;
+mod tls;
+mod upgrade;
 
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::Context;
-use arc_swap::{ArcSwap, ArcSwapOption};
+use arc_swap::ArcSwapOption;
 use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
 use parking_lot::Mutex;
+use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::admin::{Admin, Readiness, StateFile};
 use crate::config::Config;
-use crate::proxy::{Proxy, Router};
-use listeners::Listeners;
+use crate::proxy::Proxy;
+use listeners::{Bound, Listeners};
 use reload::Deployment;
 use service::Service;
+use upgrade::{Predecessor, Successor};
 
 /// How long early connections wait in the backlog for first discovery and health checks. After it
 /// the pools that are ready serve, so one slow source cannot hold up the others.
 const WARM_UP_PATIENCE: Duration = Duration::from_secs(1);
 
+/// How long the admin API and the access log get to finish what they have begun.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
 pub struct Server {
     pub listeners: Vec<SocketAddr>,
     pub admin_address: Option<SocketAddr>,
     pub admin: Arc<Admin>,
-    config: Arc<ArcSwap<Config>>,
     service: Service,
     signals: Signals,
-    _tasks: JoinSet<()>,
+    successor: BoxFuture<'static, Successor>,
+    admin_listeners: JoinSet<()>,
+    stop_admin: CancellationToken,
+    tasks: JoinSet<()>,
 }
 
 struct Signals {
     hang_up: Signal,
     terminate: Signal,
     interrupt: Signal,
-    /// Log rotators send it. It would end the process if nobody took it.
-    _user: Signal,
+    reopen: Signal,
 }
 
 impl Signals {
@@ -56,16 +71,18 @@ impl Signals {
             hang_up: signal(SignalKind::hangup())?,
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
-            _user: signal(SignalKind::user_defined1())?,
+            reopen: signal(SignalKind::user_defined1())?,
         })
     }
 }
 
 impl Server {
-    /// Returns once the listeners accept. Anything wrong with the file or an address fails at once.
-    pub async fn start(path: &Path) -> anyhow::Result<Self> {
+    /// Returns once the listeners accept. Anything wrong with the file or an address fails at once,
+    /// and in an upgrade leaves the running process as it was.
+    pub async fn start(path: &Path, is_upgrade: bool) -> anyhow::Result<Self> {
         let signals = Signals::take().context("cannot handle signals")?;
-        let config = Config::load(path)?;
+        let config = Arc::new(Config::load(path)?);
+        crate::upstream::check_system_cas()?;
         let (reloads, reload_requests) = mpsc::channel(16);
         let admin = Arc::new(Admin {
             pools: Arc::default(),
@@ -77,79 +94,164 @@ impl Server {
             state_file: config.server.state_file.as_deref().map(StateFile::new).transpose()?,
         });
         service::raise_descriptor_limit();
-        let sockets = Listeners::bind(&config)?;
+        let (predecessor, inherited, estate) = if is_upgrade {
+            let addresses: Vec<_> =
+                config.listeners.iter().map(|listener| listener.address).collect();
+            let (predecessor, sockets, estate) =
+                Predecessor::meet(&addresses).await.context("cannot upgrade")?;
+            (Some(predecessor), sockets, Some(estate))
+        } else {
+            (None, Vec::new(), None)
+        };
+        let sockets = Listeners::bind(&config, inherited)?;
+        let for_successor = sockets.duplicate()?;
         if let Some(file) = &admin.state_file {
             file.load(&admin.overrides, &admin.telemetry);
         }
-
-        let router = Arc::<Router>::default();
-        let deployment = Deployment::start(path, config.clone(), admin.clone(), router.clone());
-        let warm_up = deployment.warm_up().boxed().shared();
-        let mut tasks = JoinSet::new();
+        let deployment = Deployment::start(path, config.clone(), admin.clone()).await?;
+        let pools = admin.pools.load_full();
         let admin_address = sockets.admin.as_ref().map(|(address, _)| *address);
-        for (name, socket) in [("admin", sockets.admin), ("metrics", sockets.metrics)] {
-            let Some((address, socket)) = socket else { continue };
-            let routes = match name {
-                "admin" => admin.all_routes(address.ip().is_loopback()),
-                _ => admin.metrics_routes(),
-            };
-            let serve = axum::serve(tokio::net::TcpListener::from_std(socket)?, routes);
-            tasks.spawn(serve.into_future().map(drop));
-            tracing::info!(%address, "{name} listening");
+        let (mut admin_listeners, stop_admin) = (JoinSet::new(), CancellationToken::new());
+        let mut admin_sockets = [("admin", sockets.admin), ("metrics", sockets.metrics)];
+        if let Some(estate) = estate {
+            admin.overrides.replace(estate.overrides);
+            pools.values().for_each(|pool| pool.open());
+            join_all(
+                estate
+                    .pools
+                    .into_iter()
+                    .filter_map(|(name, legacy)| Some(legacy.bequeath(pools.get(&name)?))),
+            )
+            .await;
+        } else {
+            serve_admin(&mut admin_sockets, &admin, &stop_admin, &mut admin_listeners)?;
         }
 
+        let warm_up = deployment.warm_up().boxed().shared();
         let _ = timeout(WARM_UP_PATIENCE, warm_up.clone()).await;
-        admin.pools.load().values().for_each(|pool| pool.open());
+        pools.values().for_each(|pool| pool.open());
         let listeners: Vec<_> = sockets.proxy.iter().map(|(address, _)| *address).collect();
-        let proxy = Proxy { router, telemetry: admin.telemetry.clone() };
-        let service = Service::start(proxy, sockets.proxy, &config.server)?;
+        let proxy = Proxy { router: deployment.router.clone(), telemetry: admin.telemetry.clone() };
+        let service =
+            Service::start(proxy, sockets.proxy, deployment.doors.clone(), &config.server)?;
+        if let Some(predecessor) = predecessor {
+            become_ready(&admin);
+            if let Some(overrides) = predecessor.relieve().await {
+                admin.overrides.replace(overrides);
+                pools.values().for_each(|pool| pool.wake());
+            }
+            admin.save_overrides().await;
+            serve_admin(&mut admin_sockets, &admin, &stop_admin, &mut admin_listeners)?;
+        }
         listeners.iter().for_each(|address| tracing::info!(%address, "proxy listening"));
 
-        let config = deployment.config();
+        let mut tasks = JoinSet::new();
         tasks.spawn(deployment.serve_reloads(reload_requests));
         tasks.spawn(admin.clone().tend_overrides());
-        let warmed = admin.clone();
-        tasks.spawn(warm_up.map(move |()| {
-            let mut readiness = warmed.readiness.lock();
-            if *readiness == Readiness::Starting {
-                *readiness = Readiness::Ready;
-                tracing::info!("ready");
-            }
-        }));
-        Ok(Self { listeners, admin_address, admin, config, service, signals, _tasks: tasks })
+        let (warmed, succeeded, addresses) = (admin.clone(), admin.clone(), listeners.clone());
+        tasks.spawn(warm_up.map(move |()| become_ready(&warmed)));
+        let successor =
+            async move { Successor::wait_for(addresses, for_successor, &succeeded).await }.boxed();
+        Ok(Self {
+            listeners,
+            admin_address,
+            admin,
+            service,
+            signals,
+            successor,
+            admin_listeners,
+            stop_admin,
+            tasks,
+        })
     }
 
-    /// Serves until a signal says to stop.
+    /// Serves until a signal says to stop, or a new process has taken over.
     pub async fn run(mut self) {
-        loop {
+        let telemetry = self.admin.telemetry.clone();
+        let successor = loop {
             tokio::select! {
                 _ = self.signals.hang_up.recv() => {
                     // A full queue holds a reload that has yet to read the file.
                     let _ = self.admin.reloads.try_send(oneshot::channel().0);
                 }
-                _ = self.signals.terminate.recv() => break,
+                _ = self.signals.reopen.recv() => telemetry.access_log.load().iter().for_each(|log| log.reopen()),
+                _ = self.signals.terminate.recv() => break None,
                 _ = self.signals.interrupt.recv() => return,
-            }
-        }
-        *self.admin.readiness.lock() = Readiness::Draining;
-        self.service.stop_accepting();
-        let telemetry = &self.admin.telemetry;
-        tracing::info!(in_flight = telemetry.in_flight(), "draining");
-        let drained = async {
-            loop {
-                // The pause comes first: a request whose head is being read is not counted yet.
-                sleep(Duration::from_millis(10)).await;
-                if telemetry.in_flight() == 0 {
-                    break;
-                }
+                successor = &mut self.successor => break Some(successor),
             }
         };
+        // Closes the second handles on the listeners.
+        drop(self.successor);
+        if let Some(successor) = successor {
+            tracing::info!("a new process has taken over");
+            self.service.drain();
+            self.stop_admin.cancel();
+            let _ = timeout(LAST_WORDS, self.admin_listeners.join_all()).await;
+            self.admin.state_file.iter().for_each(StateFile::retire);
+            successor.bid_farewell(&self.admin).await;
+        } else {
+            *self.admin.readiness.lock() = Readiness::Draining;
+            self.service.drain();
+            let _ = sd_notify::notify(&[NotifyState::Stopping]);
+        }
+        tracing::info!(in_flight = telemetry.in_flight(), "draining");
+        let patience = telemetry
+            .config
+            .load()
+            .as_ref()
+            .map_or(Duration::ZERO, |config| config.server.drain_timeout);
         tokio::select! {
-            () = drained => tracing::info!("drained"),
-            () = sleep(self.config.load().server.drain_timeout) => {
-                tracing::warn!(in_flight = telemetry.in_flight(), "drain_timeout has passed");
-            }
-            _ = self.signals.interrupt.recv() => {}
+            () = until(|| telemetry.connections.load(Relaxed) + telemetry.in_flight() == 0) => tracing::info!("drained"),
+            () = sleep(patience) => tracing::warn!(in_flight = telemetry.in_flight(), "drain_timeout has passed"),
+            _ = self.signals.interrupt.recv() => return,
+        }
+        self.tasks.abort_all();
+        let _ = timeout(
+            LAST_WORDS,
+            until(|| telemetry.access_log.load().iter().all(|log| log.is_written())),
+        )
+        .await;
+    }
+}
+
+/// Pauses before the first look too, so that the accept loops can take their last connections.
+async fn until(holds: impl Fn() -> bool) {
+    loop {
+        sleep(Duration::from_millis(10)).await;
+        if holds() {
+            return;
         }
     }
+}
+
+fn become_ready(admin: &Admin) {
+    let mut readiness = admin.readiness.lock();
+    if *readiness == Readiness::Starting {
+        *readiness = Readiness::Ready;
+        // Outside systemd this does nothing.
+        let _ = sd_notify::notify(&[NotifyState::MainPid(std::process::id()), NotifyState::Ready]);
+        tracing::info!("ready");
+    }
+}
+
+fn serve_admin(
+    sockets: &mut [(&str, Option<Bound>)],
+    admin: &Arc<Admin>,
+    stop: &CancellationToken,
+    tasks: &mut JoinSet<()>,
+) -> std::io::Result<()> {
+    for (name, socket) in sockets {
+        let Some((address, socket)) = socket.take() else { continue };
+        let routes = if *name == "admin" {
+            admin.all_routes(address.ip().is_loopback())
+        } else {
+            admin.metrics_routes()
+        };
+        let serve = axum::serve(tokio::net::TcpListener::from_std(socket)?, routes);
+        tasks.spawn(
+            serve.with_graceful_shutdown(stop.clone().cancelled_owned()).into_future().map(drop),
+        );
+        tracing::info!(%address, "{name} listening");
+    }
+    Ok(())
 }

@@ -1,5 +1,7 @@
 //! Metrics and logs.
 
+mod access_log;
+mod access_record;
 mod exposition;
 mod log;
 mod metrics;
@@ -8,11 +10,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use parking_lot::Mutex;
+use arc_swap::ArcSwapOption;
 
-use crate::config::PerBackend;
+use crate::config::Config;
 use crate::pool::Traffic;
-pub use log::{init_log, request_failed};
+pub use access_log::AccessLog;
+pub use access_record::{AccessRecord, Attempt};
+pub use log::{accept_failed, connection_refused, init_log, request_failed};
 pub use metrics::render_metrics;
 
 /// The process's own figures. Those of pools and backends live with them.
@@ -20,7 +24,12 @@ pub use metrics::render_metrics;
 pub struct Telemetry {
     /// Requests that matched no route.
     pub unrouted: Traffic,
-    pub per_backend: Mutex<PerBackend>,
+    /// The configuration in force.
+    pub config: ArcSwapOption<Config>,
+    pub access_log: ArcSwapOption<AccessLog>,
+    pub dropped_log_lines: Arc<AtomicU64>,
+    pub connections: AtomicU64,
+    pub shed_connections: AtomicU64,
     pub state_file_failing: AtomicBool,
     in_flight: Arc<AtomicU64>,
     good_reloads: AtomicU64,

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{
+    AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
+};
+use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -31,6 +33,10 @@ pub struct Reply {
     body: Option<String>,
     delay: Duration,
     gate: Option<Arc<Notify>>,
+    is_cut_short: bool,
+    /// Sent as chunks in place of `body`, each after the first once `pace` is notified.
+    chunks: Vec<&'static str>,
+    pace: Arc<Notify>,
 }
 
 type Behaviour = Box<dyn FnMut(&Request) -> Reply + Send>;
@@ -98,6 +104,14 @@ impl Reply {
         Self { body: Some(body.into()), ..self }
     }
 
+    pub fn cut_short(self) -> Self {
+        Self { is_cut_short: true, ..self }
+    }
+
+    pub fn chunks(self, chunks: &[&'static str], pace: &Arc<Notify>) -> Self {
+        Self { chunks: chunks.to_vec(), pace: pace.clone(), ..self }
+    }
+
     pub fn after(self, delay: Duration) -> Self {
         Self { delay, ..self }
     }
@@ -135,6 +149,15 @@ impl Backend {
         self.shared.requests.lock().iter().filter(|request| request.path == path).cloned().collect()
     }
 
+    /// Serves a connection that came some other way.
+    pub fn handler<S>(&self) -> impl Fn(S) + Send + use<S>
+    where
+        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    {
+        let shared = self.shared.clone();
+        move |stream| drop(tokio::spawn(serve(stream, shared.clone())))
+    }
+
     /// Closes the listener and every connection.
     pub async fn stop(&mut self) {
         if let Some(server) = self.server.take() {
@@ -168,19 +191,24 @@ impl std::fmt::Display for Backend {
     }
 }
 
-async fn serve(stream: TcpStream, shared: Arc<Shared>) -> Option<()> {
+async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, shared: Arc<Shared>) -> Option<()> {
     let mut stream = BufReader::new(stream);
     for earlier_on_connection in 0.. {
-        let mut head = String::new();
-        while !head.ends_with("\r\n\r\n") {
-            stream.read_line(&mut head).await.ok().filter(|&read| read > 0)?;
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") {
+            stream.read_until(b'\n', &mut head).await.ok().filter(|&read| read > 0)?;
         }
+        let head = String::from_utf8_lossy(&head).into_owned();
         let mut words = head.split(' ').map(str::to_owned);
         let (method, path) = (words.next()?, words.next()?);
         let mut request = Request { method, path, head, body: Vec::new(), earlier_on_connection };
         request.body.resize(request.header("content-length").map_or(0, |n| n.parse().unwrap()), 0);
         stream.read_exact(&mut request.body).await.ok()?;
-        let Reply { status, headers, body, delay, gate } = shared.behaviour.lock()(&request);
+        if request.header("transfer-encoding").is_some() {
+            request.body = read_chunks(&mut stream).await?;
+        }
+        let Reply { status, headers, body, delay, gate, is_cut_short, chunks, pace } =
+            shared.behaviour.lock()(&request);
         shared.requests.lock().push(request);
 
         if let Some(gate) = gate {
@@ -192,11 +220,45 @@ async fn serve(stream: TcpStream, shared: Arc<Shared>) -> Option<()> {
         if status == 0 {
             break;
         }
+        let head = format!("HTTP/1.1 {status} X\r\n{headers}");
+        if let Some((first, rest)) = chunks.split_first() {
+            let chunk = |text: &str| format!("{:x}\r\n{text}\r\n", text.len());
+            stream
+                .write_all(
+                    format!("{head}Transfer-Encoding: chunked\r\n\r\n{}", chunk(first)).as_bytes(),
+                )
+                .await
+                .ok()?;
+            for text in rest {
+                pace.notified().await;
+                stream.write_all(chunk(text).as_bytes()).await.ok()?;
+            }
+            stream.write_all(chunk("").as_bytes()).await.ok()?;
+            continue;
+        }
         let body = body.unwrap_or_else(|| shared.name.into());
-        let length = body.len();
-        let response =
-            format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {length}\r\n\r\n{body}");
-        stream.write_all(response.as_bytes()).await.ok()?;
+        let length = body.len() + usize::from(is_cut_short);
+        stream
+            .write_all(format!("{head}Content-Length: {length}\r\n\r\n{body}").as_bytes())
+            .await
+            .ok()?;
+        if is_cut_short {
+            break;
+        }
     }
     None
+}
+
+async fn read_chunks(stream: &mut (impl AsyncBufRead + Unpin)) -> Option<Vec<u8>> {
+    let mut body = Vec::new();
+    loop {
+        let mut size = String::new();
+        stream.read_line(&mut size).await.ok()?;
+        let mut chunk = vec![0; usize::from_str_radix(size.trim(), 16).ok()? + 2];
+        stream.read_exact(&mut chunk).await.ok()?;
+        match &chunk[..chunk.len() - 2] {
+            [] => return Some(body),
+            data => body.extend(data),
+        }
+    }
 }

@@ -9,8 +9,10 @@ use std::process::Command;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 use tempfile::TempDir;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 
-use super::{CLIENT, Process, eventually};
+use super::{CLIENT, DEADLINE, Process, eventually};
 
 /// A directory for a configuration and the files that it names.
 pub struct Site(TempDir);
@@ -63,7 +65,14 @@ impl Site {
     }
 
     pub fn run(&self) -> Process {
-        Process::spawn(evenkeel().args(["run", "-c"]).arg(self.path("evenkeel.yaml")))
+        self.run_with(&[])
+    }
+
+    /// What it tells systemd goes to the socket `notify`, if there is one.
+    pub fn run_with(&self, flags: &[&str]) -> Process {
+        let mut command = evenkeel();
+        command.args(["run", "-c"]).arg(self.path("evenkeel.yaml")).args(flags);
+        Process::spawn(command.env("NOTIFY_SOCKET", self.path("notify")))
     }
 
     /// Returns once the gateway is ready.
@@ -120,6 +129,22 @@ impl Gateway {
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         CLIENT.request(method, format!("http://{}{path}", self.address))
+    }
+
+    /// Sends `request` as it is, and returns all that comes until the connection ends.
+    pub async fn raw(&self, request: impl AsRef<[u8]>) -> String {
+        let (mut stream, mut answer) =
+            (TcpStream::connect(self.address).await.unwrap(), Vec::new());
+        stream.write_all(request.as_ref()).await.unwrap();
+        let _ = tokio::time::timeout(DEADLINE, stream.read_to_end(&mut answer)).await.unwrap();
+        String::from_utf8_lossy(&answer).into_owned()
+    }
+
+    /// Starts a process that takes over, and waits until the old one has drained.
+    pub async fn upgrade(&mut self) {
+        let mut successor = self.site.run_with(&["--upgrade"]);
+        logged_address(&mut successor, "proxy").await;
+        assert!(std::mem::replace(&mut self.process, successor).exit().await.success());
     }
 
     pub async fn get(&self, path: &str) -> (u16, String) {

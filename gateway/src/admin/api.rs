@@ -1,6 +1,5 @@
 //! The routes under `/api/v1`.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use axum::Json;
@@ -13,6 +12,7 @@ use tokio::sync::oneshot;
 
 use super::views::{BackendView, ChangeView, ErrorView, PoolView};
 use super::{Admin, render};
+use crate::config::Address;
 use crate::pool::{Override, Pool};
 
 type Result<T> = std::result::Result<T, ApiError>;
@@ -39,15 +39,17 @@ fn find_pool(admin: &Admin, name: &str) -> Result<Arc<Pool>> {
     admin.pools.load().get(name).cloned().ok_or_else(missing)
 }
 
-fn find(admin: &Admin, Path((pool, address)): &BackendPath) -> Result<(Arc<Pool>, SocketAddr)> {
-    let malformed = |_| {
-        let message = format!("{address:?} is not IP:PORT; a backend goes by its resolved address");
+fn find(admin: &Admin, Path((pool, address)): &BackendPath) -> Result<(Arc<Pool>, Address)> {
+    let unknown = || {
+        let message = format!(
+            "{address:?} is not IP:PORT or a listed unix:PATH; a backend goes by its resolved address"
+        );
         ApiError(StatusCode::BAD_REQUEST, message)
     };
-    Ok((find_pool(admin, pool)?, address.parse().map_err(malformed)?))
+    Ok((find_pool(admin, pool)?, Address::known(address).ok_or_else(unknown)?))
 }
 
-fn no_such_backend(pool: &Pool, address: SocketAddr) -> ApiError {
+fn no_such_backend(pool: &Pool, address: Address) -> ApiError {
     ApiError(StatusCode::NOT_FOUND, format!("pool {} has no backend {address}", pool.name))
 }
 

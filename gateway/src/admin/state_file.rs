@@ -1,14 +1,15 @@
 //! The operator's overrides on disk.
 
 use std::io::{ErrorKind, Write};
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::config::Address;
 use crate::pool::{Override, Overrides};
 use crate::telemetry::Telemetry;
 
@@ -30,7 +31,7 @@ struct Stored {
 #[serde(deny_unknown_fields)]
 struct Row {
     pool: String,
-    address: SocketAddr,
+    address: Address,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     weight: Option<u16>,
     #[serde(default)]
@@ -41,12 +42,17 @@ pub struct StateFile {
     path: PathBuf,
     /// Whether what is on disk has been loaded. Also lets one save run at a time.
     is_loaded: Mutex<bool>,
+    is_retired: AtomicBool,
 }
 
 impl StateFile {
     /// Fails only if the file could never be written: its directory is missing.
     pub fn new(path: &Path) -> anyhow::Result<Self> {
-        let file = Self { path: std::path::absolute(path)?, is_loaded: Mutex::new(false) };
+        let file = Self {
+            path: std::path::absolute(path)?,
+            is_loaded: Mutex::new(false),
+            is_retired: false.into(),
+        };
         let directory = file.directory();
         ensure!(
             directory.is_dir(),
@@ -71,6 +77,11 @@ impl StateFile {
                 tracing::error!("starting without overrides: {error:#}");
             }
         }
+    }
+
+    /// The file is another process's from now on.
+    pub fn retire(&self) {
+        self.is_retired.store(true, Relaxed);
     }
 
     /// What is wrong with the file on disk.
@@ -117,6 +128,9 @@ impl StateFile {
 
     fn write(&self, overrides: &Overrides) -> anyhow::Result<()> {
         let mut is_loaded = self.is_loaded.lock();
+        if self.is_retired.load(Relaxed) {
+            return Ok(());
+        }
         let path = self.path.display();
         ensure!(
             self.read()?.is_none() || *is_loaded,

@@ -1,13 +1,13 @@
 //! The JSON of the admin API, which the commands read back.
 
 use std::borrow::Cow;
-use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lb_algos::ralb::Basis;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use crate::config::Address;
 use crate::pool::{Member, Override, Pool, Snapshot};
 
 #[derive(Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub struct PoolView {
 
 #[derive(Serialize, Deserialize)]
 pub struct BackendView {
-    pub address: SocketAddr,
+    pub address: Address,
     pub state: Cow<'static, str>,
     pub reason: Cow<'static, str>,
     /// The operator's weight, else `listed_weight`.
@@ -78,9 +78,7 @@ impl PoolView {
             Basis::NoReports => {
                 Some("RALB has no CPU reports: dealing by configured weight".into())
             }
-            Basis::NearlyIdle => {
-                Some("under 5% CPU: RALB leaves its CPU factors as they are".into())
-            }
+            Basis::NearlyIdle => Some("under 5% CPU: RALB lets its CPU factors fade to 1".into()),
             _ => None,
         }));
         if snapshot.config.ralb.shadow {
@@ -125,7 +123,7 @@ impl BackendView {
     }
 
     /// Also finds a backend that is no longer listed but may still have requests in flight.
-    pub fn find(pool: &Pool, address: SocketAddr) -> Option<Self> {
+    pub fn find(pool: &Pool, address: Address) -> Option<Self> {
         let (snapshot, now) = (pool.snapshot.load_full(), Instant::now());
         if let Some(member) = snapshot.member(address) {
             return Some(Self::of(&snapshot, member, now));

@@ -1,5 +1,4 @@
 use std::io::Write;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use serde_json::json;
 use super::admin_client::{Call, Gateways, Refused};
 use super::table;
 use crate::admin::views::{BackendView, ChangeView};
-use crate::config::{HttpUrl, Token, parse_duration};
+use crate::config::{Address, HttpUrl, Token, parse_duration};
 
 /// Override a backend on running gateways
 ///
@@ -57,8 +56,8 @@ enum Action {
 struct Which {
     /// The pool's name
     pool: String,
-    /// IP:PORT, as `evenkeel status` shows it
-    address: SocketAddr,
+    /// IP:PORT or unix:PATH, as `evenkeel status` shows it
+    address: Address,
 }
 
 impl Backend {

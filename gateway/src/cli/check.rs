@@ -2,7 +2,9 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use crate::admin::StateFile;
-use crate::config::{Config, PoolConfig, SourceConfig, parse_backend_file, read_document};
+use crate::config::{
+    Config, PoolConfig, RouteConfig, SourceConfig, parse_backend_file, read_document,
+};
 
 /// Validate a configuration file without binding, and summarise it
 ///
@@ -32,10 +34,16 @@ impl Check {
         }
 
         let mut lines = Vec::new();
+        lines.extend(config.listeners.iter().map(|listener| {
+            format!(
+                "listener {}{}",
+                listener.address,
+                if listener.tls.is_some() { " with TLS" } else { "" }
+            )
+        }));
         lines.extend(
-            config.listeners.iter().map(|listener| format!("listener {}", listener.address)),
+            config.routes.iter().map(|route| format!("route {route} -> {}", destination(route))),
         );
-        lines.extend(config.routes.iter().map(|route| format!("route {route} -> {}", route.pool)));
         // The order of listeners and routes means nothing, so it must not show.
         lines.sort_unstable();
         lines.extend(
@@ -45,6 +53,14 @@ impl Check {
         lines.extend(config.metrics.address.iter().map(|address| format!("metrics {address}")));
         Ok(writeln!(std::io::stdout(), "configuration is valid\n{}", lines.join("\n"))?)
     }
+}
+
+fn destination(route: &RouteConfig) -> String {
+    let redirect = route
+        .redirect
+        .iter()
+        .map(|redirect| format!("redirect to {}", redirect.to.as_deref().unwrap_or("https")));
+    redirect.chain(route.pool.clone()).collect::<Vec<_>>().join(", then ")
 }
 
 fn summary(pool: &PoolConfig) -> String {

@@ -58,7 +58,7 @@ impl Demo {
         let directory = tempfile::Builder::new().prefix("evenkeel-demo-").tempdir()?;
         let file = directory.path().join("evenkeel.yaml");
         std::fs::write(&file, configuration(self.algorithm, &backends))?;
-        let server = Server::start(&file).await?;
+        let server = Server::start(&file, false).await?;
         let proxy = server.listeners[0];
         let guide =
             guide(proxy, server.admin_address.context("the demo has no admin listener")?, &file);

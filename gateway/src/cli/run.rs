@@ -6,17 +6,21 @@ use crate::telemetry::init_log;
 /// Serve, in the foreground
 ///
 /// SIGHUP reloads the file. SIGTERM finishes the requests in flight and exits. SIGINT exits now.
+/// SIGUSR1 reopens the access log.
 #[derive(clap::Args)]
 pub struct Run {
     /// The configuration file
     #[arg(short, long, value_name = "FILE")]
     config: PathBuf,
+    /// Take the listeners over from the running gateway, which then drains and exits
+    #[arg(long)]
+    upgrade: bool,
 }
 
 impl Run {
     pub async fn execute(self) -> anyhow::Result<()> {
         let _flush = init_log("info");
-        Server::start(&self.config).await?.run().await;
+        Server::start(&self.config, self.upgrade).await?.run().await;
         Ok(())
     }
 }

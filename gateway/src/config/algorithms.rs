@@ -149,7 +149,7 @@ impl Default for PollSettings {
 fn ratio<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
     match f64::deserialize(deserializer)? {
         ratio @ 1.0..=100.0 => Ok(ratio),
-        other => Err(D::Error::custom(format!("expected a number from 1 to 100, found {other}"))),
+        other => Err(D::Error::custom(format!("expected a number from 1 to 100, found {other:?}"))),
     }
 }
 

@@ -21,7 +21,7 @@ pub struct Entry {
 }
 
 /// The terms on which a backend is listed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
 pub struct Terms {
     pub weight: u16,
     /// 0 for a primary and 1 for a backup; SRV priorities go further. A backend serves only when
@@ -69,8 +69,23 @@ struct TargetGroup {
     _labels: BTreeMap<String, serde::de::IgnoredAny>,
 }
 
-/// Parses a list like `backends`, or one of Prometheus target groups, in YAML or JSON.
+/// Parses a registry's answer: a list like `backends`, or one of Prometheus target groups.
 pub fn parse_backend_list(bytes: &[u8], syntax: Syntax) -> Result<Vec<Entry>, ConfigError> {
+    let entries = parse_entries(bytes, syntax)?;
+    if entries.iter().any(|entry| matches!(entry.endpoint, Endpoint::Unix(_))) {
+        return Err(ConfigError::new("only local files may name Unix sockets"));
+    }
+    Ok(entries)
+}
+
+pub(super) fn locate_sockets(entries: &mut [Entry], directory: &Path) -> Result<(), ConfigError> {
+    let locate = |(index, entry): (usize, &mut Entry)| {
+        entry.endpoint.locate(directory).map_err(|why| ConfigError::new(why).at_index(index))
+    };
+    entries.iter_mut().enumerate().try_for_each(locate)
+}
+
+fn parse_entries(bytes: &[u8], syntax: Syntax) -> Result<Vec<Entry>, ConfigError> {
     let root = document::parse(bytes, syntax)?;
     let Value::List(items) = &root.value else {
         return Err(ConfigError::new("expected a list of backends").on_line(root.line));
@@ -85,11 +100,14 @@ pub fn parse_backend_list(bytes: &[u8], syntax: Syntax) -> Result<Vec<Entry>, Co
     Ok(entries)
 }
 
-/// [`parse_backend_list`], with errors that name the file that `bytes` came from.
+/// Like [`parse_backend_list`], for the `bytes` of a local file.
 pub fn parse_backend_file(path: &Path, bytes: &[u8]) -> Result<Vec<Entry>, ConfigError> {
     let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
     let syntax = if is_json { Syntax::Json } else { Syntax::Yaml };
-    parse_backend_list(bytes, syntax).map_err(|error| error.in_file(path))
+    let mut entries = parse_entries(bytes, syntax).map_err(|error| error.in_file(path))?;
+    locate_sockets(&mut entries, path.parent().unwrap_or(path))
+        .map_err(|error| error.in_file(path))?;
+    Ok(entries)
 }
 
 fn add_item(item: &Node, entries: &mut Vec<Entry>) -> Result<(), ConfigError> {

@@ -22,6 +22,8 @@ pub struct HealthCheckConfig {
     /// Default: the backend's own.
     #[serde(deserialize_with = "port")]
     pub port: Option<u16>,
+    /// Leave out the pool's `tls` and `protocol`, as for a separate management port.
+    pub plain: bool,
     pub statuses: Statuses,
     /// The gRPC service to ask about. Default: the server as a whole.
     pub service: String,
@@ -52,6 +54,7 @@ impl Default for HealthCheckConfig {
             path: PathAndQuery::from_static("/healthz"),
             host: None,
             port: None,
+            plain: false,
             statuses: Statuses(vec![StatusRange(200..=399)]),
             service: String::new(),
             interval: Duration::from_secs(2),

@@ -8,11 +8,12 @@ use lb_algos::ralb::Controller;
 use serde::Deserialize;
 
 use super::algorithms::{Algorithm, HashSettings, RalbSettings, VnswrrSettings};
-use super::backends::Entry;
+use super::backends::{Entry, locate_sockets};
 use super::error::ConfigError;
 use super::health::{HealthCheckConfig, PassiveHealth};
-use super::sources::SourceConfig;
-use super::values::{at_least_ms, duration, required, within};
+use super::sources::{Record, SourceConfig};
+use super::tls::BackendTls;
+use super::values::{Endpoint, HostName, at_least_ms, duration, required, within};
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default)]
@@ -32,6 +33,8 @@ pub struct PoolConfig {
     pub retries: Retries,
     pub keepalive: bool,
     pub protocol: Protocol,
+    #[serde(deserialize_with = "required")]
+    pub tls: Option<BackendTls>,
     pub hash: HashSettings,
     pub vnswrr: VnswrrSettings,
     pub ralb: RalbSettings,
@@ -51,6 +54,7 @@ impl Default for PoolConfig {
             retries: Retries::default(),
             keepalive: true,
             protocol: Protocol::Http1,
+            tls: None,
             hash: HashSettings::default(),
             vnswrr: VnswrrSettings::default(),
             ralb: RalbSettings::default(),
@@ -62,7 +66,7 @@ impl Default for PoolConfig {
 #[serde(rename_all = "snake_case")]
 pub enum Protocol {
     Http1,
-    /// Without TLS, and with prior knowledge.
+    /// By ALPN with `tls`, and with prior knowledge without.
     Http2,
 }
 
@@ -77,6 +81,9 @@ pub struct Timeouts {
     pub write: Duration,
     #[serde(deserialize_with = "at_least_ms::<_, 1>")]
     pub upstream_idle: Duration,
+    /// For silence on a WebSocket, in place of `read`.
+    #[serde(deserialize_with = "at_least_ms::<_, 1>")]
+    pub tunnel: Duration,
 }
 
 impl Default for Timeouts {
@@ -86,6 +93,7 @@ impl Default for Timeouts {
             read: Duration::from_secs(60),
             write: Duration::from_secs(60),
             upstream_idle: Duration::from_secs(30),
+            tunnel: Duration::from_secs(3_600),
         }
     }
 }
@@ -99,11 +107,13 @@ pub struct Retries {
     /// Counts the first.
     #[serde(deserialize_with = "within::<_, 1, MAX_ATTEMPTS>")]
     pub attempts: u32,
+    #[serde(deserialize_with = "within::<_, 0, 100>")]
+    pub budget_percent: u32,
 }
 
 impl Default for Retries {
     fn default() -> Self {
-        Self { attempts: 3 }
+        Self { attempts: 3, budget_percent: 20 }
     }
 }
 
@@ -124,6 +134,20 @@ impl PoolConfig {
         self.runs_ralb().then_some(controller)
     }
 
+    /// The host name that all the pool's backends go by, if there is one.
+    fn only_host_name(&self) -> Option<HostName> {
+        let listed = self.backends.iter().map(|entry| match &entry.endpoint {
+            Endpoint::Name(name, _) => Some(name),
+            _ => None,
+        });
+        let mut names = listed.chain(self.discovery.iter().map(|source| match source {
+            SourceConfig::Dns(dns) if dns.record != Record::Srv => Some(&dns.name),
+            _ => None,
+        }));
+        let first = names.next()??;
+        names.all(|name| name == Some(first)).then(|| first.clone())
+    }
+
     /// Checks what no single value can, and resolves relative paths against `directory`.
     pub(super) fn finish(&mut self, directory: &Path) -> Result<(), ConfigError> {
         if self.backends.is_empty() && self.discovery.is_empty() {
@@ -133,6 +157,12 @@ impl PoolConfig {
             return Err(
                 ConfigError::new("cannot be turned off with `protocol: http2`").under("keepalive")
             );
+        }
+        locate_sockets(&mut self.backends, directory).map_err(|error| error.under("backends"))?;
+        let only_name = self.only_host_name();
+        if let Some(tls) = &mut self.tls {
+            tls.sni = tls.sni.take().or(only_name);
+            tls.load(directory).map_err(|error| error.under("tls"))?;
         }
         let mut seen = HashSet::new();
         if let Some(index) = self.backends.iter().position(|entry| !seen.insert(&entry.endpoint)) {

@@ -14,8 +14,8 @@ use super::error::{ConfigError, shorten, unknown};
 type Result<T> = std::result::Result<T, ConfigError>;
 
 const TAG: &str = "type";
-/// The struct that may be written as its `address` alone.
-const HAS_SHORTHAND: &str = "BackendItem";
+/// The structs that may be written as the value of their first key alone.
+const HAVE_SHORTHAND: [&str; 2] = ["BackendItem", "Redirect"];
 
 impl Node {
     fn mismatch(&self, expected: &str) -> ConfigError {
@@ -128,9 +128,9 @@ impl<'de> de::Deserializer<'de> for &Node {
         known: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
-        if name == HAS_SHORTHAND && matches!(self.value, Value::Text(_)) {
-            let address = Field { key: "address".into(), line: self.line, node: self.clone() };
-            return visitor.visit_map(Fields { rest: &[address], known: Some(known) });
+        if HAVE_SHORTHAND.contains(&name) && matches!(self.value, Value::Text(_)) {
+            let first = Field { key: known[0].into(), line: self.line, node: self.clone() };
+            return visitor.visit_map(Fields { rest: &[first], known: Some(known) });
         }
         visitor.visit_map(Fields { rest: self.fields()?, known: Some(known) })
     }

@@ -4,17 +4,60 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer};
 
-use super::error::shorten;
-use super::values::{HostName, from_text};
+use super::error::{ConfigError, shorten};
+use super::route_actions::{HeaderEdits, RateLimit, Redirect};
+use super::values::{HostName, from_text, required, size};
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 pub struct RouteConfig {
     #[serde(default)]
     pub host: HostPattern,
     /// A prefix of whole segments, without a final slash: the root is empty.
     #[serde(default, deserialize_with = "path_prefix")]
     pub path: String,
-    pub pool: String,
+    pub pool: Option<String>,
+    #[serde(default, deserialize_with = "required")]
+    pub redirect: Option<Redirect>,
+    #[serde(default)]
+    pub strip_prefix: bool,
+    #[serde(default)]
+    pub request_headers: HeaderEdits,
+    #[serde(default)]
+    pub response_headers: HeaderEdits,
+    /// 0 is no limit.
+    #[serde(default, deserialize_with = "size::<_, 0, { 1 << 50 }>")]
+    pub max_body_size: u64,
+    #[serde(default, deserialize_with = "required")]
+    pub rate_limit: Option<RateLimit>,
+    #[serde(default)]
+    pub compression: bool,
+}
+
+impl RouteConfig {
+    /// Whether all that it does is send plain requests to HTTPS.
+    pub fn is_only_for_plain(&self) -> bool {
+        self.pool.is_none() && self.redirect.as_ref().is_some_and(|redirect| redirect.to.is_none())
+    }
+
+    pub(super) fn validate(&self) -> Result<(), ConfigError> {
+        let host = self.request_headers.set.iter().find(|(name, _)| name.1 == http::header::HOST);
+        let is_host =
+            |value: &[u8]| !value.contains(&b'@') && http::uri::Authority::try_from(value).is_ok();
+        match (&self.pool, &self.redirect) {
+            (None, None) => Err(ConfigError::new("needs `pool` or `redirect`")),
+            (Some(_), Some(Redirect { to: Some(_), .. })) => {
+                Err(ConfigError::new("would never be used, since every request is redirected")
+                    .under("pool"))
+            }
+            (_, Some(Redirect { to: Some(_), port: Some(_), .. })) => {
+                Err(ConfigError::new("belongs in `to`").under("port").under("redirect"))
+            }
+            _ if host.is_some_and(|(_, value)| !is_host(value.0.as_bytes())) => {
+                Err(ConfigError::new("Host must be HOST or HOST:PORT").under("request_headers"))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// Names are in lower case, without a final dot.

@@ -55,6 +55,8 @@ fn errors_give_the_line_the_key_and_the_fix() {
         ("discovery: [{type: file, path: ''}]", "discovery[0].path: is empty"),
         ("hash: {key: 'cookie:'}", "hash.key: expected client_ip, path, header:NAME"),
         ("ralb: {header: Content-Length}", "ralb.header: expected a header of its own"),
+        ("tls: {ca: lost.pem}", "tls.ca: /etc/evenkeel/lost.pem: cannot be read"),
+        ("tls: {cert: a.pem}", "needs both `cert` and `key`"),
         ("slow_start: 1M", "could mean minutes or months"),
         ("timeouts: {read: 0s}", "pools.app.timeouts.read: must be at least 1ms"),
         ("retries: {attempts: 0}", "expected a number from 1 to 16, found 0"),
@@ -82,6 +84,19 @@ fn errors_give_the_line_the_key_and_the_fix() {
     assert_refused(&format!("{file}version: 2\nnovelty: 1"), "reads version 1, not 2");
     assert_refused(&format!("{file}---\n{file}"), "a second YAML document");
     assert_refused(&format!("{file}\0slow_start: 1s"), "NUL");
+    for (route, expected) in [
+        ("{}", "needs `pool` or `redirect`"),
+        ("{redirect: 'https://a.test/path'}", "with no path"),
+        ("{pool: app, max_body_size: 10 bits}", "expected a size"),
+        ("{pool: app, request_headers: {remove: [Content-Length]}}", "frames the message"),
+        ("{pool: app, rate_limit: {per_second: 0}}", "from 0.001"),
+    ] {
+        assert_refused(&file.replace("pool: app", route), expected);
+    }
+    assert_refused(
+        &file.replace(":8080", ":8080\n    proxy_protocol: true"),
+        "needs server.trusted_proxies",
+    );
     assert_refused("# nothing\n", "is empty");
 }
 
@@ -158,6 +173,7 @@ fn backend_lists_take_prometheus_target_groups() {
         parse_backend_list(plain, Syntax::Yaml).unwrap()
     );
     assert_eq!(parse_backend_list(b"[]", Syntax::Yaml).unwrap(), []);
+    assert!(parse_backend_list(b"[unix:/run/a.sock]", Syntax::Yaml).is_err());
     assert!(parse_backend_list(b"", Syntax::Yaml).is_err());
 }
 

@@ -84,6 +84,32 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// Bytes, as in `512`, `10MB`, `10MiB` or nginx's `10m`, which is the last.
+pub(super) fn size<'de, D: Deserializer<'de>, const MIN: u64, const MAX: u64>(
+    deserializer: D,
+) -> Result<u64, D::Error> {
+    from_text(deserializer, |text| {
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let unit = match &*unit.to_ascii_lowercase() {
+            "" | "b" => 1.0,
+            "kb" => 1e3,
+            "mb" => 1e6,
+            "gb" => 1e9,
+            "k" | "kib" => 1024.0,
+            "m" | "mib" => 1_048_576.0,
+            "g" | "gib" => 1_073_741_824.0,
+            _ => f64::NAN,
+        };
+        match number.trim().parse::<f64>().map(|number| (number * unit).ceil()) {
+            Ok(bytes) if (MIN as f64..=MAX as f64).contains(&bytes) => Ok(bytes as u64),
+            _ => Err(format!(
+                "expected a size such as 64KiB, from {MIN} to {MAX} bytes, found `{}`",
+                shorten(text)
+            )),
+        }
+    })
+}
+
 pub(super) fn socket_address<'de, D: Deserializer<'de>>(
     deserializer: D,
 ) -> Result<SocketAddr, D::Error> {
@@ -155,6 +181,7 @@ impl<'de> Deserialize<'de> for HostName {
 pub enum Endpoint {
     Ip(SocketAddr),
     Name(HostName, u16),
+    Unix(String),
 }
 
 impl Endpoint {
@@ -170,7 +197,27 @@ impl Endpoint {
         }
     }
 
+    /// Makes a socket's path absolute, and checks that it fits `sun_path` and a metric's label.
+    pub(super) fn locate(&mut self, directory: &std::path::Path) -> Result<(), String> {
+        let Self::Unix(path) = self else { return Ok(()) };
+        let absolute =
+            std::path::absolute(directory.join(&*path)).map_err(|error| error.to_string())?;
+        let is_plain = |path: &&str| {
+            path.len() <= 107 && !path.contains(|c: char| c.is_control() || "\"\\".contains(c))
+        };
+        let unfit = || {
+            format!(
+                "{absolute:?}: a socket's path is up to 107 bytes, without quotes or backslashes"
+            )
+        };
+        *path = absolute.to_str().filter(is_plain).ok_or_else(unfit)?.to_owned();
+        Ok(())
+    }
+
     fn parse(text: &str) -> Result<Self, String> {
+        if let Some(path) = text.strip_prefix("unix:").filter(|path| !path.is_empty()) {
+            return Ok(Self::Unix(path.to_owned()));
+        }
         let malformed = |fix: &str| format!("`{}` is not HOST:PORT; {fix}", shorten(text));
         if text.contains("://") {
             return Err("expected HOST:PORT, found a URL; leave out the scheme".into());
@@ -193,6 +240,7 @@ impl fmt::Display for Endpoint {
         match self {
             Self::Ip(address) => address.fmt(f),
             Self::Name(name, port) => write!(f, "{name}:{port}"),
+            Self::Unix(path) => write!(f, "unix:{path}"),
         }
     }
 }

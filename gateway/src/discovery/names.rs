@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::jittered;
 use super::resolver::{Family, MIN_REFRESH, Resolver};
-use crate::config::{Endpoint, Entry, HostName};
+use crate::config::{Address, Endpoint, Entry, HostName};
 use crate::pool::Listed;
 
 const MAX_IN_FLIGHT: usize = 16;
@@ -66,7 +66,7 @@ impl Names {
         let wanted: HashSet<HostName> = (entries.iter())
             .filter_map(|entry| match &entry.endpoint {
                 Endpoint::Name(name, _) => Some(name.clone()),
-                Endpoint::Ip(_) => None,
+                _ => None,
             })
             .collect();
         let now = Instant::now();
@@ -178,10 +178,13 @@ impl Names {
         let mut listed = Vec::with_capacity(entries.len());
         for Entry { endpoint, terms } in entries {
             match endpoint {
-                Endpoint::Ip(address) => listed.push((*address, *terms)),
+                Endpoint::Ip(address) => listed.push((Address::Ip(*address), *terms)),
+                Endpoint::Unix(path) => listed.push((Address::unix(path), *terms)),
                 Endpoint::Name(name, port) => {
                     let addresses = known.get(name).into_iter().flatten();
-                    listed.extend(addresses.map(|&ip| (SocketAddr::new(ip, *port), *terms)));
+                    listed.extend(
+                        addresses.map(|&ip| (Address::Ip(SocketAddr::new(ip, *port)), *terms)),
+                    );
                 }
             }
         }

@@ -8,9 +8,9 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::config::PoolConfig;
+use crate::config::{Address, PoolConfig};
 use crate::pool::{Backend, Pool, Rota, Turn};
-use crate::upstream::{self, Inquiry, LoadReport};
+use crate::upstream::{self, Inquiry, LoadReport, Transport};
 
 const MAX_IN_FLIGHT: usize = 256;
 /// A slower answer would be stale anyway.
@@ -51,12 +51,14 @@ pub async fn run(pool: Arc<Pool>) {
 /// A poll that fails leaves the CPU unknown. It is never held against the backend's health.
 async fn poll_one(pool: Arc<Pool>, config: Arc<PoolConfig>, backend: Arc<Backend>) {
     let Some(poll) = &config.ralb.poll else { return };
-    let address =
-        SocketAddr::new(backend.address.ip(), poll.port.unwrap_or(backend.address.port()));
+    let address = match (backend.address, poll.port) {
+        (Address::Unix(_), Some(port)) => Address::Ip(SocketAddr::from(([127, 0, 0, 1], port))),
+        (address, port) => address.with_port(port),
+    };
     let ask = async {
         let mut inquiry = Inquiry::get(address, poll.path.as_str())?;
         if poll.port.is_none() {
-            inquiry.protocol = config.protocol;
+            inquiry.transport = Transport::of(&config);
         }
         inquiry.send().await
     };

@@ -1,14 +1,12 @@
 //! The gRPC health checking protocol:
 //! <https://github.com/grpc/grpc/blob/master/doc/health-checking.md>.
 
-use std::net::SocketAddr;
-
 use http::header::{CONTENT_TYPE, TE};
 use pingora_core::Result;
 use prost::Message;
 
 use super::probe::Outcome;
-use crate::config::Protocol;
+use crate::config::Address;
 use crate::upstream::{Answer, Inquiry};
 
 const PATH: &str = "/grpc.health.v1.Health/Check";
@@ -27,9 +25,8 @@ struct CheckResponse {
     status: i32,
 }
 
-pub(super) fn inquiry(address: SocketAddr, service: &str) -> Result<Inquiry<'static>> {
+pub(super) fn inquiry(address: Address, service: &str) -> Result<Inquiry<'static>> {
     let mut inquiry = Inquiry::get(address, PATH)?;
-    inquiry.protocol = Protocol::Http2;
     inquiry.request.set_method(http::Method::POST);
     inquiry.request.insert_header(CONTENT_TYPE, "application/grpc")?;
     inquiry.request.insert_header(TE, "trailers")?;

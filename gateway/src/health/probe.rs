@@ -1,6 +1,5 @@
 //! One check of one backend, always on a new connection: that is what a request may need too.
 
-use std::net::SocketAddr;
 use std::sync::LazyLock;
 
 use http::HeaderMap;
@@ -8,8 +7,8 @@ use pingora_core::Result;
 use pingora_core::connectors::TransportConnector;
 
 use super::grpc;
-use crate::config::{HealthCheckConfig, PoolConfig, ProbeKind, Protocol};
-use crate::upstream::{self, Inquiry};
+use crate::config::{Address, BackendTls, HealthCheckConfig, PoolConfig, ProbeKind, Protocol};
+use crate::upstream::{self, Inquiry, Transport};
 
 static TCP: LazyLock<TransportConnector> = LazyLock::new(|| TransportConnector::new(None));
 
@@ -24,17 +23,22 @@ pub(super) enum Outcome {
 pub(super) struct Probe {
     pub config: HealthCheckConfig,
     protocol: Protocol,
+    tls: Option<BackendTls>,
 }
 
 impl Probe {
     /// `None` if the pool has no active check.
     pub fn of(pool: &PoolConfig) -> Option<Self> {
-        Some(Self { config: pool.health_check.clone()?, protocol: pool.protocol })
+        Some(Self {
+            config: pool.health_check.clone()?,
+            protocol: pool.protocol,
+            tls: pool.tls.clone(),
+        })
     }
 
     /// Also gives the response's fields, which may hold a load report.
-    pub async fn run(&self, mut address: SocketAddr) -> (Outcome, HeaderMap) {
-        address.set_port(self.config.port.unwrap_or(address.port()));
+    pub async fn run(&self, address: Address) -> (Outcome, HeaderMap) {
+        let address = address.with_port(self.config.port);
         let timeout = self.config.timeout;
         let outcome = match tokio::time::timeout(timeout, self.check(address)).await {
             Ok(Ok(answered)) => return answered,
@@ -45,19 +49,22 @@ impl Probe {
         (outcome, HeaderMap::new())
     }
 
-    async fn check(&self, address: SocketAddr) -> Result<(Outcome, HeaderMap)> {
-        let HealthCheckConfig { kind, path, host, statuses, service, .. } = &self.config;
+    async fn check(&self, address: Address) -> Result<(Outcome, HeaderMap)> {
+        let HealthCheckConfig { kind, path, host, statuses, service, plain, .. } = &self.config;
+        let as_the_pool = Transport { protocol: self.protocol, tls: self.tls.as_ref() };
+        let mut transport = if *plain { Transport::PLAIN } else { as_the_pool };
         let inquiry = match kind {
             ProbeKind::Tcp => {
-                TCP.new_stream(&upstream::plain_peer(address, Protocol::Http1)).await?;
+                TCP.new_stream(&transport.peer(address)?).await?;
                 return Ok((Outcome::Pass, HeaderMap::new()));
             }
-            ProbeKind::Http => {
-                Inquiry { protocol: self.protocol, ..Inquiry::get(address, path.as_str())? }
+            ProbeKind::Http => Inquiry::get(address, path.as_str())?,
+            ProbeKind::Grpc => {
+                transport.protocol = Protocol::Http2;
+                grpc::inquiry(address, service)?
             }
-            ProbeKind::Grpc => grpc::inquiry(address, service)?,
         };
-        let answer = Inquiry { host: host.as_ref(), ..inquiry }.send().await?;
+        let answer = Inquiry { host: host.as_ref(), transport, ..inquiry }.send().await?;
         let outcome = match kind {
             ProbeKind::Grpc => grpc::judge(&answer),
             _ if statuses.contains(answer.status) => Outcome::Pass,

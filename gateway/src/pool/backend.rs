@@ -1,6 +1,5 @@
 //! The long-lived record of one backend.
 
-use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -12,6 +11,7 @@ use tokio::time::Instant;
 
 use super::ejection::Passive;
 use super::rate::Rate;
+use crate::config::Address;
 
 /// Why a backend may not serve, as bits, so that a pick reads them all in one load.
 pub(super) type Conditions = u8;
@@ -26,7 +26,7 @@ const NO_RAMP: u64 = u64::MAX;
 
 /// What outlives snapshots, weights, algorithms and reloads.
 pub struct Backend {
-    pub address: SocketAddr,
+    pub address: Address,
     pub signals: Signals,
     pub counters: Counters,
     pub(super) latency: PeakEwma,
@@ -51,7 +51,7 @@ pub struct Counters {
 }
 
 /// The verdict of the active check.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Health {
     /// New, and waiting for its first check.
     Unprobed,
@@ -70,7 +70,7 @@ impl Health {
 }
 
 impl Backend {
-    pub(super) fn new(address: SocketAddr, now: Instant) -> Self {
+    pub(super) fn new(address: Address, now: Instant) -> Self {
         Self {
             address,
             signals: Signals::default(),

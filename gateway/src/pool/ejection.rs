@@ -19,7 +19,7 @@ use crate::config::PoolConfig;
 const MAX_DOUBLINGS: u32 = 4;
 
 /// A failed attempt that was the backend's doing.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Fault {
     Unreachable,
     ConnectTimeout,
@@ -104,6 +104,13 @@ impl Passive {
         let cause = history.last_fault.unwrap_or(Fault::Broken);
         *history.last_ejection.insert(Ejection { until: now + length, cause, length, doublings })
     }
+}
+
+/// Carries on an ejection that another process began.
+pub(super) fn resume(backend: &Backend, cause: Fault, length: Duration) {
+    backend.passive.history.lock().last_fault = Some(cause);
+    backend.passive.eject(length, 0, Instant::now());
+    backend.set_condition(EJECTED, true);
 }
 
 /// When a backend that is ejected now is due back.

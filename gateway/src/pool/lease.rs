@@ -21,6 +21,9 @@ pub struct Lease {
     /// The algorithms that wait to hear how the attempt went.
     ralb: Option<Pending>,
     tells_latency: bool,
+    /// What they have been told.
+    told: Option<Outcome>,
+    tells_ralb: bool,
     /// A client that gives up after this long tells them of a hung backend. Clients' timeouts are
     /// often the shortest in play, and nothing else would.
     patience: Duration,
@@ -39,6 +42,8 @@ impl Lease {
             has_responded: false,
             has_failed: false,
             ralb: config.runs_ralb().then(|| backend.signals.begin()),
+            told: None,
+            tells_ralb: config.runs_ralb(),
             tells_latency: config.algorithm == Algorithm::Latency,
             patience: config.ralb.interval / 10,
         })
@@ -46,6 +51,10 @@ impl Lease {
 
     pub fn backend(&self) -> &Backend {
         &self.backend
+    }
+
+    pub fn age(&self) -> Duration {
+        self.started.elapsed()
     }
 
     pub fn has_responded(&self) -> bool {
@@ -75,12 +84,23 @@ impl Lease {
         }
     }
 
-    /// Only the first call counts.
+    /// The response says, in a way of its own protocol, that the backend could not do the work.
+    pub fn refused(&mut self) {
+        self.tell_algorithms(Outcome::Failed, Instant::now());
+    }
+
+    /// A failure stands, and can overturn a success.
     fn tell_algorithms(&mut self, outcome: Outcome, now: Instant) {
-        if let Some(pending) = self.ralb.take() {
-            self.backend.signals.end(pending, outcome);
+        if self.told == Some(Outcome::Failed) {
+            return;
         }
-        if std::mem::take(&mut self.tells_latency) && outcome != Outcome::Abandoned {
+        self.told = Some(outcome);
+        match self.ralb.take() {
+            Some(pending) => self.backend.signals.end(pending, outcome),
+            None if self.tells_ralb && outcome == Outcome::Failed => self.backend.signals.retract(),
+            None => {}
+        }
+        if self.tells_latency && outcome != Outcome::Abandoned {
             let clock = Duration::from_micros(self.backend.micros_since_created(now));
             self.backend.latency.observe(clock, now - self.started, outcome == Outcome::Served);
         }
@@ -89,7 +109,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.ralb.is_some() || self.tells_latency {
+        if self.told.is_none() && (self.tells_ralb || self.tells_latency) {
             let now = Instant::now();
             let was_overdue = now - self.started >= self.patience;
             self.tell_algorithms(

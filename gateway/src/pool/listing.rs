@@ -1,14 +1,13 @@
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::config::Terms;
+use crate::config::{Address, Terms};
 
 /// A backend as a source lists it, once names are resolved.
-pub type Listed = (SocketAddr, Terms);
+pub type Listed = (Address, Terms);
 
 /// One source's part of a pool: its last good answer, and how it is faring.
 pub struct Listing {
@@ -17,7 +16,8 @@ pub struct Listing {
     /// Names the source for people, without its secrets.
     pub label: String,
     pub(super) allow_empty: bool,
-    backends: Mutex<Arc<[Listed]>>,
+    /// `None` until there has been an answer.
+    backends: Mutex<Option<Arc<[Listed]>>>,
     status: Mutex<Status>,
 }
 
@@ -34,11 +34,16 @@ impl Listing {
     }
 
     pub fn backends(&self) -> Arc<[Listed]> {
-        self.backends.lock().clone()
+        self.backends.lock().clone().unwrap_or_default()
     }
 
     pub(super) fn replace(&self, backends: Arc<[Listed]>) {
-        *self.backends.lock() = backends;
+        *self.backends.lock() = Some(backends);
+    }
+
+    /// Does nothing if the source has answered.
+    pub(super) fn seed(&self, backends: Arc<[Listed]>) {
+        self.backends.lock().get_or_insert(backends);
     }
 
     /// The source works and the answer in force is current. Returns whether it had been failing.

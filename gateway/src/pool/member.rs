@@ -1,12 +1,11 @@
 //! A backend on the terms of one snapshot, and the one rule for whether it may serve.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::backend::{Backend, Conditions, DRAINED, EJECTED, UNHEALTHY, UNPROBED};
 use super::overrides::Override;
-use crate::config::{Algorithm, PoolConfig, Terms};
+use crate::config::{Address, Algorithm, PoolConfig, Terms};
 
 #[derive(Clone)]
 pub struct Member {
@@ -86,7 +85,7 @@ impl Member {
     }
 
     /// Whether it may take an attempt of a request that has already been to `tried`.
-    pub(super) fn may_serve(&self, tolerated: Conditions, tried: &[SocketAddr]) -> bool {
+    pub(super) fn may_serve(&self, tolerated: Conditions, tried: &[Address]) -> bool {
         self.obstacle(tolerated).is_none()
             && !self.is_full()
             && !tried.contains(&self.backend.address)

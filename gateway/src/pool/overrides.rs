@@ -2,11 +2,12 @@
 //! whole pool's brief absence.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
+
+use crate::config::Address;
 
 /// After this long an address may well be another machine's.
 const LAPSE_AFTER: Duration = Duration::from_secs(600);
@@ -18,7 +19,7 @@ pub struct Override {
 }
 
 #[derive(Default)]
-pub struct Overrides(Mutex<BTreeMap<String, BTreeMap<SocketAddr, Kept>>>);
+pub struct Overrides(Mutex<BTreeMap<String, BTreeMap<Address, Kept>>>);
 
 struct Kept {
     value: Override,
@@ -27,7 +28,7 @@ struct Kept {
 
 impl Overrides {
     /// The pool must be woken for the change to take effect.
-    pub fn edit(&self, pool: &str, address: SocketAddr, edit: impl FnOnce(&mut Override)) {
+    pub fn edit(&self, pool: &str, address: Address, edit: impl FnOnce(&mut Override)) {
         let mut pools = self.0.lock();
         let kept = pools.entry(pool.to_owned()).or_default();
         let mut value = kept.remove(&address).map(|kept| kept.value).unwrap_or_default();
@@ -37,7 +38,16 @@ impl Overrides {
         }
     }
 
-    pub fn of_pool(&self, pool: &str) -> BTreeMap<SocketAddr, Override> {
+    /// Takes over another process's, as [`all`](Self::all) gave them.
+    pub fn replace(&self, all: Vec<(String, Address, Override)>) {
+        let mut pools = self.0.lock();
+        pools.clear();
+        for (pool, address, value) in all {
+            pools.entry(pool).or_default().insert(address, Kept { value, absent_since: None });
+        }
+    }
+
+    pub fn of_pool(&self, pool: &str) -> BTreeMap<Address, Override> {
         let pools = self.0.lock();
         pools
             .get(pool)
@@ -47,7 +57,7 @@ impl Overrides {
             .collect()
     }
 
-    pub fn all(&self) -> Vec<(String, SocketAddr, Override)> {
+    pub fn all(&self) -> Vec<(String, Address, Override)> {
         let mut all = Vec::new();
         for (pool, kept) in &*self.0.lock() {
             all.extend(kept.iter().map(|(&address, kept)| (pool.clone(), address, kept.value)));
@@ -57,7 +67,7 @@ impl Overrides {
 
     /// Drops those whose backend has been absent at every call for 10 minutes. Returns whether
     /// there were any.
-    pub fn lapse(&self, now: Instant, is_present: impl Fn(&str, SocketAddr) -> bool) -> bool {
+    pub fn lapse(&self, now: Instant, is_present: impl Fn(&str, Address) -> bool) -> bool {
         let mut any = false;
         self.0.lock().retain(|pool, kept| {
             kept.retain(|&address, kept| {

@@ -1,7 +1,6 @@
 //! Who is in a pool: the sources' lists and the operator's overrides, joined with the records.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +12,7 @@ use super::ejection::due_back;
 use super::listing::Listed;
 use super::member::Member;
 use super::overrides::Override;
+use crate::config::Address;
 
 /// How backends that join now begin.
 pub(super) struct Newcomers {
@@ -28,9 +28,9 @@ pub(super) struct Roster {
     pub members: Arc<[Member]>,
     /// No longer listed, but with requests in flight or an ejection to serve out. One that is listed
     /// again meanwhile gets its record back.
-    pub departed: BTreeMap<SocketAddr, Member>,
+    pub departed: BTreeMap<Address, Member>,
     lists: Vec<Arc<[Listed]>>,
-    overrides: BTreeMap<SocketAddr, Override>,
+    overrides: BTreeMap<Address, Override>,
 }
 
 impl Roster {
@@ -39,7 +39,7 @@ impl Roster {
     pub fn update(
         &mut self,
         lists: Vec<Arc<[Listed]>>,
-        overrides: BTreeMap<SocketAddr, Override>,
+        overrides: BTreeMap<Address, Override>,
         newcomers: &Newcomers,
         now: Instant,
     ) -> (usize, usize) {
@@ -77,7 +77,7 @@ impl Roster {
         (joined, left.len())
     }
 
-    fn admit(&mut self, address: SocketAddr, newcomers: &Newcomers, now: Instant) -> Arc<Backend> {
+    fn admit(&mut self, address: Address, newcomers: &Newcomers, now: Instant) -> Arc<Backend> {
         let backend = match self.departed.remove(&address) {
             Some(member) => member.backend,
             None => Arc::new(Backend::new(address, now)),

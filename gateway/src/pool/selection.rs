@@ -1,6 +1,5 @@
 //! From a pool's settings and a set of members to a selector.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use lb_algos::ralb::{self, scaled_weights};
@@ -10,7 +9,7 @@ use lb_algos::{
 };
 
 use super::member::Member;
-use crate::config::{Algorithm, Dispatch, PoolConfig};
+use crate::config::{Address, Algorithm, Dispatch, PoolConfig};
 
 /// A cycle up to this long is walked to a random start in about a millisecond.
 const QUICK_CYCLE: u64 = 16_384;
@@ -19,7 +18,7 @@ const QUICK_CYCLE: u64 = 16_384;
 #[derive(Clone, PartialEq)]
 pub(super) struct Lineup {
     method: Method,
-    addresses: Vec<SocketAddr>,
+    addresses: Vec<Address>,
     weights: Vec<u32>,
 }
 
@@ -84,7 +83,9 @@ impl Lineup {
         let is_long = || self.weights.iter().copied().map(u64::from).sum::<u64>() > QUICK_CYCLE;
         let earlier_ralb = known.iter().find(is_same_set).and_then(|known| known.ralb.as_ref());
         Arc::new(match (self.method, earlier_ralb) {
-            (_, Some(earlier)) => Selection::of_ralb(earlier.reweighted(&self.weights), self),
+            (_, Some(earlier)) => {
+                Selection::of_ralb(earlier.reweighted(&self.weights, &mut rand::rng()), self)
+            }
             (Method::Swrr, _) if swrr_from_head => Selection::of(Swrr::new(&self.weights), self),
             (Method::Swrr | Method::Vnswrr(_), _) if is_long() => {
                 let selector = Ralb::new(&self.weights, ralb::Dispatch::Smooth, &mut rand::rng());
@@ -106,7 +107,7 @@ impl Lineup {
             Method::LeastConn => Selection::of(LeastConn::new(weights), self),
             Method::Latency => Selection::of(Latency::new(weights), self),
             Method::Hash => {
-                let names = self.addresses.iter().map(SocketAddr::to_string);
+                let names = self.addresses.iter().map(Address::to_string);
                 Selection::of(ConsistentHash::new(names.zip(weights.iter().copied())), self)
             }
         }

@@ -2,7 +2,6 @@
 
 mod status;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,7 +16,7 @@ use super::lease::Lease;
 use super::member::Member;
 use super::selection::Selection;
 use super::tiers::Tier;
-use crate::config::PoolConfig;
+use crate::config::{Address, PoolConfig};
 
 /// Settings, members and selectors at one moment. Health and drains are read live from the
 /// backends' records, so a snapshot skips a backend from the instant that it is found dead.
@@ -37,7 +36,7 @@ impl Snapshot {
         self.is_outdated.store(true, Relaxed);
     }
 
-    pub fn member(&self, address: SocketAddr) -> Option<&Member> {
+    pub fn member(&self, address: Address) -> Option<&Member> {
         let seat = self.members.binary_search_by_key(&address, |m| m.backend.address).ok()?;
         Some(&self.members[seat])
     }
@@ -66,7 +65,7 @@ impl Snapshot {
 
     /// A backend for a request that has already been to `tried`; `None` if none may serve. `key` is
     /// for `hash`.
-    pub fn lease(&self, tried: &[SocketAddr], key: Option<&[u8]>, now: Instant) -> Option<Lease> {
+    pub fn lease(&self, tried: &[Address], key: Option<&[u8]>, now: Instant) -> Option<Lease> {
         // A round is lost only when another request wins a place under `max_conns`.
         loop {
             if let Some(lease) = Lease::take(self.pick(tried, key, now)?, &self.config, now) {
@@ -75,7 +74,7 @@ impl Snapshot {
         }
     }
 
-    fn pick(&self, tried: &[SocketAddr], key: Option<&[u8]>, now: Instant) -> Option<&Member> {
+    fn pick(&self, tried: &[Address], key: Option<&[u8]>, now: Instant) -> Option<&Member> {
         let rng = &mut rand::rng();
         for (tier, selection) in &self.tiers {
             if tier.is_for_retries_only() && tried.is_empty() {
@@ -104,7 +103,7 @@ impl Snapshot {
 struct Seated<'a, 'b> {
     snapshot: &'a Snapshot,
     tier: &'a Tier,
-    tried: &'b [SocketAddr],
+    tried: &'b [Address],
     now: Instant,
 }
 

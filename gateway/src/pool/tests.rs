@@ -17,8 +17,13 @@ struct Rig {
     _keeper: AbortOnDropHandle<()>,
 }
 
-fn address(port: u16) -> SocketAddr {
-    SocketAddr::from(([127, 0, 0, 1], port))
+fn address(port: u16) -> Address {
+    Address::Ip(SocketAddr::from(([127, 0, 0, 1], port)))
+}
+
+fn port_of(backend: &Backend) -> u16 {
+    let Address::Ip(address) = backend.address else { unreachable!() };
+    address.port()
 }
 
 fn weighing(weight: u16) -> Terms {
@@ -79,7 +84,7 @@ impl Rig {
     fn deal<const N: usize>(&self, requests: usize) -> [usize; N] {
         let mut counts = [0; N];
         for _ in 0..requests {
-            let port = self.lease().unwrap().backend().address.port();
+            let port = port_of(self.lease().unwrap().backend());
             counts.get_mut(usize::from(port)).into_iter().for_each(|count| *count += 1);
         }
         counts
@@ -276,7 +281,7 @@ async fn max_conns_spills_to_backups_and_then_refuses() {
     let rig =
         Rig::new("", &[Terms { max_conns: 2, ..PLAIN }, Terms { max_conns: 1, ..BACKUP }]).await;
     let mut held: Vec<Lease> = std::iter::from_fn(|| rig.lease()).take(9).collect();
-    assert_eq!(held.iter().map(|l| l.backend().address.port()).collect::<Vec<_>>(), [0, 0, 1]);
+    assert_eq!(held.iter().map(|l| port_of(l.backend())).collect::<Vec<_>>(), [0, 0, 1]);
     held.remove(0);
     assert_eq!(rig.deal(5), [5, 0]);
 }
@@ -358,7 +363,7 @@ async fn a_rota_comes_round_to_everyone_however_fast_newcomers_arrive() {
         while let Turn::Now(backend) =
             rota.next(&rig.pool.snapshot.load(), Duration::from_secs(6), 500)
         {
-            turns += usize::from(backend.address.port() == 0);
+            turns += usize::from(port_of(&backend) == 0);
         }
         sleep(Duration::from_secs(1)).await;
     }

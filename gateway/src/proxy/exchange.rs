@@ -1,19 +1,19 @@
 //! One request's attempts: which backend is next, whom a failure is held against, when to give up.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::HeaderMap;
 use pingora_core::upstreams::peer::HttpPeer;
-use pingora_core::{Error, ErrorType};
+use pingora_core::{Error, ErrorSource, ErrorType};
 use pingora_http::ResponseHeader;
 use tokio::time::Instant;
 
 use super::Target;
-use crate::config::PoolConfig;
+use crate::config::{Address, PoolConfig};
 use crate::pool::{Fault, Lease};
+use crate::telemetry::Attempt;
 use crate::upstream::{LoadReport, load_report};
 use crate::{telemetry, upstream};
 
@@ -26,8 +26,10 @@ pub struct Exchange {
     /// memory for as long as a slow request lasts.
     pub config: Arc<PoolConfig>,
     lease: Option<Lease>,
-    tried: Vec<SocketAddr>,
+    tried: Vec<Address>,
     attempts: u32,
+    /// Kept only for the access log.
+    history: Option<Vec<Attempt>>,
     has_reported: bool,
     /// The last attempt met a pooled connection that the backend had closed.
     met_stale_connection: bool,
@@ -43,21 +45,30 @@ pub enum Stage {
     Connecting,
     Sent {
         on_reused_connection: bool,
-        /// The request is idempotent, its body is still at hand, and the client has no response yet.
-        is_repeatable: bool,
+        /// Its body is still at hand, and the client has no response yet.
+        can_be_resent: bool,
+        is_idempotent: bool,
         /// The client had not yet sent all of its body.
         was_uploading: bool,
     },
 }
 
+enum Retry {
+    /// The backend did no work on the request, or is gone.
+    Free,
+    FromBudget,
+    Never,
+}
+
 impl Exchange {
-    pub fn new(target: Arc<Target>) -> Self {
+    pub fn new(target: Arc<Target>, is_logged: bool) -> Self {
         Self {
             config: target.with_snapshot(|snapshot| snapshot.config.clone()),
             target,
             lease: None,
             tried: Vec::new(),
             attempts: 0,
+            history: is_logged.then(Vec::new),
             has_reported: false,
             met_stale_connection: false,
             failure_status: 503,
@@ -88,15 +99,32 @@ impl Exchange {
             self.target.pool.traffic.retries.fetch_add(1, Relaxed);
         }
         self.attempts += 1;
-        let mut peer = upstream::peer(self.lease.insert(lease).backend().address, &self.config);
+        let backend = self.lease.insert(lease).backend().address;
+        if let Some(history) = &mut self.history {
+            history.push(Attempt { backend, status: None, seconds: None, error: None });
+        }
+        let mut peer = upstream::peer(backend, &self.config).ok()?;
         if self.met_stale_connection {
-            // Other pooled connections may be stale too. No connection is pooled under this key.
-            (peer.group_key, peer.options.idle_timeout) = (rand::random(), Some(Duration::ZERO));
+            // Other pooled connections may be stale too.
+            upstream::use_new_connection(&mut peer);
         }
         Some(peer)
     }
 
-    pub fn backend_address(&self) -> Option<SocketAddr> {
+    pub fn history(&self) -> &[Attempt] {
+        self.history.as_deref().unwrap_or_default()
+    }
+
+    fn note(&mut self, write: impl FnOnce(&mut Attempt)) {
+        if let Some((attempt, lease)) =
+            self.history.as_mut().and_then(|all| all.last_mut()).zip(self.lease.as_ref())
+        {
+            attempt.seconds.get_or_insert(lease.age().as_micros() as f64 / 1e6);
+            write(attempt);
+        }
+    }
+
+    pub fn backend_address(&self) -> Option<Address> {
         self.lease.as_ref().map(|lease| lease.backend().address)
     }
 
@@ -111,14 +139,19 @@ impl Exchange {
         let status = response.status.as_u16();
         if status >= 200 || status == 101 {
             lease.responded(status, Instant::now());
+            if is_grpc_refusal(&response.headers) {
+                lease.refused();
+            }
             if self.config.passive_health.statuses.contains(status) {
                 lease.fail(Fault::Status(status), &self.target.pool, &self.config);
             }
+            self.note(|attempt| attempt.status = Some(status));
         }
     }
 
     /// Takes a response's trailers, and strips their load report.
     pub fn receive_trailers(&mut self, trailers: &mut HeaderMap) {
+        self.lease.iter_mut().filter(|_| is_grpc_refusal(trailers)).for_each(Lease::refused);
         if self.take_report(trailers) {
             for name in load_report::field_names(self.config.ralb.header.as_ref()) {
                 trailers.remove(name);
@@ -139,9 +172,17 @@ impl Exchange {
 
     /// Records a failed attempt. Returns whether to make another.
     pub fn fail(&mut self, error: &Error, stage: Stage) -> bool {
+        self.note(|attempt| {
+            attempt.error =
+                (*error.esource() == ErrorSource::Upstream).then(|| upstream::describe(error))
+        });
         let Some(lease) = &mut self.lease else { return false };
         let fault = upstream::fault(error);
-        if fault.is_some() && matches!(stage, Stage::Sent { was_uploading: true, .. }) {
+        let was_never_begun = upstream::was_never_begun(error);
+        if fault.is_some()
+            && !was_never_begun
+            && matches!(stage, Stage::Sent { was_uploading: true, .. })
+        {
             // A backend may rightly give up on a client that stalls, or on a body that it has refused.
             let has_stalled = match error.etype() {
                 ErrorType::ReadTimedout => true,
@@ -153,16 +194,18 @@ impl Exchange {
                 return false;
             }
         }
-        let closed_unanswered = fault.is_some()
-            && !lease.has_responded()
-            && matches!(
-                error.etype(),
-                ErrorType::ConnectionClosed | ErrorType::ReadError | ErrorType::WriteError
-            );
-        let (may_retry, is_stale) = match stage {
-            Stage::Connecting => (true, false),
-            Stage::Sent { on_reused_connection, is_repeatable, .. } => {
-                (closed_unanswered && is_repeatable, closed_unanswered && on_reused_connection)
+        let is_unanswered = fault.is_some() && !lease.has_responded();
+        let has_closed = upstream::is_closed_connection(error);
+        let (retry, is_stale) = match stage {
+            Stage::Connecting => (Retry::Free, false),
+            Stage::Sent { on_reused_connection, can_be_resent, is_idempotent, .. } => {
+                let retry = match (can_be_resent && is_unanswered, is_idempotent) {
+                    (true, _) if was_never_begun => Retry::Free,
+                    (true, true) if has_closed => Retry::Free,
+                    (true, true) => Retry::FromBudget,
+                    _ => Retry::Never,
+                };
+                (retry, is_unanswered && (was_never_begun || (has_closed && on_reused_connection)))
             }
         };
         self.met_stale_connection = is_stale;
@@ -175,11 +218,24 @@ impl Exchange {
             Some(Fault::Timeout | Fault::ConnectTimeout) => 504,
             _ => 502,
         };
-        let will_retry = may_retry && self.attempts < self.config.retries.attempts;
+        let will_retry = self.attempts < self.config.retries.attempts
+            && match retry {
+                Retry::Free => true,
+                Retry::FromBudget => pool.spend_retry(&self.config),
+                Retry::Never => false,
+            };
         let is_routine = is_stale && will_retry;
         if (fault.is_some() || upstream::is_own_trouble(error)) && !is_routine {
             telemetry::request_failed(&pool.name, Some(address), || upstream::describe(error));
         }
         will_retry
     }
+}
+
+/// gRPC fails with HTTP 200. These are its UNKNOWN, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, INTERNAL
+/// and UNAVAILABLE; the other codes are the caller's doing.
+fn is_grpc_refusal(fields: &HeaderMap) -> bool {
+    fields
+        .get("grpc-status")
+        .is_some_and(|code| matches!(code.as_bytes(), b"2" | b"4" | b"8" | b"13" | b"14"))
 }

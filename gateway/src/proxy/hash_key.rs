@@ -17,7 +17,9 @@ pub fn extract<'a>(
             IpAddr::V4(ip) => ip.octets().to_vec().into(),
             IpAddr::V6(ip) => ip.octets().to_vec().into(),
         },
-        HashKey::Path => request.uri.path().as_bytes().into(),
+        HashKey::Path => {
+            super::path::without_query(&super::passage::destination(request)?.1).to_vec().into()
+        }
         HashKey::Header(name) => request.headers.get(name)?.as_bytes().into(),
         HashKey::Cookie(name) => {
             let lines = request.headers.get_all(COOKIE).into_iter();

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::config::{HostPattern, RouteConfig};
+use crate::config::HostPattern;
 
 pub struct Routes<T> {
     exact: HashMap<String, Paths<T>>,
@@ -32,14 +32,14 @@ impl<T> Default for Routes<T> {
 }
 
 impl<T> Routes<T> {
-    pub fn insert(&mut self, route: &RouteConfig, target: T) {
-        let paths = match &route.host {
+    pub fn insert(&mut self, host: &HostPattern, prefix: &str, target: T) {
+        let paths = match host {
             HostPattern::Exact(name) => self.exact.entry(name.clone()).or_default(),
             HostPattern::Under(domain) => self.under.entry(domain.clone()).or_default(),
             HostPattern::Any => &mut self.any,
         };
-        paths.longest = paths.longest.max(route.path.len());
-        paths.by_prefix.insert(route.path.clone(), target);
+        paths.longest = paths.longest.max(prefix.len());
+        paths.by_prefix.insert(prefix.to_owned(), target);
     }
 
     /// The exact host, then wildcards from the longest, then any host: the first of them that has a
@@ -52,10 +52,7 @@ impl<T> Routes<T> {
         if self.exact.is_empty() && self.under.is_empty() {
             return None;
         }
-        let host = match authority.rsplit_once(':') {
-            Some((host, port)) if !port.ends_with(']') => host,
-            _ => authority,
-        };
+        let host = without_port(authority);
         let host = host.strip_suffix('.').unwrap_or(host);
         let mut buffer = [0; MAX_HOST];
         let lower = buffer.get_mut(..host.len())?;
@@ -66,6 +63,13 @@ impl<T> Routes<T> {
         let domains = host.match_indices('.').map(|(dot, _)| &host[dot + 1..]);
         let wildcards = domains.filter_map(|domain| self.under.get(domain));
         self.exact.get(host).into_iter().chain(wildcards).find_map(|paths| paths.find(path))
+    }
+}
+
+pub fn without_port(authority: &str) -> &str {
+    match authority.rsplit_once(':') {
+        Some((host, port)) if !port.ends_with(']') => host,
+        _ => authority,
     }
 }
 
@@ -94,7 +98,7 @@ mod tests {
             (HostPattern::Under("eu.example.com".into()), "", "eu"),
             (HostPattern::Any, "/v1/admin/deep", "any"),
         ] {
-            routes.insert(&RouteConfig { host, path: path.into(), pool: name.into() }, name);
+            routes.insert(&host, path, name);
         }
         for (authority, path, expected) in [
             ("API.example.com.:8443", "/v1", Some("v1")),
@@ -111,6 +115,21 @@ mod tests {
             (&"a.".repeat(5_000), "/v1/admin/deep", Some("any")),
         ] {
             assert_eq!(routes.find(authority, path).copied(), expected, "{authority}{path}");
+        }
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded(1_000))]
+
+        #[test]
+        fn the_longest_prefix_of_whole_segments_wins(
+            prefixes in proptest::collection::vec("(/[ab]{1,2}){0,3}", 0..8),
+            path in "(/[ab]{0,2}){1,4}",
+        ) {
+            let mut routes = Routes::default();
+            prefixes.iter().for_each(|prefix| routes.insert(&HostPattern::Any, prefix, prefix));
+            let matching = prefixes.iter().filter(|prefix| format!("{path}/").starts_with(&format!("{prefix}/")));
+            proptest::prop_assert_eq!(routes.find("", &path).copied(), matching.max_by_key(|prefix| prefix.len()));
         }
     }
 }

@@ -1,5 +1,4 @@
-//! Binds every address before anything else starts. Left to Pingora, a port in use is tried for 30
-//! seconds, and the process then lives on without it.
+//! Binds every address before anything else starts, so that a port in use fails at once.
 
 use std::net::{SocketAddr, TcpListener};
 
@@ -15,21 +14,40 @@ const BACKLOG: i32 = 65_535;
 pub type Bound = (SocketAddr, TcpListener);
 
 pub struct Listeners {
+    /// In the order of [`Config::listeners_by_address`].
     pub proxy: Vec<Bound>,
     pub admin: Option<Bound>,
     pub metrics: Option<Bound>,
 }
 
 impl Listeners {
-    pub fn bind(config: &Config) -> anyhow::Result<Self> {
-        let proxy = config.listeners.iter().enumerate();
+    /// Takes each from `inherited` if it is there, and closes the rest of those.
+    pub fn bind(config: &Config, mut inherited: Vec<TcpListener>) -> anyhow::Result<Self> {
+        let mut open = |address: SocketAddr, key: &str| match inherited
+            .iter()
+            .position(|socket| socket.local_addr().is_ok_and(|own| own == address))
+        {
+            Some(at) => Ok((address, inherited.swap_remove(at))),
+            None => bind(address, key),
+        };
+        let proxy = config.listeners_by_address().into_iter();
         Ok(Self {
             proxy: proxy
-                .map(|(index, listener)| bind(listener.address, &format!("listeners[{index}]")))
+                .map(|(index, listener)| open(listener.address, &format!("listeners[{index}]")))
                 .collect::<Result<_, _>>()?,
-            admin: config.admin.as_ref().map(|admin| bind(admin.address, "admin")).transpose()?,
-            metrics: config.metrics.address.map(|address| bind(address, "metrics")).transpose()?,
+            admin: config.admin.as_ref().map(|admin| open(admin.address, "admin")).transpose()?,
+            metrics: config.metrics.address.map(|address| open(address, "metrics")).transpose()?,
         })
+    }
+
+    /// Second handles on all the sockets, for a successor.
+    pub fn duplicate(&self) -> std::io::Result<Vec<TcpListener>> {
+        self.proxy
+            .iter()
+            .chain(&self.admin)
+            .chain(&self.metrics)
+            .map(|(_, socket)| socket.try_clone())
+            .collect()
     }
 }
 

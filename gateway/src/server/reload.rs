@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use arc_swap::ArcSwap;
 use futures::FutureExt;
 use futures::future::join_all;
@@ -13,11 +13,13 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::running_pool::RunningPool;
+use super::service::{Door, Doors, doors};
 use crate::admin::{Admin, ReloadRequest};
 use crate::config::Config;
 use crate::discovery::Source;
 use crate::pool::{Health, Member, Verdicts};
-use crate::proxy::{Router, Routes, Target};
+use crate::proxy::{Router, Target};
+use crate::telemetry::AccessLog;
 
 /// How long a reload waits for new sources, and then for new backends' first checks.
 const SOURCE_PATIENCE: Duration = Duration::from_secs(5);
@@ -28,26 +30,60 @@ type RunningPools = BTreeMap<String, RunningPool>;
 /// The configuration in force, and what runs because of it.
 pub struct Deployment {
     path: PathBuf,
-    config: Arc<ArcSwap<Config>>,
     pools: RunningPools,
     admin: Arc<Admin>,
-    router: Arc<Router>,
+    pub router: Arc<ArcSwap<Router>>,
+    pub doors: Arc<Doors>,
 }
 
 impl Deployment {
-    pub fn start(path: &Path, config: Config, admin: Arc<Admin>, router: Arc<Router>) -> Self {
-        let config = Arc::new(ArcSwap::from_pointee(config));
-        let mut deployment =
-            Self { path: path.into(), config, pools: BTreeMap::new(), admin, router };
-        let config = deployment.config.load_full();
+    pub async fn start(
+        path: &Path,
+        config: Arc<Config>,
+        admin: Arc<Admin>,
+    ) -> anyhow::Result<Self> {
+        let router =
+            Arc::new(ArcSwap::from_pointee(Router::new(config.clone(), &HashMap::new(), None)));
+        let mut deployment = Self {
+            path: path.into(),
+            pools: BTreeMap::new(),
+            admin,
+            router,
+            doors: Arc::default(),
+        };
+        let (doors, log) = (doors(&config)?, deployment.open_log(&config).await?);
         let pools = deployment.prepare(&config);
         pools.values().for_each(|pool| pool.apply(Verdicts::new()));
-        deployment.commit(config, pools);
-        deployment
+        deployment.commit(config, pools, doors, log);
+        Ok(deployment)
     }
 
-    pub fn config(&self) -> Arc<ArcSwap<Config>> {
-        self.config.clone()
+    /// The log in use, if `config` asks for the same.
+    async fn open_log(&self, config: &Config) -> anyhow::Result<Option<Arc<AccessLog>>> {
+        let Some(wanted) = config.access_log.clone() else { return Ok(None) };
+        if let Some(log) =
+            self.admin.telemetry.access_log.load_full().filter(|log| *log.config() == wanted)
+        {
+            return Ok(Some(log));
+        }
+        let dropped = self.admin.telemetry.dropped_log_lines.clone();
+        let opening = timeout(
+            SOURCE_PATIENCE,
+            tokio::task::spawn_blocking(|| AccessLog::open(wanted, dropped)),
+        );
+        Ok(Some(Arc::new(opening.await.context("access_log.path: opening it hangs")???)))
+    }
+
+    fn route(&self, config: Arc<Config>, pools: &RunningPools, is_pinned: impl Fn(&str) -> bool) {
+        let targets = pools.iter().map(|(name, RunningPool { pool, .. })| {
+            let pinned = is_pinned(name).then(|| pool.snapshot.load_full());
+            (name.as_str(), Arc::new(Target { pool: pool.clone(), pinned }))
+        });
+        self.router.store(Arc::new(Router::new(
+            config,
+            &targets.collect(),
+            Some(&self.router.load()),
+        )));
     }
 
     pub fn warm_up(&self) -> impl Future<Output = ()> + use<> {
@@ -70,7 +106,7 @@ impl Deployment {
     async fn reload(&mut self) -> anyhow::Result<()> {
         let path = self.path.clone();
         let config = Arc::new(tokio::task::spawn_blocking(move || Config::load(&path)).await??);
-        let old = self.config.load_full();
+        let old = self.router.load().config.clone();
         check_reloadable(&old, &config)?;
         let token = config.read_admin_token()?;
 
@@ -91,9 +127,11 @@ impl Deployment {
             join_all(examined.collect::<Vec<_>>()).await.into_iter().collect();
         self.check_routes(&old, &config, &pools, &changed)?;
 
+        let (doors, log) = (doors(&config)?, self.open_log(&config).await?);
+
         // Nothing fails from here on. For a moment the old routes serve from the pools as they were,
         // while the pools change behind them; then the new routes take over in one step.
-        self.router.store(routes(&old, &self.pools, |name| changed.contains_key(name)));
+        self.route(old, &self.pools, |name| changed.contains_key(name));
         let applied = changed.into_iter().map(|(name, verdicts)| {
             let running = &pools[&name];
             running.pool.open();
@@ -102,7 +140,7 @@ impl Deployment {
         });
         join_all(applied.collect::<Vec<_>>()).await;
         self.admin.token.store(token.map(Arc::new));
-        self.commit(config, pools);
+        self.commit(config, pools, doors, log);
         Ok(())
     }
 
@@ -117,12 +155,20 @@ impl Deployment {
         config.pools.iter().map(prepare).collect()
     }
 
-    fn commit(&mut self, config: Arc<Config>, pools: RunningPools) {
-        self.router.store(routes(&config, &pools, |_| false));
+    fn commit(
+        &mut self,
+        config: Arc<Config>,
+        pools: RunningPools,
+        doors: Vec<Arc<Door>>,
+        log: Option<Arc<AccessLog>>,
+    ) {
+        self.route(config.clone(), &pools, |_| false);
+        self.doors.store(Arc::new(doors));
         let by_name = pools.iter().map(|(name, running)| (name.clone(), running.pool.clone()));
         self.admin.pools.store(Arc::new(by_name.collect()));
-        *self.admin.telemetry.per_backend.lock() = config.metrics.per_backend;
-        self.config.store(config);
+        log.iter().for_each(|log| log.reopen());
+        self.admin.telemetry.access_log.store(log);
+        self.admin.telemetry.config.store(Some(config));
         self.pools = pools;
     }
 
@@ -163,17 +209,18 @@ impl Deployment {
             Some((name.clone(), why.unwrap_or_else(|| "its sources list none".into())))
         };
         let hopeless: HashMap<String, String> = pools.iter().filter_map(hopeless).collect();
-        let served: HashMap<_, _> =
-            old.routes.iter().map(|r| ((&r.host, &r.path), &r.pool)).collect();
+        let served: HashMap<_, _> = old
+            .routes
+            .iter()
+            .filter_map(|r| Some(((&r.host, &r.path), r.pool.as_ref()?)))
+            .collect();
         for route in &new.routes {
-            if let Some(why) = hopeless.get(&route.pool)
+            if let Some((pool, why)) =
+                route.pool.as_ref().and_then(|pool| hopeless.get_key_value(pool))
                 && let Some(&before) = served.get(&(&route.host, &route.path))
                 && self.pools[before].pool.snapshot.load().members.iter().any(Member::is_up)
             {
-                bail!(
-                    "route {route} has backends, and pool {} would give it none: {why}",
-                    route.pool
-                );
+                bail!("route {route} has backends, and pool {pool} would give it none: {why}");
             }
         }
         Ok(())
@@ -189,28 +236,9 @@ fn trouble(source: &Source) -> Option<String> {
         .map(|error| format!("{} ({error})", source.listing.label))
 }
 
-fn routes(
-    config: &Config,
-    pools: &RunningPools,
-    is_pinned: impl Fn(&str) -> bool,
-) -> Arc<Routes<Arc<Target>>> {
-    let targets: HashMap<&String, Arc<Target>> = (pools.iter())
-        .map(|(name, RunningPool { pool, .. })| {
-            let pinned = is_pinned(name).then(|| pool.snapshot.load_full());
-            (name, Arc::new(Target { pool: pool.clone(), pinned }))
-        })
-        .collect();
-    let mut routes = Routes::default();
-    config.routes.iter().for_each(|route| routes.insert(route, targets[&route.pool].clone()));
-    Arc::new(routes)
-}
-
 fn check_reloadable(old: &Config, new: &Config) -> anyhow::Result<()> {
     let listeners = |config: &Config| {
-        let mut addresses: Vec<_> =
-            config.listeners.iter().map(|listener| listener.address).collect();
-        addresses.sort_unstable();
-        addresses
+        config.listeners_by_address().iter().map(|(_, l)| l.address).collect::<Vec<_>>()
     };
     let admin = |config: &Config| config.admin.as_ref().map(|admin| admin.address);
     let (before, after) = (&old.server, &new.server);
@@ -227,6 +255,10 @@ fn check_reloadable(old: &Config, new: &Config) -> anyhow::Result<()> {
     ];
     let changed: Vec<_> =
         fixed.iter().filter(|(_, is_same)| !is_same).map(|(key, _)| *key).collect();
-    ensure!(changed.is_empty(), "{}: a change here needs a restart", changed.join(", "));
+    ensure!(
+        changed.is_empty(),
+        "{}: a change here needs a restart or an upgrade",
+        changed.join(", ")
+    );
     Ok(())
 }

@@ -1,11 +1,10 @@
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::config::{DnsServer, PoolConfig};
+use crate::config::{Address, DnsServer, PoolConfig};
 use crate::discovery::{Definition, Origin, Source};
 use crate::pool::{Overrides, Pool, Verdicts};
 use crate::{feedback, health};
@@ -66,7 +65,7 @@ impl RunningPool {
     }
 
     /// What its sources list at present; an address may come twice.
-    pub fn addresses(&self) -> Vec<SocketAddr> {
+    pub fn addresses(&self) -> Vec<Address> {
         let lists: Vec<_> = self.sources.iter().map(|source| source.listing.backends()).collect();
         lists.iter().flat_map(|list| list.iter().map(|&(address, _)| address)).collect()
     }

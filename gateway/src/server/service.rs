@@ -1,76 +1,173 @@
-//! Pingora's listening service, on a runtime of its own.
+//! The request runtime and its accept loops.
 //!
-//! Pingora's `Server` is not used: it sleeps through its whole grace period even when idle, and
-//! has no reload.
+//! Pingora's `Server` and listening service are not used. They sleep through their grace period even
+//! when idle, cut off idle connections on shutdown, and have no reload, no deadline for a request's
+//! head, no cap on connections and no PROXY protocol without TLS.
 
-use std::os::fd::IntoRawFd;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
+use arc_swap::ArcSwap;
+use futures::FutureExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use parking_lot::Mutex;
-use pingora_core::connectors::ConnectorOptions;
-use pingora_core::server::Fds;
 use pingora_core::server::configuration::ServerConf;
-use pingora_core::services::Service as _;
-use pingora_proxy::ProxyServiceBuilder;
+use pingora_proxy::{HttpProxy, http_proxy};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
 
 use super::listeners::Bound;
-use crate::config::{MAX_ATTEMPTS, ServerConfig};
-use crate::proxy::Proxy;
+use super::roll::Roll;
+use super::session::Session;
+use super::tls;
+use crate::config::{Config, MAX_ATTEMPTS, ServerConfig};
+use crate::proxy::{Connection, Proxy};
 
-const MAX_DEFAULT_IDLE_CONNECTIONS: u64 = 65_536;
+const MAX_DEFAULT_IDLE_CONNECTIONS: usize = 65_536;
+/// The pause after a failed accept, which means that descriptors or memory have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// How one listener treats new connections. A reload replaces it.
+pub struct Door {
+    pub server: Arc<ServerConfig>,
+    pub tls: Option<TlsAcceptor>,
+    pub h2c: bool,
+    pub proxy_protocol: bool,
+}
+
+/// In the order of [`Config::listeners_by_address`].
+pub type Doors = ArcSwap<Vec<Arc<Door>>>;
+
+pub fn doors(config: &Config) -> anyhow::Result<Vec<Arc<Door>>> {
+    let server = Arc::new(config.server.clone());
+    let doors = config.listeners_by_address().into_iter().map(|(_, listener)| {
+        let tls = listener.tls.as_ref().map(tls::acceptor).transpose()?;
+        Ok(Arc::new(Door {
+            server: server.clone(),
+            tls,
+            h2c: listener.h2c,
+            proxy_protocol: listener.proxy_protocol,
+        }))
+    });
+    doors.collect()
+}
 
 /// Stops, without waiting for requests, when dropped.
 pub struct Service {
     runtime: Option<Runtime>,
-    shutdown: watch::Sender<bool>,
+    draining: watch::Sender<bool>,
+}
+
+struct Acceptor {
+    proxy: Arc<HttpProxy<Proxy>>,
+    doors: Arc<Doors>,
+    roll: Arc<Roll>,
+    default_cap: usize,
+    draining: watch::Receiver<bool>,
 }
 
 impl Service {
-    pub fn start(proxy: Proxy, sockets: Vec<Bound>, config: &ServerConfig) -> anyhow::Result<Self> {
+    pub fn start(
+        proxy: Proxy,
+        sockets: Vec<Bound>,
+        doors: Arc<Doors>,
+        config: &ServerConfig,
+    ) -> anyhow::Result<Self> {
         // The idle pool is one for all backends and cannot grow later, so its size must come from
-        // what the process may hold, not from pools that discovery has yet to fill.
-        let descriptors = getrlimit(Resource::RLIMIT_NOFILE)?.0;
-        let by_default = (descriptors / 2).min(MAX_DEFAULT_IDLE_CONNECTIONS) as usize;
+        // what the process may hold, not from pools that discovery has yet to fill. Clients and
+        // their requests' connections share the other half.
+        let descriptors = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0)?;
+        let by_default = (descriptors / 2).min(MAX_DEFAULT_IDLE_CONNECTIONS);
         let idle = config.max_idle_upstream_connections.map_or(by_default, |limit| limit as usize);
+        let default_cap = (descriptors - by_default) / 2;
         let available = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = config.threads.map_or(available, |threads| threads as usize);
-        tracing::info!(threads, descriptors, max_idle_upstream_connections = idle, "starting");
+        let max_connections = config.max_connections.map_or(default_cap, |cap| cap as usize);
+        tracing::info!(
+            threads,
+            descriptors,
+            max_connections,
+            max_idle_upstream_connections = idle,
+            "starting"
+        );
 
-        let settings = ServerConf { max_retries: MAX_ATTEMPTS as usize, ..ServerConf::default() };
-        let mut service = ProxyServiceBuilder::new(&Arc::new(settings), proxy)
-            .client_options(ConnectorOptions::new(idle))
-            .build();
-        let mut fds = Fds::new();
-        for (address, socket) in sockets {
-            service.add_tcp(&address.to_string());
-            fds.add(address.to_string(), socket.into_raw_fd());
-        }
+        let settings = ServerConf {
+            max_retries: MAX_ATTEMPTS as usize,
+            upstream_keepalive_pool_size: idle,
+            threads: 1,
+            ..ServerConf::default()
+        };
+        let (draining, is_draining) = watch::channel(false);
+        let roll = Arc::new(Roll::new(proxy.telemetry.clone()));
+        let proxy = Arc::new(http_proxy(&Arc::new(settings), proxy));
+        let acceptor =
+            Arc::new(Acceptor { proxy, doors, roll, default_cap, draining: is_draining });
         let runtime = Builder::new_multi_thread()
             .worker_threads(threads)
             .thread_name("proxy")
             .enable_all()
             .build()
             .context("cannot start the request threads")?;
-        let (shutdown, stop) = watch::channel(false);
-        runtime.spawn(async move {
-            service.start_service(Some(Arc::new(Mutex::new(fds))), stop, 1).await
-        });
-        Ok(Self { runtime: Some(runtime), shutdown })
+        let handle = runtime.handle().clone();
+        let service = Self { runtime: Some(runtime), draining };
+        let _in_runtime = handle.enter();
+        for (door, (_, socket)) in sockets.into_iter().enumerate() {
+            handle.spawn(acceptor.clone().accept(TcpListener::from_std(socket)?, door));
+        }
+        Ok(service)
     }
 
-    /// Closes the listeners and idle connections. Requests in flight go on.
-    pub fn stop_accepting(&self) {
-        self.shutdown.send_replace(true);
+    /// Closes the listeners. Each connection closes once it has nothing to do.
+    pub fn drain(&self) {
+        self.draining.send_replace(true);
     }
 }
 
 impl Drop for Service {
     fn drop(&mut self) {
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+impl Acceptor {
+    async fn accept(self: Arc<Self>, listener: TcpListener, door: usize) {
+        let mut draining = self.draining.clone();
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                _ = draining.wait_for(|&is_draining| is_draining) => break,
+                accepted = listener.accept() => accepted,
+            };
+            match accepted {
+                Ok(accepted) => self.admit(accepted, door),
+                Err(error) => {
+                    crate::telemetry::accept_failed(&error);
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+        // Closing the listener would reset those that the kernel has already taken.
+        while let Some(Ok(accepted)) = listener.accept().now_or_never() {
+            self.admit(accepted, door);
+        }
+    }
+
+    fn admit(&self, (socket, peer): (TcpStream, SocketAddr), door: usize) {
+        let door = self.doors.load()[door].clone();
+        let cap = door.server.max_connections.map_or(self.default_cap, |cap| cap as usize);
+        let connection = Connection::new(peer.ip(), door.tls.is_some());
+        match self.roll.admit(connection, cap, door.server.client_timeouts.head) {
+            Some(place) => {
+                let (proxy, draining) = (self.proxy.clone(), self.draining.clone());
+                tokio::spawn(Session { proxy, door, place: Arc::new(place), draining }.run(socket));
+            }
+            None => {
+                crate::telemetry::connection_refused(peer.ip(), "max_connections are all at work")
+            }
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::Telemetry;
 use super::exposition::Exposition;
-use crate::config::PerBackend;
+use crate::config::{Config, PerBackend};
 use crate::pool::{DURATION_BOUNDS, Listing, Member, Pool, Pools, Rota, Snapshot, Traffic};
 
 const COUNTER: &str = "counter";
@@ -30,7 +30,9 @@ pub fn render_metrics(telemetry: &Telemetry, pools: &Pools) -> String {
         .map(|pool| (&**pool, pool.snapshot.load_full(), format!("pool=\"{}\"", pool.name)))
         .collect();
     let mut out = Exposition::default();
-    let detail = *telemetry.per_backend.lock();
+    let config = telemetry.config.load_full();
+    let detail = config.as_ref().map_or(PerBackend::None, |config| config.metrics.per_backend);
+    config.iter().for_each(|config| certificates(&mut out, config));
     backends(&mut out, &pools, detail);
     requests(&mut out, &pools, &telemetry.unrouted);
     pool_health(&mut out, &pools);
@@ -195,11 +197,39 @@ fn discovery(out: &mut Exposition, pools: &[Scraped<'_>]) {
     });
 }
 
+fn certificates(out: &mut Exposition, config: &Config) {
+    out.family(
+        "certificate_expiry_timestamp_seconds",
+        GAUGE,
+        "When a listener's certificate expires.",
+    );
+    for (listener, tls) in
+        config.listeners.iter().enumerate().filter_map(|(i, l)| Some((i, l.tls.as_ref()?)))
+    {
+        for (index, certificate) in tls.loaded.iter().enumerate() {
+            let name = certificate.names.first().map_or("", String::as_str);
+            let name = name.replace(|c: char| !c.is_ascii_graphic() || "\"\\".contains(c), "?");
+            let labels = format!("listener=\"{listener}\",certificate=\"{index}\",name=\"{name}\"");
+            out.sample(labels, certificate.expires as f64);
+        }
+    }
+}
+
 fn process(out: &mut Exposition, telemetry: &Telemetry) {
     out.family("build_info", GAUGE, "The version.")
         .sample(concat!("version=\"", env!("CARGO_PKG_VERSION"), "\""), 1.0);
     out.family("requests_in_flight", GAUGE, "Requests under way.")
         .sample("", telemetry.in_flight() as f64);
+    out.family("connections", GAUGE, "Open client connections.")
+        .sample("", count(&telemetry.connections));
+    out.family(
+        "shed_connections_total",
+        COUNTER,
+        "Connections closed or refused at max_connections.",
+    )
+    .sample("", count(&telemetry.shed_connections));
+    out.family("access_log_dropped_lines_total", COUNTER, "Lines lost to a slow or failing log.")
+        .sample("", count(&telemetry.dropped_log_lines));
     out.family("reloads_total", COUNTER, "Reloads by result.");
     out.sample("result=\"success\"", count(&telemetry.good_reloads));
     out.sample("result=\"failure\"", count(&telemetry.failed_reloads));

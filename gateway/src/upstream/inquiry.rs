@@ -1,6 +1,5 @@
 //! A small request of the gateway's own to a backend: a health check or a poll.
 
-use std::net::SocketAddr;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
@@ -11,7 +10,8 @@ use pingora_core::protocols::http::client::HttpSession;
 use pingora_core::{Error, Result};
 use pingora_http::RequestHeader;
 
-use crate::config::Protocol;
+use super::Transport;
+use crate::config::{Address, Protocol};
 
 /// How much of a response's body is read.
 const MAX_BODY_BYTES: usize = 64 << 10;
@@ -20,8 +20,8 @@ const MAX_BODY_BYTES: usize = 64 << 10;
 static CONNECTOR: LazyLock<Connector> = LazyLock::new(|| Connector::new(None));
 
 pub struct Inquiry<'a> {
-    pub address: SocketAddr,
-    pub protocol: Protocol,
+    pub address: Address,
+    pub transport: Transport<'a>,
     /// Default: the address.
     pub host: Option<&'a HeaderValue>,
     pub request: RequestHeader,
@@ -36,21 +36,22 @@ pub struct Answer {
 }
 
 impl Inquiry<'_> {
-    pub fn get(address: SocketAddr, path: &str) -> Result<Self> {
+    pub fn get(address: Address, path: &str) -> Result<Self> {
         let request = RequestHeader::build("GET", path.as_bytes(), None)?;
-        Ok(Self { address, protocol: Protocol::Http1, host: None, request, body: Bytes::new() })
+        Ok(Self { address, transport: Transport::PLAIN, host: None, request, body: Bytes::new() })
     }
 
     /// Has no timeout of its own.
     pub async fn send(mut self) -> Result<Answer> {
         let host = self
             .host
-            .map_or_else(|| self.address.to_string().into(), |host| host.as_bytes().to_vec());
+            .map_or_else(|| self.address.authority().into(), |host| host.as_bytes().to_vec());
         self.request.insert_header(USER_AGENT, super::USER_AGENT)?;
-        if self.protocol == Protocol::Http2 {
+        if self.transport.protocol == Protocol::Http2 {
             // Pingora would fill in `https`, which some servers refuse on a plain connection.
+            let scheme = if self.transport.tls.is_some() { "https" } else { "http" };
             let uri = Uri::builder()
-                .scheme("http")
+                .scheme(scheme)
                 .authority(host)
                 .path_and_query(self.request.raw_path());
             self.request.set_uri(uri.build().map_err(|_| Error::new_str("invalid host or path"))?);
@@ -59,7 +60,7 @@ impl Inquiry<'_> {
             self.request.insert_header(CONNECTION, "close")?;
         }
         let (mut session, _) =
-            CONNECTOR.get_http_session(&super::plain_peer(self.address, self.protocol)).await?;
+            CONNECTOR.get_http_session(&self.transport.peer(self.address)?).await?;
         if let HttpSession::H2(stream) = &mut session {
             stream.write_request_header(Box::new(self.request), self.body.is_empty())?;
         } else {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use prost::Message;
 use serde_json::Value;
 
@@ -42,21 +42,29 @@ pub fn field_names(plain: Option<&HeaderName>) -> impl Iterator<Item = &HeaderNa
 impl LoadReport {
     /// The report in a message's headers or trailers, if there is one.
     pub fn in_fields(fields: &HeaderMap, plain: Option<&HeaderName>) -> Option<Self> {
-        let (name, value) = field_names(plain).find_map(|name| Some((name, fields.get(name)?)))?;
+        let reports =
+            field_names(plain).filter_map(|name| Some(Self::in_field(name, fields.get(name)?)));
+        // A report without CPU gives way to the next.
+        reports.reduce(|first, next| if first == Self::Cpu(0.0) { next } else { first })
+    }
+
+    fn in_field(name: &HeaderName, value: &HeaderValue) -> Self {
         let cpu = value.to_str().ok().and_then(|text| match name {
             name if *name == ORCA_BINARY => binary(text)?.cpu(),
             name if *name == ORCA_JSON => json(text.strip_prefix("JSON ").unwrap_or(text))?.cpu(),
             name if *name == ORCA => prefixed(text)?.cpu(),
             _ => percentage(text),
         });
-        Some(cpu.map_or(Self::Malformed, Self::Cpu))
+        cpu.map_or(Self::Malformed, Self::Cpu)
     }
 
     /// A body that is a percentage, or what would stand in the ORCA header, or ORCA's JSON.
     pub fn in_body(body: &[u8]) -> Self {
         let text = String::from_utf8_lossy(body);
         let text = text.trim();
-        let cpu = percentage(text).or_else(|| prefixed(text).or_else(|| json(text))?.cpu());
+        let cpu = percentage(text).or_else(|| {
+            prefixed(text).map_or_else(|| json(text)?.cpu().filter(|&cpu| cpu > 0.0), Orca::cpu)
+        });
         cpu.map_or(Self::Malformed, Self::Cpu)
     }
 
@@ -139,7 +147,6 @@ fn binary(text: &str) -> Option<Orca> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::LoadReport::{Cpu, Malformed};
     use super::*;
@@ -173,6 +180,7 @@ mod tests {
         }
         assert_eq!(read("", "TEXT cpu_utilization=1.3"), Some(Cpu(1.3)));
         assert_eq!(read("", "TEXT eps=1"), Some(Cpu(0.0)));
+        assert_eq!(LoadReport::in_body(br#"{"cpu": 42}"#), Malformed);
         assert_eq!(read("-other", "42"), None);
     }
 
@@ -197,11 +205,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded(256))]
 
         #[test]
         fn any_bits_give_a_plausible_cpu_or_none(bits: u64, tail: Vec<u8>) {

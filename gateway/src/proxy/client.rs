@@ -1,0 +1,96 @@
+//! Who a request is from, as far as that can be believed.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::{HeaderName, HeaderValue};
+use pingora_core::Result;
+use pingora_http::RequestHeader;
+
+use super::connection::Connection;
+use crate::config::ServerConfig;
+
+const FOR: &str = "X-Forwarded-For";
+const PROTO: &str = "X-Forwarded-Proto";
+const HOST: &str = "X-Forwarded-Host";
+const REQUEST_ID: &str = "X-Request-Id";
+const MAX_ID_BYTES: usize = 128;
+
+pub struct Client {
+    /// The last address, counting back from the connection's, that is not a trusted proxy.
+    pub ip: IpAddr,
+    /// Whether it reached the first trusted hop over TLS.
+    pub is_secure: bool,
+    pub request_id: HeaderValue,
+    peer: IpAddr,
+    peer_is_trusted: bool,
+}
+
+impl Client {
+    pub fn of(request: &RequestHeader, connection: &Connection, server: &ServerConfig) -> Self {
+        let peer = connection.peer();
+        let peer_is_trusted = server.trusts(peer);
+        let believed = |name| request.headers.get(name).filter(|_| peer_is_trusted);
+        let lines = request.headers.get_all(FOR).into_iter().rev();
+        let hops = lines
+            .flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','))
+            .map_while(parse_hop);
+        let mut ip = peer;
+        for hop in hops {
+            if !server.trusts(ip) {
+                break;
+            }
+            ip = hop;
+        }
+        let is_https = |proto: &HeaderValue| {
+            proto.as_bytes().get(..5).is_some_and(|p| p.eq_ignore_ascii_case(b"https"))
+        };
+        let given_id = believed(REQUEST_ID).filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()));
+        Self {
+            ip,
+            is_secure: believed(PROTO).map_or(connection.is_secure, is_https),
+            request_id: given_id.cloned().unwrap_or_else(new_id),
+            peer,
+            peer_is_trusted,
+        }
+    }
+
+    /// Tells the backend. `authority` is the host that the client asked for.
+    pub fn introduce(&self, request: &mut RequestHeader, authority: &str) -> Result<()> {
+        if !self.peer_is_trusted {
+            let is_claim = |name: &&HeaderName| {
+                name.as_str().starts_with("x-forwarded-") || *name == "forwarded"
+            };
+            for name in request.headers.keys().filter(is_claim).cloned().collect::<Vec<_>>() {
+                request.remove_header(&name);
+            }
+        }
+        let mut chain = Vec::new();
+        for earlier in request.headers.get_all(FOR) {
+            chain.extend([earlier.as_bytes(), b", "].concat());
+        }
+        chain.extend(self.peer.to_string().bytes());
+        request.insert_header(FOR, chain)?;
+        if !request.headers.contains_key(PROTO) {
+            request.insert_header(
+                PROTO,
+                HeaderValue::from_static(if self.is_secure { "https" } else { "http" }),
+            )?;
+        }
+        if !request.headers.contains_key(HOST) && !authority.is_empty() {
+            request.insert_header(HOST, authority)?;
+        }
+        request.insert_header(REQUEST_ID, &self.request_id)
+    }
+}
+
+/// Some proxies add the port.
+fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
+    let text = std::str::from_utf8(hop).ok()?.trim();
+    let ip: IpAddr =
+        text.parse().or_else(|_| text.parse().map(|address: SocketAddr| address.ip())).ok()?;
+    Some(ip.to_canonical())
+}
+
+fn new_id() -> HeaderValue {
+    pingora_http::header_value_from_raw(format!("{:032x}", rand::random::<u128>()))
+}

@@ -1,0 +1,115 @@
+//! What a client's connection is doing, shared between its socket, its requests and its watchdog.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+tokio::task_local! {
+    /// The connection that the request being served came on. Pingora's hooks have no way to say.
+    pub static CONNECTION: Arc<Connection>;
+}
+
+pub struct Connection {
+    pub is_secure: bool,
+    /// Set while a request's body is unfinished, and while the client takes no more of a response.
+    pub is_uploading: AtomicBool,
+    pub is_backed_up: AtomicBool,
+    /// The client may still be sending, and a plain close would reset the response away.
+    pub must_linger: AtomicBool,
+    /// Asks the connection to make room for another.
+    pub eviction: Notify,
+    state: Mutex<State>,
+}
+
+struct State {
+    peer: IpAddr,
+    phase: Phase,
+    since: Instant,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    /// It has yet to begin its first request.
+    New,
+    Idle,
+    /// This many bytes of a request's head, or of a handshake, have come.
+    Head(usize),
+    /// This many requests are being served.
+    Serving(u32),
+}
+
+/// One request being served, until dropped.
+pub struct Serving(pub Arc<Connection>);
+
+impl Connection {
+    pub fn new(peer: IpAddr, is_secure: bool) -> Self {
+        Self {
+            is_secure,
+            is_uploading: AtomicBool::new(false),
+            is_backed_up: AtomicBool::new(false),
+            must_linger: AtomicBool::new(false),
+            eviction: Notify::new(),
+            state: Mutex::new(State {
+                peer: peer.to_canonical(),
+                phase: Phase::New,
+                since: Instant::now(),
+            }),
+        }
+    }
+
+    /// The socket's peer, or the source in its PROXY header.
+    pub fn peer(&self) -> IpAddr {
+        self.state.lock().peer
+    }
+
+    pub fn set_peer(&self, peer: IpAddr) {
+        self.state.lock().peer = peer.to_canonical();
+    }
+
+    /// With the time from which its deadline runs.
+    pub fn phase(&self) -> (Phase, Instant) {
+        let state = self.state.lock();
+        (state.phase, state.since)
+    }
+
+    /// Outside a request, bytes belong to the next one's head.
+    pub fn received(&self, bytes: usize) {
+        let mut state = self.state.lock();
+        match state.phase {
+            Phase::New => state.phase = Phase::Head(bytes),
+            Phase::Idle => (state.phase, state.since) = (Phase::Head(bytes), Instant::now()),
+            Phase::Head(so_far) => state.phase = Phase::Head(so_far + bytes),
+            Phase::Serving(_) => {}
+        }
+    }
+
+    /// The handshakes are over. The first head has what is left of the time.
+    pub fn established(&self) {
+        self.state.lock().phase = Phase::New;
+    }
+
+    pub fn serve(self: &Arc<Self>) -> Serving {
+        let mut state = self.state.lock();
+        match &mut state.phase {
+            Phase::Serving(count) => *count += 1,
+            _ => (state.phase, state.since) = (Phase::Serving(1), Instant::now()),
+        }
+        Serving(self.clone())
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        self.0.is_uploading.store(false, Relaxed);
+        let mut state = self.0.state.lock();
+        match &mut state.phase {
+            Phase::Serving(count @ 2..) => *count -= 1,
+            _ => (state.phase, state.since) = (Phase::Idle, Instant::now()),
+        }
+    }
+}

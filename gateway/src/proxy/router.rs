@@ -1,0 +1,96 @@
+//! The routes in force, and where each leads.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::path;
+use super::rate_limit::RateLimiter;
+use super::routes::Routes;
+use crate::config::{Config, HostPattern, RouteConfig};
+use crate::pool::{Pool, Snapshot};
+
+pub struct Router {
+    pub config: Arc<Config>,
+    plain: Routes<Arc<Route>>,
+    /// Without the routes that only redirect to HTTPS, which would loop.
+    secure: Routes<Arc<Route>>,
+    limiters: HashMap<(HostPattern, String, Option<String>), Arc<RateLimiter>>,
+}
+
+pub struct Route {
+    pub config: RouteConfig,
+    pub target: Option<Arc<Target>>,
+    pub limiter: Option<Arc<RateLimiter>>,
+}
+
+pub struct Target {
+    pub pool: Arc<Pool>,
+    /// Set while a reload rearranges the pool, so that old routes never meet new backends.
+    pub pinned: Option<Arc<Snapshot>>,
+}
+
+impl Target {
+    pub(super) fn with_snapshot<T>(&self, read: impl FnOnce(&Snapshot) -> T) -> T {
+        match &self.pinned {
+            Some(snapshot) => read(snapshot),
+            None => read(&self.pool.snapshot.load()),
+        }
+    }
+}
+
+/// The status and the cause of a request that the gateway answers itself.
+pub type Refusal = (u16, &'static str);
+
+impl Router {
+    /// An unchanged rate limit carries on from `previous`.
+    pub fn new(
+        config: Arc<Config>,
+        targets: &HashMap<&str, Arc<Target>>,
+        previous: Option<&Self>,
+    ) -> Self {
+        let (mut plain, mut secure, mut limiters) =
+            (Routes::default(), Routes::default(), HashMap::new());
+        // Redirects come last, to replace a pool's route for the same place among the plain ones.
+        let (redirects, others): (Vec<_>, Vec<_>) =
+            config.routes.iter().partition(|route| route.is_only_for_plain());
+        for route in others.into_iter().chain(redirects) {
+            let limiter = route.rate_limit.map(|settings| {
+                let key = (route.host.clone(), route.path.clone(), route.pool.clone());
+                let kept = previous
+                    .and_then(|p| p.limiters.get(&key))
+                    .filter(|kept| kept.settings == settings);
+                let limiter = kept.cloned().unwrap_or_else(|| Arc::new(RateLimiter::new(settings)));
+                limiters.insert(key, limiter.clone());
+                limiter
+            });
+            let target = route.pool.as_deref().and_then(|pool| targets.get(pool)).cloned();
+            let built = Arc::new(Route { config: route.clone(), target, limiter });
+            let prefix = path::canonical(route.path.as_bytes());
+            if !route.is_only_for_plain() {
+                secure.insert(&route.host, &prefix, built.clone());
+            }
+            plain.insert(&route.host, &prefix, built);
+        }
+        Self { config, plain, secure, limiters }
+    }
+
+    /// `target` is the path and query as the client sent them.
+    pub fn find(
+        &self,
+        is_secure: bool,
+        authority: &str,
+        target: &[u8],
+    ) -> Result<Arc<Route>, Refusal> {
+        let routes = if is_secure { &self.secure } else { &self.plain };
+        let strict = path::canonical(path::without_query(target));
+        let loose = path::loosened(&strict)
+            .ok_or((400, "the path has a dot segment, a fragment or a NUL"))?;
+        let route = routes.find(authority, &strict).ok_or((404, "no route"))?;
+        if loose != strict
+            && routes.find(authority, &loose).is_some_and(|other| !Arc::ptr_eq(route, other))
+        {
+            return Err((400, "the path could be read as another route's"));
+        }
+        Ok(route.clone())
+    }
+}

@@ -1,0 +1,88 @@
+//! The PROXY protocol's header, versions 1 and 2, read without taking a byte that follows it.
+
+use std::net::IpAddr;
+
+use ppp::{v1, v2};
+use tokio::io::{AsyncRead, AsyncReadExt};
+
+const V2_SIGNATURE: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
+const V2_FIXED_BYTES: usize = 16;
+const V1_MAX_BYTES: usize = 107;
+
+/// The source that the header gives; `Ok(None)` if it gives none, as for a health check.
+pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<IpAddr>, &'static str> {
+    const MALFORMED: &str = "its PROXY header is malformed";
+    let mut header = Vec::new();
+    let mut read_to = async |header: &mut Vec<u8>, length| {
+        let have = header.len();
+        header.resize(length, 0);
+        stream.read_exact(&mut header[have..]).await.map_err(|_| "it ended within its PROXY header")
+    };
+    read_to(&mut header, V2_SIGNATURE.len()).await?;
+    if header == V2_SIGNATURE {
+        read_to(&mut header, V2_FIXED_BYTES).await?;
+        let length = V2_FIXED_BYTES + usize::from(u16::from_be_bytes([header[14], header[15]]));
+        read_to(&mut header, length).await?;
+        let header = v2::Header::try_from(&header[..]).map_err(|_| MALFORMED)?;
+        return Ok(match (header.command, header.addresses) {
+            (v2::Command::Proxy, v2::Addresses::IPv4(addresses)) => {
+                Some(addresses.source_address.into())
+            }
+            (v2::Command::Proxy, v2::Addresses::IPv6(addresses)) => {
+                Some(addresses.source_address.into())
+            }
+            _ => None,
+        });
+    }
+    if !header.starts_with(b"PROXY ") {
+        return Err("it sent no PROXY header");
+    }
+    while !header.ends_with(b"\n") {
+        let length = header.len() + if header.ends_with(b"\r") { 1 } else { 2 };
+        if length > V1_MAX_BYTES || !header.is_ascii() {
+            return Err(MALFORMED);
+        }
+        read_to(&mut header, length).await?;
+    }
+    Ok(match v1::Header::try_from(&header[..]).map_err(|_| MALFORMED)?.addresses {
+        v1::Addresses::Tcp4(addresses) => Some(addresses.source_address.into()),
+        v1::Addresses::Tcp6(addresses) => Some(addresses.source_address.into()),
+        v1::Addresses::Unknown => None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use futures::executor::block_on;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::seeded;
+
+    proptest! {
+        #![proptest_config(seeded(2_000))]
+
+        #[test]
+        fn the_source_is_read_and_the_rest_left(ip: IpAddr, port in 1..u16::MAX, is_v2: bool, rest: Vec<u8>) {
+            let source = SocketAddr::new(ip, port);
+            let header = if is_v2 {
+                let command = v2::Version::Two | v2::Command::Proxy;
+                let builder = v2::Builder::with_addresses(command, v2::Protocol::Stream, (source, source));
+                builder.write_tlv(v2::Type::NoOp, &rest).unwrap().build().unwrap()
+            } else {
+                v1::Addresses::from((source, source)).to_string().into_bytes()
+            };
+            let bytes = [header, rest.clone()].concat();
+            let mut stream = &bytes[..];
+            prop_assert_eq!(block_on(read(&mut stream)), Ok(Some(ip)));
+            prop_assert_eq!(stream, &rest[..]);
+        }
+
+        #[test]
+        fn junk_gives_no_source(start in "PROXY (TCP4 |UNKNOWN)?|\r\n\r\n\0\r\nQUIT\n|", junk in "[ 1.\r\n\0é!]{0,120}") {
+            prop_assert!(!matches!(block_on(read(&mut (start + &junk).as_bytes())), Ok(Some(_))));
+        }
+    }
+}

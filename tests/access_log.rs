@@ -1,0 +1,65 @@
+//! The access log.
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use crate::harness::*;
+
+async fn lines(gateway: &Gateway, file: &str, count: usize) -> Vec<String> {
+    let read = || std::fs::read_to_string(gateway.site.path(file)).unwrap_or_default();
+    eventually("the lines are written", async || read().matches('\n').count() == count).await;
+    read().lines().map(str::to_owned).collect()
+}
+
+#[tokio::test]
+async fn a_line_has_each_attempt_and_no_secret_and_follows_a_rotation() {
+    let (dead, [b]) = (unused_address(), backends().await);
+    let pool = with_pool(format!("algorithm: swrr, backends: [{dead}, {b}]"));
+    let gateway = Gateway::start(&format!("access_log: {{path: access.log}}\n{pool}")).await;
+    gateway.raw(b"GET /a?key=secret HTTP/1.0\r\nUser-Agent: \"odd\" \xff\r\n\r\n").await;
+    gateway.raw("GET /../a HTTP/1.0\r\n\r\n").await;
+    let written = lines(&gateway, "access.log", 2).await;
+    let [served, refused] =
+        [0, 1].map(|line| serde_json::from_str::<Value>(&written[line]).unwrap());
+    assert_eq!(
+        (&served["path"], &served["status"], &served["pool"]),
+        (&"/a".into(), &200.into(), &"app".into())
+    );
+    assert_eq!(served["request_id"], b.got("/a?key=secret")[0].header("x-request-id").unwrap());
+    assert_contains(&served["attempts"][0]["error"].to_string(), "Connection refused");
+    assert_eq!(
+        (&served["attempts"][1]["backend"], &served["attempts"][1]["status"]),
+        (&b.to_string().into(), &200.into())
+    );
+    assert_contains(&refused["error"].to_string(), "dot segment");
+
+    std::fs::rename(gateway.site.path("access.log"), gateway.site.path("old.log")).unwrap();
+    gateway.process.signal(Signal::SIGUSR1);
+    eventually("it is reopened", async || gateway.site.path("access.log").exists()).await;
+    gateway
+        .reload(&format!("access_log: {{path: access.log, format: combined, query: true}}\n{pool}"))
+        .await;
+    gateway.raw("GET /a?b HTTP/1.0\r\nUser-Agent: \"odd\"\r\n\r\n").await;
+    let line = lines(&gateway, "access.log", 1).await.remove(0);
+    assert!(line.starts_with("127.0.0.1 - - ["));
+    assert_contains(&line, r#"] "GET /a?b HTTP/1.0" 200 1 "-" "\x22odd\x22" "#);
+    assert_contains(&line, &format!("{b} 200 0."));
+}
+
+#[tokio::test]
+async fn a_stuck_log_drops_lines_and_no_request() {
+    let ([a], site) = (backends().await, Site::new());
+    assert!(std::process::Command::new("mkfifo").arg(site.path("log")).status().unwrap().success());
+    let _never_read =
+        std::fs::File::options().read(true).write(true).open(site.path("log")).unwrap();
+    let mut gateway = site
+        .start(&format!("access_log: {{path: log}}\n{}", with_pool(format!("backends: [{a}]"))))
+        .await;
+    let long = format!("/{}", "x".repeat(50_000));
+    for _ in 0..200 {
+        assert_eq!(gateway.get(&long).await.0, 200);
+    }
+    assert!(gateway.metric("access_log_dropped_lines_total").await > Some(0.0));
+    gateway.process.signal(Signal::SIGTERM);
+    assert!(gateway.process.exit().await.success());
+}

@@ -1,0 +1,41 @@
+use std::sync::Arc;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::RootCertStore;
+
+use super::Site;
+
+/// A private CA.
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+impl Authority {
+    pub fn new() -> Self {
+        let mut params = CertificateParams::default();
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        params.distinguished_name.push(DnType::CommonName, "test CA");
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+
+    /// Writes `STEM.pem`, `STEM.key` and `ca.pem`.
+    pub fn issue<'a>(&self, site: &'a Site, stem: &str, names: &[&str]) -> &'a Site {
+        let (names, key) = (
+            names.iter().map(|&name| name.to_owned()).collect::<Vec<_>>(),
+            KeyPair::generate().unwrap(),
+        );
+        let certificate = CertificateParams::new(names).unwrap().signed_by(&key, &self.0).unwrap();
+        site.write(&format!("{stem}.pem"), certificate.pem())
+            .write(&format!("{stem}.key"), key.serialize_pem())
+            .write("ca.pem", self.0.pem())
+    }
+
+    pub fn roots(&self) -> Arc<RootCertStore> {
+        let mut roots = RootCertStore::empty();
+        roots.add(self.0.der().clone()).unwrap();
+        Arc::new(roots)
+    }
+
+    /// A client that trusts this CA alone.
+    pub fn client(&self) -> reqwest::ClientBuilder {
+        super::client().tls_certs_only([reqwest::Certificate::from_der(self.0.der()).unwrap()])
+    }
+}

@@ -1,0 +1,92 @@
+//! Replacing the process while it serves.
+
+use crate::harness::*;
+
+/// An upgrade finds the running gateway by its address, so that must be fixed.
+pub fn on_fixed_ports(rest: &str) -> String {
+    format!(
+        "listeners: [{{address: {}, h2c: true}}]\nadmin: {{address: {}}}\n{rest}",
+        unused_address(),
+        unused_address()
+    )
+}
+
+#[tokio::test]
+async fn no_get_fails_across_a_dead_backend_reloads_and_upgrades() {
+    let mut all: [Backend; 3] = backends().await;
+    let config = on_fixed_ports(&with_pool(format!(
+        "algorithm: swrr, backends: {}, health_check: {{}}",
+        list(&all)
+    )));
+    let mut gateway = Gateway::start(&config).await;
+    let load = Load::start(&gateway);
+    load.pass(50).await;
+    all[0].stop().await;
+    for round in 0..20 {
+        gateway.reload(&config.replace("swrr", ["ralb", "vnswrr"][round % 2])).await;
+        if round % 7 == 0 {
+            gateway.upgrade().await;
+        }
+        load.pass(20).await;
+    }
+    load.finish().await;
+}
+
+#[tokio::test]
+async fn health_ejections_overrides_and_lists_pass_to_the_new_process() {
+    let [a, b, c, d, mut registry] = backends().await;
+    b.on("/healthz", Reply::status(500));
+    c.on("/", Reply::status(503));
+    registry.always(Reply::ok().body(list([&a, &b, &c, &d])));
+    let health = "health_check: {interval: 1h}, passive_health: {max_fails: 1, fail_timeout: 1h, statuses: [503]}";
+    let pool = with_pool(format!("discovery: [{{type: http, url: '{registry}'}}], {health}"));
+    let mut gateway = Gateway::start(&on_fixed_ports(&pool)).await;
+    for _ in 0..3 {
+        gateway.get("/").await;
+    }
+    gateway.until_state(&c, "ejected").await;
+    gateway.patch(&d, r#"{"weight": 3}"#).await;
+    // A process that had to learn all this again would get it wrong.
+    [&b, &c].iter().for_each(|backend| backend.always(Reply::ok()));
+    registry.stop().await;
+    gateway.upgrade().await;
+    assert_eq!(gateway.shares(8).await, "A2 D6");
+}
+
+#[tokio::test]
+async fn the_old_process_goes_on_if_the_new_one_cannot_start() {
+    let [a] = backends().await;
+    let config = on_fixed_ports(&with_pool(format!("backends: [{a}]")));
+    let site = Site::new();
+    site.configure(&config);
+    let mut alone = site.run_with(&["--upgrade"]);
+    assert_eq!(alone.exit().await.code(), Some(1));
+    assert_contains(&alone.output(), "no gateway is running");
+
+    let mut gateway = site.start(&config).await;
+    for broken in [format!("{config}metrics: {{address: {a}}}"), format!("{config}nonsense: 1")] {
+        gateway.site.configure(&broken);
+        assert_eq!(gateway.site.run_with(&["--upgrade"]).exit().await.code(), Some(1));
+        assert_eq!(gateway.order(1).await, "A");
+    }
+    gateway.until_logged("an upgrade failed").await;
+    gateway.site.configure(&config);
+    gateway.upgrade().await;
+    assert_eq!(gateway.order(1).await, "A");
+}
+
+#[tokio::test]
+async fn systemd_is_told_which_process_is_ready() {
+    let ([a], site) = (backends().await, Site::new());
+    let systemd = tokio::net::UnixDatagram::bind(site.path("notify")).unwrap();
+    let mut gateway = site.start(&on_fixed_ports(&with_pool(format!("backends: [{a}]")))).await;
+    for _ in 0..2 {
+        let mut message = Vec::with_capacity(99);
+        systemd.recv_buf(&mut message).await.unwrap();
+        assert_eq!(
+            String::from_utf8(message).unwrap(),
+            format!("MAINPID={}\nREADY=1\n", gateway.process.id())
+        );
+        gateway.upgrade().await;
+    }
+}
