@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 const CLAIMS: &str = "GET / HTTP/1.0\r\nHost: app.test\r\nX-Forwarded-For: 192.0.2.1\r\nX-Forwarded-Proto: https\r\n\
-    X-Forwarded-Host: claimed.test\r\nForwarded: for=192.0.2.1\r\nX-Request-Id: claimed\r\n\r\n";
+    X-Forwarded-Host: claimed.test\r\nForwarded: for=192.0.2.1\r\nX_Forwarded_For: 192.0.2.1\r\nX-Request-Id: claimed\r\n\r\n";
 
 fn told(backend: &Backend) -> [String; 5] {
     let request = backend.got("/").pop().unwrap();
@@ -20,6 +20,7 @@ async fn claims_are_believed_only_from_trusted_proxies() {
     gateway.raw(CLAIMS).await;
     assert_eq!(told(&a)[..4], ["127.0.0.1", "http", "app.test", "none"]);
     assert_eq!(told(&a)[4].len(), 32);
+    assert!(!a.got("/")[0].head.contains("192.0.2.1"));
 
     gateway.reload(&format!("server: {{trusted_proxies: [127.0.0.0/8]}}\n{pool}")).await;
     gateway.raw(CLAIMS).await;

@@ -130,3 +130,28 @@ async fn a_real_grpc_client_streams_from_a_real_server_across_a_drain() {
     assert!(gateway.process.exit().await.success());
     assert_contains(&gateway.process.output(), "drained");
 }
+
+#[tokio::test]
+async fn slow_readers_stall_no_other_stream_and_http_1_0_gets_no_chunks() {
+    let size = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(40 << 20));
+    let next_size = size.clone();
+    let backend = serve_h2(move |mut respond| {
+        let body = vec![b'x'; next_size.load(std::sync::atomic::Ordering::Relaxed)];
+        respond
+            .send_response(http::Response::new(()), false)
+            .unwrap()
+            .send_data(body.into(), true)
+            .unwrap();
+    })
+    .await;
+    let gateway = Gateway::with_pool(format!("protocol: http2, backends: [{backend}]")).await;
+    let mut unread = Vec::new();
+    for _ in 0..3 {
+        unread.push(gateway.request(reqwest::Method::GET, "/").send().await.unwrap());
+    }
+    // Time for the unread bodies to fill every buffer on their way.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    size.store(2, std::sync::atomic::Ordering::Relaxed);
+    let answer = gateway.raw("GET / HTTP/1.0\r\n\r\n").await;
+    assert!(answer.ends_with("\r\n\r\nxx"), "{answer}");
+}

@@ -73,6 +73,8 @@ async fn a_silent_backend_is_504_with_the_cause_in_the_log() {
     let start = Instant::now();
     assert_eq!(gateway.get("/?key=secret").await.0, 504);
     assert!(start.elapsed() >= Duration::from_millis(950));
+    let h2c = "GET / HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: h2c\r\n\r\n";
+    assert_contains(&gateway.raw(h2c).await, " 504 ");
     gateway.until_logged(&format!("read timeout pool=\"app\" backend={a}")).await;
     assert!(!gateway.process.output().contains("secret"));
 }

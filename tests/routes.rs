@@ -28,6 +28,8 @@ async fn no_spelling_carries_a_request_past_its_route() {
         "//admin",
         "/admin%2Fx",
         "/admin;x/y",
+        "/;%2Fx/admin",
+        "/;\\x/admin",
         "admin",
     ] {
         assert_contains(&gateway.raw(format!("GET {path} HTTP/1.0\r\n\r\n")).await, " 400 ");

@@ -6,6 +6,7 @@ mod connection;
 mod exchange;
 mod hash_key;
 mod headers;
+mod http10;
 mod passage;
 mod path;
 mod rate_limit;
@@ -84,7 +85,9 @@ impl ProxyHttp for Proxy {
             return Ok(true);
         }
         let version = session.req_header().version;
-        session.set_ignore_info_resp(version == Version::HTTP_10);
+        if version == Version::HTTP_10 {
+            http10::accommodate(session);
+        }
         if !session.is_body_done() {
             passage.serving.0.is_uploading.store(true, Relaxed);
             if version == Version::HTTP_11 && headers::expects_continue(session.req_header()) {
@@ -111,7 +114,7 @@ impl ProxyHttp for Proxy {
         let mut peer = exchange
             .attempt(key.flatten().as_deref())
             .ok_or_else(|| status(exchange.failure_status))?;
-        if session.is_upgrade_req() {
+        if headers::asks_for_websocket(session.req_header()) {
             upstream::make_tunnel(&mut peer, &exchange.config);
         }
         Ok(Box::new(peer))
@@ -318,6 +321,8 @@ impl ProxyHttp for Proxy {
                 cause: passage.cause.as_deref(),
             });
         }
+        passage.exchange = None;
+        reply::let_upload_end(session).await;
     }
 
     /// Pingora's lines quote the request and have no rate limit; the exchange logs instead.

@@ -19,6 +19,9 @@ pub use tunnel::make_tunnel;
 
 /// The least that RFC 9113 recommends a server allow. Pingora's default is one.
 const STREAMS_A_CONNECTION: usize = 100;
+/// The connection's window holds every stream's, so slow readers cannot stall their neighbours.
+const STREAM_WINDOW: u32 = 512 << 10;
+const CONNECTION_WINDOW: u32 = STREAM_WINDOW * STREAMS_A_CONNECTION as u32;
 const USER_AGENT: &str = concat!("evenkeel/", env!("CARGO_PKG_VERSION"));
 
 /// The way to speak to a backend.
@@ -50,6 +53,8 @@ impl<'a> Transport<'a> {
         if self.protocol == Protocol::Http2 {
             peer.options.set_http_version(2, 2);
             peer.options.max_h2_streams = STREAMS_A_CONNECTION;
+            peer.options.h2_stream_window_size = Some(STREAM_WINDOW);
+            peer.options.h2_connection_window_size = Some(CONNECTION_WINDOW);
         }
         if let Some(tls) = self.tls {
             peer.options.verify_cert = !tls.insecure_skip_verify;
@@ -133,6 +138,9 @@ pub fn describe(error: &Error) -> String {
     let mut causes = std::iter::successors(Some(root), |&cause| cause.source());
     if let Some(io) = causes.find_map(|cause| cause.downcast_ref::<std::io::Error>()) {
         return io.to_string();
+    }
+    if let Some(reason) = root.downcast_ref::<h2::Error>().and_then(h2::Error::reason) {
+        return format!("HTTP/2 {reason:?}");
     }
     if matches!(error.etype(), ErrorType::TLSHandshakeFailure | ErrorType::InvalidCert) {
         // No request has been sent yet, so there is nothing to quote.

@@ -23,7 +23,8 @@ async fn real_clients_speak_tls_and_http2() {
         .write("upload", vec![7; 2_000_000]);
     a.on("/text", Reply::ok().header("Content-Type", "text/plain").body("ab".repeat(500)));
     let listeners = "listeners: [{address: 127.0.0.1:0, tls: {certificates: [{cert: site.pem, key: site.key}]}}]";
-    let routes = "routes: [{pool: app, compression: true}]";
+    let routes =
+        "routes: [{pool: app, compression: true}, {path: /small, pool: app, max_body_size: 1k}]";
     let gateway =
         site.start(&format!("{listeners}\n{routes}\npools: {{app: {{backends: [{a}]}}}}")).await;
     let (address, run) =
@@ -36,6 +37,13 @@ async fn real_clients_speak_tls_and_http2() {
             "ab".repeat(500)
         );
         assert_eq!(run(format!("{curl} {version} -T upload https://{address}/upload")).await, "A");
+    }
+    for version in ["--http1.1", "--http2"] {
+        assert_contains(
+            &run(format!("{curl} {version} -T upload -w %{{http_code}} https://{address}/small"))
+                .await,
+            "413",
+        );
     }
     assert!(a.got("/upload").iter().all(|request| request.body.len() == 2_000_000));
     for version in ["-tls1_2", "-tls1_3"] {

@@ -57,9 +57,7 @@ impl Client {
     /// Tells the backend. `authority` is the host that the client asked for.
     pub fn introduce(&self, request: &mut RequestHeader, authority: &str) -> Result<()> {
         if !self.peer_is_trusted {
-            let is_claim = |name: &&HeaderName| {
-                name.as_str().starts_with("x-forwarded-") || *name == "forwarded"
-            };
+            let is_claim = |name: &&HeaderName| is_forwarded(name) || *name == "forwarded";
             for name in request.headers.keys().filter(is_claim).cloned().collect::<Vec<_>>() {
                 request.remove_header(&name);
             }
@@ -93,4 +91,9 @@ fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
 
 fn new_id() -> HeaderValue {
     pingora_http::header_value_from_raw(format!("{:032x}", rand::random::<u128>()))
+}
+
+/// CGI and WSGI backends read `_` as `-`.
+fn is_forwarded(name: &HeaderName) -> bool {
+    name.as_str().split(['-', '_']).take(2).eq(["x", "forwarded"])
 }

@@ -190,7 +190,10 @@ impl Exchange {
                 _ => self.last_upload.elapsed() >= STALL,
             };
             if has_stalled || lease.has_responded() {
-                self.failure_status = 408;
+                // Over HTTP/2 the read timeout runs on while the client is still sending.
+                let was_sending =
+                    self.last_upload.elapsed() < self.config.timeouts.read.min(STALL) / 2;
+                self.failure_status = if was_sending { 504 } else { 408 };
                 return false;
             }
         }

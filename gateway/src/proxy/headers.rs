@@ -16,6 +16,12 @@ pub fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &st
     lines.flat_map(|line| line.split(',')).map(str::trim)
 }
 
+/// Pingora passes on no other upgrade.
+pub fn asks_for_websocket(request: &RequestHeader) -> bool {
+    request.version == Version::HTTP_11
+        && tokens(&request.headers, UPGRADE).any(|token| token.eq_ignore_ascii_case("websocket"))
+}
+
 pub fn expects_continue(request: &RequestHeader) -> bool {
     tokens(&request.headers, EXPECT).any(|token| token.eq_ignore_ascii_case("100-continue"))
 }

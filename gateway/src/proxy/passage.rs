@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use http::header::{CONTENT_LENGTH, HOST, LOCATION, RETRY_AFTER, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, HOST, LOCATION, RETRY_AFTER};
 use http::{Method, Version};
 use pingora_core::Result;
 use pingora_http::{RequestHeader, ResponseHeader};
@@ -143,11 +143,9 @@ impl Passage {
                 self.compressor = Compressor::negotiate(session.req_header(), response)?;
             }
         }
-        // HTTP/1.0 has no chunks: a body of unknown length ends with the connection.
         if session.req_header().version == Version::HTTP_10
             && !response.headers.contains_key(CONTENT_LENGTH)
         {
-            response.remove_header(&TRANSFER_ENCODING);
             session.set_keepalive(None);
         }
         if !session.is_http2() && !session.is_body_done() {

@@ -1,7 +1,7 @@
 //! A request's path as routes see it. The backend still gets the bytes that the client sent.
 //!
-//! Backends differ over what `%2F`, `\`, `//` and `;` mean. So a path is read in both the strictest
-//! and the loosest way, and is served only if both readings lead to the same route.
+//! Backends differ over what `%2F`, `\`, `//` and `;` mean. So a path is read in the strictest and
+//! the loosest ways, and is served only if all readings lead to the same route.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -51,8 +51,18 @@ pub fn canonical(path: &[u8]) -> Cow<'_, str> {
     text.into()
 }
 
-/// The loose reading of a canonical path; `None` if it has a dot segment, a fragment or a NUL.
-pub fn loosened(path: &str) -> Option<Cow<'_, str>> {
+/// The loose readings of a canonical path: with `;` parameters dropped last, and dropped first as
+/// Tomcat does. `None` if either has a dot segment, or there is a fragment or a NUL.
+pub fn loose_readings(path: &str) -> Option<[Cow<'_, str>; 2]> {
+    let last = loosened(path)?;
+    if !path.contains(';') {
+        return Some([last, path.into()]);
+    }
+    let names: Vec<_> = path.split('/').filter_map(|segment| segment.split(';').next()).collect();
+    Some([last, loosened(&names.join("/"))?.into_owned().into()])
+}
+
+fn loosened(path: &str) -> Option<Cow<'_, str>> {
     if !path.contains(['%', '\\', ';', '#']) && !path.contains("//") && !path.contains("/.") {
         return Some(path.into());
     }

@@ -47,3 +47,17 @@ impl Reply {
         Ok(())
     }
 }
+
+/// Gives an HTTP/2 client a moment to take an early response. The reset that would follow it at once
+/// is legal, but makes curl drop the response. gRPC clients expect that reset.
+pub async fn let_upload_end(session: &mut Session) {
+    let is_grpc = session.get_header_bytes(CONTENT_TYPE).starts_with(b"application/grpc");
+    if session.is_http2()
+        && !is_grpc
+        && !session.is_body_done()
+        && session.response_written().is_some()
+    {
+        let discard = async { while let Ok(Some(_)) = session.read_request_body().await {} };
+        let _ = tokio::time::timeout(std::time::Duration::from_secs(2), discard).await;
+    }
+}

@@ -83,12 +83,14 @@ impl Router {
     ) -> Result<Arc<Route>, Refusal> {
         let routes = if is_secure { &self.secure } else { &self.plain };
         let strict = path::canonical(path::without_query(target));
-        let loose = path::loosened(&strict)
+        let loose = path::loose_readings(&strict)
             .ok_or((400, "the path has a dot segment, a fragment or a NUL"))?;
         let route = routes.find(authority, &strict).ok_or((404, "no route"))?;
-        if loose != strict
-            && routes.find(authority, &loose).is_some_and(|other| !Arc::ptr_eq(route, other))
-        {
+        let mut others = loose
+            .iter()
+            .filter(|&reading| *reading != strict)
+            .filter_map(|reading| routes.find(authority, reading));
+        if others.any(|other| !Arc::ptr_eq(route, other)) {
             return Err((400, "the path could be read as another route's"));
         }
         Ok(route.clone())
