@@ -155,3 +155,45 @@ async fn slow_readers_stall_no_other_stream_and_http_1_0_gets_no_chunks() {
     let answer = gateway.raw("GET / HTTP/1.0\r\n\r\n").await;
     assert!(answer.ends_with("\r\n\r\nxx"), "{answer}");
 }
+
+#[tokio::test]
+async fn a_client_that_gives_no_window_makes_room_at_the_cap() {
+    let [a] = backends().await;
+    a.on("/large", Reply::ok().body("x".repeat(1 << 20)));
+    let server = "server: {max_connections: 1, client_timeouts: {head: 1s, write: 1h}}";
+    let gateway =
+        Gateway::start(&format!("{H2C}{server}\n{}", with_pool(format!("backends: [{a}]")))).await;
+    let mut client = connect(&gateway).await;
+    let (response, _) =
+        client.send_request(Request::get("http://a/large").body(()).unwrap(), true).unwrap();
+    let _unread = response.await.unwrap();
+    eventually("another client is served", async || {
+        gateway.request(reqwest::Method::GET, "/").send().await.is_ok()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_drain_waits_for_a_client_that_has_yet_to_read_its_response() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let [a] = backends().await;
+    a.always(Reply::ok().body("x".repeat(60_000) + "end"));
+    let mut gateway =
+        Gateway::start(&format!("{H2C}{}", with_pool(format!("backends: [{a}]")))).await;
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.set_recv_buffer_size(4_096).unwrap();
+    let mut socket = socket.connect(gateway.address).await.unwrap();
+    // The preface, empty SETTINGS, and HEADERS for GET http://a/.
+    let request = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a";
+    socket.write_all(request).await.unwrap();
+    eventually("A has answered", async || !a.got("/").is_empty()).await;
+    gateway.process.signal(Signal::SIGTERM);
+    // Longer than an idle connection lasts in a drain. Then a WINDOW_UPDATE, as a reader sends.
+    tokio::time::sleep(std::time::Duration::from_millis(1_200)).await;
+    socket.write_all(b"\0\0\x04\x08\0\0\0\0\0\0\0\x10\0").await.unwrap();
+    let mut received = Vec::new();
+    socket.read_to_end(&mut received).await.unwrap();
+    assert!(received.windows(4).any(|bytes| bytes == b"xend"));
+    drop(socket);
+    assert!(gateway.process.exit().await.success());
+}

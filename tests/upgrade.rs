@@ -80,13 +80,30 @@ async fn systemd_is_told_which_process_is_ready() {
     let ([a], site) = (backends().await, Site::new());
     let systemd = tokio::net::UnixDatagram::bind(site.path("notify")).unwrap();
     let mut gateway = site.start(&on_fixed_ports(&with_pool(format!("backends: [{a}]")))).await;
-    for _ in 0..2 {
+    let told = async || {
         let mut message = Vec::with_capacity(99);
         systemd.recv_buf(&mut message).await.unwrap();
-        assert_eq!(
-            String::from_utf8(message).unwrap(),
-            format!("MAINPID={}\nREADY=1\n", gateway.process.id())
-        );
-        gateway.upgrade().await;
-    }
+        String::from_utf8(message).unwrap()
+    };
+    assert_eq!(told().await, "READY=1\n");
+    gateway.upgrade().await;
+    assert_eq!(
+        told().await + &told().await,
+        format!("MAINPID={}\nREADY=1\n", gateway.process.id())
+    );
+}
+
+#[tokio::test]
+async fn an_upgrade_that_is_interrupted_leaves_the_old_process_serving() {
+    let [a, slow] = backends().await;
+    slow.always(Reply::never());
+    let config =
+        on_fixed_ports(&with_pool(format!("backends: [{a}], health_check: {{timeout: 1h}}")));
+    let gateway = Gateway::start(&config).await;
+    gateway.site.configure(&config.replace("backends: [", &format!("backends: [{slow}, ")));
+    let mut successor = gateway.site.run_with(&["--upgrade"]);
+    eventually("it is starting", async || !slow.got("/healthz").is_empty()).await;
+    successor.signal(nix::sys::signal::Signal::SIGINT);
+    assert_eq!(successor.exit().await.code(), Some(1));
+    assert_eq!(gateway.order(1).await, "A");
 }

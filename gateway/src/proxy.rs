@@ -200,7 +200,7 @@ impl ProxyHttp for Proxy {
 
     fn response_body_filter(
         &self,
-        _: &mut Session,
+        session: &mut Session,
         piece: &mut Option<Bytes>,
         is_last: bool,
         passage: &mut Passage,
@@ -209,6 +209,9 @@ impl ProxyHttp for Proxy {
             *piece = Some(compressor.compress(piece.as_deref().unwrap_or_default(), is_last));
         }
         passage.compressor.take_if(|_| is_last);
+        if let Some(piece) = piece.as_ref().filter(|_| session.is_http2()) {
+            passage.serving.0.owed_bytes.fetch_add(piece.len(), Relaxed);
+        }
         Ok(None)
     }
 

@@ -43,7 +43,9 @@ use upgrade::{Predecessor, Successor};
 /// the pools that are ready serve, so one slow source cannot hold up the others.
 const WARM_UP_PATIENCE: Duration = Duration::from_secs(1);
 
-/// How long the admin API and the access log get to finish what they have begun.
+/// How long calls to the admin API get to finish in an upgrade. New ones wait meanwhile.
+const ADMIN_PATIENCE: Duration = Duration::from_millis(300);
+/// How long the access log gets to write its last lines.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
 pub struct Server {
@@ -80,7 +82,7 @@ impl Server {
     /// Returns once the listeners accept. Anything wrong with the file or an address fails at once,
     /// and in an upgrade leaves the running process as it was.
     pub async fn start(path: &Path, is_upgrade: bool) -> anyhow::Result<Self> {
-        let signals = Signals::take().context("cannot handle signals")?;
+        let mut signals = Signals::take().context("cannot handle signals")?;
         let config = Arc::new(Config::load(path)?);
         crate::upstream::check_system_cas()?;
         let (reloads, reload_requests) = mpsc::channel(16);
@@ -129,18 +131,30 @@ impl Server {
 
         let warm_up = deployment.warm_up().boxed().shared();
         let _ = timeout(WARM_UP_PATIENCE, warm_up.clone()).await;
+        if is_upgrade {
+            let stops = [&mut signals.interrupt, &mut signals.terminate];
+            let is_stopped = stops.into_iter().any(|signal| signal.recv().now_or_never().is_some());
+            anyhow::ensure!(!is_stopped, "stopped before taking over; the running gateway goes on");
+        }
         pools.values().for_each(|pool| pool.open());
         let listeners: Vec<_> = sockets.proxy.iter().map(|(address, _)| *address).collect();
         let proxy = Proxy { router: deployment.router.clone(), telemetry: admin.telemetry.clone() };
         let service =
             Service::start(proxy, sockets.proxy, deployment.doors.clone(), &config.server)?;
         if let Some(predecessor) = predecessor {
-            become_ready(&admin);
+            // Before the old process exits, or systemd would take the service for ended.
+            let _ = sd_notify::notify(&[NotifyState::MainPid(std::process::id())]);
             if let Some(overrides) = predecessor.relieve().await {
                 admin.overrides.replace(overrides);
                 pools.values().for_each(|pool| pool.wake());
             }
             admin.save_overrides().await;
+        }
+        let successor =
+            Successor::wait_for(Successor::invite(&listeners), for_successor, admin.clone())
+                .boxed();
+        if is_upgrade {
+            become_ready(&admin);
             serve_admin(&mut admin_sockets, &admin, &stop_admin, &mut admin_listeners)?;
         }
         listeners.iter().for_each(|address| tracing::info!(%address, "proxy listening"));
@@ -148,10 +162,8 @@ impl Server {
         let mut tasks = JoinSet::new();
         tasks.spawn(deployment.serve_reloads(reload_requests));
         tasks.spawn(admin.clone().tend_overrides());
-        let (warmed, succeeded, addresses) = (admin.clone(), admin.clone(), listeners.clone());
+        let warmed = admin.clone();
         tasks.spawn(warm_up.map(move |()| become_ready(&warmed)));
-        let successor =
-            async move { Successor::wait_for(addresses, for_successor, &succeeded).await }.boxed();
         Ok(Self {
             listeners,
             admin_address,
@@ -186,7 +198,7 @@ impl Server {
             tracing::info!("a new process has taken over");
             self.service.drain();
             self.stop_admin.cancel();
-            let _ = timeout(LAST_WORDS, self.admin_listeners.join_all()).await;
+            let _ = timeout(ADMIN_PATIENCE, self.admin_listeners.join_all()).await;
             self.admin.state_file.iter().for_each(StateFile::retire);
             successor.bid_farewell(&self.admin).await;
         } else {
@@ -200,7 +212,14 @@ impl Server {
             .load()
             .as_ref()
             .map_or(Duration::ZERO, |config| config.server.drain_timeout);
+        let reopen = async {
+            loop {
+                self.signals.reopen.recv().await;
+                telemetry.access_log.load().iter().for_each(|log| log.reopen());
+            }
+        };
         tokio::select! {
+            () = reopen => {}
             () = until(|| telemetry.connections.load(Relaxed) + telemetry.in_flight() == 0) => tracing::info!("drained"),
             () = sleep(patience) => tracing::warn!(in_flight = telemetry.in_flight(), "drain_timeout has passed"),
             _ = self.signals.interrupt.recv() => return,
@@ -229,7 +248,7 @@ fn become_ready(admin: &Admin) {
     if *readiness == Readiness::Starting {
         *readiness = Readiness::Ready;
         // Outside systemd this does nothing.
-        let _ = sd_notify::notify(&[NotifyState::MainPid(std::process::id()), NotifyState::Ready]);
+        let _ = sd_notify::notify(&[NotifyState::Ready]);
         tracing::info!("ready");
     }
 }

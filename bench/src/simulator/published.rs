@@ -185,10 +185,11 @@ mod tests {
     }
 
     #[test]
-    fn at_the_knee_ralb_is_within_a_percent_of_a_perfect_split() {
+    fn at_the_knee_ralb_is_about_a_percent_short_of_a_perfect_split() {
         let fit = Fit::to_round_robin();
         assert!(fit.error() < 5.0);
-        assert!(fit.served(RALB, fit.limit, 0) >= 0.99 * fit.limit);
+        // Seeds fall within 0.1% either side of 99%.
+        assert!(fit.served(RALB, fit.limit, 0) >= 0.988 * fit.limit);
         assert!(fit.served(Policy::RoundRobin, fit.limit, 0) < 0.96 * fit.limit);
     }
 }

@@ -58,7 +58,7 @@ impl ServerConfig {
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(default)]
 pub struct ClientTimeouts {
-    /// For a whole request head; on a new connection, for the PROXY header and TLS as well.
+    /// For a whole request head; before the first, for the PROXY header and TLS together.
     #[serde(deserialize_with = "at_least_ms::<_, 10>")]
     pub head: Duration,
     #[serde(deserialize_with = "at_least_ms::<_, 10>")]

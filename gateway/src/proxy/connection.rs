@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -19,6 +19,8 @@ pub struct Connection {
     /// Set while a request's body is unfinished, and while the client takes no more of a response.
     pub is_uploading: AtomicBool,
     pub is_backed_up: AtomicBool,
+    /// Response bytes not yet written. Over HTTP/2 a client that takes no more shows only here.
+    pub owed_bytes: AtomicUsize,
     /// The client may still be sending, and a plain close would reset the response away.
     pub must_linger: AtomicBool,
     /// Asks the connection to make room for another.
@@ -52,6 +54,7 @@ impl Connection {
             is_secure,
             is_uploading: AtomicBool::new(false),
             is_backed_up: AtomicBool::new(false),
+            owed_bytes: AtomicUsize::new(0),
             must_linger: AtomicBool::new(false),
             eviction: Notify::new(),
             state: Mutex::new(State {
@@ -88,9 +91,16 @@ impl Connection {
         }
     }
 
-    /// The handshakes are over. The first head has what is left of the time.
+    /// The handshakes are over, and the time for the first head begins.
     pub fn established(&self) {
-        self.state.lock().phase = Phase::New;
+        let mut state = self.state.lock();
+        (state.phase, state.since) = (Phase::New, Instant::now());
+    }
+
+    pub fn waits_on_client(&self) -> bool {
+        self.is_uploading.load(Relaxed)
+            || self.is_backed_up.load(Relaxed)
+            || self.owed_bytes.load(Relaxed) > 0
     }
 
     pub fn serve(self: &Arc<Self>) -> Serving {
@@ -109,7 +119,10 @@ impl Drop for Serving {
         let mut state = self.0.state.lock();
         match &mut state.phase {
             Phase::Serving(count @ 2..) => *count -= 1,
-            _ => (state.phase, state.since) = (Phase::Idle, Instant::now()),
+            _ => {
+                (state.phase, state.since) = (Phase::Idle, Instant::now());
+                self.0.owed_bytes.store(0, Relaxed);
+            }
         }
     }
 }

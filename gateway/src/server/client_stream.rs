@@ -14,6 +14,7 @@ use pingora_core::protocols::{
     TimingDigest, UniqueID, UniqueIDType,
 };
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter, ReadBuf};
+use tokio::sync::watch;
 
 use super::roll::Place;
 use crate::proxy::Phase;
@@ -21,6 +22,8 @@ use crate::proxy::Phase;
 /// Lets a response's head and a small body leave in one packet.
 const WRITE_BUFFER_BYTES: usize = 1460;
 const LINGER: Duration = Duration::from_secs(2);
+/// An HTTP/2 client sends as it reads, so a close would reset away what the kernel still holds for it.
+const HTTP2_DRAIN_LINGER: Duration = Duration::from_secs(30);
 const HEAD_TOO_LARGE: &[u8] =
     b"HTTP/1.1 431 Request Header Fields Too Large\r\nConnection: close\r\n\
     Content-Length: 36\r\n\r\n431 Request Header Fields Too Large\n";
@@ -33,11 +36,22 @@ pub struct ClientStream {
     place: Arc<Place>,
     /// For HTTP/1, where Pingora's own limit is a megabyte. HTTP/2 bounds its heads itself.
     max_head_bytes: Option<usize>,
+    draining: watch::Receiver<bool>,
 }
 
 impl ClientStream {
-    pub fn new(io: Box<dyn Transport>, place: Arc<Place>, max_head_bytes: Option<usize>) -> Self {
-        Self { io: BufWriter::with_capacity(WRITE_BUFFER_BYTES, io), place, max_head_bytes }
+    pub fn new(
+        io: Box<dyn Transport>,
+        place: Arc<Place>,
+        max_head_bytes: Option<usize>,
+        draining: watch::Receiver<bool>,
+    ) -> Self {
+        Self {
+            io: BufWriter::with_capacity(WRITE_BUFFER_BYTES, io),
+            place,
+            max_head_bytes,
+            draining,
+        }
     }
 
     fn note_pressure<T>(&self, write: Poll<T>) -> Poll<T> {
@@ -52,7 +66,7 @@ impl AsyncRead for ClientStream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { io, place, max_head_bytes } = self.get_mut();
+        let Self { io, place, max_head_bytes, .. } = self.get_mut();
         let Some(limit) = *max_head_bytes else { return Pin::new(io).poll_read(cx, buffer) };
         if matches!(place.connection.phase().0, Phase::Head(bytes) if bytes > limit) {
             // It fits the empty buffer, and leaves when the stream is dropped.
@@ -74,6 +88,10 @@ impl AsyncWrite for ClientStream {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let write = Pin::new(&mut self.io).poll_write(cx, bytes);
+        if let Poll::Ready(Ok(written)) = write {
+            let pay = |owed: usize| (owed > 0).then(|| owed.saturating_sub(written));
+            let _ = self.place.connection.owed_bytes.fetch_update(Relaxed, Relaxed, pay);
+        }
         self.note_pressure(write)
     }
 
@@ -91,15 +109,17 @@ impl Drop for ClientStream {
     /// Closing on unread bytes sends a reset, which can overtake the response. So the rest of a
     /// refused upload is read and thrown away, for a moment.
     fn drop(&mut self) {
-        if let (true, Ok(runtime)) =
-            (self.place.connection.must_linger.load(Relaxed), tokio::runtime::Handle::try_current())
+        let is_http2_drain = self.max_head_bytes.is_none() && *self.draining.borrow();
+        let linger = if is_http2_drain { HTTP2_DRAIN_LINGER } else { LINGER };
+        if (is_http2_drain || self.place.connection.must_linger.load(Relaxed))
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             let closed: Box<dyn Transport> = Box::new(tokio::io::empty());
             let (mut io, place) = (
                 std::mem::replace(&mut self.io, BufWriter::with_capacity(0, closed)),
                 self.place.clone(),
             );
-            runtime.spawn(tokio::time::timeout(LINGER, async move {
+            runtime.spawn(tokio::time::timeout(linger, async move {
                 let _place = place;
                 let _ = io.shutdown().await;
                 tokio::io::copy(&mut io, &mut tokio::io::sink()).await

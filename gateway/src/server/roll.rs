@@ -38,7 +38,7 @@ impl Roll {
         Self { telemetry, state: Mutex::default() }
     }
 
-    /// At the cap, room is made by closing a connection that has long been idle or slow over its
+    /// At the cap, room is made by closing the connection that has waited longest for a request's
     /// head, or else one whose request has been waiting on the client for over `patience`. So slow
     /// clients cannot keep others out. `None` if all are at work.
     pub fn admit(
@@ -69,9 +69,7 @@ impl State {
             cursor = id + 1;
             let (phase, since) = connection.phase();
             let is_serving = matches!(phase, Phase::Serving(_));
-            let waits_on_client =
-                connection.is_uploading.load(Relaxed) || connection.is_backed_up.load(Relaxed);
-            (!is_serving || (waits_on_client && since.elapsed() > patience))
+            (!is_serving || (connection.waits_on_client() && since.elapsed() > patience))
                 .then_some((is_serving, since, id))
         });
         let chosen = candidates.min();

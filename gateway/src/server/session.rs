@@ -84,8 +84,12 @@ impl Session {
         // Boxed, so that an idle connection does not carry a handshake's state.
         let (io, is_http2) = Box::pin(self.establish(socket)).await?;
         let limit = self.door.server.max_header_size as usize;
-        let stream =
-            Box::new(ClientStream::new(io, self.place.clone(), (!is_http2).then_some(limit)));
+        let stream = Box::new(ClientStream::new(
+            io,
+            self.place.clone(),
+            (!is_http2).then_some(limit),
+            self.draining.clone(),
+        ));
         if is_http2 {
             Box::pin(self.serve_http2(stream)).await
         } else {

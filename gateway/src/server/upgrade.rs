@@ -14,6 +14,7 @@ use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -114,19 +115,23 @@ fn receive_sockets(stream: &UnixStream) -> std::io::Result<Vec<TcpListener>> {
 pub struct Successor(UnixStream);
 
 impl Successor {
-    /// Returns once a new process serves on `sockets`. Attempts that fail are logged and outlived.
-    pub async fn wait_for(
-        addresses: Vec<SocketAddr>,
-        sockets: Vec<TcpListener>,
-        admin: &Admin,
-    ) -> Self {
+    /// Opens the way for a new process to find this one.
+    pub fn invite(addresses: &[SocketAddr]) -> Vec<UnixListener> {
         let bind = |&address: &SocketAddr| {
             let bound = UnixListener::bind(name(address));
             bound
                 .inspect_err(|error| tracing::warn!(%address, "cannot offer an upgrade: {error}"))
                 .ok()
         };
-        let listeners: Vec<_> = addresses.iter().filter_map(bind).collect();
+        addresses.iter().filter_map(bind).collect()
+    }
+
+    /// Returns once a new process serves on `sockets`. Attempts that fail are logged and outlived.
+    pub async fn wait_for(
+        listeners: Vec<UnixListener>,
+        sockets: Vec<TcpListener>,
+        admin: Arc<Admin>,
+    ) -> Self {
         if listeners.is_empty() {
             return std::future::pending().await;
         }
@@ -136,7 +141,7 @@ impl Successor {
                     select_all(listeners.iter().map(|listener| Box::pin(listener.accept())))
                         .await
                         .0?;
-                timeout(PATIENCE, hand_over(stream, &sockets, admin)).await?
+                timeout(PATIENCE, hand_over(stream, &sockets, &admin)).await?
             };
             match attempt.await {
                 Ok(successor) => return successor,
