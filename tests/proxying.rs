@@ -101,6 +101,10 @@ async fn on_a_connection_that_closes_a_get_is_repeated_and_a_post_is_not() {
 
 #[tokio::test]
 async fn connections_are_reused_across_more_backends_than_pingora_would_hold() {
+    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+    // The fleet takes more descriptors than the usual soft limit leaves.
+    let (_, hard) = getrlimit(RLIMIT_NOFILE).unwrap();
+    setrlimit(RLIMIT_NOFILE, hard, hard).unwrap();
     let mut fleet = Vec::new();
     for _ in 0..300 {
         fleet.push(Backend::start('A', (own_ip(), 0).into()).await);

@@ -141,7 +141,7 @@ impl Rig {
         self.configure(algorithm)?;
         let mut gateway = on_core(0, std::env::current_exe()?.with_file_name("evenkeel"));
         gateway.args(["run", "-c", "evenkeel.yaml"]).current_dir(self.directory.path());
-        self.gateway = Some(Running(gateway.env("EVENKEEL_LOG", "off,evenkeel=warn").spawn()?));
+        self.gateway = Some(Running(gateway.env("EVENKEEL_LOG", "off,evenkeel=error").spawn()?));
         wait_until("the gateway is ready", || self.admin_get("/readyz").is_ok())
     }
 
