@@ -200,3 +200,20 @@ async fn removing_a_pool_that_is_still_starting_makes_the_gateway_ready() {
     gateway.reload(&pool).await;
     eventually("it is ready", async || gateway.admin_get("/readyz").await.0 == 200).await;
 }
+
+#[tokio::test]
+async fn a_retry_follows_a_reload_unless_its_pool_has_become_another_service() {
+    for (routed, status) in [("app", 200), ("other", 502)] {
+        let [a, b, c] = backends().await;
+        let gate = Arc::default();
+        a.always(Reply::hang_up().when(&gate));
+        let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
+        let reloading = async {
+            eventually("A holds the request", async || a.got("/").len() == 1).await;
+            let pools = format!("{{app: {{backends: [{b}]}}, other: {{backends: [{c}]}}}}");
+            gateway.reload(&format!("routes: [{{pool: {routed}}}]\npools: {pools}")).await;
+            gate.notify_one();
+        };
+        assert_eq!(tokio::join!(gateway.get("/"), reloading).0.0, status);
+    }
+}

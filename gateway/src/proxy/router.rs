@@ -1,7 +1,7 @@
 //! The routes in force, and where each leads.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::path;
 use super::rate_limit::RateLimiter;
@@ -25,16 +25,23 @@ pub struct Route {
 
 pub struct Target {
     pub pool: Arc<Pool>,
-    /// Set while a reload rearranges the pool, so that old routes never meet new backends.
-    pub pinned: Option<Arc<Snapshot>>,
+    pinned: OnceLock<Arc<Snapshot>>,
 }
 
 impl Target {
+    pub fn new(pool: Arc<Pool>) -> Self {
+        Self { pool, pinned: OnceLock::new() }
+    }
+
+    /// Keeps every request that has been or will be routed here to the pool's present backends.
+    pub fn pin(&self) {
+        self.pinned.get_or_init(|| self.pool.snapshot.load_full());
+    }
+
     pub(super) fn with_snapshot<T>(&self, read: impl FnOnce(&Snapshot) -> T) -> T {
-        match &self.pinned {
-            Some(snapshot) => read(snapshot),
-            None => read(&self.pool.snapshot.load()),
-        }
+        // In this order: a snapshot with the new sources is published only after the pin is set.
+        let live = self.pool.snapshot.load();
+        read(self.pinned.get().unwrap_or(&live))
     }
 }
 

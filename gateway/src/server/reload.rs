@@ -1,6 +1,6 @@
 //! Puts a configuration in force: whole, or not at all.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ use crate::admin::{Admin, ReloadRequest};
 use crate::config::Config;
 use crate::discovery::Source;
 use crate::pool::{Health, Member, Verdicts};
-use crate::proxy::{Router, Target};
+use crate::proxy::Router;
 use crate::telemetry::AccessLog;
 
 /// How long a reload waits for new sources, and then for new backends' first checks.
@@ -74,18 +74,6 @@ impl Deployment {
         Ok(Some(Arc::new(opening.await.context("access_log.path: opening it hangs")???)))
     }
 
-    fn route(&self, config: Arc<Config>, pools: &RunningPools, is_pinned: impl Fn(&str) -> bool) {
-        let targets = pools.iter().map(|(name, RunningPool { pool, .. })| {
-            let pinned = is_pinned(name).then(|| pool.snapshot.load_full());
-            (name.as_str(), Arc::new(Target { pool: pool.clone(), pinned }))
-        });
-        self.router.store(Arc::new(Router::new(
-            config,
-            &targets.collect(),
-            Some(&self.router.load()),
-        )));
-    }
-
     pub fn warm_up(&self) -> impl Future<Output = ()> + use<> {
         join_all(self.pools.values().map(RunningPool::warm_up)).map(drop)
     }
@@ -118,8 +106,9 @@ impl Deployment {
 
         let changed = pools.iter().filter(|&(name, pool)| {
             let before = self.pools.get(name);
-            before.is_none_or(|before| before.config != pool.config)
-                || pool.sources_beyond(before).next().is_some()
+            before.is_none_or(|before| {
+                before.config != pool.config || !Arc::ptr_eq(&before.target, &pool.target)
+            })
         });
         let examined = changed
             .map(|(name, pool)| pool.examine_newcomers(CHECK_PATIENCE).map(|v| (name.clone(), v)));
@@ -129,9 +118,16 @@ impl Deployment {
 
         let (doors, log) = (doors(&config)?, self.open_log(&config).await?);
 
-        // Nothing fails from here on. For a moment the old routes serve from the pools as they were,
-        // while the pools change behind them; then the new routes take over in one step.
-        self.route(old, &self.pools, |name| changed.contains_key(name));
+        // Nothing fails from here on. A pool that loses a route and gets other sources may be turning
+        // into another service, so requests on its old routes keep to its old backends.
+        let kept: HashSet<_> = config.routes.iter().map(|r| (&r.host, &r.path, &r.pool)).collect();
+        let moved = old.routes.iter().filter(|r| !kept.contains(&(&r.host, &r.path, &r.pool)));
+        for name in moved.filter_map(|route| route.pool.as_ref()) {
+            let before = &self.pools[name].target;
+            if pools.get(name).is_some_and(|pool| !Arc::ptr_eq(&pool.target, before)) {
+                before.pin();
+            }
+        }
         let applied = changed.into_iter().map(|(name, verdicts)| {
             let running = &pools[&name];
             running.pool.open();
@@ -162,7 +158,9 @@ impl Deployment {
         doors: Vec<Arc<Door>>,
         log: Option<Arc<AccessLog>>,
     ) {
-        self.route(config.clone(), &pools, |_| false);
+        let targets = pools.iter().map(|(name, pool)| (name.as_str(), pool.target.clone()));
+        let router = Router::new(config.clone(), &targets.collect(), Some(&self.router.load()));
+        self.router.store(Arc::new(router));
         self.doors.store(Arc::new(doors));
         let by_name = pools.iter().map(|(name, running)| (name.clone(), running.pool.clone()));
         self.admin.pools.store(Arc::new(by_name.collect()));

@@ -7,6 +7,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::config::{Address, DnsServer, PoolConfig};
 use crate::discovery::{Definition, Origin, Source};
 use crate::pool::{Overrides, Pool, Verdicts};
+use crate::proxy::Target;
 use crate::{feedback, health};
 
 /// How long a starting pool waits for a slow source before it treats joining backends as new.
@@ -16,6 +17,8 @@ const WARM_PATIENCE: Duration = Duration::from_secs(2);
 /// share stop when it is dropped.
 pub struct RunningPool {
     pub pool: Arc<Pool>,
+    /// Shared with its predecessor if they have the same sources.
+    pub target: Arc<Target>,
     pub config: Arc<PoolConfig>,
     pub sources: Vec<Arc<Source>>,
     tasks: Arc<[AbortOnDropHandle<()>; 4]>,
@@ -49,7 +52,11 @@ impl RunningPool {
             let unchanged = running.iter().find(|source| source.definition == definition).cloned();
             unchanged.unwrap_or_else(|| Arc::new(Source::start(definition, &pool, running)))
         });
-        Self { sources: sources.collect(), pool, config: Arc::new(config.clone()), tasks }
+        let sources: Vec<_> = sources.collect();
+        let is_same = sources.iter().map(Arc::as_ptr).eq(running.iter().map(Arc::as_ptr));
+        let kept = previous.filter(|_| is_same).map(|previous| previous.target.clone());
+        let target = kept.unwrap_or_else(|| Arc::new(Target::new(pool.clone())));
+        Self { sources, pool, target, config: Arc::new(config.clone()), tasks }
     }
 
     pub fn apply(&self, verdicts: Verdicts) {
