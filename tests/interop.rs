@@ -1,7 +1,11 @@
 //! Against real programs, which `make interop` installs. Each runs on loopback for one test.
 
+mod browser;
 mod clients;
 mod consul;
 mod dnsmasq;
+mod editors;
+mod install;
 mod kubernetes;
+mod nginx;
 mod prometheus;

@@ -5,6 +5,7 @@ mod agent;
 mod backend;
 mod check;
 mod demo;
+mod import_nginx;
 mod run;
 mod status;
 mod table;
@@ -27,6 +28,7 @@ enum Command {
     Status(status::Status),
     Backend(backend::Backend),
     Agent(agent::Agent),
+    ImportNginx(import_nginx::ImportNginx),
 }
 
 impl Cli {
@@ -43,6 +45,7 @@ impl Cli {
             match self.command {
                 Command::Run(command) => command.execute().await,
                 Command::Check(command) => command.execute(),
+                Command::ImportNginx(command) => command.execute(),
                 Command::Demo(command) => command.execute().await,
                 Command::Status(command) => command.execute().await,
                 Command::Agent(command) => command.execute().await,

@@ -1,0 +1,1 @@
+//! The schema and completions in real tools.

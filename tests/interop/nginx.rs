@@ -1,0 +1,1 @@
+//! Imported files beside a real nginx.
