@@ -1,6 +1,7 @@
 use std::time::{Duration, Instant};
 
-use crate::rig::{Rig, wait_until};
+use crate::process::wait_until;
+use crate::rig::Rig;
 use crate::timing::median;
 
 const CHANGES: u32 = 20;

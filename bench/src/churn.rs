@@ -1,6 +1,7 @@
 use std::time::{Duration, Instant};
 
-use crate::rig::{Rig, WrkReport, metric};
+use crate::load::Report;
+use crate::rig::{Rig, metric};
 
 const BACKENDS: u32 = 2_000;
 const SECONDS: u32 = 60;
@@ -36,7 +37,7 @@ fn minute(
 ) -> anyhow::Result<f64> {
     rig.publish(&rig.listing(0..BACKENDS, 100))?;
     rig.start(ALGORITHMS[0])?;
-    WrkReport::wait_for(rig.wrk(CONNECTIONS, 5)?)?;
+    rig.wrk(CONNECTIONS, 5)?.wait()?;
     let (wrk, start) = (rig.wrk(CONNECTIONS, SECONDS)?, Instant::now());
     let (mut memory, mut series) = (Vec::new(), Vec::new());
     for second in 1..=SECONDS {
@@ -52,7 +53,7 @@ fn minute(
             series.push(metrics.lines().filter(|line| !line.starts_with('#')).count().to_string());
         }
     }
-    let WrkReport { requests, errors, p50_ms, p99_ms, .. } = WrkReport::wait_for(wrk)?;
+    let Report { requests, errors, p50_ms, p99_ms, .. } = wrk.wait()?;
     let (memory, series) = (memory.join(", "), series.join(", "));
     println!(
         "| {name} | {requests} | {errors} | {p50_ms:.1} ms | {p99_ms:.1} ms | {memory} | {series} |"

@@ -3,7 +3,13 @@
 mod changes;
 mod churn;
 mod cold_start;
+mod load;
+mod origin;
+mod page;
+mod peers;
 mod picks;
+mod plot;
+mod process;
 mod reuse;
 mod rig;
 #[path = "../../lb-algos/tests/algorithms/scan.rs"]
@@ -20,6 +26,8 @@ const PUBLISHED_SHARES: [(f64, f64); 3] = [(1.5, 20.8), (2.0, 15.9), (2.5, 13.1)
 /// Evenkeel's benchmarks. Those that run the gateway expect its binary beside this one.
 #[derive(Parser)]
 enum Benchmark {
+    /// Evenkeel beside nginx, HAProxy and a bare Pingora proxy
+    Peers(peers::Options),
     /// The selectors beside the plain scan
     Picks,
     /// A new gateway's first requests beside later ones
@@ -35,6 +43,11 @@ enum Benchmark {
     /// A backend that `steering` starts
     #[command(hide = true)]
     Backend(steering::BackendProcess),
+    /// Requests at a fixed rate, for `peers`
+    #[command(hide = true)]
+    Paced(load::Paced),
+    /// Put the sections on standard input in place of those with the same headings in a page
+    Publish { page: std::path::PathBuf },
     /// Simulate fleets, and write simulation.md and its plots into a directory
     Simulate {
         directory: std::path::PathBuf,
@@ -45,7 +58,11 @@ enum Benchmark {
 }
 
 fn main() -> anyhow::Result<()> {
+    process::raise_descriptor_limit()?;
     match Benchmark::parse() {
+        Benchmark::Peers(options) => peers::run(&options),
+        Benchmark::Paced(paced) => paced.run(),
+        Benchmark::Publish { page } => page::publish(&page),
         Benchmark::Picks => picks::run(),
         Benchmark::ColdStart => cold_start::run(),
         Benchmark::Reuse => reuse::run(),

@@ -1,4 +1,6 @@
-use crate::rig::{Rig, WrkReport, metric, wait_until};
+use crate::load::Report;
+use crate::process::wait_until;
+use crate::rig::{Rig, metric};
 
 const BACKENDS: u32 = 2_000;
 
@@ -16,8 +18,7 @@ pub fn run() -> anyhow::Result<()> {
         let last = format!("/api/v1/pools/app/backends/{}", rig.backend(BACKENDS - 1));
         wait_until("the pool has grown", || rig.admin_get(&last).is_ok())?;
 
-        let WrkReport { requests, errors, requests_a_second, .. } =
-            WrkReport::wait_for(rig.wrk(500, 15)?)?;
+        let Report { requests, errors, requests_a_second, .. } = rig.wrk(500, 15)?.wait()?;
         let metrics = rig.admin_get("/metrics")?;
         let connections = |reused| {
             metric(

@@ -6,7 +6,6 @@ mod gateway;
 mod hashing;
 mod herd;
 mod machine;
-mod plot;
 mod published;
 mod rivals;
 mod settling;
@@ -45,11 +44,4 @@ pub fn write_report(directory: &Path, is_quick: bool) -> anyhow::Result<()> {
         page += &format!("\n{text}");
     }
     Ok(std::fs::write(directory.join("simulation.md"), page)?)
-}
-
-/// A Markdown table. Cells are separated by ` | `.
-fn table(head: &str, rows: impl IntoIterator<Item = String>) -> String {
-    let rule = "|---".repeat(head.split(" | ").count());
-    format!("| {head} |\n{rule}|\n")
-        + &rows.into_iter().map(|row| format!("| {row} |\n")).collect::<String>()
 }

@@ -4,7 +4,7 @@ use lb_algos::{Admission, ConsistentHash, Pick, Selector};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
-use super::table;
+use crate::page::table;
 
 const KEYS: u32 = 1_000_000;
 

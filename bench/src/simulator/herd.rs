@@ -6,7 +6,7 @@ use lb_algos::{Admission, Pick, Selector, Swrr, Vnswrr, VnswrrConfig};
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
-use super::plot::Plot;
+use crate::plot::Plot;
 
 const WORKERS: usize = 2_000;
 const RAISED: usize = 40;

@@ -7,9 +7,9 @@ use lb_algos::ralb::Dispatch;
 use super::fleet::{Fleet, Stretch, speeds};
 use super::gateway::{Policy, RALB};
 use super::machine::{Machine, SHED_ABOVE, served_of};
-use super::plot::Plot;
-use super::table;
 use crate::PUBLISHED_SHARES;
+use crate::page::table;
+use crate::plot::Plot;
 
 /// Offered and served, in the publication's units.
 const PUBLISHED_ROUND_ROBIN: [(f64, f64); 6] =

@@ -5,7 +5,7 @@ use lb_algos::ralb::Dispatch;
 use super::fleet::{Fleet, Stretch};
 use super::gateway::{Policy, RALB};
 use super::settling::unequal_fleet;
-use super::table;
+use crate::page::table;
 
 const POLICIES: [Policy; 7] = [
     Policy::RoundRobin,

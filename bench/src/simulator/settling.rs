@@ -5,8 +5,8 @@ use std::path::Path;
 use super::fleet::{Fleet, Stretch, speeds};
 use super::gateway::{Policy, RALB};
 use super::machine::Machine;
-use super::plot::Plot;
-use super::table;
+use crate::page::table;
+use crate::plot::Plot;
 
 /// CPU is measured over one of RALB's windows, and over the last three.
 const WINDOW: u32 = 3;

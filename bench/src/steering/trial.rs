@@ -11,7 +11,8 @@ use tempfile::TempDir;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use crate::rig::{Running, free_address, metric, wait_until};
+use crate::process::{Running, free_address, wait_until};
+use crate::rig::metric;
 
 pub struct Trial {
     addresses: [SocketAddr; 3],

@@ -74,6 +74,8 @@ impl Snapshot {
         }
     }
 
+    /// Out of line, so that a profile shows what selection costs.
+    #[inline(never)]
     fn pick(&self, tried: &[Address], key: Option<&[u8]>, now: Instant) -> Option<&Member> {
         let rng = &mut rand::rng();
         for (tier, selection) in &self.tiers {

@@ -3,12 +3,14 @@ use std::path::Path;
 
 use plotters::prelude::*;
 
-const COLOURS: [RGBColor; 5] = [
+const COLOURS: [RGBColor; 7] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
     RGBColor(0, 158, 115),
     RGBColor(204, 121, 167),
     RGBColor(120, 120, 120),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
 ];
 
 pub struct Plot<'a> {
@@ -23,6 +25,16 @@ pub type Line<'a> = (&'a str, Vec<(f64, f64)>);
 impl Plot<'_> {
     /// Writes the SVG file, and returns the Markdown that shows it.
     pub fn write(self, directory: &Path, lines: Vec<Line<'_>>) -> anyhow::Result<String> {
+        self.write_labelled(directory, lines, &whole)
+    }
+
+    /// As [`Self::write`], with `x_label` to name the values on the horizontal axis.
+    pub fn write_labelled(
+        self,
+        directory: &Path,
+        lines: Vec<Line<'_>>,
+        x_label: &dyn Fn(&f64) -> String,
+    ) -> anyhow::Result<String> {
         let path = directory.join(format!("{}.svg", self.name));
         let area = SVGBackend::new(&path, (760, 400)).into_drawing_area();
         area.fill(&WHITE)?;
@@ -32,14 +44,13 @@ impl Plot<'_> {
             .x_label_area_size(44)
             .y_label_area_size(60)
             .build_cartesian_2d(self.x.1, self.y.1)?;
-        let whole = |value: &f64| format!("{value:.0}");
         chart
             .configure_mesh()
             .max_light_lines(0)
             .label_style(("sans-serif", 15))
             .x_desc(self.x.0)
             .y_desc(self.y.0)
-            .x_label_formatter(&whole)
+            .x_label_formatter(x_label)
             .y_label_formatter(&whole)
             .draw()?;
         for ((label, points), colour) in lines.into_iter().zip(COLOURS) {
@@ -58,4 +69,8 @@ impl Plot<'_> {
         area.present()?;
         Ok(format!("![{}](plots/{}.svg)\n", self.title, self.name))
     }
+}
+
+fn whole(value: &f64) -> String {
+    format!("{value:.0}")
 }

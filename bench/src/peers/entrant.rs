@@ -1,0 +1,121 @@
+//! One proxy, running, with an origin of its own.
+
+use std::net::{SocketAddr, TcpStream};
+
+use anyhow::Context;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use super::case::{CONCURRENCY, Case, Kind};
+use super::contender::{Contender, Family, Setting};
+use crate::load::{Load, Report, get};
+use crate::origin::{LARGE_PATH, Origin};
+use crate::process::{Running, free_address, on_cores, wait_until};
+
+/// A warm-up ends after this many seconds even if some backend has had no request.
+const MAX_WARM_UP: u32 = 8;
+
+pub struct Entrant {
+    pub process: Running,
+    pub origin: Origin,
+    pub listen: SocketAddr,
+    pub admin: SocketAddr,
+    case: Case,
+    family: Family,
+    _directory: TempDir,
+}
+
+/// What one run of load showed.
+pub struct Sample {
+    pub report: Report,
+    pub cpu_micros: f64,
+    pub memory_mib: f64,
+}
+
+impl Entrant {
+    /// Returns once it is ready.
+    pub fn start(contender: &Contender, case: Case) -> anyhow::Result<Self> {
+        let (origin, directory) = (Origin::start()?, TempDir::new()?);
+        let (listen, admin) = (free_address()?, free_address()?);
+        if case.has_tls() {
+            let site = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
+            let (cert, key) = (site.cert.pem(), site.signing_key.serialize_pem());
+            let both = format!("{cert}{key}");
+            for (name, text) in [("site.pem", cert), ("site.key", key), ("both.pem", both)] {
+                std::fs::write(directory.path().join(name), text)?;
+            }
+        }
+        // A second thread shares the load's core only where there is no third.
+        let cores = match (case.threads(), std::thread::available_parallelism()?.get()) {
+            (1, _) => "0",
+            (_, 2) => "0,1",
+            _ => "0,2",
+        };
+        let backends = case.weights().map(|(n, weight)| (origin.backend(n), weight)).collect();
+        let setting = Setting { case, directory: directory.path(), listen, admin, backends };
+        let mut process = contender.start(on_cores(cores, &contender.program), &setting)?;
+        let is_ready = || match contender.family {
+            Family::Evenkeel { .. } => get(&format!("http://{admin}/readyz")).is_ok(),
+            _ if case.has_tls() => TcpStream::connect(listen).is_ok(),
+            _ => get(&format!("http://{listen}/")).is_ok(),
+        };
+        let has_exited = |process: &mut Running| !matches!(process.0.try_wait(), Ok(None));
+        wait_until(&format!("{} is ready", contender.name), || {
+            is_ready() || has_exited(&mut process)
+        })?;
+        anyhow::ensure!(!has_exited(&mut process), "{} did not start: {case}", contender.name);
+        let family = contender.family;
+        Ok(Self { process, origin, listen, admin, case, family, _directory: directory })
+    }
+
+    fn url(&self) -> String {
+        let scheme = if self.case.has_tls() { "https" } else { "http" };
+        let path = if self.case.kind == Kind::LargeBody { LARGE_PATH } else { "/" };
+        format!("{scheme}://{}{path}", self.listen)
+    }
+
+    pub fn saturate(&self, seconds: u32) -> anyhow::Result<Load> {
+        let load = if self.case.has_tls() { Load::h2load } else { Load::wrk };
+        load(&self.url(), CONCURRENCY, seconds)
+    }
+
+    pub fn pace(&self, rate: u32, seconds: u32) -> anyhow::Result<Load> {
+        Load::paced(&self.url(), rate, seconds)
+    }
+
+    /// Sends a whole cycle of requests, so that every backend has a connection.
+    pub fn warm_up(&self) -> anyhow::Result<()> {
+        let cycle: u32 = self.case.weights().map(|(_, weight)| weight).sum();
+        let mut sent = 0;
+        for _ in 0..MAX_WARM_UP {
+            sent += self.saturate(1)?.wait()?.requests;
+            if sent > cycle.into() || !self.case.keeps_alive() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn sample(&self, load: impl Fn(&Self) -> anyhow::Result<Load>) -> anyhow::Result<Sample> {
+        let before = self.process.cpu("")?;
+        let report = load(self)?.wait()?;
+        let used = self.process.cpu("")?.checked_sub(before).context("a thread has ended")?;
+        Ok(Sample {
+            cpu_micros: used.as_secs_f64() * 1e6 / report.requests as f64,
+            memory_mib: self.process.memory_kib()? / 1024.0,
+            report,
+        })
+    }
+}
+
+impl Drop for Entrant {
+    /// An instrumented build writes its profile only if it exits by itself.
+    fn drop(&mut self) {
+        let is_ours = matches!(self.family, Family::Evenkeel { .. } | Family::Bare);
+        let process = &mut self.process.0;
+        if is_ours && kill(Pid::from_raw(process.id() as i32), Signal::SIGINT).is_ok() {
+            let _ = wait_until("it exits", || !matches!(process.try_wait(), Ok(None)));
+        }
+    }
+}

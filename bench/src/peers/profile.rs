@@ -1,0 +1,85 @@
+//! Where the gateway's CPU goes, by perf's samples.
+
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+use tempfile::TempDir;
+
+use super::Progress;
+use super::case::{Case, Kind};
+use super::contender::{ALGORITHMS, Contender};
+use super::entrant::Entrant;
+use crate::page::table;
+
+const SECONDS: u32 = 5;
+
+/// A function belongs to the first part that has a word in its name. Inlined code counts as its
+/// caller's, so the gateway keeps its pick out of line.
+const PARTS: [(&str, &[&str]); 7] = [
+    ("Kernel", &["[k]"]),
+    ("Selection", &["lb_algos", "Snapshot::pick", "Seated"]),
+    ("Evenkeel", &["evenkeel"]),
+    ("Pingora", &["pingora"]),
+    ("HTTP types", &["http::", "httparse", "bytes::"]),
+    ("Tokio", &["tokio", "mio::"]),
+    ("Allocating, copying", &["mi_", "alloc", "memmove", "memcpy", "memset"]),
+];
+const SELECTION: usize = 1;
+
+pub struct Profile {
+    pub name: String,
+    /// In the order of [`PARTS`], then the rest.
+    percents: [f64; PARTS.len() + 1],
+}
+
+impl Profile {
+    pub fn selection_percent(&self) -> f64 {
+        self.percents[SELECTION]
+    }
+}
+
+/// Fails where perf may not look at other processes.
+pub fn measure(contenders: &[Contender], progress: &Progress) -> anyhow::Result<Vec<Profile>> {
+    progress.stage("profiles".into());
+    contenders[..ALGORITHMS.len()].iter().map(profile).collect()
+}
+
+fn profile(contender: &Contender) -> anyhow::Result<Profile> {
+    let entrant = Entrant::start(contender, Case::new(2_000, Kind::KeepAlive))?;
+    let directory = TempDir::new()?;
+    let perf = |arguments: String| {
+        let mut perf = Command::new("perf");
+        let output = perf.args(arguments.split(' ')).current_dir(&directory).output();
+        let output = output.context("perf cannot be run")?;
+        ensure!(output.status.success(), "perf failed; see kernel.perf_event_paranoid");
+        Ok(String::from_utf8(output.stdout)?)
+    };
+    entrant.warm_up()?;
+    let (load, id) = (entrant.saturate(SECONDS + 1)?, entrant.process.0.id());
+    perf(format!("record --no-buildid-cache -e cpu-clock -F 10000 -p {id} -- sleep {SECONDS}"))?;
+    load.wait()?;
+    let mut samples = [0.0; PARTS.len() + 1];
+    for line in perf("report --stdio --quiet --fields sample,symbol".into())?.lines() {
+        let count = line.split_whitespace().next().and_then(|count| count.parse().ok());
+        let part = PARTS.iter().position(|(_, words)| words.iter().any(|word| line.contains(word)));
+        samples[part.unwrap_or(PARTS.len())] += count.unwrap_or(0.0);
+    }
+    ensure!(samples[0] > 0.0, "perf may not sample the kernel; see kernel.perf_event_paranoid");
+    ensure!(samples[SELECTION] > 0.0, "the profile names no function of the gateway");
+    let all: f64 = samples.iter().sum();
+    Ok(Profile { name: contender.name.clone(), percents: samples.map(|n| 100.0 * n / all) })
+}
+
+pub fn section(profiles: &anyhow::Result<Vec<Profile>>) -> String {
+    let body = match profiles {
+        Ok(profiles) => {
+            let parts = PARTS.map(|(name, _)| name).join(" | ");
+            let rows = profiles.iter().map(|Profile { name, percents }| {
+                format!("{name} | {}", percents.map(|share| format!("{share:.2}")).join(" | "))
+            });
+            table(&format!("% of the samples | {parts} | The rest"), rows)
+        }
+        Err(error) => format!("Not measured: {error:#}.\n"),
+    };
+    format!("## Where the CPU goes\n\n{body}")
+}
