@@ -20,7 +20,7 @@ pub use load::Load;
 pub use process::Process;
 
 /// Generous, since it passes only when a test is failing anyway.
-const DEADLINE: Duration = Duration::from_secs(30);
+pub const DEADLINE: Duration = Duration::from_secs(30);
 
 pub static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| client().build().unwrap());
 

@@ -7,6 +7,7 @@ mod agent;
 mod balancing;
 mod clients;
 mod commands;
+mod connection_reuse;
 mod discovery;
 mod dns;
 mod harness;

@@ -100,41 +100,6 @@ async fn on_a_connection_that_closes_a_get_is_repeated_and_a_post_is_not() {
 }
 
 #[tokio::test]
-async fn connections_are_reused_across_more_backends_than_pingora_would_hold() {
-    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
-    // The fleet takes more descriptors than the usual soft limit leaves.
-    let (_, hard) = getrlimit(RLIMIT_NOFILE).unwrap();
-    setrlimit(RLIMIT_NOFILE, hard, hard).unwrap();
-    let mut fleet = Vec::new();
-    for _ in 0..300 {
-        fleet.push(Backend::start('A', (own_ip(), 0).into()).await);
-    }
-    let site = Site::new();
-    site.write("app.yaml", "[]");
-    let pool = with_pool("discovery: [{type: file, path: app.yaml}]");
-    let gateway = site.start(&format!("server: {{threads: 1}}\n{pool}")).await;
-    assert_eq!(gateway.get("/").await.0, 503);
-    gateway.site.write("app.yaml", list(&fleet));
-    eventually("the pool has grown", async || gateway.backends().await.len() == 300).await;
-    gateway.order(600).await;
-    let reused = gateway.metric(r#"upstream_connections_total{pool="app",reused="true"}"#).await;
-    assert_eq!(reused, Some(300.0));
-}
-
-#[tokio::test]
-async fn without_keepalive_each_request_has_its_own_connection() {
-    let [a] = backends().await;
-    let gateway = Gateway::with_pool(format!("backends: [{a}], keepalive: false")).await;
-    gateway.order(5).await;
-    for request in a.got("/") {
-        assert_eq!(
-            (request.earlier_on_connection, request.header("connection")),
-            (0, Some("close"))
-        );
-    }
-}
-
-#[tokio::test]
 async fn a_clients_trouble_is_not_held_against_the_backend() {
     let [a] = backends().await;
     a.on("/slow", Reply::never());
@@ -203,32 +168,6 @@ async fn a_timeout_is_retried_only_if_idempotent_and_within_the_budget() {
     let answers = futures::future::join_all((0..30).map(|_| gateway.get("/"))).await;
     assert!(answers.iter().all(|(status, _)| *status == 504));
     assert_eq!(gateway.metric("retries_total").await, Some(10.0));
-}
-
-#[tokio::test]
-async fn a_backend_that_closes_idle_connections_fails_no_request() {
-    let listener = tokio::net::TcpListener::bind((own_ip(), 0)).await.unwrap();
-    let backend = listener.local_addr().unwrap();
-    tokio::spawn(async move {
-        while let Ok((mut stream, _)) = listener.accept().await {
-            tokio::spawn(async move {
-                let (mut patience, mut request) = (Duration::from_secs(30), [0; 4096]);
-                while let Ok(Ok(1..)) =
-                    tokio::time::timeout(patience, stream.read(&mut request)).await
-                {
-                    let _ =
-                        stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\nA").await;
-                    patience = Duration::from_millis(20);
-                }
-            });
-        }
-    });
-    let gateway = Gateway::with_pool(format!("backends: [{backend}]")).await;
-    for pause in (15..25).cycle().take(60) {
-        assert_eq!(gateway.order(1).await, "A");
-        tokio::time::sleep(Duration::from_millis(pause)).await;
-    }
-    assert_eq!(gateway.backend(backend).await["failures"], 0);
 }
 
 #[tokio::test]

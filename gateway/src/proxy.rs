@@ -33,7 +33,7 @@ use tokio::time::Instant;
 
 use crate::config::Algorithm;
 use crate::telemetry::{AccessRecord, Telemetry};
-use crate::upstream;
+use crate::upstream::{self, IdleConnections};
 pub use connection::{CONNECTION, Connection, Phase};
 use exchange::Stage;
 use passage::{Passage, TOO_LARGE};
@@ -46,6 +46,7 @@ const CLIENT_LEFT: u16 = 499;
 pub struct Proxy {
     pub router: Arc<ArcSwap<Router>>,
     pub telemetry: Arc<Telemetry>,
+    pub idle_connections: Arc<IdleConnections>,
 }
 
 #[async_trait]
@@ -111,13 +112,9 @@ impl ProxyHttp for Proxy {
             let client = passage.client.as_ref().map(|client| client.ip);
             hash_key::extract(&exchange.config.hash.key, session.req_header(), client)
         });
-        let mut peer = exchange
-            .attempt(key.flatten().as_deref())
-            .ok_or_else(|| status(exchange.failure_status))?;
-        if headers::asks_for_websocket(session.req_header()) {
-            upstream::make_tunnel(&mut peer, &exchange.config);
-        }
-        Ok(Box::new(peer))
+        let is_tunnel = headers::asks_for_websocket(session.req_header());
+        let peer = exchange.attempt(key.flatten().as_deref(), is_tunnel, &self.idle_connections);
+        peer.ok_or_else(|| status(exchange.failure_status))
     }
 
     async fn connected_to_upstream(
@@ -129,11 +126,7 @@ impl ProxyHttp for Proxy {
         _: Option<&Digest>,
         passage: &mut Passage,
     ) -> Result<()> {
-        if let Some(exchange) = &passage.exchange {
-            let traffic = &exchange.target.pool.traffic;
-            let count = if reused { &traffic.reused_connections } else { &traffic.new_connections };
-            count.fetch_add(1, Relaxed);
-        }
+        passage.exchange.iter_mut().for_each(|exchange| exchange.connected(reused));
         Ok(())
     }
 
@@ -253,10 +246,9 @@ impl ProxyHttp for Proxy {
         session: &mut Session,
         error: Box<Error>,
         passage: &mut Passage,
-        on_reused_connection: bool,
+        _: bool,
     ) -> Box<Error> {
         let stage = Stage::Sent {
-            on_reused_connection,
             can_be_resent: !session.as_ref().retry_buffer_truncated()
                 && final_status(session).is_none(),
             is_idempotent: session.req_header().method.is_idempotent(),
@@ -325,6 +317,9 @@ impl ProxyHttp for Proxy {
             });
         }
         passage.exchange = None;
+        if !session.is_http2() {
+            passage.serving.0.account_for(session.to_h1_raw().len() + session.body_bytes_read());
+        }
         reply::let_upload_end(session).await;
     }
 

@@ -33,7 +33,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::admin::{Admin, Readiness, StateFile};
 use crate::config::Config;
-use crate::proxy::Proxy;
 use listeners::{Bound, Listeners};
 use reload::Deployment;
 use service::Service;
@@ -138,9 +137,9 @@ impl Server {
         }
         pools.values().for_each(|pool| pool.open());
         let listeners: Vec<_> = sockets.proxy.iter().map(|(address, _)| *address).collect();
-        let proxy = Proxy { router: deployment.router.clone(), telemetry: admin.telemetry.clone() };
+        let (router, doors) = (deployment.router.clone(), deployment.doors.clone());
         let service =
-            Service::start(proxy, sockets.proxy, deployment.doors.clone(), &config.server)?;
+            Service::start(router, admin.telemetry.clone(), sockets.proxy, doors, &config.server)?;
         if let Some(predecessor) = predecessor {
             // Before the old process exits, or systemd would take the service for ended.
             let _ = sd_notify::notify(&[NotifyState::MainPid(std::process::id())]);

@@ -1,8 +1,10 @@
 //! Connections that the gateway makes: to backends, and to HTTP services.
 
+mod connection;
+mod idle;
 mod inquiry;
 pub mod load_report;
-mod tunnel;
+mod loan;
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -13,9 +15,10 @@ use pingora_core::{Error, ErrorSource, ErrorType};
 
 use crate::config::{Address, BackendTls, PoolConfig, Protocol};
 use crate::pool::Fault;
+pub use connection::{Wanted, provide};
+pub use idle::IdleConnections;
 pub use inquiry::{Answer, Inquiry};
 pub use load_report::LoadReport;
-pub use tunnel::make_tunnel;
 
 /// The least that RFC 9113 recommends a server allow. Pingora's default is one.
 const STREAMS_A_CONNECTION: usize = 100;
@@ -65,11 +68,6 @@ impl<'a> Transport<'a> {
         }
         Ok(peer)
     }
-}
-
-/// Gives the peer a key under which no connection is pooled, and keeps its own out of the pool.
-pub fn use_new_connection(peer: &mut HttpPeer) {
-    (peer.group_key, peer.options.idle_timeout) = (rand::random(), Some(Duration::ZERO));
 }
 
 /// Pingora's connectors panic if they cannot read the system's CAs.

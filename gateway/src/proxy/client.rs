@@ -1,5 +1,6 @@
 //! Who a request is from, as far as that can be believed.
 
+use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 
 use http::{HeaderName, HeaderValue};
@@ -13,6 +14,7 @@ const FOR: &str = "X-Forwarded-For";
 const PROTO: &str = "X-Forwarded-Proto";
 const HOST: &str = "X-Forwarded-Host";
 const REQUEST_ID: &str = "X-Request-Id";
+const MAX_IP_BYTES: usize = 39;
 const MAX_ID_BYTES: usize = 128;
 
 pub struct Client {
@@ -29,8 +31,9 @@ impl Client {
     pub fn of(request: &RequestHeader, connection: &Connection, server: &ServerConfig) -> Self {
         let peer = connection.peer();
         let peer_is_trusted = server.trusts(peer);
-        let believed = |name| request.headers.get(name).filter(|_| peer_is_trusted);
-        let lines = request.headers.get_all(FOR).into_iter().rev();
+        let claims = peer_is_trusted.then_some(&request.headers);
+        let believed = |name| claims?.get(name);
+        let lines = claims.into_iter().flat_map(|claims| claims.get_all(FOR)).rev();
         let hops = lines
             .flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','))
             .map_while(parse_hop);
@@ -56,25 +59,26 @@ impl Client {
 
     /// Tells the backend. `authority` is the host that the client asked for.
     pub fn introduce(&self, request: &mut RequestHeader, authority: &str) -> Result<()> {
-        if !self.peer_is_trusted {
+        let mut chain = Vec::with_capacity(MAX_IP_BYTES);
+        if self.peer_is_trusted {
+            for earlier in request.headers.get_all(FOR) {
+                chain.extend([earlier.as_bytes(), b", "].concat());
+            }
+        } else {
             let is_claim = |name: &&HeaderName| is_forwarded(name) || *name == "forwarded";
             for name in request.headers.keys().filter(is_claim).cloned().collect::<Vec<_>>() {
                 request.remove_header(&name);
             }
         }
-        let mut chain = Vec::new();
-        for earlier in request.headers.get_all(FOR) {
-            chain.extend([earlier.as_bytes(), b", "].concat());
-        }
-        chain.extend(self.peer.to_string().bytes());
+        let _ = write!(chain, "{}", self.peer);
         request.insert_header(FOR, chain)?;
-        if !request.headers.contains_key(PROTO) {
-            request.insert_header(
-                PROTO,
-                HeaderValue::from_static(if self.is_secure { "https" } else { "http" }),
-            )?;
+        let lacks = |name| !self.peer_is_trusted || !request.headers.contains_key(name);
+        let (lacks_proto, lacks_host) = (lacks(PROTO), lacks(HOST));
+        if lacks_proto {
+            let scheme = if self.is_secure { "https" } else { "http" };
+            request.insert_header(PROTO, HeaderValue::from_static(scheme))?;
         }
-        if !request.headers.contains_key(HOST) && !authority.is_empty() {
+        if lacks_host && !authority.is_empty() {
             request.insert_header(HOST, authority)?;
         }
         request.insert_header(REQUEST_ID, &self.request_id)
@@ -90,7 +94,9 @@ fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
 }
 
 fn new_id() -> HeaderValue {
-    pingora_http::header_value_from_raw(format!("{:032x}", rand::random::<u128>()))
+    let bits: u128 = rand::random();
+    let digits = (0..32).map(|place| b"0123456789abcdef"[(bits >> (4 * place)) as usize & 15]);
+    pingora_http::header_value_from_raw(digits.collect::<Vec<u8>>())
 }
 
 /// CGI and WSGI backends read `_` as `-`.

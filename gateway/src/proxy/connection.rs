@@ -32,6 +32,8 @@ struct State {
     peer: IpAddr,
     phase: Phase,
     since: Instant,
+    /// Bytes received that no finished request accounts for.
+    backlog: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -61,6 +63,7 @@ impl Connection {
                 peer: peer.to_canonical(),
                 phase: Phase::New,
                 since: Instant::now(),
+                backlog: 0,
             }),
         }
     }
@@ -83,6 +86,7 @@ impl Connection {
     /// Outside a request, bytes belong to the next one's head.
     pub fn received(&self, bytes: usize) {
         let mut state = self.state.lock();
+        state.backlog = state.backlog.wrapping_add(bytes);
         match state.phase {
             Phase::New => state.phase = Phase::Head(bytes),
             Phase::Idle => (state.phase, state.since) = (Phase::Head(bytes), Instant::now()),
@@ -94,7 +98,19 @@ impl Connection {
     /// The handshakes are over, and the time for the first head begins.
     pub fn established(&self) {
         let mut state = self.state.lock();
-        (state.phase, state.since) = (Phase::New, Instant::now());
+        (state.phase, state.since, state.backlog) = (Phase::New, Instant::now(), 0);
+    }
+
+    /// An HTTP/1 request has ended, whose head and body took this many bytes.
+    pub fn account_for(&self, bytes: usize) {
+        let mut state = self.state.lock();
+        state.backlog = state.backlog.wrapping_sub(bytes);
+    }
+
+    /// Whether Pingora surely holds no bytes of a pipelined request; it has no way to ask. The framing
+    /// of a chunked body is not accounted for, so after one the answer stays no.
+    pub fn has_no_backlog(&self) -> bool {
+        self.state.lock().backlog == 0
     }
 
     pub fn waits_on_client(&self) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 use pingora_core::upstreams::peer::HttpPeer;
 use pingora_core::{Error, ErrorSource, ErrorType};
 use pingora_http::ResponseHeader;
@@ -14,7 +14,7 @@ use super::Target;
 use crate::config::{Address, PoolConfig};
 use crate::pool::{Fault, Lease};
 use crate::telemetry::Attempt;
-use crate::upstream::{LoadReport, load_report};
+use crate::upstream::{IdleConnections, LoadReport, Wanted, load_report};
 use crate::{telemetry, upstream};
 
 /// A client that has sent nothing of its body for this long may be why a backend hangs up.
@@ -31,6 +31,7 @@ pub struct Exchange {
     /// Kept only for the access log.
     history: Option<Vec<Attempt>>,
     has_reported: bool,
+    is_on_reused_connection: bool,
     /// The last attempt met a pooled connection that the backend had closed.
     met_stale_connection: bool,
     /// What the client gets if no further attempt can be made.
@@ -44,7 +45,6 @@ pub struct Exchange {
 pub enum Stage {
     Connecting,
     Sent {
-        on_reused_connection: bool,
         /// Its body is still at hand, and the client has no response yet.
         can_be_resent: bool,
         is_idempotent: bool,
@@ -70,6 +70,7 @@ impl Exchange {
             attempts: 0,
             history: is_logged.then(Vec::new),
             has_reported: false,
+            is_on_reused_connection: false,
             met_stale_connection: false,
             failure_status: 503,
             last_upload: Instant::now(),
@@ -77,7 +78,12 @@ impl Exchange {
     }
 
     /// Leases the next backend; `None` if none may serve.
-    pub fn attempt(&mut self, key: Option<&[u8]>) -> Option<HttpPeer> {
+    pub fn attempt(
+        &mut self,
+        key: Option<&[u8]>,
+        is_tunnel: bool,
+        idle: &Arc<IdleConnections>,
+    ) -> Option<Box<HttpPeer>> {
         let now = Instant::now();
         (self.lease, self.last_upload) = (None, now);
         let lease = self.target.with_snapshot(|snapshot| {
@@ -103,12 +109,23 @@ impl Exchange {
         if let Some(history) = &mut self.history {
             history.push(Attempt { backend, status: None, seconds: None, error: None });
         }
-        let mut peer = upstream::peer(backend, &self.config).ok()?;
-        if self.met_stale_connection {
+        let wanted = match (is_tunnel, self.met_stale_connection) {
+            (true, _) => Wanted::Tunnel,
             // Other pooled connections may be stale too.
-            upstream::use_new_connection(&mut peer);
-        }
+            (false, true) => Wanted::New,
+            (false, false) => Wanted::Any,
+        };
+        let mut peer = Box::new(upstream::peer(backend, &self.config).ok()?);
+        self.is_on_reused_connection =
+            upstream::provide(&mut peer, backend, wanted, &self.config, idle);
         Some(peer)
+    }
+
+    pub fn connected(&mut self, was_in_pingoras_pool: bool) {
+        self.is_on_reused_connection |= was_in_pingoras_pool;
+        let traffic = &self.target.pool.traffic;
+        let (reused, new) = (&traffic.reused_connections, &traffic.new_connections);
+        if self.is_on_reused_connection { reused } else { new }.fetch_add(1, Relaxed);
     }
 
     pub fn history(&self) -> &[Attempt] {
@@ -201,14 +218,18 @@ impl Exchange {
         let has_closed = upstream::is_closed_connection(error);
         let (retry, is_stale) = match stage {
             Stage::Connecting => (Retry::Free, false),
-            Stage::Sent { on_reused_connection, can_be_resent, is_idempotent, .. } => {
+            Stage::Sent { can_be_resent, is_idempotent, .. } => {
                 let retry = match (can_be_resent && is_unanswered, is_idempotent) {
                     (true, _) if was_never_begun => Retry::Free,
                     (true, true) if has_closed => Retry::Free,
                     (true, true) => Retry::FromBudget,
                     _ => Retry::Never,
                 };
-                (retry, is_unanswered && (was_never_begun || (has_closed && on_reused_connection)))
+                (
+                    retry,
+                    is_unanswered
+                        && (was_never_begun || (has_closed && self.is_on_reused_connection)),
+                )
             }
         };
         self.met_stale_connection = is_stale;
@@ -238,7 +259,8 @@ impl Exchange {
 /// gRPC fails with HTTP 200. These are its UNKNOWN, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, INTERNAL
 /// and UNAVAILABLE; the other codes are the caller's doing.
 fn is_grpc_refusal(fields: &HeaderMap) -> bool {
+    static STATUS: HeaderName = HeaderName::from_static("grpc-status");
     fields
-        .get("grpc-status")
+        .get(&STATUS)
         .is_some_and(|code| matches!(code.as_bytes(), b"2" | b"4" | b"8" | b"13" | b"14"))
 }

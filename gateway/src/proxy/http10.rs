@@ -7,7 +7,8 @@ use std::any::Any;
 use std::sync::LazyLock;
 
 use async_trait::async_trait;
-use http::header::TRANSFER_ENCODING;
+use http::Version;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use pingora_core::Result;
 use pingora_core::modules::http::{HttpModule, HttpModuleBuilder, HttpModules, Module};
 use pingora_http::ResponseHeader;
@@ -21,6 +22,15 @@ pub fn accommodate(session: &mut Session) {
     });
     session.downstream_modules_ctx = MODULES.build_ctx();
     session.set_ignore_info_resp(true);
+}
+
+/// Has the connection closed after a response that an HTTP/1.0 client could not find the end of.
+pub fn frame(session: &mut Session, response: &ResponseHeader) {
+    if session.req_header().version == Version::HTTP_10
+        && !response.headers.contains_key(CONTENT_LENGTH)
+    {
+        session.set_keepalive(None);
+    }
 }
 
 struct NoChunks;

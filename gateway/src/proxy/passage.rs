@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use http::Method;
 use http::header::{CONTENT_LENGTH, HOST, LOCATION, RETRY_AFTER};
-use http::{Method, Version};
 use pingora_core::Result;
 use pingora_http::{RequestHeader, ResponseHeader};
 use pingora_proxy::Session;
@@ -18,7 +18,7 @@ use super::exchange::Exchange;
 use super::reply::Reply;
 use super::router::{Refusal, Route, Router};
 use super::routes::without_port;
-use super::{headers, path};
+use super::{headers, http10, path};
 use crate::config::Redirect;
 use crate::telemetry::InFlight;
 
@@ -143,11 +143,7 @@ impl Passage {
                 self.compressor = Compressor::negotiate(session.req_header(), response)?;
             }
         }
-        if session.req_header().version == Version::HTTP_10
-            && !response.headers.contains_key(CONTENT_LENGTH)
-        {
-            session.set_keepalive(None);
-        }
+        http10::frame(session, response);
         if !session.is_http2() && !session.is_body_done() {
             self.serving.0.must_linger.store(true, Relaxed);
         }

@@ -1,5 +1,7 @@
 //! A client's socket, plain or TLS, in the form that Pingora's sessions take.
 
+use std::future::poll_fn;
+use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,6 +10,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use pingora_core::protocols::raw_connect::ProxyDigest;
 use pingora_core::protocols::{
     GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl,
@@ -21,6 +24,8 @@ use crate::proxy::Phase;
 
 /// Lets a response's head and a small body leave in one packet.
 const WRITE_BUFFER_BYTES: usize = 1460;
+/// As much as Pingora's first read of a head takes.
+const EARLY_BYTES: usize = 4096;
 const LINGER: Duration = Duration::from_secs(2);
 /// An HTTP/2 client sends as it reads, so a close would reset away what the kernel still holds for it.
 const HTTP2_DRAIN_LINGER: Duration = Duration::from_secs(30);
@@ -33,6 +38,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + Sync> Transport for T {}
 
 pub struct ClientStream {
     io: BufWriter<Box<dyn Transport>>,
+    /// What `try_peek` read, and nobody has taken yet.
+    early: Bytes,
     place: Arc<Place>,
     /// For HTTP/1, where Pingora's own limit is a megabyte. HTTP/2 bounds its heads itself.
     max_head_bytes: Option<usize>,
@@ -48,6 +55,7 @@ impl ClientStream {
     ) -> Self {
         Self {
             io: BufWriter::with_capacity(WRITE_BUFFER_BYTES, io),
+            early: Bytes::new(),
             place,
             max_head_bytes,
             draining,
@@ -66,7 +74,7 @@ impl AsyncRead for ClientStream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { io, place, max_head_bytes, .. } = self.get_mut();
+        let Self { io, early, place, max_head_bytes, .. } = self.get_mut();
         let Some(limit) = *max_head_bytes else { return Pin::new(io).poll_read(cx, buffer) };
         if matches!(place.connection.phase().0, Phase::Head(bytes) if bytes > limit) {
             // It fits the empty buffer, and leaves when the stream is dropped.
@@ -75,7 +83,11 @@ impl AsyncRead for ClientStream {
             return Poll::Ready(Err(io::ErrorKind::InvalidData.into()));
         }
         let before = buffer.filled().len();
-        ready!(Pin::new(io).poll_read(cx, buffer))?;
+        if early.is_empty() {
+            ready!(Pin::new(io).poll_read(cx, buffer))?;
+        } else {
+            buffer.put_slice(&early.split_to(early.len().min(buffer.remaining())));
+        }
         place.connection.received(buffer.filled().len() - before);
         Poll::Ready(Ok(()))
     }
@@ -141,10 +153,24 @@ impl Shutdown for ClientStream {
     }
 }
 
+#[async_trait]
+impl Peek for ClientStream {
+    /// Waits, with no buffer on the heap, until the client has sent something. It copies nothing out.
+    async fn try_peek(&mut self, _: &mut [u8]) -> io::Result<bool> {
+        self.early = poll_fn(|cx| {
+            let mut space = [MaybeUninit::uninit(); EARLY_BYTES];
+            let mut buffer = ReadBuf::uninit(&mut space);
+            ready!(Pin::new(&mut self.io).poll_read(cx, &mut buffer))?;
+            Poll::Ready(io::Result::Ok(Bytes::copy_from_slice(buffer.filled())))
+        })
+        .await?;
+        if self.early.is_empty() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(false) }
+    }
+}
+
 // Pingora needs none of the following from a client's stream: the gateway has its `Connection`.
 
 impl Ssl for ClientStream {}
-impl Peek for ClientStream {}
 
 impl UniqueID for ClientStream {
     fn id(&self) -> UniqueIDType {

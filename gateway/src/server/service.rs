@@ -15,17 +15,21 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use pingora_core::server::configuration::ServerConf;
 use pingora_proxy::{HttpProxy, http_proxy};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::{Builder, Runtime};
-use tokio::sync::watch;
+use tokio::runtime::{Builder, Handle};
+use tokio::sync::{oneshot, watch};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::listeners::Bound;
 use super::roll::Roll;
 use super::session::Session;
 use super::tls;
 use crate::config::{Config, MAX_ATTEMPTS, ServerConfig};
-use crate::proxy::{Connection, Proxy};
+use crate::proxy::{Connection, Proxy, Router};
+use crate::telemetry::Telemetry;
+use crate::upstream::IdleConnections;
 
+const THREAD_NAME: &str = "proxy";
 const MAX_DEFAULT_IDLE_CONNECTIONS: usize = 65_536;
 /// The pause after a failed accept, which means that descriptors or memory have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -57,7 +61,8 @@ pub fn doors(config: &Config) -> anyhow::Result<Vec<Arc<Door>>> {
 
 /// Stops, without waiting for requests, when dropped.
 pub struct Service {
-    runtime: Option<Runtime>,
+    _running: oneshot::Sender<()>,
+    _sweeper: AbortOnDropHandle<()>,
     draining: watch::Sender<bool>,
 }
 
@@ -71,7 +76,8 @@ struct Acceptor {
 
 impl Service {
     pub fn start(
-        proxy: Proxy,
+        router: Arc<ArcSwap<Router>>,
+        telemetry: Arc<Telemetry>,
         sockets: Vec<Bound>,
         doors: Arc<Doors>,
         config: &ServerConfig,
@@ -101,18 +107,16 @@ impl Service {
             ..ServerConf::default()
         };
         let (draining, is_draining) = watch::channel(false);
-        let roll = Arc::new(Roll::new(proxy.telemetry.clone()));
+        let roll = Arc::new(Roll::new(telemetry.clone()));
+        let idle_connections = Arc::new(IdleConnections::new(idle));
+        let proxy = Proxy { router, telemetry, idle_connections: idle_connections.clone() };
         let proxy = Arc::new(http_proxy(&Arc::new(settings), proxy));
         let acceptor =
             Arc::new(Acceptor { proxy, doors, roll, default_cap, draining: is_draining });
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(threads)
-            .thread_name("proxy")
-            .enable_all()
-            .build()
-            .context("cannot start the request threads")?;
-        let handle = runtime.handle().clone();
-        let service = Self { runtime: Some(runtime), draining };
+        let (handle, running) =
+            start_runtime(threads).context("cannot start the request threads")?;
+        let sweeper = AbortOnDropHandle::new(tokio::spawn(idle_connections.tend()));
+        let service = Self { _running: running, _sweeper: sweeper, draining };
         let _in_runtime = handle.enter();
         for (door, (_, socket)) in sockets.into_iter().enumerate() {
             handle.spawn(acceptor.clone().accept(TcpListener::from_std(socket)?, door));
@@ -126,10 +130,18 @@ impl Service {
     }
 }
 
-impl Drop for Service {
-    fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
-    }
+/// It runs until the sender is dropped. One thread has nobody to share tasks with, and is spared
+/// the cost of being able to.
+fn start_runtime(threads: usize) -> std::io::Result<(Handle, oneshot::Sender<()>)> {
+    let mut builder =
+        if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let runtime = builder.worker_threads(threads).thread_name(THREAD_NAME).enable_all().build()?;
+    let (handle, (running, stop)) = (runtime.handle().clone(), oneshot::channel());
+    std::thread::Builder::new().name(THREAD_NAME.into()).spawn(move || {
+        let _ = runtime.block_on(stop);
+        runtime.shutdown_background();
+    })?;
+    Ok((handle, running))
 }
 
 impl Acceptor {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use pingora_core::apps::HttpServerApp;
+use pingora_core::apps::{HttpPersistentSettings, HttpServerApp};
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::http::ServerSession;
 use pingora_core::protocols::http::v2::server::{
@@ -17,6 +17,7 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::client_stream::{ClientStream, Transport};
 use super::proxy_protocol;
@@ -40,11 +41,16 @@ pub struct Session {
 
 impl Session {
     pub async fn run(self, socket: TcpStream) {
-        let connection = &self.place.connection;
+        let session = Arc::new(self);
+        let (connection, serving) = (&session.place.connection, session.clone());
+        let serve =
+            CONNECTION.scope(connection.clone(), async move { serving.serve(socket).await });
+        // A task of its own, or each of its wake-ups would poll the watchdog too.
+        let serve = AbortOnDropHandle::new(tokio::spawn(serve));
         tokio::select! {
             biased;
-            _ = CONNECTION.scope(connection.clone(), self.serve(socket)) => {}
-            () = self.overstays() => {}
+            _ = serve => {}
+            () = session.overstays() => {}
             () = connection.eviction.notified() => {}
         }
     }
@@ -139,16 +145,22 @@ impl Session {
         Some(established)
     }
 
-    async fn serve_http1(&self, stream: Stream) -> Option<()> {
-        let mut session = ServerSession::new_http1(stream);
-        session.set_pipelining_enabled(true);
-        // Unlimited, as far as Pingora goes: the watchdog keeps the time.
-        session.set_keepalive(Some(0));
+    async fn serve_http1(&self, mut stream: Stream) -> Option<()> {
+        let mut settings: Option<HttpPersistentSettings> = None;
         loop {
-            let (stream, settings) =
-                self.proxy.process_new_http(session, &self.draining).await?.consume();
-            session = ServerSession::new_http1(stream);
-            settings?.apply_to_session(&mut session);
+            // Pingora's state for a request is large, so it is made only once a request has come.
+            if self.place.connection.has_no_backlog() {
+                stream.try_peek(&mut []).await.ok()?;
+            }
+            let served = {
+                let mut session = ServerSession::new_http1(stream);
+                session.set_pipelining_enabled(true);
+                // Unlimited, as far as Pingora goes: the watchdog keeps the time.
+                session.set_keepalive(Some(0));
+                settings.into_iter().for_each(|settings| settings.apply_to_session(&mut session));
+                self.proxy.process_new_http(session, &self.draining)
+            };
+            (stream, settings) = served.await?.consume();
         }
     }
 

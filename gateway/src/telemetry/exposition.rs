@@ -1,4 +1,4 @@
-use std::fmt::{Display, Write};
+use std::fmt::Write;
 
 /// Prometheus's text format, written straight into one buffer. The `prometheus` crate's model would
 /// take several allocations for each of a large fleet's hundreds of thousands of samples.
@@ -19,13 +19,19 @@ impl Exposition {
     }
 
     /// `labels` is what stands between the braces.
-    pub fn sample(&mut self, labels: impl Display, value: f64) {
+    pub fn sample(&mut self, labels: impl AsRef<str>, value: f64) {
         self.part("", labels, value);
     }
 
     /// A sample whose name adds `suffix` to the family's.
-    pub fn part(&mut self, suffix: &str, labels: impl Display, value: f64) {
-        let name = self.family;
-        let _ = writeln!(self.text, "evenkeel_{name}{suffix}{{{labels}}} {value}");
+    pub fn part(&mut self, suffix: &str, labels: impl AsRef<str>, value: f64) {
+        self.text.extend(["evenkeel_", self.family, suffix, "{", labels.as_ref(), "} "]);
+        // Most values are whole, and printing a float takes many times as long.
+        if value as u64 as f64 == value {
+            self.text.push_str(itoa::Buffer::new().format(value as u64));
+        } else {
+            let _ = write!(self.text, "{value}");
+        }
+        self.text.push('\n');
     }
 }

@@ -109,17 +109,17 @@ fn requests(out: &mut Exposition, pools: &[Scraped<'_>], unrouted: &Traffic) {
     out.family("requests_total", COUNTER, "Requests by status; with no pool, those with no route.");
     for (traffic, pool) in routed().chain([(unrouted, "pool=\"\"")]) {
         for (status, count) in traffic.statuses() {
-            out.sample(format_args!("{pool},code=\"{status}\""), count as f64);
+            out.sample(format!("{pool},code=\"{status}\""), count as f64);
         }
     }
     out.family("request_duration_seconds", "histogram", "Time from a request's head to its end.");
     for (traffic, pool) in routed() {
         let counts: Vec<f64> = traffic.cumulative_durations().map(|count| count as f64).collect();
         for (bound, &count) in DURATION_BOUNDS.iter().zip(&counts) {
-            out.part("_bucket", format_args!("{pool},le=\"{bound}\""), count);
+            out.part("_bucket", format!("{pool},le=\"{bound}\""), count);
         }
         let all = counts[DURATION_BOUNDS.len()];
-        out.part("_bucket", format_args!("{pool},le=\"+Inf\""), all);
+        out.part("_bucket", format!("{pool},le=\"+Inf\""), all);
         out.part("_sum", pool, traffic.total_seconds());
         out.part("_count", pool, all);
     }
@@ -127,15 +127,15 @@ fn requests(out: &mut Exposition, pools: &[Scraped<'_>], unrouted: &Traffic) {
     routed().for_each(|(traffic, pool)| out.sample(pool, count(&traffic.retries)));
     out.family("upstream_connections_total", COUNTER, "Attempts by the connection that they used.");
     for (traffic, pool) in routed() {
-        out.sample(format_args!("{pool},reused=\"true\""), count(&traffic.reused_connections));
-        out.sample(format_args!("{pool},reused=\"false\""), count(&traffic.new_connections));
+        out.sample(format!("{pool},reused=\"true\""), count(&traffic.reused_connections));
+        out.sample(format!("{pool},reused=\"false\""), count(&traffic.new_connections));
     }
 }
 
 fn pool_health(out: &mut Exposition, pools: &[Scraped<'_>]) {
     out.family("pool_info", GAUGE, "The pool's algorithm.");
     for (_, snapshot, pool) in pools {
-        out.sample(format_args!("{pool},algorithm=\"{}\"", snapshot.config.algorithm.name()), 1.0);
+        out.sample(format!("{pool},algorithm=\"{}\"", snapshot.config.algorithm.name()), 1.0);
     }
     let mut each = |name, help, value: fn(&Snapshot) -> Option<f64>| {
         out.family(name, GAUGE, help);
