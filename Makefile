@@ -1,9 +1,11 @@
 # Debian keeps servers in /usr/sbin, and scripts/install puts registries in target/tools.
 export PATH := $(PATH):/usr/sbin:$(CURDIR)/target/tools/bin
 
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
 CARGO_FLAGS := --workspace --locked
 
-.PHONY: demo build test lint interop bench simulate build-tools
+.PHONY: demo build test lint interop pgo bench simulate build-tools
 
 demo: build ## A gateway, backends and traffic; try ARGS="--algorithm vnswrr --duration 20s"
 	target/release/evenkeel demo $(ARGS)
@@ -19,16 +21,36 @@ lint: build-tools
 	cargo fmt --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	cargo clippy --locked --package lb-algos --no-default-features -- -D warnings
-	shellcheck .ci/run scripts/install
+	shellcheck .ci/run scripts/*
 
 interop: build-tools ## The tests against real programs, and a slow one
 	@scripts/install curl haproxy h2load nghttp nginx dnsmasq promtool openssl consul etcd kube-apiserver
 	cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1
 
-bench: build ## The tables of docs/performance.md, in about ten minutes
-	@scripts/install nginx wrk
-	@for name in picks cold-start reuse churn changes steering; do target/release/bench $$name || exit; done
-	@cargo bench $(CARGO_FLAGS) --quiet --bench pool
+pgo: build ## target/pgo/evenkeel: the fastest build, with full LTO and a profile
+	scripts/pgo
+
+# QUICK=1        only the cases with a target; prints, and leaves the docs alone
+# ONLY="peers"   some of the benchmarks
+# PGO=1          measure the build of `make pgo`, with the plain one beside it
+# TENGINE=PATH   run that Tengine as well
+ONLY := peers picks cold-start reuse churn changes steering pool
+PEERS := target/release/bench peers $(if $(TENGINE),--tengine $(TENGINE)) \
+	$(if $(PGO),--build target/pgo --beside target/release)
+
+bench: build $(if $(PGO),pgo) ## Writes docs/performance.md and its plots, in about 45 minutes
+	@scripts/install nginx haproxy wrk h2load perf
+ifdef QUICK
+	@$(PEERS) --quick
+else
+	@for name in $(ONLY); do \
+		case $$name in \
+			peers) $(PEERS) --plots docs/plots ;; \
+			pool) cargo bench $(CARGO_FLAGS) --quiet --bench pool ;; \
+			*) target/release/bench $$name ;; \
+		esac | target/release/bench publish docs/performance.md; \
+	done
+endif
 
 simulate: build ## Writes docs/simulation.md and docs/plots, in about five minutes
 	target/release/bench simulate docs

@@ -28,6 +28,8 @@ const PUBLISHED_SHARES: [(f64, f64); 3] = [(1.5, 20.8), (2.0, 15.9), (2.5, 13.1)
 enum Benchmark {
     /// Evenkeel beside nginx, HAProxy and a bare Pingora proxy
     Peers(peers::Options),
+    /// Put the instrumented `evenkeel` and `bare` of a directory to work, for `make pgo`
+    Train { build: std::path::PathBuf },
     /// The selectors beside the plain scan
     Picks,
     /// A new gateway's first requests beside later ones
@@ -61,6 +63,7 @@ fn main() -> anyhow::Result<()> {
     process::raise_descriptor_limit()?;
     match Benchmark::parse() {
         Benchmark::Peers(options) => peers::run(&options),
+        Benchmark::Train { build } => peers::train(&build),
         Benchmark::Paced(paced) => paced.run(),
         Benchmark::Publish { page } => page::publish(&page),
         Benchmark::Picks => picks::run(),

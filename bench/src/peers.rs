@@ -9,6 +9,7 @@ mod race;
 mod results;
 mod spread;
 mod targets;
+mod training;
 
 use std::path::PathBuf;
 
@@ -16,6 +17,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use case::Case;
 use contender::Contender;
+pub use training::train;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -28,7 +30,7 @@ pub struct Options {
     /// The directory with the `evenkeel` and `bare` to measure [default: this program's]
     #[arg(long, value_name = "DIRECTORY")]
     build: Option<PathBuf>,
-    /// A directory with another build of either or both, to run as well
+    /// A directory with another build of either or both, to run in the cases with a target
     #[arg(long, value_name = "DIRECTORY")]
     beside: Vec<PathBuf>,
     /// Only the cases whose name holds this, and nothing but their tables
@@ -72,10 +74,15 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     anyhow::ensure!(!cases.is_empty() && !contenders.is_empty(), "nothing has such a name");
 
     let progress = Progress::new(cases.iter().map(|case| options.rounds(case) + 1).sum())?;
-    let race = |case: &Case| race::run(*case, &contenders, options.rounds(case), &progress);
+    let race = |case: &Case| {
+        let takes_guests = targets::CASES.contains(case) || !options.case.is_empty();
+        let field: Vec<_> = contenders.iter().filter(|c| takes_guests || !c.is_guest).collect();
+        race::run(*case, &field, options.rounds(case), &progress)
+    };
     let races = cases.iter().map(race).collect::<anyhow::Result<Vec<_>>>()?;
     progress.print(&results::sections(&races, options.plots.as_deref())?);
     if options.case.is_empty() && options.only.is_empty() {
+        contenders.retain(|contender| !contender.is_guest);
         let costs = costs::measure(&contenders, if options.quick { 1 } else { 3 }, &progress)?;
         let profiles = profile::measure(&contenders, &progress);
         progress.print(&costs.section());

@@ -26,6 +26,8 @@ pub struct Contender {
     pub name: String,
     pub program: PathBuf,
     pub family: Family,
+    /// From another build, which runs only where there is a target.
+    pub is_guest: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,8 +54,12 @@ impl Contender {
         beside: &[PathBuf],
         tengine: Option<&Path>,
     ) -> anyhow::Result<Vec<Self>> {
-        let new =
-            |name: &str, program: PathBuf, family| Self { name: name.into(), program, family };
+        let new = |name: &str, program: PathBuf, family| Self {
+            name: name.into(),
+            program,
+            family,
+            is_guest: false,
+        };
         let mut all = Vec::from(ALGORITHMS.map(|algorithm| {
             let name = format!("Evenkeel {algorithm}");
             new(&name, build.join("evenkeel"), Family::Evenkeel { algorithm })
@@ -71,7 +77,10 @@ impl Contender {
             let before = all.len();
             for (name, file, family) in [(OURS, "evenkeel", ours), (BARE, "bare", Family::Bare)] {
                 if let Ok(program) = directory.join(file).canonicalize() {
-                    all.push(new(&format!("{name} ({label})"), program, family));
+                    all.push(Self {
+                        is_guest: true,
+                        ..new(&format!("{name} ({label})"), program, family)
+                    });
                 }
             }
             ensure!(all.len() > before, "{} has no evenkeel or bare", directory.display());
@@ -221,8 +230,8 @@ listen app
     fn turns(&self) -> String {
         let weights: Vec<u32> = self.backends.iter().map(|&(_, weight)| weight).collect();
         let (swrr, rng) = (Swrr::new(&weights), &mut rand::rng());
-        let turns =
-            (0..weights.iter().sum()).filter_map(|_| swrr.pick(Pick::first(&|_| Admission::Full, rng)));
+        let turns = (0..weights.iter().sum())
+            .filter_map(|_| swrr.pick(Pick::first(&|_| Admission::Full, rng)));
         turns.map(|index| format!("{}\n", self.backends[index].0)).collect()
     }
 }

@@ -10,7 +10,7 @@ use super::spread::Spread;
 
 pub const SECONDS: u32 = 2;
 /// Requests a second that the slowest proxy keeps up with.
-pub const FIXED_RATE: u32 = 2_000;
+pub const FIXED_RATE: u32 = 1_000;
 
 pub struct Race {
     pub case: Case,
@@ -27,7 +27,7 @@ pub struct Lane {
 
 pub fn run(
     case: Case,
-    contenders: &[Contender],
+    contenders: &[&Contender],
     rounds: u32,
     progress: &Progress,
 ) -> anyhow::Result<Race> {

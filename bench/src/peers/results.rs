@@ -87,14 +87,15 @@ fn paced(races: &[Race]) -> String {
 
 /// Fleets are spaced evenly, not by their size.
 fn plot(races: &[&Race], heading: &str, name: &str, directory: &Path) -> anyhow::Result<String> {
-    let point = |race: &&Race, lane: usize| {
+    let point = |race: &&Race, name: &str| {
         let x = FLEETS.iter().position(|&backends| backends == race.case.backends)?;
-        let cost = Spread::of(race.lanes[lane].saturated.iter().map(|sample| sample.cpu_micros))?;
+        let lane = race.lanes.iter().find(|lane| lane.name == name)?;
+        let cost = Spread::of(lane.saturated.iter().map(|sample| sample.cpu_micros))?;
         Some((x as f64, 1e3 / cost.median))
     };
-    let lines: Vec<(&str, Vec<_>)> = (races[0].lanes.iter().enumerate())
-        .map(|(index, lane)| (&*lane.name, races.iter().filter_map(|r| point(r, index)).collect()))
-        .collect();
+    let line = |name| Some((name, races.iter().map(|r| point(r, name)).collect::<Option<_>>()?));
+    let lines: Vec<(&str, Vec<_>)> =
+        races[0].lanes.iter().filter_map(|lane| line(lane.name.as_str())).collect();
     let highest =
         lines.iter().flat_map(|(_, points)| points).fold(0.0, |most, &(_, y)| y.max(most));
     let plot = Plot {
