@@ -1,0 +1,188 @@
+# `critical` means that clients are failing, or soon will: page. `warning` can wait: open a ticket.
+# No alert is about one backend, since the gateway routes around those. Ratios count only from one
+# request a second, below which a single failure would set them off. Needs rules.yml.
+groups:
+  - name: evenkeel-page
+    rules:
+      - alert: EvenkeelFleetDown
+        expr: avg by (job) (up{job=~"evenkeel.*"}) <= 0.5
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Half or more of the gateways of {{ $labels.job }} cannot be scraped.
+          description: Check that they run, and that Prometheus can reach their metrics listeners.
+
+      - alert: EvenkeelPoolHasNoBackends
+        expr: |
+          count by (job, pool) (evenkeel_pool_backends_up == 0)
+          and on (job, pool) job_pool:evenkeel_requests:rate5m > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Pool {{ $labels.pool }} has requests and no backend up, at {{ $value }} gateway(s).
+          description: "`evenkeel status POOL` gives each backend's state and the reason for it."
+
+      - alert: EvenkeelPoolInPanic
+        expr: count by (job, pool) (evenkeel_pool_panic == 1)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Pool {{ $labels.pool }} is below its panic threshold, at {{ $value }} gateway(s).
+          description: Unhealthy backends are getting requests. `evenkeel status POOL` says why they fail.
+
+      - alert: EvenkeelErrorRatioHigh
+        expr: |
+          job_pool:evenkeel_errors_per_request:ratio_rate5m > 0.05
+          and on (job, pool) job_pool:evenkeel_requests:rate5m >= 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Pool {{ $labels.pool }} answers {{ $value | humanizePercentage }} of requests with 5xx.
+          description: The access log's `error` tells the gateway's own 502, 503 and 504 from the backends'.
+
+      - alert: EvenkeelSheddingConnections
+        expr: rate(evenkeel_shed_connections_total[2m]) > 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is closing or refusing client connections."
+          description: It is at `server.max_connections`. Raise that and the descriptor limit, or add gateways.
+
+      - alert: EvenkeelCertificateAboutToExpire
+        expr: min by (job, name) (evenkeel_certificate_expiry_timestamp_seconds) - time() < 2 * 86400
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The certificate for {{ $labels.name }} has less than 2 days left.
+          description: Replace its files, and reload every gateway.
+
+  - name: evenkeel-ticket
+    rules:
+      - alert: EvenkeelMetricsAbsent
+        expr: absent(up{job=~"evenkeel.*"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus has no gateway to scrape, so no other alert can fire.
+          description: Check its service discovery, and that the job's name starts with "evenkeel".
+
+      - alert: EvenkeelGatewayDown
+        expr: up{job=~"evenkeel.*"} == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+          description: Check that it runs. If its scrapes time out, set `metrics.per_backend` to basic.
+
+      - alert: EvenkeelGatewayRestarting
+        expr: changes(process_start_time_seconds{job=~"evenkeel.*"}[30m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has started {{ $value }} times in 30 minutes."
+          description: Upgrades count too. Otherwise, look for the cause in its log and the kernel's.
+
+      - alert: EvenkeelErrorRatioElevated
+        expr: |
+          job_pool:evenkeel_errors_per_request:ratio_rate5m > 0.01
+          and on (job, pool) job_pool:evenkeel_requests:rate5m >= 1
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} has answered over 1% of requests with 5xx for 30 minutes.
+          description: The dashboard's failing backends show whether a few of them are the cause.
+
+      - alert: EvenkeelRetryRatioHigh
+        expr: |
+          job_pool:evenkeel_retries_per_request:ratio_rate5m > 0.1
+          and on (job, pool) job_pool:evenkeel_requests:rate5m >= 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} retries {{ $value | humanizePercentage }} of requests.
+          description: Retries are hiding failures. The log gives the backend and cause of failed attempts.
+
+      - alert: EvenkeelLatencyHigh
+        expr: |
+          histogram_quantile(0.95, job_pool_le:evenkeel_request_duration_seconds_bucket:rate5m) > 2.5
+          and on (job, pool) job_pool:evenkeel_requests:rate5m >= 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} takes over 2.5 s for more than 5% of requests.
+          description: Look for slow backends. Streams and WebSockets count whole, so exempt their pools.
+
+      - alert: EvenkeelPoolDegraded
+        expr: |
+          job_pool:evenkeel_pool_backends_up:min_ratio < 0.75
+          and on (job, pool) evenkeel_pool_backends > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} has only {{ $value | humanizePercentage }} of its backends up.
+          description: Drained and `down` backends count as not up. `evenkeel status POOL` gives the reasons.
+
+      - alert: EvenkeelPoolCpuHigh
+        expr: job_pool:evenkeel_backend_cpu_utilization:quantile{quantile="0.5"} > 0.85
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The median backend of pool {{ $labels.pool }} uses {{ $value | humanizePercentage }} of its CPU.
+          description: Balancing cannot help when most backends are busy. Add capacity.
+
+      - alert: EvenkeelRalbHasNoReports
+        expr: |
+          count by (job, pool) (evenkeel_ralb_has_reports == 0)
+          and on (job, pool) job_pool:evenkeel_requests:rate5m >= 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} runs RALB without CPU reports, at {{ $value }} gateway(s).
+          description: See evenkeel_malformed_load_reports_total and evenkeel_failed_load_polls_total.
+
+      - alert: EvenkeelDiscoveryFailing
+        expr: count by (job, pool, source, type) (evenkeel_discovery_up == 0)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} is on the last good answer of its {{ $labels.type }} source.
+          description: New backends get no requests, and old ones still do. `evenkeel status POOL` has the error.
+
+      - alert: EvenkeelReloadFailed
+        expr: evenkeel_last_reload_failed == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused its last reload, and may not start with that file."
+          description: The log has the reason. Fix the file until `evenkeel check` passes, then reload.
+
+      - alert: EvenkeelStateFileFailing
+        expr: evenkeel_state_file_failing == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} would lose its drains and weights at a restart."
+          description: "`server.state_file` cannot be loaded or saved. The log has the reason."
+
+      - alert: EvenkeelCertificateExpiring
+        expr: min by (job, name) (evenkeel_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The certificate for {{ $labels.name }} has less than 14 days left.
+          description: Renew it. A gateway reads the new files only at a reload.
+
+      - alert: EvenkeelDescriptorsRunningOut
+        expr: process_open_fds{job=~"evenkeel.*"} / process_max_fds > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its file descriptors."
+          description: Raise the hard limit on open files, or lower `server.max_idle_upstream_connections`.
+
+      - alert: EvenkeelAccessLogDroppingLines
+        expr: rate(evenkeel_access_log_dropped_lines_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is losing lines of its access log."
+          description: Its disk is full or slow, or nothing reads its standard output.

@@ -1,0 +1,187 @@
+# promtool test rules conf/prometheus/tests.yml
+#
+# Each scenario lists all that fires, so it also shows that nothing else does. Samples are a minute
+# apart: 0+600x40 is a counter that gains 10 a second for 40 minutes.
+rule_files: [rules.yml, alerts.yml]
+group_eval_order: [evenkeel-pools, evenkeel-backends, evenkeel-page, evenkeel-ticket]
+
+tests:
+  - name: a healthy fleet, with a counter reset, a dead backend and an idle empty pool
+    interval: 1m
+    input_series:
+      - &up {series: 'up{job="evenkeel", instance="a"}', values: 1x70}
+      - {series: 'up{job="node", instance="a"}', values: 0x70}
+      - &busy
+        series: evenkeel_requests_total{job="evenkeel", instance="a", pool="app", code="200"}
+        values: 0+5400x70
+      - series: evenkeel_requests_total{job="evenkeel", instance="b", pool="app", code="404"}
+        values: 0+600x20 600+600x49
+      - {series: 'evenkeel_pool_backends{job="evenkeel", pool="app"}', values: 10x70}
+      - {series: 'evenkeel_pool_backends_up{job="evenkeel", pool="app"}', values: 9x70}
+      - {series: 'evenkeel_pool_backends{job="evenkeel", pool="idle"}', values: 0x70}
+      - {series: 'evenkeel_pool_backends_up{job="evenkeel", pool="idle"}', values: 0x70}
+      - {series: 'evenkeel_ralb_has_reports{job="evenkeel", pool="idle"}', values: 0x70}
+      - {series: 'evenkeel_requests_total{job="evenkeel", pool="idle", code="503"}', values: 7x70}
+      - {series: 'evenkeel_requests_total{job="evenkeel", pool="quiet", code="500"}', values: 0+1x70}
+      - {series: 'evenkeel_certificate_expiry_timestamp_seconds{job="evenkeel"}', values: 2592000x70}
+      - {series: 'process_start_time_seconds{job="evenkeel"}', values: 0x50 3000x19}
+    promql_expr_test:
+      - {eval_time: 70m, expr: ALERTS, exp_samples: []}
+      - eval_time: 22m
+        expr: round(job_pool:evenkeel_requests:rate5m{pool="app"})
+        exp_samples: [{labels: '{job="evenkeel", pool="app"}', value: 100}]
+      - eval_time: 22m
+        expr: 1 * job_pool:evenkeel_errors_per_request:ratio_rate5m
+        exp_samples:
+          - {labels: '{job="evenkeel", pool="app"}', value: 0}
+          - {labels: '{job="evenkeel", pool="quiet"}', value: 1}
+
+  - name: one gateway of three is a ticket, and two are a page
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'up{job="evenkeel", instance="b"}', values: 0x30}
+      - {series: 'up{job="evenkeel", instance="c"}', values: 1x15 0x14}
+    promql_expr_test:
+      - eval_time: 9m
+        expr: &firing count by (alertname, severity) (ALERTS{alertstate="firing"})
+        exp_samples: []
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelGatewayDown", severity="warning"}', value: 1}
+      - eval_time: 18m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelGatewayDown", severity="warning"}', value: 1}
+          - {labels: '{alertname="EvenkeelFleetDown", severity="critical"}', value: 1}
+
+  - name: nothing is scraped
+    interval: 1m
+    input_series: [{series: 'up{job="node"}', values: 1x10}]
+    promql_expr_test:
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelMetricsAbsent", severity="warning"}', value: 1}
+
+  - name: a tenth of requests fail
+    interval: 1m
+    input_series:
+      - *up
+      - *busy
+      - series: evenkeel_requests_total{job="evenkeel", instance="b", pool="app", code="502"}
+        values: 0+600x20 12000x19
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: EvenkeelErrorRatioHigh
+        exp_alerts:
+          - exp_labels: {job: evenkeel, pool: app, severity: critical}
+            exp_annotations:
+              summary: Pool app answers 10% of requests with 5xx.
+              description: The access log's `error` tells the gateway's own 502, 503 and 504 from the backends'.
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing, exp_samples: []}
+      - {eval_time: 26m, expr: *firing, exp_samples: []}
+
+  - name: a pool is out at two gateways, which pages once
+    interval: 1m
+    input_series:
+      - *up
+      - *busy
+      - {series: 'evenkeel_pool_backends_up{job="evenkeel", instance="a", pool="app"}', values: 0x9}
+      - {series: 'evenkeel_pool_backends_up{job="evenkeel", instance="b", pool="app"}', values: 0x9}
+      - {series: 'evenkeel_pool_backends_up{job="evenkeel", instance="c", pool="app"}', values: 5x9}
+      - {series: 'evenkeel_pool_panic{job="evenkeel", instance="a", pool="app"}', values: 1x9}
+      - {series: 'evenkeel_pool_panic{job="evenkeel", instance="b", pool="app"}', values: 1x9}
+    promql_expr_test:
+      - eval_time: 3m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelPoolHasNoBackends", severity="critical"}', value: 1}
+          - {labels: '{alertname="EvenkeelPoolInPanic", severity="critical"}', value: 1}
+
+  - name: a pool that limps pages nobody
+    interval: 1m
+    input_series:
+      - *up
+      - *busy
+      - {series: 'evenkeel_requests_total{job="evenkeel", pool="app", code="500"}', values: 0+120x40}
+      - {series: 'evenkeel_retries_total{job="evenkeel", pool="app"}', values: 0+1200x40}
+      - {series: 'evenkeel_pool_backends{job="evenkeel", pool="app"}', values: 10x40}
+      - {series: 'evenkeel_pool_backends_up{job="evenkeel", pool="app"}', values: 6x40}
+      - {series: 'evenkeel_ralb_has_reports{job="evenkeel", pool="app"}', values: 0x40}
+      - {series: 'evenkeel_discovery_up{job="evenkeel", pool="app", type="dns"}', values: 0x40}
+      - series: evenkeel_request_duration_seconds_bucket{job="evenkeel", pool="app", le="2.5"}
+        values: 0+900x40
+      - series: evenkeel_request_duration_seconds_bucket{job="evenkeel", pool="app", le="5"}
+        values: 0+1000x40
+      - series: evenkeel_request_duration_seconds_bucket{job="evenkeel", pool="app", le="+Inf"}
+        values: 0+1000x40
+    promql_expr_test:
+      - {eval_time: 9m, expr: *firing, exp_samples: []}
+      - eval_time: 35m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelDiscoveryFailing", severity="warning"}', value: 1}
+          - {labels: '{alertname="EvenkeelErrorRatioElevated", severity="warning"}', value: 1}
+          - {labels: '{alertname="EvenkeelLatencyHigh", severity="warning"}', value: 1}
+          - {labels: '{alertname="EvenkeelPoolDegraded", severity="warning"}', value: 1}
+          - {labels: '{alertname="EvenkeelRalbHasNoReports", severity="warning"}', value: 1}
+          - {labels: '{alertname="EvenkeelRetryRatioHigh", severity="warning"}', value: 1}
+
+  - name: one hot backend is left to the balancer, and a hot pool is not
+    interval: 1m
+    input_series:
+      - *up
+      - series: evenkeel_backend_cpu_utilization{job="evenkeel", pool="app", backend="a"}
+        values: 1x40
+      - series: evenkeel_backend_cpu_utilization{job="evenkeel", pool="app", backend="b"}
+        values: 0.5x20 0.9x19
+      - series: evenkeel_backend_cpu_utilization{job="evenkeel", pool="app", backend="c"}
+        values: 0.5x40
+    promql_expr_test:
+      - {eval_time: 20m, expr: ALERTS, exp_samples: []}
+      - eval_time: 40m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelPoolCpuHigh", severity="warning"}', value: 1}
+
+  - name: a gateway in trouble
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'evenkeel_shed_connections_total{job="evenkeel"}', values: 0+600x20}
+      - {series: 'evenkeel_access_log_dropped_lines_total{job="evenkeel"}', values: 0+1x20}
+      - {series: 'evenkeel_last_reload_failed{job="evenkeel"}', values: 1x20}
+      - {series: 'evenkeel_state_file_failing{job="evenkeel"}', values: 1x20}
+      - {series: 'process_open_fds{job="evenkeel"}', values: 950x20}
+      - {series: 'process_max_fds{job="evenkeel"}', values: 1024x20}
+      - {series: 'process_start_time_seconds{job="evenkeel"}', values: 0+60x4 240x15}
+    promql_expr_test:
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelSheddingConnections", severity="critical"}', value: 1}
+          - {labels: '{alertname="EvenkeelAccessLogDroppingLines", severity="warning"}', value: 1}
+          - {labels: '{alertname="EvenkeelDescriptorsRunningOut", severity="warning"}', value: 1}
+          - {labels: '{alertname="EvenkeelGatewayRestarting", severity="warning"}', value: 1}
+          - {labels: '{alertname="EvenkeelReloadFailed", severity="warning"}', value: 1}
+          - {labels: '{alertname="EvenkeelStateFileFailing", severity="warning"}', value: 1}
+
+  - name: certificates with 10 days and 1 day left, the second renewed at only one gateway
+    interval: 1m
+    input_series:
+      - *up
+      - series: evenkeel_certificate_expiry_timestamp_seconds{job="evenkeel", instance="a", name="x"}
+        values: 864000x70
+      - series: evenkeel_certificate_expiry_timestamp_seconds{job="evenkeel", instance="a", name="y"}
+        values: 86400x70
+      - series: evenkeel_certificate_expiry_timestamp_seconds{job="evenkeel", instance="b", name="y"}
+        values: 7776000x70
+    promql_expr_test:
+      - eval_time: 61m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelCertificateAboutToExpire", severity="critical"}', value: 1}
+          - {labels: '{alertname="EvenkeelCertificateExpiring", severity="warning"}', value: 2}
