@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=evenkeel.schema.json
 # Two services behind one listener, with health checks, live membership and metrics.
 version: 1
 

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=evenkeel.schema.json
 # The smallest file: evenkeel run -c conf/minimal.yaml
 listeners:
   - address: 127.0.0.1:8080

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=evenkeel.schema.json
 # One pool for each kind of registry.
 admin:
   address: 127.0.0.1:9901

@@ -1,10 +1,12 @@
-//! `check` and `demo`, and the examples that users start from.
+//! `check`, `demo` and the help, and the examples that users start from.
 
 use std::path::{Path, PathBuf};
 
+use serde_json::Value;
+
 use crate::harness::*;
 
-async fn run(arguments: &[&str]) -> (Option<i32>, String) {
+pub async fn run(arguments: &[&str]) -> (Option<i32>, String) {
     let mut process = Process::spawn(evenkeel().args(arguments));
     (process.exit().await.code(), process.output())
 }
@@ -13,9 +15,12 @@ async fn check(path: &Path) -> (Option<i32>, String) {
     run(&["check", "-c", path.to_str().unwrap()]).await
 }
 
-fn files_in(directory: &str, extension: &str) -> Vec<PathBuf> {
-    let entries =
-        std::fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(directory));
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("..")
+}
+
+pub fn files_in(directory: &str, extension: &str) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(repository().join(directory));
     let paths = entries.unwrap().map(|entry| entry.unwrap().path());
     paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
 }
@@ -55,33 +60,109 @@ async fn the_examples_are_valid() {
     }
 }
 
-/// A block is a whole file, or else the settings of a pool.
-#[tokio::test]
-async fn the_yaml_in_the_docs_is_valid() {
-    let mut checked = 0;
+/// The fenced blocks of the docs that are marked as `language`, each with its page.
+fn blocks_in_the_docs(language: &str) -> Vec<(PathBuf, String)> {
+    let mut blocks = Vec::new();
     for page in files_in("docs", "md").into_iter().chain(files_in("", "md")) {
         let text = std::fs::read_to_string(&page).unwrap();
-        for block in text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
-            let indented: String = block.lines().map(|line| format!("    {line}\n")).collect();
-            let own = if block.lines().any(|line| line.starts_with("backends:")) {
-                ""
-            } else {
-                "    backends: ['a:1']\n"
-            };
-            let site = Site::new();
-            Authority::new()
-                .issue(&site, "site", &["example.com"])
-                .write("admin.token", "token")
-                .configure(&match block.contains("pools:") {
-                    true => block.to_owned(),
-                    false => format!("routes: [{{pool: app}}]\npools:\n  app:\n{own}{indented}"),
-                });
-            let (code, output) = check(&site.path("evenkeel.yaml")).await;
-            assert_eq!(code, Some(0), "{}: {output}", page.display());
-            checked += 1;
+        let mut lines = text.lines();
+        while let Some(fence) = lines.find(|line| line.trim_start().starts_with("```")) {
+            let (indent, mark) = fence.split_once("```").unwrap();
+            let block: String = (lines.by_ref().take_while(|line| line.trim() != "```"))
+                .map(|line| line.strip_prefix(indent).unwrap_or(line).to_owned() + "\n")
+                .collect();
+            if mark.trim().eq_ignore_ascii_case(language) {
+                blocks.push((page.clone(), block));
+            }
         }
     }
-    assert!(checked >= 5);
+    assert!(!blocks.is_empty(), "no block is marked as {language}");
+    blocks
+}
+
+/// The blocks marked `yaml`, as whole files. One that holds only a pool's settings is put into a pool.
+pub fn yaml_in_the_docs() -> Vec<(PathBuf, String)> {
+    let as_file = |block: String| {
+        let indented: String = block.lines().map(|line| format!("    {line}\n")).collect();
+        let has_backends = block.contains("discovery:") || block.contains("backends:");
+        let own = if has_backends { "" } else { "    backends: ['a:1']\n" };
+        match block.contains("pools:") {
+            true => block,
+            false => format!("routes: [{{pool: app}}]\npools:\n  app:\n{own}{indented}"),
+        }
+    };
+    blocks_in_the_docs("yaml").into_iter().map(|(page, block)| (page, as_file(block))).collect()
+}
+
+#[tokio::test]
+async fn the_yaml_in_the_docs_is_valid() {
+    for (page, config) in yaml_in_the_docs() {
+        let site = Site::new();
+        Authority::new()
+            .issue(&site, "site", &["example.com"])
+            .write("admin.token", "token")
+            .configure(&config);
+        let (code, output) = check(&site.path("evenkeel.yaml")).await;
+        assert_eq!(code, Some(0), "{}: {output}", page.display());
+        assert!(!output.contains("has no effect"), "{}: {output}", page.display());
+    }
+}
+
+/// YAML that is no configuration is marked `yml`, and is quoted from a file that has its own test.
+#[test]
+fn the_other_yaml_in_the_docs_is_quoted_from_conf() {
+    let sources = [("conf", "yaml"), ("conf/backends", "yaml"), ("conf/prometheus", "yml")];
+    let files = sources.into_iter().flat_map(|(directory, kind)| files_in(directory, kind));
+    let texts: Vec<String> = files.map(|file| std::fs::read_to_string(file).unwrap()).collect();
+    for (page, block) in blocks_in_the_docs("yml") {
+        let is_quoted = texts.iter().any(|text| text.contains(&block));
+        assert!(is_quoted, "{}: no file in conf/ has:\n{block}", page.display());
+    }
+}
+
+/// A list is a discovery file, and an object with a version and overrides is a state file.
+#[tokio::test]
+async fn the_json_in_the_docs_is_valid() {
+    for (page, block) in blocks_in_the_docs("json") {
+        let config = match serde_json::from_str(&block).unwrap() {
+            Value::Array(_) => with_pool("discovery: [{type: file, path: block.json}]"),
+            Value::Object(keys) if keys.contains_key("overrides") => {
+                with_pool("backends: ['a:1']") + "server: {state_file: block.json}"
+            }
+            _ => continue,
+        };
+        let site = Site::new();
+        site.write("block.json", block).configure(&config);
+        let (code, output) = check(&site.path("evenkeel.yaml")).await;
+        assert!(code == Some(0) && !output.contains("warning"), "{}: {output}", page.display());
+    }
+}
+
+#[tokio::test]
+async fn check_warns_of_likely_mistakes_and_still_passes() {
+    let site = Site::new();
+    Authority::new().issue(&site, "site", &["a.test"]).write("app.yaml", "- server a:1;").configure(
+        "routes: [{pool: app, host: _}]
+pools:
+  app: {discovery: [{type: file, path: app.yaml}], tls: {ca: site.pem, insecure_skip_verify: true}}",
+    );
+    let (code, output) = check(&site.path("evenkeel.yaml")).await;
+    assert_eq!(code, Some(0));
+    assert_contains(&output, "warning: routes[0].host: ");
+    assert_contains(&output, "warning: pools.app.tls.ca: has no effect");
+    assert_contains(&output, "app.yaml:1: [0]");
+}
+
+#[tokio::test]
+async fn the_help_has_examples_and_the_file_in_it_is_valid() {
+    for command in ["run", "check", "status", "backend", "agent", "schema", "completions"] {
+        let (code, help) = run(&[command, "--help"]).await;
+        assert_eq!(code, Some(0));
+        assert_contains(help.split_once("\nExample").unwrap().1, &format!("evenkeel {command}"));
+    }
+    let (site, (_, help)) = (Site::new(), run(&["help", "run"]).await);
+    site.write("smallest.yaml", help.split_once("The smallest file:").unwrap().1);
+    assert_eq!(check(&site.path("smallest.yaml")).await.0, Some(0));
 }
 
 #[tokio::test]

@@ -4,9 +4,11 @@ mod admin_client;
 mod agent;
 mod backend;
 mod check;
+mod completions;
 mod demo;
 mod import_nginx;
 mod run;
+mod schema;
 mod status;
 mod table;
 
@@ -15,6 +17,17 @@ use clap::{Parser, Subcommand};
 /// An edge proxy for fleets of thousands of backends that change all day.
 #[derive(Parser)]
 #[command(name = "evenkeel", version)]
+#[command(after_help = "\
+Examples:
+  # Watch it balance, with no file
+  evenkeel demo
+  # Validate a file, then serve it
+  evenkeel check -c evenkeel.yaml && evenkeel run -c evenkeel.yaml
+  # See the backends of a running gateway, and take one out
+  evenkeel status
+  evenkeel backend drain app 127.0.0.1:9001 --wait
+
+`evenkeel help COMMAND` has more. Exit codes: 0, 1 for a failure, 2 for bad usage.")]
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -29,6 +42,8 @@ enum Command {
     Backend(backend::Backend),
     Agent(agent::Agent),
     ImportNginx(import_nginx::ImportNginx),
+    Schema(schema::Schema),
+    Completions(completions::Completions),
 }
 
 impl Cli {
@@ -46,6 +61,8 @@ impl Cli {
                 Command::Run(command) => command.execute().await,
                 Command::Check(command) => command.execute(),
                 Command::ImportNginx(command) => command.execute(),
+                Command::Schema(command) => command.execute(),
+                Command::Completions(command) => command.execute(),
                 Command::Demo(command) => command.execute().await,
                 Command::Status(command) => command.execute().await,
                 Command::Agent(command) => command.execute().await,

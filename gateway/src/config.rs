@@ -1,17 +1,22 @@
 //! YAML to validated types. The only room that knows YAML.
 
 mod address;
+mod advice;
 mod algorithms;
 mod backends;
 mod document;
+mod doubts;
 mod error;
+mod forms;
 mod health;
 mod pool;
 mod reader;
 mod route;
 mod route_actions;
+mod schema;
 mod server;
 mod sources;
+mod synonyms;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -22,6 +27,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use address::Address;
@@ -29,10 +35,13 @@ pub use algorithms::{Algorithm, Dispatch, HashKey};
 pub use backends::{Entry, MAX_BACKENDS, Terms, parse_backend_file, parse_backend_list};
 pub use document::{MAX_DOCUMENT_BYTES, Syntax, read_document};
 pub use error::ConfigError;
+use forms::Block;
+pub use forms::parse_duration;
 pub use health::{HealthCheckConfig, ProbeKind};
 pub use pool::{MAX_ATTEMPTS, PoolConfig, Protocol};
 pub use route::{HostPattern, RouteConfig};
 pub use route_actions::{RateLimit, Redirect};
+pub use schema::{backends_schema, config_schema};
 pub use server::{AccessLogConfig, LogFormat, PerBackend, ServerConfig};
 use server::{AdminConfig, ListenerConfig, MetricsConfig};
 pub use sources::{
@@ -40,7 +49,7 @@ pub use sources::{
 };
 pub use tls::{BackendTls, ListenerTls, crypto_provider};
 pub use token::Token;
-pub use values::{DnsServer, Endpoint, HostName, HttpUrl, parse_duration};
+pub use values::{DnsServer, Endpoint, HostName, HttpUrl};
 
 const VERSION: u32 = 1;
 /// An upgrade hands all the listening sockets over in one message.
@@ -48,19 +57,35 @@ pub const MAX_LISTENERS: usize = 200;
 const MAX_POOLS: usize = 10_000;
 const MAX_SOURCES: usize = 10_000;
 
-#[derive(Clone, Debug, Deserialize)]
+/// The file that `evenkeel run -c FILE` serves. Relative paths are relative to it.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[schemars(title = "Evenkeel configuration", extend("patternProperties" = {
+    "^[xX]-": {"description": "Ignored. A place for anchors."},
+}))]
 pub struct Config {
+    /// The version of the file's format.
     #[serde(default, rename = "version")]
+    #[schemars(with = "i32", extend("const" = VERSION))]
     _version: Option<u32>,
+    /// Settings of the whole process.
     #[serde(default)]
     pub server: ServerConfig,
+    /// The listener for the status page, the admin API and metrics. Default: none.
     pub admin: Option<AdminConfig>,
+    /// Prometheus metrics.
     #[serde(default)]
     pub metrics: MetricsConfig,
-    #[serde(default, deserialize_with = "values::required")]
+    /// A line for each request; `{}` writes JSON to standard output. Default: none.
+    #[serde(default, with = "Block::<AccessLogConfig>")]
     pub access_log: Option<AccessLogConfig>,
+    /// Where clients connect.
+    #[schemars(length(min = 1, max = MAX_LISTENERS))]
     pub listeners: Vec<ListenerConfig>,
+    /// Where requests go: by exact host, then wildcard, then any; then by the longest path. Their
+    /// order means nothing.
+    #[schemars(length(min = 1))]
     pub routes: Vec<RouteConfig>,
+    /// Groups of backends, by the names that routes use.
     pub pools: BTreeMap<String, PoolConfig>,
 }
 
@@ -75,19 +100,19 @@ impl Config {
     pub fn parse(bytes: &[u8], directory: &Path) -> Result<Self, ConfigError> {
         let root = document::parse(bytes, Syntax::Yaml)?;
         let read = || {
+            if matches!(&root.value, document::Value::Text(text) if advice::is_nginx(text)) {
+                return Err(ConfigError::new(advice::IMPORT_NGINX));
+            }
             // Before the rest, whose keys another version may have changed.
             check_version(&root).map_err(|error| error.under("version"))?;
             let is_extension = |key: &str| key.starts_with("x-") || key.starts_with("X-");
-            let mut config = Self::deserialize(&root.without(is_extension)?)?;
+            let mut config = Self::deserialize(&root.without(is_extension))?;
             config.check_listeners()?;
             config.finish_listeners(directory).map_err(|error| error.under("listeners"))?;
             config.finish_pools(directory).map_err(|error| error.under("pools"))?;
             config.check_routes().map_err(|error| error.under("routes"))?;
             let token_file = config.admin.as_mut().and_then(|admin| admin.token_file.as_mut());
-            let log = config.access_log.as_mut().and_then(|log| {
-                log.path.take_if(|path| path == Path::new("-"));
-                log.path.as_mut()
-            });
+            let log = config.access_log.as_mut().and_then(|log| log.path.as_mut());
             for path in token_file.into_iter().chain(log).chain(&mut config.server.state_file) {
                 *path = directory.join(&*path);
             }
@@ -119,8 +144,7 @@ impl Config {
                         .under("proxy_protocol"))
                 }
                 Some(_) if listener.h2c => {
-                    Err(ConfigError::new("is for plain listeners; TLS always offers HTTP/2")
-                        .under("h2c"))
+                    Err(ConfigError::new("leave it out: TLS always offers HTTP/2").under("h2c"))
                 }
                 Some(tls) => tls.load(directory).map_err(|error| error.under("tls")),
                 None => Ok(()),
@@ -144,7 +168,9 @@ impl Config {
                     && (either_is_any || other.ip() == address.ip())
             };
             if let Some(other) = taken.iter().find(overlaps).filter(|_| address.port() != 0) {
-                let message = format!("{address} is already taken in this file, by {other}");
+                let message = format!(
+                    "{address} is already taken in this file, by {other}; use another port"
+                );
                 return Err(ConfigError::new(message).under("address"));
             }
             taken.push(address);
@@ -179,19 +205,27 @@ impl Config {
 
     fn check_routes(&self) -> Result<(), ConfigError> {
         if self.routes.is_empty() {
-            return Err(ConfigError::new("needs at least one route"));
+            return Err(ConfigError::new("needs at least one route, as in `- pool: NAME`"));
         }
         let mut seen = HashMap::new();
         for (index, route) in self.routes.iter().enumerate() {
             route.validate().map_err(|error| error.at_index(index))?;
             if let Some(pool) = route.pool.as_ref().filter(|&pool| !self.pools.contains_key(pool)) {
-                let error = error::unknown("pool", pool, self.pools.keys().map(|name| &**name));
+                let names: Vec<&str> = self.pools.keys().map(String::as_str).collect();
+                let error = match pool.contains(':') {
+                    true => ConfigError::new(
+                        "expected the name of one of `pools`; addresses go in that pool's `backends`",
+                    ),
+                    false => advice::unknown("pool", pool, &names),
+                };
                 return Err(error.under("pool").at_index(index));
             }
             if let Some(first) =
                 seen.insert((&route.host, &route.path, route.is_only_for_plain()), index)
             {
-                let message = format!("{route} is already matched by routes[{first}]");
+                let message = format!(
+                    "{route} is already matched by routes[{first}]; give one another `host` or `path`"
+                );
                 return Err(ConfigError::new(message).at_index(index));
             }
         }

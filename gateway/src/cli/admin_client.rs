@@ -11,6 +11,8 @@ use crate::config::{HttpUrl, Token};
 use crate::upstream::{http_client, without_url};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const UNREACHABLE: &str =
+    "cannot reach the admin listener (is `admin.address` set, and does --admin name it?)";
 
 #[derive(clap::Args)]
 pub struct Gateways {
@@ -58,8 +60,7 @@ impl<'a> Call<'a> {
         if let Some(token) = self.token {
             request = request.bearer_auth(token.reveal());
         }
-        let response =
-            request.send().await.map_err(without_url).context("cannot reach the admin listener")?;
+        let response = request.send().await.map_err(without_url).context(UNREACHABLE)?;
         let status = response.status();
         let body = response.bytes().await.map_err(without_url)?;
         let foreign = |_| anyhow!("answered {status}, but not as Evenkeel's admin listener does");

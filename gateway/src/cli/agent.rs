@@ -28,11 +28,19 @@ const LEAST: f64 = 0.001;
 ///
 /// Serves a 1 s mean at /load. Point a pool at it with `ralb: {poll: {port: 9903}}`.
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  # The whole host
+  evenkeel agent
+  # One service, against its CPU quota
+  evenkeel agent --cgroup /sys/fs/cgroup/system.slice/app.service
+  # The container that it runs in
+  evenkeel agent --cgroup")]
 pub struct Agent {
     /// Where to listen; gateways ask at the backend's IP address
     #[arg(long, value_name = "IP:PORT", default_value = "0.0.0.0:9903")]
     listen: SocketAddr,
-    /// Measure this cgroup against its quota, not the host. In a container, its own is the default
+    /// Measure this cgroup against its quota, not the host. With no DIRECTORY, a container's own
     #[arg(long, value_name = "DIRECTORY", num_args = 0..=1, default_missing_value = "/sys/fs/cgroup")]
     cgroup: Option<PathBuf>,
 }

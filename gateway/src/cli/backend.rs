@@ -16,6 +16,13 @@ use crate::config::{Address, HttpUrl, Token, parse_duration};
 ///
 /// An override outlives discovery and reloads, and restarts too with `server.state_file`.
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  # Take a backend out for a deployment, and bring it back
+  evenkeel backend drain app 10.0.0.7:8080 --wait
+  evenkeel backend undrain app 10.0.0.7:8080
+  # Gateways share nothing, so name each one
+  evenkeel backend weight app 10.0.0.7:8080 5 --admin 10.0.0.1:9901,10.0.0.2:9901")]
 pub struct Backend {
     #[command(subcommand)]
     action: Action,
@@ -28,20 +35,25 @@ pub struct Backend {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Send it no new requests
+    /// Send a backend no new requests
+    #[command(
+        after_help = "Example:\n  evenkeel backend drain app 10.0.0.7:8080 --wait --timeout 2m"
+    )]
     Drain {
         #[command(flatten)]
         which: Which,
         /// Return only when nothing is in flight
         #[arg(long)]
         wait: bool,
-        /// Fail if requests are still in flight after this long; the drain stays
+        /// Fail if requests are still in flight after this long, as in 30s; the drain stays
         #[arg(long, value_name = "TIME", requires = "wait", value_parser = parse_duration)]
         timeout: Option<Duration>,
     },
-    /// End a drain
+    /// End a drain; the pool's `slow_start` applies
+    #[command(after_help = "Example:\n  evenkeel backend undrain app 10.0.0.7:8080")]
     Undrain(Which),
-    /// Replace its weight
+    /// Replace a backend's weight
+    #[command(after_help = "Example:\n  evenkeel backend weight app 10.0.0.7:8080 5")]
     Weight {
         #[command(flatten)]
         which: Which,
@@ -49,6 +61,7 @@ enum Action {
         weight: u16,
     },
     /// Drop the override: back to configuration and discovery
+    #[command(after_help = "Example:\n  evenkeel backend reset app 10.0.0.7:8080")]
     Reset(Which),
 }
 

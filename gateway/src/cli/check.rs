@@ -8,8 +8,15 @@ use crate::config::{
 
 /// Validate a configuration file without binding, and summarise it
 ///
-/// Trouble with a discovery file or the state file is a warning: `run` starts in spite of it.
+/// Certificates, keys and the admin token are read too. Trouble with a discovery file or the state
+/// file is a warning, as is a setting that looks like a mistake: `run` starts in spite of those.
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  # Validate a file
+  evenkeel check -c evenkeel.yaml
+  # Reload a running gateway only if its file is valid
+  evenkeel check -c evenkeel.yaml && kill -HUP \"$PID\"")]
 pub struct Check {
     /// The configuration file
     #[arg(short, long, value_name = "FILE")]
@@ -20,6 +27,7 @@ impl Check {
     pub fn execute(self) -> anyhow::Result<()> {
         let config = Config::load(&self.config)?;
         config.read_admin_token()?;
+        config.doubts().iter().for_each(|doubt| eprintln!("warning: {doubt}"));
         let state_file = config.server.state_file.as_deref().map(StateFile::new).transpose()?;
         if let Some(fault) = state_file.and_then(|file| file.fault()) {
             eprintln!("warning: {fault:#}");

@@ -8,6 +8,23 @@ use crate::telemetry::init_log;
 /// SIGHUP reloads the file. SIGTERM finishes the requests in flight and exits. SIGINT exits now.
 /// SIGUSR1 reopens the access log.
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  # Serve
+  evenkeel run -c evenkeel.yaml
+  # Replace the running process with this binary, refusing no connection
+  evenkeel run -c evenkeel.yaml --upgrade
+  # Log more
+  EVENKEEL_LOG=evenkeel=debug evenkeel run -c evenkeel.yaml
+
+The smallest file:
+  listeners:
+    - address: 127.0.0.1:8080
+  routes:
+    - pool: app
+  pools:
+    app:
+      backends: [127.0.0.1:9001, 127.0.0.1:9002]")]
 pub struct Run {
     /// The configuration file
     #[arg(short, long, value_name = "FILE")]

@@ -11,7 +11,18 @@ use crate::admin::views::PoolView;
 use crate::config::HttpUrl;
 
 /// Show a running gateway's pools
+///
+/// Gives each backend's state, with the reason for it, and its weight and load. The gateway needs an
+/// `admin` block in its configuration.
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  # Every pool of the gateway on this machine
+  evenkeel status
+  # Follow one pool on two gateways
+  evenkeel status app --watch --admin 10.0.0.1:9901 --admin 10.0.0.2:9901
+  # The backends that are not up
+  evenkeel status --json | jq '.[].backends[] | select(.state != \"up\")'")]
 pub struct Status {
     /// Show this pool only
     pool: Option<String>,

@@ -5,24 +5,35 @@ use std::time::Duration;
 use http::HeaderName;
 use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::uri::PathAndQuery;
+use schemars::JsonSchema;
 use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::error::shorten;
-use super::health::request_path;
-use super::values::{at_least_ms, from_text, port, required, within};
+use super::forms::{Block, Port, RequestPath, Time, Within, port};
+use super::values::from_text;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum, Serialize, JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
 pub enum Algorithm {
+    /// Smooth weighted round robin, in nginx's order
     Swrr,
+    /// The same cycle, precomputed and entered at a random place
     Vnswrr,
+    /// Steers backends to equal CPU use, by their reports
     Ralb,
+    /// Each in turn, ignoring weights other than 0
     RoundRobin,
+    /// At random, by weight
     Random,
+    /// Prefers backends with fewer requests in flight
     LeastConn,
+    /// Prefers backends that answer sooner
     Latency,
+    /// Keeps each `hash.key` on one backend
     Hash,
 }
 
@@ -41,10 +52,11 @@ impl Algorithm {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct VnswrrSettings {
-    #[serde(deserialize_with = "within::<_, 1, 65_536>")]
+    /// The most steps of the cycle that are computed at a time.
+    #[serde(with = "Within::<1, 65_536>")]
     pub max_init: u32,
 }
 
@@ -54,19 +66,36 @@ impl Default for VnswrrSettings {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HashSettings {
+    /// What to hash: `client_ip`, `path`, `header:NAME` or `cookie:NAME`.
     pub key: HashKey,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
+#[schemars(with = "String", extend(
+    "examples" = ["client_ip", "path", "header:X-User", "cookie:session"],
+    "pattern" = r"^(client_ip|path|(header|cookie): ?\S+)$",
+    "patternErrorMessage" = "Expected client_ip, path, header:NAME or cookie:NAME.",
+))]
 pub enum HashKey {
     #[default]
     ClientIp,
     Path,
     Header(HeaderName),
     Cookie(String),
+}
+
+impl Serialize for HashKey {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::ClientIp => serializer.serialize_str("client_ip"),
+            Self::Path => serializer.serialize_str("path"),
+            Self::Header(name) => serializer.collect_str(&format_args!("header:{name}")),
+            Self::Cookie(name) => serializer.collect_str(&format_args!("cookie:{name}")),
+        }
+    }
 }
 
 impl<'de> Deserialize<'de> for HashKey {
@@ -88,27 +117,35 @@ impl<'de> Deserialize<'de> for HashKey {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RalbSettings {
-    #[serde(deserialize_with = "at_least_ms::<_, 10>")]
+    /// How often weights are adjusted.
+    #[serde(with = "Time::<10>")]
     pub interval: Duration,
+    /// How far CPU reports may move a weight, up or down, as a factor.
     #[serde(deserialize_with = "ratio")]
+    #[schemars(range(min = 1, max = 100))]
     pub max_ratio: f64,
+    /// How requests are dealt out by the weights.
     pub dispatch: Dispatch,
     /// Compute and export weights without using them, whichever algorithm is chosen.
     pub shadow: bool,
-    /// A response header that holds CPU use as a percentage.
+    /// A response header that holds CPU use from 0 to 100. Default: ORCA reports only.
     #[serde(deserialize_with = "report_header")]
+    #[schemars(with = "String", example = &"x-cpu-percent")]
     pub header: Option<HeaderName>,
-    #[serde(deserialize_with = "required")]
+    /// Ask each backend, or its `evenkeel agent`, for its CPU use. Default: no polling.
+    #[serde(with = "Block::<PollSettings>")]
     pub poll: Option<PollSettings>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Dispatch {
+    /// By a low-discrepancy sequence.
     Smooth,
+    /// At random, as RALB was published.
     Random,
 }
 
@@ -125,17 +162,21 @@ impl Default for RalbSettings {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PollSettings {
-    /// Default: the backend's own.
+    /// The port to ask; `evenkeel agent` is on 9903. Default: the backend's own.
     #[serde(deserialize_with = "port")]
+    #[schemars(with = "Port")]
     pub port: Option<u16>,
-    #[serde(deserialize_with = "request_path")]
+    /// The path to ask for.
+    #[serde(with = "RequestPath")]
     pub path: PathAndQuery,
-    #[serde(deserialize_with = "at_least_ms::<_, 10>")]
+    /// The time between polls of one backend.
+    #[serde(with = "Time::<10>")]
     pub interval: Duration,
-    #[serde(deserialize_with = "within::<_, 1, 100_000>")]
+    /// The most polls a second, which stretches the interval of a large pool.
+    #[serde(with = "Within::<1, 100_000>")]
     pub max_per_second: u32,
 }
 

@@ -3,18 +3,21 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::document::{self, Node, Syntax, Value};
 use super::error::ConfigError;
+use super::schema::with_shorthand;
 use super::values::Endpoint;
 
 /// The most backends in one pool, and in all the `backends` of one file.
 pub const MAX_BACKENDS: usize = 100_000;
 
-/// A backend as a source lists it.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+/// A backend: its address alone, or a mapping with more.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(from = "BackendItem")]
+#[schemars(!from, with = "BackendItem")]
 pub struct Entry {
     pub endpoint: Endpoint,
     pub terms: Terms,
@@ -38,15 +41,21 @@ impl Default for Terms {
     }
 }
 
-#[derive(Deserialize)]
+/// A backend with its terms.
+#[derive(Deserialize, JsonSchema)]
+#[schemars(transform = with_shorthand)]
 struct BackendItem {
     address: Endpoint,
+    /// Its share, against the other weights. With 0 it gets no requests.
     #[serde(default = "default_weight")]
     weight: u16,
+    /// Serve only when no primary may.
     #[serde(default)]
     backup: bool,
+    /// Listed, but never used.
     #[serde(default)]
     down: bool,
+    /// The most requests in flight from this gateway. 0 is no limit.
     #[serde(default)]
     max_conns: u32,
 }
@@ -62,11 +71,28 @@ impl From<BackendItem> for Entry {
 }
 
 /// A group of Prometheus's file_sd and http_sd. Of its labels only `weight` means anything here.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct TargetGroup {
+    /// The backends of the group.
     targets: Vec<Endpoint>,
+    /// `weight` sets the weight of each target. Other labels are ignored.
     #[serde(default, rename = "labels")]
+    #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>")]
     _labels: BTreeMap<String, serde::de::IgnoredAny>,
+}
+
+/// A list of backends, for a `file` or `http` source.
+#[derive(JsonSchema)]
+#[schemars(title = "Evenkeel backends")]
+#[allow(dead_code, reason = "it only describes what `parse_entries` reads item by item")]
+pub(super) struct BackendFile(Vec<FileItem>);
+
+#[derive(JsonSchema)]
+#[schemars(untagged)]
+#[allow(dead_code, reason = "a part of `BackendFile`")]
+enum FileItem {
+    Backend(Entry),
+    Group(TargetGroup),
 }
 
 /// Parses a registry's answer: a list like `backends`, or one of Prometheus target groups.
@@ -86,9 +112,18 @@ pub(super) fn locate_sockets(entries: &mut [Entry], directory: &Path) -> Result<
 }
 
 fn parse_entries(bytes: &[u8], syntax: Syntax) -> Result<Vec<Entry>, ConfigError> {
-    let root = document::parse(bytes, syntax)?;
+    let root = document::parse_if_any(bytes, syntax)?
+        .ok_or_else(|| ConfigError::new("is empty; write `[]` for a list of no backends"))?;
     let Value::List(items) = &root.value else {
-        return Err(ConfigError::new("expected a list of backends").on_line(root.line));
+        let fix = match &root.value {
+            _ if root.field("targets").or(root.field("address")).is_some() => {
+                "put this item in a list, with `- ` or `[ ]`"
+            }
+            Value::Map(_) => "write the list alone, under no key, as in `- 127.0.0.1:9001`",
+            _ => "write each on a line of its own, as in `- 127.0.0.1:9001`",
+        };
+        let message = format!("expected a list of backends; {fix}");
+        return Err(ConfigError::new(message).on_line(root.line));
     };
     let mut entries = Vec::with_capacity(items.len().min(MAX_BACKENDS));
     for (index, item) in items.iter().enumerate() {
@@ -112,7 +147,7 @@ pub fn parse_backend_file(path: &Path, bytes: &[u8]) -> Result<Vec<Entry>, Confi
 
 fn add_item(item: &Node, entries: &mut Vec<Entry>) -> Result<(), ConfigError> {
     if item.field("targets").is_none() {
-        entries.push(Entry::deserialize(item)?);
+        entries.push(Entry::deserialize(item).map_err(|error| item.explain(error))?);
         return Ok(());
     }
     let group = TargetGroup::deserialize(item)?;

@@ -10,6 +10,7 @@ use std::rc::Rc;
 
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
 
+use super::advice;
 use super::error::{ConfigError, Step, shorten};
 
 /// The most that a configuration file, or an answer from a discovery source, may hold.
@@ -21,6 +22,8 @@ const MAX_DEPTH: usize = 32;
 /// The YAML parser may hold a whole bracketed list as tokens, at 400 bytes an item, before it gives
 /// out the first.
 const MAX_COMMAS_AND_BRACKETS: usize = 1_000_000;
+const JSON_RULES: &str =
+    "JSON is one whole value, with double quotes, no comments and no trailing commas";
 
 #[derive(Clone)]
 pub(super) struct Node {
@@ -60,6 +63,12 @@ pub enum Syntax {
 }
 
 pub(super) fn parse(bytes: &[u8], syntax: Syntax) -> Result<Node, ConfigError> {
+    parse_if_any(bytes, syntax)?
+        .ok_or_else(|| ConfigError::new("is empty; it needs `listeners`, `routes` and `pools`"))
+}
+
+/// `None` for a text that holds no value.
+pub(super) fn parse_if_any(bytes: &[u8], syntax: Syntax) -> Result<Option<Node>, ConfigError> {
     if bytes.len() > MAX_DOCUMENT_BYTES {
         let limit = MAX_DOCUMENT_BYTES >> 20;
         return Err(ConfigError::new(format!("is larger than the limit of {limit} MiB")));
@@ -73,9 +82,10 @@ pub(super) fn parse(bytes: &[u8], syntax: Syntax) -> Result<Node, ConfigError> {
     let text = text.trim_start_matches('\u{feff}');
     match syntax {
         Syntax::Yaml => parse_yaml(text),
+        Syntax::Json if text.trim().is_empty() => Ok(None),
         Syntax::Json => serde_json::from_str(text)
-            .map(from_json)
-            .map_err(|error| ConfigError::new(format!("not valid JSON: {error}"))),
+            .map(|json| Some(from_json(json)))
+            .map_err(|error| ConfigError::new(format!("not valid JSON: {error}; {JSON_RULES}"))),
     }
 }
 
@@ -94,7 +104,7 @@ fn from_json(json: serde_json::Value) -> Node {
     Node { line: 0, value }
 }
 
-fn parse_yaml(text: &str) -> Result<Node, ConfigError> {
+fn parse_yaml(text: &str) -> Result<Option<Node>, ConfigError> {
     if text.bytes().filter(|byte| b",[{".contains(byte)).count() > MAX_COMMAS_AND_BRACKETS {
         let limit = format!("passes the limit of {MAX_COMMAS_AND_BRACKETS} commas and brackets");
         return Err(ConfigError::new(limit));
@@ -104,12 +114,12 @@ fn parse_yaml(text: &str) -> Result<Node, ConfigError> {
     let mut root = None;
     loop {
         match builder.next()? {
-            (Event::StreamEnd, _) => return root.ok_or_else(|| ConfigError::new("is empty")),
+            (Event::StreamEnd, _) => return Ok(root),
             (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
             (event, line) => {
                 let node = builder.node(event, line, 0)?;
                 if !matches!(node.value, Value::Null) && root.replace(node).is_some() {
-                    let message = "a second YAML document starts here; only one is allowed";
+                    let message = "a second YAML document starts here; remove the `---`";
                     return Err(ConfigError::new(message).on_line(line));
                 }
             }
@@ -163,16 +173,8 @@ impl<'a> Builder<'a> {
     fn explain(&self, error: &ScanError) -> ConfigError {
         let line = error.marker().line();
         let text = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-        let fix = if text.contains("]:") {
-            "; an IPv6 address needs quotes, as in \"[::1]:80\""
-        } else if text.contains("*.") {
-            "; a wildcard needs quotes, as in \"*.example.com\""
-        } else if text.contains('\t') {
-            "; indent with spaces, not tabs"
-        } else {
-            ""
-        };
-        ConfigError::new(format!("not valid YAML: {}{fix}", error.info())).on_line(line)
+        let fix = advice::for_syntax(self.text, text, error.info());
+        ConfigError::new(format!("not valid YAML: {}; {fix}", error.info())).on_line(line)
     }
 
     fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Result<Node, ConfigError> {
@@ -233,8 +235,8 @@ impl<'a> Builder<'a> {
             }
             let fail = |message: String| ConfigError::new(message).on_line(line);
             let Value::Text(key) = self.node(event, line, depth + 1)?.value else {
-                let message =
-                    "a key must be text; an IPv6 address needs quotes, as in \"[::1]:80\"";
+                let message = "a key must be text; an IPv6 address needs quotes, as in \"[::1]:80\", \
+                     and a {{ template }} must be filled in first";
                 return Err(fail(message.into()));
             };
             let (event, value_line) = self.next()?;
@@ -244,7 +246,10 @@ impl<'a> Builder<'a> {
             } else if keys.insert(key.clone()) {
                 fields.push(Field { key, line, node });
             } else {
-                return Err(fail(format!("the key `{}` is given twice", shorten(&key))));
+                return Err(fail(format!(
+                    "the key `{}` is given twice; keep one, or start a new item with `- `",
+                    shorten(&key)
+                )));
             }
         }
         fields.extend(merged.into_iter().filter(|field: &Field| keys.insert(field.key.clone())));

@@ -54,8 +54,8 @@ impl fmt::Display for ConfigError {
         }
         for (position, step) in self.path.iter().enumerate() {
             match step {
-                Step::Key(key) if position == 0 => write!(f, "{}", shorten(key))?,
-                Step::Key(key) => write!(f, ".{}", shorten(key))?,
+                Step::Key(key) if position == 0 => write!(f, "{}", shorten_key(key))?,
+                Step::Key(key) => write!(f, ".{}", shorten_key(key))?,
                 Step::Index(index) => write!(f, "[{index}]")?,
             }
         }
@@ -72,37 +72,39 @@ impl serde::de::Error for ConfigError {
     }
 
     fn missing_field(field: &'static str) -> Self {
-        Self::new(format!("the key `{field}` is missing"))
+        super::advice::missing_key(field)
     }
 
     fn duplicate_field(field: &'static str) -> Self {
-        Self::new(format!("the key `{field}` is given twice"))
+        Self::new(format!("the key `{field}` is given twice; keep one"))
     }
 }
 
-/// A user's text, made fit for one line of a message.
+/// A user's text, made fit for one line of a message. Of a URL only the scheme shows, and of
+/// `USER:PASSWORD@HOST` only the host.
 pub(super) fn shorten(text: &str) -> String {
-    let mut shown: String = text.chars().take(80).flat_map(char::escape_debug).collect();
-    if text.chars().nth(80).is_some() {
+    let kept = text.split_inclusive("://").next().unwrap_or(text);
+    if let Some((_, host)) = kept.rsplit_once('@').filter(|(user, _)| user.contains(':')) {
+        return format!("...@{}", shorten(host));
+    }
+    let mut shown: String = kept.chars().take(80).flat_map(char::escape_debug).collect();
+    if kept.len() < text.len() || kept.chars().nth(80).is_some() {
         shown.push_str("...");
     }
     shown
 }
 
-/// Says that `given` is no known `what`, and names the nearest choice or else the choices.
-pub(super) fn unknown<'a>(
-    what: &str,
-    given: &str,
-    choices: impl IntoIterator<Item = &'a str>,
-) -> ConfigError {
-    let given = shorten(given);
-    let choices: Vec<&str> = choices.into_iter().collect();
-    let likeness = |choice: &str| strsim::jaro_winkler(&given.to_lowercase(), choice);
-    let nearest = choices.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-    let fix = match nearest {
-        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean `{nearest}`?"),
-        Some(_) => format!("expected one of: {}", choices[..choices.len().min(20)].join(", ")),
-        None => "none is defined".to_owned(),
+/// The name in `NAME:VALUE` or `NAME=VALUE`, all of which YAML takes for a key.
+pub(super) fn name_before_value(key: &str) -> Option<&str> {
+    let is_word = |name: &&str| {
+        (1..=40).contains(&name.len())
+            && name.chars().all(|c| c.is_ascii_alphabetic() || "_-".contains(c))
     };
-    ConfigError::new(format!("unknown {what} `{given}`; {fix}"))
+    key.split_once([':', '=']).map(|(name, _)| name).filter(is_word)
+}
+
+/// Like [`shorten`], but without a value that has run into the key, which may be a secret.
+pub(super) fn shorten_key(key: &str) -> String {
+    name_before_value(key)
+        .map_or_else(|| shorten(key), |name| format!("{}...", &key[..=name.len()]))
 }

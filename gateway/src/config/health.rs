@@ -4,46 +4,62 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use http::uri::PathAndQuery;
-use serde::{Deserialize, Deserializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::error::{ConfigError, shorten};
-use super::values::{StatusRange, Statuses, at_least_ms, from_text, port, within};
+use super::forms::{Port, RequestPath, Time, Within, port};
+use super::values::{StatusRange, Statuses, from_text};
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HealthCheckConfig {
+    /// How to probe.
     #[serde(rename = "type")]
     pub kind: ProbeKind,
-    #[serde(deserialize_with = "request_path")]
+    /// The path that an `http` probe asks for.
+    #[serde(with = "RequestPath")]
     pub path: PathAndQuery,
     /// The `Host` header or gRPC authority. Default: the address probed.
     #[serde(deserialize_with = "host_header")]
+    #[schemars(with = "String")]
     pub host: Option<HeaderValue>,
-    /// Default: the backend's own.
+    /// The port to probe. Default: the backend's own.
     #[serde(deserialize_with = "port")]
+    #[schemars(with = "Port")]
     pub port: Option<u16>,
     /// Leave out the pool's `tls` and `protocol`, as for a separate management port.
     pub plain: bool,
+    /// The statuses that pass an `http` probe.
+    #[schemars(extend("minItems" = 1))]
     pub statuses: Statuses,
     /// The gRPC service to ask about. Default: the server as a whole.
     pub service: String,
-    #[serde(deserialize_with = "at_least_ms::<_, 10>")]
+    /// The time between probes of one backend.
+    #[serde(with = "Time::<10>")]
     pub interval: Duration,
-    #[serde(deserialize_with = "at_least_ms::<_, 1>")]
+    /// How long a probe may take.
+    #[serde(with = "Time::<1>")]
     pub timeout: Duration,
-    #[serde(deserialize_with = "within::<_, 1, 1000>")]
+    /// Passes in a row that make a backend healthy again.
+    #[serde(with = "Within::<1, 1000>")]
     pub rise: u32,
-    #[serde(deserialize_with = "within::<_, 1, 1000>")]
+    /// Failures in a row that make a backend unhealthy.
+    #[serde(with = "Within::<1, 1000>")]
     pub fall: u32,
-    #[serde(deserialize_with = "within::<_, 1, 100_000>")]
+    /// The most probes a second, which stretches the interval of a large pool.
+    #[serde(with = "Within::<1, 100_000>")]
     pub max_per_second: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ProbeKind {
+    /// A GET of `path` must answer with one of `statuses`.
     Http,
+    /// A connection must open.
     Tcp,
+    /// `grpc.health.v1` must answer SERVING.
     Grpc,
 }
 
@@ -69,20 +85,24 @@ impl Default for HealthCheckConfig {
 impl HealthCheckConfig {
     pub(super) fn validate(&self) -> Result<(), ConfigError> {
         if self.statuses.0.is_empty() {
-            return Err(ConfigError::new("is empty, so no check could pass").under("statuses"));
+            return Err(
+                ConfigError::new("is empty, so no check could pass; write [2xx]").under("statuses")
+            );
         }
         Ok(())
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct PassiveHealth {
     /// Failures in a row that eject a backend. 0 turns ejection off.
     pub max_fails: u32,
-    #[serde(deserialize_with = "at_least_ms::<_, 10>")]
+    /// How long an ejection lasts. It doubles for a backend that keeps failing.
+    #[serde(with = "Time::<10>")]
     pub fail_timeout: Duration,
-    #[serde(deserialize_with = "within::<_, 0, 100>")]
+    /// The largest share of the pool that may be ejected at once.
+    #[serde(with = "Within::<0, 100>")]
     pub max_ejected_percent: u32,
     /// Responses that count as failures too.
     pub statuses: Statuses,
@@ -97,19 +117,6 @@ impl Default for PassiveHealth {
             statuses: Statuses::default(),
         }
     }
-}
-
-pub(super) fn request_path<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<PathAndQuery, D::Error> {
-    from_text(deserializer, |text| {
-        text.parse().ok().filter(|_| text.starts_with('/')).ok_or_else(|| {
-            format!(
-                "expected a path that starts with / and has no spaces, found `{}`",
-                shorten(text)
-            )
-        })
-    })
 }
 
 fn host_header<'de, D: Deserializer<'de>>(

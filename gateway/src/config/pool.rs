@@ -5,38 +5,57 @@ use std::path::Path;
 use std::time::Duration;
 
 use lb_algos::ralb::Controller;
-use serde::Deserialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use super::algorithms::{Algorithm, HashSettings, RalbSettings, VnswrrSettings};
 use super::backends::{Entry, locate_sockets};
 use super::error::ConfigError;
+use super::forms::{Block, Time, Within};
 use super::health::{HealthCheckConfig, PassiveHealth};
 use super::sources::{Record, SourceConfig};
 use super::tls::BackendTls;
-use super::values::{Endpoint, HostName, at_least_ms, duration, required, within};
+use super::values::{Endpoint, HostName};
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+/// A group of backends, and how requests are shared among them.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(extend("anyOf" = [{"required": ["backends"]}, {"required": ["discovery"]}]))]
 pub struct PoolConfig {
+    /// How a backend is chosen.
     pub algorithm: Algorithm,
-    /// Sorted, so that the order in the file means nothing.
+    /// Fixed backends. They are sorted by address, so their order here means nothing.
     pub backends: Vec<Entry>,
+    /// Sources of more backends. The first to name an address gives its weight.
     pub discovery: Vec<SourceConfig>,
-    #[serde(deserialize_with = "required")]
+    /// Probe each backend; `{}` asks for /healthz. Default: no active check.
+    #[serde(with = "Block::<HealthCheckConfig>")]
     pub health_check: Option<HealthCheckConfig>,
+    /// Eject backends that fail requests.
     pub passive_health: PassiveHealth,
-    #[serde(deserialize_with = "within::<_, 0, 100>")]
+    /// With a smaller share of the primaries healthy, health is ignored.
+    #[serde(with = "Within::<0, 100>")]
     pub panic_threshold_percent: u32,
-    #[serde(deserialize_with = "duration")]
+    /// How long a backend that enters rotation takes to reach its full share.
+    #[serde(with = "Time::<0>")]
     pub slow_start: Duration,
+    /// Limits on waiting for backends.
     pub timeouts: Timeouts,
+    /// Retries on other backends. A request that a backend may have acted on is retried only if its
+    /// method is idempotent.
     pub retries: Retries,
+    /// Reuse connections to backends.
     pub keepalive: bool,
+    /// What to speak to backends.
     pub protocol: Protocol,
-    #[serde(deserialize_with = "required")]
+    /// Use TLS to backends; `{}` verifies them against the system's CAs. Default: no TLS.
+    #[serde(with = "Block::<BackendTls>")]
     pub tls: Option<BackendTls>,
+    /// Settings of `algorithm: hash`.
     pub hash: HashSettings,
+    /// Settings of `algorithm: vnswrr`.
     pub vnswrr: VnswrrSettings,
+    /// Settings of `algorithm: ralb`, and of CPU reports under any algorithm.
     pub ralb: RalbSettings,
 }
 
@@ -62,27 +81,32 @@ impl Default for PoolConfig {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Protocol {
+    /// HTTP/1.1.
     Http1,
-    /// By ALPN with `tls`, and with prior knowledge without.
+    /// HTTP/2, as gRPC needs: by ALPN with `tls`, and with prior knowledge without.
     Http2,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Timeouts {
-    #[serde(deserialize_with = "at_least_ms::<_, 1>")]
+    /// For opening a connection.
+    #[serde(with = "Time::<1>")]
     pub connect: Duration,
-    #[serde(deserialize_with = "at_least_ms::<_, 1>")]
+    /// For each wait to read, not the whole response.
+    #[serde(with = "Time::<1>")]
     pub read: Duration,
-    #[serde(deserialize_with = "at_least_ms::<_, 1>")]
+    /// For each wait to write, not the whole request.
+    #[serde(with = "Time::<1>")]
     pub write: Duration,
-    #[serde(deserialize_with = "at_least_ms::<_, 1>")]
+    /// How long an unused connection is kept.
+    #[serde(with = "Time::<1>")]
     pub upstream_idle: Duration,
     /// For silence on a WebSocket, in place of `read`.
-    #[serde(deserialize_with = "at_least_ms::<_, 1>")]
+    #[serde(with = "Time::<1>")]
     pub tunnel: Duration,
 }
 
@@ -101,13 +125,15 @@ impl Default for Timeouts {
 /// The most attempts that a pool may allow a request.
 pub const MAX_ATTEMPTS: u32 = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Retries {
-    /// Counts the first.
-    #[serde(deserialize_with = "within::<_, 1, MAX_ATTEMPTS>")]
+    /// The most attempts at a request, counting the first.
+    #[serde(with = "Within::<1, MAX_ATTEMPTS>")]
     pub attempts: u32,
-    #[serde(deserialize_with = "within::<_, 0, 100>")]
+    /// Retries after timeouts and invalid responses, as a share of the pool's requests. 0 turns
+    /// those off.
+    #[serde(with = "Within::<0, 100>")]
     pub budget_percent: u32,
 }
 
@@ -151,12 +177,15 @@ impl PoolConfig {
     /// Checks what no single value can, and resolves relative paths against `directory`.
     pub(super) fn finish(&mut self, directory: &Path) -> Result<(), ConfigError> {
         if self.backends.is_empty() && self.discovery.is_empty() {
-            return Err(ConfigError::new("needs `backends` or `discovery`"));
+            return Err(ConfigError::new(
+                "needs `backends` or `discovery`, as in `backends: [127.0.0.1:9001]`",
+            ));
         }
         if self.protocol == Protocol::Http2 && !self.keepalive {
-            return Err(
-                ConfigError::new("cannot be turned off with `protocol: http2`").under("keepalive")
-            );
+            return Err(ConfigError::new(
+                "cannot be turned off with `protocol: http2`; leave it out",
+            )
+            .under("keepalive"));
         }
         locate_sockets(&mut self.backends, directory).map_err(|error| error.under("backends"))?;
         let only_name = self.only_host_name();
@@ -174,7 +203,7 @@ impl PoolConfig {
         for index in 0..self.discovery.len() {
             let mut checked = self.discovery[index].finish(directory);
             if self.discovery[..index].contains(&self.discovery[index]) {
-                checked = Err(ConfigError::new("repeats an earlier source"));
+                checked = Err(ConfigError::new("repeats an earlier source; remove it"));
             }
             checked.map_err(|error| error.at_index(index).under("discovery"))?;
         }

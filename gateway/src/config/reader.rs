@@ -8,8 +8,9 @@
 use serde::de::{self, DeserializeSeed, IntoDeserializer, Visitor};
 use serde::forward_to_deserialize_any;
 
+use super::advice;
 use super::document::{Field, Node, Value};
-use super::error::{ConfigError, shorten, unknown};
+use super::error::{ConfigError, shorten};
 
 type Result<T> = std::result::Result<T, ConfigError>;
 
@@ -20,12 +21,43 @@ const HAVE_SHORTHAND: [&str; 2] = ["BackendItem", "Redirect"];
 impl Node {
     fn mismatch(&self, expected: &str) -> ConfigError {
         let found = match &self.value {
-            Value::Null => "nothing".to_owned(),
+            Value::Null => "nothing; give it a value, or leave it out".to_owned(),
             Value::Text(text) => format!("`{}`", shorten(text)),
-            Value::List(_) => "a list".to_owned(),
-            Value::Map(_) => "a mapping".to_owned(),
+            Value::List(_) => "a list; write one value, with no `-` or brackets".to_owned(),
+            Value::Map(_) => {
+                "a mapping; write one value, in quotes if it holds `: ` or braces".into()
+            }
         };
         ConfigError::new(format!("expected {expected}, found {found}"))
+    }
+
+    /// For what stands where a mapping should. Text is not quoted: it may be a header with a secret.
+    fn not_a_mapping(&self, known: Option<&[&str]>) -> ConfigError {
+        let shape = match known {
+            Some([only]) => format!("write `{{{only}: ...}}`"),
+            Some(known) => format!("write `{{KEY: VALUE}}` with keys from: {}", known.join(", ")),
+            None => "write `NAME: ...` for each".to_owned(),
+        };
+        ConfigError::new(match (&self.value, self.boolean()) {
+            (_, Ok(false)) => "expected a mapping; leave the key out to do without it".to_owned(),
+            (Value::List(_), _) => {
+                format!("expected a mapping, found a list; {shape}, with no `-`")
+            }
+            _ => format!("expected a mapping, found a single value; {shape}"),
+        })
+    }
+
+    /// Replaces the `error` that this value caused, if a habit from another language is behind it.
+    pub fn explain(&self, error: ConfigError) -> ConfigError {
+        self.text("text").ok().and_then(advice::habit_in).map_or(error, ConfigError::new)
+    }
+
+    fn boolean(&self) -> Result<bool> {
+        match &*self.text("true or false")?.to_ascii_lowercase() {
+            "true" | "yes" | "on" => Ok(true),
+            "false" | "no" | "off" => Ok(false),
+            _ => Err(self.mismatch("true or false")),
+        }
     }
 
     fn text(&self, expected: &str) -> Result<&str> {
@@ -36,7 +68,14 @@ impl Node {
     }
 
     fn number(&self, expected: &str, fits: impl Fn(f64) -> bool) -> Result<f64> {
-        let number = self.text(expected)?.parse().ok();
+        let text = self.text(expected)?;
+        let bare = text.trim_end_matches(|c: char| !c.is_ascii_digit());
+        if text.parse::<f64>().is_err() && bare.parse().is_ok_and(&fits) {
+            return Err(
+                self.mismatch(&format!("{expected} with no unit, as in `{}`", shorten(bare)))
+            );
+        }
+        let number = text.parse().ok();
         number.filter(|&n: &f64| n.is_finite() && fits(n)).ok_or_else(|| self.mismatch(expected))
     }
 
@@ -47,24 +86,24 @@ impl Node {
         Ok(self.number(expected, fits)? as u32)
     }
 
-    fn fields(&self) -> Result<&[Field]> {
+    fn fields(&self, known: Option<&[&str]>) -> Result<&[Field]> {
         match &self.value {
             Value::Map(fields) => Ok(fields),
             Value::Null => Ok(&[]),
-            _ => Err(self.mismatch("a mapping of keys to values")),
+            _ => Err(self.not_a_mapping(known)),
         }
     }
 
-    /// A copy of this mapping without the fields whose key is `unwanted`.
-    pub fn without(&self, unwanted: impl Fn(&str) -> bool) -> Result<Node> {
-        let kept = self.fields()?.iter().filter(|field| !unwanted(&field.key)).cloned().collect();
-        Ok(Node { line: self.line, value: Value::Map(kept) })
+    /// A copy without the fields whose key is `unwanted`.
+    pub fn without(&self, unwanted: impl Fn(&str) -> bool) -> Node {
+        let Value::Map(fields) = &self.value else { return self.clone() };
+        let kept = fields.iter().filter(|field| !unwanted(&field.key)).cloned().collect();
+        Node { line: self.line, value: Value::Map(kept) }
     }
 }
 
-fn choose(what: &str, given: &str, choices: &[&'static str]) -> Result<&'static str> {
-    let found = choices.iter().find(|choice| choice.eq_ignore_ascii_case(given));
-    found.copied().ok_or_else(|| unknown(what, given, choices.iter().copied()))
+fn choose(given: &str, choices: &[&'static str]) -> Option<&'static str> {
+    choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(given))
 }
 
 impl<'de> de::Deserializer<'de> for &Node {
@@ -79,11 +118,7 @@ impl<'de> de::Deserializer<'de> for &Node {
     }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        match &*self.text("true or false")?.to_ascii_lowercase() {
-            "true" | "yes" | "on" => visitor.visit_bool(true),
-            "false" | "no" | "off" => visitor.visit_bool(false),
-            _ => Err(self.mismatch("true or false")),
-        }
+        visitor.visit_bool(self.boolean()?)
     }
 
     fn deserialize_u16<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -113,13 +148,22 @@ impl<'de> de::Deserializer<'de> for &Node {
         let items = match &self.value {
             Value::List(items) => &**items,
             Value::Null => &[],
-            _ => return Err(self.mismatch("a list")),
+            Value::Text(_) => {
+                let fix = "put it in `[ ]`, or start each item with `- `, a dash and a space";
+                return Err(ConfigError::new(format!(
+                    "expected a list, found a single value; {fix}"
+                )));
+            }
+            Value::Map(_) => {
+                let fix = "start each item with `- `, a dash and a space";
+                return Err(ConfigError::new(format!("expected a list, found a mapping; {fix}")));
+            }
         };
         visitor.visit_seq(Items(items.iter().enumerate()))
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        visitor.visit_map(Fields { rest: self.fields()?, known: None })
+        visitor.visit_map(Fields { rest: self.fields(None)?, known: None })
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
@@ -132,7 +176,7 @@ impl<'de> de::Deserializer<'de> for &Node {
             let first = Field { key: known[0].into(), line: self.line, node: self.clone() };
             return visitor.visit_map(Fields { rest: &[first], known: Some(known) });
         }
-        visitor.visit_map(Fields { rest: self.fields()?, known: Some(known) })
+        visitor.visit_map(Fields { rest: self.fields(Some(known))?, known: Some(known) })
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -141,15 +185,19 @@ impl<'de> de::Deserializer<'de> for &Node {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
-        let name_in = |node: &Node| choose("value", node.text("a name")?, variants);
+        let name_in = |node: &Node| {
+            let given = node.text("a name")?;
+            choose(given, variants).ok_or_else(|| advice::unknown("value", given, variants))
+        };
         if !matches!(self.value, Value::Map(_)) {
             return visitor.visit_enum(Variant { name: name_in(self)?, rest: None });
         }
         let tag = self.field(TAG).ok_or_else(|| {
-            ConfigError::new(format!("expected one of: {} (as `{TAG}`)", variants.join(", ")))
+            let variants = variants.join(", ");
+            ConfigError::new(format!("expected one of: {variants}; a mapping names it in `{TAG}`"))
         })?;
         let name = name_in(&tag.node).map_err(|error| error.under(TAG).on_line(tag.line))?;
-        visitor.visit_enum(Variant { name, rest: Some(self.without(|key| *key == *tag.key)?) })
+        visitor.visit_enum(Variant { name, rest: Some(self.without(|key| *key == *tag.key)) })
     }
 
     forward_to_deserialize_any! {
@@ -165,7 +213,9 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
 
     fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some((index, item)) = self.0.next() else { return Ok(None) };
-        seed.deserialize(item).map(Some).map_err(|error| error.at_index(index).on_line(item.line))
+        seed.deserialize(item)
+            .map(Some)
+            .map_err(|error| item.explain(error).at_index(index).on_line(item.line))
     }
 }
 
@@ -181,7 +231,9 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some(field) = self.rest.first() else { return Ok(None) };
         let key = match self.known {
-            Some(known) => choose("key", &field.key, known),
+            Some(known) => {
+                choose(&field.key, known).ok_or_else(|| advice::unknown_key(&field.key, known))
+            }
             None => Ok(&*field.key),
         };
         key.and_then(|key| seed.deserialize(key.into_deserializer()))
@@ -191,7 +243,8 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
         let field = self.rest.split_off_first().ok_or_else(|| ConfigError::new("no such key"))?;
-        seed.deserialize(&field.node).map_err(|error| error.under(&field.key).on_line(field.line))
+        seed.deserialize(&field.node)
+            .map_err(|error| field.node.explain(error).under(&field.key).on_line(field.line))
     }
 }
 

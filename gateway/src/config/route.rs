@@ -2,33 +2,49 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use super::error::{ConfigError, shorten};
+use super::forms::{Block, Size};
 use super::route_actions::{HeaderEdits, RateLimit, Redirect};
-use super::values::{HostName, from_text, required, size};
+use super::values::{HostName, from_text};
 
-#[derive(Clone, Debug, Deserialize)]
+/// Which requests to match, and what to do with them.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[schemars(extend("anyOf" = [{"required": ["pool"]}, {"required": ["redirect"]}]))]
 pub struct RouteConfig {
+    /// A name, or `"*.example.com"` for every name under a domain. Default: any.
     #[serde(default)]
     pub host: HostPattern,
-    /// A prefix of whole segments, without a final slash: the root is empty.
+    /// A prefix by whole segments: `/v1` matches `/v1/users`, not `/v12`.
     #[serde(default, deserialize_with = "path_prefix")]
+    #[schemars(default = "root", with = "String", extend(
+        "pattern" = r"^/[^*?# ]*$",
+        "patternErrorMessage" = "Expected a plain prefix that starts with /, with no * or query.",
+    ))]
     pub path: String,
+    /// The name of the pool that serves these requests.
     pub pool: Option<String>,
-    #[serde(default, deserialize_with = "required")]
+    /// `https` sends plain requests to TLS. An origin sends every request there.
+    #[serde(default, with = "Block::<Redirect>")]
     pub redirect: Option<Redirect>,
+    /// Take `path` off the front before passing the request on.
     #[serde(default)]
     pub strip_prefix: bool,
+    /// Edits to what the backend gets.
     #[serde(default)]
     pub request_headers: HeaderEdits,
+    /// Edits to what the client gets.
     #[serde(default)]
     pub response_headers: HeaderEdits,
-    /// 0 is no limit.
-    #[serde(default, deserialize_with = "size::<_, 0, { 1 << 50 }>")]
+    /// A larger request body gets 413. 0 is no limit.
+    #[serde(default, with = "Size::<0, { 1 << 50 }>")]
     pub max_body_size: u64,
-    #[serde(default, deserialize_with = "required")]
+    /// A limit for each client at each gateway, past which it gets 429. Default: none.
+    #[serde(default, with = "Block::<RateLimit>")]
     pub rate_limit: Option<RateLimit>,
+    /// Compress text, JSON, XML and JavaScript with gzip.
     #[serde(default)]
     pub compression: bool,
 }
@@ -44,11 +60,13 @@ impl RouteConfig {
         let is_host =
             |value: &[u8]| !value.contains(&b'@') && http::uri::Authority::try_from(value).is_ok();
         match (&self.pool, &self.redirect) {
-            (None, None) => Err(ConfigError::new("needs `pool` or `redirect`")),
-            (Some(_), Some(Redirect { to: Some(_), .. })) => {
-                Err(ConfigError::new("would never be used, since every request is redirected")
-                    .under("pool"))
-            }
+            (None, None) => Err(ConfigError::new(
+                "needs `pool` or `redirect`; if it has one below, take the `-` off that line",
+            )),
+            (Some(_), Some(Redirect { to: Some(_), .. })) => Err(ConfigError::new(
+                "would never be used, since every request is redirected; remove it",
+            )
+            .under("pool")),
             (_, Some(Redirect { to: Some(_), port: Some(_), .. })) => {
                 Err(ConfigError::new("belongs in `to`").under("port").under("redirect"))
             }
@@ -61,7 +79,12 @@ impl RouteConfig {
 }
 
 /// Names are in lower case, without a final dot.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
+#[schemars(with = "String", extend(
+    "default" = "*",
+    "pattern" = r"^(\*|(\*\.)?[A-Za-z0-9_][A-Za-z0-9_.-]*|\[?[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*\]?)$",
+    "patternErrorMessage" = "Expected example.com or *.example.com, with no port.",
+))]
 pub enum HostPattern {
     Exact(String),
     /// Every name under this domain, at any depth.
@@ -85,7 +108,15 @@ impl HostPattern {
         };
         pattern.map_err(|_| {
             let found = shorten(text);
-            format!("expected example.com or \"*.example.com\", with no port, found `{found}`")
+            let fix = if text.contains([' ', ',']) {
+                "; write a route for each name"
+            } else if text.starts_with('.') {
+                "; write a route for each of the two"
+            } else {
+                ""
+            };
+            let expected = "example.com or \"*.example.com\", with no scheme, port or path";
+            format!("expected {expected}, found `{found}`{fix}")
         })
     }
 }
@@ -96,9 +127,16 @@ impl<'de> Deserialize<'de> for HostPattern {
     }
 }
 
+fn root() -> &'static str {
+    "/"
+}
+
+/// Drops the final slash, so the root is empty.
 fn path_prefix<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     from_text(deserializer, |text| {
-        let fault = if !text.starts_with('/') {
+        let fault = if text.starts_with(['~', '^', '=']) {
+            "is not a prefix; write one such as /api, with no modifier or regular expression"
+        } else if !text.starts_with('/') {
             "must start with /"
         } else if text.contains('*') {
             "is a prefix, not a pattern; leave out the *"

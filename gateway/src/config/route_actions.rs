@@ -4,22 +4,37 @@ use std::collections::BTreeMap;
 
 use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderName, HeaderValue};
+use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+use super::advice::for_joined_key;
 use super::error::shorten;
-use super::values::{from_text, port, some_within};
+use super::forms::{Port, Within, port};
+use super::schema::with_shorthand;
+use super::values::from_text;
+
+const REDIRECT_STATUSES: [u16; 5] = [301, 302, 303, 307, 308];
 
 /// May be written as its `to` alone.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[schemars(transform = with_shorthand)]
 pub struct Redirect {
-    /// `None`, written `https`, is the same host over TLS. Otherwise a scheme and an authority.
+    /// `https` for the same host over TLS, or an origin. The path and query are kept.
     #[serde(deserialize_with = "origin")]
+    #[schemars(with = "String", extend(
+        "examples" = ["https", "https://www.example.com"],
+        "pattern" = r"^(https|https?://[^/?#]+/?)$",
+        "patternErrorMessage" = "Expected https, or an origin with no path.",
+    ))]
     pub to: Option<String>,
     /// For `https`, where that is not on 443.
     #[serde(default, deserialize_with = "port")]
+    #[schemars(with = "Port")]
     pub port: Option<u16>,
+    /// The status to answer with. 307 and 308 keep the method.
     #[serde(default = "permanent", deserialize_with = "redirect_status")]
+    #[schemars(with = "i32", extend("enum" = REDIRECT_STATUSES))]
     pub status: u16,
 }
 
@@ -28,40 +43,44 @@ fn permanent() -> u16 {
     308
 }
 
+/// `None` stands for `https`.
 fn origin<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     from_text(deserializer, |text| match reqwest::Url::parse(text) {
         _ if text.eq_ignore_ascii_case("https") => Ok(None),
         Ok(url) if url.as_str() == url.origin().ascii_serialization() + "/" => {
             Ok(Some(url.origin().ascii_serialization()))
         }
-        _ => {
-            Err("expected `https`, or an origin such as https://www.example.com, with no path"
-                .into())
-        }
+        _ => Err("expected `https`, or an origin such as https://www.example.com, with no path; \
+                  the request's own is kept"
+            .into()),
     })
 }
 
 fn redirect_status<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u16, D::Error> {
     match u16::deserialize(deserializer)? {
-        status @ (301..=303 | 307 | 308) => Ok(status),
+        status if REDIRECT_STATUSES.contains(&status) => Ok(status),
         other => {
             Err(D::Error::custom(format!("expected 301, 302, 303, 307 or 308, found {other}")))
         }
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HeaderEdits {
+    /// Headers to add or replace, by name. Values are literal.
     pub set: BTreeMap<FieldName, FieldValue>,
+    /// The names of headers to drop, before `set`.
     pub remove: Vec<FieldName>,
 }
 
 /// A header that may be edited, as the user spelled it and in its canonical form.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(with = "String", description = "A header's name.")]
 pub struct FieldName(pub String, pub HeaderName);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, JsonSchema)]
+#[schemars(with = "String", extend("type" = ["string", "number", "boolean"]))]
 pub struct FieldValue(pub HeaderValue);
 
 impl Ord for FieldName {
@@ -90,10 +109,13 @@ impl<'de> Deserialize<'de> for FieldName {
             Ok(name)
                 if [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE].contains(&name) =>
             {
-                Err(format!("`{name}` frames the message, and cannot be edited"))
+                Err(format!(
+                    "`{name}` frames the message, and cannot be edited; leave it out, even for WebSockets"
+                ))
             }
             Ok(name) => Ok(Self(text.to_owned(), name)),
-            Err(_) => Err(format!("`{}` is not a header's name", shorten(text))),
+            Err(_) => Err(for_joined_key(text)
+                .unwrap_or_else(|| format!("`{}` is not a header's name", shorten(text)))),
         })
     }
 }
@@ -107,12 +129,14 @@ impl<'de> Deserialize<'de> for FieldValue {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 pub struct RateLimit {
+    /// Requests a second; 0.5 is one in two seconds.
     #[serde(deserialize_with = "rate")]
+    #[schemars(range(min = 0.001, max = 1_000_000))]
     pub per_second: f64,
     /// How many may come at once. Default: a second's worth.
-    #[serde(default, deserialize_with = "some_within::<_, 1, 1_000_000>")]
+    #[serde(default, with = "Within::<1, 1_000_000>")]
     pub burst: Option<u32>,
 }
 

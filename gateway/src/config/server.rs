@@ -1,33 +1,41 @@
 //! The blocks that concern the whole process: `server`, `listeners`, `admin`, `metrics`, `access_log`.
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ipnet::IpNet;
-use serde::{Deserialize, Deserializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::error::shorten;
+use super::forms::{Bind, Block, Size, Time, Within};
 use super::tls::ListenerTls;
-use super::values::{
-    DnsServer, at_least_ms, duration, from_text, required, size, socket_address, some_within,
-};
+use super::values::{DnsServer, from_text};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ServerConfig {
-    #[serde(deserialize_with = "some_within::<_, 1, 1024>")]
+    /// Threads that serve requests. Default: the CPUs available.
+    #[serde(with = "Within::<1, 1024>")]
     pub threads: Option<u32>,
-    #[serde(deserialize_with = "duration")]
+    /// How long requests in flight may take after SIGTERM or an upgrade.
+    #[serde(with = "Time::<0>")]
     pub drain_timeout: Duration,
-    #[serde(deserialize_with = "some_within::<_, 1, 1_000_000>")]
+    /// Unused connections to backends, in all. Default: half the descriptor limit, at most 65,536.
+    #[serde(with = "Within::<1, 1_000_000>")]
     pub max_idle_upstream_connections: Option<u32>,
-    #[serde(deserialize_with = "some_within::<_, 1, 10_000_000>")]
+    /// Connections from clients. Default: half of the descriptors that idle connections leave.
+    #[serde(with = "Within::<1, 10_000_000>")]
     pub max_connections: Option<u32>,
-    #[serde(deserialize_with = "size::<_, 1024, { 1 << 19 }>")]
+    /// A larger request head gets 431.
+    #[serde(with = "Size::<1024, { 1 << 19 }>")]
     pub max_header_size: u64,
+    /// Limits on waiting for clients.
     pub client_timeouts: ClientTimeouts,
+    /// Whose X-Forwarded-* and PROXY headers are believed.
     pub trusted_proxies: Vec<Network>,
+    /// A file that keeps operator overrides across restarts. Default: none.
     pub state_file: Option<PathBuf>,
     /// For host names, wherever a source gives no `servers`. Default: the system's.
     pub dns_servers: Vec<DnsServer>,
@@ -55,17 +63,20 @@ impl ServerConfig {
     }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ClientTimeouts {
     /// For a whole request head; before the first, for the PROXY header and TLS together.
-    #[serde(deserialize_with = "at_least_ms::<_, 10>")]
+    #[serde(with = "Time::<10>")]
     pub head: Duration,
-    #[serde(deserialize_with = "at_least_ms::<_, 10>")]
+    /// Between requests.
+    #[serde(with = "Time::<10>")]
     pub idle: Duration,
-    #[serde(deserialize_with = "at_least_ms::<_, 10>")]
+    /// For each wait for a part of a request's body.
+    #[serde(with = "Time::<10>")]
     pub read: Duration,
-    #[serde(deserialize_with = "at_least_ms::<_, 10>")]
+    /// For each wait to send a part of a response.
+    #[serde(with = "Time::<10>")]
     pub write: Duration,
 }
 
@@ -77,7 +88,8 @@ impl Default for ClientTimeouts {
 }
 
 /// A CIDR block, or one address.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, JsonSchema)]
+#[schemars(with = "String", example = &"10.0.0.0/8")]
 pub struct Network(IpNet);
 
 impl<'de> Deserialize<'de> for Network {
@@ -91,62 +103,86 @@ impl<'de> Deserialize<'de> for Network {
     }
 }
 
-#[derive(Clone, Debug, Deserialize)]
+/// An address that takes clients.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct ListenerConfig {
-    #[serde(deserialize_with = "socket_address")]
+    /// `IP:PORT`. 0.0.0.0 is every IPv4 interface, and port 0 takes a free one.
+    #[serde(with = "Bind")]
     pub address: SocketAddr,
+    /// Without `tls`, also take HTTP/2 with prior knowledge.
     #[serde(default)]
     pub h2c: bool,
+    /// Require a PROXY header, which only `server.trusted_proxies` may send.
     #[serde(default)]
     pub proxy_protocol: bool,
-    #[serde(default, deserialize_with = "required")]
+    /// Serve HTTPS, with HTTP/2. Default: plain HTTP.
+    #[serde(default, with = "Block::<ListenerTls>")]
     pub tls: Option<ListenerTls>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct AdminConfig {
-    #[serde(deserialize_with = "socket_address")]
+    /// `IP:PORT`. Commands look for it at 127.0.0.1:9901.
+    #[serde(with = "Bind")]
+    #[schemars(extend("examples" = ["127.0.0.1:9901"]))]
     pub address: SocketAddr,
+    /// A file with the bearer token that changes need. Without one, changes are taken only on a
+    /// loopback address.
     pub token_file: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct MetricsConfig {
-    #[serde(deserialize_with = "some_socket_address")]
+    /// `IP:PORT` of a listener for /metrics, /healthz and /readyz only. Default: none.
+    #[serde(with = "Bind")]
+    #[schemars(extend("examples" = ["0.0.0.0:9902"]))]
     pub address: Option<SocketAddr>,
+    /// How many series each backend gets.
     pub per_backend: PerBackend,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum PerBackend {
+    /// No series.
     None,
+    /// Three: requests, QPS and whether it is up.
     Basic,
+    /// Up to twelve.
     #[default]
     All,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct AccessLogConfig {
-    /// `None`, written `-`, is standard output.
+    /// A file, or `"-"` for standard output.
+    #[serde(deserialize_with = "log_path")]
+    #[schemars(default = "standard_output")]
     pub path: Option<PathBuf>,
+    /// The form of a line.
     pub format: LogFormat,
-    /// Off by default, because queries often hold secrets.
+    /// Log query strings, which often hold secrets.
     pub query: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum LogFormat {
+    /// A JSON object, with every attempt.
     #[default]
     Json,
+    /// nginx's combined format, followed by the time taken and the attempts.
     Combined,
 }
 
-fn some_socket_address<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<Option<SocketAddr>, D::Error> {
-    socket_address(deserializer).map(Some)
+fn standard_output() -> &'static str {
+    "-"
+}
+
+/// `None` stands for standard output.
+fn log_path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>, D::Error> {
+    let path = Option::<PathBuf>::deserialize(deserializer)?;
+    Ok(path.filter(|path| path != Path::new(standard_output())))
 }

@@ -6,6 +6,8 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
+mod mistakes;
+
 const HEAD: &str =
     "listeners:\n  - address: 127.0.0.1:8080\nroutes:\n  - pool: app\npools:\n  app:\n";
 

@@ -9,6 +9,7 @@ use pingora_core::utils::tls::{CertKey, WrappedX509, parse_x509};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use x509_parser::extensions::GeneralName;
 
@@ -16,17 +17,23 @@ use super::document::read_document;
 use super::error::ConfigError;
 use super::values::HostName;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct ListenerTls {
+    /// One is chosen by the client's SNI; the first is the default.
+    #[schemars(length(min = 1))]
     certificates: Vec<CertificateFiles>,
     /// In the file's order; the first is the default.
     #[serde(skip)]
     pub loaded: Vec<Certificate>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 struct CertificateFiles {
+    /// A PEM file: the certificate, then its chain.
+    #[schemars(example = &"site.pem")]
     cert: PathBuf,
+    /// A PEM file: its private key, without a passphrase.
+    #[schemars(example = &"site.key")]
     key: PathBuf,
 }
 
@@ -39,14 +46,19 @@ pub struct Certificate {
     pub key: Arc<CertifiedKey>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(extend("dependencies" = {"cert": ["key"], "key": ["cert"]}))]
 pub struct BackendTls {
     /// The name that backends must prove. Default: the pool's one host name, else each one's IP.
     pub sni: Option<HostName>,
+    /// Accept any certificate.
     pub insecure_skip_verify: bool,
+    /// A PEM file of the CAs to trust. Default: the system's.
     ca: Option<PathBuf>,
+    /// A PEM file: a client certificate, then its chain.
     cert: Option<PathBuf>,
+    /// A PEM file: the client certificate's private key.
     key: Option<PathBuf>,
     #[serde(skip)]
     pub loaded: Credentials,
@@ -119,7 +131,8 @@ fn read_pair(
 impl ListenerTls {
     pub(super) fn load(&mut self, directory: &Path) -> Result<(), ConfigError> {
         if self.certificates.is_empty() {
-            return Err(ConfigError::new("needs at least one").under("certificates"));
+            return Err(ConfigError::new("needs at least one, as in `- {cert: FILE, key: FILE}`")
+                .under("certificates"));
         }
         for (index, CertificateFiles { cert, key }) in self.certificates.iter().enumerate() {
             let (certified, _) = read_pair(&directory.join(cert), &directory.join(key))

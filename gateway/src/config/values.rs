@@ -4,14 +4,12 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::error::shorten;
-
-const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// Reads text and converts it with `parse`.
 pub(super) fn from_text<'de, D: Deserializer<'de>, T>(
@@ -21,110 +19,9 @@ pub(super) fn from_text<'de, D: Deserializer<'de>, T>(
     parse(&String::deserialize(deserializer)?).map_err(D::Error::custom)
 }
 
-/// An optional block that must have a value if its key is there: a bare key could mean "on, with the
-/// defaults" as well as "off".
-pub(super) fn required<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-) -> Result<Option<T>, D::Error> {
-    let unclear =
-        || D::Error::custom("has no value; write `{}` for the defaults, or leave the key out");
-    Option::deserialize(deserializer)?.map(Some).ok_or_else(unclear)
-}
-
-pub(super) fn within<'de, D: Deserializer<'de>, const MIN: u32, const MAX: u32>(
-    deserializer: D,
-) -> Result<u32, D::Error> {
-    let number = u32::deserialize(deserializer)?;
-    if (MIN..=MAX).contains(&number) {
-        Ok(number)
-    } else {
-        Err(D::Error::custom(format!("expected a number from {MIN} to {MAX}, found {number}")))
-    }
-}
-
-pub(super) fn some_within<'de, D: Deserializer<'de>, const MIN: u32, const MAX: u32>(
-    deserializer: D,
-) -> Result<Option<u32>, D::Error> {
-    within::<D, MIN, MAX>(deserializer).map(Some)
-}
-
-pub(super) fn port<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u16>, D::Error> {
-    Ok(Some(within::<D, 1, 65_535>(deserializer)? as u16))
-}
-
-pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
-    from_text(deserializer, parse_duration)
-}
-
-/// A duration of at least `MIN_MS` milliseconds.
-pub(super) fn at_least_ms<'de, D: Deserializer<'de>, const MIN_MS: u64>(
-    deserializer: D,
-) -> Result<Duration, D::Error> {
-    let parsed = duration(deserializer)?;
-    if parsed < Duration::from_millis(MIN_MS) {
-        return Err(D::Error::custom(format!("must be at least {MIN_MS}ms")));
-    }
-    Ok(parsed)
-}
-
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let shown = shorten(text);
-    if text.split(|c: char| !c.is_ascii_alphabetic()).any(|unit| unit == "M") {
-        return Err(format!("`{shown}` could mean minutes or months; write `m` for minutes"));
-    }
-    // humantime panics on a sum that just overflows, which takes a longer text than this.
-    if text.len() > 32 || text.split(|c: char| !c.is_ascii_digit()).any(|digits| digits.len() > 10)
-    {
-        return Err(format!("`{shown}` is too long for a time"));
-    }
-    match humantime::parse_duration(&text.to_ascii_lowercase()) {
-        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
-        Ok(_) => Err(format!("`{shown}` is longer than the limit of 30 days")),
-        Err(_) => Err(format!("expected a time with its unit, as in 500ms or 2s, found `{shown}`")),
-    }
-}
-
-/// Bytes, as in `512`, `10MB`, `10MiB` or nginx's `10m`, which is the last.
-pub(super) fn size<'de, D: Deserializer<'de>, const MIN: u64, const MAX: u64>(
-    deserializer: D,
-) -> Result<u64, D::Error> {
-    from_text(deserializer, |text| {
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let unit = match &*unit.to_ascii_lowercase() {
-            "" | "b" => 1.0,
-            "kb" => 1e3,
-            "mb" => 1e6,
-            "gb" => 1e9,
-            "k" | "kib" => 1024.0,
-            "m" | "mib" => 1_048_576.0,
-            "g" | "gib" => 1_073_741_824.0,
-            _ => f64::NAN,
-        };
-        match number.trim().parse::<f64>().map(|number| (number * unit).ceil()) {
-            Ok(bytes) if (MIN as f64..=MAX as f64).contains(&bytes) => Ok(bytes as u64),
-            _ => Err(format!(
-                "expected a size such as 64KiB, from {MIN} to {MAX} bytes, found `{}`",
-                shorten(text)
-            )),
-        }
-    })
-}
-
-pub(super) fn socket_address<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<SocketAddr, D::Error> {
-    from_text(deserializer, |text| {
-        text.parse().map_err(|_| {
-            format!(
-                "expected IP:PORT, as in 127.0.0.1:8080 or 0.0.0.0:80, found `{}`",
-                shorten(text)
-            )
-        })
-    })
-}
-
 /// `IP` or `IP:PORT`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, JsonSchema)]
+#[schemars(with = "String", example = &"127.0.0.1:53")]
 pub struct DnsServer(pub SocketAddr);
 
 impl<'de> Deserialize<'de> for DnsServer {
@@ -139,7 +36,11 @@ impl<'de> Deserialize<'de> for DnsServer {
 }
 
 /// A DNS name in lower case. A final dot is kept: it turns the resolver's search list off.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
+#[schemars(with = "String", example = &"api.example.com", extend(
+    "pattern" = r"^[A-Za-z0-9_.-]+$",
+    "patternErrorMessage" = "Expected a host name, with no scheme or port.",
+))]
 pub struct HostName(Arc<str>);
 
 impl HostName {
@@ -155,7 +56,10 @@ impl HostName {
         if name.len() <= 253 && name.split('.').all(is_label) && !ends_in_number {
             Ok(Self(text.to_ascii_lowercase().into()))
         } else {
-            Err(format!("`{}` is not a valid host name", shorten(text)))
+            Err(format!(
+                "`{}` is not a valid host name; write the name alone, with no scheme or port",
+                shorten(text)
+            ))
         }
     }
 
@@ -176,8 +80,12 @@ impl<'de> Deserialize<'de> for HostName {
     }
 }
 
-/// Where a backend is, or the name that leads there.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// Where a backend is: `IP:PORT`, `"[IPv6]:PORT"`, `HOST:PORT` or `unix:PATH`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
+#[schemars(with = "String", example = &"127.0.0.1:9001", extend(
+    "pattern" = r"^(unix:.+|([A-Za-z0-9_.-]+|\[[0-9A-Fa-f:.]+\]):[0-9]{1,5})$",
+    "patternErrorMessage" = "Expected HOST:PORT or unix:PATH, with no scheme.",
+))]
 pub enum Endpoint {
     Ip(SocketAddr),
     Name(HostName, u16),
@@ -187,7 +95,7 @@ pub enum Endpoint {
 impl Endpoint {
     pub fn new(host: &str, port: u16) -> Result<Self, String> {
         if port == 0 {
-            return Err(format!("`{}` has port 0", shorten(host)));
+            return Err(format!("`{}` has port 0; use one from 1 to 65535", shorten(host)));
         }
         match host.parse::<IpAddr>() {
             Ok(ip) => Ok(Self::Ip(SocketAddr::new(ip.to_canonical(), port))),
@@ -222,8 +130,25 @@ impl Endpoint {
         if text.contains("://") {
             return Err("expected HOST:PORT, found a URL; leave out the scheme".into());
         }
-        if text.contains(char::is_whitespace) {
-            return Err(malformed("is a comma missing, or a line indented too far?"));
+        if text.starts_with("server ") || text.contains('=') {
+            return Err(malformed("write options as in `{address: HOST:PORT, weight: 2}`"));
+        }
+        if text.ends_with(" backup") || text.ends_with(" down") {
+            return Err(malformed("write options as in `{address: HOST:PORT, backup: true}`"));
+        }
+        if text.starts_with('/') {
+            return Err(malformed("write a socket as unix:PATH"));
+        }
+        if text.starts_with("address:") && text.matches(':').count() > 1 {
+            return Err(malformed("put a space after `address:`"));
+        }
+        if text.contains(char::is_whitespace) || text.contains(',') {
+            return Err(malformed(
+                "list one an item: is a comma missing, or a line indented too far?",
+            ));
+        }
+        if let Ok(port) = text.trim_start_matches(':').parse::<u16>() {
+            return Err(malformed(&format!("add the host, as in 127.0.0.1:{port}")));
         }
         let (host, port) = text.rsplit_once(':').ok_or_else(|| malformed("add the port"))?;
         let port = port.parse().map_err(|_| malformed("end it with a port from 1 to 65535"))?;
@@ -252,7 +177,8 @@ impl<'de> Deserialize<'de> for Endpoint {
 }
 
 /// An `http` or `https` URL. It may hold secrets, so only its scheme, host and port are ever shown.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, JsonSchema)]
+#[schemars(with = "String", example = &"http://127.0.0.1:8500")]
 pub struct HttpUrl(reqwest::Url);
 
 impl HttpUrl {
@@ -297,10 +223,18 @@ impl<'de> Deserialize<'de> for HttpUrl {
 }
 
 /// A list of HTTP statuses, each written as `503`, `500-504` or `5xx`.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Statuses(pub(super) Vec<StatusRange>);
 
-#[derive(Clone, Debug, PartialEq)]
+/// A status such as `503`, a range such as `500-504`, or a class such as `5xx`.
+#[derive(Clone, Debug, PartialEq, JsonSchema)]
+#[schemars(with = "String", example = &"5xx", extend(
+    "type" = ["integer", "string"],
+    "minimum" = 100,
+    "maximum" = 599,
+    "pattern" = r"^[1-5]([0-9]{2}|[xX]{2})( ?- ?[1-5]([0-9]{2}|[xX]{2}))?$",
+    "patternErrorMessage" = "Expected 503, 500-504 or 5xx.",
+))]
 pub(super) struct StatusRange(pub RangeInclusive<u16>);
 
 impl Statuses {
@@ -322,5 +256,11 @@ impl<'de> Deserialize<'de> for StatusRange {
                 _ => Err(format!("expected 503, 500-504 or 5xx, found `{}`", shorten(text))),
             }
         })
+    }
+}
+
+impl Serialize for StatusRange {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{}-{}", self.0.start(), self.0.end()))
     }
 }

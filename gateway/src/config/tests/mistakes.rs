@@ -1,0 +1,226 @@
+//! What new users and nginx users write, and the fix that each is told.
+
+use super::*;
+
+/// Reports every miss at once.
+#[track_caller]
+fn assert_fixes(refusal: impl Fn(&str) -> Option<String>, cases: &[(&str, &str)]) {
+    let mut misses = Vec::new();
+    for (mistake, fix) in cases {
+        let message = refusal(mistake).unwrap_or_else(|| "accepted".into());
+        if !message.contains(fix) || message.contains("secret") {
+            misses.push(format!("{mistake:?} should give {fix:?}, not: {message}"));
+        }
+    }
+    assert!(misses.is_empty(), "{}", misses.join("\n"));
+}
+
+fn replacing(part: &'static str) -> impl Fn(&str) -> Option<String> {
+    move |mistake| parse(&with_pool_line("").replacen(part, mistake, 1)).err()
+}
+
+#[test]
+fn in_the_file_as_a_whole() {
+    assert_fixes(
+        |file| parse(file).err(),
+        &[
+            ("", "it needs `listeners`, `routes` and `pools`"),
+            ("http {\n  server {\n    listen 80;\n  }\n}\n", "evenkeel import-nginx"),
+            ("upstream a {\n  server a:1; # one\n  server b:1;\n}\n", "evenkeel import-nginx"),
+            ("- 127.0.0.1:9001", "keys from: version, server"),
+            ("upstreams: {}", "did you mean `pools`?"),
+            ("listen: 80", "did you mean `listeners`?"),
+            ("backends: [a:1]", "it belongs in `pools.NAME`"),
+            ("threads: 2", "it belongs in `server`"),
+            ("worker_processes: auto", "write `server: {threads: N}`"),
+            ("server: {listeners: []}", "it belongs at the top level"),
+            ("routes: []", "add `listeners: [{address: 127.0.0.1:8080}]`"),
+            ("pools: [{name: app}]", "write `NAME: ...` for each, with no `-`"),
+            ("admin: 127.0.0.1:9901", "keys from: address, token_file"),
+            ("admin: {token: secret}", "name that in `token_file`"),
+            ("admin: {token:secret}", "write `token: VALUE`, with a colon and a space"),
+            ("access_log: off", "leave the key out"),
+            ("access_log:\n  path: -\n", "a dash needs quotes"),
+            ("access_log: {format: main}", "did you mean `combined`?"),
+            ("metrics: {enabled: true}", "a block is on when it is there"),
+            ("server:\n\tthreads: 2", "spaces, not tabs"),
+            ("server:\n  threads: 2\n   drain_timeout: 1s", "check the indentation"),
+            ("server: {threads: 2\nroutes: []", "a missing comma, `]` or `}`"),
+            ("server: *shared", "define `&NAME` above"),
+            ("server:\n  state_file: \"a\n", "close the quote"),
+        ],
+    );
+}
+
+#[test]
+fn in_a_listener() {
+    assert_fixes(
+        replacing("- address: 127.0.0.1:8080"),
+        &[
+            ("address: 127.0.0.1:8080", "start each item with `- `"),
+            ("- 127.0.0.1:8080", "keys from: address"),
+            ("- address: 8080", "write 0.0.0.0:8080 for every interface"),
+            ("- address: :8080", "write 0.0.0.0:8080"),
+            ("- address: localhost:8080", "write 127.0.0.1:8080"),
+            ("- address: 443 ssl", "keys of their own, such as `tls`"),
+            ("- address: 0.0.0.0:80;", "ends with `;`"),
+            ("- address: 0.0.0.0:${PORT}", "variables are not expanded"),
+            ("- address: {{ listen }}", "must be filled in first"),
+            ("- address: “0.0.0.0:80”", "typographic quotes"),
+            ("- {address:0.0.0.0:80}", "with a colon and a space"),
+            ("- port: 8080", "both parts in `address`"),
+            ("- ssl: true", "did you mean `tls`?"),
+            ("- tls: {cert: a, key: b}", "write `certificates: [{cert: FILE, key: FILE}]`"),
+            ("- server_name: a.test", "write `host` in a route"),
+        ],
+    );
+}
+
+#[test]
+fn in_a_route() {
+    assert_fixes(
+        replacing("pool: app"),
+        &[
+            ("proxy_pass: http://app", "write `pool: NAME`"),
+            ("pool: http://me:secret@app", "addresses go in that pool's `backends`"),
+            ("pool: App", "did you mean `app`?"),
+            ("pool: [app]", "write one value"),
+            ("path: /a\n  - pool: app", "take the `-` off"),
+            ("location: /a", "did you mean `path`?"),
+            ("path: ~ \\.php$", "no modifier or regular expression"),
+            ("path: /api/*", "leave out the *"),
+            ("host: a.test b.test", "a route for each name"),
+            ("host: *.a.test", "a wildcard needs quotes"),
+            ("backends: [a:1]", "it belongs in `pools.NAME`"),
+            ("rewrite: ^/a/(.*) /$1", "`strip_prefix: true`"),
+            ("root: /var/www", "files are not served"),
+            ("gzip: on", "did you mean `compression`?"),
+            ("client_max_body_size: 1m", "write `max_body_size`"),
+            ("rate_limit: {per_second: 10r/s}", "with no unit, as in `10`"),
+            ("request_headers: {set: 'Authorization: secret'}", "write `NAME: ...`"),
+            ("request_headers: {set: {X-Key:secret}}", "write `X-Key: VALUE`"),
+            ("request_headers: {X-Team: shop}", "expected one of: set, remove"),
+        ],
+    );
+}
+
+#[test]
+fn in_a_pool() {
+    assert_fixes(
+        |line| parse(&with_pool_line(line)).err(),
+        &[
+            ("servers: []", "did you mean `backends`?"),
+            ("health-check: {}", "did you mean `health_check`?"),
+            ("health_check: /healthz", "keys from: type, path"),
+            ("health_check: {type: https}", "checks use the pool's `tls`"),
+            ("health_check: {interval: 5}", "write `5s` or `5ms`"),
+            ("max_fails: 3", "it belongs in `pools.NAME.passive_health`"),
+            ("timeout: 5s", "did you mean `timeouts`?"),
+            ("proxy_read_timeout: 5s", "write `timeouts: {read: TIME}`"),
+            ("retries: 3", "keys from: attempts"),
+            ("keepalive: 32", "expected true or false"),
+            ("algorithm: ip_hash", "write `hash`"),
+            ("algorithm: round-robin", "did you mean `round_robin`?"),
+            ("algorithm: least_conn;", "ends with `;`"),
+            ("protocol: https", "write `tls: {}`"),
+            ("panic_threshold_percent: 50%", "as in `50`"),
+            ("discovery: {type: file, path: a}", "start each item with `- `"),
+            ("discovery: ['https://me:secret@sd.test']", "write `{type: http, url: URL}`"),
+            ("discovery: [{type: k8s}]", "did you mean `kubernetes`?"),
+            ("discovery: [{type: file, file: a}]", "did you mean `path`?"),
+            ("discovery: [{type: consul, service: a}]", "add `address: IP:PORT`"),
+        ],
+    );
+}
+
+#[test]
+fn in_a_discovery_file() {
+    let refusal = |name: &'static str| {
+        move |text: &str| {
+            parse_backend_file(Path::new(name), text.as_bytes()).err().map(|e| e.to_string())
+        }
+    };
+    assert_fixes(
+        refusal("app.yaml"),
+        &[
+            ("# none yet\n", "write `[]`"),
+            ("a:1\nb:1\n", "as in `- 127.0.0.1:9001`"),
+            ("backends: [a:1]", "under no key"),
+            ("targets: [a:1]", "put this item in a list"),
+            ("- server a:1 weight=5;", "`{address: HOST:PORT, weight: 2}`"),
+            ("- a:1 backup", "`{address: HOST:PORT, backup: true}`"),
+            ("- a:1,b:1", "list one an item"),
+            ("- a:1;", "ends with `;`"),
+            ("- me:secret@a:1", "`...@a:1` is not HOST:PORT"),
+            ("- 9001", "add the host, as in 127.0.0.1:9001"),
+            ("- /run/app.sock", "unix:PATH"),
+            ("- address:a:1", "put a space after `address:`"),
+            ("- {host: a, port: 1}", "both parts in `address`"),
+            ("- {address: a:1, weight=5}", "write `weight: VALUE`"),
+            ("- {address: a:1, max_fails: 3}", "`pools.NAME.passive_health`"),
+            ("- {targets: [a:1], weight: 2}", "write `labels: {weight"),
+            ("- targets: a:1", "put it in `[ ]`"),
+        ],
+    );
+    assert_fixes(refusal("app.json"), &[("", "write `[]`"), ("[\"a:1\",]", "no trailing commas")]);
+}
+
+#[test]
+fn valid_settings_that_look_like_mistakes_are_doubted() {
+    let doubts = |route: &str| {
+        let file = with_pool_line("").replace("pool: app", &format!("{{pool: app, {route}}}"));
+        parse(&file).unwrap().doubts().pop()
+    };
+    assert_fixes(
+        doubts,
+        &[
+            ("host: _", "routes[0].host: `_` matches only that name"),
+            ("path: '/users/{id}'", "only the plain prefix"),
+            ("request_headers: {set: {X-Real-IP: $remote_addr}}", "X-Real-IP: is sent as written"),
+            ("request_headers: {set: {X-Key: 'a ${secret}'}}", "variables are not expanded"),
+        ],
+    );
+    assert_eq!(doubts("path: /$metadata, response_headers: {set: {X-Price: $5}}"), None);
+
+    let log = |path| parse(&format!("access_log: {{path: {path}}}\n{}", with_pool_line("")));
+    let counts = ["off", "stdout", "/dev/stdout", "'-'"].map(|p| log(p).unwrap().doubts().len());
+    assert_eq!(counts, [1, 1, 0, 0]);
+}
+
+#[test]
+fn settings_that_have_no_effect_where_they_stand_are_doubted() {
+    let doubts = |pool: &str| parse(&format!("{HEAD}    {{{pool}}}")).unwrap().doubts().pop();
+    let of_check = |check: &str| doubts(&format!("backends: [a:1], health_check: {{{check}}}"));
+    assert_fixes(
+        of_check,
+        &[
+            ("type: tcp, path: /up", "pools.app.health_check.path: has no effect without `type: h"),
+            ("type: grpc, statuses: [200]", "statuses: has no effect without `type: http`"),
+            ("type: tcp, host: a.test", "host: has no effect with `type: tcp`"),
+            ("service: shop.Cart", "service: has no effect without `type: grpc`"),
+        ],
+    );
+    for sound in ["type: tcp", "path: /up, statuses: [200]", "type: grpc, host: a, service: b"] {
+        assert_eq!(of_check(sound), None);
+    }
+
+    let of_weight = |(algorithm, weight)| {
+        doubts(&format!(
+            "algorithm: {algorithm}, backends: [a:1, {{address: b:1, weight: {weight}}}]"
+        ))
+    };
+    let weights = [("round_robin", 2), ("round_robin", 1), ("round_robin", 0), ("swrr", 2)];
+    assert_eq!(weights.map(|case| of_weight(case).is_some()), [true, false, false, false]);
+
+    let of_route = |route: &str| {
+        parse(&with_pool_line("").replace("pool: app", route)).unwrap().doubts().pop()
+    };
+    assert_fixes(
+        of_route,
+        &[
+            ("{redirect: https, max_body_size: 1m}", "max_body_size: has no effect without `pool`"),
+            ("{redirect: https, request_headers: {remove: [a]}}", "request_headers: has no effect"),
+        ],
+    );
+    assert_eq!(of_route("{redirect: https, pool: app, max_body_size: 1m}"), None);
+}
