@@ -102,7 +102,9 @@ pub(super) fn for_syntax(text: &str, line: &str, complaint: &str) -> &'static st
         "an IPv6 address needs quotes, as in \"[::1]:80\""
     } else if line.contains("*.") || line.trim_end().ends_with('*') {
         "a wildcard needs quotes, as in \"*.example.com\""
-    } else if line.contains('\t') {
+    } else if line.starts_with("```") {
+        "remove the Markdown fence"
+    } else if line.contains('\t') || complaint.contains("a tab") {
         "indent with spaces, not tabs"
     } else if line.contains("${") {
         NO_VARIABLES
@@ -114,6 +116,8 @@ pub(super) fn for_syntax(text: &str, line: &str, complaint: &str) -> &'static st
         "close the quote; between double quotes, write a backslash twice"
     } else if complaint.contains("flow") {
         "look for a missing comma, `]` or `}` on this line or above it"
+    } else if text.contains('\u{a0}') {
+        "the file has no-break spaces (U+00A0), as pasted text may; replace them with plain ones"
     } else {
         "check the indentation, and that each key here and just above ends with `: `"
     }
