@@ -56,3 +56,8 @@ pub use round_robin::RoundRobin;
 pub use selector::{Admission, Fleet, Pick, Selector};
 pub use swrr::Swrr;
 pub use vnswrr::{Vnswrr, VnswrrConfig};
+
+/// Runs the README's examples as tests.
+#[cfg(all(doctest, feature = "pingora"))]
+#[doc = include_str!("../README.md")]
+struct Readme;
