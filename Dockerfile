@@ -1,0 +1,21 @@
+FROM rust:1.95-bookworm AS build
+# Pingora builds zlib-ng with cmake.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends cmake \
+    && rm -rf /var/lib/apt/lists/*
+WORKDIR /src
+COPY . .
+RUN cargo build --locked --release --package gateway \
+    && strip target/release/evenkeel
+
+FROM debian:bookworm-slim
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends ca-certificates \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=build /src/target/release/evenkeel /usr/local/bin/evenkeel
+COPY LICENSE /usr/share/doc/evenkeel/LICENSE
+# A number, so that Kubernetes can tell that it is not root.
+USER 65532:65532
+ENTRYPOINT ["evenkeel"]
+# Mount a directory that holds the file.
+CMD ["run", "-c", "/etc/evenkeel/evenkeel.yaml"]
