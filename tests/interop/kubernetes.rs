@@ -1,3 +1,5 @@
+mod manifests;
+
 use std::net::SocketAddr;
 use std::process::Command;
 
@@ -100,14 +102,14 @@ impl Cluster {
         self.call(Method::POST, &format!("{rbac}/rolebindings"), binding).await.unwrap();
     }
 
-    fn kubeconfig(&self) -> String {
+    fn kubeconfig(&self, token: &str) -> String {
         let cluster = json!({
             "server": format!("https://{}", self.address),
             "certificate-authority": self.site.path("certs/apiserver.crt"),
         });
         let config = json!({
             "clusters": [{"name": "test", "cluster": cluster}],
-            "users": [{"name": "test", "user": {"token": "gateway-token"}}],
+            "users": [{"name": "test", "user": {"token": token}}],
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
             "current-context": "test",
         });
@@ -127,7 +129,7 @@ async fn the_pool_follows_endpoint_slices_through_a_rollout_and_a_kill() {
     cluster.slice("none", &[]).await;
 
     let site = Site::new();
-    site.write("kubeconfig", cluster.kubeconfig());
+    site.write("kubeconfig", cluster.kubeconfig("gateway-token"));
     let config = |port: &str| {
         with_pool(format!(
             "discovery: [{{type: kubernetes, namespace: default, service: app, port: {port}, kubeconfig: kubeconfig}}]"
