@@ -2,11 +2,12 @@
 
 mod access;
 mod api;
+mod page;
 mod state_file;
 pub mod views;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
@@ -21,7 +22,7 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::Instant;
 
 use crate::config::Token;
-use crate::pool::{Overrides, Pools};
+use crate::pool::{Journal, Overrides, Pools};
 use crate::telemetry::{Telemetry, render_metrics};
 pub use state_file::StateFile;
 
@@ -31,7 +32,8 @@ const TEND_EVERY: Duration = Duration::from_secs(2);
 /// Asks for a reload, and carries its result back.
 pub type ReloadRequest = oneshot::Sender<Result<(), String>>;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Readiness {
     Starting,
     Ready,
@@ -46,6 +48,9 @@ pub struct Admin {
     pub readiness: Mutex<Readiness>,
     pub reloads: mpsc::Sender<ReloadRequest>,
     pub state_file: Option<StateFile>,
+    /// Changes to the gateway as a whole. Each pool has its own.
+    pub journal: Journal,
+    pub algorithm_writer: OnceLock<page::AlgorithmWriter>,
 }
 
 impl Admin {
@@ -70,6 +75,7 @@ impl Admin {
             )
             .route("/api/v1/pools/{pool}/backends/{address}/override", delete(api::clear_override))
             .route("/api/v1/reload", post(api::reload))
+            .merge(page::routes())
             .fallback(api::no_such_route)
             .method_not_allowed_fallback(api::wrong_method)
             .with_state(self.clone())

@@ -5,7 +5,9 @@
 //! the snapshot and never wait for the keeper.
 
 mod backend;
+mod concern;
 mod ejection;
+mod journal;
 mod keeper;
 mod lease;
 mod legacy;
@@ -22,6 +24,7 @@ mod snapshot;
 mod tests;
 mod tiers;
 mod traffic;
+mod witness;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -36,7 +39,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::{Address, MAX_BACKENDS, PoolConfig};
 pub use backend::{Backend, Health};
+pub use concern::Concern;
 pub use ejection::Fault;
+pub use journal::{Change, Example, Journal, Line};
 use keeper::Keeper;
 pub use lease::Lease;
 pub use legacy::Legacy;
@@ -53,6 +58,7 @@ pub type Pools = ArcSwap<BTreeMap<String, Arc<Pool>>>;
 pub struct Pool {
     pub name: String,
     pub traffic: Traffic,
+    pub journal: Journal,
     retry_budget: retry_budget::RetryBudget,
     pub snapshot: ArcSwap<Snapshot>,
     /// What RALB's last update had to go on; `None` where it does not run.
@@ -88,6 +94,7 @@ impl Pool {
         let pool = Arc::new(Self {
             name: name.to_owned(),
             traffic: Traffic::default(),
+            journal: Journal::default(),
             retry_budget: Default::default(),
             snapshot: ArcSwap::from_pointee(Snapshot::default()),
             ralb_basis: Mutex::default(),

@@ -28,11 +28,12 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::admin::{Admin, Readiness, StateFile};
 use crate::config::Config;
+use crate::pool::Change;
 use crate::proxy::Proxy;
 use listeners::{Bound, Listeners};
 use reload::Deployment;
@@ -94,7 +95,11 @@ impl Server {
             readiness: Mutex::new(Readiness::Starting),
             reloads,
             state_file: config.server.state_file.as_deref().map(StateFile::new).transpose()?,
+            journal: Default::default(),
+            algorithm_writer: Default::default(),
         });
+        let how = if is_upgrade { "in an upgrade; earlier changes are in the log" } else { "" };
+        admin.journal.note(Change::Started, how, Instant::now());
         service::raise_descriptor_limit();
         let (predecessor, inherited, estate) = if is_upgrade {
             let addresses: Vec<_> =

@@ -14,20 +14,33 @@ use super::Admin;
 use super::api::ApiError;
 use crate::config::Token;
 
+/// What would become of a change from the same caller, so that the status page can say so beforehand.
+#[derive(Clone, serde::Serialize)]
+#[serde(tag = "kind", content = "why", rename_all = "snake_case")]
+pub(super) enum Permission {
+    Granted,
+    NeedsToken,
+    Refused(String),
+}
+
 /// Stands before every route, so that a new one cannot be left open by mistake.
 pub(super) async fn guard(
     State((admin, is_on_loopback)): State<(Arc<Admin>, bool)>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Response {
-    if !request.method().is_safe()
-        && let Err(refusal) =
-            may_change(request.headers(), admin.token.load().as_deref(), is_on_loopback)
-    {
-        let challenge =
-            (refusal.0 == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        return (challenge, refusal).into_response();
-    }
+    let verdict = may_change(request.headers(), admin.token.load().as_deref(), is_on_loopback);
+    let permission = match verdict {
+        Ok(()) => Permission::Granted,
+        Err(refusal) if !request.method().is_safe() => {
+            let challenge =
+                (refusal.0 == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+            return (challenge, refusal).into_response();
+        }
+        Err(ApiError(StatusCode::UNAUTHORIZED, _)) => Permission::NeedsToken,
+        Err(ApiError(_, why)) => Permission::Refused(why),
+    };
+    request.extensions_mut().insert(permission);
     next.run(request).await
 }
 

@@ -67,37 +67,39 @@ pub struct ErrorView {
 impl PoolView {
     pub fn of(pool: &Pool) -> Self {
         let (snapshot, now) = (pool.snapshot.load_full(), Instant::now());
-        let mut warnings: Vec<String> = (pool.listings().iter())
-            .filter_map(|listing| Some(format!("{}: {}", listing.label, listing.error()?)))
-            .collect();
-        if snapshot.is_in_panic() {
-            warnings.push("fewer healthy than panic_threshold_percent: health is ignored".into());
-        }
-        let basis = pool.ralb_basis.lock().filter(|_| snapshot.config.runs_ralb());
-        warnings.extend(basis.and_then(|basis| match basis {
-            Basis::NoReports => {
-                Some("RALB has no CPU reports: dealing by configured weight".into())
-            }
-            Basis::NearlyIdle => Some("under 5% CPU: RALB lets its CPU factors fade to 1".into()),
-            _ => None,
-        }));
-        if snapshot.config.ralb.shadow {
-            warnings.push("RALB is in shadow mode: its weights are shown, not used".into());
-        }
-        let absent =
-            pool.overrides().into_keys().filter(|&address| snapshot.member(address).is_none());
-        warnings.extend(absent.map(|address| format!("{address} is absent, and has an override")));
         Self {
             name: pool.name.clone(),
             algorithm: snapshot.config.algorithm.name().into(),
-            warnings,
+            warnings: warnings(pool, &snapshot),
             backends: snapshot.members.iter().map(|m| BackendView::of(&snapshot, m, now)).collect(),
         }
     }
 }
 
+/// What is wrong with the pool as a whole, for people.
+pub(super) fn warnings(pool: &Pool, snapshot: &Snapshot) -> Vec<String> {
+    let mut warnings: Vec<String> = (pool.listings().iter())
+        .filter_map(|listing| Some(format!("{}: {}", listing.label, listing.error()?)))
+        .collect();
+    if snapshot.is_in_panic() {
+        warnings.push("fewer healthy than panic_threshold_percent: health is ignored".into());
+    }
+    let basis = pool.ralb_basis.lock().filter(|_| snapshot.config.runs_ralb());
+    warnings.extend(basis.and_then(|basis| match basis {
+        Basis::NoReports => Some("RALB has no CPU reports: dealing by configured weight".into()),
+        Basis::NearlyIdle => Some("under 5% CPU: RALB lets its CPU factors fade to 1".into()),
+        _ => None,
+    }));
+    if snapshot.config.ralb.shadow {
+        warnings.push("RALB is in shadow mode: its weights are shown, not used".into());
+    }
+    let absent = pool.overrides().into_keys().filter(|&address| snapshot.member(address).is_none());
+    warnings.extend(absent.map(|address| format!("{address} is absent, and has an override")));
+    warnings
+}
+
 impl BackendView {
-    fn of(snapshot: &Snapshot, member: &Member, now: Instant) -> Self {
+    pub(super) fn of(snapshot: &Snapshot, member: &Member, now: Instant) -> Self {
         let (state, reason) = snapshot.state(member, now);
         let (counters, signals) = (&member.backend.counters, &member.backend.signals);
         Self {

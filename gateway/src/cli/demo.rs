@@ -1,3 +1,4 @@
+mod file;
 mod machine;
 
 use std::io::Write;
@@ -56,12 +57,14 @@ impl Demo {
         }
 
         let directory = tempfile::Builder::new().prefix("evenkeel-demo-").tempdir()?;
-        let file = directory.path().join("evenkeel.yaml");
-        std::fs::write(&file, configuration(self.algorithm, &backends))?;
-        let server = Server::start(&file, false).await?;
+        let path = directory.path().join("evenkeel.yaml");
+        file::create(&path, self.algorithm, &backends)?;
+        let server = Server::start(&path, false).await?;
         let proxy = server.listeners[0];
         let guide =
-            guide(proxy, server.admin_address.context("the demo has no admin listener")?, &file);
+            guide(proxy, server.admin_address.context("the demo has no admin listener")?, &path);
+        (server.admin.algorithm_writer)
+            .get_or_init(|| Box::new(move |algorithm| file::set_algorithm(&path, algorithm)));
         let url: reqwest::Url = format!("http://{proxy}/").parse()?;
         for _ in 0..CLIENTS {
             tasks.spawn(send_traffic(http_client(&url)?, url.clone()));
@@ -99,26 +102,17 @@ impl Demo {
     }
 }
 
-fn configuration(algorithm: Algorithm, backends: &[String]) -> String {
-    format!(
-        "admin:\n  address: 127.0.0.1:0\n\
-         listeners:\n  - address: 127.0.0.1:0\n\
-         routes:\n  - pool: demo\n\
-         pools:\n  demo:\n    algorithm: {}\n    backends: [{}]\n    health_check: {{path: /healthz}}\n    hash: {{key: path}}\n",
-        algorithm.name(),
-        backends.join(", "),
-    )
-}
-
 fn guide(proxy: SocketAddr, admin: SocketAddr, file: &Path) -> String {
     let [slowest, .., fastest] = CAPACITIES;
     format!(
         "Evenkeel demo: {REQUESTS_A_SECOND} requests a second to backends that can take {slowest} to {fastest} each.\n\
          The requests are real. CPU is modelled: a backend reports its requests a second over its capacity.\n\n\
+         Open the status page, swap the algorithm between round_robin and ralb, and watch the CPU lines.\n\n\
+         page     http://{admin}/\n\
          gateway  http://{proxy}/\n\
          metrics  http://{admin}/metrics\n\
          pools    http://{admin}/api/v1/pools\n\
-         swap     edit {}, then: curl -X POST http://{admin}/api/v1/reload\n\n",
+         file     edit {}, then: curl -X POST http://{admin}/api/v1/reload\n\n",
         file.display(),
     )
 }

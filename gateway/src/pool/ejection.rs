@@ -91,6 +91,10 @@ impl Passive {
         Some(self.failed_in_a_row.fetch_add(1, Relaxed).saturating_add(1))
     }
 
+    pub fn failed_in_a_row(&self) -> u32 {
+        self.failed_in_a_row.load(Relaxed)
+    }
+
     pub fn last_ejection(&self) -> Option<Ejection> {
         self.history.lock().last_ejection
     }
@@ -147,7 +151,7 @@ pub(super) fn review(
             continue;
         }
         eligible += 1;
-        let failed = backend.passive.failed_in_a_row.load(Relaxed);
+        let failed = backend.passive.failed_in_a_row();
         if until.is_some() || (1..=failed).contains(&config.max_fails) {
             claims.push((backend, until));
         }

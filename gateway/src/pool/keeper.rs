@@ -12,6 +12,7 @@ use super::backend::{Health, UNHEALTHY, UNPROBED};
 use super::roster::{Newcomers, Roster};
 use super::selection::{Lineup, Selection};
 use super::snapshot::Snapshot;
+use super::witness::Witness;
 use super::{Pool, STOPPED, ejection, tiers};
 
 /// How often rates are sampled, and inputs that woke nobody are picked up.
@@ -21,6 +22,7 @@ const MAX_REST: Duration = Duration::from_millis(50);
 pub(super) struct Keeper {
     pool: Arc<Pool>,
     roster: Roster,
+    witness: Witness,
     next_readmission: Option<Instant>,
 }
 
@@ -32,7 +34,12 @@ impl Drop for Keeper {
 
 impl Keeper {
     pub fn new(pool: Arc<Pool>) -> Self {
-        Self { pool, roster: Roster::default(), next_readmission: None }
+        Self {
+            pool,
+            roster: Roster::default(),
+            witness: Witness::default(),
+            next_readmission: None,
+        }
     }
 
     pub async fn run(mut self) {
@@ -142,6 +149,7 @@ impl Keeper {
             _ => {}
         }
         pool.snapshot.store(snapshot.clone());
+        self.witness.compare(pool, &previous, &snapshot, now);
         pool.published.send_replace(requested);
         snapshot
     }

@@ -10,14 +10,14 @@ use arc_swap::ArcSwap;
 use futures::FutureExt;
 use futures::future::join_all;
 use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::running_pool::RunningPool;
 use super::service::{Door, Doors, doors};
 use crate::admin::{Admin, ReloadRequest};
 use crate::config::Config;
 use crate::discovery::Source;
-use crate::pool::{Health, Member, Verdicts};
+use crate::pool::{Change, Health, Member, Verdicts};
 use crate::proxy::Router;
 use crate::telemetry::AccessLog;
 
@@ -87,6 +87,12 @@ impl Deployment {
                 Ok(()) => tracing::info!("reloaded"),
                 Err(error) => tracing::error!("reload refused, and nothing has changed: {error}"),
             }
+            // Anyone may read the journal, and a refusal may quote the file.
+            let (change, detail) = match result {
+                Ok(()) => (Change::Reloaded, ""),
+                Err(_) => (Change::ReloadRefused, "nothing has changed; the log has the reason"),
+            };
+            self.admin.journal.note(change, detail, Instant::now());
             let _ = request.send(result);
         }
     }

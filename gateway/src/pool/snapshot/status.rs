@@ -8,6 +8,23 @@ use super::Snapshot;
 use crate::pool::backend::Health;
 use crate::pool::member::{Member, Obstacle};
 
+impl Member {
+    /// Its state, as the admin API names it.
+    pub fn state(&self) -> &'static str {
+        state_name(self.obstacle(0))
+    }
+}
+
+fn state_name(obstacle: Option<Obstacle>) -> &'static str {
+    match obstacle {
+        None => "up",
+        Some(Obstacle::Drained | Obstacle::Weightless) => "drain",
+        Some(Obstacle::Down) => "down",
+        Some(Obstacle::Unprobed | Obstacle::Unhealthy) => "unhealthy",
+        Some(Obstacle::Ejected) => "ejected",
+    }
+}
+
 impl Snapshot {
     /// Weight times ramp times RALB's factor; 0 while the member is out of rotation.
     pub fn effective_weight(&self, member: &Member, now: Instant) -> f64 {
@@ -17,29 +34,54 @@ impl Snapshot {
         member.dealt_weight(&self.config) * self.ramp(member, now)
     }
 
+    /// Each member's part of the effective weight of the tier that gets the traffic; 0 outside it.
+    pub fn intended_shares(&self, now: Instant) -> Vec<f64> {
+        let mut shares = vec![0.0; self.members.len()];
+        let serving = self.tiers.first().filter(|(tier, _)| !tier.is_for_retries_only());
+        let Some((tier, _)) = serving else { return shares };
+        for &seat in &tier.seats {
+            let member = &self.members[seat as usize];
+            if member.obstacle(tier.tolerated).is_none() {
+                shares[seat as usize] = member.dealt_weight(&self.config) * self.ramp(member, now);
+            }
+        }
+        let total: f64 = shares.iter().sum();
+        if total > 0.0 {
+            shares.iter_mut().for_each(|share| *share /= total);
+        }
+        shares
+    }
+
+    /// The part of its traffic that RALB leaves the member after failures or an absence.
+    pub(in crate::pool) fn penalty(&self, member: &Member) -> f64 {
+        let is_steered = self.config.is_steered() && member.overridden.weight.is_none();
+        if is_steered { member.backend.signals.penalty() } else { 1.0 }
+    }
+
     /// The member's state as the admin API names it, and the reason.
     pub fn state(&self, member: &Member, now: Instant) -> (&'static str, Cow<'static, str>) {
-        let backend = &member.backend;
-        let (state, reason): (_, Cow<'_, str>) = match member.obstacle(0) {
-            None => return ("up", self.reason_while_up(member, now)),
-            Some(Obstacle::Drained) => ("drain", "drained by the operator".into()),
-            Some(Obstacle::Down) => ("down", "listed as down".into()),
+        let (backend, obstacle) = (&member.backend, member.obstacle(0));
+        let state = state_name(obstacle);
+        let reason: Cow<'_, str> = match obstacle {
+            None => return (state, self.reason_while_up(member, now)),
+            Some(Obstacle::Drained) => "drained by the operator".into(),
+            Some(Obstacle::Down) => "listed as down".into(),
             Some(Obstacle::Weightless) if member.overridden.weight.is_some() => {
-                ("drain", "the operator set its weight to 0".into())
+                "the operator set its weight to 0".into()
             }
-            Some(Obstacle::Weightless) => ("drain", "listed with weight 0".into()),
+            Some(Obstacle::Weightless) => "listed with weight 0".into(),
             Some(Obstacle::Unprobed | Obstacle::Unhealthy) => match backend.health() {
                 Health::Unhealthy { cause, .. } => {
-                    ("unhealthy", format!("failed its health check: {cause}").into())
+                    format!("failed its health check: {cause}").into()
                 }
-                _ => ("unhealthy", "waiting for its first health check".into()),
+                _ => "waiting for its first health check".into(),
             },
             Some(Obstacle::Ejected) => {
                 let reason = backend.passive.last_ejection().map(|ejection| {
                     let seconds = (ejection.until - now).as_secs_f64().ceil();
                     format!("failed requests in a row ({}); back in {seconds}s", ejection.cause)
                 });
-                ("ejected", reason.unwrap_or_default().into())
+                reason.unwrap_or_default().into()
             }
         };
         if self.is_serving(member) {
@@ -52,9 +94,7 @@ impl Snapshot {
     }
 
     fn reason_while_up(&self, member: &Member, now: Instant) -> Cow<'static, str> {
-        let ramp = self.ramp(member, now);
-        let is_steered = self.config.is_steered() && member.overridden.weight.is_none();
-        let penalty = if is_steered { member.backend.signals.penalty() } else { 1.0 };
+        let (ramp, penalty) = (self.ramp(member, now), self.penalty(member));
         if member.is_full() {
             "at max_conns".into()
         } else if ramp < 1.0 {
@@ -69,6 +109,8 @@ impl Snapshot {
             .into()
         } else if let Health::Healthy { failed_in_a_row: failed @ 1.. } = member.backend.health() {
             format!("failed its last {failed} health checks, which is fewer than `fall`").into()
+        } else if let failed @ 1.. = member.backend.passive.failed_in_a_row() {
+            format!("failed its last {failed} request{}", if failed > 1 { "s" } else { "" }).into()
         } else if self.config.health_check.is_some() {
             "passing its health checks".into()
         } else {

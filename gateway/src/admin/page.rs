@@ -1,0 +1,105 @@
+//! The status page: its files, and the routes under `/page`.
+//!
+//! Those routes are the page's own, and change with it. It drains and sets weights through `/api/v1`.
+
+mod data;
+mod overview;
+mod survey;
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::{Arc, LazyLock};
+
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, put};
+use axum::{Json, Router};
+use http::StatusCode;
+use http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+};
+
+use super::Admin;
+use super::api::{self, ApiError};
+use crate::config::Algorithm;
+
+/// Writes an algorithm into the configuration file. Only the demo, whose file is its own, has one.
+pub type AlgorithmWriter = Box<dyn Fn(Algorithm) -> std::io::Result<()> + Send + Sync>;
+
+/// Nothing inline, nothing from elsewhere, no framing, and no way from a string to markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+
+macro_rules! embed {
+    ($name:literal, $kind:expr) => {
+        (concat!("/page/", $name), $kind, include_str!(concat!("page/web/", $name)))
+    };
+}
+
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+/// Each file's path, type and text.
+const FILES: &[(&str, &str, &str)] = &[
+    ("/", "text/html; charset=utf-8", include_str!("page/web/index.html")),
+    embed!("icon.svg", "image/svg+xml"),
+    embed!("theme.css", "text/css; charset=utf-8"),
+    embed!("layout.css", "text/css; charset=utf-8"),
+    embed!("changes.js", SCRIPT),
+    embed!("chart.js", SCRIPT),
+    embed!("charted.js", SCRIPT),
+    embed!("controls.js", SCRIPT),
+    embed!("dom.js", SCRIPT),
+    embed!("format.js", SCRIPT),
+    embed!("gateway.js", SCRIPT),
+    embed!("history.js", SCRIPT),
+    embed!("liveness.js", SCRIPT),
+    embed!("main.js", SCRIPT),
+    embed!("pools.js", SCRIPT),
+    embed!("table.js", SCRIPT),
+    embed!("token.js", SCRIPT),
+    embed!("view.js", SCRIPT),
+];
+
+/// Lets a page that stays open through an upgrade see that it is out of date.
+static EDITION: LazyLock<String> = LazyLock::new(|| {
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    format!("{:x}", hasher.hash_one((env!("CARGO_PKG_VERSION"), FILES)))
+});
+
+pub(super) fn routes() -> Router<Arc<Admin>> {
+    let mut routes = Router::new()
+        .route("/page/data", get(data::answer))
+        .route("/page/algorithm", put(swap_algorithm));
+    for &(path, kind, text) in FILES {
+        routes = routes.route(path, get(([(CONTENT_TYPE, kind)], text)));
+    }
+    routes.layer(axum::middleware::map_response(protect))
+}
+
+async fn protect(response: Response) -> impl IntoResponse {
+    let headers = [
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (REFERRER_POLICY, "same-origin"),
+        (CACHE_CONTROL, "no-store"),
+    ];
+    (headers, response)
+}
+
+/// The body is the algorithm's name, as a JSON string.
+async fn swap_algorithm(
+    State(admin): State<Arc<Admin>>,
+    body: Bytes,
+) -> Result<Json<serde_json::Value>, ApiError> {
+    let Some(write) = admin.algorithm_writer.get() else {
+        let why = "only the demo swaps algorithms from the page; edit the file and reload";
+        return Err(ApiError(StatusCode::FORBIDDEN, why.into()));
+    };
+    let algorithm = serde_json::from_slice(&body)
+        .map_err(|error| ApiError(StatusCode::BAD_REQUEST, error.to_string()))?;
+    write(algorithm).map_err(|error| {
+        ApiError(StatusCode::INTERNAL_SERVER_ERROR, format!("cannot edit the demo's file: {error}"))
+    })?;
+    api::reload(State(admin)).await
+}

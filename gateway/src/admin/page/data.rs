@@ -1,0 +1,167 @@
+//! `GET /page/data`: all that the page shows, in an answer whose size does not grow with the fleet.
+//!
+//! `web/types.js` describes the same JSON.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
+use axum::response::Response;
+use axum::{Extension, Json};
+use clap::ValueEnum;
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::EDITION;
+use super::overview::{Overview, Summary};
+use super::survey::{Order, Row, Search, Spread, Survey};
+use crate::admin::access::Permission;
+use crate::admin::api::ApiError;
+use crate::admin::{Admin, Readiness, render};
+use crate::config::{Address, Algorithm};
+use crate::pool::{Change, Example, Line, Pool};
+
+const PAGE_SIZE: usize = 50;
+const MAX_SEARCH_CHARS: usize = 200;
+const MAX_WATCHED: usize = 8;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Question {
+    /// By default the worst.
+    pool: Option<String>,
+    pool_search: String,
+    search: String,
+    sort: Order,
+    reverse: bool,
+    page: usize,
+    /// Backends to give whether or not they are among the rows, one a line.
+    watch: String,
+}
+
+#[derive(Serialize)]
+struct Data {
+    edition: &'static str,
+    /// Milliseconds since 1970.
+    now: i64,
+    readiness: Readiness,
+    permission: Permission,
+    is_state_file_failing: bool,
+    /// Those that the page may swap to; none outside the demo.
+    algorithms: Vec<&'static str>,
+    overview: Overview,
+    /// `None` if there is no such pool.
+    pool: Option<Detail>,
+    /// The gateway's and the pool's, newest first.
+    changes: Vec<ChangeLine>,
+}
+
+#[derive(Serialize)]
+struct Detail {
+    summary: Summary,
+    responses: u64,
+    /// Those of `responses` with a 5xx status, the gateway's own included.
+    errors: u64,
+    qps: Option<Spread>,
+    cpu: Option<Spread>,
+    matches: usize,
+    /// The one asked for, or else the last.
+    page: usize,
+    page_size: usize,
+    rows: Vec<Row>,
+    watched: Vec<Row>,
+}
+
+#[derive(Serialize)]
+struct ChangeLine {
+    change: Change,
+    first_ms_ago: u64,
+    last_ms_ago: u64,
+    count: u64,
+    examples: Vec<Example>,
+    has_more: bool,
+}
+
+pub(super) async fn answer(
+    State(admin): State<Arc<Admin>>,
+    Extension(permission): Extension<Permission>,
+    question: Result<Query<Question>, QueryRejection>,
+) -> Result<Response, ApiError> {
+    let refuse = |why| ApiError(StatusCode::BAD_REQUEST, why);
+    let Query(question) = question.map_err(|rejection| refuse(rejection.body_text()))?;
+    let searches = [&question.search, &question.pool_search];
+    if searches.iter().any(|search| search.chars().count() > MAX_SEARCH_CHARS) {
+        return Err(refuse(format!("a search is at most {MAX_SEARCH_CHARS} characters")));
+    }
+    if question.watch.lines().count() > MAX_WATCHED {
+        return Err(refuse(format!("at most {MAX_WATCHED} backends can be watched")));
+    }
+    Ok(render(move || Json(Data::of(&admin, permission, &question))).await)
+}
+
+impl Data {
+    fn of(admin: &Admin, permission: Permission, question: &Question) -> Self {
+        let pools = admin.pools.load_full();
+        let mut summaries: Vec<_> = pools.values().map(|pool| Summary::of(pool)).collect();
+        summaries.sort_by_key(|summary| summary.health);
+        let is_chosen = |summary: &&Summary| question.pool.iter().all(|name| *name == summary.name);
+        let chosen =
+            summaries.iter().find(is_chosen).map(|summary| (&pools[&summary.name], summary));
+
+        let mut lines = admin.journal.lines();
+        lines.extend(chosen.into_iter().flat_map(|(pool, _)| pool.journal.lines()));
+        lines.sort_by_key(|line| line.last);
+        let (now, since_1970) = (Instant::now(), chrono::Utc::now().timestamp_millis());
+        let offered = admin.algorithm_writer.get().map_or(&[][..], |_| Algorithm::value_variants());
+        let readiness = *admin.readiness.lock();
+        Self {
+            edition: &EDITION,
+            now: since_1970,
+            readiness,
+            permission,
+            is_state_file_failing: admin.telemetry.state_file_failing.load(Relaxed),
+            algorithms: offered.iter().map(|algorithm| algorithm.name()).collect(),
+            pool: chosen.map(|(pool, summary)| Detail::of(pool, summary.clone(), question)),
+            overview: Overview::of(summaries, &question.pool_search),
+            changes: lines.into_iter().rev().map(|line| ChangeLine::of(line, now)).collect(),
+        }
+    }
+}
+
+impl Detail {
+    fn of(pool: &Pool, summary: Summary, question: &Question) -> Self {
+        let snapshot = pool.snapshot.load_full();
+        let survey = Survey::of(&snapshot, Instant::now());
+        let found = survey.find(&Search::new(&question.search));
+        let matches = found.len();
+        let page = question.page.min(matches.saturating_sub(1) / PAGE_SIZE);
+        let range = page * PAGE_SIZE..matches.min((page + 1) * PAGE_SIZE);
+        let watched = question.watch.lines().filter_map(Address::known);
+        let (mut responses, mut errors) = (0, 0);
+        for (status, count) in pool.traffic.statuses() {
+            responses += count;
+            errors += if status >= 500 { count } else { 0 };
+        }
+        Self {
+            summary,
+            responses,
+            errors,
+            qps: survey.spread(|reading| Some(reading.qps)),
+            cpu: survey.spread(|reading| reading.cpu),
+            matches,
+            page,
+            page_size: PAGE_SIZE,
+            rows: survey.rows(found, question.sort, question.reverse, range),
+            watched: watched.filter_map(|address| survey.row_of(address)).collect(),
+        }
+    }
+}
+
+impl ChangeLine {
+    fn of(Line { change, first, last, count, examples, has_more }: Line, now: Instant) -> Self {
+        let [first_ms_ago, last_ms_ago] = [first, last].map(|time| (now - time).as_millis() as u64);
+        Self { change, first_ms_ago, last_ms_ago, count, examples, has_more }
+    }
+}

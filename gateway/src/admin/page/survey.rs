@@ -1,0 +1,200 @@
+//! Searches and sorts a pool's backends, so that the page need fetch only those that it shows.
+//!
+//! All of it is O(n), and nothing is kept between polls.
+
+use std::fmt::Write;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use crate::admin::views::BackendView;
+use crate::config::Address;
+use crate::pool::{Concern, Member, Snapshot};
+
+const STATES: [&str; 5] = ["up", "unhealthy", "ejected", "drain", "down"];
+const HOT_CPU: f64 = 0.9;
+/// Below this, a rate over five seconds is too few requests to judge a share by.
+const MIN_TELLING_QPS: f64 = 5.0;
+
+/// Figures go from high to low, and addresses from low to high. Ties go by address.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Order {
+    #[default]
+    Worst,
+    Address,
+    Share,
+    Qps,
+    Cpu,
+    InFlight,
+    Failures,
+    Weight,
+}
+
+/// Words that must all occur in a backend's address or reason. A state's name matches that state
+/// alone, and `override` the backends that have one.
+pub(super) struct Search {
+    states: Vec<String>,
+    wants_override: bool,
+    words: Vec<String>,
+}
+
+pub(super) struct Survey<'a> {
+    snapshot: &'a Snapshot,
+    now: Instant,
+    /// One a member. Read once, so that a sort sees figures that hold still.
+    readings: Vec<Reading>,
+    total_qps: f64,
+}
+
+pub(super) struct Reading {
+    pub qps: f64,
+    pub cpu: Option<f64>,
+    intended_share: f64,
+}
+
+#[derive(Serialize)]
+pub(super) struct Row {
+    #[serde(flatten)]
+    backend: BackendView,
+    /// `None` while the pool has no traffic.
+    share: Option<f64>,
+    intended_share: f64,
+    is_strained: bool,
+}
+
+/// Over the backends that are meant to get traffic.
+#[derive(Serialize)]
+pub(super) struct Spread {
+    min: f64,
+    mean: f64,
+    max: f64,
+}
+
+impl Search {
+    pub fn new(text: &str) -> Self {
+        let mut words: Vec<_> = text.split_whitespace().map(str::to_ascii_lowercase).collect();
+        let states = words.extract_if(.., |word| STATES.contains(&word.as_str())).collect();
+        let wants_override = words.extract_if(.., |word| word == "override").count() > 0;
+        Self { states, wants_override, words }
+    }
+}
+
+impl<'a> Survey<'a> {
+    pub fn of(snapshot: &'a Snapshot, now: Instant) -> Self {
+        let read = |(member, intended_share): (&Member, f64)| Reading {
+            qps: member.backend.qps(),
+            cpu: member.backend.signals.cpu(),
+            intended_share,
+        };
+        let readings: Vec<_> =
+            snapshot.members.iter().zip(snapshot.intended_shares(now)).map(read).collect();
+        let total_qps = readings.iter().map(|reading| reading.qps).sum();
+        Self { snapshot, now, readings, total_qps }
+    }
+
+    pub fn spread(&self, figure: impl Fn(&Reading) -> Option<f64>) -> Option<Spread> {
+        let (mut min, mut max, mut sum, mut count) = (f64::MAX, 0.0_f64, 0.0, 0_u32);
+        for value in self.readings.iter().filter(|r| r.intended_share > 0.0).filter_map(figure) {
+            (min, max, sum, count) = (min.min(value), max.max(value), sum + value, count + 1);
+        }
+        (count > 0).then(|| Spread { min, mean: sum / f64::from(count), max })
+    }
+
+    /// The indexes of the members that match.
+    pub fn find(&self, search: &Search) -> Vec<usize> {
+        let mut text = String::new();
+        let mut has_words = |member: &Member| {
+            let (address, (_, reason)) =
+                (member.backend.address, self.snapshot.state(member, self.now));
+            text.clear();
+            let _ = write!(text, "{address} {reason}");
+            text.make_ascii_lowercase();
+            search.words.iter().all(|word| text.contains(word))
+        };
+        let is_match = |&seat: &usize| {
+            let member = &self.snapshot.members[seat];
+            (search.states.is_empty() || search.states.iter().any(|state| state == member.state()))
+                && (!search.wants_override || member.overridden != Default::default())
+                && (search.words.is_empty() || has_words(member))
+        };
+        (0..self.readings.len()).filter(is_match).collect()
+    }
+
+    /// The rows that would be at `range` if all `seats` were sorted. It must lie within them.
+    pub fn rows(
+        &self,
+        seats: Vec<usize>,
+        order: Order,
+        is_reversed: bool,
+        range: Range<usize>,
+    ) -> Vec<Row> {
+        if range.is_empty() {
+            return Vec::new();
+        }
+        let sign = if is_reversed { 1.0 } else { -1.0 };
+        // Unknown figures come last either way.
+        let key = |seat| self.figure(seat, order).map_or(f64::INFINITY, |figure| sign * figure);
+        let mut keyed: Vec<_> = seats.into_iter().map(|seat| (key(seat), seat)).collect();
+        let by_key = |a: &(f64, usize), b: &(f64, usize)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1));
+        keyed.select_nth_unstable_by(range.end - 1, by_key);
+        keyed[..range.end].select_nth_unstable_by(range.start, by_key);
+        keyed[range.clone()].sort_unstable_by(by_key);
+        keyed[range].iter().map(|&(_, seat)| self.row(seat)).collect()
+    }
+
+    pub fn row_of(&self, address: Address) -> Option<Row> {
+        let seat = self.snapshot.members.binary_search_by_key(&address, |m| m.backend.address);
+        seat.ok().map(|seat| self.row(seat))
+    }
+
+    fn row(&self, seat: usize) -> Row {
+        let Reading { qps, intended_share, .. } = self.readings[seat];
+        Row {
+            backend: BackendView::of(self.snapshot, &self.snapshot.members[seat], self.now),
+            share: (self.total_qps > 0.0).then(|| qps / self.total_qps),
+            intended_share,
+            is_strained: self.concern(seat) == Concern::Strained,
+        }
+    }
+
+    fn figure(&self, seat: usize, order: Order) -> Option<f64> {
+        let (member, reading) = (&self.snapshot.members[seat], &self.readings[seat]);
+        let counters = &member.backend.counters;
+        Some(match order {
+            Order::Worst => self.badness(seat),
+            Order::Address => -(seat as f64),
+            Order::Share => (reading.qps - self.intended_qps(reading)).abs(),
+            Order::Qps => reading.qps,
+            Order::Cpu => reading.cpu?,
+            Order::InFlight => counters.in_flight.load(Relaxed).into(),
+            Order::Failures => counters.failures.load(Relaxed) as f64,
+            Order::Weight => member.weight().into(),
+        })
+    }
+
+    fn intended_qps(&self, reading: &Reading) -> f64 {
+        reading.intended_share * self.total_qps
+    }
+
+    fn concern(&self, seat: usize) -> Concern {
+        let is_hot = self.readings[seat].cpu.is_some_and(|cpu| cpu >= HOT_CPU);
+        match self.snapshot.concern(&self.snapshot.members[seat]) {
+            Concern::None if is_hot => Concern::Strained,
+            concern => concern,
+        }
+    }
+
+    /// The digits are the concern, whether it is far from its share, and its CPU. The steps are
+    /// coarse so that noise does not shuffle the rows under the reader's eyes.
+    fn badness(&self, seat: usize) -> f64 {
+        let reading = &self.readings[seat];
+        let intended = self.intended_qps(reading);
+        let (low, high) = (reading.qps.min(intended), reading.qps.max(intended));
+        let is_astray = high >= MIN_TELLING_QPS && high > 2.0 * low;
+        let cpu_step = (reading.cpu.unwrap_or(0.0).min(1.0) * 4.0).floor();
+        f64::from(self.concern(seat) as u16 * 100 + u16::from(is_astray) * 10) + cpu_step
+    }
+}

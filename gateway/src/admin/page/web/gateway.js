@@ -1,0 +1,62 @@
+// Calls to the admin listener. Paths are relative, so the page also works behind a proxy's prefix.
+
+import { token } from "./token.js";
+
+/** @import {Data, Row} from "./types.js" */
+
+const PATIENCE_MS = 15_000;
+
+/** The gateway answered, and said no. */
+export class Refusal extends Error {
+  /**
+   * @param {number} status
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/**
+ * @param {string} method
+ * @param {string} path
+ * @param {unknown} [body]
+ */
+async function call(method, path, body) {
+  const secret = method === "GET" ? "" : token.get();
+  const response = await fetch(path, {
+    method,
+    headers: secret ? { authorization: `Bearer ${secret}` } : {},
+    body: JSON.stringify(body),
+    signal: AbortSignal.timeout(PATIENCE_MS),
+  });
+  if (response.ok) return response.json();
+  const answer = await response.json().catch(() => null);
+  throw new Refusal(response.status, answer?.error ?? `status ${response.status}`);
+}
+
+/**
+ * @param {URLSearchParams} question
+ * @returns {Promise<Data>}
+ */
+export function fetchData(question) {
+  return call("GET", `page/data?${question}`);
+}
+
+/**
+ * Resolves once the change is in force. The answer has no row if the backend has left.
+ * @param {string} pool
+ * @param {string} address
+ * @param {{weight: number} | {drain: boolean} | null} change Null removes the override.
+ * @returns {Promise<Partial<Row> & {warning?: string}>}
+ */
+export function override(pool, address, change) {
+  const path = `api/v1/pools/${encodeURIComponent(pool)}/backends/${encodeURIComponent(address)}`;
+  return change ? call("PATCH", path, change) : call("DELETE", `${path}/override`);
+}
+
+/** @param {string} algorithm */
+export async function swapAlgorithm(algorithm) {
+  await call("PUT", "page/algorithm", algorithm);
+}

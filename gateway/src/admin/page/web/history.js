@@ -1,0 +1,49 @@
+// The last minutes of one pool, as this page saw them. The gateway keeps no history.
+
+/** @import {Detail, Spread} from "./types.js" */
+
+/**
+ * @typedef {object} Sample
+ * @property {number} time By the browser's clock, in milliseconds since 1970.
+ * @property {number} responses
+ * @property {number} errors
+ * @property {Spread | null} qps
+ * @property {Spread | null} cpu
+ * @property {Map<string, {qps: number, cpu: number | null}>} backends Those listed or charted.
+ */
+
+const KEPT_MS = 300_000;
+/** Typing a search polls faster than figures change. */
+const MIN_STEP_MS = 500;
+/** As long as the gateway's own window for QPS, and a little over for late polls. */
+const ERROR_WINDOW_MS = 5500;
+
+export class PoolHistory {
+  /** @type {Sample[]} Oldest first. */
+  samples = [];
+
+  /**
+   * @param {Detail} pool
+   * @param {number} time
+   */
+  record({ responses, errors, qps, cpu, rows, watched }, time) {
+    const backends = new Map(
+      [...rows, ...watched].map((row) => [row.address, { qps: row.qps, cpu: row.cpu }]),
+    );
+    this.samples = this.samples.filter((old) => old.time > time - KEPT_MS && old.time <= time);
+    const last = this.samples.at(-1);
+    if (last && time - last.time < MIN_STEP_MS) {
+      backends.forEach((figures, address) => last.backends.set(address, figures));
+    } else {
+      this.samples.push({ time, responses, errors, qps, cpu, backends });
+    }
+  }
+
+  /** The 5xx part of the last few seconds' responses; null with none, or just after a restart. */
+  errorShare() {
+    const last = this.samples.at(-1);
+    const first = last && this.samples.find((old) => old.time >= last.time - ERROR_WINDOW_MS);
+    if (!first || last.responses <= first.responses || last.errors < first.errors) return null;
+    return (last.errors - first.errors) / (last.responses - first.responses);
+  }
+}

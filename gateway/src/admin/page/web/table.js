@@ -1,0 +1,127 @@
+// The table of backends, with its search, sorting and pages. The gateway does all three.
+
+import { offerChange } from "./controls.js";
+import { choiceList, copyOf, find, liveList, part, setText } from "./dom.js";
+import { number, percent, share } from "./format.js";
+import { bindSearch, changeView, view } from "./view.js";
+
+/**
+ * @import {Charted} from "./charted.js"
+ * @import {Tone} from "./dom.js"
+ * @import {Detail, Row, State} from "./types.js"
+ * @typedef {{row: Row, pool: Detail, fullShare: number, charted: Charted}} Entry
+ */
+
+/** @type {Record<State, Tone>} */
+const TONES = { up: "good", unhealthy: "bad", ejected: "bad", drain: "idle", down: "idle" };
+
+/** Sends "charted" after the reader has ticked or unticked a row. */
+export const tableEvents = new EventTarget();
+
+const search = find("#search", HTMLInputElement);
+const columns = [...part("#columns").querySelectorAll("th")].filter((th) => th.dataset.sort);
+const showRows = liveList(part("#rows"), (/** @type {Entry} */ it) => it.row.address, tableRow);
+const showStates = choiceList(part("#states"), (state) => {
+  changeView({ search: view.search === state ? "" : state, page: 0 });
+});
+let [page, lastPage] = [0, 0];
+
+bindSearch(search, "search", { page: 0 });
+addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
+  event.preventDefault();
+  search.select();
+  search.focus();
+});
+part("#previous").addEventListener("click", () => changeView({ page: Math.max(page - 1, 0) }));
+part("#next").addEventListener("click", () => changeView({ page: Math.min(page + 1, lastPage) }));
+for (const column of columns) {
+  const sort = column.dataset.sort;
+  column.addEventListener("click", () => {
+    changeView({ sort, reverse: sort === view.sort && !view.reverse, page: 0 });
+  });
+}
+
+/**
+ * @param {Detail} pool
+ * @param {Charted} charted
+ */
+export function showTable(pool, charted) {
+  const { summary, rows, matches } = pool;
+  const states = Object.entries(summary.states).filter(([state, n]) => n || state === view.search);
+  showStates(
+    states.map(([value, count]) => {
+      return { value, label: `${number(count)} ${value}`, isChosen: value === view.search };
+    }),
+  );
+
+  [page, lastPage] = [pool.page, Math.max(Math.ceil(matches / pool.page_size) - 1, 0)];
+  const before = page * pool.page_size;
+  const range = `${number(before + 1)}–${number(before + rows.length)} of ${number(matches)}`;
+  setText(part("#range"), matches ? range : "");
+  // Not `disabled`, which would take the focus away.
+  part("#previous").setAttribute("aria-disabled", String(page === 0));
+  part("#next").setAttribute("aria-disabled", String(page === lastPage));
+  const why = summary.backends ? "No backend matches." : "This pool has no backends.";
+  setText(part("#no-rows"), matches ? "" : why);
+
+  const direction = (view.sort === "address") === view.reverse ? "descending" : "ascending";
+  for (const column of columns) {
+    if (column.dataset.sort === view.sort) column.setAttribute("aria-sort", direction);
+    else column.removeAttribute("aria-sort");
+  }
+  const fullShare = 1.1 * Math.max(0, ...rows.flatMap((row) => [row.share ?? 0, row.intended_share]));
+  showRows(rows.map((row) => ({ row, pool, fullShare, charted })));
+}
+
+function tableRow() {
+  const element = copyOf("#row");
+  const cell = (/** @type {string} */ selector) => part(selector, element);
+  const tick = find("input", HTMLInputElement, element);
+
+  /** @param {Entry} entry */
+  const update = ({ row, pool, fullShare, charted }) => {
+    const colour = charted.colourOf(row.address);
+    element.style.setProperty("--line", colour);
+    tick.checked = colour !== "";
+    tick.setAttribute("aria-label", `Chart ${row.address}`);
+    tick.onchange = () => {
+      charted.toggle(row.address);
+      tableEvents.dispatchEvent(new Event("charted"));
+    };
+
+    setText(cell(".address"), row.address);
+    const state = row.is_strained ? `${row.state}, strained` : row.state;
+    setText(cell(".badge"), state, row.is_strained ? "warn" : TONES[row.state]);
+    setText(cell(".reason"), row.reason);
+    const along = (/** @type {number} */ value) => `${fullShare && (100 * value) / fullShare}%`;
+    cell(".fill").style.width = along(row.share ?? 0);
+    cell(".mark").style.left = along(row.intended_share);
+    setText(cell(".share .text"), `${share(row.share)} / ${share(row.intended_share)}`);
+    setText(cell(".qps"), number(row.qps));
+    setText(cell(".cpu"), percent(row.cpu));
+    setText(cell(".in-flight"), number(row.in_flight));
+    setText(cell(".failures"), number(row.failures));
+    setText(cell(".set"), number(row.weight));
+    setText(cell("small"), weightNote(row));
+
+    setText(cell(".drain"), row.override?.drain ? "Undrain" : "Drain");
+    cell(".reset").hidden = row.override === null;
+    for (const [selector, action] of /** @type {const} */ ([
+      [".drain", row.override?.drain ? "undrain" : "drain"],
+      [".reweigh", "weight"],
+      [".reset", "reset"],
+    ])) {
+      const button = cell(selector);
+      button.setAttribute("aria-label", `${button.textContent} ${row.address}`);
+      button.onclick = () => offerChange(action, pool.summary, row);
+    }
+  };
+  return { element, update };
+}
+
+/** @param {Row} row */
+function weightNote({ weight, listed_weight: listed, effective_weight: effective, override }) {
+  if (typeof override?.weight === "number") return `listed ${number(listed)}`;
+  return effective > 0 && number(effective) !== number(weight) ? `acts as ${number(effective)}` : "";
+}
