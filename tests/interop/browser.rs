@@ -1,1 +1,230 @@
-//! The status page in Chromium.
+//! The status page in Chromium. Screenshots go to `target/tmp/status-page`.
+
+mod chromium;
+
+use std::fmt::Display;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::*;
+use chromium::{Chromium, ENTER, ESCAPE, TAB};
+
+async fn open(gateway: &Gateway) -> Chromium {
+    let page = Chromium::open(&format!("http://{}/", gateway.admin)).await;
+    until_live(&page).await;
+    page
+}
+
+async fn until_live(page: &Chromium) {
+    eventually("the page is live", async || page.texts("#liveness").await == ["live"]).await;
+}
+
+async fn confirm(page: &Chromium) {
+    page.click("#change-confirm").await;
+    eventually("the dialog closes", async || page.texts("dialog").await.is_empty()).await;
+}
+
+fn control(action: &str, backend: impl Display) -> String {
+    format!("[aria-label='{action} {backend}']")
+}
+
+/// The busiest backend's CPU over the idlest's, from where their lines end in the chart.
+async fn charted_cpu_ratio(page: &Chromium) -> Option<f64> {
+    let heights = "[...document.querySelectorAll('#cpu-chart .line')].map(line =>
+        document.querySelector('#cpu-chart .rule').y1.baseVal.value
+            - line.getPointAtLength(line.getTotalLength()).y)";
+    let mut heights: Vec<f64> = serde_json::from_value(page.evaluate(heights).await).unwrap();
+    heights.sort_by(f64::total_cmp);
+    Some(heights.get(4)? / heights[0])
+}
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn in_the_demo_a_swap_to_ralb_brings_the_cpu_lines_together() {
+    let demo = Process::spawn(evenkeel().args(["demo", "--algorithm", "round_robin"]));
+    eventually("the demo names its page", async || demo.output().contains("\ngateway ")).await;
+    let guide = demo.output();
+    let url = guide.lines().find_map(|line| line.strip_prefix("page ")).unwrap().trim();
+    let page = Chromium::open(url).await;
+    let is_apart = async || charted_cpu_ratio(&page).await.is_some_and(|ratio| ratio > 2.0);
+    eventually("the lines are apart", is_apart).await;
+
+    page.click("#algorithms [value=ralb]").await;
+    page.until("#algorithms [aria-pressed=true]", "ralb").await;
+    page.until("#cpu-chart .event", "round_robin to ralb").await;
+    for near in [1.8, 1.5, 1.2] {
+        let is_near = async || charted_cpu_ratio(&page).await.is_some_and(|ratio| ratio < near);
+        eventually(&format!("the lines are within a factor of {near}"), is_near).await;
+    }
+    assert_eq!(page.texts("#qps-chart .line").await.len(), 5);
+    page.screenshot("demo").await;
+    page.assert_console_is_clean().await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn a_backend_is_drained_by_mouse_and_reweighted_by_keyboard() {
+    let [a, b] = backends().await;
+    let gateway = Gateway::with_pool(format!("backends: [{a}, {b}]")).await;
+    let page = open(&gateway).await;
+    page.until("#pool-algorithm", "vnswrr").await;
+
+    page.click(&control("Drain", &b)).await;
+    page.until("dialog", &format!("Drain {b} in app?")).await;
+    confirm(&page).await;
+    page.until("#rows tr", "drained by the operator").await;
+    page.until("#changes li", "Drained").await;
+    assert_eq!(gateway.shares(4).await, "A4");
+    let focus = page.evaluate("document.activeElement.ariaLabel").await;
+    assert_eq!(focus, format!("Undrain {b}"), "the focus follows a row that moves");
+
+    page.click(&control("Drain", &a)).await;
+    page.until("dialog", "No other backend of this pool is up").await;
+    page.screenshot("dialog").await;
+    page.press(ESCAPE).await;
+    page.click(&control("Reset", &b)).await;
+    confirm(&page).await;
+    page.until("#figure-up", "2 of 2").await;
+
+    page.press(&format!("/{b}")).await;
+    page.until("#range", "of 1").await;
+    eventually("Tab reaches the control", async || {
+        page.press(TAB).await;
+        page.evaluate("document.activeElement.ariaLabel").await == format!("Weight {b}")
+    })
+    .await;
+    page.press(&format!("{ENTER}3{ENTER}")).await;
+    page.until("#rows .share", "/ 75.0%").await;
+    assert_eq!(gateway.shares(8).await, "A2 B6");
+    page.assert_console_is_clean().await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn the_token_is_asked_for_once_and_can_be_forgotten() {
+    let ([a], site) = (backends().await, Site::new());
+    site.write("admin.token", "s3cret");
+    let admin = "admin: {address: 127.0.0.1:0, token_file: admin.token}";
+    let gateway = site.start(&format!("{admin}\n{}", with_pool(format!("backends: [{a}]")))).await;
+    let page = open(&gateway).await;
+
+    page.click(&control("Drain", &a)).await;
+    page.press(&format!("wrong{ENTER}")).await;
+    page.until("#change-error", "admin.token_file").await;
+    assert_eq!(gateway.backend(&a).await["state"], "up");
+    page.press(&format!("s3cret{ENTER}")).await;
+    page.click(&control("Undrain", &a)).await;
+    assert!(page.texts("#change-token").await.is_empty());
+    confirm(&page).await;
+    page.until("#figure-up", "1 of 1").await;
+
+    page.click("#forget-token").await;
+    page.click(&control("Drain", &a)).await;
+    page.until("dialog", "Admin token").await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn a_gateway_that_hangs_or_dies_is_not_shown_as_live() {
+    let mut gateway = Gateway::with_pool("backends: [127.0.0.1:1]").await;
+    let page = open(&gateway).await;
+    gateway.process.signal(Signal::SIGSTOP);
+    page.until("#lost", "What you see is from").await;
+    gateway.process.signal(Signal::SIGCONT);
+    until_live(&page).await;
+    assert!(page.texts("#lost").await.is_empty());
+
+    gateway.process.kill();
+    page.until("#liveness", "not live").await;
+    assert_eq!(page.evaluate("document.title").await, "Not live · Evenkeel");
+    page.screenshot("lost").await;
+    page.click(&control("Drain", "127.0.0.1:1")).await;
+    page.click("#change-confirm").await;
+    page.until("#change-error", "did not answer").await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn names_stay_text_and_fit_a_phone() {
+    let name = format!("unix:/nowhere/<img src=x><b>&amp;#?%41{}", "w".repeat(40));
+    let gateway = Gateway::with_pool(format!(
+        "backends: ['{name}'], discovery: [{{type: file, path: '<b>lost.yaml'}}]"
+    ))
+    .await;
+    let page = open(&gateway).await;
+    assert_eq!(page.texts("#rows .address, #legend li").await, [&*name; 2]);
+    page.until("#notices", "<b>lost.yaml").await;
+    page.click("#rows .drain").await;
+    page.until("dialog", &name).await;
+    confirm(&page).await;
+    page.until("#changes li", &format!("{name} · drained")).await;
+    assert_eq!(page.evaluate("document.querySelectorAll('b, [src=x]').length").await, 0);
+
+    let background = "getComputedStyle(document.body).backgroundColor";
+    let light = page.evaluate(background).await;
+    for width in [1101, 701, 360] {
+        page.emulate(width, 1500, "dark").await;
+        let overflow = "(root => root.scrollWidth - root.clientWidth)(document.documentElement)";
+        assert_eq!(page.evaluate(overflow).await, 0, "at {width} pixels");
+    }
+    assert_ne!(page.evaluate(background).await, light);
+    page.screenshot("phone").await;
+
+    page.visit(&format!("http://{}/#pool=<b>gone&sort=luck&page=-1", gateway.admin)).await;
+    page.until("#notices", "There is no pool “<b>gone”").await;
+    page.click(".pool-card").await;
+    page.until("#pool-name", "app").await;
+    page.assert_console_is_clean().await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn one_failing_backend_in_20_000_is_on_top_and_any_other_can_be_found() {
+    // The crowd are backups, so that no request goes to an address that is not this test's.
+    let ([a], dead, site) = (backends().await, unused_address(), Site::new());
+    let crowd = |n: u32| format!("127.1.{}.{}:1", n / 250, 1 + n % 250);
+    let backup = |n| json!({"address": crowd(n), "backup": true, "weight": 1 + n % 19_000});
+    let mut listing: Vec<_> = (0..19_998).map(backup).collect();
+    listing.extend([json!(a.to_string()), json!(dead.to_string())]);
+    site.write("app.json", Value::from(listing).to_string());
+    let gateway = site
+        .start(&format!(
+            "routes: [{{pool: app}}]
+pools:
+  accounts: {{backends: [{a}]}}
+  app:
+    discovery: [{{type: file, path: app.json}}]
+    passive_health: {{max_fails: 1, fail_timeout: 1h}}"
+        ))
+        .await;
+    gateway.order(4).await;
+    gateway.until_state(dead, "ejected").await;
+
+    let page = open(&gateway).await;
+    assert_eq!(page.texts(".pool-card .badge").await, ["degraded", "healthy"]);
+    page.until("#figure-up", "19,999 of 20,000").await;
+    page.until("#rows tr", &dead.to_string()).await;
+    page.until("#rows .reason", "failed requests in a row").await;
+    assert_eq!(page.texts("#rows tr").await.len(), 50);
+    page.emulate(1280, 1000, "dark").await;
+    page.screenshot("fleet").await;
+
+    page.click("[data-sort=weight] button").await;
+    page.until("#rows tr", &crowd(18_999)).await;
+    page.click("#next").await;
+    page.until("#range", "51–100 of 20,000").await;
+    page.until("#rows tr", &crowd(18_949)).await;
+    page.click(&control("Chart", crowd(18_930))).await;
+    page.click("#states [value=ejected]").await;
+    page.until("#range", "1–1 of 1").await;
+    page.until("#legend", &crowd(18_930)).await;
+    page.press(&format!("/{}", crowd(12_345))).await;
+    page.until("#rows tr", &crowd(12_345)).await;
+
+    let link = page.evaluate("location.href").await;
+    page.visit("about:blank").await;
+    page.visit(link.as_str().unwrap()).await;
+    page.until("#rows tr", &crowd(12_345)).await;
+    page.assert_console_is_clean().await;
+}
