@@ -1,1 +1,339 @@
-//! `evenkeel import-nginx`.
+//! `evenkeel import-nginx`. `interop/nginx.rs` holds the results against a real nginx.
+
+use std::fs;
+use std::path::Path;
+
+use crate::harness::*;
+
+const TENGINE: &str = include_str!("data/nginx/tengine.conf");
+const PROXY: &str = "location / { proxy_pass http://10.0.0.1; }";
+
+#[derive(Debug, PartialEq)]
+pub struct Import {
+    pub code: i32,
+    pub yaml: String,
+    pub report: String,
+}
+
+impl Import {
+    /// `file` is in `site`, whose path is left out of the report.
+    pub fn of(site: &Site, file: &str) -> Self {
+        let mut command = evenkeel();
+        let output = command.current_dir(site.path("")).args(["import-nginx", file]).output();
+        let output = output.unwrap();
+        let [yaml, report] = [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
+        let report = report.replace(site.path("").to_str().unwrap(), "");
+        Self { code: output.status.code().unwrap(), yaml, report }
+    }
+
+    /// Whatever it prints must pass `evenkeel check`.
+    fn checked(site: &Site, file: &str) -> Self {
+        let import = Self::of(site, file);
+        if !import.yaml.is_empty() {
+            let path = site.write("imported.yaml", &import.yaml).path("imported.yaml");
+            let check = evenkeel().args(["check", "-c"]).arg(path).output().unwrap();
+            assert!(check.status.success(), "{check:?}\n{}", import.yaml);
+        }
+        import
+    }
+
+    fn text(text: impl AsRef<[u8]>) -> Self {
+        Self::checked(Site::new().write("nginx.conf", text), "nginx.conf")
+    }
+
+    fn value(&self) -> serde_yaml::Value {
+        serde_yaml::from_str(&self.yaml).unwrap()
+    }
+}
+
+fn write_nested(site: &Site, name: &str, text: &str) {
+    fs::create_dir_all(site.path(name).parent().unwrap()).unwrap();
+    site.write(name, text);
+}
+
+const CERTBOT_FILES: [&str; 3] = ["nginx.conf", "sites-enabled/shop", "snippets/proxy.conf"];
+
+fn certbot_site() -> Site {
+    let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/data/nginx/certbot");
+    let site = Site::new();
+    for name in CERTBOT_FILES {
+        write_nested(&site, name, &fs::read_to_string(data.join(name)).unwrap());
+    }
+    Authority::new().issue(&site, "shop", &["shop.test", "www.shop.test"]);
+    site
+}
+
+#[test]
+fn a_tengine_file_carries_over_and_the_rest_is_listed() {
+    let import = Import::text(TENGINE);
+    assert_eq!(import.yaml, include_str!("data/nginx/tengine.yaml"));
+    assert_eq!(import.report, include_str!("data/nginx/tengine.report"));
+    assert_eq!(import.code, 0);
+}
+
+#[test]
+fn the_way_a_file_was_saved_changes_nothing() {
+    let clean = Import::text(TENGINE);
+    let (before, after) = TENGINE.split_once("维护中").unwrap();
+    for saved in [
+        format!("\u{feff}{}", TENGINE.replace('\n', "\r\n")).into_bytes(),
+        TENGINE.replace('\n', "\r").into(),
+        TENGINE.replace("    ", "\t").replace(";\n", " ;  \n").trim_end().into(),
+        TENGINE.replace("http://trade", "'http://trade'").replace("20m", "\"20M\"").into(),
+        [before.as_bytes(), b"\xce\xac\xbb\xa4", after.as_bytes()].concat(),
+    ] {
+        assert_eq!(Import::text(saved), clean);
+    }
+}
+
+#[test]
+fn a_certbot_site_reads_alike_from_the_main_file_its_own_and_a_dump() {
+    let site = certbot_site();
+    let whole = Import::checked(&site, "nginx.conf");
+    assert_eq!(whole.code, 0, "{}", whole.report);
+    let yaml = whole.yaml.replace(site.path("").to_str().unwrap(), "/etc/nginx/");
+    let expected = include_str!("data/nginx/certbot.yaml");
+    assert_eq!(
+        serde_yaml::from_str::<serde_yaml::Value>(&yaml).unwrap(),
+        serde_yaml::from_str::<serde_yaml::Value>(expected).unwrap()
+    );
+    assert_contains(&whole.report, "snippets/proxy.conf:1: unneeded: `proxy_http_version`");
+    assert_eq!(Import::of(&site, "sites-enabled/shop").yaml, whole.yaml);
+
+    let mut dump = "nginx: the configuration file syntax is ok\n".to_owned();
+    for path in CERTBOT_FILES.map(|name| site.path(name)) {
+        let text = fs::read_to_string(&path).unwrap();
+        dump += &format!("# configuration file {}:\n{text}\n", path.display());
+        fs::remove_file(path).unwrap();
+    }
+    assert_eq!(Import::of(site.write("dump.txt", dump), "dump.txt"), whole);
+}
+
+#[test]
+fn a_certificate_that_does_not_load_is_kept_and_listed() {
+    let site = certbot_site();
+    let whole = Import::of(&site, "nginx.conf");
+    fs::remove_file(site.path("shop.key")).unwrap();
+    let import = Import::of(&site, "nginx.conf");
+    assert_eq!((import.code, &import.yaml), (0, &whole.yaml));
+    assert_contains(&import.report, "sites-enabled/shop:11: changed: `ssl_certificate` is kept");
+    assert_contains(&import.report, "shop.key: cannot be read");
+}
+
+#[test]
+fn a_wildcard_includes_in_order_and_skips_hidden_files() {
+    let site = Site::new();
+    for (name, port) in [("b.conf", 2), ("a.conf", 1), (".a.conf", 3), ("0.conf.bak", 4)] {
+        let server = format!(
+            "server {{ server_name s{port}; location / {{ proxy_pass http://10.0.0.1:{port}; }} }}"
+        );
+        write_nested(&site, &format!("conf.d/{name}"), &server);
+    }
+    site.write("nginx.conf", "http { include conf.d/*.conf; include conf.d/*.none; }");
+    let import = Import::checked(&site, "nginx.conf");
+    let routes = import.value()["routes"].as_sequence().unwrap().clone();
+    let routes: Vec<_> = routes.iter().map(|r| (r["host"].as_str(), r["pool"].as_str())).collect();
+    let [first, second] = [Some("10.0.0.1-1"), Some("10.0.0.1-2")];
+    assert_eq!(routes, [(Some("s1"), first), (Some("s2"), second), (None, first)]);
+    assert_eq!((import.code, &*import.report), (0, ""));
+}
+
+#[test]
+fn a_lost_access_rule_is_listed_and_the_exit_status_is_1() {
+    for (rule, title) in [
+        ("deny 10.0.0.0/8;", "deny"),
+        ("allow 10.0.0.0/8; deny all;", "allow"),
+        ("auth_basic staff;", "auth_basic"),
+        ("auth_request /auth;", "auth_request"),
+        ("ssl_verify_client on;", "ssl_verify_client"),
+        ("limit_conn clients 10;", "limit_conn"),
+        ("limit_req zone=unknown;", "limit_req"),
+        ("access_by_lua_block { if x then ngx.exit(403) end }", "access_by_lua_block"),
+        ("if ($http_user_agent ~* bot) { return 444; }", "if"),
+        ("if ($cookie_user = '') { return 302 /login; }", "if"),
+        ("include blocklist.conf;", "include blocklist.conf"),
+        ("location /a/ { internal; proxy_pass http://10.0.0.1; }", "internal"),
+        ("location /a/ { limit_except GET { deny all; } proxy_pass http://a.b; }", "limit_except"),
+        ("location /a/ { return 404; }", "location /a/"),
+        ("location = /a { return 410; }", "location = /a"),
+        ("location = / { auth_basic staff; }", "auth_basic"),
+        (r"location ~ /\.git { deny all; }", "deny"),
+        (r"location ~ \.php$ { return 404; }", r"location ~ \.php$"),
+        ("location ~ ^/a { location /a/b { deny all; } }", "deny"),
+    ] {
+        let import = Import::text(format!("server {{\n{rule}\n{PROXY}\n}}"));
+        assert_contains(&import.report, &format!("nginx.conf:2: access: `{title}` "));
+        assert_eq!(import.code, 1, "{rule}");
+        assert_contains(&import.yaml, "routes:");
+    }
+}
+
+#[test]
+fn other_losses_are_listed_and_the_exit_status_is_0() {
+    for (line, listed) in [
+        ("made_up on;", "dropped: `made_up`"),
+        ("auth_basic off;", "unneeded: `auth_basic`"),
+        ("allow all;", "unneeded: `allow`"),
+        ("listen 80 backlog=511;", "changed: `listen 80` loses `backlog`"),
+        ("listen 80; listen 443 quic;", "dropped: `listen 443`"),
+        ("server_name www.*;", "dropped: `server_name` loses `www.*`"),
+        ("rewrite ^/old$ /new permanent;", "dropped: `rewrite`"),
+        ("if ($request_method = OPTIONS) { return 204; }", "dropped: `if`"),
+        ("if ($host != a.test) { return 301 http://a.test; }", "dropped: `if`"),
+        ("add_header X-Took $request_time;", "dropped: `add_header X-Took`"),
+        ("include proxy_params;", "dropped: `include proxy_params`"),
+        (r"location ~* \.css$ { expires 1y; }", r"dropped: `location ~* \.css$`"),
+        ("location = / { return 302 /app; }", "dropped: `location = /`"),
+        ("location @fallback { }", "dropped: `location @fallback`"),
+        ("location /a/ { proxy_pass http://$backend; }", "dropped: `proxy_pass`"),
+        ("location /a/ { proxy_pass http://10.0.0.1/b/; }", "dropped: `proxy_pass`"),
+        ("location /a/ { proxy_pass http://10.0.0.1; sub_filter a b; }", "dropped: `sub_filter`"),
+        ("} server { server_name ~^a; location / { proxy_pass http://a.b; }", "dropped: `server`"),
+    ] {
+        let import = Import::text(format!("server {{ {PROXY}\n{line}\n}}"));
+        assert_contains(&import.report, &format!("nginx.conf:2: {listed}"));
+        assert_eq!(import.code, 0, "{}", import.report);
+    }
+}
+
+#[tokio::test]
+async fn what_nginx_kept_from_a_backend_stays_closed() {
+    let ([backend], address) = (backends().await, unused_address());
+    let import = Import::text(format!(
+        "proxy_set_header X-Real-IP $remote_addr;
+        server {{
+            listen {address};
+            location / {{ proxy_pass http://{backend}; }}
+            location /admin/ {{ allow 10.0.0.0/8; deny all; proxy_pass http://{backend}; }}
+            location = /secret {{ return 404; }}
+            location /files/ {{ root /srv; }}
+        }}
+        server {{
+            listen {address};
+            server_name staff.test;
+            auth_basic staff;
+            location /wiki/ {{ proxy_pass http://{backend}; }}
+            location /open/ {{ auth_basic off; proxy_pass http://{backend}; }}
+        }}"
+    ));
+    assert_eq!(import.code, 1);
+    let gateway = Gateway::start(&import.yaml).await;
+    for (host, path, status) in [
+        ("any.test", "/", 200),
+        ("any.test", "/admin/users", 503),
+        ("any.test", "/%61dmin/users", 503),
+        ("any.test", "/secret", 503),
+        ("any.test", "/files/a", 503),
+        ("staff.test", "/", 503),
+        ("staff.test", "/wiki/", 503),
+        ("staff.test", "/open/", 200),
+    ] {
+        let request = gateway.request(reqwest::Method::GET, path).header("host", host);
+        let response = request.header("x-real-ip", "10.0.0.1").send().await.unwrap();
+        assert_eq!(response.status(), status, "{host}{path}");
+    }
+    assert_eq!(backend.got("/")[0].header("x-real-ip"), None);
+}
+
+#[test]
+fn a_private_server_is_not_published_beside_a_public_one() {
+    let import = Import::text(format!(
+        "server {{ listen 80; {PROXY} }}
+        server {{ listen 127.0.0.1:81; server_name ops; location / {{ proxy_pass http://ops.test; }} }}"
+    ));
+    assert_contains(&import.report, "nginx.conf:2: access: `server` is left out");
+    assert_eq!(import.code, 1);
+    let routes = import.value()["routes"].as_sequence().unwrap().clone();
+    assert_eq!(routes.iter().map(|route| &route["pool"]).collect::<Vec<_>>(), ["10.0.0.1"]);
+}
+
+#[test]
+fn an_upstream_makes_a_pool_for_each_way_that_it_is_used() {
+    let import = Import::text(
+        "upstream tls { server 10.0.0.1; server 10.0.0.2 max_fails=4; }
+        limit_req_zone $binary_remote_addr zone=all:1m rate=30r/m;
+        server {
+            location /a/ { proxy_pass http://tls; limit_req zone=all burst=4 nodelay; }
+            location /b/ { proxy_pass http://tls; }
+            location /c/ { proxy_pass https://tls; proxy_send_timeout 500ms; }
+            location /d/ { grpc_pass 10.0.0.3:50051; }
+        }",
+    );
+    let file = import.value();
+    let (routes, pools) = (&file["routes"], &file["pools"]);
+    assert_eq!([0, 1, 2].map(|at| routes[at]["pool"].as_str().unwrap()), ["tls", "tls", "tls-2"]);
+    assert_eq!(routes[0]["rate_limit"]["per_second"], 0.5);
+    assert_eq!(routes[0]["rate_limit"]["burst"], 5);
+    assert_eq!(pools["tls"]["passive_health"]["max_fails"], 4);
+    assert_eq!(pools["tls-2"]["timeouts"]["write"], "500ms");
+    assert_eq!(pools["tls-2"]["tls"]["insecure_skip_verify"], true);
+    assert_eq!(pools["10.0.0.3-50051"]["protocol"], "http2");
+    assert_eq!(import.code, 0, "{}", import.report);
+}
+
+#[test]
+fn text_stays_text_and_secrets_stay_out_of_the_report() {
+    let import = Import::text(format!(
+        "server {{ {PROXY}
+            proxy_set_header X-Note 'a: [b] # \"c\" &d';
+            proxy_set_header X-Number 010;
+            proxy_set_header Authorization 'Bearer hunter2$suffix';
+            set $key hunter2;
+            if ($http_key != hunter2) {{ return 302 /; }}
+            location /a/ {{ proxy_pass http://me:hunter2@10.0.0.1; }}
+            '\u{1b}[2J\\nforged' on;
+        }}"
+    ));
+    let set = &import.value()["routes"][0]["request_headers"]["set"];
+    assert_eq!(set["X-Note"], "a: [b] # \"c\" &d");
+    assert_eq!(set["X-Number"], "010");
+    assert!(!import.report.contains("hunter2"), "{}", import.report);
+    assert_contains(&import.report, "`?[2J?forged`");
+}
+
+#[track_caller]
+fn assert_refused(text: impl AsRef<[u8]>, cause: &str) {
+    let import = Import::text(text);
+    assert_contains(&import.report, cause);
+    assert_eq!((import.code, &*import.yaml), (1, ""));
+}
+
+#[test]
+fn a_faulty_file_is_refused_with_the_line_and_the_cause() {
+    for (text, cause) in [
+        ("", "nginx.conf: nothing to import"),
+        ("server { root /srv; }", "nginx.conf: nothing to import"),
+        ("\nserver {\n", "nginx.conf:2: this block has no `}`"),
+        ("\n}", "nginx.conf:2: unexpected `}`"),
+        ("server {\nlisten 80\n}", "nginx.conf:2: this directive has no `;`"),
+        ("server {\nroot /srv\nlocation /a { deny all; } }", ":2: this directive has no `;`"),
+        ("\nroot 'a;", "nginx.conf:2: this quote is not closed"),
+        ("\ninclude nginx.conf;", "nginx.conf:2: `include nginx.conf` makes a cycle"),
+        ("upstream a {\nserver b weight=x; }", ":2: `server b` needs a whole number"),
+        ("upstream a {\nserver b\nserver c; }", ":2: `server b` has no `;`"),
+        ("upstream a { server b; }\nupstream a { server b; }", "already defined at nginx.conf:1"),
+        ("server { location / {\nproxy_pass a.b; } }", ":2: `proxy_pass` needs a URL"),
+        ("send_timeout soon; server { return 301 https://$host$request_uri; }", "needs a time"),
+        ("s\0e\0r\0", "nginx.conf:1: this is not UTF-8"),
+    ] {
+        assert_refused(text, cause);
+    }
+    assert_contains(&Import::of(&Site::new(), "absent.conf").report, "absent.conf: cannot be read");
+}
+
+#[test]
+fn a_file_past_a_limit_is_refused() {
+    let many = |count, line: fn(usize) -> String| (1..=count).map(line).collect::<String>();
+    let server = |inside: String| format!("server {{ {PROXY} {inside} }}");
+    assert_refused("a {".repeat(100_000), "limit of 32");
+    assert_refused(format!("a {};", "b".repeat(4_097)), "limit of 4096 bytes");
+    assert_refused(server(many(10_000, |n| format!("location /{n} {{}}"))), "limit of 10000");
+    assert_refused(server(many(257, |n| format!("add_header a{n} b;"))), "limit of 256");
+    assert_refused(server(many(201, |n| format!("listen {n};"))), "limit of 200");
+    let names = many(400, |n| format!("server_name s{n}; location /{n}/ {{}}"));
+    assert_refused(server(names), "limit of 100000 routes");
+
+    let site = Site::new();
+    site.write("nginx.conf", "include big;".repeat(40)).write("big", "#".repeat(1 << 20));
+    assert_contains(&Import::of(&site, "nginx.conf").report, "limit of 32 MiB");
+}
