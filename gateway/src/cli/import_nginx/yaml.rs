@@ -2,6 +2,7 @@
 //! cannot write.
 
 const WIDTH: usize = 100;
+const KEYWORDS: [&str; 7] = ["null", "true", "false", "yes", "no", "on", "off"];
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Yaml {
@@ -133,8 +134,8 @@ fn quoted(text: &str) -> String {
     let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '/')
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "/.-_:=".contains(c))
         && !text.ends_with(':')
-        && !["yes", "no", "on", "off"].contains(&&*text.to_ascii_lowercase())
-        && serde_yaml::from_str::<serde_yaml::Value>(text).is_ok_and(|value| value.is_string());
+        && !KEYWORDS.iter().any(|keyword| keyword.eq_ignore_ascii_case(text))
+        && !is_number(text);
     if is_plain {
         return text.to_owned();
     }
@@ -145,6 +146,12 @@ fn quoted(text: &str) -> String {
         _ => c.to_string(),
     };
     format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}
+
+/// The parser is slow to start, so it is asked only about text that begins with a digit.
+fn is_number(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_digit())
+        && !serde_yaml::from_str::<serde_yaml::Value>(text).is_ok_and(|value| value.is_string())
 }
 
 impl From<&str> for Yaml {
