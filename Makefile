@@ -5,7 +5,7 @@ SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
 CARGO_FLAGS := --workspace --locked
 
-.PHONY: demo build test lint interop pgo bench simulate build-tools
+.PHONY: demo build package test lint interop pgo bench simulate build-tools
 
 demo: build ## A gateway, backends and traffic; try ARGS="--algorithm vnswrr --duration 20s"
 	target/release/evenkeel demo $(ARGS)
@@ -13,18 +13,27 @@ demo: build ## A gateway, backends and traffic; try ARGS="--algorithm vnswrr --d
 build: build-tools ## target/release/evenkeel
 	cargo build $(CARGO_FLAGS) --release
 
+package: build $(if $(PGO),pgo) ## A Debian package, in target/package; with PGO=1, of the build of `make pgo`
+	@scripts/install dpkg-shlibdeps strip
+	scripts/package target/$(if $(PGO),pgo,release)/evenkeel
+
 test: build-tools
 	cargo test $(CARGO_FLAGS)
 
 lint: build-tools
-	@scripts/install shellcheck
+	@scripts/install shellcheck cargo-deny npm
 	cargo fmt --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	cargo clippy --locked --package lb-algos --no-default-features -- -D warnings
-	shellcheck .ci/run scripts/*
+	cargo deny --locked check bans licenses sources
+	shellcheck .ci/run scripts/* conf/systemd/reload packaging/post* packaging/prerm \
+		tests/interop/install/under-systemd tests/interop/install/life-of-a-service
+	cd gateway/src/admin/page/web && npm ci --no-audit --no-fund && npm run lint
 
 interop: build-tools ## The tests against real programs, and a slow one
-	@scripts/install curl haproxy h2load nghttp nginx dnsmasq promtool openssl consul etcd kube-apiserver
+	@scripts/install curl haproxy h2load nghttp nginx dnsmasq openssl consul etcd \
+		kube-apiserver kubectl prometheus promtool jsonschema chromium chromedriver \
+		git cargo-deny dpkg-shlibdeps strip lintian strace systemd-analyze
 	cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1
 
 pgo: build ## target/pgo/evenkeel: the fastest build, with full LTO and a profile

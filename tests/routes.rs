@@ -42,7 +42,9 @@ async fn no_spelling_carries_a_request_past_its_route() {
 async fn redirects_keep_the_path_and_do_not_loop() {
     let [a, b] = backends().await;
     let routes = "{redirect: https}, {pool: app}, {host: both.test, redirect: {to: https, port: 8443, status: 301}, pool: b}, \
-                  {host: old.test, redirect: 'https://new.test'}";
+                  {host: old.test, redirect: 'https://new.test'}, \
+                  {host: strip.test, path: /a, strip_prefix: true, redirect: https, pool: b}, \
+                  {host: moved.test, path: /a, strip_prefix: true, redirect: 'https://new.test'}";
     let gateway = routed(routes, &a, &b).await;
     let ask = async |host, proto| {
         gateway
@@ -55,6 +57,8 @@ async fn redirects_keep_the_path_and_do_not_loop() {
         ("app.test", "https", "\r\n\r\nA"),
         ("both.test", "http", "Location: https://both.test:8443/a?b\r\n"),
         ("both.test", "https", "\r\n\r\nB"),
+        ("strip.test", "http", "Location: https://strip.test/a?b\r\n"),
+        ("moved.test", "http", "Location: https://new.test/?b\r\n"),
         ("old.test", "https", "Location: https://new.test/a?b\r\n"),
     ] {
         assert_contains(&ask(host, proto).await.replace("location", "Location"), expected);

@@ -86,8 +86,9 @@ pub fn on_cores(cores: &str, program: impl AsRef<OsStr>) -> Command {
 
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) -> anyhow::Result<()> {
     let start = Instant::now();
+    // HAProxy can take a minute to start with 10,000 servers.
     while !holds() {
-        ensure!(start.elapsed() < Duration::from_secs(30), "timed out waiting until {what}");
+        ensure!(start.elapsed() < Duration::from_secs(300), "timed out waiting until {what}");
         std::thread::sleep(Duration::from_millis(1));
     }
     Ok(())

@@ -201,9 +201,11 @@ pools:
         };
         let check = format!("option httpchk GET /\n default-server check inter {PROBE_SECONDS}s");
         let check = when(case.kind == Kind::Probed, &check);
-        let backends = self.each(|address, weight| {
-            format!(" server {} {address} weight {weight} pool-purge-delay 600s", address.ip())
+        // Without ids it compares every server's name with every other's.
+        let servers = (1..).zip(&self.backends).map(|(id, (address, weight))| {
+            format!(" server s{id} {address} id {id} weight {weight} pool-purge-delay 600s\n")
         });
+        let backends: String = servers.collect();
         Ok(format!(
             "global
  nbthread {threads}

@@ -15,8 +15,9 @@ use super::spread::{Spread, cell};
 use crate::load::get;
 use crate::page::table;
 
-/// HAProxy is slow to start with many more.
 const WEIGHED_FLEET: u32 = 10_000;
+/// Its start takes time with the square of the servers.
+const HAPROXYS_WEIGHED_FLEET: u32 = 4_000;
 const SCRAPED_FLEET: u32 = 20_000;
 const IDLE_CLIENTS: usize = 4_000;
 const SCRAPES: usize = 9;
@@ -66,7 +67,9 @@ fn kib_a_backend(contender: &Contender) -> anyhow::Result<f64> {
         sleep(Duration::from_millis(500));
         entrant.process.memory_kib()
     };
-    Ok((with(WEIGHED_FLEET + 3)? - with(3)?) / f64::from(WEIGHED_FLEET))
+    let fleet =
+        if contender.family == Family::Haproxy { HAPROXYS_WEIGHED_FLEET } else { WEIGHED_FLEET };
+    Ok((with(fleet + 3)? - with(3)?) / f64::from(fleet))
 }
 
 /// Each has had one request answered.

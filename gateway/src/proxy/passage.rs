@@ -82,7 +82,9 @@ impl Passage {
         {
             let origin =
                 origin(redirect, authority).ok_or((400, "a redirect needs a valid Host"))?;
-            let target = route.rewritten(&target).unwrap_or_else(|| target.into_owned());
+            // A request sent to HTTPS must find this route again.
+            let stripped = redirect.to.as_ref().and_then(|_| route.rewritten(&target));
+            let target = stripped.unwrap_or_else(|| target.into_owned());
             return Err(Reply::status(redirect.status)
                 .with(LOCATION, [origin.into_bytes(), target].concat()));
         }

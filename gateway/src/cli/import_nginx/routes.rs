@@ -88,12 +88,12 @@ fn outcomes(
     match &place.action {
         Action::Proxy(proxy) => {
             pools.mark_used(&proxy.pool);
-            return proxying(route, proxy.pool.as_str().into(), proxy);
+            return vec![proxying(route, proxy.pool.as_str().into(), proxy)];
         }
         Action::Guarded(proxy, guard) => {
             let comment = format!("nginx: {}, behind `{guard}`", proxy.pool);
             let closed = Yaml::from(pools.closed()).commented(comment);
-            return proxying(route, closed, proxy);
+            return vec![proxying(route, closed, proxy)];
         }
         Action::Redirect(redirect, _) if redirect.is_downgrade(host) => {
             place
@@ -120,13 +120,11 @@ fn outcomes(
     vec![route]
 }
 
-/// A route that strips its prefix would take it off the redirect too, so that gets its own.
-fn proxying(upgrade: Map, pool: Yaml, proxy: &Proxy) -> Vec<Map> {
-    let route = Map::default()
+fn proxying(route: Map, pool: Yaml, proxy: &Proxy) -> Map {
+    route
         .with("pool", pool)
         .with("strip_prefix", proxy.strips_prefix.then_some(true))
-        .and(proxy.settings.clone());
-    if proxy.strips_prefix { vec![upgrade, route] } else { vec![upgrade.and(route)] }
+        .and(proxy.settings.clone())
 }
 
 fn spelling(host: &HostPattern) -> Option<String> {
