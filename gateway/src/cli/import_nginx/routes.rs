@@ -55,8 +55,8 @@ pub fn build<'a>(
                 || falls_to_another && path.is_empty() && !is_handed_on;
             let start = Map::default().with("host", spelling(name));
             let start = start.with("path", (!path.is_empty()).then_some(&**path));
-            let rests = outcomes(place, name, would_fall, pools).into_iter();
-            own.extend(rests.filter(|r| !r.is_empty()).map(|r| Yaml::from(start.clone().and(r))));
+            let rest = outcome(place, name, would_fall, pools);
+            own.extend((!rest.is_empty()).then(|| Yaml::from(start.and(rest))));
         }
         if let Some(first) = own.first_mut().filter(|_| *name == HostPattern::Any) {
             *first = first.clone().commented("Any other host: nginx's default server");
@@ -74,13 +74,8 @@ fn is_answered(place: &Place<'_>, host: &HostPattern) -> bool {
     }
 }
 
-/// The keys after `host` and `path` of each route that `place` needs. An empty map is no route.
-fn outcomes(
-    place: &Place<'_>,
-    host: &HostPattern,
-    would_fall: bool,
-    pools: &mut Pools<'_>,
-) -> Vec<Map> {
+/// The keys after `host` and `path` of the route that `place` needs. An empty map is no route.
+fn outcome(place: &Place<'_>, host: &HostPattern, would_fall: bool, pools: &mut Pools<'_>) -> Map {
     let redirecting = |redirect: Option<&Redirect>| {
         Map::default().with("redirect", redirect.map(|redirect| redirect.to_yaml(host)))
     };
@@ -88,12 +83,12 @@ fn outcomes(
     match &place.action {
         Action::Proxy(proxy) => {
             pools.mark_used(&proxy.pool);
-            return vec![proxying(route, proxy.pool.as_str().into(), proxy)];
+            return proxying(route, proxy.pool.as_str().into(), proxy);
         }
         Action::Guarded(proxy, guard) => {
             let comment = format!("nginx: {}, behind `{guard}`", proxy.pool);
             let closed = Yaml::from(pools.closed()).commented(comment);
-            return vec![proxying(route, closed, proxy)];
+            return proxying(route, closed, proxy);
         }
         Action::Redirect(redirect, _) if redirect.is_downgrade(host) => {
             place
@@ -103,7 +98,7 @@ fn outcomes(
         Action::Redirect(redirect, headers) => {
             route = redirecting(Some(redirect)).with("response_headers", headers.clone());
             if !redirect.is_upgrade(host) {
-                return vec![route];
+                return route;
             }
         }
         Action::Refuse | Action::Other => {}
@@ -117,7 +112,7 @@ fn outcomes(
         place.source.remark(loss, text);
         route = route.with("pool", pools.closed());
     }
-    vec![route]
+    route
 }
 
 fn proxying(route: Map, pool: Yaml, proxy: &Proxy) -> Map {
