@@ -1,4 +1,4 @@
-//! YAML to validated types. The only room that knows YAML.
+//! YAML to validated types. No other module reads YAML files.
 
 mod address;
 mod advice;

@@ -104,7 +104,7 @@ pub(super) fn name_before_value(key: &str) -> Option<&str> {
 }
 
 /// Like [`shorten`], but without a value that has run into the key, which may be a secret.
-pub(super) fn shorten_key(key: &str) -> String {
+fn shorten_key(key: &str) -> String {
     name_before_value(key)
         .map_or_else(|| shorten(key), |name| format!("{}...", &key[..=name.len()]))
 }

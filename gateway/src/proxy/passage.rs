@@ -153,19 +153,6 @@ impl Passage {
     }
 }
 
-impl Route {
-    pub fn is_too_large(&self, body_bytes: u64) -> bool {
-        self.config.max_body_size != 0 && body_bytes > self.config.max_body_size
-    }
-
-    /// `None` if the target stays as it is.
-    fn rewritten(&self, target: &[u8]) -> Option<Vec<u8>> {
-        self.config
-            .strip_prefix
-            .then(|| path::strip_segments(target, self.config.path.matches('/').count()))
-    }
-}
-
 fn origin(redirect: &Redirect, authority: &str) -> Option<String> {
     redirect.to.clone().or_else(|| {
         authority.parse::<http::uri::Authority>().ok()?;

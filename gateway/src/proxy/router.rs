@@ -23,6 +23,19 @@ pub struct Route {
     pub limiter: Option<Arc<RateLimiter>>,
 }
 
+impl Route {
+    pub fn is_too_large(&self, body_bytes: u64) -> bool {
+        self.config.max_body_size != 0 && body_bytes > self.config.max_body_size
+    }
+
+    /// `None` if the target stays as it is.
+    pub(super) fn rewritten(&self, target: &[u8]) -> Option<Vec<u8>> {
+        self.config
+            .strip_prefix
+            .then(|| path::strip_segments(target, self.config.path.matches('/').count()))
+    }
+}
+
 pub struct Target {
     pub pool: Arc<Pool>,
     pinned: OnceLock<Arc<Snapshot>>,

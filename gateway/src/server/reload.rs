@@ -24,6 +24,8 @@ use crate::telemetry::AccessLog;
 /// How long a reload waits for new sources, and then for new backends' first checks.
 const SOURCE_PATIENCE: Duration = Duration::from_secs(5);
 const CHECK_PATIENCE: Duration = Duration::from_secs(2);
+/// How long the access log may take to open.
+const LOG_PATIENCE: Duration = Duration::from_secs(5);
 
 type RunningPools = BTreeMap<String, RunningPool>;
 
@@ -67,10 +69,8 @@ impl Deployment {
             return Ok(Some(log));
         }
         let dropped = self.admin.telemetry.dropped_log_lines.clone();
-        let opening = timeout(
-            SOURCE_PATIENCE,
-            tokio::task::spawn_blocking(|| AccessLog::open(wanted, dropped)),
-        );
+        let opening =
+            timeout(LOG_PATIENCE, tokio::task::spawn_blocking(|| AccessLog::open(wanted, dropped)));
         Ok(Some(Arc::new(opening.await.context("access_log.path: opening it hangs")???)))
     }
 

@@ -29,7 +29,7 @@ pub enum Condition {
 }
 
 impl Redirect {
-    pub const TO_HTTPS: Self = Self { is_https: true, host: None, port: None, status: 308 };
+    const TO_HTTPS: Self = Self { is_https: true, host: None, port: None, status: 308 };
 
     pub fn to_https_on(port: u16) -> Self {
         Self { port: Some(port).filter(|&port| port != 443), ..Self::TO_HTTPS }
