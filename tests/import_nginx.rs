@@ -98,7 +98,9 @@ fn a_certbot_site_reads_alike_from_the_main_file_its_own_and_a_dump() {
         serde_yaml::from_str::<serde_yaml::Value>(expected).unwrap()
     );
     assert_contains(&whole.report, "snippets/proxy.conf:1: unneeded: `proxy_http_version`");
-    assert_eq!(Import::of(&site, "sites-enabled/shop").yaml, whole.yaml);
+    let alone = Import::of(&site, "sites-enabled/shop");
+    assert_eq!(alone.yaml, whole.yaml);
+    assert_contains(&alone.report, "inherits from nginx.conf were not read");
 
     let mut dump = "nginx: the configuration file syntax is ok\n".to_owned();
     for path in CERTBOT_FILES.map(|name| site.path(name)) {
@@ -151,6 +153,16 @@ fn a_lost_access_rule_is_listed_and_the_exit_status_is_1() {
         ("access_by_lua_block { if x then ngx.exit(403) end }", "access_by_lua_block"),
         ("if ($http_user_agent ~* bot) { return 444; }", "if"),
         ("if ($cookie_user = '') { return 302 /login; }", "if"),
+        ("if ($remote_addr != 10.0.0.1) { return 200 maintenance; }", "if"),
+        ("if ($host != a.test) { return 302 https://sso.test/; }", "if"),
+        ("rewrite ^/admin /login redirect;", "rewrite"),
+        ("location ~ ^/admin { return 302 https://sso.test/; }", "location ~ ^/admin"),
+        ("location ~ ^/internal { rewrite ^ /404 last; }", "location ~ ^/internal"),
+        ("location /admin { deny all; }", "location /admin"),
+        (
+            "server_name a; } server { server_name admin.*; return 444; } server { server_name b;",
+            "server_name",
+        ),
         ("include blocklist.conf;", "include blocklist.conf"),
         ("location /a/ { internal; proxy_pass http://10.0.0.1; }", "internal"),
         ("location /a/ { limit_except GET { deny all; } proxy_pass http://a.b; }", "limit_except"),
@@ -245,6 +257,19 @@ fn a_private_server_is_not_published_beside_a_public_one() {
     assert_eq!(import.code, 1);
     let routes = import.value()["routes"].as_sequence().unwrap().clone();
     assert_eq!(routes.iter().map(|route| &route["pool"]).collect::<Vec<_>>(), ["10.0.0.1"]);
+}
+
+#[test]
+fn a_plain_default_server_that_gives_way_to_a_secure_one_is_listed() {
+    let site = Site::new();
+    Authority::new().issue(&site, "b", &["b.test"]);
+    let servers = format!(
+        "server {{ listen 80; server_name a.test; {PROXY} }}
+        server {{ listen 443 ssl; server_name b.test; location / {{ proxy_pass http://10.0.0.2; }}
+            ssl_certificate b.pem; ssl_certificate_key b.key; }}"
+    );
+    let import = Import::checked(site.write("nginx.conf", servers), "nginx.conf");
+    assert_contains(&import.report, "nginx.conf:1: dropped: `location /` gives way");
 }
 
 #[test]

@@ -63,7 +63,11 @@ impl ImportNginx {
         let files = files::Files::open(&self.file, self.conf_dir.as_deref())?;
         let tree = includes::expand(&files)?;
         let yaml = translate(&tree, &files.directory)?;
-        let report = report::Report::of(&tree);
+        let mut report = report::Report::of(&tree);
+        if yaml.is_some() && tree.iter().all(|directive| directive.name != "http") {
+            report.text += "note: this file has no `http` block; access rules, limits and timeouts \
+                that it inherits from nginx.conf were not read\n";
+        }
         // Neither a reader that has left nor a full disk may hide a lost access rule.
         let printed = std::io::stdout().write_all(yaml.as_deref().unwrap_or_default().as_bytes());
         let listed = std::io::stderr().write_all(report.text.as_bytes());

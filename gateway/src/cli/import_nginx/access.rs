@@ -81,7 +81,10 @@ pub fn judge(directive: &Directive) -> bool {
     if must_close {
         close(directive);
     } else if directive.name == "rewrite" {
-        directive.remark(Loss::Dropped, diverted);
+        let is_redirect =
+            directive.args.iter().skip(1).any(|w| w == "redirect" || w.contains("://"));
+        let is_gate = is_redirect && is_detour(directive);
+        directive.remark(if is_gate { Loss::Access } else { Loss::Dropped }, diverted);
     } else if may_be_gate(directive) {
         directive.remark(Loss::Access, diverted);
     }
@@ -92,12 +95,24 @@ pub fn judge(directive: &Directive) -> bool {
 /// answers a CORS preflight, is not.
 fn may_be_gate(condition: &Directive) -> bool {
     let mut words = condition.args.iter().map(|word| word.trim_start_matches('('));
-    let is_tidying = matches!(words.find(|word| !word.is_empty()), Some("$host" | "$scheme"));
-    let diverts = |step: &Directive| match &*step.name {
-        "return" => !step.first().starts_with('2'),
-        name => matches!(name, "rewrite" | "proxy_pass" | "grpc_pass"),
-    };
-    !is_tidying && condition.children().iter().any(diverts)
+    let subject = words.find(|word| !word.is_empty()).unwrap_or_default();
+    condition.children().iter().any(|step| match (&*step.name, subject) {
+        ("return", "$request_method") if step.first().starts_with('2') => false,
+        ("return" | "rewrite", "$host" | "$scheme") => {
+            let keeps_path = step.args.last().is_some_and(|url| url.ends_with("$request_uri"));
+            is_detour(step) && !keeps_path
+        }
+        (name, _) => matches!(name, "return" | "rewrite" | "proxy_pass" | "grpc_pass"),
+    })
+}
+
+/// Whether it sends requests elsewhere, other than because a page has moved for good.
+pub fn is_detour(step: &Directive) -> bool {
+    match &*step.name {
+        "return" => !matches!(step.first(), "301" | "308"),
+        "rewrite" => step.args.last().is_some_and(|flag| flag != "permanent"),
+        _ => false,
+    }
 }
 
 pub fn close(guard: &Directive) {

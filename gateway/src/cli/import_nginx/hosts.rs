@@ -76,9 +76,9 @@ impl<'a> Host<'a> {
             };
             place.upgrade = upgrade.or(place.upgrade.take());
         }
-        for (path, there) in
-            plain.iter().filter(|_| twin.hosts.contains(host) || twin.hosts.is_empty())
-        {
+        let was_twins =
+            *host == HostPattern::Any || twin.hosts.contains(host) || twin.hosts.is_empty();
+        for (path, there) in plain.iter().filter(|_| was_twins) {
             let is_kept = match &there.action {
                 Action::Refuse | Action::Other => true,
                 Action::Redirect(redirect, _) if redirect.is_upgrade(host) => true,

@@ -68,7 +68,10 @@ pub fn read<'a>(server: &Surroundings<'a, '_>, pools: &mut Pools<'_>) -> Result<
                     block.read();
                 }
                 if !text.ends_with('/') {
-                    block.remark(Loss::Changed, "matches whole segments, so not longer names");
+                    let is_closed = matches!(place.action, Action::Refuse | Action::Guarded(..));
+                    let keeps_out = is_closed || location.loss_if_bypassed() == Loss::Access;
+                    let loss = if keeps_out { Loss::Access } else { Loss::Changed };
+                    block.remark(loss, "matches whole segments, so not longer names");
                 }
                 places.insert(path, place);
             }
@@ -125,7 +128,9 @@ impl<'a> Location<'a> {
     /// What is lost when another location's backend gets this one's requests.
     fn loss_if_bypassed(&self) -> Loss {
         let refuses = access::may_refuse(self.block) || !access::guards(&self.scope).is_empty();
-        if refuses { Loss::Access } else { Loss::Dropped }
+        let diverts =
+            self.kind == Kind::Regex && self.block.children().iter().any(access::is_detour);
+        if refuses || diverts { Loss::Access } else { Loss::Dropped }
     }
 
     fn drop_regex(&self, places: &Places<'_>) {

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 
+use super::access;
 use super::directive::{Directive, Loss, printable};
 use super::listen::{Listen, Reach};
 use super::locations::{self, Places};
@@ -29,7 +30,9 @@ impl<'a> Server<'a> {
         let scope = http.enter(block.read().children());
         let listens = Listen::all_of(block, &scope)?;
         let names = scope.all("server_name");
-        let hosts = read_names(&names);
+        // The requests for a lost name go to the default server, past this one's rules.
+        let keeps_out = access::may_refuse(block) || !access::guards(&scope).is_empty();
+        let hosts = read_names(&names, if keeps_out { Loss::Access } else { Loss::Dropped });
         let site = Site {
             name: names.first().map_or("", |names| names.first().trim_start_matches('.')).into(),
             has_tls: listens.iter().any(|listen| listen.is_tls),
@@ -83,7 +86,7 @@ impl<'a> Server<'a> {
     }
 }
 
-fn read_names(directives: &[&Directive]) -> BTreeSet<HostPattern> {
+fn read_names(directives: &[&Directive], loss: Loss) -> BTreeSet<HostPattern> {
     let mut hosts = BTreeSet::new();
     for &directive in directives {
         // These two are the customary ways to give a server no name.
@@ -97,7 +100,7 @@ fn read_names(directives: &[&Directive]) -> BTreeSet<HostPattern> {
                     Some(HostPattern::Any) | None => {
                         let name = printable(name);
                         let text = format!("loses `{name}`: a host is exact or starts with `*.`");
-                        directive.remark(Loss::Dropped, text);
+                        directive.remark(loss, text);
                     }
                     Some(host) => hosts.extend([host]),
                 }
