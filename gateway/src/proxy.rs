@@ -108,12 +108,12 @@ impl ProxyHttp for Proxy {
     ) -> Result<Box<HttpPeer>> {
         let status = |status| Error::new(ErrorType::HTTPStatus(status));
         let exchange = passage.exchange.as_mut().ok_or_else(|| status(404))?;
+        let wanted = headers::connection_wanted(session);
         let key = (exchange.config.algorithm == Algorithm::Hash).then(|| {
             let client = passage.client.as_ref().map(|client| client.ip);
             hash_key::extract(&exchange.config.hash.key, session.req_header(), client)
         });
-        let is_tunnel = headers::asks_for_websocket(session.req_header());
-        let peer = exchange.attempt(key.flatten().as_deref(), is_tunnel, &self.idle_connections);
+        let peer = exchange.attempt(key.flatten().as_deref(), wanted, &self.idle_connections);
         peer.ok_or_else(|| status(exchange.failure_status))
     }
 

@@ -81,7 +81,7 @@ impl Exchange {
     pub fn attempt(
         &mut self,
         key: Option<&[u8]>,
-        is_tunnel: bool,
+        wanted: Wanted,
         idle: &Arc<IdleConnections>,
     ) -> Option<Box<HttpPeer>> {
         let now = Instant::now();
@@ -109,12 +109,9 @@ impl Exchange {
         if let Some(history) = &mut self.history {
             history.push(Attempt { backend, status: None, seconds: None, error: None });
         }
-        let wanted = match (is_tunnel, self.met_stale_connection) {
-            (true, _) => Wanted::Tunnel,
-            // Other pooled connections may be stale too.
-            (false, true) => Wanted::New,
-            (false, false) => Wanted::Any,
-        };
+        // Other pooled connections may be stale too.
+        let must_be_new = self.met_stale_connection && wanted != Wanted::Tunnel;
+        let wanted = if must_be_new { Wanted::New } else { wanted };
         let mut peer = Box::new(upstream::peer(backend, &self.config).ok()?);
         self.is_on_reused_connection =
             upstream::provide(&mut peer, backend, wanted, &self.config, idle);

@@ -4,9 +4,11 @@ use http::header::{CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, HOST, TRANSFER_EN
 use http::{HeaderMap, HeaderName, Version};
 use pingora_core::Result;
 use pingora_http::{RequestHeader, ResponseHeader};
+use pingora_proxy::Session;
 
 use super::exchange::Exchange;
 use crate::config::Protocol;
+use crate::upstream::Wanted;
 
 const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
 
@@ -16,8 +18,18 @@ pub fn tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &st
     lines.flat_map(|line| line.split(',')).map(str::trim)
 }
 
+pub fn connection_wanted(session: &mut Session) -> Wanted {
+    if asks_for_websocket(session.req_header()) {
+        Wanted::Tunnel
+    } else if session.is_body_empty() || session.req_header().headers.contains_key(CONTENT_LENGTH) {
+        Wanted::Any
+    } else {
+        Wanted::Pingoras
+    }
+}
+
 /// Pingora passes on no other upgrade.
-pub fn asks_for_websocket(request: &RequestHeader) -> bool {
+fn asks_for_websocket(request: &RequestHeader) -> bool {
     request.version == Version::HTTP_11
         && tokens(&request.headers, UPGRADE).any(|token| token.eq_ignore_ascii_case("websocket"))
 }

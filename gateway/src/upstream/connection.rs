@@ -28,6 +28,9 @@ const OWN_TROUBLES: [Errno; 9] = {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wanted {
     Any,
+    /// For a body of unknown length. A lent socket has no vectored writes, and would send each chunk
+    /// in three packets.
+    Pingoras,
     New,
     /// For a request that asks for an upgrade, such as to WebSocket.
     Tunnel,
@@ -44,13 +47,13 @@ pub fn provide(
 ) -> bool {
     let is_plain = config.tls.is_none() && config.protocol == Protocol::Http1;
     let is_tunnel = wanted == Wanted::Tunnel;
-    if wanted != Wanted::Any {
+    if matches!(wanted, Wanted::New | Wanted::Tunnel) {
         // Under this key Pingora has no connection, and it will keep none.
         (peer.group_key, peer.options.idle_timeout) = (rand::random(), Some(Duration::ZERO));
     }
     if is_tunnel {
         peer.options.read_timeout = Some(config.timeouts.tunnel);
-    } else if !is_plain {
+    } else if !is_plain || wanted == Wanted::Pingoras {
         peer.options.tracer = (config.protocol == Protocol::Http1).then(|| idle.tracer());
         return false;
     }

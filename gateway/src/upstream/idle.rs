@@ -27,11 +27,12 @@ pub(super) type Socket = Either<TcpStream, UnixStream>;
 pub struct IdleConnections {
     /// The latest last. It is also the first to be taken, so that a surplus expires.
     by_backend: DashMap<Address, Vec<Idle>>,
-    count: Count,
+    count: AtomicUsize,
+    in_pingora: Count,
     limit: usize,
 }
 
-/// Those in the lists, and the open HTTP/1 connections that Pingora pools: they share the limit.
+/// The open HTTP/1 connections that Pingora pools, idle or not.
 #[derive(Clone, Debug, Default)]
 struct Count(Arc<AtomicUsize>);
 
@@ -72,19 +73,29 @@ fn is_quiet(socket: &Socket) -> bool {
 
 impl IdleConnections {
     pub fn new(limit: usize) -> Self {
-        Self { by_backend: DashMap::with_shard_amount(SHARDS), count: Count::default(), limit }
+        Self {
+            by_backend: DashMap::with_shard_amount(SHARDS),
+            count: AtomicUsize::new(0),
+            in_pingora: Count::default(),
+            limit,
+        }
     }
 
     /// Makes a connection of Pingora's count against the limit.
     pub(super) fn tracer(&self) -> Tracer {
-        Tracer(self.count.boxed_clone())
+        Tracer(self.in_pingora.boxed_clone())
+    }
+
+    /// Pingora's cannot be closed from here, so they may take no more than half of the limit away.
+    fn room(&self) -> usize {
+        self.limit - self.in_pingora.0.load(Relaxed).min(self.limit / 2)
     }
 
     pub(super) fn take(&self, backend: Address) -> Option<Socket> {
         let (mut list, now) = (self.by_backend.get_mut(&backend)?, Instant::now());
         loop {
             let idle = list.pop()?;
-            self.count.0.fetch_sub(1, Relaxed);
+            self.count.fetch_sub(1, Relaxed);
             if idle.is_usable(now) {
                 return Some(idle.socket);
             }
@@ -93,8 +104,8 @@ impl IdleConnections {
 
     /// Closes it if there is no room.
     pub(super) fn keep(&self, backend: Address, socket: Socket, time: Duration) {
-        let one_more = |count| (count < self.limit).then_some(count + 1);
-        if is_quiet(&socket) && self.count.0.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
+        let one_more = |count| (count < self.room()).then_some(count + 1);
+        if is_quiet(&socket) && self.count.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
             let idle = Idle { socket, expires: Instant::now() + time };
             self.by_backend.entry(backend).or_insert_with(|| Vec::with_capacity(1)).push(idle);
         }
@@ -114,7 +125,7 @@ impl IdleConnections {
     /// that is next to expire goes too, so that removed backends' connections keep no others out.
     fn sweep(&self, now: Instant) {
         let mut horizon = now;
-        if self.count.0.load(Relaxed) >= self.limit {
+        if self.count.load(Relaxed) >= self.room() {
             let mut times = Vec::new();
             self.by_backend.iter().for_each(|list| times.extend(list.iter().map(|i| i.expires)));
             times.sort_unstable();
@@ -126,7 +137,7 @@ impl IdleConnections {
             unusable.extend(list.extract_if(.., |idle| !idle.is_usable(horizon)));
             !list.is_empty()
         });
-        self.count.0.fetch_sub(unusable.len(), Relaxed);
+        self.count.fetch_sub(unusable.len(), Relaxed);
     }
 }
 
@@ -162,13 +173,13 @@ mod tests {
         idle.take(backend(1)).unwrap().write_all(b"!").await.unwrap();
         assert_eq!(sound.read_u8().await.unwrap(), b'!');
         assert!(idle.take(backend(1)).is_none());
-        assert_eq!(idle.count.0.load(Relaxed), 0);
+        assert_eq!(idle.count.load(Relaxed), 0);
     }
 
     #[tokio::test]
     async fn at_the_limit_a_sweep_makes_room_by_closing_the_next_to_expire() {
         let idle = IdleConnections::new(3);
-        idle.tracer().0.on_connected();
+        (0..9).for_each(|_| idle.tracer().0.on_connected());
         let _ends = [(1, 2), (2, 1), (3, 3)].map(|(port, hours)| keep(&idle, port, HOUR * hours));
         idle.sweep(Instant::now());
         let _later = keep(&idle, 4, HOUR);

@@ -53,7 +53,7 @@ impl Snapshot {
     }
 
     /// The part of its traffic that RALB leaves the member after failures or an absence.
-    pub(in crate::pool) fn penalty(&self, member: &Member) -> f64 {
+    pub fn penalty(&self, member: &Member) -> f64 {
         let is_steered = self.config.is_steered() && member.overridden.weight.is_none();
         if is_steered { member.backend.signals.penalty() } else { 1.0 }
     }
