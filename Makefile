@@ -3,6 +3,7 @@ export PATH := $(PATH):/usr/sbin:$(CURDIR)/target/tools/bin
 
 SHELL := bash
 .SHELLFLAGS := -eu -o pipefail -c
+TUNED := $(filter 1,$(PGO))
 CARGO_FLAGS := --workspace --locked
 
 .PHONY: demo build package test lint interop pgo bench simulate build-tools
@@ -13,9 +14,9 @@ demo: build ## A gateway, backends and traffic; try ARGS="--algorithm vnswrr --d
 build: build-tools ## target/release/evenkeel
 	cargo build $(CARGO_FLAGS) --release
 
-package: build $(if $(PGO),pgo) ## A Debian package, in target/package; with PGO=1, of the build of `make pgo`
+package: build $(if $(TUNED),pgo) ## A Debian package, in target/package; with PGO=1, of the build of `make pgo`
 	@scripts/install dpkg-shlibdeps strip
-	scripts/package target/$(if $(PGO),pgo,release)/evenkeel
+	scripts/package target/$(if $(TUNED),pgo,release)/evenkeel
 
 test: build-tools
 	cargo test $(CARGO_FLAGS)
@@ -45,11 +46,12 @@ pgo: build ## target/pgo/evenkeel: the fastest build, with full LTO and a profil
 # TENGINE=PATH   run that Tengine as well
 ONLY := peers picks cold-start reuse churn changes steering pool
 PEERS := target/release/bench peers $(if $(TENGINE),--tengine $(TENGINE)) \
-	$(if $(PGO),--build target/pgo --beside target/release)
+	$(if $(TUNED),--build target/pgo --beside target/release)
 
-bench: build $(if $(PGO),pgo) ## Writes docs/performance.md and its plots, in about 45 minutes
-	@scripts/install nginx haproxy wrk h2load perf
-ifdef QUICK
+bench: build $(if $(TUNED),pgo) ## Writes docs/performance.md and its plots, in about 45 minutes
+	@scripts/install nginx haproxy wrk h2load
+	@scripts/install perf || echo "Without perf there will be no profile."
+ifeq ($(QUICK),1)
 	@$(PEERS) --quick
 else
 	@for name in $(ONLY); do \

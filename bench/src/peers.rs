@@ -15,6 +15,7 @@ use std::path::PathBuf;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
+use crate::process::raise_descriptor_limit;
 use case::Case;
 use contender::Contender;
 pub use training::train;
@@ -39,7 +40,7 @@ pub struct Options {
     /// Only the contenders whose name holds this, and nothing but the cases' tables
     #[arg(long, value_name = "TEXT")]
     only: Vec<String>,
-    /// Rounds of each case [default: 5, and 9 where there is a target; 3 if quick]
+    /// Rounds of each case [default: 3, and 9 where there is a target; 3 if quick]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
     /// Where the plots go [default: none are drawn]
@@ -49,7 +50,7 @@ pub struct Options {
 
 impl Options {
     fn rounds(&self, case: &Case) -> u32 {
-        let in_full = if targets::CASES.contains(case) { 9 } else { 5 };
+        let in_full = if targets::CASES.contains(case) { 9 } else { 3 };
         self.rounds.unwrap_or(if self.quick { 3 } else { in_full })
     }
 
@@ -66,6 +67,7 @@ fn is_wanted(name: &str, parts: &[String]) -> bool {
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let cores = std::thread::available_parallelism()?.get();
     anyhow::ensure!(cores >= 2, "the proxy and the load need a core each");
+    anyhow::ensure!(raise_descriptor_limit()? >= 20_000, "`ulimit -Hn` must be at least 20,000");
     let mut contenders =
         Contender::all(&options.build()?, &options.beside, options.tengine.as_deref())?;
     contenders.retain(|contender| is_wanted(&contender.name, &options.only));
@@ -87,7 +89,12 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         let profiles = profile::measure(&contenders, &progress);
         progress.print(&costs.section());
         progress.print(&profile::section(&profiles));
-        progress.print(&targets::section(&races, &costs, profiles.as_deref().ok()));
+        let targets = targets::section(&races, &costs, profiles.as_deref().ok());
+        let build = options.build()?.file_name().unwrap_or_default().to_owned();
+        progress.print(&format!(
+            "{targets}\nEvenkeel and the bare proxy are of the `{}` build.\n",
+            build.display()
+        ));
     }
     progress.0.finish_and_clear();
     Ok(())

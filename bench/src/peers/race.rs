@@ -1,6 +1,7 @@
 //! One case: every proxy is started and warmed, then they take turns under load.
 
 use anyhow::Context;
+use rand::seq::SliceRandom;
 
 use super::Progress;
 use super::case::{Case, Kind};
@@ -42,9 +43,10 @@ pub fn run(
     progress.step();
     let is_paced = case.kind == Kind::KeepAlive && matches!(case.backends, 3 | 2_000);
     for round in 0..rounds as usize {
-        // Each round begins with another, so that none always runs in the wake of the same.
-        for turn in 0..field.len() {
-            let (entrant, lane) = &mut field[(round + turn) % contenders.len()];
+        // So that none always runs in the wake of the same.
+        let mut order: Vec<_> = field.iter_mut().collect();
+        order.shuffle(&mut rand::rng());
+        for (entrant, lane) in order {
             lane.saturated.push(entrant.sample(|entrant| entrant.saturate(SECONDS))?);
             if is_paced && round % 2 == 0 {
                 lane.paced.push(entrant.sample(|entrant| entrant.pace(FIXED_RATE, SECONDS))?);
@@ -56,9 +58,13 @@ pub fn run(
 }
 
 impl Race {
-    /// The CPU a request of the proxy `name` over that of `other`, round by round.
+    /// The CPU a request of the proxy `name` over that of `other`, round by round. `None` if
+    /// either failed over 0.1% of its requests, since failing can be cheap.
     pub fn cost_ratio(&self, name: &str, other: &str) -> Option<Spread> {
-        let samples = |name| Some(&self.lanes.iter().find(|lane| lane.name == name)?.saturated);
+        let samples = |name| {
+            let samples = &self.lanes.iter().find(|lane| lane.name == name)?.saturated;
+            samples.iter().all(|s| s.report.errors <= s.report.requests / 1_000).then_some(samples)
+        };
         let pairs = samples(name)?.iter().zip(samples(other)?);
         Spread::of(pairs.map(|(one, other)| one.cpu_micros / other.cpu_micros))
     }
