@@ -138,3 +138,21 @@ async fn requests_are_answered_wherever_the_clients_writes_divide_them() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_chunk_of_an_upload_reaches_the_backend_in_one_piece() {
+    let listener = tokio::net::TcpListener::bind((own_ip(), 0)).await.unwrap();
+    let backend = listener.local_addr().unwrap();
+    let gateway = Gateway::with_pool(format!("backends: [{backend}]")).await;
+    let mut client = TcpStream::connect(gateway.address).await.unwrap();
+    let head = b"PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n";
+    client.write_all(head).await.unwrap();
+    let (mut stream, _) = timeout(DEADLINE, listener.accept()).await.unwrap().unwrap();
+    read_until(&mut stream, "\r\n\r\n").await;
+    for _ in 0..50 {
+        client.write_all(b"3\r\nabc\r\n").await.unwrap();
+        let mut piece = Vec::new();
+        timeout(DEADLINE, stream.read_buf(&mut piece)).await.unwrap().unwrap();
+        assert_eq!(piece, b"3\r\nabc\r\n");
+    }
+}
