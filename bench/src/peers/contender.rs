@@ -169,8 +169,10 @@ pools:
             case.has_tls(),
             "ssl http2; ssl_protocols TLSv1.3; ssl_certificate site.pem; ssl_certificate_key site.key",
         );
-        let buffers =
-            when(case.kind == Kind::LargeBody, "proxy_buffering off; proxy_buffer_size 128k;");
+        let buffers = when(
+            case.kind == Kind::LargeBody,
+            "proxy_buffering off; proxy_buffer_size 128k; proxy_buffers 4 128k;",
+        );
         format!(
             "upstream app {{ {balancing} {backends} {keepalive} }}
             server {{
