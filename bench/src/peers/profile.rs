@@ -56,10 +56,10 @@ fn profile(contender: &Contender) -> anyhow::Result<Profile> {
     };
     entrant.warm_up()?;
     let (load, id) = (entrant.saturate(SECONDS + 1)?, entrant.process.0.id());
-    perf(format!("record --no-buildid-cache -e cpu-clock -F 10000 -p {id} -- sleep {SECONDS}"))?;
+    perf(format!("record -o data -N -e cpu-clock -F 10000 -p {id} -- sleep {SECONDS}"))?;
     load.wait()?;
     let mut samples = [0.0; PARTS.len() + 1];
-    for line in perf("report --stdio --quiet --fields sample,symbol".into())?.lines() {
+    for line in perf("report -i data --stdio --quiet --fields sample,symbol".into())?.lines() {
         let count = line.split_whitespace().next().and_then(|count| count.parse().ok());
         let part = PARTS.iter().position(|(_, words)| words.iter().any(|word| line.contains(word)));
         samples[part.unwrap_or(PARTS.len())] += count.unwrap_or(0.0);
