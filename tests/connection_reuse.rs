@@ -156,3 +156,21 @@ async fn a_chunk_of_an_upload_reaches_the_backend_in_one_piece() {
         assert_eq!(piece, b"3\r\nabc\r\n");
     }
 }
+
+#[tokio::test]
+async fn chunked_uploads_among_other_requests_cost_no_idle_connection() {
+    let [a] = backends().await;
+    let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
+    let mut client = TcpStream::connect(gateway.address).await.unwrap();
+    let upload =
+        "PUT /up HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n";
+    for request in ["GET / HTTP/1.1\r\nHost: a\r\n\r\n", upload].repeat(3) {
+        client.write_all(request.as_bytes()).await.unwrap();
+        read_until(&mut client, "\r\n\r\nA").await;
+    }
+    for path in ["/", "/up"] {
+        let uses: Vec<_> =
+            a.got(path).iter().map(|request| request.earlier_on_connection).collect();
+        assert_eq!(uses, [0, 1, 2], "{path}");
+    }
+}

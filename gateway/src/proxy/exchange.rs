@@ -61,7 +61,7 @@ enum Retry {
 }
 
 impl Exchange {
-    pub fn new(target: Arc<Target>, is_logged: bool) -> Self {
+    pub fn new(target: Arc<Target>, is_logged: bool, now: Instant) -> Self {
         Self {
             config: target.with_snapshot(|snapshot| snapshot.config.clone()),
             target,
@@ -73,7 +73,7 @@ impl Exchange {
             is_on_reused_connection: false,
             met_stale_connection: false,
             failure_status: 503,
-            last_upload: Instant::now(),
+            last_upload: now,
         }
     }
 
@@ -110,11 +110,10 @@ impl Exchange {
             history.push(Attempt { backend, status: None, seconds: None, error: None });
         }
         // Other pooled connections may be stale too.
-        let must_be_new = self.met_stale_connection && wanted != Wanted::Tunnel;
-        let wanted = if must_be_new { Wanted::New } else { wanted };
+        let must_be_new = self.met_stale_connection;
         let mut peer = Box::new(upstream::peer(backend, &self.config).ok()?);
         self.is_on_reused_connection =
-            upstream::provide(&mut peer, backend, wanted, &self.config, idle);
+            upstream::provide(&mut peer, backend, wanted, must_be_new, &self.config, idle);
         Some(peer)
     }
 

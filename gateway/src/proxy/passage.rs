@@ -93,8 +93,8 @@ impl Passage {
         if length.is_some_and(|length| route.is_too_large(length)) {
             return Err(TOO_LARGE.into());
         }
-        self.exchange =
-            Some(Exchange::new(route.target.clone().ok_or((404, "no route"))?, is_logged));
+        let target = route.target.clone().ok_or((404, "no route"))?;
+        self.exchange = Some(Exchange::new(target, is_logged, self.started));
         Ok(())
     }
 

@@ -154,10 +154,13 @@ impl Session {
             }
             let served = {
                 let mut session = ServerSession::new_http1(stream);
-                session.set_pipelining_enabled(true);
-                // Unlimited, as far as Pingora goes: the watchdog keeps the time.
-                session.set_keepalive(Some(0));
-                settings.into_iter().for_each(|settings| settings.apply_to_session(&mut session));
+                if let Some(settings) = settings {
+                    settings.apply_to_session(&mut session);
+                } else {
+                    session.set_pipelining_enabled(true);
+                    // Unlimited, as far as Pingora goes: the watchdog keeps the time.
+                    session.set_keepalive(Some(0));
+                }
                 self.proxy.process_new_http(session, &self.draining)
             };
             (stream, settings) = served.await?.consume();

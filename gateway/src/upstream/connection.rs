@@ -25,13 +25,15 @@ const OWN_TROUBLES: [Errno; 9] = {
     [EMFILE, ENFILE, ENOBUFS, ENOMEM, ENOSPC, EADDRNOTAVAIL, EADDRINUSE, EACCES, EPERM]
 };
 
+/// Pingora pools nothing under this key, so it never prefers a connection of its own to the loan.
+const LENT: u64 = 1;
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Wanted {
     Any,
     /// For a body of unknown length. A lent socket has no vectored writes, and would send each chunk
     /// in three packets.
     Pingoras,
-    New,
     /// For a request that asks for an upgrade, such as to WebSocket.
     Tunnel,
 }
@@ -42,23 +44,26 @@ pub fn provide(
     peer: &mut HttpPeer,
     backend: Address,
     wanted: Wanted,
+    must_be_new: bool,
     config: &PoolConfig,
     idle: &Arc<IdleConnections>,
 ) -> bool {
     let is_plain = config.tls.is_none() && config.protocol == Protocol::Http1;
-    let is_tunnel = wanted == Wanted::Tunnel;
-    if matches!(wanted, Wanted::New | Wanted::Tunnel) {
+    let (is_ours, is_tunnel) = (is_plain && wanted == Wanted::Any, wanted == Wanted::Tunnel);
+    if is_ours {
+        peer.group_key = LENT;
+    } else if is_tunnel || must_be_new {
         // Under this key Pingora has no connection, and it will keep none.
         (peer.group_key, peer.options.idle_timeout) = (rand::random(), Some(Duration::ZERO));
     }
     if is_tunnel {
         peer.options.read_timeout = Some(config.timeouts.tunnel);
-    } else if !is_plain || wanted == Wanted::Pingoras {
+    } else if !is_ours {
         peer.options.tracer = (config.protocol == Protocol::Http1).then(|| idle.tracer());
         return false;
     }
-    let is_pooled = config.keepalive && !is_tunnel;
-    let kept = (is_pooled && wanted == Wanted::Any).then(|| idle.take(backend)).flatten();
+    let is_pooled = is_ours && config.keepalive;
+    let kept = (is_pooled && !must_be_new).then(|| idle.take(backend)).flatten();
     let is_kept = kept.is_some();
     let home = is_pooled.then(|| (idle.clone(), config.timeouts.upstream_idle));
     let loan = Loan::new(backend, kept, home, is_tunnel);
