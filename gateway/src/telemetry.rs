@@ -2,6 +2,7 @@
 
 mod access_log;
 mod access_record;
+mod backend_metrics;
 mod exposition;
 mod log;
 mod metrics;

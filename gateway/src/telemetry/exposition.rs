@@ -1,4 +1,13 @@
 use std::fmt::Write;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub(super) const COUNTER: &str = "counter";
+pub(super) const GAUGE: &str = "gauge";
+
+pub(super) fn count(counter: &AtomicU64) -> f64 {
+    counter.load(Relaxed) as f64
+}
 
 /// Prometheus's text format, written straight into one buffer. The `prometheus` crate's model would
 /// take several allocations for each of a large fleet's hundreds of thousands of samples.

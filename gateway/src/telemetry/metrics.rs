@@ -2,26 +2,17 @@
 //! the backend does, and a request never looks up a label.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lb_algos::ralb::Basis;
-use tokio::time::Instant;
 
-use super::Telemetry;
-use super::exposition::Exposition;
+use super::exposition::{COUNTER, Exposition, GAUGE, count};
+use super::{Telemetry, backend_metrics};
 use crate::config::{Config, PerBackend};
-use crate::pool::{DURATION_BOUNDS, Listing, Member, Pool, Pools, Rota, Snapshot, Traffic};
-
-const COUNTER: &str = "counter";
-const GAUGE: &str = "gauge";
+use crate::pool::{DURATION_BOUNDS, Listing, Pool, Pools, Rota, Snapshot, Traffic};
 
 /// A pool, its snapshot and its label.
-type Scraped<'a> = (&'a Pool, Arc<Snapshot>, String);
-
-fn count(counter: &AtomicU64) -> f64 {
-    counter.load(Relaxed) as f64
-}
+pub(super) type Scraped<'a> = (&'a Pool, Arc<Snapshot>, String);
 
 /// Takes time in proportion to the backends, so keep it off the request threads.
 pub fn render_metrics(telemetry: &Telemetry, pools: &Pools) -> String {
@@ -33,75 +24,13 @@ pub fn render_metrics(telemetry: &Telemetry, pools: &Pools) -> String {
     let config = telemetry.config.load_full();
     let detail = config.as_ref().map_or(PerBackend::None, |config| config.metrics.per_backend);
     config.iter().for_each(|config| certificates(&mut out, config));
-    backends(&mut out, &pools, detail);
+    backend_metrics::write(&mut out, &pools, detail);
     requests(&mut out, &pools, &telemetry.unrouted);
     pool_health(&mut out, &pools);
     feedback(&mut out, &pools);
     discovery(&mut out, &pools);
     process(&mut out, telemetry);
     out.text
-}
-
-fn backends(out: &mut Exposition, pools: &[Scraped<'_>], detail: PerBackend) {
-    if detail == PerBackend::None {
-        return;
-    }
-    let rows: Vec<(&Snapshot, &Member, String)> = (pools.iter())
-        .flat_map(|(_, snapshot, pool)| {
-            let labels =
-                move |member: &Member| format!("{pool},backend=\"{}\"", member.backend.address);
-            snapshot.members.iter().map(move |member| (&**snapshot, member, labels(member)))
-        })
-        .collect();
-    let mut each = |name, kind, help, value: &dyn Fn(&Snapshot, &Member) -> Option<f64>| {
-        out.family(name, kind, help);
-        for (snapshot, member, labels) in &rows {
-            value(snapshot, member).into_iter().for_each(|value| out.sample(labels, value));
-        }
-    };
-    each("backend_requests_total", COUNTER, "Attempts sent to the backend.", &|_, m| {
-        Some(count(&m.backend.counters.requests))
-    });
-    each("backend_qps", GAUGE, "Attempts a second over the last 5 seconds.", &|_, m| {
-        Some(m.backend.qps())
-    });
-    each("backend_up", GAUGE, "1 if the backend's state is up.", &|_, m| Some(m.is_up().into()));
-    if detail == PerBackend::Basic {
-        return;
-    }
-    each("backend_failures_total", COUNTER, "Attempts that the backend failed.", &|_, m| {
-        Some(count(&m.backend.counters.failures))
-    });
-    each("backend_in_flight", GAUGE, "Attempts under way.", &|_, m| {
-        Some(m.backend.counters.in_flight.load(Relaxed).into())
-    });
-    each("backend_weight", GAUGE, "The operator's weight, else the listed one.", &|_, m| {
-        Some(m.weight().into())
-    });
-    let now = Instant::now();
-    each("backend_effective_weight", GAUGE, "The weight after slow start and RALB.", &|s, m| {
-        Some(s.effective_weight(m, now))
-    });
-    each("backend_cpu_utilization", GAUGE, "Reported CPU use; 1 is all of it.", &|_, m| {
-        m.backend.signals.cpu()
-    });
-    each(
-        "backend_ralb_weight",
-        GAUGE,
-        "The weight that RALB gives, or in shadow mode would.",
-        &|s, m| s.config.runs_ralb().then(|| m.ralb_weight()),
-    );
-    each(
-        "backend_ralb_penalty",
-        GAUGE,
-        "The part of that weight's factor due to failures; 1 is none.",
-        &|s, m| s.config.runs_ralb().then(|| m.backend.signals.penalty()),
-    );
-    out.family("backend_response_seconds", "summary", "Time from the pick to the response's head.");
-    for (_, member, labels) in &rows {
-        out.part("_sum", labels, count(&member.backend.counters.response_micros) / 1e6);
-        out.part("_count", labels, count(&member.backend.counters.responses));
-    }
 }
 
 fn requests(out: &mut Exposition, pools: &[Scraped<'_>], unrouted: &Traffic) {
