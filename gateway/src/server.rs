@@ -32,10 +32,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::admin::{Admin, Readiness, StateFile};
-use crate::config::Config;
 use crate::pool::Change;
 use listeners::{Bound, Listeners};
-use reload::Deployment;
+use reload::{Deployment, load_config};
 use service::Service;
 use upgrade::{Predecessor, Successor};
 
@@ -83,7 +82,7 @@ impl Server {
     /// and in an upgrade leaves the running process as it was.
     pub async fn start(path: &Path, is_upgrade: bool) -> anyhow::Result<Self> {
         let mut signals = Signals::take().context("cannot handle signals")?;
-        let config = Arc::new(Config::load(path)?);
+        let config = Arc::new(load_config(path)?);
         crate::upstream::check_system_cas()?;
         let (reloads, reload_requests) = mpsc::channel(16);
         let admin = Arc::new(Admin {

@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout};
 use super::running_pool::RunningPool;
 use super::service::{Door, Doors, doors};
 use crate::admin::{Admin, ReloadRequest};
-use crate::config::Config;
+use crate::config::{Config, ConfigError};
 use crate::discovery::Source;
 use crate::pool::{Change, Health, Member, Verdicts};
 use crate::proxy::Router;
@@ -28,6 +28,14 @@ const CHECK_PATIENCE: Duration = Duration::from_secs(2);
 const LOG_PATIENCE: Duration = Duration::from_secs(5);
 
 type RunningPools = BTreeMap<String, RunningPool>;
+
+/// A long list of backends takes far more memory to parse than to hold, and the allocator would keep
+/// that for as long as the thread stays quiet.
+pub fn load_config(path: &Path) -> Result<Config, ConfigError> {
+    let config = Config::load(path);
+    mimalloc::collect(true);
+    config
+}
 
 /// The configuration in force, and what runs because of it.
 pub struct Deployment {
@@ -99,7 +107,7 @@ impl Deployment {
 
     async fn reload(&mut self) -> anyhow::Result<()> {
         let path = self.path.clone();
-        let config = Arc::new(tokio::task::spawn_blocking(move || Config::load(&path)).await??);
+        let config = Arc::new(tokio::task::spawn_blocking(move || load_config(&path)).await??);
         let old = self.router.load().config.clone();
         check_reloadable(&old, &config)?;
         let token = config.read_admin_token()?;
