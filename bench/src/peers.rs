@@ -13,6 +13,7 @@ mod training;
 
 use std::path::PathBuf;
 
+use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::process::raise_descriptor_limit;
@@ -40,7 +41,7 @@ pub struct Options {
     /// Only the contenders whose name holds this, and nothing but the cases' tables
     #[arg(long, value_name = "TEXT")]
     only: Vec<String>,
-    /// Rounds of each case [default: 3, and 9 where there is a target; 3 if quick]
+    /// Rounds of each case [default: 5, and 9 where there is a target; 3 if quick]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
     /// Where the plots go [default: none are drawn]
@@ -50,7 +51,7 @@ pub struct Options {
 
 impl Options {
     fn rounds(&self, case: &Case) -> u32 {
-        let in_full = if targets::CASES.contains(case) { 9 } else { 3 };
+        let in_full = if targets::CASES.contains(case) { 9 } else { 5 };
         self.rounds.unwrap_or(if self.quick { 3 } else { in_full })
     }
 
@@ -76,12 +77,16 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     anyhow::ensure!(!cases.is_empty() && !contenders.is_empty(), "nothing has such a name");
 
     let progress = Progress::new(cases.iter().map(|case| options.rounds(case) + 1).sum())?;
-    let race = |case: &Case| {
-        let takes_guests = targets::CASES.contains(case) || !options.case.is_empty();
+    let mut races = Vec::new();
+    for case in cases {
+        let takes_guests = targets::CASES.contains(&case) || !options.case.is_empty();
         let field: Vec<_> = contenders.iter().filter(|c| takes_guests || !c.is_guest).collect();
-        race::run(*case, &field, options.rounds(case), &progress)
-    };
-    let races = cases.iter().map(race).collect::<anyhow::Result<Vec<_>>>()?;
+        let race = race::run(case, &field, options.rounds(&case), &progress);
+        // On standard error, so that no page is written from a part of a run.
+        let show_the_rest =
+            |_: &_| eprint!("{}", results::sections(&races, None).unwrap_or_default());
+        races.push(race.inspect_err(show_the_rest).with_context(|| case.to_string())?);
+    }
     progress.print(&results::sections(&races, options.plots.as_deref())?);
     if options.case.is_empty() && options.only.is_empty() {
         contenders.retain(|contender| !contender.is_guest);

@@ -36,7 +36,7 @@ pub fn run(
     let mut field = Vec::new();
     for contender in contenders {
         let entrant = Entrant::start(contender, case)?;
-        entrant.warm_up().with_context(|| format!("{}: {case}", contender.name))?;
+        entrant.warm_up().with_context(|| contender.name.clone())?;
         let name = contender.name.clone();
         field.push((entrant, Lane { name, saturated: Vec::new(), paced: Vec::new() }));
     }
