@@ -37,7 +37,11 @@ interop: build-tools ## The tests against real programs, and a slow one
 		git cargo-deny dpkg-shlibdeps strip lintian strace systemd-analyze
 	cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1
 
-pgo: build ## target/pgo/evenkeel: the fastest build, with full LTO and a profile
+pgo: target/pgo/evenkeel ## The fastest build, with full LTO and a profile
+
+# Cargo knows when the sources have changed: it then writes the plain build anew.
+target/release/evenkeel target/release/bare: build ;
+target/pgo/evenkeel: target/release/evenkeel target/release/bare scripts/pgo Cargo.toml
 	scripts/pgo
 
 # QUICK=1        only the cases with a target; prints, and leaves the docs alone
