@@ -41,7 +41,8 @@ pgo: target/pgo/evenkeel ## The fastest build, with full LTO and a profile
 
 # Cargo knows when the sources have changed: it then writes the plain build anew.
 target/release/evenkeel target/release/bare: build ;
-target/pgo/evenkeel: target/release/evenkeel target/release/bare scripts/pgo Cargo.toml
+target/pgo/evenkeel: target/release/evenkeel target/release/bare scripts/pgo Cargo.toml \
+		bench/src/peers/training.rs
 	scripts/pgo
 
 # QUICK=1        only the cases with a target; prints, and leaves the docs alone
@@ -52,7 +53,7 @@ ONLY := peers picks cold-start reuse churn changes steering pool
 PEERS := target/release/bench peers $(if $(TENGINE),--tengine $(TENGINE)) \
 	$(if $(TUNED),--build target/pgo --beside target/release)
 
-bench: build $(if $(TUNED),pgo) ## Writes docs/performance.md and its plots, in about 45 minutes
+bench: build $(if $(TUNED),pgo) ## Writes docs/performance.md and its plots, in about an hour
 	@scripts/install nginx haproxy wrk h2load
 	@scripts/install perf || echo "Without perf there will be no profile."
 ifeq ($(QUICK),1)

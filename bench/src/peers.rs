@@ -13,12 +13,13 @@ mod training;
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::process::raise_descriptor_limit;
 use case::Case;
 use contender::Contender;
+use race::Race;
 pub use training::train;
 
 #[derive(clap::Args)]
@@ -57,52 +58,74 @@ impl Options {
 
     fn build(&self) -> anyhow::Result<PathBuf> {
         let own = std::env::current_exe()?.with_file_name("");
-        Ok(self.build.as_ref().unwrap_or(&own).canonicalize()?)
+        let build = self.build.as_ref().unwrap_or(&own);
+        build.canonicalize().with_context(|| format!("--build {}", build.display()))
     }
 }
 
-fn is_wanted(name: &str, parts: &[String]) -> bool {
-    parts.is_empty() || parts.iter().any(|part| name.contains(part))
+/// Those whose name holds any of `parts`, in any letter case; all, if there are none.
+fn wanted<T>(all: Vec<T>, name: fn(&T) -> String, parts: &[String]) -> anyhow::Result<Vec<T>> {
+    let holds = |name: &str, part: &str| name.to_lowercase().contains(&part.to_lowercase());
+    let names: Vec<_> = all.iter().map(name).collect();
+    for part in parts {
+        let is_known = names.iter().any(|name| holds(name, part));
+        ensure!(is_known, "`{part}` is in none of these names: {}", names.join("; "));
+    }
+    let is_wanted = |one: &T| parts.is_empty() || parts.iter().any(|part| holds(&name(one), part));
+    Ok(all.into_iter().filter(is_wanted).collect())
 }
 
 pub fn run(options: &Options) -> anyhow::Result<()> {
     let cores = std::thread::available_parallelism()?.get();
-    anyhow::ensure!(cores >= 2, "the proxy and the load need a core each");
-    anyhow::ensure!(raise_descriptor_limit()? >= 20_000, "`ulimit -Hn` must be at least 20,000");
-    let mut contenders =
-        Contender::all(&options.build()?, &options.beside, options.tengine.as_deref())?;
-    contenders.retain(|contender| is_wanted(&contender.name, &options.only));
-    let mut cases = if options.quick { targets::CASES.to_vec() } else { Case::all() };
-    cases.retain(|case| is_wanted(&case.to_string(), &options.case));
-    anyhow::ensure!(!cases.is_empty() && !contenders.is_empty(), "nothing has such a name");
-
-    let progress = Progress::new(cases.iter().map(|case| options.rounds(case) + 1).sum())?;
-    let mut races = Vec::new();
-    for case in cases {
-        let takes_guests = targets::CASES.contains(&case) || !options.case.is_empty();
-        let field: Vec<_> = contenders.iter().filter(|c| takes_guests || !c.is_guest).collect();
-        let race = race::run(case, &field, options.rounds(&case), &progress);
-        // On standard error, so that no page is written from a part of a run.
-        let show_the_rest =
-            |_: &_| eprint!("{}", results::sections(&races, None).unwrap_or_default());
-        races.push(race.inspect_err(show_the_rest).with_context(|| case.to_string())?);
+    ensure!(cores >= 2, "the proxy and the load need a core each");
+    ensure!(raise_descriptor_limit()? >= 20_000, "`ulimit -Hn` must be at least 20,000");
+    if let Some(plots) = &options.plots {
+        ensure!(plots.is_dir(), "--plots {}: no such directory", plots.display());
     }
-    progress.print(&results::sections(&races, options.plots.as_deref())?);
+    let contenders =
+        Contender::all(&options.build()?, &options.beside, options.tengine.as_deref())?;
+    let contenders = wanted(contenders, |contender| contender.name.clone(), &options.only)?;
+    let cases = if options.quick { targets::CASES.to_vec() } else { Case::all() };
+    let cases = wanted(cases, Case::to_string, &options.case)?;
+
+    let mut races = Vec::new();
+    // Standard output has all of a run or nothing, since a page may be written from it.
+    let page = measure(options, contenders, &cases, &mut races)
+        .inspect_err(|_| eprint!("{}", results::sections(&races, None).unwrap_or_default()))?;
+    println!("{page}");
+    Ok(())
+}
+
+/// Returns the sections. After an error, `races` holds those that were finished.
+fn measure(
+    options: &Options,
+    mut contenders: Vec<Contender>,
+    cases: &[Case],
+    races: &mut Vec<Race>,
+) -> anyhow::Result<String> {
+    let progress = Progress::new(cases.iter().map(|case| options.rounds(case) + 1).sum())?;
+    for case in cases {
+        let takes_guests = targets::CASES.contains(case) || !options.case.is_empty();
+        let field: Vec<_> = contenders.iter().filter(|c| takes_guests || !c.is_guest).collect();
+        let race = race::run(*case, &field, options.rounds(case), &progress);
+        races.push(race.with_context(|| case.to_string())?);
+    }
+    let mut sections = Vec::new();
     if options.case.is_empty() && options.only.is_empty() {
         contenders.retain(|contender| !contender.is_guest);
         let costs = costs::measure(&contenders, if options.quick { 1 } else { 3 }, &progress)?;
         let profiles = profile::measure(&contenders, &progress);
-        progress.print(&costs.section());
-        progress.print(&profile::section(&profiles));
-        let targets = targets::section(&races, &costs, profiles.as_deref().ok());
         let build = options.build()?.file_name().unwrap_or_default().to_owned();
-        progress.print(&format!(
-            "{targets}\nEvenkeel and the bare proxy are of the `{}` build.\n",
-            build.display()
-        ));
+        sections = vec![
+            costs.section(),
+            profile::section(&profiles),
+            targets::section(races, &costs, profiles.as_deref().ok()),
+            format!("Evenkeel and the bare proxy are of the `{}` build.", build.display()),
+        ];
     }
+    sections.insert(0, results::sections(races, options.plots.as_deref())?);
     progress.0.finish_and_clear();
-    Ok(())
+    Ok(sections.join("\n"))
 }
 
 /// A bar on a terminal, and a line a stage elsewhere.
@@ -119,10 +142,6 @@ impl Progress {
             eprintln!("[{}/{}] {name}", self.0.position(), self.0.length().unwrap_or(0));
         }
         self.0.set_message(name);
-    }
-
-    fn print(&self, text: &str) {
-        self.0.suspend(|| println!("{text}"));
     }
 
     fn step(&self) {

@@ -4,7 +4,7 @@ const ROUNDS: usize = 9;
 
 pub fn median(mut samples: Vec<f64>) -> f64 {
     samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
+    samples[(samples.len() - 1) / 2].midpoint(samples[samples.len() / 2])
 }
 
 /// The median, over several rounds of `calls` calls, of the nanoseconds that one takes.

@@ -16,6 +16,8 @@ pub const ALGORITHMS: [&str; 3] = ["vnswrr", "swrr", "ralb"];
 /// The one that the targets are about.
 pub const OURS: &str = "Evenkeel vnswrr";
 pub const NGINX: &str = "nginx";
+/// It gives up smooth turns, and so need not look at every backend for a pick.
+pub const NGINX_RANDOM: &str = "nginx random";
 pub const HAPROXY: &str = "HAProxy";
 pub const BARE: &str = "Bare Pingora";
 
@@ -65,6 +67,7 @@ impl Contender {
             new(&name, build.join("evenkeel"), Family::Evenkeel { algorithm })
         }));
         all.push(new(NGINX, "nginx".into(), Family::Nginx { balancing: "" }));
+        all.push(new(NGINX_RANDOM, "nginx".into(), Family::Nginx { balancing: "random;" }));
         all.push(new(HAPROXY, "haproxy".into(), Family::Haproxy));
         all.push(new(BARE, build.join("bare"), Family::Bare));
         if let Some(path) = tengine {

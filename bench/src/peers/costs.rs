@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 
 use super::Progress;
 use super::case::{Case, Kind, PROBE_SECONDS};
-use super::contender::{Contender, Family, OURS};
+use super::contender::{Contender, Family, NGINX_RANDOM, OURS};
 use super::entrant::Entrant;
 use super::spread::{Spread, cell};
 use crate::load::get;
@@ -39,7 +39,8 @@ pub struct Row {
 pub fn measure(all: &[Contender], rounds: u32, progress: &Progress) -> anyhow::Result<Costs> {
     progress.stage("memory, probes and scrapes".into());
     let is_shown = |contender: &&Contender| {
-        contender.name == OURS || !matches!(contender.family, Family::Evenkeel { .. })
+        let is_gateway = matches!(contender.family, Family::Evenkeel { .. });
+        contender.name == OURS || (!is_gateway && contender.name != NGINX_RANDOM)
     };
     let mut rows = Vec::new();
     for contender in all.iter().filter(is_shown) {

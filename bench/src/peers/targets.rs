@@ -24,11 +24,15 @@ use Bound::{AtLeast, AtMost, Under};
 pub fn section(races: &[Race], costs: &Costs, profiles: Option<&[Profile]>) -> String {
     let against = |case, peer| races.iter().find(|race| race.case == case)?.cost_ratio(peer, OURS);
     let by_median = |a: &Spread, b: &Spread| a.median.total_cmp(&b.median);
-    let faster_peer = [NGINX, HAPROXY].into_iter().filter_map(|peer| against(SMALL, peer));
+    // The worst of several is unknown while any of them is.
+    let all = |ratios: Vec<Option<Spread>>| {
+        ratios.into_iter().collect::<Option<Vec<_>>>().unwrap_or_default().into_iter()
+    };
+    let faster_peer = all(vec![against(SMALL, NGINX), against(SMALL, HAPROXY)]);
     let by_fleet = races
         .iter()
         .filter(|race| matches!(race.case.kind, Kind::KeepAlive | Kind::ConnectionEach))
-        .filter_map(|race| race.cost_ratio(OURS, BARE));
+        .map(|race| race.cost_ratio(OURS, BARE));
     let ours = costs.rows.iter().find(|row| row.name == OURS);
     let selection = profiles.into_iter().flatten().find(|profile| profile.name == OURS);
     let requests = |case, peer| format!("{case}: requests for the same CPU, times {peer}");
@@ -40,7 +44,7 @@ pub fn section(races: &[Race], costs: &Costs, profiles: Option<&[Profile]>) -> S
         row(
             "CPU, times the bare proxy's, in the worst fleet",
             AtMost(1.1),
-            by_fleet.max_by(by_median),
+            all(by_fleet.collect()).max_by(by_median),
         ),
         row(
             "Selection, % of the profile",
