@@ -64,7 +64,7 @@ impl Entrant {
         wait_until(&format!("{} is ready", contender.name), || {
             is_ready() || has_exited(&mut process)
         })?;
-        anyhow::ensure!(!has_exited(&mut process), "{} did not start", contender.name);
+        anyhow::ensure!(!has_exited(&mut process), "{} did not start: {case}", contender.name);
         let family = contender.family;
         Ok(Self { process, origin, listen, admin, case, family, _directory: directory })
     }

@@ -25,14 +25,14 @@ pub fn section(races: &[Race], costs: &Costs, profiles: Option<&[Profile]>) -> S
     let against = |case, peer| races.iter().find(|race| race.case == case)?.cost_ratio(peer, OURS);
     let by_median = |a: &Spread, b: &Spread| a.median.total_cmp(&b.median);
     // The worst of several is unknown while any of them is.
-    let all = |ratios: Vec<Option<Spread>>| {
-        ratios.into_iter().collect::<Option<Vec<_>>>().unwrap_or_default().into_iter()
-    };
-    let faster_peer = all(vec![against(SMALL, NGINX), against(SMALL, HAPROXY)]);
-    let by_fleet = races
+    let peers: Option<Vec<_>> = [NGINX, HAPROXY].map(|p| against(SMALL, p)).into_iter().collect();
+    let by_fleet: Option<Vec<_>> = races
         .iter()
         .filter(|race| matches!(race.case.kind, Kind::KeepAlive | Kind::ConnectionEach))
-        .map(|race| race.cost_ratio(OURS, BARE));
+        .map(|race| race.cost_ratio(OURS, BARE))
+        .collect();
+    let faster_peer = peers.into_iter().flatten().min_by(by_median);
+    let worst_fleet = by_fleet.into_iter().flatten().max_by(by_median);
     let ours = costs.rows.iter().find(|row| row.name == OURS);
     let selection = profiles.into_iter().flatten().find(|profile| profile.name == OURS);
     let requests = |case, peer| format!("{case}: requests for the same CPU, times {peer}");
@@ -40,12 +40,8 @@ pub fn section(races: &[Race], costs: &Costs, profiles: Option<&[Profile]>) -> S
         row(&requests(LARGE, "nginx's"), AtLeast(1.6), against(LARGE, NGINX)),
         row(&requests(LARGE, "HAProxy's"), AtLeast(1.0), against(LARGE, HAPROXY)),
         row(&requests(UNPOOLED, "nginx's"), AtLeast(1.0), against(UNPOOLED, NGINX)),
-        row(&requests(SMALL, "the faster peer's"), AtLeast(0.7), faster_peer.min_by(by_median)),
-        row(
-            "CPU, times the bare proxy's, in the worst fleet",
-            AtMost(1.1),
-            all(by_fleet.collect()).max_by(by_median),
-        ),
+        row(&requests(SMALL, "the faster peer's"), AtLeast(0.7), faster_peer),
+        row("CPU, times the bare proxy's, in the worst fleet", AtMost(1.1), worst_fleet),
         row(
             "Selection, % of the profile",
             Under(0.27),
