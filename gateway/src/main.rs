@@ -8,8 +8,9 @@ mod config;
 mod discovery;
 mod feedback;
 mod health;
+mod policy;
 mod pool;
-mod proxy;
+
 mod server;
 mod telemetry;
 mod upstream;

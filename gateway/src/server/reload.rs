@@ -17,8 +17,8 @@ use super::service::{Door, Doors, doors};
 use crate::admin::{Admin, ReloadRequest};
 use crate::config::{Config, ConfigError};
 use crate::discovery::Source;
+use crate::policy::Router;
 use crate::pool::{Change, Health, Member, Verdicts};
-use crate::proxy::Router;
 use crate::telemetry::AccessLog;
 
 /// How long a reload waits for new sources, and then for new backends' first checks.

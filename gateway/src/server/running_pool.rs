@@ -6,8 +6,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::{Address, DnsServer, PoolConfig};
 use crate::discovery::{Definition, Origin, Source};
+use crate::policy::Target;
 use crate::pool::{Overrides, Pool, Verdicts};
-use crate::proxy::Target;
 use crate::{feedback, health};
 
 /// How long a starting pool waits for a slow source before it treats joining backends as new.

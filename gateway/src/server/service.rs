@@ -25,7 +25,7 @@ use super::roll::Roll;
 use super::session::Session;
 use super::tls;
 use crate::config::{Config, MAX_ATTEMPTS, ServerConfig};
-use crate::proxy::{Connection, Proxy, Router};
+use crate::policy::{Connection, Proxy, Router};
 use crate::telemetry::Telemetry;
 use crate::upstream::IdleConnections;
 

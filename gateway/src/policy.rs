@@ -1,16 +1,16 @@
 //! The `ProxyHttp` service: Pingora's hooks, each handing on to the module that does the work.
 
+mod attempts;
 mod client;
 mod compression;
 mod connection;
-mod exchange;
 mod hash_key;
 mod headers;
 mod http10;
-mod passage;
 mod path;
 mod rate_limit;
 mod reply;
+mod request;
 mod router;
 mod routes;
 
@@ -34,10 +34,10 @@ use tokio::time::Instant;
 use crate::config::Algorithm;
 use crate::telemetry::{AccessRecord, Telemetry};
 use crate::upstream::{self, IdleConnections};
+use attempts::Stage;
 pub use connection::{CONNECTION, Connection, Phase};
-use exchange::Stage;
-use passage::{Passage, TOO_LARGE};
 use reply::Reply;
+use request::{RequestState, TOO_LARGE};
 pub use router::{Router, Target};
 
 /// nginx's status for a client that left before its answer. It appears only in metrics and logs.
@@ -51,11 +51,11 @@ pub struct Proxy {
 
 #[async_trait]
 impl ProxyHttp for Proxy {
-    type CTX = Passage;
+    type CTX = RequestState;
 
     /// Must run within a scope of [`CONNECTION`].
-    fn new_ctx(&self) -> Passage {
-        Passage {
+    fn new_ctx(&self) -> RequestState {
+        RequestState {
             _in_flight: self.telemetry.begin_request(),
             serving: CONNECTION.with(Connection::serve),
             started: Instant::now(),
@@ -70,7 +70,11 @@ impl ProxyHttp for Proxy {
     /// None: the default installs a compression module that costs allocations even while off.
     fn init_downstream_modules(&self, _: &mut HttpModules) {}
 
-    async fn request_filter(&self, session: &mut Session, passage: &mut Passage) -> Result<bool> {
+    async fn request_filter(
+        &self,
+        session: &mut Session,
+        passage: &mut RequestState,
+    ) -> Result<bool> {
         let (admitted, timeouts) = {
             let (router, is_logged) =
                 (self.router.load(), self.telemetry.access_log.load().is_some());
@@ -104,7 +108,7 @@ impl ProxyHttp for Proxy {
     async fn upstream_peer(
         &self,
         session: &mut Session,
-        passage: &mut Passage,
+        passage: &mut RequestState,
     ) -> Result<Box<HttpPeer>> {
         let status = |status| Error::new(ErrorType::HTTPStatus(status));
         let exchange = passage.exchange.as_mut().ok_or_else(|| status(404))?;
@@ -124,7 +128,7 @@ impl ProxyHttp for Proxy {
         _: &HttpPeer,
         _: RawFd,
         _: Option<&Digest>,
-        passage: &mut Passage,
+        passage: &mut RequestState,
     ) -> Result<()> {
         passage.exchange.iter_mut().for_each(|exchange| exchange.connected(reused));
         Ok(())
@@ -134,7 +138,7 @@ impl ProxyHttp for Proxy {
         &self,
         session: &mut Session,
         request: &mut RequestHeader,
-        passage: &mut Passage,
+        passage: &mut RequestState,
     ) -> Result<()> {
         passage.prepare_request(session.req_header(), request)
     }
@@ -144,7 +148,7 @@ impl ProxyHttp for Proxy {
         session: &mut Session,
         piece: &mut Option<Bytes>,
         is_last: bool,
-        passage: &mut Passage,
+        passage: &mut RequestState,
     ) -> Result<()> {
         if is_last {
             passage.serving.0.is_uploading.store(false, Relaxed);
@@ -167,7 +171,7 @@ impl ProxyHttp for Proxy {
         &self,
         _: &mut Session,
         response: &mut ResponseHeader,
-        passage: &mut Passage,
+        passage: &mut RequestState,
     ) -> Result<()> {
         if let Some(exchange) = &mut passage.exchange {
             exchange.receive(response);
@@ -180,7 +184,7 @@ impl ProxyHttp for Proxy {
         &self,
         session: &mut Session,
         response: &mut ResponseHeader,
-        passage: &mut Passage,
+        passage: &mut RequestState,
     ) -> Result<()> {
         if !response.status.is_informational() {
             passage.prepare_response(session, response)?;
@@ -196,7 +200,7 @@ impl ProxyHttp for Proxy {
         session: &mut Session,
         piece: &mut Option<Bytes>,
         is_last: bool,
-        passage: &mut Passage,
+        passage: &mut RequestState,
     ) -> Result<Option<Duration>> {
         if let Some(compressor) = &mut passage.compressor {
             *piece = Some(compressor.compress(piece.as_deref().unwrap_or_default(), is_last));
@@ -212,7 +216,7 @@ impl ProxyHttp for Proxy {
         &self,
         _: &mut Session,
         trailers: &mut HeaderMap,
-        passage: &mut Passage,
+        passage: &mut RequestState,
     ) -> Result<()> {
         if let Some(exchange) = &mut passage.exchange {
             exchange.receive_trailers(trailers);
@@ -225,7 +229,7 @@ impl ProxyHttp for Proxy {
         &self,
         _: &mut Session,
         _: &mut HeaderMap,
-        passage: &mut Passage,
+        passage: &mut RequestState,
     ) -> Result<Option<Bytes>> {
         Ok(passage.compressor.take().map(|mut compressor| compressor.compress(&[], true)))
     }
@@ -234,7 +238,7 @@ impl ProxyHttp for Proxy {
         &self,
         _: &mut Session,
         _: &HttpPeer,
-        passage: &mut Passage,
+        passage: &mut RequestState,
         error: Box<Error>,
     ) -> Box<Error> {
         decide_retry(passage, error.into_up(), Stage::Connecting)
@@ -245,7 +249,7 @@ impl ProxyHttp for Proxy {
         _: &HttpPeer,
         session: &mut Session,
         error: Box<Error>,
-        passage: &mut Passage,
+        passage: &mut RequestState,
         _: bool,
     ) -> Box<Error> {
         let stage = Stage::Sent {
@@ -261,7 +265,7 @@ impl ProxyHttp for Proxy {
         &self,
         session: &mut Session,
         error: &Error,
-        passage: &mut Passage,
+        passage: &mut RequestState,
     ) -> FailToProxy {
         use ErrorType::{
             ConnectionClosed, H2Error, HTTPStatus, ReadError, ReadTimedout, WriteError,
@@ -292,7 +296,7 @@ impl ProxyHttp for Proxy {
         FailToProxy { error_code: status, can_reuse_downstream: false }
     }
 
-    async fn logging(&self, session: &mut Session, _: Option<&Error>, passage: &mut Passage) {
+    async fn logging(&self, session: &mut Session, _: Option<&Error>, passage: &mut RequestState) {
         let pool = passage.route.as_ref().and_then(|route| Some(&route.target.as_ref()?.pool));
         let (status, duration) =
             (final_status(session).unwrap_or(CLIENT_LEFT), passage.started.elapsed());
@@ -300,7 +304,7 @@ impl ProxyHttp for Proxy {
         if let (Some(log), Some(client)) = (&*self.telemetry.access_log.load(), &passage.client) {
             let request = session.req_header();
             let (host, target) =
-                passage::destination(request).unwrap_or(("", request.raw_path().into()));
+                request::destination(request).unwrap_or(("", request.raw_path().into()));
             log.write(&AccessRecord {
                 client: client.ip,
                 request_id: client.request_id.as_bytes(),
@@ -324,14 +328,14 @@ impl ProxyHttp for Proxy {
     }
 
     /// Pingora's lines quote the request and have no rate limit; the exchange logs instead.
-    fn suppress_error_log(&self, _: &Session, _: &Passage, _: &Error) -> bool {
+    fn suppress_error_log(&self, _: &Session, _: &RequestState, _: &Error) -> bool {
         true
     }
 
     fn suppress_proxy_warn_log(
         &self,
         _: &Session,
-        _: &Passage,
+        _: &RequestState,
         _: &Error,
         _: ProxyWarnLogContext,
     ) -> bool {
@@ -339,7 +343,7 @@ impl ProxyHttp for Proxy {
     }
 }
 
-fn decide_retry(passage: &mut Passage, mut error: Box<Error>, stage: Stage) -> Box<Error> {
+fn decide_retry(passage: &mut RequestState, mut error: Box<Error>, stage: Stage) -> Box<Error> {
     let retry = passage.exchange.as_mut().is_some_and(|exchange| exchange.fail(&error, stage));
     error.set_retry(retry);
     error

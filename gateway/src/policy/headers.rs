@@ -6,7 +6,7 @@ use pingora_core::Result;
 use pingora_http::{RequestHeader, ResponseHeader};
 use pingora_proxy::Session;
 
-use super::exchange::Exchange;
+use super::attempts::Attempts;
 use crate::config::Protocol;
 use crate::upstream::Wanted;
 
@@ -42,7 +42,7 @@ pub fn expects_continue(request: &RequestHeader) -> bool {
 pub fn for_backend(
     request: &mut RequestHeader,
     version: Version,
-    exchange: &Exchange,
+    exchange: &Attempts,
 ) -> Result<()> {
     // An HTTP/1.0 client may send none, but the backend is spoken to in HTTP/1.1.
     if !request.headers.contains_key(HOST)

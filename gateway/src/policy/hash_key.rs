@@ -18,7 +18,7 @@ pub fn extract<'a>(
             IpAddr::V6(ip) => ip.octets().to_vec().into(),
         },
         HashKey::Path => {
-            super::path::without_query(&super::passage::destination(request)?.1).to_vec().into()
+            super::path::without_query(&super::request::destination(request)?.1).to_vec().into()
         }
         HashKey::Header(name) => request.headers.get(name)?.as_bytes().into(),
         HashKey::Cookie(name) => {

@@ -4,7 +4,7 @@ use pingora_core::Result;
 use pingora_http::ResponseHeader;
 use pingora_proxy::Session;
 
-use super::passage::Passage;
+use super::request::RequestState;
 use super::router::Refusal;
 
 /// An answer of the gateway's own: the status and its name, in plain text. The cause goes to the log.
@@ -29,7 +29,7 @@ impl Reply {
         Self { header: Some((name, value)), ..self }
     }
 
-    pub async fn send(self, session: &mut Session, passage: &mut Passage) -> Result<()> {
+    pub async fn send(self, session: &mut Session, passage: &mut RequestState) -> Result<()> {
         passage.cause = self.cause.map(Into::into).or(passage.cause.take());
         let mut head = ResponseHeader::build(self.status, Some(3))?;
         let body = format!("{}\n", head.status);

@@ -11,10 +11,10 @@ use pingora_http::{RequestHeader, ResponseHeader};
 use pingora_proxy::Session;
 use tokio::time::Instant;
 
+use super::attempts::Attempts;
 use super::client::Client;
 use super::compression::Compressor;
 use super::connection::Serving;
-use super::exchange::Exchange;
 use super::reply::Reply;
 use super::router::{Refusal, Route, Router};
 use super::routes::without_port;
@@ -24,14 +24,14 @@ use crate::telemetry::InFlight;
 
 pub const TOO_LARGE: Refusal = (413, "the body passes max_body_size");
 
-pub struct Passage {
+pub struct RequestState {
     pub _in_flight: InFlight,
     pub serving: Serving,
     pub started: Instant,
     pub client: Option<Client>,
     pub route: Option<Arc<Route>>,
     /// `None` unless the request goes to a pool.
-    pub exchange: Option<Exchange>,
+    pub exchange: Option<Attempts>,
     pub compressor: Option<Box<Compressor>>,
     /// Why the gateway answered itself, or the request ended early.
     pub cause: Option<Cow<'static, str>>,
@@ -51,7 +51,7 @@ pub fn destination(request: &RequestHeader) -> Option<(&str, Cow<'_, [u8]>)> {
     ))
 }
 
-impl Passage {
+impl RequestState {
     /// Routes the request, or gives the answer that it gets instead.
     pub fn admit(
         &mut self,
@@ -94,7 +94,7 @@ impl Passage {
             return Err(TOO_LARGE.into());
         }
         let target = route.target.clone().ok_or((404, "no route"))?;
-        self.exchange = Some(Exchange::new(target, is_logged, self.started));
+        self.exchange = Some(Attempts::new(target, is_logged, self.started));
         Ok(())
     }
 

@@ -20,7 +20,7 @@ use crate::{telemetry, upstream};
 /// A client that has sent nothing of its body for this long may be why a backend hangs up.
 const STALL: Duration = Duration::from_secs(1);
 
-pub struct Exchange {
+pub struct Attempts {
     pub target: Arc<Target>,
     /// The settings of the latest attempt. Holding the snapshot instead would keep its selectors in
     /// memory for as long as a slow request lasts.
@@ -60,7 +60,7 @@ enum Retry {
     Never,
 }
 
-impl Exchange {
+impl Attempts {
     pub fn new(target: Arc<Target>, is_logged: bool, now: Instant) -> Self {
         Self {
             config: target.with_snapshot(|snapshot| snapshot.config.clone()),
