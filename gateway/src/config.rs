@@ -31,7 +31,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use address::Address;
-pub use algorithms::{Algorithm, Dispatch, HashKey};
+pub use algorithms::{Algorithm, Dispatch, HashKey, RalbSettings};
 pub use backends::{Entry, MAX_BACKENDS, Terms, parse_backend_file, parse_backend_list};
 pub use document::{MAX_DOCUMENT_BYTES, Syntax, read_document};
 pub use error::ConfigError;
@@ -40,9 +40,9 @@ pub use forms::parse_duration;
 pub use health::{HealthCheckConfig, ProbeKind};
 pub use pool::{MAX_ATTEMPTS, PoolConfig, Protocol};
 pub use route::{HostPattern, RouteConfig};
-pub use route_actions::{RateLimit, Redirect};
+pub use route_actions::{HeaderEdits, RateLimit, Redirect};
 pub use schema::{backends_schema, config_schema};
-pub use server::{AccessLogConfig, LogFormat, PerBackend, ServerConfig};
+pub use server::{AccessLogConfig, ClientTimeouts, LogFormat, PerBackend, ServerConfig};
 use server::{AdminConfig, ListenerConfig, MetricsConfig};
 pub use sources::{
     ConsulSource, DnsSource, HttpSource, KubernetesSource, Record, ServicePort, SourceConfig,

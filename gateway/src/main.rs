@@ -6,8 +6,11 @@ mod admin;
 mod cli;
 mod config;
 mod discovery;
+mod downstream;
+mod driver;
 mod feedback;
 mod health;
+mod message;
 mod policy;
 mod pool;
 

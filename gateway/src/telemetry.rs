@@ -16,7 +16,7 @@ use arc_swap::ArcSwapOption;
 use crate::config::Config;
 use crate::pool::Traffic;
 pub use access_log::AccessLog;
-pub use access_record::{AccessRecord, Attempt};
+pub use access_record::{AccessRecord, Attempt, LoggedRequest};
 pub use log::{accept_failed, connection_refused, init_log, request_failed};
 pub use metrics::render_metrics;
 

@@ -13,7 +13,7 @@ use pingora_core::upstreams::peer::HttpPeer;
 
 use crate::config::{Address, BackendTls, PoolConfig, Protocol};
 pub use connection::{Wanted, provide};
-pub use errors::{describe, fault, is_closed_connection, is_own_trouble, was_never_begun};
+pub use errors::{describe, is_own_trouble};
 pub use idle::IdleConnections;
 pub use inquiry::{Answer, Inquiry};
 pub use load_report::LoadReport;

@@ -74,6 +74,25 @@ pub struct HeaderEdits {
     pub remove: Vec<FieldName>,
 }
 
+impl HeaderEdits {
+    pub const NONE: &Self = &Self { set: BTreeMap::new(), remove: Vec::new() };
+
+    /// Whether a header of this name, in any letter case, is removed or replaced.
+    #[inline]
+    pub fn names(&self, name: &str) -> bool {
+        self.remove.iter().any(|own| own.0.eq_ignore_ascii_case(name)) || self.sets(name)
+    }
+
+    #[inline]
+    pub fn sets(&self, name: &str) -> bool {
+        !self.set.is_empty() && self.set.keys().any(|own| own.0.eq_ignore_ascii_case(name))
+    }
+
+    pub fn set_fields(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.set.iter().map(|(name, value)| (&*name.0, value.0.as_bytes()))
+    }
+}
+
 /// A header that may be edited, as the user spelled it and in its canonical form.
 #[derive(Clone, Debug, JsonSchema)]
 #[schemars(with = "String", description = "A header's name.")]

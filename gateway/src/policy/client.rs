@@ -1,87 +1,95 @@
 //! Who a request is from, as far as that can be believed.
 
-use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 
-use http::{HeaderName, HeaderValue};
-use pingora_core::Result;
-use pingora_http::RequestHeader;
+use smallvec::SmallVec;
 
-use super::connection::Connection;
 use crate::config::ServerConfig;
+use crate::message::{Fields, is_among};
 
 const FOR: &str = "X-Forwarded-For";
 const PROTO: &str = "X-Forwarded-Proto";
 const HOST: &str = "X-Forwarded-Host";
 const REQUEST_ID: &str = "X-Request-Id";
-const MAX_IP_BYTES: usize = 39;
 const MAX_ID_BYTES: usize = 128;
+
+/// The other end of a connection: the socket's peer, or the source in its PROXY header.
+#[derive(Clone)]
+pub struct Peer {
+    ip: IpAddr,
+    is_secure: bool,
+    /// `ip`, printed once for all the connection's requests.
+    text: SmallVec<[u8; 16]>,
+}
+
+impl Peer {
+    pub fn new(ip: IpAddr, is_secure: bool) -> Self {
+        let ip = ip.to_canonical();
+        Self { ip, is_secure, text: SmallVec::from_slice(ip.to_string().as_bytes()) }
+    }
+}
 
 pub struct Client {
     /// The last address, counting back from the connection's, that is not a trusted proxy.
     pub ip: IpAddr,
     /// Whether it reached the first trusted hop over TLS.
     pub is_secure: bool,
-    pub request_id: HeaderValue,
-    peer: IpAddr,
+    pub request_id: SmallVec<[u8; 32]>,
     peer_is_trusted: bool,
 }
 
 impl Client {
-    pub fn of(request: &RequestHeader, connection: &Connection, server: &ServerConfig) -> Self {
-        let peer = connection.peer();
-        let peer_is_trusted = server.trusts(peer);
-        let claims = peer_is_trusted.then_some(&request.headers);
-        let believed = |name| claims?.get(name);
-        let lines = claims.into_iter().flat_map(|claims| claims.get_all(FOR)).rev();
-        let hops = lines
-            .flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','))
-            .map_while(parse_hop);
-        let mut ip = peer;
-        for hop in hops {
-            if !server.trusts(ip) {
-                break;
+    pub fn of(fields: &(impl Fields + ?Sized), peer: &Peer, server: &ServerConfig) -> Self {
+        let peer_is_trusted = server.trusts(peer.ip);
+        let claims = peer_is_trusted.then_some(fields);
+        let believed = |name| claims?.value(name);
+        let mut ip = peer.ip;
+        if let Some(chain) = claims.and_then(|claims| claims.joined(FOR, ",")) {
+            for hop in chain.rsplit(|&byte| byte == b',').map_while(parse_hop) {
+                if !server.trusts(ip) {
+                    break;
+                }
+                ip = hop;
             }
-            ip = hop;
         }
-        let is_https = |proto: &HeaderValue| {
-            proto.as_bytes().get(..5).is_some_and(|p| p.eq_ignore_ascii_case(b"https"))
-        };
+        let is_https =
+            |proto: &[u8]| proto.get(..5).is_some_and(|p| p.eq_ignore_ascii_case(b"https"));
         let given_id = believed(REQUEST_ID).filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()));
         Self {
             ip,
-            is_secure: believed(PROTO).map_or(connection.is_secure, is_https),
-            request_id: given_id.cloned().unwrap_or_else(new_id),
-            peer,
+            is_secure: believed(PROTO).map_or(peer.is_secure, is_https),
+            request_id: given_id.map_or_else(new_id, SmallVec::from_slice),
             peer_is_trusted,
         }
     }
 
-    /// Tells the backend. `authority` is the host that the client asked for.
-    pub fn introduce(&self, request: &mut RequestHeader, authority: &str) -> Result<()> {
-        let mut chain = Vec::with_capacity(MAX_IP_BYTES);
-        if self.peer_is_trusted {
-            for earlier in request.headers.get_all(FOR) {
-                chain.extend([earlier.as_bytes(), b", "].concat());
-            }
-        } else {
-            let is_claim = |name: &&HeaderName| is_forwarded(name) || *name == "forwarded";
-            for name in request.headers.keys().filter(is_claim).cloned().collect::<Vec<_>>() {
-                request.remove_header(&name);
-            }
+    /// Whether a field of the client's gives way to [`Self::forwarded_fields`], or is not believed.
+    pub fn replaces(&self, name: &str) -> bool {
+        is_among(name, &[FOR, REQUEST_ID])
+            || (!self.peer_is_trusted && (is_x_forwarded(name) || is_among(name, &["forwarded"])))
+    }
+
+    /// What the backend is told. `authority` is the host that the client asked for.
+    pub fn forwarded_fields(
+        &self,
+        fields: &(impl Fields + ?Sized),
+        peer: &Peer,
+        authority: &str,
+        mut add: impl FnMut(&str, &[u8]),
+    ) {
+        let claims = self.peer_is_trusted.then_some(fields);
+        match claims.and_then(|claims| claims.joined(FOR, ", ")) {
+            Some(earlier) => add(FOR, &[&*earlier, b", ", &peer.text].concat()),
+            None => add(FOR, &peer.text),
         }
-        let _ = write!(chain, "{}", self.peer);
-        request.insert_header(FOR, chain)?;
-        let lacks = |name| !self.peer_is_trusted || !request.headers.contains_key(name);
-        let (lacks_proto, lacks_host) = (lacks(PROTO), lacks(HOST));
-        if lacks_proto {
-            let scheme = if self.is_secure { "https" } else { "http" };
-            request.insert_header(PROTO, HeaderValue::from_static(scheme))?;
+        let lacks = |name| claims.and_then(|claims| claims.value(name)).is_none();
+        if lacks(PROTO) {
+            add(PROTO, if self.is_secure { b"https" } else { b"http" });
         }
-        if lacks_host && !authority.is_empty() {
-            request.insert_header(HOST, authority)?;
+        if lacks(HOST) && !authority.is_empty() {
+            add(HOST, authority.as_bytes());
         }
-        request.insert_header(REQUEST_ID, &self.request_id)
+        add(REQUEST_ID, &self.request_id);
     }
 }
 
@@ -93,13 +101,21 @@ fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
     Some(ip.to_canonical())
 }
 
-fn new_id() -> HeaderValue {
-    let bits: u128 = rand::random();
-    let digits = (0..32).map(|place| b"0123456789abcdef"[(bits >> (4 * place)) as usize & 15]);
-    pingora_http::header_value_from_raw(digits.collect::<Vec<u8>>())
+/// 128 random bits, in hexadecimal.
+fn new_id() -> SmallVec<[u8; 32]> {
+    let bytes = rand::random::<u128>().to_le_bytes();
+    let digit = |at: usize| b"0123456789abcdef"[usize::from(bytes[at / 2] >> (at % 2 * 4) & 15)];
+    SmallVec::from_buf(std::array::from_fn(digit))
 }
 
 /// CGI and WSGI backends read `_` as `-`.
-fn is_forwarded(name: &HeaderName) -> bool {
-    name.as_str().split(['-', '_']).take(2).eq(["x", "forwarded"])
+fn is_x_forwarded(name: &str) -> bool {
+    match name.as_bytes() {
+        [b'x' | b'X', b'-' | b'_', rest @ ..] => {
+            rest.split_at_checked("forwarded".len()).is_some_and(|(word, rest)| {
+                word.eq_ignore_ascii_case(b"forwarded") && matches!(rest, [] | [b'-' | b'_', ..])
+            })
+        }
+        _ => false,
+    }
 }

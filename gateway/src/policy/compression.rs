@@ -6,52 +6,61 @@ use std::io::Write;
 use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use http::header::{
-    ACCEPT_ENCODING, ACCEPT_RANGES, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE,
-    ETAG, TRANSFER_ENCODING, VARY,
-};
-use http::{Method, Version};
-use pingora_core::Result;
-use pingora_http::{RequestHeader, ResponseHeader};
 
-use super::headers::tokens;
+use crate::message::{Edits, Fields, decimal, is_among};
 
 /// Below this, gzip's own bytes outweigh the saving.
 const MIN_BYTES: u64 = 256;
 
+/// The edits to a response that could be compressed, whether or not this client gets it so.
+pub struct CompressionEdits {
+    pub compresses: bool,
+    lacks_vary: bool,
+    /// In place of a strong one, which would promise the same bytes.
+    weak_etag: Option<Vec<u8>>,
+}
+
+impl CompressionEdits {
+    pub(super) fn negotiate(
+        request: &(impl Fields + ?Sized),
+        is_head: bool,
+        status: u16,
+        response: &(impl Fields + ?Sized),
+    ) -> Option<Self> {
+        is_compressible(status, response).then(|| {
+            let compresses = !is_head && request.items("accept-encoding").any(accepts_gzip);
+            let strong = response.value("etag").filter(|tag| compresses && !tag.starts_with(b"W/"));
+            Self {
+                compresses,
+                lacks_vary: !response.has_item("vary", "accept-encoding"),
+                weak_etag: strong.map(|tag| [b"W/", tag].concat()),
+            }
+        })
+    }
+}
+
+impl Edits for CompressionEdits {
+    fn drops(&self, name: &str) -> bool {
+        (self.compresses && is_among(name, &["content-length", "accept-ranges"]))
+            || (self.weak_etag.is_some() && is_among(name, &["etag"]))
+    }
+
+    fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
+        if self.lacks_vary {
+            add("Vary", b"Accept-Encoding");
+        }
+        if self.compresses {
+            add("Content-Encoding", b"gzip");
+        }
+        self.weak_etag.iter().for_each(|tag| add("ETag", tag));
+    }
+}
+
 pub struct Compressor(GzEncoder<Vec<u8>>);
 
 impl Compressor {
-    /// Rewrites the response's head if its body is to be compressed.
-    pub fn negotiate(
-        request: &RequestHeader,
-        response: &mut ResponseHeader,
-    ) -> Result<Option<Box<Self>>> {
-        if !is_compressible(response) {
-            return Ok(None);
-        }
-        if !tokens(&response.headers, VARY).any(|name| name.eq_ignore_ascii_case("accept-encoding"))
-        {
-            response.append_header(VARY, "Accept-Encoding")?;
-        }
-        if request.method == Method::HEAD
-            || !tokens(&request.headers, ACCEPT_ENCODING).any(accepts_gzip)
-        {
-            return Ok(None);
-        }
-        response.remove_header(&CONTENT_LENGTH);
-        response.remove_header(&ACCEPT_RANGES);
-        response.insert_header(CONTENT_ENCODING, "gzip")?;
-        if request.version == Version::HTTP_11 {
-            response.set_version(Version::HTTP_11);
-            response.insert_header(TRANSFER_ENCODING, "chunked")?;
-        }
-        if let Some(strong) =
-            response.headers.get(ETAG).filter(|tag| !tag.as_bytes().starts_with(b"W/"))
-        {
-            response.insert_header(ETAG, [b"W/", strong.as_bytes()].concat())?;
-        }
-        Ok(Some(Box::new(Self(GzEncoder::new(Vec::new(), Compression::new(3))))))
+    pub fn new() -> Box<Self> {
+        Box::new(Self(GzEncoder::new(Vec::new(), Compression::new(3))))
     }
 
     pub fn compress(&mut self, piece: &[u8], is_last: bool) -> Bytes {
@@ -62,25 +71,23 @@ impl Compressor {
     }
 }
 
-fn accepts_gzip(token: &str) -> bool {
-    let (coding, weight) = token.split_once(';').unwrap_or((token, "q=1"));
+fn accepts_gzip(item: &[u8]) -> bool {
+    let item = std::str::from_utf8(item).unwrap_or_default();
+    let (coding, weight) = item.split_once(';').unwrap_or((item, "q=1"));
     let weight = weight.split_once('=').and_then(|(_, weight)| weight.trim().parse::<f32>().ok());
     coding.trim().eq_ignore_ascii_case("gzip") && weight > Some(0.0)
 }
 
-fn is_compressible(response: &ResponseHeader) -> bool {
-    let text = |name| response.headers.get(name).and_then(|value| value.to_str().ok());
-    let kind = text(CONTENT_TYPE).and_then(|value| value.split(';').next()).unwrap_or_default();
-    let kind = kind.trim().to_ascii_lowercase();
+fn is_compressible(status: u16, fields: &(impl Fields + ?Sized)) -> bool {
+    let kind = String::from_utf8_lossy(fields.value("content-type").unwrap_or_default());
+    let kind = kind.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
     let is_text = kind.starts_with("text/")
         || ["json", "xml", "javascript"].iter().any(|end| kind.ends_with(end));
     is_text
         && kind != "text/event-stream"
         && !kind.starts_with("application/grpc")
-        && !matches!(response.status.as_u16(), ..200 | 204 | 206 | 304)
-        && !response.headers.contains_key(CONTENT_ENCODING)
-        && text(CONTENT_LENGTH)
-            .is_none_or(|length| length.parse().is_ok_and(|length: u64| length >= MIN_BYTES))
-        && !tokens(&response.headers, CACHE_CONTROL)
-            .any(|rule| rule.eq_ignore_ascii_case("no-transform"))
+        && !matches!(status, ..200 | 204 | 206 | 304)
+        && fields.value("content-encoding").is_none()
+        && fields.value("content-length").is_none_or(|length| decimal(length) >= Some(MIN_BYTES))
+        && !fields.has_item("cache-control", "no-transform")
 }

@@ -1,33 +1,29 @@
-use std::borrow::Cow;
 use std::net::IpAddr;
 
-use http::header::COOKIE;
-use pingora_http::RequestHeader;
-
-use crate::config::HashKey;
+use super::path;
+use crate::config::{Algorithm, HashKey, PoolConfig};
+use crate::message::{Fields, RequestHead};
 
 /// What `hash` goes by. A request without it, or with an empty one, is dealt by weight.
-pub fn extract<'a>(
-    key: &HashKey,
-    request: &'a RequestHeader,
-    client: Option<IpAddr>,
-) -> Option<Cow<'a, [u8]>> {
-    let found: Cow<'_, [u8]> = match key {
-        HashKey::ClientIp => match client?.to_canonical() {
-            IpAddr::V4(ip) => ip.octets().to_vec().into(),
-            IpAddr::V6(ip) => ip.octets().to_vec().into(),
+pub fn extract(
+    pool: &PoolConfig,
+    request: &RequestHead<'_, impl Fields + ?Sized>,
+    client: IpAddr,
+) -> Option<Vec<u8>> {
+    let found = match (pool.algorithm == Algorithm::Hash).then_some(&pool.hash.key)? {
+        HashKey::ClientIp => match client.to_canonical() {
+            IpAddr::V4(ip) => ip.octets().to_vec(),
+            IpAddr::V6(ip) => ip.octets().to_vec(),
         },
-        HashKey::Path => {
-            super::path::without_query(&super::request::destination(request)?.1).to_vec().into()
-        }
-        HashKey::Header(name) => request.headers.get(name)?.as_bytes().into(),
+        HashKey::Path => path::without_query(&path::destination(request)?.1).to_vec(),
+        HashKey::Header(name) => request.fields.value(name.as_str())?.to_vec(),
         HashKey::Cookie(name) => {
-            let lines = request.headers.get_all(COOKIE).into_iter();
-            let mut cookies = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
-            let value = |cookie: &'a [u8]| {
+            let lines = request.fields.values_of("cookie");
+            let mut cookies = lines.flat_map(|line| line.split(|&byte| byte == b';'));
+            let value = cookies.find_map(|cookie| {
                 cookie.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
-            };
-            cookies.find_map(value)?.into()
+            });
+            value?.to_vec()
         }
     };
     Some(found).filter(|found| !found.is_empty())
@@ -36,17 +32,18 @@ pub fn extract<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::message::testing::with_request;
 
     #[test]
     fn each_kind_of_key_is_found() {
-        let mut request = RequestHeader::build("GET", b"/a/b?c=d", None).unwrap();
-        for (name, value) in
-            [("X-User", "ann"), ("Cookie", "sid2=no; SID=no"), ("Cookie", "empty=; sid=a=b")]
-        {
-            request.append_header(name, value).unwrap();
-        }
-        let key =
-            |key| extract(&key, &request, "::ffff:127.0.0.9".parse().ok()).map(Cow::into_owned);
+        let text = "GET /a/b?c=d 1.1|X-User: ann|Cookie: sid2=no; SID=no|Cookie: empty=; sid=a=b";
+        let key = |key| {
+            let mut pool = PoolConfig { algorithm: Algorithm::Hash, ..PoolConfig::default() };
+            pool.hash.key = key;
+            with_request(text, |request| {
+                extract(&pool, request, "::ffff:127.0.0.9".parse().unwrap())
+            })
+        };
         assert_eq!(key(HashKey::ClientIp).unwrap(), [127, 0, 0, 9]);
         assert_eq!(key(HashKey::Path).unwrap(), b"/a/b");
         assert_eq!(key(HashKey::Header("x-user".parse().unwrap())).unwrap(), b"ann");

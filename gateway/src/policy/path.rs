@@ -6,9 +6,28 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use http::Method;
+
+use crate::message::{Fields, RequestHead};
+
+/// The host that a request is for, and its path and query; `None` for a target that is no URL.
+pub fn destination<'a>(
+    request: &RequestHead<'a, impl Fields + ?Sized>,
+) -> Option<(&'a str, Cow<'a, [u8]>)> {
+    let (in_target, target) = match request.target {
+        b"*" if request.method == Method::OPTIONS => (None, b"/"[..].into()),
+        raw => split_target(raw)?,
+    };
+    let in_field = || {
+        let host = request.fields.value("host").filter(|host| host.is_ascii())?;
+        std::str::from_utf8(host).ok()
+    };
+    Some((in_target.or(request.authority).or_else(in_field).unwrap_or_default(), target))
+}
+
 /// Splits a request target into its authority, if it is in absolute form, and its path and query.
 /// `None` if it is neither that nor in origin form.
-pub fn split_target(target: &[u8]) -> Option<(Option<&str>, Cow<'_, [u8]>)> {
+fn split_target(target: &[u8]) -> Option<(Option<&str>, Cow<'_, [u8]>)> {
     if target.starts_with(b"/") {
         return Some((None, target.into()));
     }

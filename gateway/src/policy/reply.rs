@@ -1,18 +1,17 @@
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
-use http::{HeaderName, Method};
-use pingora_core::Result;
-use pingora_http::ResponseHeader;
-use pingora_proxy::Session;
+use http::StatusCode;
 
-use super::request::RequestState;
-use super::router::Refusal;
+use crate::config::HeaderEdits;
+use crate::message::Edits;
 
 /// An answer of the gateway's own: the status and its name, in plain text. The cause goes to the log.
 pub struct Reply {
-    status: u16,
+    pub status: StatusCode,
     cause: Option<&'static str>,
-    header: Option<(HeaderName, Vec<u8>)>,
+    field: Option<(&'static str, Vec<u8>)>,
 }
+
+/// The status and the cause of a request that the gateway answers itself.
+pub type Refusal = (u16, &'static str);
 
 impl From<Refusal> for Reply {
     fn from((status, cause): Refusal) -> Self {
@@ -21,43 +20,41 @@ impl From<Refusal> for Reply {
 }
 
 impl Reply {
-    pub fn status(status: u16) -> Self {
-        Self { status, cause: None, header: None }
+    pub(super) fn status(status: u16) -> Self {
+        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        Self { status, cause: None, field: None }
     }
 
-    pub fn with(self, name: HeaderName, value: Vec<u8>) -> Self {
-        Self { header: Some((name, value)), ..self }
+    pub(super) fn with(self, name: &'static str, value: Vec<u8>) -> Self {
+        Self { field: Some((name, value)), ..self }
     }
 
-    pub async fn send(self, session: &mut Session, passage: &mut RequestState) -> Result<()> {
-        passage.cause = self.cause.map(Into::into).or(passage.cause.take());
-        let mut head = ResponseHeader::build(self.status, Some(3))?;
-        let body = format!("{}\n", head.status);
-        head.insert_header(CONTENT_TYPE, "text/plain; charset=utf-8")?;
-        head.insert_header(CONTENT_LENGTH, body.len())?;
-        if let Some((name, value)) = self.header {
-            head.insert_header(name, value)?;
-        }
-        passage.prepare_response(session, &mut head)?;
-        let has_body = session.req_header().method != Method::HEAD;
-        session.write_response_header(Box::new(head), !has_body).await?;
-        if has_body {
-            session.write_response_body(Some(body.into()), true).await?;
-        }
-        Ok(())
+    pub(super) fn cause(&self) -> Option<&'static str> {
+        self.cause
+    }
+
+    pub fn body(&self) -> String {
+        format!("{}\n", self.status)
     }
 }
 
-/// Gives an HTTP/2 client a moment to take an early response. The reset that would follow it at once
-/// is legal, but makes curl drop the response. gRPC clients expect that reset.
-pub async fn let_upload_end(session: &mut Session) {
-    let is_grpc = session.get_header_bytes(CONTENT_TYPE).starts_with(b"application/grpc");
-    if session.is_http2()
-        && !is_grpc
-        && !session.is_body_done()
-        && session.response_written().is_some()
-    {
-        let discard = async { while let Ok(Some(_)) = session.read_request_body().await {} };
-        let _ = tokio::time::timeout(std::time::Duration::from_secs(2), discard).await;
+pub struct ReplyFields<'a> {
+    pub(super) reply: &'a Reply,
+    pub(super) route: &'a HeaderEdits,
+}
+
+impl Edits for ReplyFields<'_> {
+    fn drops(&self, _: &str) -> bool {
+        false
+    }
+
+    fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
+        let Self { reply, route } = self;
+        let length = reply.body().len().to_string();
+        let own = [("Content-Type", "text/plain; charset=utf-8"), ("Content-Length", &length)];
+        let own = own.into_iter().map(|(name, value)| (name, value.as_bytes()));
+        let own = own.chain(reply.field.as_ref().map(|(name, value)| (*name, &value[..])));
+        let kept = own.filter(|(name, _)| !route.names(name));
+        kept.chain(route.set_fields()).for_each(|(name, value)| add(name, value));
     }
 }

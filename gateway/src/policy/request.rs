@@ -1,162 +1,177 @@
-//! One request, from its head to its line in the log.
+//! One request, from its admission to its line in the log.
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use http::Method;
-use http::header::{CONTENT_LENGTH, HOST, LOCATION, RETRY_AFTER};
-use pingora_core::Result;
-use pingora_http::{RequestHeader, ResponseHeader};
-use pingora_proxy::Session;
 use tokio::time::Instant;
 
 use super::attempts::Attempts;
-use super::client::Client;
-use super::compression::Compressor;
-use super::connection::Serving;
-use super::reply::Reply;
-use super::router::{Refusal, Route, Router};
-use super::routes::without_port;
-use super::{headers, http10, path};
-use crate::config::Redirect;
-use crate::telemetry::InFlight;
+use super::client::{Client, Peer};
+use super::compression::CompressionEdits;
+use super::failure::{Failure, FailureKind};
+use super::framing::Framing;
+use super::reply::{Reply, ReplyFields};
+use super::request_edits::RequestEdits;
+use super::response_edits::ResponseEdits;
+use super::retry::Stage;
+use super::router::{Route, TOO_LARGE};
+use crate::config::HeaderEdits;
+use crate::message::{Fields, RequestHead};
+use crate::telemetry::{AccessRecord, InFlight, LoggedRequest, Telemetry};
 
-pub const TOO_LARGE: Refusal = (413, "the body passes max_body_size");
+/// nginx's status for a client that left before its answer. It appears only in metrics and logs.
+const CLIENT_LEFT: u16 = 499;
 
 pub struct RequestState {
-    pub _in_flight: InFlight,
-    pub serving: Serving,
-    pub started: Instant,
-    pub client: Option<Client>,
-    pub route: Option<Arc<Route>>,
-    /// `None` unless the request goes to a pool.
-    pub exchange: Option<Attempts>,
-    pub compressor: Option<Box<Compressor>>,
+    pub(super) _in_flight: InFlight,
+    pub(super) started: Instant,
+    pub(super) method: Method,
+    pub(super) client: Client,
+    pub(super) route: Option<Arc<Route>>,
+    /// `None` without an access log.
+    pub(super) logged: Option<Box<LoggedRequest>>,
     /// Why the gateway answered itself, or the request ended early.
-    pub cause: Option<Cow<'static, str>>,
+    pub(super) cause: Option<Cow<'static, str>>,
 }
 
-/// The host that a request is for, and its path and query; `None` for a target that is no URL.
-pub fn destination(request: &RequestHeader) -> Option<(&str, Cow<'_, [u8]>)> {
-    let (in_target, target) = match request.raw_path() {
-        b"*" if request.method == Method::OPTIONS => (None, b"/"[..].into()),
-        raw => path::split_target(raw)?,
-    };
-    let authority =
-        in_target.or_else(|| request.uri.authority().map(|authority| authority.as_str()));
-    Some((
-        authority.or_else(|| request.headers.get(HOST)?.to_str().ok()).unwrap_or_default(),
-        target,
-    ))
+/// What has passed between a driver and its client.
+#[derive(Clone, Copy, Default)]
+pub struct Outcome {
+    /// The status that the client has been sent, not counting interim ones.
+    pub status: Option<u16>,
+    pub body_bytes_received: usize,
+    pub body_bytes_sent: usize,
 }
 
 impl RequestState {
-    /// Routes the request, or gives the answer that it gets instead.
-    pub fn admit(
-        &mut self,
-        request: &RequestHeader,
-        router: &Router,
-        is_logged: bool,
-    ) -> std::result::Result<(), Reply> {
-        let server = &router.config.server;
-        let client = self.client.insert(Client::of(request, &self.serving.0, server));
-        let fields =
-            request.headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4);
-        if (request.raw_path().len() + fields.sum::<usize>()) as u64 > server.max_header_size {
-            return Err((431, "the head passes max_header_size").into());
-        }
-        let (authority, target) =
-            destination(request).ok_or((400, "the target is not a path or an HTTP URL"))?;
-        let route = self.route.insert(router.find(client.is_secure, authority, &target)?);
-
-        if let Some(Err(wait)) =
-            route.limiter.as_ref().map(|limiter| limiter.admit(client.ip, self.started))
-        {
-            let seconds = wait.as_secs_f64().ceil().to_string();
-            return Err(Reply::from((429, "the client passes rate_limit"))
-                .with(RETRY_AFTER, seconds.into()));
-        }
-        if let Some(redirect) =
-            route.config.redirect.as_ref().filter(|r| r.to.is_some() || !client.is_secure)
-        {
-            let origin =
-                origin(redirect, authority).ok_or((400, "a redirect needs a valid Host"))?;
-            // A request sent to HTTPS must find this route again.
-            let stripped = redirect.to.as_ref().and_then(|_| route.rewritten(&target));
-            let target = stripped.unwrap_or_else(|| target.into_owned());
-            return Err(Reply::status(redirect.status)
-                .with(LOCATION, [origin.into_bytes(), target].concat()));
-        }
-        let length =
-            request.headers.get(CONTENT_LENGTH).and_then(|value| value.to_str().ok()?.parse().ok());
-        if length.is_some_and(|length| route.is_too_large(length)) {
-            return Err(TOO_LARGE.into());
-        }
-        let target = route.target.clone().ok_or((404, "no route"))?;
-        self.exchange = Some(Attempts::new(target, is_logged, self.started));
-        Ok(())
+    pub fn is_head(&self) -> bool {
+        self.method == Method::HEAD
     }
 
-    /// Turns a copy of the client's request into the backend's.
-    pub fn prepare_request(
+    /// What turns the client's request into the backend's.
+    pub fn request_edits<'a, F: Fields + ?Sized>(
+        &'a self,
+        request: &'a RequestHead<'a, F>,
+        peer: &'a Peer,
+        attempts: &'a Attempts,
+    ) -> RequestEdits<'a, F> {
+        RequestEdits::new(request, peer, &self.client, self.route.as_deref(), &attempts.config)
+    }
+
+    /// The client has sent more of its body, `total` bytes in all.
+    pub fn uploaded(
         &self,
-        original: &RequestHeader,
-        request: &mut RequestHeader,
-    ) -> Result<()> {
-        let (Some(client), Some(route), Some(exchange), Some((authority, target))) =
-            (&self.client, &self.route, &self.exchange, destination(original))
-        else {
-            return Ok(());
-        };
-        let is_absolute = !matches!(original.raw_path(), [b'/' | b'*', ..]);
-        if let Some(rewritten) =
-            route.rewritten(&target).or_else(|| is_absolute.then(|| target.into_owned()))
-        {
-            request.set_raw_path(&rewritten)?;
-            if !authority.is_empty() {
-                request.insert_header(HOST, authority)?;
-            }
-        }
-        client.introduce(request, authority)?;
-        let edits = &route.config.request_headers;
-        edits.remove.iter().for_each(|name| drop(request.remove_header(&name.1)));
-        edits
-            .set
-            .iter()
-            .try_for_each(|(name, value)| request.insert_header(name.0.clone(), &value.0))?;
-        headers::for_backend(request, original.version, exchange)
-    }
-
-    /// Turns a final response, the backend's or the gateway's own, into the client's.
-    pub fn prepare_response(
-        &mut self,
-        session: &mut Session,
-        response: &mut ResponseHeader,
-    ) -> Result<()> {
-        if let Some(route) = &self.route {
-            let edits = &route.config.response_headers;
-            edits.remove.iter().for_each(|name| drop(response.remove_header(&name.1)));
-            edits
-                .set
-                .iter()
-                .try_for_each(|(name, value)| response.insert_header(name.0.clone(), &value.0))?;
-            if route.config.compression {
-                self.compressor = Compressor::negotiate(session.req_header(), response)?;
-            }
-        }
-        http10::frame(session, response);
-        if !session.is_http2() && !session.is_body_done() {
-            self.serving.0.must_linger.store(true, Relaxed);
+        total: usize,
+        attempts: &mut Attempts,
+        now: Instant,
+    ) -> Result<(), Failure> {
+        attempts.last_upload = now;
+        if self.route.as_ref().is_some_and(|route| route.is_too_large(total as u64)) {
+            return Err(Failure::new(FailureKind::BodyTooLarge, TOO_LARGE.1));
         }
         Ok(())
     }
-}
 
-fn origin(redirect: &Redirect, authority: &str) -> Option<String> {
-    redirect.to.clone().or_else(|| {
-        authority.parse::<http::uri::Authority>().ok()?;
-        let port = redirect.port.filter(|&port| port != 443).map(|port| format!(":{port}"));
-        Some(format!("https://{}{}", without_port(authority), port.unwrap_or_default()))
-    })
+    /// Takes the head of a backend's response, interim or final, and gives what turns it into the
+    /// client's. `may_switch` says whether the request asked for another protocol.
+    pub fn receive<'a>(
+        &'a self,
+        status: u16,
+        fields: &(impl Fields + ?Sized),
+        may_switch: bool,
+        attempts: &'a mut Attempts,
+        now: Instant,
+    ) -> Result<ResponseEdits<'a>, Failure> {
+        if status == 101 && !may_switch {
+            return Err(Failure::INVALID_HEAD);
+        }
+        let framing = Framing::of(status, self.is_head(), fields).ok_or(Failure::INVALID_HEAD)?;
+        let has_report = attempts.receive(status, fields, now);
+        let report = has_report.then_some(&attempts.config.ralb);
+        let route = self.response_headers().filter(|_| status >= 200);
+        Ok(ResponseEdits::new(fields, framing, report, route))
+    }
+
+    /// The further edits of a route that compresses. `fields` are those of a final response, after
+    /// the edits of [`Self::receive`].
+    pub fn compression_edits(
+        &self,
+        request: &(impl Fields + ?Sized),
+        status: u16,
+        fields: &(impl Fields + ?Sized),
+    ) -> Option<CompressionEdits> {
+        self.route.as_ref().filter(|route| route.config.compression)?;
+        CompressionEdits::negotiate(request, self.is_head(), status, fields)
+    }
+
+    /// Records a failed attempt. Returns whether to make another.
+    pub fn retries(
+        &self,
+        failure: &Failure,
+        stage: Stage,
+        attempts: &mut Attempts,
+        now: Instant,
+    ) -> bool {
+        attempts.fail(failure, stage, self.method.is_idempotent(), now)
+    }
+
+    /// Ends the request on `failure`. Returns the answer for a client that is still there, which the
+    /// driver sends unless a response has begun.
+    pub fn give_up(&mut self, failure: Failure, attempts: Option<&Attempts>) -> Option<Reply> {
+        use FailureKind::*;
+        let status = match (failure.kind, attempts) {
+            (ClientLeft, _) => None,
+            (ClientTimeout, _) => Some(408),
+            (ClientInvalid, _) => Some(400),
+            (BodyTooLarge, _) => Some(TOO_LARGE.0),
+            (Internal, _) | (_, None) => Some(500),
+            (_, Some(attempts)) => Some(attempts.failure_status),
+        };
+        self.cause.get_or_insert_with(|| match failure.kind {
+            ClientLeft | ClientTimeout | ClientInvalid => {
+                format!("client: {}", failure.text).into()
+            }
+            _ => failure.text,
+        });
+        status.map(Reply::status)
+    }
+
+    /// The fields of an answer of the gateway's own, as additions to an empty head.
+    pub fn reply_fields<'a>(&'a self, reply: &'a Reply) -> ReplyFields<'a> {
+        ReplyFields { reply, route: self.response_headers().unwrap_or(HeaderEdits::NONE) }
+    }
+
+    fn response_headers(&self) -> Option<&HeaderEdits> {
+        self.route.as_ref().map(|route| &route.config.response_headers)
+    }
+
+    /// Counts and logs the request, and releases its backend.
+    pub fn finish(
+        self,
+        outcome: Outcome,
+        attempts: Option<Attempts>,
+        telemetry: &Telemetry,
+        now: Instant,
+    ) {
+        let pool = self.route.as_ref().and_then(|route| Some(&route.target.as_ref()?.pool));
+        let (status, duration) = (outcome.status.unwrap_or(CLIENT_LEFT), now - self.started);
+        pool.map_or(&telemetry.unrouted, |pool| &pool.traffic).record(status, duration);
+        if let Some(request) = &self.logged
+            && let Some(log) = &*telemetry.access_log.load()
+        {
+            log.write(&AccessRecord {
+                client: self.client.ip,
+                request_id: &self.client.request_id,
+                request,
+                status,
+                bytes_received: outcome.body_bytes_received,
+                bytes_sent: outcome.body_bytes_sent,
+                duration,
+                pool: pool.map(|pool| &*pool.name),
+                attempts: attempts.as_ref().map_or(&[], Attempts::history),
+                cause: self.cause.as_deref(),
+            });
+        }
+    }
 }

@@ -3,11 +3,18 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use tokio::time::Instant;
+
+use super::client::Client;
 use super::path;
 use super::rate_limit::RateLimiter;
-use super::routes::Routes;
-use crate::config::{Config, HostPattern, RouteConfig};
+use super::reply::{Refusal, Reply};
+use super::routes::{Routes, without_port};
+use crate::config::{Config, HostPattern, Redirect, RouteConfig};
+use crate::message::{Fields, RequestHead, decimal};
 use crate::pool::{Pool, Snapshot};
+
+pub const TOO_LARGE: Refusal = (413, "the body passes max_body_size");
 
 pub struct Router {
     pub config: Arc<Config>,
@@ -24,6 +31,38 @@ pub struct Route {
 }
 
 impl Route {
+    /// Counts the request against the rate limit, and gives the answer that it gets in place of a
+    /// backend's, if any.
+    pub(super) fn admit(
+        &self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        client: &Client,
+        now: Instant,
+    ) -> Result<(), Reply> {
+        if let Some(Err(wait)) = self.limiter.as_ref().map(|limiter| limiter.admit(client.ip, now))
+        {
+            let (reply, seconds) =
+                (Reply::from((429, "the client passes rate_limit")), wait.as_secs_f64().ceil());
+            return Err(reply.with("Retry-After", seconds.to_string().into()));
+        }
+        if let Some(redirect) =
+            self.config.redirect.as_ref().filter(|r| r.to.is_some() || !client.is_secure)
+        {
+            let (authority, target) = path::destination(request).unwrap_or_default();
+            let origin =
+                origin(redirect, authority).ok_or((400, "a redirect needs a valid Host"))?;
+            // A request sent to HTTPS must find this route again.
+            let stripped = redirect.to.as_ref().and_then(|_| self.rewritten(&target));
+            let location = [origin.as_bytes(), stripped.as_deref().unwrap_or(&target)].concat();
+            return Err(Reply::status(redirect.status).with("Location", location));
+        }
+        let length = request.fields.value("content-length").and_then(decimal);
+        if length.is_some_and(|length| self.is_too_large(length)) {
+            return Err(TOO_LARGE.into());
+        }
+        Ok(())
+    }
+
     pub fn is_too_large(&self, body_bytes: u64) -> bool {
         self.config.max_body_size != 0 && body_bytes > self.config.max_body_size
     }
@@ -34,6 +73,14 @@ impl Route {
             .strip_prefix
             .then(|| path::strip_segments(target, self.config.path.matches('/').count()))
     }
+}
+
+fn origin(redirect: &Redirect, authority: &str) -> Option<String> {
+    redirect.to.clone().or_else(|| {
+        authority.parse::<http::uri::Authority>().ok()?;
+        let port = redirect.port.filter(|&port| port != 443).map(|port| format!(":{port}"));
+        Some(format!("https://{}{}", without_port(authority), port.unwrap_or_default()))
+    })
 }
 
 pub struct Target {
@@ -57,9 +104,6 @@ impl Target {
         read(self.pinned.get().unwrap_or(&live))
     }
 }
-
-/// The status and the cause of a request that the gateway answers itself.
-pub type Refusal = (u16, &'static str);
 
 impl Router {
     /// An unchanged rate limit carries on from `previous`.

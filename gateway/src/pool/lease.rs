@@ -53,8 +53,8 @@ impl Lease {
         &self.backend
     }
 
-    pub fn age(&self) -> Duration {
-        self.started.elapsed()
+    pub fn age(&self, now: Instant) -> Duration {
+        now - self.started
     }
 
     pub fn has_responded(&self) -> bool {
@@ -85,8 +85,8 @@ impl Lease {
     }
 
     /// The response says, in a way of its own protocol, that the backend could not do the work.
-    pub fn refused(&mut self) {
-        self.tell_algorithms(Outcome::Failed, Instant::now());
+    pub fn refused(&mut self, now: Instant) {
+        self.tell_algorithms(Outcome::Failed, now);
     }
 
     /// A failure stands, and can overturn a success.

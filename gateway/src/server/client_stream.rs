@@ -20,7 +20,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter, ReadBuf};
 use tokio::sync::watch;
 
 use super::roll::Place;
-use crate::policy::Phase;
+use crate::downstream::Phase;
 
 /// Lets a response's head and a small body leave in one packet.
 const WRITE_BUFFER_BYTES: usize = 1460;

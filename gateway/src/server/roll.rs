@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::policy::{Connection, Phase};
+use crate::downstream::{Connection, Phase};
 use crate::telemetry::Telemetry;
 
 /// How many connections are looked at to find one that can make room.

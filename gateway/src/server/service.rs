@@ -25,7 +25,9 @@ use super::roll::Roll;
 use super::session::Session;
 use super::tls;
 use crate::config::{Config, MAX_ATTEMPTS, ServerConfig};
-use crate::policy::{Connection, Proxy, Router};
+use crate::downstream::Connection;
+use crate::driver::pingora::Proxy;
+use crate::policy::{Policy, Router};
 use crate::telemetry::Telemetry;
 use crate::upstream::IdleConnections;
 
@@ -109,7 +111,10 @@ impl Service {
         let (draining, is_draining) = watch::channel(false);
         let roll = Arc::new(Roll::new(telemetry.clone()));
         let idle_connections = Arc::new(IdleConnections::new(idle));
-        let proxy = Proxy { router, telemetry, idle_connections: idle_connections.clone() };
+        let proxy = Proxy {
+            policy: Arc::new(Policy { router, telemetry }),
+            idle_connections: idle_connections.clone(),
+        };
         let proxy = Arc::new(http_proxy(&Arc::new(settings), proxy));
         let acceptor =
             Arc::new(Acceptor { proxy, doors, roll, default_cap, draining: is_draining });

@@ -23,7 +23,8 @@ use super::client_stream::{ClientStream, Transport};
 use super::proxy_protocol;
 use super::roll::Place;
 use super::service::Door;
-use crate::policy::{CONNECTION, Phase, Proxy};
+use crate::downstream::Phase;
+use crate::driver::pingora::{CONNECTION, Proxy};
 use crate::telemetry::connection_refused;
 
 const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";

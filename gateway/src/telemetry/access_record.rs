@@ -6,18 +6,39 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use chrono::{SecondsFormat, Utc};
-use http::header::{REFERER, USER_AGENT};
-use pingora_http::RequestHeader;
+use http::{Method, Version};
 use serde::Serialize;
 
 use crate::config::{AccessLogConfig, Address, LogFormat};
+use crate::message::{Fields, RequestHead};
+
+/// What the log says of a request's head, which may be gone by the time of the line.
+pub struct LoggedRequest {
+    method: Method,
+    version: Version,
+    host: String,
+    target: Vec<u8>,
+    referer: Option<Vec<u8>>,
+    user_agent: Option<Vec<u8>>,
+}
+
+impl LoggedRequest {
+    pub fn new(request: &RequestHead<'_, impl Fields + ?Sized>, host: &str, target: &[u8]) -> Self {
+        Self {
+            method: request.method.clone(),
+            version: request.version,
+            host: host.into(),
+            target: target.into(),
+            referer: request.fields.value("referer").map(Vec::from),
+            user_agent: request.fields.value("user-agent").map(Vec::from),
+        }
+    }
+}
 
 pub struct AccessRecord<'a> {
     pub client: IpAddr,
     pub request_id: &'a [u8],
-    pub request: &'a RequestHeader,
-    pub host: &'a str,
-    pub target: &'a [u8],
+    pub request: &'a LoggedRequest,
     pub status: u16,
     pub bytes_received: usize,
     pub bytes_sent: usize,
@@ -34,7 +55,7 @@ pub struct Attempt {
     /// Until the response's head, or the failure.
     pub seconds: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
+    pub error: Option<Cow<'static, str>>,
 }
 
 #[derive(Serialize)]
@@ -62,9 +83,9 @@ impl<'a> AccessRecord<'a> {
         let shown = |url: &'a [u8]| {
             url.split(|&byte| byte == b'?' && !config.query).next().unwrap_or_default()
         };
-        let header = |name| self.request.headers.get(name).map(|value| value.as_bytes());
+        let LoggedRequest { host, target, referer, user_agent, .. } = self.request;
         let (path, referer, user_agent) =
-            (shown(self.target), header(REFERER).map(shown), header(USER_AGENT));
+            (shown(target), referer.as_deref().map(shown), user_agent.as_deref());
         let Self { client, status, bytes_sent, .. } = *self;
         let (method, protocol) =
             (self.request.method.as_str(), format!("{:?}", self.request.version));
@@ -77,7 +98,7 @@ impl<'a> AccessRecord<'a> {
                 client,
                 request_id: String::from_utf8_lossy(self.request_id),
                 method,
-                host: self.host,
+                host,
                 path: String::from_utf8_lossy(path),
                 protocol,
                 status,

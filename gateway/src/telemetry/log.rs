@@ -47,11 +47,11 @@ fn is_within_limit() -> bool {
     *failures <= FAILURE_LINES_A_SECOND
 }
 
-pub fn request_failed(pool: &str, backend: Option<Address>, cause: impl FnOnce() -> String) {
+pub fn request_failed(pool: &str, backend: Option<Address>, cause: &str) {
     match backend {
         _ if !is_within_limit() => {}
-        Some(backend) => tracing::warn!(pool, %backend, "attempt failed: {}", cause()),
-        None => tracing::warn!(pool, "request failed: {}", cause()),
+        Some(backend) => tracing::warn!(pool, %backend, "attempt failed: {cause}"),
+        None => tracing::warn!(pool, "request failed: {cause}"),
     }
 }
 

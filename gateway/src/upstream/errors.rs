@@ -1,23 +1,6 @@
-//! What one of Pingora's errors means, and whose doing it is.
+//! What one of Pingora's errors means.
 
-use pingora_core::{Error, ErrorSource, ErrorType};
-
-use crate::pool::Fault;
-
-pub fn is_closed_connection(error: &Error) -> bool {
-    matches!(
-        error.etype(),
-        ErrorType::ConnectionClosed | ErrorType::ReadError | ErrorType::WriteError
-    ) || error.root_cause().downcast_ref::<h2::Error>().is_some_and(h2::Error::is_io)
-}
-
-/// Whether an HTTP/2 backend has promised that it did nothing with the request (RFC 9113, section 8.7).
-pub fn was_never_begun(error: &Error) -> bool {
-    error.root_cause().downcast_ref::<h2::Error>().is_some_and(|h2| {
-        let is_goodbye = h2.is_go_away() && h2.reason() == Some(h2::Reason::NO_ERROR);
-        h2.is_remote() && (is_goodbye || h2.reason() == Some(h2::Reason::REFUSED_STREAM))
-    })
-}
+use pingora_core::{Error, ErrorType};
 
 /// Whether the gateway itself was short of descriptors or ports, or was forbidden to connect.
 pub fn is_own_trouble(error: &Error) -> bool {
@@ -25,22 +8,6 @@ pub fn is_own_trouble(error: &Error) -> bool {
         error.etype(),
         ErrorType::InternalError | ErrorType::SocketError | ErrorType::BindError
     )
-}
-
-/// What the backend did wrong, if the error is its doing.
-pub fn fault(error: &Error) -> Option<Fault> {
-    if *error.esource() != ErrorSource::Upstream || is_own_trouble(error) {
-        return None;
-    }
-    Some(match error.etype() {
-        ErrorType::ConnectRefused | ErrorType::ConnectNoRoute | ErrorType::ConnectError => {
-            Fault::Unreachable
-        }
-        ErrorType::TLSHandshakeFailure | ErrorType::InvalidCert => Fault::Unreachable,
-        ErrorType::ConnectTimedout => Fault::ConnectTimeout,
-        ErrorType::ReadTimedout | ErrorType::WriteTimedout => Fault::Timeout,
-        _ => Fault::Broken,
-    })
 }
 
 /// The cause in a few words. Pingora's own text can quote a request or response, secrets included,

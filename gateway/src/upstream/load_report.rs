@@ -5,15 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::HeaderName;
 use prost::Message;
 use serde_json::Value;
 
+use crate::message::Fields;
 use crate::pool::{Backend, Pool};
 
-pub const ORCA: HeaderName = HeaderName::from_static("endpoint-load-metrics");
-const ORCA_BINARY: HeaderName = HeaderName::from_static("endpoint-load-metrics-bin");
-const ORCA_JSON: HeaderName = HeaderName::from_static("endpoint-load-metrics-json");
+pub const ORCA: &str = "endpoint-load-metrics";
+const ORCA_BINARY: &str = "endpoint-load-metrics-bin";
+const ORCA_JSON: &str = "endpoint-load-metrics-json";
 /// A backend may burst over its quota, but not this far.
 const MAX_UTILIZATION: f64 = 1_000.0;
 
@@ -34,25 +35,24 @@ struct Orca {
 }
 
 /// The fields that may hold a report, in order of precedence. `plain` is the pool's `ralb.header`.
-pub fn field_names(plain: Option<&HeaderName>) -> impl Iterator<Item = &HeaderName> {
-    static STANDARD: [HeaderName; 3] = [ORCA_BINARY, ORCA, ORCA_JSON];
-    STANDARD.iter().chain(plain)
+pub fn field_names(plain: Option<&HeaderName>) -> impl Iterator<Item = &str> {
+    [ORCA_BINARY, ORCA, ORCA_JSON].into_iter().chain(plain.map(HeaderName::as_str))
 }
 
 impl LoadReport {
     /// The report in a message's headers or trailers, if there is one.
-    pub fn in_fields(fields: &HeaderMap, plain: Option<&HeaderName>) -> Option<Self> {
+    pub fn in_fields(fields: &(impl Fields + ?Sized), plain: Option<&HeaderName>) -> Option<Self> {
         let reports =
-            field_names(plain).filter_map(|name| Some(Self::in_field(name, fields.get(name)?)));
+            field_names(plain).filter_map(|name| Some(Self::in_field(name, fields.value(name)?)));
         // A report without CPU gives way to the next.
         reports.reduce(|first, next| if first == Self::Cpu(0.0) { next } else { first })
     }
 
-    fn in_field(name: &HeaderName, value: &HeaderValue) -> Self {
-        let cpu = value.to_str().ok().and_then(|text| match name {
-            name if *name == ORCA_BINARY => binary(text)?.cpu(),
-            name if *name == ORCA_JSON => json(text.strip_prefix("JSON ").unwrap_or(text))?.cpu(),
-            name if *name == ORCA => prefixed(text)?.cpu(),
+    fn in_field(name: &str, value: &[u8]) -> Self {
+        let cpu = std::str::from_utf8(value).ok().and_then(|text| match name {
+            ORCA_BINARY => binary(text)?.cpu(),
+            ORCA_JSON => json(text.strip_prefix("JSON ").unwrap_or(text))?.cpu(),
+            ORCA => prefixed(text)?.cpu(),
             _ => percentage(text),
         });
         cpu.map_or(Self::Malformed, Self::Cpu)
@@ -154,7 +154,7 @@ mod tests {
     fn read(suffix: &str, value: &str) -> Option<LoadReport> {
         let plain = HeaderName::from_static("endpoint-load-metrics-plain");
         let field = (format!("{ORCA}{suffix}").parse().unwrap(), value.parse().unwrap());
-        LoadReport::in_fields(&HeaderMap::from_iter([field]), Some(&plain))
+        LoadReport::in_fields(&http::HeaderMap::from_iter([field]), Some(&plain))
     }
 
     #[test]

@@ -9,11 +9,6 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-tokio::task_local! {
-    /// The connection that the request being served came on. Pingora's hooks have no way to say.
-    pub static CONNECTION: Arc<Connection>;
-}
-
 pub struct Connection {
     pub is_secure: bool,
     /// Set while a request's body is unfinished, and while the client takes no more of a response.

@@ -1,0 +1,5 @@
+//! Connections from clients.
+
+mod connection;
+
+pub use connection::{Connection, Phase, Serving};

@@ -1,0 +1,56 @@
+//! Pingora's errors as the policy's failures, and back.
+
+use pingora_core::{Error, ErrorSource, ErrorType};
+
+use crate::policy::{Failure, FailureKind};
+use crate::upstream;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.text)]
+struct Carried(Failure);
+
+/// For a hook to end an attempt with. [`failure`] gives it back.
+pub fn error(failure: Failure) -> Box<Error> {
+    Error::because(ErrorType::Custom("policy"), "", Carried(failure))
+}
+
+pub fn failure(error: &Error) -> Failure {
+    match error.root_cause().downcast_ref() {
+        Some(Carried(failure)) => failure.clone(),
+        None => Failure { kind: kind(error), text: upstream::describe(error).into() },
+    }
+}
+
+fn kind(error: &Error) -> FailureKind {
+    use ErrorType::*;
+    let h2 = error.root_cause().downcast_ref::<h2::Error>();
+    match (error.esource(), error.etype()) {
+        (ErrorSource::Upstream, kind) => match kind {
+            _ if upstream::is_own_trouble(error) => FailureKind::LocalLimit,
+            ConnectRefused | ConnectNoRoute | ConnectError | TLSHandshakeFailure | InvalidCert => {
+                FailureKind::Unreachable
+            }
+            ConnectTimedout => FailureKind::ConnectTimeout,
+            ReadTimedout => FailureKind::ReadTimeout,
+            WriteTimedout => FailureKind::WriteTimeout,
+            _ if h2.is_some_and(was_never_begun) => FailureKind::NeverBegun,
+            _ if h2.is_some_and(h2::Error::is_io) => FailureKind::Closed,
+            ConnectionClosed | ReadError | WriteError => FailureKind::Closed,
+            InvalidHTTPHeader => FailureKind::InvalidHead,
+            _ => FailureKind::InvalidResponse,
+        },
+        (ErrorSource::Downstream, kind) => match kind {
+            ConnectionClosed | ReadError | WriteError | WriteTimedout | H2Error => {
+                FailureKind::ClientLeft
+            }
+            ReadTimedout => FailureKind::ClientTimeout,
+            _ => FailureKind::ClientInvalid,
+        },
+        _ => FailureKind::Internal,
+    }
+}
+
+fn was_never_begun(error: &h2::Error) -> bool {
+    let is_goodbye = error.is_go_away() && error.reason() == Some(h2::Reason::NO_ERROR);
+    error.is_remote() && (is_goodbye || error.reason() == Some(h2::Reason::REFUSED_STREAM))
+}
