@@ -77,6 +77,14 @@ pub struct RequestHead<'a, F: ?Sized> {
     pub fields: &'a F,
 }
 
+impl<F: Fields + ?Sized> RequestHead<'_, F> {
+    /// What the target and the fields take in HTTP/1.
+    pub fn size(&self) -> usize {
+        let lines = self.fields.lines().map(|(name, value)| name.len() + value.len() + 4);
+        self.target.len() + lines.sum::<usize>()
+    }
+}
+
 /// Changes to a head's fields. A driver leaves out each line that is dropped, then appends the
 /// additions.
 pub trait Edits {

@@ -7,6 +7,7 @@ mod attempts;
 mod client;
 mod compression;
 mod failure;
+mod fast_path;
 mod framing;
 mod hash_key;
 mod path;
@@ -28,16 +29,17 @@ use tokio::time::Instant;
 
 use crate::config::{ClientTimeouts, PoolConfig};
 use crate::message::{Fields, RequestHead};
-use crate::telemetry::{LoggedRequest, Telemetry};
+use crate::telemetry::{Fallback, LoggedRequest, Telemetry};
 pub use attempts::Attempts;
 use client::Client;
 pub use client::Peer;
 pub use compression::Compressor;
 pub use failure::{Failure, FailureKind};
+pub use framing::Framing;
 use reply::Refusal;
 pub use reply::Reply;
 pub use request::{Outcome, RequestState};
-pub use request_edits::{asks_for_tunnel, expects_continue};
+pub use request_edits::{RequestEdits, asks_for_tunnel, expects_continue};
 pub use retry::Stage;
 use router::Route;
 pub use router::{Router, Target};
@@ -56,14 +58,30 @@ pub struct Routing {
     pub client_timeouts: ClientTimeouts,
 }
 
+impl Routing {
+    /// Why the fast path may not serve the request; `None` if it may. `has_body` is what the framing
+    /// of HTTP/2 says, which needs no header for it.
+    pub fn fallback(
+        &self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        has_body: bool,
+    ) -> Option<Fallback> {
+        let route = self.route.as_ref().ok().map(|route| &route.config);
+        fast_path::for_head(request, has_body)
+            .or_else(|| fast_path::for_route(route?, self.pool.as_deref()))
+    }
+}
+
 impl Policy {
+    pub fn has_fast_path(&self) -> bool {
+        self.router.load().config.server.fast_path
+    }
+
     pub fn route(&self, request: &RequestHead<'_, impl Fields + ?Sized>, peer: &Peer) -> Routing {
         let router = self.router.load();
         let server = &router.config.server;
         let client = Client::of(request.fields, peer, server);
-        let lines = request.fields.lines().map(|(name, value)| name.len() + value.len() + 4);
-        let is_too_large =
-            (request.target.len() + lines.sum::<usize>()) as u64 > server.max_header_size;
+        let is_too_large = request.size() as u64 > server.max_header_size;
         let route = match path::destination(request) {
             _ if is_too_large => Err((431, "the head passes max_header_size")),
             None => Err((400, "the target is not a path or an HTTP URL")),

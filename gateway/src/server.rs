@@ -1,12 +1,10 @@
 //! Start, signals and drain.
 //!
-//! Requests have a runtime to themselves. Everything else runs on the caller's: the control runtime.
+//! Requests have threads to themselves. Everything else runs on the caller's: the control runtime.
 
-mod client_stream;
 mod listeners;
 mod proxy_protocol;
 mod reload;
-mod roll;
 mod running_pool;
 mod service;
 mod session;

@@ -3,6 +3,7 @@
 mod access_log;
 mod access_record;
 mod backend_metrics;
+mod drivers;
 mod exposition;
 mod log;
 mod metrics;
@@ -17,6 +18,7 @@ use crate::config::Config;
 use crate::pool::Traffic;
 pub use access_log::AccessLog;
 pub use access_record::{AccessRecord, Attempt, LoggedRequest};
+pub use drivers::Fallback;
 pub use log::{accept_failed, connection_refused, init_log, request_failed};
 pub use metrics::render_metrics;
 
@@ -29,6 +31,7 @@ pub struct Telemetry {
     pub config: ArcSwapOption<Config>,
     pub access_log: ArcSwapOption<AccessLog>,
     pub dropped_log_lines: Arc<AtomicU64>,
+    pub drivers: drivers::DriverRequests,
     pub connections: AtomicU64,
     pub shed_connections: AtomicU64,
     pub state_file_failing: AtomicBool,

@@ -5,14 +5,13 @@ mod errors;
 mod idle;
 mod inquiry;
 pub mod load_report;
-mod loan;
 mod services;
 
 use anyhow::anyhow;
 use pingora_core::upstreams::peer::HttpPeer;
 
 use crate::config::{Address, BackendTls, PoolConfig, Protocol};
-pub use connection::{Wanted, provide};
+pub use connection::{Socket, connect};
 pub use errors::{describe, is_own_trouble};
 pub use idle::IdleConnections;
 pub use inquiry::{Answer, Inquiry};

@@ -19,6 +19,8 @@ pub struct ServerConfig {
     /// Threads that serve requests. Default: the CPUs available.
     #[serde(with = "Within::<1, 1024>")]
     pub threads: Option<u32>,
+    /// Serve ordinary requests without Pingora's proxy, for less CPU.
+    pub fast_path: bool,
     /// How long requests in flight may take after SIGTERM or an upgrade.
     #[serde(with = "Time::<0>")]
     pub drain_timeout: Duration,
@@ -45,6 +47,7 @@ impl Default for ServerConfig {
     fn default() -> Self {
         Self {
             threads: None,
+            fast_path: true,
             drain_timeout: Duration::from_secs(30),
             max_idle_upstream_connections: None,
             max_connections: None,

@@ -1,6 +1,5 @@
 //! What a client's connection is doing, shared between its socket, its requests and its watchdog.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -8,9 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 pub struct Connection {
-    pub is_secure: bool,
     /// Set while a request's body is unfinished, and while the client takes no more of a response.
     pub is_uploading: AtomicBool,
     pub is_backed_up: AtomicBool,
@@ -20,15 +19,11 @@ pub struct Connection {
     pub must_linger: AtomicBool,
     /// Asks the connection to make room for another.
     pub eviction: Notify,
-    state: Mutex<State>,
-}
-
-struct State {
-    peer: IpAddr,
-    phase: Phase,
-    since: Instant,
-    /// Bytes received that no finished request accounts for.
-    backlog: usize,
+    /// Cancelled when the process begins to drain. Each connection has its own, so that a request
+    /// that looks at it takes no lock that other threads do.
+    pub drain: CancellationToken,
+    /// With the time from which its deadline runs.
+    phase: Mutex<(Phase, Instant)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,8 +31,8 @@ pub enum Phase {
     /// It has yet to begin its first request.
     New,
     Idle,
-    /// This many bytes of a request's head, or of a handshake, have come.
-    Head(usize),
+    /// A part of a request's head, or of a handshake, has come.
+    Head,
     /// This many requests are being served.
     Serving(u32),
 }
@@ -46,66 +41,36 @@ pub enum Phase {
 pub struct Serving(pub Arc<Connection>);
 
 impl Connection {
-    pub fn new(peer: IpAddr, is_secure: bool) -> Self {
+    pub(super) fn new() -> Self {
         Self {
-            is_secure,
             is_uploading: AtomicBool::new(false),
             is_backed_up: AtomicBool::new(false),
             owed_bytes: AtomicUsize::new(0),
             must_linger: AtomicBool::new(false),
             eviction: Notify::new(),
-            state: Mutex::new(State {
-                peer: peer.to_canonical(),
-                phase: Phase::New,
-                since: Instant::now(),
-                backlog: 0,
-            }),
+            drain: CancellationToken::new(),
+            phase: Mutex::new((Phase::New, Instant::now())),
         }
-    }
-
-    /// The socket's peer, or the source in its PROXY header.
-    pub fn peer(&self) -> IpAddr {
-        self.state.lock().peer
-    }
-
-    pub fn set_peer(&self, peer: IpAddr) {
-        self.state.lock().peer = peer.to_canonical();
     }
 
     /// With the time from which its deadline runs.
     pub fn phase(&self) -> (Phase, Instant) {
-        let state = self.state.lock();
-        (state.phase, state.since)
+        *self.phase.lock()
     }
 
-    /// Outside a request, bytes belong to the next one's head.
-    pub fn received(&self, bytes: usize) {
-        let mut state = self.state.lock();
-        state.backlog = state.backlog.wrapping_add(bytes);
-        match state.phase {
-            Phase::New => state.phase = Phase::Head(bytes),
-            Phase::Idle => (state.phase, state.since) = (Phase::Head(bytes), Instant::now()),
-            Phase::Head(so_far) => state.phase = Phase::Head(so_far + bytes),
-            Phase::Serving(_) => {}
+    /// A head's deadline runs from its first byte, and the first head's from the start.
+    pub fn head_has_begun(&self) {
+        let mut phase = self.phase.lock();
+        match *phase {
+            (Phase::New, since) => *phase = (Phase::Head, since),
+            (Phase::Idle, _) => *phase = (Phase::Head, Instant::now()),
+            (Phase::Head | Phase::Serving(_), _) => {}
         }
     }
 
     /// The handshakes are over, and the time for the first head begins.
     pub fn established(&self) {
-        let mut state = self.state.lock();
-        (state.phase, state.since, state.backlog) = (Phase::New, Instant::now(), 0);
-    }
-
-    /// An HTTP/1 request has ended, whose head and body took this many bytes.
-    pub fn account_for(&self, bytes: usize) {
-        let mut state = self.state.lock();
-        state.backlog = state.backlog.wrapping_sub(bytes);
-    }
-
-    /// Whether Pingora surely holds no bytes of a pipelined request; it has no way to ask. The framing
-    /// of a chunked body is not accounted for, so after one the answer stays no.
-    pub fn has_no_backlog(&self) -> bool {
-        self.state.lock().backlog == 0
+        *self.phase.lock() = (Phase::New, Instant::now());
     }
 
     pub fn waits_on_client(&self) -> bool {
@@ -114,11 +79,10 @@ impl Connection {
             || self.owed_bytes.load(Relaxed) > 0
     }
 
-    pub fn serve(self: &Arc<Self>) -> Serving {
-        let mut state = self.state.lock();
-        match &mut state.phase {
-            Phase::Serving(count) => *count += 1,
-            _ => (state.phase, state.since) = (Phase::Serving(1), Instant::now()),
+    pub fn serve(self: &Arc<Self>, now: Instant) -> Serving {
+        match &mut *self.phase.lock() {
+            (Phase::Serving(count), _) => *count += 1,
+            phase => *phase = (Phase::Serving(1), now),
         }
         Serving(self.clone())
     }
@@ -127,11 +91,10 @@ impl Connection {
 impl Drop for Serving {
     fn drop(&mut self) {
         self.0.is_uploading.store(false, Relaxed);
-        let mut state = self.0.state.lock();
-        match &mut state.phase {
-            Phase::Serving(count @ 2..) => *count -= 1,
-            _ => {
-                (state.phase, state.since) = (Phase::Idle, Instant::now());
+        match &mut *self.0.phase.lock() {
+            (Phase::Serving(count @ 2..), _) => *count -= 1,
+            phase => {
+                *phase = (Phase::Idle, Instant::now());
                 self.0.owed_bytes.store(0, Relaxed);
             }
         }

@@ -42,6 +42,14 @@ impl Failure {
     pub const fn new(kind: FailureKind, text: &'static str) -> Self {
         Self { kind, text: Cow::Borrowed(text) }
     }
+
+    pub fn closed(kind: FailureKind) -> Self {
+        Self::new(kind, "the connection closed early")
+    }
+
+    pub fn io(kind: FailureKind, error: &std::io::Error) -> Self {
+        Self { kind, text: error.to_string().into() }
+    }
 }
 
 impl FailureKind {

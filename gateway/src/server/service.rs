@@ -1,9 +1,12 @@
-//! The request runtime and its accept loops.
+//! The request threads and their accept loops.
+//!
+//! Each thread has a runtime of its own, and a connection stays on the thread that it is given to.
 //!
 //! Pingora's `Server` and listening service are not used. They sleep through their grace period even
 //! when idle, cut off idle connections on shutdown, and have no reload, no deadline for a request's
 //! head, no cap on connections and no PROXY protocol without TLS.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +15,6 @@ use anyhow::Context;
 use arc_swap::ArcSwap;
 use futures::FutureExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use pingora_core::server::configuration::ServerConf;
-use pingora_proxy::{HttpProxy, http_proxy};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{oneshot, watch};
@@ -21,12 +22,11 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::listeners::Bound;
-use super::roll::Roll;
 use super::session::Session;
 use super::tls;
-use crate::config::{Config, MAX_ATTEMPTS, ServerConfig};
-use crate::downstream::Connection;
-use crate::driver::pingora::Proxy;
+use crate::config::{Config, ServerConfig};
+use crate::downstream::Roll;
+use crate::driver::Drivers;
 use crate::policy::{Policy, Router};
 use crate::telemetry::Telemetry;
 use crate::upstream::IdleConnections;
@@ -63,13 +63,14 @@ pub fn doors(config: &Config) -> anyhow::Result<Vec<Arc<Door>>> {
 
 /// Stops, without waiting for requests, when dropped.
 pub struct Service {
-    _running: oneshot::Sender<()>,
+    _running: Vec<oneshot::Sender<()>>,
     _sweeper: AbortOnDropHandle<()>,
     draining: watch::Sender<bool>,
 }
 
 struct Acceptor {
-    proxy: Arc<HttpProxy<Proxy>>,
+    drivers: Arc<Drivers>,
+    threads: Vec<Handle>,
     doors: Arc<Doors>,
     roll: Arc<Roll>,
     default_cap: usize,
@@ -102,29 +103,28 @@ impl Service {
             "starting"
         );
 
-        let settings = ServerConf {
-            max_retries: MAX_ATTEMPTS as usize,
-            upstream_keepalive_pool_size: idle,
-            threads: 1,
-            ..ServerConf::default()
-        };
         let (draining, is_draining) = watch::channel(false);
-        let roll = Arc::new(Roll::new(telemetry.clone()));
-        let idle_connections = Arc::new(IdleConnections::new(idle));
-        let proxy = Proxy {
-            policy: Arc::new(Policy { router, telemetry }),
-            idle_connections: idle_connections.clone(),
-        };
-        let proxy = Arc::new(http_proxy(&Arc::new(settings), proxy));
-        let acceptor =
-            Arc::new(Acceptor { proxy, doors, roll, default_cap, draining: is_draining });
-        let (handle, running) =
-            start_runtime(threads).context("cannot start the request threads")?;
-        let sweeper = AbortOnDropHandle::new(tokio::spawn(idle_connections.tend()));
-        let service = Self { _running: running, _sweeper: sweeper, draining };
-        let _in_runtime = handle.enter();
-        for (door, (_, socket)) in sockets.into_iter().enumerate() {
-            handle.spawn(acceptor.clone().accept(TcpListener::from_std(socket)?, door));
+        let roll = Arc::new(Roll::new(telemetry.clone(), threads));
+        let idle_connections = Arc::new(IdleConnections::new(idle, threads));
+        let drivers = Drivers::new(Policy { router, telemetry }, idle_connections.clone());
+        let started: io::Result<(Vec<_>, Vec<_>)> = (0..threads).map(|_| start_thread()).collect();
+        let (threads, running) = started.context("cannot start the request threads")?;
+        let (drivers, sweeper) = (Arc::new(drivers), tokio::spawn(idle_connections.tend()));
+        let service =
+            Self { _running: running, _sweeper: AbortOnDropHandle::new(sweeper), draining };
+        let acceptor = Arc::new(Acceptor {
+            drivers,
+            threads,
+            doors,
+            roll,
+            default_cap,
+            draining: is_draining,
+        });
+        let listeners = sockets.into_iter().enumerate().zip(acceptor.threads.iter().cycle());
+        for ((door, (_, socket)), thread) in listeners {
+            let _in_runtime = thread.enter();
+            let listener = TcpListener::from_std(socket)?;
+            thread.spawn(acceptor.clone().accept(listener, door));
         }
         Ok(service)
     }
@@ -135,12 +135,9 @@ impl Service {
     }
 }
 
-/// It runs until the sender is dropped. One thread has nobody to share tasks with, and is spared
-/// the cost of being able to.
-fn start_runtime(threads: usize) -> std::io::Result<(Handle, oneshot::Sender<()>)> {
-    let mut builder =
-        if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    let runtime = builder.worker_threads(threads).thread_name(THREAD_NAME).enable_all().build()?;
+/// It runs until the sender is dropped.
+fn start_thread() -> io::Result<(Handle, oneshot::Sender<()>)> {
+    let runtime = Builder::new_current_thread().enable_all().build()?;
     let (handle, (running, stop)) = (runtime.handle().clone(), oneshot::channel());
     std::thread::Builder::new().name(THREAD_NAME.into()).spawn(move || {
         let _ = runtime.block_on(stop);
@@ -175,11 +172,20 @@ impl Acceptor {
     fn admit(&self, (socket, peer): (TcpStream, SocketAddr), door: usize) {
         let door = self.doors.load()[door].clone();
         let cap = door.server.max_connections.map_or(self.default_cap, |cap| cap as usize);
-        let connection = Connection::new(peer.ip(), door.tls.is_some());
-        match self.roll.admit(connection, cap, door.server.client_timeouts.head) {
+        match self.roll.admit(cap, door.server.client_timeouts.head) {
             Some(place) => {
-                let (proxy, draining) = (self.proxy.clone(), self.draining.clone());
-                tokio::spawn(Session { proxy, door, place: Arc::new(place), draining }.run(socket));
+                let (drivers, draining) = (self.drivers.clone(), self.draining.clone());
+                let thread = &self.threads[place.thread];
+                let session = Session { drivers, door, place: Arc::new(place), draining };
+                let peer = peer.ip().to_canonical();
+                if thread.id() == Handle::current().id() {
+                    thread.spawn(session.run(socket, peer));
+                } else if let Ok(socket) = socket.into_std() {
+                    // Its events must wake the thread that serves it.
+                    let _in_runtime = thread.enter();
+                    let moved = TcpStream::from_std(socket);
+                    drop(moved.map(|socket| thread.spawn(session.run(socket, peer))));
+                }
             }
             None => {
                 crate::telemetry::connection_refused(peer.ip(), "max_connections are all at work")

@@ -1,35 +1,53 @@
-//! The idle connections to plain HTTP/1 backends.
+//! The fast path's idle connections to backends.
 //!
-//! Pingora's pool gives each idle connection a task, a timer and two channels, made anew for every
-//! request. Here it is an entry in a list, and one task looks them all over.
+//! Each thread has its own, so reuse takes no lock that other threads want. A thread that has none to
+//! a backend takes another thread's: otherwise a large fleet would need a connection for each backend
+//! and thread, and under light traffic most would expire unused.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use dashmap::DashMap;
+use foldhash::fast::RandomState;
 use pingora_core::upstreams::peer::{Tracer, Tracing};
+use smallvec::SmallVec;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::Instant;
-use tokio_util::either::Either;
 
+use super::connection::Socket;
 use crate::config::Address;
+use crate::pool::PerThread;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// So many that a request waits for only a sliver of a sweep.
-const SHARDS: usize = 256;
+const SHARDS: usize = 64;
+/// Moving a connection between threads costs three system calls. So once in this many reuses a thread
+/// opens a connection instead, and under steady load each soon has all that it needs.
+const REUSES_A_NEW_CONNECTION: usize = 256;
 
-pub(super) type Socket = Either<TcpStream, UnixStream>;
-
-#[derive(Debug)]
 pub struct IdleConnections {
-    /// The latest last. It is also the first to be taken, so that a surplus expires.
-    by_backend: DashMap<Address, Vec<Idle>>,
-    count: AtomicUsize,
+    by_thread: PerThread<ThreadConnections>,
     in_pingora: Count,
     limit: usize,
+    threads: usize,
+}
+
+struct ThreadConnections {
+    /// The latest last. It is also the first to be taken, so that a surplus expires.
+    by_backend: DashMap<Address, SmallVec<[Idle; 1]>, RandomState>,
+    count: AtomicUsize,
+    /// Since the thread last chose to open a connection.
+    reuses: AtomicUsize,
+}
+
+impl Default for ThreadConnections {
+    fn default() -> Self {
+        let by_backend = DashMap::with_hasher_and_shard_amount(RandomState::default(), SHARDS);
+        Self { by_backend, count: 0.into(), reuses: 0.into() }
+    }
 }
 
 /// The open HTTP/1 connections that Pingora pools, idle or not.
@@ -50,7 +68,6 @@ impl Tracing for Count {
     }
 }
 
-#[derive(Debug)]
 struct Idle {
     socket: Socket,
     expires: Instant,
@@ -65,49 +82,72 @@ impl Idle {
 /// Neither closed nor sent to. It makes no system call unless the reactor has seen an event.
 fn is_quiet(socket: &Socket) -> bool {
     let read = match socket {
-        Either::Left(socket) => socket.try_read(&mut [0]),
-        Either::Right(socket) => socket.try_read(&mut [0]),
+        Socket::Left(socket) => socket.try_read(&mut [0]),
+        Socket::Right(socket) => socket.try_read(&mut [0]),
     };
     read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
 }
 
-impl IdleConnections {
-    pub fn new(limit: usize) -> Self {
-        Self {
-            by_backend: DashMap::with_shard_amount(SHARDS),
-            count: AtomicUsize::new(0),
-            in_pingora: Count::default(),
-            limit,
+/// Registers another thread's socket with this one. That thread may not have seen its latest events,
+/// so the kernel is asked whether it is quiet.
+fn adopt(socket: Socket) -> io::Result<Socket> {
+    fn if_quiet<S: Read>(mut socket: S) -> io::Result<S> {
+        match socket.read(&mut [0]) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(socket),
+            _ => Err(ErrorKind::NotConnected.into()),
         }
+    }
+    Ok(match socket {
+        Socket::Left(socket) => Socket::Left(TcpStream::from_std(if_quiet(socket.into_std()?)?)?),
+        Socket::Right(socket) => {
+            Socket::Right(UnixStream::from_std(if_quiet(socket.into_std()?)?)?)
+        }
+    })
+}
+
+impl IdleConnections {
+    /// Each of `threads` keeps its share of `limit`.
+    pub fn new(limit: usize, threads: usize) -> Self {
+        Self { by_thread: PerThread::default(), in_pingora: Count::default(), limit, threads }
+    }
+
+    pub fn limit(&self) -> usize {
+        self.limit
     }
 
     /// Makes a connection of Pingora's count against the limit.
-    pub(super) fn tracer(&self) -> Tracer {
+    pub fn tracer(&self) -> Tracer {
         Tracer(self.in_pingora.boxed_clone())
     }
 
-    /// Pingora's cannot be closed from here, so they may take no more than half of the limit away.
+    /// For one thread. Pingora's connections cannot be closed from here, so they may take no more than
+    /// half of the limit away.
     fn room(&self) -> usize {
-        self.limit - self.in_pingora.0.load(Relaxed).min(self.limit / 2)
+        let for_all = self.limit - self.in_pingora.0.load(Relaxed).min(self.limit / 2);
+        (for_all / self.threads).max(1)
     }
 
-    pub(super) fn take(&self, backend: Address) -> Option<Socket> {
-        let (mut list, now) = (self.by_backend.get_mut(&backend)?, Instant::now());
-        loop {
-            let idle = list.pop()?;
-            self.count.fetch_sub(1, Relaxed);
-            if idle.is_usable(now) {
-                return Some(idle.socket);
+    pub fn take(&self, backend: Address, now: Instant) -> Option<Socket> {
+        let own = self.by_thread.local();
+        let socket = own.take(backend, now).or_else(|| {
+            let has_earned_one = own.reuses.load(Relaxed) >= REUSES_A_NEW_CONNECTION;
+            // Near the limit, a further connection would only push another out.
+            if has_earned_one && own.count.load(Relaxed) < self.room() * 3 / 4 {
+                own.reuses.store(0, Relaxed);
+                return None;
             }
-        }
+            self.by_thread.iter().find_map(|other| adopt(other.take(backend, now)?).ok())
+        })?;
+        own.reuses.fetch_add(1, Relaxed);
+        Some(socket)
     }
 
     /// Closes it if there is no room.
-    pub(super) fn keep(&self, backend: Address, socket: Socket, time: Duration) {
-        let one_more = |count| (count < self.room()).then_some(count + 1);
-        if is_quiet(&socket) && self.count.fetch_update(Relaxed, Relaxed, one_more).is_ok() {
-            let idle = Idle { socket, expires: Instant::now() + time };
-            self.by_backend.entry(backend).or_insert_with(|| Vec::with_capacity(1)).push(idle);
+    pub fn keep(&self, backend: Address, socket: Socket, expires: Instant) {
+        let own = self.by_thread.local();
+        if own.count.load(Relaxed) < self.room() {
+            own.count.fetch_add(1, Relaxed);
+            own.by_backend.entry(backend).or_default().push(Idle { socket, expires });
         }
     }
 
@@ -121,11 +161,28 @@ impl IdleConnections {
         }
     }
 
+    fn sweep(&self, now: Instant) {
+        self.by_thread.iter().for_each(|thread| thread.sweep(self.room(), now));
+    }
+}
+
+impl ThreadConnections {
+    fn take(&self, backend: Address, now: Instant) -> Option<Socket> {
+        let mut list = self.by_backend.get_mut(&backend)?;
+        loop {
+            let idle = list.pop()?;
+            self.count.fetch_sub(1, Relaxed);
+            if idle.is_usable(now) {
+                return Some(idle.socket);
+            }
+        }
+    }
+
     /// Closes those that have expired, or that their backends have closed. At the limit, the tenth
     /// that is next to expire goes too, so that removed backends' connections keep no others out.
-    fn sweep(&self, now: Instant) {
+    fn sweep(&self, room: usize, now: Instant) {
         let mut horizon = now;
-        if self.count.load(Relaxed) >= self.room() {
+        if self.count.load(Relaxed) >= room {
             let mut times = Vec::new();
             self.by_backend.iter().for_each(|list| times.extend(list.iter().map(|i| i.expires)));
             times.sort_unstable();
@@ -134,7 +191,7 @@ impl IdleConnections {
         // They close when this is dropped, with no lock held.
         let mut unusable = Vec::new();
         self.by_backend.retain(|_, list| {
-            unusable.extend(list.extract_if(.., |idle| !idle.is_usable(horizon)));
+            unusable.extend(list.drain_filter(|idle| !idle.is_usable(horizon)));
             !list.is_empty()
         });
         self.count.fetch_sub(unusable.len(), Relaxed);
@@ -153,37 +210,61 @@ mod tests {
         Address::Ip(([127, 0, 0, 1], port).into())
     }
 
+    fn take(idle: &IdleConnections, port: u16) -> Option<Socket> {
+        idle.take(backend(port), Instant::now())
+    }
+
     /// Returns the backend's end.
     fn keep(idle: &IdleConnections, port: u16, time: Duration) -> UnixStream {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        idle.keep(backend(port), Either::Right(ours), time);
+        idle.keep(backend(port), Socket::Right(ours), Instant::now() + time);
         theirs
     }
 
     #[tokio::test]
     async fn one_that_is_closed_written_to_or_expired_is_never_handed_out() {
-        let idle = IdleConnections::new(9);
+        let idle = IdleConnections::new(9, 1);
         let mut sound = keep(&idle, 1, HOUR);
         drop(keep(&idle, 1, HOUR));
         let (_expired, mut talkative) = (keep(&idle, 1, Duration::ZERO), keep(&idle, 1, HOUR));
         talkative.write_all(b"HTTP/1.1 408").await.unwrap();
         tokio::task::yield_now().await;
 
-        assert!(idle.take(backend(2)).is_none());
-        idle.take(backend(1)).unwrap().write_all(b"!").await.unwrap();
+        assert!(take(&idle, 2).is_none());
+        take(&idle, 1).unwrap().write_all(b"!").await.unwrap();
         assert_eq!(sound.read_u8().await.unwrap(), b'!');
-        assert!(idle.take(backend(1)).is_none());
-        assert_eq!(idle.count.load(Relaxed), 0);
+        assert!(take(&idle, 1).is_none());
+        assert_eq!(idle.by_thread.local().count.load(Relaxed), 0);
+    }
+
+    #[tokio::test]
+    async fn another_thread_takes_a_quiet_one_until_it_has_earned_its_own() {
+        let idle = IdleConnections::new(100, 2);
+        let [_first, _second, mut talkative] = [1, 2, 3].map(|port| keep(&idle, port, HOUR));
+        // This thread's reactor does not run again, and so never sees it.
+        talkative.write_all(b"HTTP/1.1 408").await.unwrap();
+        let on_another_thread = || {
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+            let _in_runtime = runtime.enter();
+            assert!(take(&idle, 3).is_none());
+            for _ in 0..REUSES_A_NEW_CONNECTION {
+                idle.keep(backend(1), take(&idle, 1).unwrap(), Instant::now() + HOUR);
+            }
+            [(); 2].map(|()| take(&idle, 2).is_some())
+        };
+        let taken = std::thread::scope(|scope| scope.spawn(on_another_thread).join().unwrap());
+        assert_eq!(taken, [false, true]);
     }
 
     #[tokio::test]
     async fn at_the_limit_a_sweep_makes_room_by_closing_the_next_to_expire() {
-        let idle = IdleConnections::new(3);
+        let idle = IdleConnections::new(3, 1);
         (0..9).for_each(|_| idle.tracer().0.on_connected());
         let _ends = [(1, 2), (2, 1), (3, 3)].map(|(port, hours)| keep(&idle, port, HOUR * hours));
         idle.sweep(Instant::now());
         let _later = keep(&idle, 4, HOUR);
-        let kept = [1, 2, 3, 4].map(|port| idle.take(backend(port)).is_some());
+        let kept = [1, 2, 3, 4].map(|port| take(&idle, port).is_some());
         assert_eq!(kept, [true, false, false, true]);
     }
 }

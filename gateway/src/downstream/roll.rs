@@ -1,4 +1,4 @@
-//! The open client connections, and the cap on them.
+//! The open client connections, the cap on them, and which thread each is served by.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::downstream::{Connection, Phase};
+use super::connection::{Connection, Phase};
 use crate::telemetry::Telemetry;
 
 /// How many connections are looked at to find one that can make room.
@@ -21,6 +21,8 @@ pub struct Roll {
 #[derive(Default)]
 struct State {
     open: BTreeMap<u64, Arc<Connection>>,
+    /// How many each thread serves.
+    by_thread: Vec<usize>,
     next_id: u64,
     /// Where the next search begins.
     cursor: u64,
@@ -29,38 +31,44 @@ struct State {
 /// A connection's place on the roll, until dropped.
 pub struct Place {
     pub connection: Arc<Connection>,
+    pub thread: usize,
     roll: Arc<Roll>,
     id: u64,
 }
 
 impl Roll {
-    pub fn new(telemetry: Arc<Telemetry>) -> Self {
-        Self { telemetry, state: Mutex::default() }
+    pub fn new(telemetry: Arc<Telemetry>, threads: usize) -> Self {
+        let state = State { by_thread: vec![0; threads], ..State::default() };
+        Self { telemetry, state: Mutex::new(state) }
     }
 
     /// At the cap, room is made by closing the connection that has waited longest for a request's
     /// head, or else one whose request has been waiting on the client for over `patience`. So slow
     /// clients cannot keep others out. `None` if all are at work.
-    pub fn admit(
-        self: &Arc<Self>,
-        connection: Connection,
-        cap: usize,
-        patience: Duration,
-    ) -> Option<Place> {
+    pub fn admit(self: &Arc<Self>, cap: usize, patience: Duration) -> Option<Place> {
         let mut state = self.state.lock();
         if state.open.len() >= cap {
             self.telemetry.shed_connections.fetch_add(1, Relaxed);
             state.evict(patience)?;
         }
-        let (id, connection) = (state.next_id, Arc::new(connection));
+        let (id, connection) = (state.next_id, Arc::new(Connection::new()));
+        let thread = state.least_busy_thread();
+        state.by_thread[thread] += 1;
         state.next_id += 1;
         state.open.insert(id, connection.clone());
         self.telemetry.connections.fetch_add(1, Relaxed);
-        Some(Place { connection, roll: self.clone(), id })
+        Some(Place { connection, thread, roll: self.clone(), id })
     }
 }
 
 impl State {
+    /// Ties go round, so that short connections spread too.
+    fn least_busy_thread(&self) -> usize {
+        let threads = self.by_thread.len();
+        let in_turn = (0..threads).map(|offset| (self.next_id as usize + offset) % threads);
+        in_turn.min_by_key(|&thread| self.by_thread[thread]).unwrap_or_default()
+    }
+
     fn evict(&mut self, patience: Duration) -> Option<()> {
         let mut cursor = self.cursor;
         let searched =
@@ -81,7 +89,26 @@ impl State {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.roll.state.lock().open.remove(&self.id);
+        let mut state = self.roll.state.lock();
+        state.open.remove(&self.id);
+        state.by_thread[self.thread] -= 1;
         self.roll.telemetry.connections.fetch_sub(1, Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn connections_go_to_the_thread_with_the_fewest() {
+        let roll = Arc::new(Roll::new(Arc::default(), 4));
+        let admit = |_| roll.admit(100, Duration::ZERO).unwrap();
+        assert_eq!((0..5).map(|n| admit(n).thread).collect::<Vec<_>>(), [0, 1, 2, 3, 0]);
+        let mut open: Vec<_> = (0..40).map(admit).collect();
+        assert_eq!(roll.state.lock().by_thread, [10; 4]);
+        open.retain(|place| place.thread != 2);
+        open.extend((0..10).map(admit));
+        assert_eq!(roll.state.lock().by_thread, [10; 4]);
     }
 }

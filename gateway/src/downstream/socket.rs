@@ -1,0 +1,125 @@
+//! A client's socket, plain or TLS. It notes when the client falls behind, and closes with care.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
+
+use super::connection::Connection;
+use super::roll::Place;
+
+const LINGER: Duration = Duration::from_secs(2);
+/// An HTTP/2 client sends as it reads, so a close would reset away what the kernel still holds for it.
+const HTTP2_DRAIN_LINGER: Duration = Duration::from_secs(30);
+
+pub type Transport = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+pub struct ClientSocket {
+    /// `None` only while it is being dropped.
+    transport: Option<Transport>,
+    place: Arc<Place>,
+    is_http2: bool,
+}
+
+impl ClientSocket {
+    pub fn new(transport: Transport, place: Arc<Place>, is_http2: bool) -> Self {
+        Self { transport: Some(transport), place, is_http2 }
+    }
+
+    pub fn connection(&self) -> &Arc<Connection> {
+        &self.place.connection
+    }
+
+    fn poll<T>(
+        &mut self,
+        poll: impl FnOnce(Pin<&mut Transport>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        match &mut self.transport {
+            Some(transport) => poll(Pin::new(transport)),
+            None => Poll::Ready(Err(io::ErrorKind::NotConnected.into())),
+        }
+    }
+
+    fn note_write(&self, write: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        if let Poll::Ready(Ok(written)) = write {
+            let pay = |owed: usize| (owed > 0).then(|| owed.saturating_sub(written));
+            let _ = self.connection().owed_bytes.fetch_update(Relaxed, Relaxed, pay);
+        }
+        self.note_pressure(write)
+    }
+
+    fn note_pressure<T>(&self, write: Poll<T>) -> Poll<T> {
+        self.connection().is_backed_up.store(write.is_pending(), Relaxed);
+        write
+    }
+}
+
+impl AsyncRead for ClientSocket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.poll(|transport| transport.poll_read(cx, buffer))
+    }
+}
+
+impl AsyncWrite for ClientSocket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let write = self.poll(|transport| transport.poll_write(cx, bytes));
+        self.note_write(write)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let write = self.poll(|transport| transport.poll_write_vectored(cx, slices));
+        self.note_write(write)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let flush = self.poll(|transport| transport.poll_flush(cx));
+        self.note_pressure(flush)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.poll(|transport| transport.poll_shutdown(cx))
+    }
+}
+
+impl Drop for ClientSocket {
+    /// Closing on unread bytes sends a reset, which can overtake the response. So the rest of a
+    /// refused upload is read and thrown away, for a moment.
+    fn drop(&mut self) {
+        let is_http2_drain = self.is_http2 && self.connection().drain.is_cancelled();
+        let linger = if is_http2_drain { HTTP2_DRAIN_LINGER } else { LINGER };
+        if (is_http2_drain || self.connection().must_linger.load(Relaxed))
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+            && let Some(mut transport) = self.transport.take()
+        {
+            let place = self.place.clone();
+            runtime.spawn(tokio::time::timeout(linger, async move {
+                let _place = place;
+                let _ = transport.shutdown().await;
+                tokio::io::copy(&mut transport, &mut tokio::io::sink()).await
+            }));
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! An HTTP/1.1 client on the fast path.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice, Write};
+use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, BytesMut};
+use pingora_core::protocols::http::date::get_cached_date;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::Instant;
+use tokio_util::io::poll_read_buf;
+
+use super::client::{Client, StatusLine};
+use super::timer::Timer;
+use super::wire::{put, put_field};
+use crate::config::ClientTimeouts;
+use crate::downstream::ClientSocket;
+use crate::message::{Edits, Fields, is_among};
+use crate::policy::FailureKind::ClientLeft;
+use crate::policy::{Failure, Framing, Outcome};
+
+const MAX_BODY_READ: u64 = 64 << 10;
+/// A piece up to this size is copied behind its head: a plain write costs less than a gathering one.
+const MAX_COPIED_BYTES: usize = 4 << 10;
+const USUAL_HEAD_BYTES: usize = 512;
+
+/// One request's use of the connection.
+pub struct Http1Client<'a> {
+    socket: &'a mut ClientSocket,
+    /// What has been read beyond the head.
+    input: &'a mut BytesMut,
+    timeouts: ClientTimeouts,
+    body_left: u64,
+    pub keeps_alive: bool,
+    /// Once the next request has begun to come, a close behind it cannot be seen.
+    has_seen_next_request: bool,
+    /// What goes out ahead of the next piece.
+    output: Vec<u8>,
+    is_chunked: bool,
+    outcome: Outcome,
+}
+
+impl<'a> Http1Client<'a> {
+    pub fn new(
+        socket: &'a mut ClientSocket,
+        input: &'a mut BytesMut,
+        timeouts: ClientTimeouts,
+        body_length: u64,
+        keeps_alive: bool,
+    ) -> Self {
+        Self {
+            socket,
+            input,
+            timeouts,
+            body_left: body_length,
+            keeps_alive,
+            has_seen_next_request: false,
+            output: Vec::new(),
+            is_chunked: false,
+            outcome: Outcome::default(),
+        }
+    }
+
+    /// Writes and flushes `output`, then `piece`, then `end`.
+    async fn write(&mut self, piece: &[u8], end: &[u8], timer: &mut Timer) -> Result<(), Failure> {
+        let mut slices = [&self.output[..], piece, end].map(IoSlice::new);
+        let is_gathered = !piece.is_empty();
+        let mut unwritten = &mut slices[..if is_gathered { 3 } else { 1 }];
+        IoSlice::advance_slices(&mut unwritten, 0);
+        let mut deadline = None;
+        poll_fn(|cx| {
+            let mut poll = || {
+                while let [first, ..] = &unwritten[..] {
+                    let socket = Pin::new(&mut *self.socket);
+                    let written = if is_gathered {
+                        ready!(socket.poll_write_vectored(cx, unwritten))?
+                    } else {
+                        ready!(socket.poll_write(cx, first))?
+                    };
+                    if written == 0 {
+                        return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+                    }
+                    IoSlice::advance_slices(&mut unwritten, written);
+                    deadline = None;
+                }
+                Pin::new(&mut *self.socket).poll_flush(cx)
+            };
+            if let Poll::Ready(result) = poll() {
+                return Poll::Ready(result.map_err(|error| Failure::io(ClientLeft, &error)));
+            }
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + self.timeouts.write);
+            timer.poll_until(cx, deadline).map(|()| Err(Failure::new(ClientLeft, "write timeout")))
+        })
+        .await
+    }
+}
+
+impl Client for Http1Client<'_> {
+    fn is_body_done(&self) -> bool {
+        self.body_left == 0
+    }
+
+    fn poll_body(&mut self, cx: &mut Context<'_>, into: &mut Vec<u8>) -> Poll<Result<(), Failure>> {
+        let wanted = self.body_left.min(MAX_BODY_READ) as usize;
+        let count = if self.input.is_empty() {
+            into.reserve(wanted);
+            let read = poll_read_buf(Pin::new(&mut *self.socket), cx, &mut into.limit(wanted));
+            ready!(read).map_err(|error| Failure::io(ClientLeft, &error))?
+        } else {
+            let count = wanted.min(self.input.len());
+            into.extend_from_slice(&self.input[..count]);
+            self.input.advance(count);
+            count
+        };
+        self.body_left -= count as u64;
+        self.outcome.body_bytes_received += count;
+        self.socket.connection().is_uploading.store(self.body_left > 0, Relaxed);
+        Poll::Ready(if count == 0 { Err(Failure::closed(ClientLeft)) } else { Ok(()) })
+    }
+
+    fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
+        if self.has_seen_next_request {
+            return Poll::Pending;
+        }
+        let mut byte = [0];
+        let mut buffer = ReadBuf::new(&mut byte);
+        match ready!(Pin::new(&mut *self.socket).poll_read(cx, &mut buffer)) {
+            Err(error) => Poll::Ready(Failure::io(ClientLeft, &error)),
+            Ok(()) if buffer.filled().is_empty() => Poll::Ready(Failure::closed(ClientLeft)),
+            Ok(()) => {
+                self.input.extend_from_slice(buffer.filled());
+                self.has_seen_next_request = true;
+                Poll::Pending
+            }
+        }
+    }
+
+    fn read_timeout(&self) -> Option<Duration> {
+        Some(self.timeouts.read)
+    }
+
+    fn queue_head(
+        &mut self,
+        StatusLine { status, reason }: StatusLine<'_>,
+        fields: &[httparse::Header<'_>],
+        edits: &impl Edits,
+        framing: Framing,
+    ) -> Result<(), Failure> {
+        let (head, is_final) = (&mut self.output, !status.is_informational());
+        head.reserve(USUAL_HEAD_BYTES);
+        put(head, [b"HTTP/1.1 ", status.as_str().as_bytes(), b" ", reason.as_bytes(), b"\r\n"]);
+        let mut add = |name: &str, value: &[u8]| {
+            if !is_final || !is_among(name, &["connection", "date"]) {
+                put_field(head, name, value);
+            }
+        };
+        fields.lines().filter(|(name, _)| !edits.drops(name)).for_each(|(n, value)| add(n, value));
+        edits.additions(add);
+        let connection = self.socket.connection();
+        self.keeps_alive &= self.body_left == 0 && !connection.drain.is_cancelled();
+        if is_final {
+            self.outcome.status = Some(status.as_u16());
+            self.is_chunked = matches!(framing, Framing::Chunked | Framing::UntilClose);
+            if self.is_chunked {
+                put_field(head, "Transfer-Encoding", b"chunked");
+            }
+            put_field(head, "Date", get_cached_date().as_bytes());
+            put_field(head, "Connection", if self.keeps_alive { b"keep-alive" } else { b"close" });
+            connection.must_linger.store(self.body_left > 0, Relaxed);
+        }
+        head.extend_from_slice(b"\r\n");
+        Ok(())
+    }
+
+    async fn send(
+        &mut self,
+        piece: &[u8],
+        is_last: bool,
+        timer: &mut Timer,
+    ) -> Result<(), Failure> {
+        let has_chunk = self.is_chunked && !piece.is_empty();
+        if has_chunk {
+            // Writing to memory cannot fail.
+            let _ = write!(self.output, "{:X}\r\n", piece.len());
+        }
+        let end: &[u8] = match (has_chunk, self.is_chunked && is_last) {
+            (true, true) => b"\r\n0\r\n\r\n",
+            (true, false) => b"\r\n",
+            (false, true) => b"0\r\n\r\n",
+            (false, false) => b"",
+        };
+        let is_copied = piece.len() <= MAX_COPIED_BYTES;
+        if is_copied {
+            put(&mut self.output, [piece, end]);
+        }
+        self.write(if is_copied { &[] } else { piece }, end, timer).await?;
+        self.output.clear();
+        self.outcome.body_bytes_sent += piece.len();
+        Ok(())
+    }
+
+    fn close_after_response(&mut self) {
+        self.keeps_alive = false;
+    }
+
+    fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+}

@@ -1,0 +1,153 @@
+//! A request that the fast path has taken, from its admission through its attempts to its record.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::time::Instant;
+
+use super::client::{Client, StatusLine};
+use super::relay::Relay;
+use super::timer::Timer;
+use super::upload::Upload;
+use crate::config::ClientTimeouts;
+use crate::downstream::{Connection, Serving};
+use crate::driver::pingora;
+use crate::message::{Fields, RequestHead};
+use crate::policy::{Attempts, Failure, Framing, Peer, Policy, Reply, RequestState, Stage};
+use crate::telemetry::Fallback;
+use crate::upstream::{self, IdleConnections};
+
+/// It needs the client's head no more.
+pub struct Request {
+    serving: Serving,
+    state: RequestState,
+    admitted: Result<(Attempts, Upload), Reply>,
+    pub timeouts: ClientTimeouts,
+    started: Instant,
+}
+
+impl Request {
+    /// `has_body` is what the framing of HTTP/2 says.
+    pub fn take(
+        policy: &Policy,
+        head: &RequestHead<'_, impl Fields + ?Sized>,
+        has_body: bool,
+        connection: &Arc<Connection>,
+        peer: &Peer,
+    ) -> Result<Box<Self>, Fallback> {
+        let routing = policy.route(head, peer);
+        if let Some(reason) = routing.fallback(head, has_body) {
+            return Err(reason);
+        }
+        policy.telemetry.drivers.count_fast();
+        let (timeouts, started) = (routing.client_timeouts, Instant::now());
+        let (state, admitted) = policy.admit(head, routing, started);
+        let admitted = admitted.map(|attempts| {
+            let upload = Upload::new(head, &state.request_edits(head, peer, &attempts));
+            (attempts, upload)
+        });
+        Ok(Box::new(Self {
+            serving: connection.serve(started),
+            state,
+            admitted,
+            timeouts,
+            started,
+        }))
+    }
+
+    /// Serves the request to its end, and records it. Returns whether it ended well, and the guard
+    /// that keeps its connection from counting as idle.
+    pub async fn serve(
+        mut self: Box<Self>,
+        policy: &Policy,
+        idle: &IdleConnections,
+        client: &mut impl Client,
+        timer: &mut Timer,
+    ) -> (bool, Serving) {
+        let Self { serving, state, admitted, started, .. } = &mut *self;
+        let served = match admitted {
+            Ok((attempts, upload)) => {
+                serving.0.is_uploading.store(!client.is_body_done(), Relaxed);
+                forward(idle, client, state, attempts, upload, timer, *started).await
+            }
+            Err(reply) => Box::pin(send_reply(client, state, reply, timer)).await,
+        };
+        let has_ended_well = served.is_ok();
+        if let Err(failure) = served
+            && let Some(reply) = state.give_up(failure, admitted.as_ref().ok().map(|both| &both.0))
+            && client.outcome().status.is_none()
+        {
+            client.close_after_response();
+            // If the client has gone as well, nobody is left to tell.
+            let _ = Box::pin(send_reply(client, state, &reply, timer)).await;
+        }
+        let Self { serving, state, admitted, .. } = *self;
+        let attempts = admitted.ok().map(|(attempts, _)| attempts);
+        state.finish(client.outcome(), attempts, &policy.telemetry, Instant::now());
+        (has_ended_well, serving)
+    }
+}
+
+/// Makes attempts until one has relayed a whole response, or the policy allows no other.
+async fn forward(
+    idle: &IdleConnections,
+    client: &mut impl Client,
+    state: &RequestState,
+    attempts: &mut Attempts,
+    upload: &mut Upload,
+    timer: &mut Timer,
+    mut now: Instant,
+) -> Result<(), Failure> {
+    loop {
+        let address = attempts.next_backend(now)?;
+        let may_reuse = attempts.config.keepalive && !attempts.needs_new_connection();
+        let kept = may_reuse.then(|| idle.take(address, now)).flatten();
+        let (is_reused, timeout) = (kept.is_some(), attempts.config.timeouts.connect);
+        let connected = match kept {
+            Some(socket) => Ok(socket),
+            None => Box::pin(upstream::connect(address, timeout)).await,
+        };
+        let (failure, stage) = match connected {
+            Err(error) => (pingora::failure(&error.into_up()), Stage::Connecting),
+            Ok(mut backend) => {
+                attempts.connected(is_reused);
+                upload.rewind(address);
+                let relay = Relay { client, backend: &mut backend, state, attempts, upload, timer };
+                match relay.run().await {
+                    Ok(is_reusable) => {
+                        if is_reusable && attempts.config.keepalive {
+                            let expires = Instant::now() + attempts.config.timeouts.upstream_idle;
+                            idle.keep(address, backend, expires);
+                        }
+                        return Ok(());
+                    }
+                    Err(failure) => {
+                        let can_be_resent = upload.is_whole() && client.outcome().status.is_none();
+                        (
+                            failure,
+                            Stage::Sent { can_be_resent, was_uploading: !client.is_body_done() },
+                        )
+                    }
+                }
+            }
+        };
+        now = Instant::now();
+        if !state.retries(&failure, stage, attempts, now) {
+            return Err(failure);
+        }
+    }
+}
+
+async fn send_reply(
+    client: &mut impl Client,
+    state: &RequestState,
+    reply: &Reply,
+    timer: &mut Timer,
+) -> Result<(), Failure> {
+    let body = if state.is_head() { String::new() } else { reply.body() };
+    let reason = reply.status.canonical_reason().unwrap_or_default();
+    let (line, framing) =
+        (StatusLine { status: reply.status, reason }, Framing::Length(body.len() as u64));
+    client.queue_head(line, &[], &state.reply_fields(reply), framing)?;
+    client.send(body.as_bytes(), true, timer).await
+}

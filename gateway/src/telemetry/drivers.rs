@@ -1,0 +1,66 @@
+//! How many requests each driver took, and why the fast path did not take the rest.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::exposition::{COUNTER, Exposition, count};
+use crate::pool::PerThread;
+
+/// Why a request is left to Pingora.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fallback {
+    Disabled,
+    Malformed,
+    Http10,
+    Target,
+    Headers,
+    Upgrade,
+    Expect,
+    UnknownLength,
+    BackendTls,
+    BackendHttp2,
+    Compression,
+}
+
+const REASONS: [(Fallback, &str); 11] = [
+    (Fallback::Disabled, "disabled"),
+    (Fallback::Malformed, "malformed"),
+    (Fallback::Http10, "http_1_0"),
+    (Fallback::Target, "target"),
+    (Fallback::Headers, "headers"),
+    (Fallback::Upgrade, "upgrade"),
+    (Fallback::Expect, "expect"),
+    (Fallback::UnknownLength, "unknown_length"),
+    (Fallback::BackendTls, "backend_tls"),
+    (Fallback::BackendHttp2, "backend_http2"),
+    (Fallback::Compression, "compression"),
+];
+
+#[derive(Default)]
+pub struct DriverRequests(PerThread<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    fast: AtomicU64,
+    by_fallback: [AtomicU64; REASONS.len()],
+}
+
+impl DriverRequests {
+    pub fn count_fast(&self) {
+        self.0.local().fast.fetch_add(1, Relaxed);
+    }
+
+    pub fn count_fallback(&self, reason: Fallback) {
+        self.0.local().by_fallback[reason as usize].fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn write(&self, out: &mut Exposition) {
+        let help = "Requests by driver; for Pingora, by why they did not take the fast path.";
+        out.family("driver_requests_total", COUNTER, help);
+        out.sample("driver=\"fast\",reason=\"\"", self.0.iter().map(|all| count(&all.fast)).sum());
+        for (reason, name) in REASONS {
+            let counts = self.0.iter().map(|all| count(&all.by_fallback[reason as usize]));
+            out.sample(format!("driver=\"pingora\",reason=\"{name}\""), counts.sum());
+        }
+    }
+}
