@@ -18,8 +18,9 @@ package: build $(if $(TUNED),pgo) ## A Debian package, in target/package; with P
 	@scripts/install dpkg-shlibdeps strip
 	scripts/package target/$(if $(TUNED),pgo,release)/evenkeel
 
-test: build-tools
+test: build-tools ## The end-to-end tests run twice: with the fast path, and on Pingora alone
 	cargo test $(CARGO_FLAGS)
+	FAST_PATH=false cargo test $(CARGO_FLAGS) --test e2e
 
 lint: build-tools
 	@scripts/install shellcheck cargo-deny npm
@@ -36,6 +37,8 @@ interop: build-tools ## The tests against real programs, and a slow one
 		kube-apiserver kubectl prometheus promtool jsonschema chromium chromedriver \
 		git cargo-deny dpkg-shlibdeps strip lintian strace systemd-analyze
 	cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1
+	FAST_PATH=false cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1 \
+		interop::clients interop::nginx
 
 pgo: target/pgo/evenkeel ## The fastest build, with full LTO and a profile
 

@@ -168,9 +168,8 @@ async fn chunked_uploads_among_other_requests_cost_no_idle_connection() {
         client.write_all(request.as_bytes()).await.unwrap();
         read_until(&mut client, "\r\n\r\nA").await;
     }
-    for path in ["/", "/up"] {
-        let uses: Vec<_> =
-            a.got(path).iter().map(|request| request.earlier_on_connection).collect();
-        assert_eq!(uses, [0, 1, 2], "{path}");
-    }
+    let requests = [a.got("/"), a.got("/up")].concat();
+    let connections = requests.iter().filter(|request| request.earlier_on_connection == 0).count();
+    // Each driver has its own.
+    assert_eq!(connections, if has_fast_path() { 2 } else { 1 });
 }

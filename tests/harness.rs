@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 pub use authority::Authority;
 pub use backend::{Backend, Reply, backends, list};
 pub use dns_server::{DnsServer, Zone};
-pub use gateway::{Gateway, Site, evenkeel, logged_address, with_pool};
+pub use gateway::{Gateway, Site, evenkeel, has_fast_path, logged_address, with_pool};
 pub use load::Load;
 pub use process::Process;
 

@@ -10,6 +10,7 @@ mod commands;
 mod connection_reuse;
 mod discovery;
 mod dns;
+mod drivers;
 mod harness;
 mod health;
 mod http2;

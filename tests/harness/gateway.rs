@@ -24,6 +24,11 @@ pub struct Gateway {
     pub admin: SocketAddr,
 }
 
+/// With `FAST_PATH=false` in the environment, every scenario runs on Pingora's driver alone.
+pub fn has_fast_path() -> bool {
+    std::env::var("FAST_PATH").map_or(true, |value| value.parse().unwrap())
+}
+
 pub fn evenkeel() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_evenkeel"));
     command.env_clear();
@@ -60,6 +65,12 @@ impl Site {
             if !config.contains(key) {
                 text += &format!("\n{key} {value}\n");
             }
+        }
+        if !has_fast_path() && !config.contains("fast_path") {
+            text = match text.split_once("server: {") {
+                Some((before, after)) => format!("{before}server: {{fast_path: false, {after}"),
+                None => text + "\nserver: {fast_path: false}\n",
+            };
         }
         self.write("evenkeel.yaml", text);
     }
