@@ -53,7 +53,10 @@ async fn a_stuck_log_drops_lines_and_no_request() {
     let _never_read =
         std::fs::File::options().read(true).write(true).open(site.path("log")).unwrap();
     let mut gateway = site
-        .start(&format!("access_log: {{path: log}}\n{}", with_pool(format!("backends: [{a}]"))))
+        .start(&format!(
+            "server: {{threads: 1}}\naccess_log: {{path: log}}\n{}",
+            with_pool(format!("backends: [{a}]"))
+        ))
         .await;
     let long = format!("/{}", "x".repeat(50_000));
     for _ in 0..200 {

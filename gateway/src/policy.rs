@@ -29,6 +29,7 @@ use tokio::time::Instant;
 
 use crate::config::{ClientTimeouts, PoolConfig};
 use crate::message::{Fields, RequestHead};
+use crate::pool::Handle;
 use crate::telemetry::{Fallback, LoggedRequest, Telemetry};
 pub use attempts::Attempts;
 use client::Client;
@@ -52,9 +53,9 @@ pub struct Policy {
 /// Where a request would go. Finding that out counts and changes nothing.
 pub struct Routing {
     client: Client,
-    route: Result<Arc<Route>, Refusal>,
+    route: Result<Handle<Route>, Refusal>,
     /// The settings of the route's pool.
-    pool: Option<Arc<PoolConfig>>,
+    pool: Option<Handle<PoolConfig>>,
     pub client_timeouts: ClientTimeouts,
 }
 
@@ -88,7 +89,7 @@ impl Policy {
             Some((authority, target)) => router.find(client.is_secure, authority, &target),
         };
         let target = route.as_ref().ok().and_then(|route| route.target.as_ref());
-        let pool = target.map(|target| target.with_snapshot(|snapshot| snapshot.config.clone()));
+        let pool = target.map(|target| target.with_snapshot(|snapshot| snapshot.config.handle()));
         Routing { client, route, pool, client_timeouts: server.client_timeouts }
     }
 
@@ -106,9 +107,9 @@ impl Policy {
         });
         let admitted = route.as_deref().map_err(|&refusal| refusal.into()).and_then(|route| {
             route.admit(request, &client, now)?;
-            let (target, config) = route.target.clone().zip(pool).ok_or((404, "no route"))?;
+            let (target, config) = route.target.as_ref().zip(pool).ok_or((404, "no route"))?;
             let key = hash_key::extract(&config, request, client.ip);
-            Ok(Attempts::new(target, config, key, logged.is_some(), now))
+            Ok(Attempts::new(target.handle(), config, key, logged.is_some(), now))
         });
         let cause = admitted.as_ref().err().and_then(Reply::cause).map(Into::into);
         let state = RequestState {

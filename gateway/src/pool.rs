@@ -49,7 +49,7 @@ pub use legacy::Legacy;
 pub use listing::{Listed, Listing};
 pub use member::Member;
 pub use overrides::{Override, Overrides};
-pub use per_thread::PerThread;
+pub use per_thread::{Handle, PerThread, Shared};
 pub use rota::{Rota, Turn};
 pub use snapshot::Snapshot;
 pub use traffic::{DURATION_BOUNDS, Traffic};

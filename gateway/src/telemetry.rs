@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use arc_swap::ArcSwapOption;
 
 use crate::config::Config;
-use crate::pool::Traffic;
+use crate::pool::{PerThread, Traffic};
 pub use access_log::AccessLog;
 pub use access_record::{AccessRecord, Attempt, LoggedRequest};
 pub use drivers::Fallback;
@@ -35,33 +35,29 @@ pub struct Telemetry {
     pub connections: AtomicU64,
     pub shed_connections: AtomicU64,
     pub state_file_failing: AtomicBool,
-    in_flight: Arc<AtomicU64>,
+    /// A request holds a reference to its thread's.
+    in_flight: PerThread<Arc<()>>,
     good_reloads: AtomicU64,
     failed_reloads: AtomicU64,
     last_reload_failed: AtomicBool,
 }
 
 /// Counts as one request in flight until dropped.
-pub struct InFlight(Arc<AtomicU64>);
+pub struct InFlight {
+    _counted: Arc<()>,
+}
 
 impl Telemetry {
     pub fn begin_request(&self) -> InFlight {
-        self.in_flight.fetch_add(1, Relaxed);
-        InFlight(self.in_flight.clone())
+        InFlight { _counted: self.in_flight.local().clone() }
     }
 
     pub fn in_flight(&self) -> u64 {
-        self.in_flight.load(Relaxed)
+        self.in_flight.iter().map(|own| Arc::strong_count(own) as u64 - 1).sum()
     }
 
     pub fn record_reload(&self, succeeded: bool) {
         if succeeded { &self.good_reloads } else { &self.failed_reloads }.fetch_add(1, Relaxed);
         self.last_reload_failed.store(!succeeded, Relaxed);
-    }
-}
-
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
     }
 }

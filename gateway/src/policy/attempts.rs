@@ -1,6 +1,5 @@
 //! One request's attempts: which backend is next, and what each one's end is recorded as.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
@@ -11,15 +10,15 @@ use super::retry::{Blame, FailedAttempt, Retry, Stage};
 use super::router::Target;
 use crate::config::{Address, PoolConfig};
 use crate::message::Fields;
-use crate::pool::{Fault, Lease};
+use crate::pool::{Fault, Handle, Lease};
 use crate::telemetry::{self, Attempt};
 use crate::upstream::LoadReport;
 
 pub struct Attempts {
-    target: Arc<Target>,
+    target: Handle<Target>,
     /// The pool's settings when the request came. Holding the snapshot instead would keep its
     /// selectors in memory for as long as a slow request lasts.
-    pub config: Arc<PoolConfig>,
+    pub config: Handle<PoolConfig>,
     hash_key: Option<Vec<u8>>,
     lease: Option<Lease>,
     tried: Vec<Address>,
@@ -38,8 +37,8 @@ pub struct Attempts {
 
 impl Attempts {
     pub(super) fn new(
-        target: Arc<Target>,
-        config: Arc<PoolConfig>,
+        target: Handle<Target>,
+        config: Handle<PoolConfig>,
         hash_key: Option<Vec<u8>>,
         is_logged: bool,
         now: Instant,
@@ -84,7 +83,7 @@ impl Attempts {
         self.count += 1;
         let backend = self.lease.insert(lease).backend().address;
         if let Some(history) = &mut self.history {
-            history.push(Attempt { backend, status: None, seconds: None, error: None });
+            history.push(Attempt { backend, status: None, duration: None, error: None });
         }
         Ok(backend)
     }
@@ -100,9 +99,7 @@ impl Attempts {
 
     pub fn connected(&mut self, is_reused: bool) {
         self.is_on_reused_connection = is_reused;
-        let traffic = &self.target.pool.traffic;
-        let (reused, new) = (&traffic.reused_connections, &traffic.new_connections);
-        if is_reused { reused } else { new }.fetch_add(1, Relaxed);
+        self.target.pool.traffic.record_connection(is_reused);
     }
 
     pub(super) fn history(&self) -> &[Attempt] {
@@ -112,7 +109,7 @@ impl Attempts {
     /// The log's entry for the present attempt, whose time ends at the first call.
     fn logged(&mut self, now: Instant) -> Option<&mut Attempt> {
         let (attempt, lease) = (self.history.as_mut()?.last_mut()?, self.lease.as_ref()?);
-        attempt.seconds.get_or_insert(lease.age(now).as_micros() as f64 / 1e6);
+        attempt.duration.get_or_insert(lease.age(now));
         Some(attempt)
     }
 

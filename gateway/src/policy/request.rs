@@ -1,7 +1,6 @@
 //! One request, from its admission to its line in the log.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
 use http::Method;
 use tokio::time::Instant;
@@ -18,6 +17,7 @@ use super::retry::Stage;
 use super::router::{Route, TOO_LARGE};
 use crate::config::HeaderEdits;
 use crate::message::{Fields, RequestHead};
+use crate::pool::Handle;
 use crate::telemetry::{AccessRecord, InFlight, LoggedRequest, Telemetry};
 
 /// nginx's status for a client that left before its answer. It appears only in metrics and logs.
@@ -28,7 +28,7 @@ pub struct RequestState {
     pub(super) started: Instant,
     pub(super) method: Method,
     pub(super) client: Client,
-    pub(super) route: Option<Arc<Route>>,
+    pub(super) route: Option<Handle<Route>>,
     /// `None` without an access log.
     pub(super) logged: Option<Box<LoggedRequest>>,
     /// Why the gateway answered itself, or the request ended early.
@@ -160,7 +160,7 @@ impl RequestState {
         if let Some(request) = &self.logged
             && let Some(log) = &*telemetry.access_log.load()
         {
-            log.write(&AccessRecord {
+            let record = AccessRecord {
                 client: self.client.ip,
                 request_id: &self.client.request_id,
                 request,
@@ -171,7 +171,8 @@ impl RequestState {
                 pool: pool.map(|pool| &*pool.name),
                 attempts: attempts.as_ref().map_or(&[], Attempts::history),
                 cause: self.cause.as_deref(),
-            });
+            };
+            log.write(&record, now);
         }
     }
 }

@@ -12,21 +12,21 @@ use super::reply::{Refusal, Reply};
 use super::routes::{Routes, without_port};
 use crate::config::{Config, HostPattern, Redirect, RouteConfig};
 use crate::message::{Fields, RequestHead, decimal};
-use crate::pool::{Pool, Snapshot};
+use crate::pool::{Handle, Pool, Shared, Snapshot};
 
 pub const TOO_LARGE: Refusal = (413, "the body passes max_body_size");
 
 pub struct Router {
     pub config: Arc<Config>,
-    plain: Routes<Arc<Route>>,
+    plain: Routes<Arc<Shared<Route>>>,
     /// Without the routes that only redirect to HTTPS, which would loop.
-    secure: Routes<Arc<Route>>,
+    secure: Routes<Arc<Shared<Route>>>,
     limiters: HashMap<(HostPattern, String, Option<String>), Arc<RateLimiter>>,
 }
 
 pub struct Route {
     pub config: RouteConfig,
-    pub target: Option<Arc<Target>>,
+    pub target: Option<Shared<Target>>,
     pub limiter: Option<Arc<RateLimiter>>,
 }
 
@@ -128,7 +128,8 @@ impl Router {
                 limiter
             });
             let target = route.pool.as_deref().and_then(|pool| targets.get(pool)).cloned();
-            let built = Arc::new(Route { config: route.clone(), target, limiter });
+            let built = Route { config: route.clone(), target: target.map(Shared::from), limiter };
+            let built = Arc::new(Shared::from(Arc::new(built)));
             let prefix = path::canonical(route.path.as_bytes());
             if !route.is_only_for_plain() {
                 secure.insert(&route.host, &prefix, built.clone());
@@ -144,7 +145,7 @@ impl Router {
         is_secure: bool,
         authority: &str,
         target: &[u8],
-    ) -> Result<Arc<Route>, Refusal> {
+    ) -> Result<Handle<Route>, Refusal> {
         let routes = if is_secure { &self.secure } else { &self.plain };
         let strict = path::canonical(path::without_query(target));
         let loose = path::loose_readings(&strict)
@@ -157,6 +158,6 @@ impl Router {
         if others.any(|other| !Arc::ptr_eq(route, other)) {
             return Err((400, "the path could be read as another route's"));
         }
-        Ok(route.clone())
+        Ok(route.handle())
     }
 }

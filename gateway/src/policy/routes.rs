@@ -1,6 +1,6 @@
 //! From a request's host and path to a pool, at a cost that does not grow with the routes.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use crate::config::HostPattern;
 
@@ -21,13 +21,13 @@ const MAX_HOST: usize = 253;
 
 impl<T> Default for Paths<T> {
     fn default() -> Self {
-        Self { by_prefix: HashMap::new(), longest: 0 }
+        Self { by_prefix: HashMap::default(), longest: 0 }
     }
 }
 
 impl<T> Default for Routes<T> {
     fn default() -> Self {
-        Self { exact: HashMap::new(), under: HashMap::new(), any: Paths::default() }
+        Self { exact: HashMap::default(), under: HashMap::default(), any: Paths::default() }
     }
 }
 

@@ -204,7 +204,7 @@ async fn attempts_go_to_other_backends_until_none_or_no_allowance_is_left() {
         let outcome = Outcome { status, ..Outcome::default() };
         state.finish(outcome, Some(attempts), &rig.policy.telemetry, now);
         tried.dedup();
-        let counted: Vec<_> = rig.pool.traffic.statuses().collect();
+        let counted: Vec<_> = rig.pool.traffic.statuses().into_iter().collect();
         assert_eq!((tried.len(), counted), (expected.0, vec![(expected.1, 1)]), "{kind:?} {pool}");
         assert_eq!(rig.policy.telemetry.in_flight(), 0);
     }

@@ -134,7 +134,7 @@ impl Keeper {
         });
         let snapshot = Arc::new(Snapshot {
             tiers: tiers.collect(),
-            config,
+            config: config.into(),
             members,
             departed: self.roster.departed.values().cloned().collect(),
             is_outdated: AtomicBool::new(false),

@@ -1,18 +1,89 @@
 //! State that requests write, kept apart for each thread so that no cache line passes between cores.
 
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
 use crossbeam_utils::CachePadded;
 use thread_local::ThreadLocal;
 
-/// A `T` for each thread that has asked for one. It outlives its thread.
-#[derive(Default)]
-pub struct PerThread<T: Send>(ThreadLocal<CachePadded<T>>);
+/// A `T` for each thread that has asked for one. It outlives its thread, and takes next to no memory
+/// until the first use.
+pub struct PerThread<T: Send>(OnceLock<Box<ThreadLocal<CachePadded<T>>>>);
 
-impl<T: Default + Send + Sync> PerThread<T> {
-    pub fn local(&self) -> &T {
-        self.0.get_or_default()
+impl<T: Send> Default for PerThread<T> {
+    fn default() -> Self {
+        Self(OnceLock::new())
+    }
+}
+
+impl<T: Send + Sync> PerThread<T> {
+    pub fn local(&self) -> &T
+    where
+        T: Default,
+    {
+        self.local_or(T::default)
+    }
+
+    fn local_or(&self, create: impl FnOnce() -> T) -> &T {
+        self.0.get_or_init(Box::default).get_or(|| create().into())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.0.iter().map(|padded| &**padded)
+        self.0.get().into_iter().flat_map(|all| all.iter()).map(|padded| &**padded)
+    }
+}
+
+/// An `Arc` that every request takes a reference to. Each thread counts its own references.
+#[derive(Default)]
+pub struct Shared<T: Send + Sync> {
+    value: Arc<T>,
+    handles: PerThread<Arc<Arc<T>>>,
+}
+
+/// Keeps the value of a [`Shared`] alive.
+pub struct Handle<T>(Arc<Arc<T>>);
+
+impl<T: Send + Sync> Shared<T> {
+    pub fn handle(&self) -> Handle<T> {
+        Handle(self.handles.local_or(|| Arc::new(self.value.clone())).clone())
+    }
+}
+
+impl<T: Send + Sync> From<Arc<T>> for Shared<T> {
+    fn from(value: Arc<T>) -> Self {
+        Self { value, handles: PerThread::default() }
+    }
+}
+
+impl<T: Send + Sync> Deref for Shared<T> {
+    type Target = Arc<T>;
+
+    fn deref(&self) -> &Arc<T> {
+        &self.value
+    }
+}
+
+impl<T> Deref for Handle<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn handles_count_once_for_their_thread_and_free_the_value_with_the_last() {
+        let value = Arc::new(7);
+        let shared = Shared::from(value.clone());
+        let handles = [(); 9].map(|()| shared.handle());
+        assert_eq!(Arc::strong_count(&value), 3);
+        drop(shared);
+        assert_eq!((*handles[0], Arc::strong_count(&value)), (7, 2));
+        drop(handles);
+        assert_eq!(Arc::strong_count(&value), 1);
     }
 }

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::backend::UNPROBED;
 use super::lease::Lease;
 use super::member::Member;
+use super::per_thread::Shared;
 use super::selection::Selection;
 use super::tiers::Tier;
 use crate::config::{Address, PoolConfig};
@@ -22,7 +23,7 @@ use crate::config::{Address, PoolConfig};
 /// backends' records, so a snapshot skips a backend from the instant that it is found dead.
 #[derive(Default)]
 pub struct Snapshot {
-    pub config: Arc<PoolConfig>,
+    pub config: Shared<PoolConfig>,
     /// In address order. The same object for as long as no list or override changes.
     pub members: Arc<[Member]>,
     /// No longer listed, but perhaps with requests in flight.

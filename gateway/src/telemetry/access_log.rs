@@ -1,34 +1,52 @@
 //! The access log's file. A thread of its own writes it, so a stuck disk costs lines, not requests.
+//!
+//! Each request thread appends to a backlog of its own. The writer takes them all, and merges their
+//! lines in the order that the requests ended.
 
 use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread::Thread;
+use std::time::Duration;
 
 use anyhow::Context;
+use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use super::access_record::AccessRecord;
 use crate::config::AccessLogConfig;
+use crate::pool::PerThread;
 
-/// How much may wait for the disk.
+/// How much of one thread's may wait for the disk.
 const MAX_BACKLOG_BYTES: usize = 8 << 20;
-/// Lines are gathered into writes of about this size.
-const BATCH_BYTES: usize = 64 << 10;
+/// A backlog's memory is kept for reuse up to this size.
+const MAX_KEPT_BYTES: usize = 1 << 20;
+/// Lines are gathered for this long, so that there are few wake-ups and writes.
+const BATCH_TIME: Duration = Duration::from_millis(20);
 
-/// The thread ends once this is dropped and the backlog is written.
+/// The thread ends once this is dropped and the backlogs are written.
 pub struct AccessLog {
-    lines: Sender<Vec<u8>>,
-    shared: Arc<Shared>,
+    writer: Thread,
+    state: Arc<State>,
 }
 
-struct Shared {
+struct State {
     config: AccessLogConfig,
-    backlog_bytes: AtomicUsize,
+    backlogs: PerThread<Mutex<Backlog>>,
+    is_writing: AtomicBool,
     must_reopen: AtomicBool,
+    is_closed: AtomicBool,
     dropped: Arc<AtomicU64>,
+}
+
+#[derive(Default)]
+struct Backlog {
+    text: Vec<u8>,
+    /// When each line's request ended, and where the line does.
+    ends: Vec<(Instant, usize)>,
 }
 
 fn open(config: &AccessLogConfig) -> anyhow::Result<File> {
@@ -43,70 +61,129 @@ impl AccessLog {
     /// Lines that are lost are counted in `dropped`.
     pub fn open(config: AccessLogConfig, dropped: Arc<AtomicU64>) -> anyhow::Result<Self> {
         let file = open(&config)?;
-        let shared = Arc::new(Shared {
+        let state = Arc::new(State {
             config,
-            backlog_bytes: 0.into(),
+            backlogs: PerThread::default(),
+            is_writing: false.into(),
             must_reopen: false.into(),
+            is_closed: false.into(),
             dropped,
         });
-        let (lines, backlog) = channel();
-        let writer = shared.clone();
-        std::thread::Builder::new()
-            .name("access-log".into())
-            .spawn(move || writer.write_all(file, &backlog))?;
-        Ok(Self { lines, shared })
+        let (thread, shared) =
+            (std::thread::Builder::new().name("access-log".into()), state.clone());
+        let writer = thread.spawn(move || shared.write_until_closed(file))?.thread().clone();
+        Ok(Self { writer, state })
     }
 
     pub fn config(&self) -> &AccessLogConfig {
-        &self.shared.config
+        &self.state.config
     }
 
-    pub fn write(&self, record: &AccessRecord<'_>) {
-        if self.shared.backlog_bytes.load(Relaxed) >= MAX_BACKLOG_BYTES {
-            self.shared.dropped.fetch_add(1, Relaxed);
+    pub fn write(&self, record: &AccessRecord<'_>, now: Instant) {
+        let Backlog { text, ends } = &mut *self.state.backlogs.local().lock();
+        if text.len() >= MAX_BACKLOG_BYTES {
+            self.state.dropped.fetch_add(1, Relaxed);
             return;
         }
-        let line = record.line(&self.shared.config);
-        self.shared.backlog_bytes.fetch_add(line.len(), Relaxed);
-        let _ = self.lines.send(line);
+        record.write_line(&self.state.config, text);
+        ends.push((now, text.len()));
+        if ends.len() == 1 {
+            self.writer.unpark();
+        }
     }
 
     /// For log rotation.
     pub fn reopen(&self) {
-        self.shared.must_reopen.store(true, Relaxed);
-        let _ = self.lines.send(Vec::new());
+        self.state.must_reopen.store(true, SeqCst);
+        self.writer.unpark();
     }
 
     pub fn is_written(&self) -> bool {
-        self.shared.backlog_bytes.load(Relaxed) == 0
+        self.state.backlogs.iter().all(|backlog| backlog.lock().ends.is_empty())
+            && !self.state.is_writing.load(SeqCst)
     }
 }
 
-impl Shared {
-    fn write_all(&self, mut file: File, backlog: &Receiver<Vec<u8>>) {
-        let mut was_failing = false;
-        while let Ok(mut batch) = backlog.recv() {
-            while batch.len() < BATCH_BYTES
-                && let Ok(line) = backlog.try_recv()
-            {
-                batch.extend(line);
-            }
-            if self.must_reopen.swap(false, Relaxed) {
+impl Drop for AccessLog {
+    fn drop(&mut self) {
+        self.state.is_closed.store(true, SeqCst);
+        self.writer.unpark();
+    }
+}
+
+impl State {
+    fn write_until_closed(&self, mut file: File) {
+        let (mut taken, mut was_failing, mut is_closed) = (Vec::new(), false, false);
+        while !is_closed {
+            std::thread::park();
+            std::thread::sleep(BATCH_TIME);
+            is_closed = self.is_closed.load(SeqCst);
+            self.is_writing.store(true, SeqCst);
+            self.swap_backlogs(&mut taken);
+            if self.must_reopen.swap(false, SeqCst) {
                 match open(&self.config) {
                     Ok(reopened) => file = reopened,
                     Err(error) => tracing::error!("keeping the old access log: {error:#}"),
                 }
             }
-            let written = file.write_all(&batch);
+            let written = match &taken[..] {
+                [only] => file.write_all(&only.text),
+                several => file.write_all(&merged(several)),
+            };
             if let Err(error) = &written {
-                self.dropped
-                    .fetch_add(batch.iter().filter(|&&byte| byte == b'\n').count() as u64, Relaxed);
+                self.dropped.fetch_add(taken.iter().map(|b| b.ends.len() as u64).sum(), Relaxed);
                 if !was_failing {
                     tracing::error!("cannot write the access log: {error}");
                 }
             }
             was_failing = written.is_err();
-            self.backlog_bytes.fetch_sub(batch.len(), Relaxed);
+            taken.iter_mut().for_each(Backlog::clear);
+            self.is_writing.store(false, SeqCst);
         }
+    }
+
+    /// All are locked at once, so that no line is taken while an earlier one is left.
+    fn swap_backlogs(&self, empty: &mut Vec<Backlog>) {
+        let mut locked: Vec<_> = self.backlogs.iter().map(Mutex::lock).collect();
+        empty.resize_with(locked.len(), Backlog::default);
+        locked.iter_mut().zip(empty).for_each(|(full, empty)| std::mem::swap(&mut **full, empty));
+    }
+}
+
+impl Backlog {
+    fn clear(&mut self) {
+        if self.text.capacity() > MAX_KEPT_BYTES {
+            *self = Self::default();
+        }
+        self.text.clear();
+        self.ends.clear();
+    }
+}
+
+fn merged(backlogs: &[Backlog]) -> Vec<u8> {
+    let mut lines = Vec::new();
+    for Backlog { text, ends } in backlogs {
+        let mut start = 0;
+        lines.extend(
+            ends.iter().map(|&(at, end)| (at, &text[std::mem::replace(&mut start, end)..end])),
+        );
+    }
+    lines.sort_by_key(|&(at, _)| at);
+    lines.into_iter().map(|(_, line)| line).collect::<Vec<_>>().concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_threads_lines_are_merged_by_time() {
+        let start = Instant::now();
+        let backlog = |text: &str, ends: [(u64, usize); 2]| Backlog {
+            text: text.into(),
+            ends: ends.map(|(at, end)| (start + Duration::from_secs(at), end)).into(),
+        };
+        let backlogs = [backlog("b\ncc\n", [(2, 2), (3, 5)]), backlog("a\nd\n", [(1, 2), (4, 4)])];
+        assert_eq!(merged(&backlogs), b"a\nb\ncc\nd\n");
     }
 }

@@ -1,13 +1,16 @@
 //! One line of the access log. Whatever a client sent stays text within its own field.
+//!
+//! Writing to memory cannot fail, so the results of writes are ignored.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::io::Write;
 use std::net::IpAddr;
 use std::time::Duration;
 
 use chrono::{SecondsFormat, Utc};
 use http::{Method, Version};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::config::{AccessLogConfig, Address, LogFormat};
 use crate::message::{Fields, RequestHead};
@@ -33,6 +36,22 @@ impl LoggedRequest {
             user_agent: request.fields.value("user-agent").map(Vec::from),
         }
     }
+
+    /// The path and the referer, with their queries only if the log is to have those.
+    fn urls<'a>(&'a self, config: &AccessLogConfig) -> (&'a [u8], Option<&'a [u8]>) {
+        let shown = |url: &'a [u8]| {
+            &url[..memchr::memchr(b'?', url).filter(|_| !config.query).unwrap_or(url.len())]
+        };
+        (shown(&self.target), self.referer.as_deref().map(shown))
+    }
+
+    fn protocol(&self) -> &'static str {
+        match self.version {
+            Version::HTTP_2 => "HTTP/2.0",
+            Version::HTTP_11 => "HTTP/1.1",
+            _ => "HTTP/1.0",
+        }
+    }
 }
 
 pub struct AccessRecord<'a> {
@@ -53,9 +72,18 @@ pub struct Attempt {
     pub backend: Address,
     pub status: Option<u16>,
     /// Until the response's head, or the failure.
-    pub seconds: Option<f64>,
+    #[serde(rename = "seconds", serialize_with = "as_seconds")]
+    pub duration: Option<Duration>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Cow<'static, str>>,
+}
+
+fn seconds(duration: Duration) -> f64 {
+    duration.as_micros() as f64 / 1e6
+}
+
+fn as_seconds<S: Serializer>(duration: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+    duration.map(seconds).serialize(to)
 }
 
 #[derive(Serialize)]
@@ -66,7 +94,7 @@ struct Json<'a> {
     method: &'a str,
     host: &'a str,
     path: Cow<'a, str>,
-    protocol: String,
+    protocol: &'a str,
     status: u16,
     bytes_received: usize,
     bytes_sent: usize,
@@ -78,83 +106,99 @@ struct Json<'a> {
     error: Option<&'a str>,
 }
 
-impl<'a> AccessRecord<'a> {
-    pub(super) fn line(&self, config: &AccessLogConfig) -> Vec<u8> {
-        let shown = |url: &'a [u8]| {
-            url.split(|&byte| byte == b'?' && !config.query).next().unwrap_or_default()
-        };
-        let LoggedRequest { host, target, referer, user_agent, .. } = self.request;
-        let (path, referer, user_agent) =
-            (shown(target), referer.as_deref().map(shown), user_agent.as_deref());
-        let Self { client, status, bytes_sent, .. } = *self;
-        let (method, protocol) =
-            (self.request.method.as_str(), format!("{:?}", self.request.version));
-        let seconds = self.duration.as_micros() as f64 / 1e6;
-        let mut line = Vec::with_capacity(512);
-        // Writing to memory cannot fail.
-        if config.format == LogFormat::Json {
-            let json = Json {
-                time: Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true),
-                client,
-                request_id: String::from_utf8_lossy(self.request_id),
-                method,
-                host,
-                path: String::from_utf8_lossy(path),
-                protocol,
-                status,
-                bytes_received: self.bytes_received,
-                bytes_sent,
-                seconds,
-                referer: referer.map(String::from_utf8_lossy),
-                user_agent: user_agent.map(String::from_utf8_lossy),
-                pool: self.pool,
-                attempts: self.attempts,
-                error: self.cause,
-            };
-            let _ = serde_json::to_writer(&mut line, &json);
-        } else {
-            let attempts: Vec<_> = self.attempts.iter().map(Attempt::summary).collect();
-            let (time, attempts) =
-                (Utc::now().format("%d/%b/%Y:%H:%M:%S +0000"), attempts.join(", "));
-            let [path, referer, user_agent, id, attempts, cause] = [
-                Some(path),
-                referer,
-                user_agent,
-                Some(self.request_id),
-                Some(attempts.as_bytes()).filter(|text| !text.is_empty()),
-                self.cause.map(str::as_bytes),
-            ]
-            .map(escaped);
-            let _ = write!(
-                line,
-                "{client} - - [{time}] \"{method} {path} {protocol}\" {status} {bytes_sent} \"{referer}\" \
-                 \"{user_agent}\" {seconds:.3} \"{id}\" \"{attempts}\" \"{cause}\""
-            );
+impl AccessRecord<'_> {
+    pub(super) fn write_line(&self, config: &AccessLogConfig, line: &mut Vec<u8>) {
+        match config.format {
+            LogFormat::Json => self.write_json(config, line),
+            LogFormat::Combined => self.write_combined(config, line),
         }
         line.push(b'\n');
-        line
+    }
+
+    fn write_json(&self, config: &AccessLogConfig, line: &mut Vec<u8>) {
+        let (request, (path, referer)) = (self.request, self.request.urls(config));
+        let json = Json {
+            time: Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true),
+            client: self.client,
+            request_id: String::from_utf8_lossy(self.request_id),
+            method: request.method.as_str(),
+            host: &request.host,
+            path: String::from_utf8_lossy(path),
+            protocol: request.protocol(),
+            status: self.status,
+            bytes_received: self.bytes_received,
+            bytes_sent: self.bytes_sent,
+            seconds: seconds(self.duration),
+            referer: referer.map(String::from_utf8_lossy),
+            user_agent: request.user_agent.as_deref().map(String::from_utf8_lossy),
+            pool: self.pool,
+            attempts: self.attempts,
+            error: self.cause,
+        };
+        let _ = serde_json::to_writer(line, &json);
+    }
+
+    fn write_combined(&self, config: &AccessLogConfig, line: &mut Vec<u8>) {
+        let (request, (path, referer)) = (self.request, self.request.urls(config));
+        let _ = write!(line, "{} - - [", self.client);
+        write_time(line);
+        let _ = write!(line, "] \"{} ", request.method);
+        write_escaped(line, path);
+        let _ = write!(line, " {}\" {} {}", request.protocol(), self.status, self.bytes_sent);
+        write_quoted(line, referer);
+        write_quoted(line, request.user_agent.as_deref());
+        write_seconds(line, Some(self.duration));
+        write_quoted(line, Some(self.request_id));
+        let mut attempts = Vec::with_capacity(64);
+        for Attempt { backend, status, duration, .. } in self.attempts {
+            let separator = if attempts.is_empty() { "" } else { ", " };
+            let _ = match status {
+                Some(status) => write!(attempts, "{separator}{backend} {status}"),
+                None => write!(attempts, "{separator}{backend} -"),
+            };
+            write_seconds(&mut attempts, *duration);
+        }
+        write_quoted(line, Some(&attempts[..]).filter(|text| !text.is_empty()));
+        write_quoted(line, self.cause.map(str::as_bytes));
     }
 }
 
-impl Attempt {
-    fn summary(&self) -> String {
-        let status = self.status.map_or("-".into(), |status| status.to_string());
-        format!(
-            "{} {status} {}",
-            self.backend,
-            self.seconds.map_or("-".into(), |seconds| format!("{seconds:.3}"))
-        )
+/// It is formatted only once a second.
+fn write_time(line: &mut Vec<u8>) {
+    thread_local! {
+        static LATEST: RefCell<(i64, String)> = const { RefCell::new((i64::MIN, String::new())) };
     }
+    let now = Utc::now();
+    LATEST.with_borrow_mut(|(second, text)| {
+        if std::mem::replace(second, now.timestamp()) != *second {
+            *text = now.format("%d/%b/%Y:%H:%M:%S +0000").to_string();
+        }
+        line.extend_from_slice(text.as_bytes());
+    });
+}
+
+/// After a space, and to the nearest millisecond.
+fn write_seconds(line: &mut Vec<u8>, duration: Option<Duration>) {
+    let _ = match duration.map(|duration| (duration.as_micros() as u64 + 500) / 1_000) {
+        Some(millis) => write!(line, " {}.{:03}", millis / 1_000, millis % 1_000),
+        None => write!(line, " -"),
+    };
+}
+
+/// After a space.
+fn write_quoted(line: &mut Vec<u8>, text: Option<&[u8]>) {
+    line.extend_from_slice(b" \"");
+    write_escaped(line, text.unwrap_or(b"-"));
+    line.push(b'"');
 }
 
 /// As nginx escapes its fields.
-fn escaped(text: Option<&[u8]>) -> String {
-    let mut escaped = String::new();
-    for &byte in text.unwrap_or(b"-") {
-        match byte {
-            b'"' | b'\\' | ..b' ' | 0x7f.. => escaped += &format!("\\x{byte:02X}"),
-            _ => escaped.push(byte.into()),
-        }
+fn write_escaped(line: &mut Vec<u8>, mut text: &[u8]) {
+    let needs_escape = |byte: &u8| matches!(byte, b'"' | b'\\' | ..b' ' | 0x7f..);
+    while let Some(at) = text.iter().position(needs_escape) {
+        line.extend_from_slice(&text[..at]);
+        let _ = write!(line, "\\x{:02X}", text[at]);
+        text = &text[at + 1..];
     }
-    escaped
+    line.extend_from_slice(text);
 }

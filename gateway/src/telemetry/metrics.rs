@@ -57,8 +57,8 @@ fn requests(out: &mut Exposition, pools: &[Scraped<'_>], unrouted: &Traffic) {
     routed().for_each(|(traffic, pool)| out.sample(pool, count(&traffic.retries)));
     out.family("upstream_connections_total", COUNTER, "Attempts by the connection that they used.");
     for (traffic, pool) in routed() {
-        out.sample(format!("{pool},reused=\"true\""), count(&traffic.reused_connections));
-        out.sample(format!("{pool},reused=\"false\""), count(&traffic.new_connections));
+        out.sample(format!("{pool},reused=\"true\""), traffic.connections(true) as f64);
+        out.sample(format!("{pool},reused=\"false\""), traffic.connections(false) as f64);
     }
 }
 
