@@ -1,27 +1,34 @@
 //! A per-client rate limit, by the generic cell rate algorithm: one timestamp a client.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::config::RateLimit;
 
-/// Clients are kept in two generations of at most this many, about 5 MiB in all. When the young one
-/// is full the old one goes, so only a client that has not been seen for that many others is forgotten.
-const GENERATION: usize = 50_000;
+/// Clients are spread over this many locks, so that threads seldom want the same.
+const SHARDS: usize = 16;
+/// A shard keeps its clients in two generations of at most this many, about 5 MiB in all. When the
+/// young one is full the old one goes, so a client is forgotten only after over 50,000 others.
+const GENERATION: usize = 3_500;
+
+/// When each client's burst will be whole again: the young generation, and the old.
+type Generations = [HashMap<IpAddr, Instant>; 2];
 
 pub struct RateLimiter {
     pub settings: RateLimit,
-    /// When each client's burst will be whole again: the young generation, and the old.
-    clients: Mutex<[HashMap<IpAddr, Instant>; 2]>,
+    shards: [CachePadded<Mutex<Generations>>; SHARDS],
+    hasher: RandomState,
 }
 
 impl RateLimiter {
     pub fn new(settings: RateLimit) -> Self {
-        Self { settings, clients: Mutex::default() }
+        Self { settings, shards: Default::default(), hasher: RandomState::new() }
     }
 
     /// Counts a request, or says how long the client must wait. An IPv6 client is its /64, since it
@@ -33,7 +40,7 @@ impl RateLimiter {
         };
         let gap = Duration::from_secs_f64(self.settings.per_second.recip());
         let burst = self.settings.burst.unwrap_or(self.settings.per_second.ceil() as u32);
-        let [young, old] = &mut *self.clients.lock();
+        let [young, old] = &mut *self.shards[self.hasher.hash_one(client) as usize % SHARDS].lock();
         if young.len() >= GENERATION && !young.contains_key(&client) {
             std::mem::swap(young, old);
             young.clear();
@@ -78,6 +85,7 @@ mod tests {
         let admit = |client: u32| limiter.admit(Ipv4Addr::from(client).into(), now).is_ok();
         assert!(admit(0));
         assert!((1..200_000).all(|client| admit(client) && (client % 1_000 != 0 || !admit(0))));
-        assert!(limiter.clients.lock().iter().all(|generation| generation.len() <= GENERATION));
+        let mut sizes = limiter.shards.iter().flat_map(|s| s.lock().each_ref().map(HashMap::len));
+        assert!(sizes.all(|size| size <= GENERATION));
     }
 }
