@@ -43,8 +43,8 @@ interop: build-tools ## The tests against real programs, and a slow one
 pgo: target/pgo/evenkeel ## The fastest build, with full LTO and a profile
 
 # Cargo knows when the sources have changed: it then writes the plain build anew.
-target/release/evenkeel target/release/bare: build ;
-target/pgo/evenkeel: target/release/evenkeel target/release/bare scripts/pgo Cargo.toml \
+target/release/evenkeel: build ;
+target/pgo/evenkeel: target/release/evenkeel scripts/pgo Cargo.toml \
 		bench/src/peers/training.rs
 	scripts/pgo
 

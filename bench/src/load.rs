@@ -1,5 +1,7 @@
 //! Sources of requests: wrk and h2load as fast as they can, and our own at a fixed rate.
 
+use std::net::SocketAddr;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -34,9 +36,10 @@ pub struct Report {
 }
 
 impl Load {
-    pub fn wrk(url: &str, connections: u32, seconds: u32) -> anyhow::Result<Self> {
+    /// `request` is Lua that changes wrk's plain GET.
+    pub fn wrk(url: &str, request: &str, connections: u32, seconds: u32) -> anyhow::Result<Self> {
         let (mut wrk, script) = (on_cores(LOAD_CORE, "wrk"), NamedTempFile::new()?);
-        std::fs::write(&script, WRK_SCRIPT)?;
+        std::fs::write(&script, format!("{request}\n{WRK_SCRIPT}"))?;
         wrk.args(["-t1", "--timeout=10s", &format!("-c{connections}"), &format!("-d{seconds}s")]);
         Self::start(wrk.arg("-s").arg(script.path()).arg(url), script, None)
     }
@@ -53,6 +56,12 @@ impl Load {
         let mut paced = on_cores(LOAD_CORE, std::env::current_exe()?);
         paced.args(["paced", url, &rate.to_string(), &seconds.to_string()]);
         Self::start(&mut paced, NamedTempFile::new()?, None)
+    }
+
+    pub fn handshakes(to: SocketAddr, certificate: &Path, seconds: u32) -> anyhow::Result<Self> {
+        let mut client = on_cores(LOAD_CORE, std::env::current_exe()?);
+        client.args(["handshakes", &to.to_string(), &seconds.to_string()]).arg(certificate);
+        Self::start(&mut client, NamedTempFile::new()?, None)
     }
 
     fn start(
@@ -88,7 +97,7 @@ impl Load {
 }
 
 /// The line that [`WRK_SCRIPT`] prints.
-fn report_line(mut micros: Vec<u64>, errors: u64, duration: Duration) -> Option<String> {
+pub fn report_line(mut micros: Vec<u64>, errors: u64, duration: Duration) -> Option<String> {
     micros.sort_unstable();
     let [p50, p99] = [50, 99].map(|percent| micros.get(micros.len() * percent / 100));
     Some(format!("report {} {errors} {} {} {}", micros.len(), duration.as_micros(), p50?, p99?))

@@ -1,8 +1,9 @@
-//! Evenkeel's benchmarks. Each prints the Markdown tables of `docs/performance.md`.
+//! Evenkeel's benchmarks. Each prints Markdown tables for a page of the manual.
 
 mod changes;
 mod churn;
 mod cold_start;
+mod handshakes;
 mod load;
 mod origin;
 mod page;
@@ -26,9 +27,9 @@ const PUBLISHED_SHARES: [(f64, f64); 3] = [(1.5, 20.8), (2.0, 15.9), (2.5, 13.1)
 /// Evenkeel's benchmarks. Those that run the gateway expect its binary beside this one.
 #[derive(Parser)]
 enum Benchmark {
-    /// Evenkeel beside nginx, HAProxy and a bare Pingora proxy
+    /// Evenkeel beside nginx, HAProxy and Tengine
     Peers(peers::Options),
-    /// Put the instrumented `evenkeel` and `bare` of a directory to work, for `make pgo`
+    /// Put the instrumented `evenkeel` of a directory to work, for `make pgo`
     Train { build: std::path::PathBuf },
     /// The selectors beside the plain scan
     Picks,
@@ -48,6 +49,9 @@ enum Benchmark {
     /// Requests at a fixed rate, for `peers`
     #[command(hide = true)]
     Paced(load::Paced),
+    /// Requests on new TLS connections, for `peers`
+    #[command(hide = true)]
+    Handshakes(handshakes::Handshakes),
     /// Put the sections on standard input in place of those with the same headings in a page
     Publish { page: std::path::PathBuf },
     /// Simulate fleets, and write simulation.md and its plots into a directory
@@ -65,6 +69,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Peers(options) => peers::run(&options),
         Benchmark::Train { build } => peers::train(&build),
         Benchmark::Paced(paced) => paced.run(),
+        Benchmark::Handshakes(handshakes) => handshakes.run(),
         Benchmark::Publish { page } => page::publish(&page),
         Benchmark::Picks => picks::run(),
         Benchmark::ColdStart => cold_start::run(),

@@ -7,8 +7,8 @@ mod entrant;
 mod profile;
 mod race;
 mod results;
+mod setting;
 mod spread;
-mod targets;
 mod training;
 
 use std::path::PathBuf;
@@ -30,10 +30,10 @@ pub struct Options {
     /// A Tengine binary with the vnswrr module, to run as well
     #[arg(long, value_name = "PATH")]
     tengine: Option<PathBuf>,
-    /// The directory with the `evenkeel` and `bare` to measure [default: this program's]
+    /// The directory with the `evenkeel` to measure [default: this program's]
     #[arg(long, value_name = "DIRECTORY")]
     build: Option<PathBuf>,
-    /// A directory with another build of either or both, to run in the cases with a target
+    /// A directory with another build of `evenkeel`, to run as well
     #[arg(long, value_name = "DIRECTORY")]
     beside: Vec<PathBuf>,
     /// Only the cases whose name holds this, and nothing but their tables
@@ -42,7 +42,7 @@ pub struct Options {
     /// Only the contenders whose name holds this, and nothing but the cases' tables
     #[arg(long, value_name = "TEXT")]
     only: Vec<String>,
-    /// Rounds of each case [default: 5, and 9 where there is a target; 3 if quick]
+    /// Rounds of each case [default: 7, or 3 if quick]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
     /// Where the plots go [default: none are drawn]
@@ -51,9 +51,8 @@ pub struct Options {
 }
 
 impl Options {
-    fn rounds(&self, case: &Case) -> u32 {
-        let in_full = if targets::CASES.contains(case) { 9 } else { 5 };
-        self.rounds.unwrap_or(if self.quick { 3 } else { in_full })
+    fn rounds(&self) -> u32 {
+        self.rounds.unwrap_or(if self.quick { 3 } else { 7 })
     }
 
     fn build(&self) -> anyhow::Result<PathBuf> {
@@ -85,12 +84,13 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     let contenders =
         Contender::all(&options.build()?, &options.beside, options.tengine.as_deref())?;
     let contenders = wanted(contenders, |contender| contender.name.clone(), &options.only)?;
-    let cases = if options.quick { targets::CASES.to_vec() } else { Case::all() };
+    let mut cases = Case::all();
+    cases.retain(|case| !options.quick || case.target().is_some());
     let cases = wanted(cases, Case::to_string, &options.case)?;
 
     let mut races = Vec::new();
     // Standard output has all of a run or nothing, since a page may be written from it.
-    let page = measure(options, contenders, &cases, &mut races)
+    let page = measure(options, &contenders, &cases, &mut races)
         .inspect_err(|_| eprint!("{}", results::sections(&races, None).unwrap_or_default()))?;
     println!("{page}");
     Ok(())
@@ -99,29 +99,19 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
 /// Returns the sections. After an error, `races` holds those that were finished.
 fn measure(
     options: &Options,
-    mut contenders: Vec<Contender>,
+    contenders: &[Contender],
     cases: &[Case],
     races: &mut Vec<Race>,
 ) -> anyhow::Result<String> {
-    let progress = Progress::new(cases.iter().map(|case| options.rounds(case) + 1).sum())?;
+    let progress = Progress::new(cases.len() as u32 * (options.rounds() + 1))?;
     for case in cases {
-        let takes_guests = targets::CASES.contains(case) || !options.case.is_empty();
-        let field: Vec<_> = contenders.iter().filter(|c| takes_guests || !c.is_guest).collect();
-        let race = race::run(*case, &field, options.rounds(case), &progress);
+        let race = race::run(*case, contenders, options.rounds(), &progress);
         races.push(race.with_context(|| case.to_string())?);
     }
     let mut sections = Vec::new();
     if options.case.is_empty() && options.only.is_empty() {
-        contenders.retain(|contender| !contender.is_guest);
-        let costs = costs::measure(&contenders, if options.quick { 1 } else { 3 }, &progress)?;
-        let profiles = profile::measure(&contenders, &progress);
-        let build = options.build()?.file_name().unwrap_or_default().to_owned();
-        sections = vec![
-            costs.section(),
-            profile::section(&profiles),
-            targets::section(races, &costs, profiles.as_deref().ok()),
-            format!("Evenkeel and the bare proxy are of the `{}` build.", build.display()),
-        ];
+        let costs = costs::measure(contenders, if options.quick { 1 } else { 3 }, &progress)?;
+        sections = vec![costs.section(), profile::section(&contenders[0], &progress)];
     }
     sections.insert(0, results::sections(races, options.plots.as_deref())?);
     progress.0.finish_and_clear();

@@ -8,10 +8,11 @@ pub fn run() -> anyhow::Result<()> {
     let mut rig = Rig::new()?;
     println!("## Under wrk, with a pool grown from 0 to 2,000 backends\n");
     println!(
-        "| Algorithm | Requests | Errors | Reused connections (target: over 95%) | Requests a second |"
+        "| Algorithm | Threads | Requests | Errors | Reused connections (target: at least 99%) | Requests a second |"
     );
-    println!("|---|---|---|---|---|");
-    for algorithm in ["swrr", "vnswrr", "ralb"] {
+    println!("|---|---|---|---|---|---|");
+    for (algorithm, threads) in [("swrr", 1), ("vnswrr", 1), ("ralb", 1), ("vnswrr", 4)] {
+        rig.threads = threads;
         rig.publish("[]")?;
         rig.start(algorithm)?;
         rig.publish(&rig.listing(0..BACKENDS, 100))?;
@@ -28,7 +29,7 @@ pub fn run() -> anyhow::Result<()> {
         };
         let percent = 100.0 * connections(true)? / (connections(true)? + connections(false)?);
         println!(
-            "| {algorithm} | {requests} | {errors} | {percent:.1}% | {requests_a_second:.0} |"
+            "| {algorithm} | {threads} | {requests} | {errors} | {percent:.2}% | {requests_a_second:.0} |"
         );
     }
     Ok(())

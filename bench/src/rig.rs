@@ -4,6 +4,7 @@
 
 use std::net::SocketAddr;
 use std::ops::Range;
+use std::process::Command;
 
 use anyhow::Context;
 use tempfile::TempDir;
@@ -16,6 +17,8 @@ pub struct Rig {
     pub proxy: SocketAddr,
     /// Of the pool, in YAML's flow style.
     pub more_settings: &'static str,
+    /// With more than one, the gateway may use every core.
+    pub threads: u32,
     admin: SocketAddr,
     origin: Origin,
     agent: ureq::Agent,
@@ -30,6 +33,7 @@ impl Rig {
         Ok(Self {
             proxy,
             more_settings: "keepalive: true",
+            threads: 1,
             admin,
             origin: Origin::start()?,
             agent,
@@ -59,12 +63,12 @@ impl Rig {
     }
 
     fn configure(&self, algorithm: &str) -> std::io::Result<()> {
-        let Self { proxy, admin, more_settings: more, .. } = self;
+        let Self { proxy, admin, more_settings: more, threads, .. } = self;
         let pool = format!(
             "{{algorithm: {algorithm}, {more}, discovery: [{{type: file, path: app.yaml}}]}}"
         );
         let config = format!(
-            "server: {{threads: 1}}\nadmin: {{address: {admin}}}\nlisteners: [{{address: {proxy}}}]\n\
+            "server: {{threads: {threads}}}\nadmin: {{address: {admin}}}\nlisteners: [{{address: {proxy}}}]\n\
              routes: [{{pool: app}}]\npools: {{app: {pool}}}\n"
         );
         std::fs::write(self.directory.path().join("evenkeel.yaml"), config)
@@ -74,7 +78,9 @@ impl Rig {
     pub fn start(&mut self, algorithm: &str) -> anyhow::Result<()> {
         self.gateway = None;
         self.configure(algorithm)?;
-        let mut gateway = on_cores("0", std::env::current_exe()?.with_file_name("evenkeel"));
+        let program = std::env::current_exe()?.with_file_name("evenkeel");
+        let mut gateway =
+            if self.threads == 1 { on_cores("0", program) } else { Command::new(program) };
         gateway.args(["run", "-c", "evenkeel.yaml"]).current_dir(self.directory.path());
         self.gateway = Some(Running(gateway.env("EVENKEEL_LOG", "off,evenkeel=error").spawn()?));
         wait_until("the gateway is ready", || self.admin_get("/readyz").is_ok())
@@ -101,7 +107,7 @@ impl Rig {
     }
 
     pub fn wrk(&self, connections: u32, seconds: u32) -> anyhow::Result<Load> {
-        Load::wrk(&format!("http://{}/", self.proxy), connections, seconds)
+        Load::wrk(&format!("http://{}/", self.proxy), "", connections, seconds)
     }
 }
 

@@ -23,24 +23,23 @@ const IDLE_CLIENTS: usize = 4_000;
 const SCRAPES: usize = 9;
 
 pub struct Costs {
-    pub rows: Vec<Row>,
-    pub scrape_ms: Option<Spread>,
+    rows: Vec<Row>,
+    scrape_ms: Option<Spread>,
     /// The request thread's CPU a scrape.
-    pub scrape_on_request_thread_ms: f64,
+    scrape_on_request_thread_ms: f64,
 }
 
-pub struct Row {
-    pub name: String,
-    pub kib_a_backend: Option<Spread>,
-    pub kib_an_idle_client: Option<Spread>,
+struct Row {
+    name: String,
+    kib_a_backend: Option<Spread>,
+    kib_an_idle_client: Option<Spread>,
     micros_a_probe: Option<Spread>,
 }
 
 pub fn measure(all: &[Contender], rounds: u32, progress: &Progress) -> anyhow::Result<Costs> {
     progress.stage("memory, probes and scrapes".into());
     let is_shown = |contender: &&Contender| {
-        let is_gateway = matches!(contender.family, Family::Evenkeel { .. });
-        contender.name == OURS || (!is_gateway && contender.name != NGINX_RANDOM)
+        contender.name == OURS || (contender.family.is_peer() && contender.name != NGINX_RANDOM)
     };
     let mut rows = Vec::new();
     for contender in all.iter().filter(is_shown) {
@@ -51,7 +50,7 @@ pub fn measure(all: &[Contender], rounds: u32, progress: &Progress) -> anyhow::R
         let probes = matches!(contender.family, Family::Evenkeel { .. } | Family::Haproxy);
         rows.push(Row {
             name: contender.name.clone(),
-            kib_a_backend: repeat(contender.family != Family::Bare, kib_a_backend)?,
+            kib_a_backend: repeat(true, kib_a_backend)?,
             kib_an_idle_client: repeat(true, kib_an_idle_client)?,
             micros_a_probe: repeat(probes, micros_a_probe)?,
         });
@@ -129,6 +128,12 @@ impl Costs {
             format!("{} | {backend} | {client} | {}", row.name, cell(row.micros_a_probe, 0))
         });
         let head = "Proxy | KiB a backend | KiB an idle client | CPU µs a probe";
-        format!("## Backends, idle clients and probes\n\n{}", table(head, rows))
+        format!(
+            "## Memory, probes and scrapes\n\n{}\nA scrape of {SCRAPED_FLEET} backends takes {} ms, \
+             {:.2} ms of it on the request thread.\n",
+            table(head, rows),
+            cell(self.scrape_ms, 0),
+            self.scrape_on_request_thread_ms,
+        )
     }
 }

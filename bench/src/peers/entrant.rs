@@ -8,13 +8,32 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use super::case::{CONCURRENCY, Case, Kind};
-use super::contender::{Contender, Family, Setting};
+use super::contender::{Contender, Family};
+use super::setting::Setting;
 use crate::load::{Load, Report, get};
 use crate::origin::{LARGE_PATH, Origin};
 use crate::process::{Running, free_address, on_cores, wait_until};
 
 /// A warm-up ends after this many seconds even if some backend has had no request.
 const MAX_WARM_UP: u32 = 8;
+
+/// Requests, in wrk's Lua. This has 13 more headers, of 1.1 kB in all.
+const BROWSER: &str = r#"wrk.headers = {
+  ["User-Agent"] = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36",
+  ["Accept"] = "text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,image/apng,*/*;q=0.8",
+  ["Accept-Language"] = "en-GB,en;q=0.9",
+  ["Accept-Encoding"] = "gzip, deflate, br, zstd",
+  ["Referer"] = "https://www.example.com/search?q=load+balancer",
+  ["Cookie"] = "session=" .. string.rep("c", 480),
+  ["Sec-Ch-Ua"] = '"Chromium";v="140", "Not=A?Brand";v="24"',
+  ["Sec-Ch-Ua-Mobile"] = "?0",
+  ["Sec-Ch-Ua-Platform"] = '"Linux"',
+  ["Sec-Fetch-Dest"] = "document",
+  ["Sec-Fetch-Mode"] = "navigate",
+  ["Sec-Fetch-Site"] = "same-origin",
+  ["Upgrade-Insecure-Requests"] = "1",
+}"#;
+const POST: &str = r#"wrk.method, wrk.body = "POST", string.rep("x", 1000)"#;
 
 pub struct Entrant {
     pub process: Running,
@@ -23,7 +42,7 @@ pub struct Entrant {
     pub admin: SocketAddr,
     case: Case,
     family: Family,
-    _directory: TempDir,
+    directory: TempDir,
 }
 
 /// What one run of load showed.
@@ -66,18 +85,30 @@ impl Entrant {
         })?;
         anyhow::ensure!(!has_exited(&mut process), "{} did not start: {case}", contender.name);
         let family = contender.family;
-        Ok(Self { process, origin, listen, admin, case, family, _directory: directory })
+        Ok(Self { process, origin, listen, admin, case, family, directory })
     }
 
     fn url(&self) -> String {
         let scheme = if self.case.has_tls() { "https" } else { "http" };
-        let path = if self.case.kind == Kind::LargeBody { LARGE_PATH } else { "/" };
+        let path = match self.case.kind {
+            Kind::LargeBody => LARGE_PATH,
+            Kind::Routed => "/service617/items/42",
+            _ => "/",
+        };
         format!("{scheme}://{}{path}", self.listen)
     }
 
     pub fn saturate(&self, seconds: u32) -> anyhow::Result<Load> {
-        let load = if self.case.has_tls() { Load::h2load } else { Load::wrk };
-        load(&self.url(), CONCURRENCY, seconds)
+        let wrk = |request| Load::wrk(&self.url(), request, CONCURRENCY, seconds);
+        match self.case.kind {
+            Kind::TlsHttp2 => Load::h2load(&self.url(), CONCURRENCY, seconds),
+            Kind::Handshakes => {
+                Load::handshakes(self.listen, &self.directory.path().join("site.pem"), seconds)
+            }
+            Kind::BrowserHeaders => wrk(BROWSER),
+            Kind::Post => wrk(POST),
+            _ => wrk(""),
+        }
     }
 
     pub fn pace(&self, rate: u32, seconds: u32) -> anyhow::Result<Load> {
@@ -112,7 +143,7 @@ impl Entrant {
 impl Drop for Entrant {
     /// An instrumented build writes its profile only if it exits by itself.
     fn drop(&mut self) {
-        let is_ours = matches!(self.family, Family::Evenkeel { .. } | Family::Bare);
+        let is_ours = !self.family.is_peer();
         let process = &mut self.process.0;
         if is_ours && kill(Pid::from_raw(process.id() as i32), Signal::SIGINT).is_ok() {
             let _ = wait_until("it exits", || !matches!(process.try_wait(), Ok(None)));

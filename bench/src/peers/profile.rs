@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use super::Progress;
 use super::case::{Case, Kind};
-use super::contender::{ALGORITHMS, Contender};
+use super::contender::Contender;
 use super::entrant::Entrant;
 use crate::page::table;
 
@@ -15,36 +15,32 @@ const SECONDS: u32 = 5;
 
 /// A function belongs to the first part that has a word in its name. Inlined code counts as its
 /// caller's, so the gateway keeps its pick out of line.
-const PARTS: [(&str, &[&str]); 7] = [
+const PARTS: [(&str, &[&str]); 6] = [
     ("Kernel", &["[k]"]),
     ("Selection", &["lb_algos", "Snapshot::pick", "Seated"]),
     ("Evenkeel", &["evenkeel"]),
-    ("Pingora", &["pingora"]),
     ("HTTP types", &["http::", "httparse", "bytes::"]),
     ("Tokio", &["tokio", "mio::"]),
     ("Allocating, copying", &["mi_", "alloc", "memmove", "memcpy", "memset"]),
 ];
 const SELECTION: usize = 1;
 
-pub struct Profile {
-    pub name: String,
-    /// In the order of [`PARTS`], then the rest.
-    percents: [f64; PARTS.len() + 1],
+/// Says why not, where perf may not look at other processes.
+pub fn section(ours: &Contender, progress: &Progress) -> String {
+    progress.stage("the profile".into());
+    let body = match profile(ours) {
+        Ok(percents) => {
+            let parts = PARTS.map(|(name, _)| name).join(" | ");
+            let row = percents.map(|share| format!("{share:.1}%")).join(" | ");
+            table(&format!("{parts} | The rest"), [row])
+        }
+        Err(error) => format!("Not measured: {error:#}.\n"),
+    };
+    format!("## Where the CPU goes\n\n{body}")
 }
 
-impl Profile {
-    pub fn selection_percent(&self) -> f64 {
-        self.percents[SELECTION]
-    }
-}
-
-/// Fails where perf may not look at other processes.
-pub fn measure(contenders: &[Contender], progress: &Progress) -> anyhow::Result<Vec<Profile>> {
-    progress.stage("profiles".into());
-    contenders[..ALGORITHMS.len()].iter().map(profile).collect()
-}
-
-fn profile(contender: &Contender) -> anyhow::Result<Profile> {
+/// Percentages, in the order of [`PARTS`] and then the rest.
+fn profile(contender: &Contender) -> anyhow::Result<[f64; PARTS.len() + 1]> {
     let entrant = Entrant::start(contender, Case::new(2_000, Kind::KeepAlive))?;
     let directory = TempDir::new()?;
     let perf = |arguments: String| {
@@ -67,19 +63,5 @@ fn profile(contender: &Contender) -> anyhow::Result<Profile> {
     ensure!(samples[0] > 0.0, "perf may not sample the kernel; see kernel.perf_event_paranoid");
     ensure!(samples[SELECTION] > 0.0, "the profile names no function of the gateway");
     let all: f64 = samples.iter().sum();
-    Ok(Profile { name: contender.name.clone(), percents: samples.map(|n| 100.0 * n / all) })
-}
-
-pub fn section(profiles: &anyhow::Result<Vec<Profile>>) -> String {
-    let body = match profiles {
-        Ok(profiles) => {
-            let parts = PARTS.map(|(name, _)| name).join(" | ");
-            let rows = profiles.iter().map(|Profile { name, percents }| {
-                format!("{name} | {}", percents.map(|share| format!("{share:.2}")).join(" | "))
-            });
-            table(&format!("% of the samples | {parts} | The rest"), rows)
-        }
-        Err(error) => format!("Not measured: {error:#}.\n"),
-    };
-    format!("## Where the CPU goes\n\n{body}")
+    Ok(samples.map(|count| 100.0 * count / all))
 }

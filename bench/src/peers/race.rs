@@ -4,14 +4,14 @@ use anyhow::Context;
 use rand::seq::SliceRandom;
 
 use super::Progress;
-use super::case::{Case, Kind};
-use super::contender::Contender;
+use super::case::Case;
+use super::contender::{Contender, OURS};
 use super::entrant::{Entrant, Sample};
 use super::spread::Spread;
 
 pub const SECONDS: u32 = 2;
 /// Requests a second that the slowest proxy keeps up with.
-pub const FIXED_RATE: u32 = 1_000;
+pub const FIXED_RATE: u32 = 2_000;
 
 pub struct Race {
     pub case: Case,
@@ -21,6 +21,7 @@ pub struct Race {
 /// One proxy's samples, one a round.
 pub struct Lane {
     pub name: String,
+    pub is_peer: bool,
     pub saturated: Vec<Sample>,
     /// Empty in most cases.
     pub paced: Vec<Sample>,
@@ -28,7 +29,7 @@ pub struct Lane {
 
 pub fn run(
     case: Case,
-    contenders: &[&Contender],
+    contenders: &[Contender],
     rounds: u32,
     progress: &Progress,
 ) -> anyhow::Result<Race> {
@@ -37,18 +38,17 @@ pub fn run(
     for contender in contenders {
         let entrant = Entrant::start(contender, case)?;
         entrant.warm_up().with_context(|| contender.name.clone())?;
-        let name = contender.name.clone();
-        field.push((entrant, Lane { name, saturated: Vec::new(), paced: Vec::new() }));
+        let (name, is_peer) = (contender.name.clone(), contender.family.is_peer());
+        field.push((entrant, Lane { name, is_peer, saturated: Vec::new(), paced: Vec::new() }));
     }
     progress.step();
-    let is_paced = case.kind == Kind::KeepAlive && matches!(case.backends, 3 | 2_000);
-    for round in 0..rounds as usize {
+    for _ in 0..rounds {
         // So that none always runs in the wake of the same.
         let mut order: Vec<_> = field.iter_mut().collect();
         order.shuffle(&mut rand::rng());
         for (entrant, lane) in order {
             lane.saturated.push(entrant.sample(|entrant| entrant.saturate(SECONDS))?);
-            if is_paced && round % 2 == 0 {
+            if case.is_paced() {
                 lane.paced.push(entrant.sample(|entrant| entrant.pace(FIXED_RATE, SECONDS))?);
             }
         }
@@ -58,14 +58,22 @@ pub fn run(
 }
 
 impl Race {
-    /// The CPU a request of the proxy `name` over that of `other`, round by round. `None` if
-    /// either failed over 0.1% of its requests, since failing can be cheap.
-    pub fn cost_ratio(&self, name: &str, other: &str) -> Option<Spread> {
-        let samples = |name| {
-            let samples = &self.lanes.iter().find(|lane| lane.name == name)?.saturated;
-            samples.iter().all(|s| s.report.errors <= s.report.requests / 1_000).then_some(samples)
-        };
-        let pairs = samples(name)?.iter().zip(samples(other)?);
-        Spread::of(pairs.map(|(one, other)| one.cpu_micros / other.cpu_micros))
+    /// The peer that the gateway gains least on, and how many times its requests the gateway serves
+    /// for the same CPU, round by round.
+    pub fn against_best_peer(&self) -> Option<(&str, Spread)> {
+        let ours = self.lanes.iter().find(|lane| lane.name == OURS && lane.is_sound())?;
+        let ratios = self.lanes.iter().filter(|lane| lane.is_peer).filter_map(|peer| {
+            let pairs = peer.saturated.iter().zip(&ours.saturated);
+            Some((&*peer.name, Spread::of(pairs.map(|(a, b)| a.cpu_micros / b.cpu_micros))?))
+        });
+        ratios.min_by(|(_, a), (_, b)| a.median.total_cmp(&b.median))
+    }
+}
+
+impl Lane {
+    /// Whether it failed at most 0.1% of its requests. Failing can be cheap.
+    pub fn is_sound(&self) -> bool {
+        let mut reports = self.saturated.iter().chain(&self.paced).map(|sample| &sample.report);
+        reports.all(|report| report.errors <= report.requests / 1_000)
     }
 }

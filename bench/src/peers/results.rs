@@ -3,90 +3,73 @@
 use std::path::Path;
 
 use super::case::{FLEETS, Kind};
-use super::contender::OURS;
 use super::entrant::Sample;
-use super::race::{FIXED_RATE, Race};
+use super::race::{FIXED_RATE, Lane, Race};
 use super::spread::{Spread, cell};
 use crate::page::table;
 use crate::plot::Plot;
 
+/// Every race has the same contenders.
 pub fn sections(races: &[Race], plots: Option<&Path>) -> anyhow::Result<String> {
-    let mut page = String::new();
-    for (heading, plot_name, kinds) in [
-        ("Upstream keep-alive", Some("keep-alive"), &[Kind::KeepAlive][..]),
-        ("A connection a request", Some("connection-a-request"), &[Kind::ConnectionEach]),
-        (
-            "TLS, large bodies and two threads",
-            None,
-            &[Kind::TlsHttp2, Kind::LargeBody, Kind::TwoThreads],
-        ),
-    ] {
-        let races: Vec<_> = races.iter().filter(|race| kinds.contains(&race.case.kind)).collect();
-        if races.is_empty() {
-            continue;
-        }
-        page += &format!("## {heading}\n\n");
-        if let Some((directory, name)) = plots.zip(plot_name) {
-            page += &(plot(&races, heading, name, directory)? + "\n");
-        }
-        page.extend(races.into_iter().map(saturated));
+    let lanes = races.iter().take(1).flat_map(|race| &race.lanes);
+    let names = lanes.map(|lane| &*lane.name).collect::<Vec<_>>().join(" | ");
+    let head = format!("CPU µs a request | {names} | Against the best peer | Target");
+    let mut page = format!("## CPU a request\n\n{}\n", table(&head, races.iter().map(cpu_row)));
+    let by_fleet: Vec<_> = races.iter().filter(|race| race.case.kind == Kind::KeepAlive).collect();
+    if let Some(directory) = plots.filter(|_| !by_fleet.is_empty()) {
+        page += &(plot(&by_fleet, directory)? + "\n");
     }
-    Ok(page + &paced(races))
-}
-
-fn column(samples: &[Sample], digits: usize, value: fn(&Sample) -> f64) -> String {
-    cell(Spread::of(samples.iter().map(value)), digits)
-}
-
-fn errors(samples: &[Sample]) -> String {
-    samples.iter().map(|sample| sample.report.errors).sum::<u64>().to_string()
-}
-
-fn saturated(race: &Race) -> String {
-    let rows = race.lanes.iter().map(|lane| {
-        let samples = &lane.saturated;
-        let cells = [
-            lane.name.clone(),
-            column(samples, 1, |sample| sample.cpu_micros),
-            cell(race.cost_ratio(&lane.name, OURS).filter(|_| lane.name != OURS), 2),
-            column(samples, 1, |sample| sample.report.requests_a_second / 1e3),
-            column(samples, 0, |sample| sample.report.p50_ms),
-            column(samples, 0, |sample| sample.report.p99_ms),
-            column(samples, 0, |sample| sample.memory_mib),
-            errors(samples),
-        ];
-        cells.join(" | ")
-    });
-    let head = format!(
-        "{} | CPU µs | Against vnswrr | 1000 a second | p50 ms | p99 ms | MiB | Errors",
-        race.case
-    );
-    table(&head, rows) + "\n"
-}
-
-fn paced(races: &[Race]) -> String {
-    let lanes = races.iter().flat_map(|race| race.lanes.iter().map(|lane| (race.case, lane)));
-    let rows = lanes.filter(|(_, lane)| !lane.paced.is_empty()).map(|(case, lane)| {
-        let cells = [
-            case.backends.to_string(),
-            lane.name.clone(),
-            column(&lane.paced, 2, |sample| sample.report.p50_ms),
-            column(&lane.paced, 2, |sample| sample.report.p99_ms),
-            column(&lane.paced, 0, |sample| sample.cpu_micros),
-            errors(&lane.paced),
-        ];
-        cells.join(" | ")
-    });
-    let rows: Vec<String> = rows.collect();
-    if rows.is_empty() {
-        return String::new();
+    let rows: Vec<_> = races.iter().flat_map(other_rows).collect();
+    if !rows.is_empty() {
+        page += &format!("## Latency and rates\n\n{}", table(&format!("Case | {names}"), rows));
     }
-    let head = format!("Backends | At {FIXED_RATE} a second | p50 ms | p99 ms | CPU µs | Errors");
-    format!("## Latency at a fixed rate\n\n{}", table(&head, rows))
+    Ok(page)
+}
+
+/// Each lane's median.
+fn medians(
+    race: &Race,
+    samples: fn(&Lane) -> &[Sample],
+    digits: usize,
+    value: fn(&Sample) -> f64,
+) -> String {
+    let cells = race.lanes.iter().map(|lane| {
+        let median = Spread::of(samples(lane).iter().map(value)).map_or(f64::NAN, |all| all.median);
+        format!("{median:.digits$}{}", if lane.is_sound() { "" } else { ", **with errors**" })
+    });
+    cells.collect::<Vec<_>>().join(" | ")
+}
+
+fn cpu_row(race: &Race) -> String {
+    let ratio = race.against_best_peer();
+    let target = race.case.target().zip(ratio).map(|(least, (_, ratio))| {
+        format!("{least:.1}, {}", if ratio.median >= least { "met" } else { "**missed**" })
+    });
+    let costs = medians(race, |lane| &lane.saturated, 1, |sample| sample.cpu_micros);
+    let against = ratio.map(|(peer, ratio)| format!("{ratio:.2}, {peer}")).unwrap_or_default();
+    format!("{} | {costs} | {against} | {}", race.case, target.unwrap_or_default())
+}
+
+fn other_rows(race: &Race) -> Vec<String> {
+    let (case, mut rows) = (race.case, Vec::new());
+    let saturated =
+        |name, value| format!("{case}: {name} | {}", medians(race, |l| &l.saturated, 0, value));
+    if case.is_paced() {
+        let p99 = |lane: &Lane| cell(Spread::of(lane.paced.iter().map(|s| s.report.p99_ms)), 2);
+        let p99s = race.lanes.iter().map(p99).collect::<Vec<_>>().join(" | ");
+        let p50s = medians(race, |lane| &lane.paced, 3, |sample| sample.report.p50_ms);
+        let at = format!("{} backends, {FIXED_RATE} requests a second", case.backends);
+        rows.extend([format!("{at}: p50 ms | {p50s}"), format!("{at}: p99 ms | {p99s}")]);
+        rows.push(saturated("MiB under full load", |sample| sample.memory_mib));
+    }
+    if case.is_paced() || case.kind == Kind::Handshakes {
+        rows.push(saturated("requests a second", |sample| sample.report.requests_a_second));
+    }
+    rows
 }
 
 /// Fleets are spaced evenly, not by their size.
-fn plot(races: &[&Race], heading: &str, name: &str, directory: &Path) -> anyhow::Result<String> {
+fn plot(races: &[&Race], directory: &Path) -> anyhow::Result<String> {
     let point = |race: &&Race, name: &str| {
         let x = FLEETS.iter().position(|&backends| backends == race.case.backends)?;
         let lane = race.lanes.iter().find(|lane| lane.name == name)?;
@@ -99,8 +82,8 @@ fn plot(races: &[&Race], heading: &str, name: &str, directory: &Path) -> anyhow:
     let highest =
         lines.iter().flat_map(|(_, points)| points).fold(0.0, |most, &(_, y)| y.max(most));
     let plot = Plot {
-        name,
-        title: &format!("{heading}: higher is better"),
+        name: "keep-alive",
+        title: "Requests for the same CPU: higher is better",
         // The legend takes the room on the right.
         x: ("Backends", 0.0..FLEETS.len() as f64 + 0.6),
         y: ("1000 requests a second of CPU", 0.0..highest * 1.05),
