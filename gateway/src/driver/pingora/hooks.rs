@@ -98,10 +98,11 @@ impl Context {
         let head = heads::of_reply(state, &reply)?;
         self.prepare_connection(session, &head);
         session.write_response_header(Box::new(head), state.is_head()).await?;
-        if !state.is_head() {
-            session.write_response_body(Some(reply.body().into()), true).await?;
+        if state.is_head() {
+            // Over HTTP/2, Pingora leaves the stream open whatever it was told with the head.
+            return session.finish_body().await;
         }
-        Ok(())
+        session.write_response_body(Some(reply.body().into()), true).await
     }
 }
 
