@@ -66,10 +66,10 @@ fn unfolded(value: &[u8]) -> Vec<u8> {
 impl Head<'_> {
     /// Whether the backend will take another request, and has left no doubt where this response ends.
     pub fn keeps_alive(&self) -> bool {
-        let has = |name| self.fields.value(name).is_some();
-        !self.fields.has_item("connection", "close")
-            && (self.is_http11 || self.fields.has_item("connection", "keep-alive"))
-            && (!has("transfer-encoding") || (self.is_http11 && !has("content-length")))
+        let says = |option| self.fields.has_item("connection", option);
+        // HTTP/1.0 has no chunks (RFC 9112, section 6.1).
+        let is_plain = || self.fields.value("transfer-encoding").is_none();
+        !says("close") && (self.is_http11 || (says("keep-alive") && is_plain()))
     }
 }
 
