@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 pub use authority::Authority;
-pub use backend::{Backend, Reply, backends, list};
+pub use backend::{Backend, Reply, backends, list, read_chunks};
 pub use dns_server::{DnsServer, Zone};
 pub use gateway::{Gateway, Site, evenkeel, has_fast_path, logged_address, with_pool};
 pub use load::Load;

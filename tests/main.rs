@@ -21,6 +21,7 @@ mod limits;
 mod load_reports;
 mod metrics;
 mod operator;
+mod parity;
 mod proxying;
 mod ralb;
 mod reload;

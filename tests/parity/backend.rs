@@ -1,0 +1,79 @@
+//! A backend that answers with a case's bytes.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::cases::{Ending, Exchange};
+use super::client::{Head, digest};
+use crate::harness::own_ip;
+
+#[derive(Debug, PartialEq)]
+pub struct Received {
+    head: Head,
+    body: (usize, u64),
+    pub is_reused: bool,
+    /// The connection's last response left doubt of where it ended.
+    pub follows_doubt: bool,
+}
+
+struct Script {
+    exchanges: Vec<Exchange>,
+    received: Mutex<Vec<Received>>,
+}
+
+pub struct ScriptedBackend {
+    pub address: SocketAddr,
+    script: Arc<Script>,
+    _server: AbortOnDropHandle<()>,
+}
+
+impl ScriptedBackend {
+    pub async fn start(exchanges: &[Exchange]) -> Self {
+        let listener = TcpListener::bind((own_ip(), 0)).await.unwrap();
+        let script = Arc::new(Script { exchanges: exchanges.to_vec(), received: Mutex::default() });
+        let (address, shared) = (listener.local_addr().unwrap(), script.clone());
+        let server = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((socket, _)) = listener.accept().await {
+                connections.spawn(shared.clone().serve(socket));
+            }
+        });
+        Self { address, script, _server: AbortOnDropHandle::new(server) }
+    }
+
+    /// What has come for an exchange since the last call.
+    pub fn take(&self, id: &str) -> Vec<Received> {
+        let is_its = |got: &mut Received| got.head.field("x-request-id") == Some(id);
+        self.script.received.lock().extract_if(.., is_its).collect()
+    }
+}
+
+impl Script {
+    async fn serve(self: Arc<Self>, socket: TcpStream) -> Option<()> {
+        let (mut socket, mut last) = (BufReader::new(socket), None);
+        while !matches!(last, Some(Ending::Closes | Ending::BrokenBody)) {
+            let head = Head::read(&mut socket).await?;
+            let length = head.field("content-length").and_then(|list| list.split(',').next());
+            let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
+            socket.read_exact(&mut body).await.ok()?;
+            let id = head.field("x-request-id")?;
+            let response = &self.exchanges.iter().find(|exchange| exchange.id == id)?.response;
+            let (is_reused, follows_doubt) = (last.is_some(), last == Some(Ending::Doubtful));
+            self.received.lock().push(Received {
+                head,
+                body: digest(&body),
+                is_reused,
+                follows_doubt,
+            });
+            response.pieces.send(socket.get_mut()).await;
+            last = Some(response.ending);
+        }
+        None
+    }
+}
