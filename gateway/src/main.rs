@@ -13,7 +13,6 @@ mod health;
 mod message;
 mod policy;
 mod pool;
-
 mod server;
 mod telemetry;
 mod upstream;

@@ -1,5 +1,10 @@
 //! Where a backend's head and body end. The parsing is `httparse`'s, and the limits are Pingora's.
 
+#[cfg(test)]
+mod reading;
+#[cfg(test)]
+mod tests;
+
 use std::mem::MaybeUninit;
 
 use http::StatusCode;
