@@ -18,6 +18,17 @@ async fn weights_are_dealt_smoothly_in_address_order() {
 }
 
 #[tokio::test]
+async fn vnswrr_is_exact_across_threads() {
+    let [a, b, c] = backends().await;
+    let pool = with_pool(format!(
+        "algorithm: vnswrr, backends: [{{address: {a}, weight: 5}}, {b}, {{address: {c}, weight: 2}}]"
+    ));
+    let gateway = Gateway::start(&format!("server: {{threads: 4}}\n{pool}")).await;
+    let orders = futures::future::join_all((0..16).map(|_| gateway.order(25))).await;
+    assert_eq!(Gateway::tally(&orders.concat()), "A250 B50 C100");
+}
+
+#[tokio::test]
 async fn publishing_the_same_list_again_disturbs_nothing() {
     let all: [Backend; 10] = backends().await;
     let registry = Backend::start('R', unused_address()).await;
