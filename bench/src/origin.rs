@@ -32,7 +32,7 @@ pub fn start_nginx(
     http: &str,
 ) -> anyhow::Result<Running> {
     let config = format!(
-        "daemon off; pid nginx.pid; error_log stderr error; {main}
+        "daemon off; pid nginx.pid; error_log stderr crit; {main}
         events {{ worker_connections {connections}; }}
         http {{
           access_log off; keepalive_requests 1000000000; keepalive_timeout 600;

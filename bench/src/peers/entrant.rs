@@ -15,7 +15,9 @@ use crate::origin::{LARGE_PATH, Origin};
 use crate::process::{Running, free_address, on_cores, wait_until};
 
 /// A warm-up ends after this many seconds even if some backend has had no request.
-const MAX_WARM_UP: u32 = 8;
+const MAX_WARM_UP: u32 = 15;
+/// As many as h2load opens. With more, wrk would spend a whole turn on its handshakes.
+const TLS_CONNECTIONS: u32 = 50;
 
 /// Requests, in wrk's Lua. This has 13 more headers, of 1.1 kB in all.
 const BROWSER: &str = r#"wrk.headers = {
@@ -58,8 +60,9 @@ impl Entrant {
         let (origin, directory) = (Origin::start()?, TempDir::new()?);
         let (listen, admin) = (free_address()?, free_address()?);
         if case.has_tls() {
-            let site = rcgen::generate_simple_self_signed(["localhost".to_owned()])?;
-            let (cert, key) = (site.cert.pem(), site.signing_key.serialize_pem());
+            let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+            let cert = rcgen::CertificateParams::new(["localhost".into()])?.self_signed(&key)?;
+            let (cert, key) = (cert.pem(), key.serialize_pem());
             let both = format!("{cert}{key}");
             for (name, text) in [("site.pem", cert), ("site.key", key), ("both.pem", both)] {
                 std::fs::write(directory.path().join(name), text)?;
@@ -105,6 +108,7 @@ impl Entrant {
             Kind::Handshakes => {
                 Load::handshakes(self.listen, &self.directory.path().join("site.pem"), seconds)
             }
+            Kind::TlsHttp1 => Load::wrk(&self.url(), "", TLS_CONNECTIONS, seconds),
             Kind::BrowserHeaders => wrk(BROWSER),
             Kind::Post => wrk(POST),
             _ => wrk(""),
@@ -120,7 +124,8 @@ impl Entrant {
         let cycle: u32 = self.case.weights().map(|(_, weight)| weight).sum();
         let mut sent = 0;
         for _ in 0..MAX_WARM_UP {
-            sent += self.saturate(1)?.wait()?.requests;
+            // Tengine may answer nothing for a second, while it builds its ring.
+            sent += self.saturate(1)?.wait().map_or(0, |report| report.requests);
             if sent > cycle.into() || !self.case.keeps_alive() {
                 break;
             }

@@ -124,11 +124,11 @@ routes:
         let check = when(case.kind == Kind::Probed, &check);
         let routing = when(
             case.kind == Kind::Routed,
-            "use_backend %[path,map_beg(routes.map,app)]
- http-request set-header X-Region west
+            "http-request set-header X-Region west
  http-request del-header X-Debug
  http-response set-header X-Frame-Options DENY
  http-response del-header X-Powered-By
+ use_backend %[path,map_beg(routes.map,app)]
  option httplog
  log stdout format raw local0",
         );
