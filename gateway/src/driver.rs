@@ -91,7 +91,7 @@ impl Drivers {
         let mut options = default_h2_options();
         options.max_header_list_size(max_head_bytes as u32);
         let mut h2 = handshake(ClientStream::for_http2(socket, early), Some(options)).await.ok()?;
-        let (digest, mut drain) = (Arc::default(), pin!(client.connection.drain.cancelled()));
+        let (digest, mut drain) = (Arc::default(), pin!(client.connection.until_draining()));
         let (mut has_said_goodbye, mut malformed) = (false, 0);
         while malformed < MAX_MALFORMED_STREAMS {
             let accepted = tokio::select! {

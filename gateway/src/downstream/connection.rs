@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
 pub struct Connection {
     /// Set while a request's body is unfinished, and while the client takes no more of a response.
@@ -19,9 +18,9 @@ pub struct Connection {
     pub must_linger: AtomicBool,
     /// Asks the connection to make room for another.
     pub eviction: Notify,
-    /// Cancelled when the process begins to drain. Each connection has its own, so that a request
-    /// that looks at it takes no lock that other threads do.
-    pub drain: CancellationToken,
+    /// Each connection is told of a drain, so that a request need not look at what other threads do.
+    is_draining: AtomicBool,
+    drain: Notify,
     /// With the time from which its deadline runs.
     phase: Mutex<(Phase, Instant)>,
 }
@@ -48,9 +47,24 @@ impl Connection {
             owed_bytes: AtomicUsize::new(0),
             must_linger: AtomicBool::new(false),
             eviction: Notify::new(),
-            drain: CancellationToken::new(),
+            is_draining: AtomicBool::new(false),
+            drain: Notify::new(),
             phase: Mutex::new((Phase::New, Instant::now())),
         }
+    }
+
+    pub fn begin_drain(&self) {
+        self.is_draining.store(true, Relaxed);
+        self.drain.notify_one();
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.is_draining.load(Relaxed)
+    }
+
+    /// For one caller only.
+    pub async fn until_draining(&self) {
+        self.drain.notified().await;
     }
 
     /// With the time from which its deadline runs.

@@ -108,7 +108,7 @@ impl Drop for ClientSocket {
     /// Closing on unread bytes sends a reset, which can overtake the response. So the rest of a
     /// refused upload is read and thrown away, for a moment.
     fn drop(&mut self) {
-        let is_http2_drain = self.is_http2 && self.connection().drain.is_cancelled();
+        let is_http2_drain = self.is_http2 && self.connection().is_draining();
         let linger = if is_http2_drain { HTTP2_DRAIN_LINGER } else { LINGER };
         if (is_http2_drain || self.connection().must_linger.load(Relaxed))
             && let Ok(runtime) = tokio::runtime::Handle::try_current()

@@ -3,6 +3,7 @@
 //! It decides from the head and the route, before anything is counted, picked or sent. It cannot
 //! choose its responses, so it handles them all.
 
+mod batch;
 mod buffer;
 mod client;
 mod http1;
@@ -28,6 +29,7 @@ use crate::message::{Fields, RequestHead, decimal};
 use crate::policy::{Peer, Policy};
 use crate::telemetry::Fallback;
 use crate::upstream::IdleConnections;
+use client::Client;
 use http1::Http1Client;
 use http2::Http2Client;
 use request::Request;
@@ -139,9 +141,13 @@ impl FastDriver {
         connection: &Connection,
     ) {
         stream.set_write_timeout(Some(request.timeouts.write));
-        let (mut client, mut timer) = (Http2Client::new(stream, connection), Timer::default());
-        let (_, _serving) =
-            request.serve(&self.policy, &self.idle_connections, &mut client, &mut timer).await;
-        pingora::let_upload_end(stream).await;
+        let (mut client, mut timer) = (Http2Client::new(stream, connection), Timer::spare());
+        let serve = request.serve(&self.policy, &self.idle_connections, &mut client, &mut timer);
+        // Boxed, since spawning a task copies its state several times.
+        let (_, _serving) = Box::pin(serve).await;
+        timer.keep_as_spare();
+        if !client.is_body_done() {
+            pingora::let_upload_end(stream).await;
+        }
     }
 }

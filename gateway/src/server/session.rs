@@ -64,7 +64,7 @@ impl Session {
         loop {
             let is_draining = *draining.borrow_and_update();
             if is_draining {
-                self.place.connection.drain.cancel();
+                self.place.connection.begin_drain();
             }
             let (phase, since) = self.place.connection.phase();
             let allowed = match phase {

@@ -32,6 +32,9 @@ impl Buffer {
 
     pub fn consume(&mut self, count: usize) {
         self.consumed += count;
+        if self.consumed == self.bytes.len() {
+            *self = Self::default();
+        }
     }
 
     /// Returns how many bytes came; 0 at the end of the stream.

@@ -36,6 +36,9 @@ pub trait Client {
         framing: Framing,
     ) -> Result<(), Failure>;
 
+    /// Takes a copy of a piece of the body, to leave with the next [`Self::send`], if that is cheap.
+    fn queue_piece(&mut self, piece: &[u8]) -> bool;
+
     /// Sends a piece of the response's body, which may be empty.
     async fn send(&mut self, piece: &[u8], is_last: bool, timer: &mut Timer)
     -> Result<(), Failure>;

@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 use tokio_util::io::poll_read_buf;
 
+use super::batch::after_ready_tasks;
 use super::client::{Client, StatusLine};
 use super::timer::Timer;
 use super::wire::{put, put_field};
@@ -39,6 +40,7 @@ pub struct Http1Client<'a> {
     has_seen_next_request: bool,
     /// What goes out ahead of the next piece.
     output: Vec<u8>,
+    queued_body_bytes: usize,
     is_chunked: bool,
     outcome: Outcome,
 }
@@ -59,8 +61,25 @@ impl<'a> Http1Client<'a> {
             keeps_alive,
             has_seen_next_request: false,
             output: Vec::new(),
+            queued_body_bytes: 0,
             is_chunked: false,
             outcome: Outcome::default(),
+        }
+    }
+
+    /// Queues what goes before `piece`, and returns what goes after it.
+    fn begin_piece(&mut self, piece: &[u8], is_last: bool) -> &'static [u8] {
+        self.queued_body_bytes += piece.len();
+        let has_chunk = self.is_chunked && !piece.is_empty();
+        if has_chunk {
+            // Writing to memory cannot fail.
+            let _ = write!(self.output, "{:X}\r\n", piece.len());
+        }
+        match (has_chunk, self.is_chunked && is_last) {
+            (true, true) => b"\r\n0\r\n\r\n",
+            (true, false) => b"\r\n",
+            (false, true) => b"0\r\n\r\n",
+            (false, false) => b"",
         }
     }
 
@@ -160,7 +179,7 @@ impl Client for Http1Client<'_> {
         fields.lines().filter(|(name, _)| !edits.drops(name)).for_each(|(n, value)| add(n, value));
         edits.additions(add);
         let connection = self.socket.connection();
-        self.keeps_alive &= self.body_left == 0 && !connection.drain.is_cancelled();
+        self.keeps_alive &= self.body_left == 0 && !connection.is_draining();
         if is_final {
             self.outcome.status = Some(status.as_u16());
             self.is_chunked = matches!(framing, Framing::Chunked | Framing::UntilClose);
@@ -175,30 +194,28 @@ impl Client for Http1Client<'_> {
         Ok(())
     }
 
+    fn queue_piece(&mut self, piece: &[u8]) -> bool {
+        if piece.len() <= MAX_COPIED_BYTES {
+            let end = self.begin_piece(piece, false);
+            put(&mut self.output, [piece, end]);
+        }
+        piece.len() <= MAX_COPIED_BYTES
+    }
+
     async fn send(
         &mut self,
         piece: &[u8],
         is_last: bool,
         timer: &mut Timer,
     ) -> Result<(), Failure> {
-        let has_chunk = self.is_chunked && !piece.is_empty();
-        if has_chunk {
-            // Writing to memory cannot fail.
-            let _ = write!(self.output, "{:X}\r\n", piece.len());
+        let end = self.begin_piece(piece, is_last);
+        if piece.is_empty() {
+            self.output.extend_from_slice(end);
+            after_ready_tasks().await;
         }
-        let end: &[u8] = match (has_chunk, self.is_chunked && is_last) {
-            (true, true) => b"\r\n0\r\n\r\n",
-            (true, false) => b"\r\n",
-            (false, true) => b"0\r\n\r\n",
-            (false, false) => b"",
-        };
-        let is_copied = piece.len() <= MAX_COPIED_BYTES;
-        if is_copied {
-            put(&mut self.output, [piece, end]);
-        }
-        self.write(if is_copied { &[] } else { piece }, end, timer).await?;
+        self.write(piece, end, timer).await?;
         self.output.clear();
-        self.outcome.body_bytes_sent += piece.len();
+        self.outcome.body_bytes_sent += std::mem::take(&mut self.queued_body_bytes);
         Ok(())
     }
 

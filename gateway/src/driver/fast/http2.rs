@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use http::{HeaderName, HeaderValue, Response};
-use pingora_core::Error;
 use pingora_core::protocols::http::v2::server::HttpSession;
+use pingora_core::{Error, ErrorType};
 
 use super::client::{Client, StatusLine};
 use super::timer::Timer;
@@ -23,13 +23,13 @@ use crate::policy::{Failure, Framing, Outcome};
 pub struct Http2Client<'a> {
     stream: &'a mut HttpSession,
     connection: &'a Connection,
-    /// A body that ends in trailers, which nobody reads, never counts as done for the session.
+    /// Asking the session takes a lock, and for it a body that ends in trailers is never done.
     has_read_all: bool,
 }
 
 impl<'a> Http2Client<'a> {
     pub fn new(stream: &'a mut HttpSession, connection: &'a Connection) -> Self {
-        Self { stream, connection, has_read_all: false }
+        Self { has_read_all: stream.is_body_done(), stream, connection }
     }
 }
 
@@ -39,25 +39,22 @@ fn failure(error: Box<Error>) -> Failure {
 
 impl Client for Http2Client<'_> {
     fn is_body_done(&self) -> bool {
-        self.has_read_all || self.stream.is_body_done()
+        self.has_read_all
     }
 
     /// `h2` holds the body to its declared length.
     fn poll_body(&mut self, cx: &mut Context<'_>, into: &mut Vec<u8>) -> Poll<Result<(), Failure>> {
         let piece = ready!(pin!(self.stream.read_body_bytes()).poll(cx)).map_err(failure)?;
         into.extend_from_slice(piece.as_deref().unwrap_or_default());
-        self.has_read_all = piece.is_none();
+        self.has_read_all = piece.is_none() || self.stream.is_body_done();
         self.connection.is_uploading.store(!self.is_body_done(), Relaxed);
         Poll::Ready(Ok(()))
     }
 
     fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
-        loop {
-            // With no body to expect, it returns only errors.
-            if let Err(error) = ready!(pin!(self.stream.read_body_or_idle(true)).poll(cx)) {
-                return Poll::Ready(failure(error));
-            }
-        }
+        // In the words of Pingora's proxy.
+        let reset = ready!(pin!(self.stream.idle()).poll(cx));
+        Poll::Ready(failure(reset.err().unwrap_or_else(|| Error::new(ErrorType::H2Error))))
     }
 
     fn read_timeout(&self) -> Option<Duration> {
@@ -74,11 +71,15 @@ impl Client for Http2Client<'_> {
         let (mut head, ()) = Response::new(()).into_parts();
         head.status = status;
         head.headers.reserve(fields.len() + 1);
+        // Values that share a buffer cost no allocation each, here or when the session clones them.
+        let mut values = BytesMut::with_capacity(fields.iter().map(|f| f.value.len()).sum());
         let mut is_valid = true;
         let mut add = |name: &str, value: &[u8]| {
             // The session would replace the one and remove the other.
             if !is_among(name, &["date", "connection"]) {
-                let field = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+                values.extend_from_slice(value);
+                let value = HeaderValue::from_maybe_shared(values.split().freeze());
+                let field = HeaderName::try_from(name).ok().zip(value.ok());
                 is_valid &=
                     field.is_some_and(|(n, value)| head.headers.try_append(n, value).is_ok());
             }
@@ -90,6 +91,10 @@ impl Client for Http2Client<'_> {
         }
         let is_last = matches!(framing, Framing::NoBody { .. } | Framing::Length(0));
         self.stream.write_response_header(Box::new(head.into()), is_last).map_err(failure)
+    }
+
+    fn queue_piece(&mut self, _: &[u8]) -> bool {
+        false
     }
 
     async fn send(&mut self, piece: &[u8], is_last: bool, _: &mut Timer) -> Result<(), Failure> {

@@ -49,8 +49,14 @@ impl<C: Client> Relay<'_, C> {
         };
         loop {
             let decoded = body.decode(buffer.unread());
-            self.client.send(&buffer.unread()[..decoded.data], body.is_done(), self.timer).await?;
-            buffer.consume(decoded.consumed);
+            if self.client.queue_piece(&buffer.unread()[..decoded.data]) {
+                buffer.consume(decoded.consumed);
+                self.client.send(&[], body.is_done(), self.timer).await?;
+            } else {
+                let piece = &buffer.unread()[..decoded.data];
+                self.client.send(piece, body.is_done(), self.timer).await?;
+                buffer.consume(decoded.consumed);
+            }
             if let Some(fault) = decoded.fault {
                 return Err(Failure::new(FailureKind::InvalidResponse, fault));
             }

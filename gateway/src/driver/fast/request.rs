@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
+use super::batch::after_ready_tasks;
 use super::client::{Client, StatusLine};
 use super::relay::Relay;
 use super::timer::Timer;
@@ -112,6 +113,9 @@ async fn forward(
             Ok(mut backend) => {
                 attempts.connected(is_reused);
                 upload.rewind(address);
+                if is_reused {
+                    after_ready_tasks().await;
+                }
                 let relay = Relay { client, backend: &mut backend, state, attempts, upload, timer };
                 match relay.run().await {
                     Ok(is_reusable) => {

@@ -1,7 +1,14 @@
+use std::cell::RefCell;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use tokio::time::{Instant, Sleep, sleep_until};
+
+const MAX_SPARES: usize = 1_024;
+
+thread_local! {
+    static SPARES: RefCell<Vec<Timer>> = const { RefCell::new(Vec::new()) };
+}
 
 /// One timer for all of a connection's waits. It is moved only when it would ring too late or has
 /// rung too early, so most waits never touch the runtime's timer wheel.
@@ -9,6 +16,15 @@ use tokio::time::{Instant, Sleep, sleep_until};
 pub struct Timer(Option<Pin<Box<Sleep>>>);
 
 impl Timer {
+    /// For an HTTP/2 stream, which is too short-lived to gain from a timer of its own.
+    pub fn spare() -> Self {
+        SPARES.with_borrow_mut(Vec::pop).unwrap_or_default()
+    }
+
+    pub fn keep_as_spare(self) {
+        SPARES.with_borrow_mut(|spares| spares.extend((spares.len() < MAX_SPARES).then_some(self)));
+    }
+
     pub fn poll_until(&mut self, cx: &mut Context<'_>, deadline: Instant) -> Poll<()> {
         let sleep = self.0.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
         if sleep.deadline() <= deadline {

@@ -85,7 +85,7 @@ impl Context {
     /// What the client's connection needs to know before a final response.
     fn prepare_connection(&self, session: &mut Session, response: &ResponseHeader) {
         http10::frame(session, response);
-        if self.serving.0.drain.is_cancelled() {
+        if self.serving.0.is_draining() {
             session.set_keepalive(None);
         }
         if !session.is_http2() && !session.is_body_done() {
