@@ -21,7 +21,7 @@ use crate::downstream::{ClientSocket, Connection};
 use crate::policy::{Peer, Policy};
 use crate::telemetry::Fallback;
 use crate::upstream::IdleConnections;
-use fast::{FastDriver, Offer, Timer};
+use fast::{FastDriver, Offer, Request, Timer};
 use pingora::{ClientStream, PingoraDriver};
 
 /// The most that one read of a head takes: a TLS record's worth.
@@ -101,7 +101,9 @@ impl Drivers {
             };
             match accepted {
                 Some(H2Accept::Session(stream)) => {
-                    tokio::spawn(client.clone().serve_stream(Box::new(stream)));
+                    // Here, while the head is still in the cache.
+                    let offered = self.fast.offer_stream(&stream, &client.connection, &client.peer);
+                    tokio::spawn(client.clone().serve_stream(Box::new(stream), offered));
                 }
                 Some(H2Accept::Rejected) => malformed += 1,
                 None => {
@@ -115,9 +117,13 @@ impl Drivers {
 }
 
 impl Http2Client {
-    async fn serve_stream(self: Arc<Self>, mut stream: Box<HttpSession>) {
+    async fn serve_stream(
+        self: Arc<Self>,
+        mut stream: Box<HttpSession>,
+        offered: Result<Box<Request>, Fallback>,
+    ) {
         let Self { drivers, connection, peer } = &*self;
-        match drivers.fast.offer_stream(&stream, connection, peer) {
+        match offered {
             Ok(request) => drivers.fast.serve_stream(request, &mut stream, connection).await,
             Err(reason) => {
                 drivers.policy.telemetry.drivers.count_fallback(reason);

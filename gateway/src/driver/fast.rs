@@ -32,7 +32,7 @@ use crate::upstream::IdleConnections;
 use client::Client;
 use http1::Http1Client;
 use http2::Http2Client;
-use request::Request;
+pub use request::Request;
 pub use timer::Timer;
 
 /// As in Pingora.

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::{HeaderName, HeaderValue, Response};
 use pingora_core::protocols::http::v2::server::HttpSession;
 use pingora_core::{Error, ErrorType};
@@ -71,15 +71,11 @@ impl Client for Http2Client<'_> {
         let (mut head, ()) = Response::new(()).into_parts();
         head.status = status;
         head.headers.reserve(fields.len() + 1);
-        // Values that share a buffer cost no allocation each, here or when the session clones them.
-        let mut values = BytesMut::with_capacity(fields.iter().map(|f| f.value.len()).sum());
         let mut is_valid = true;
         let mut add = |name: &str, value: &[u8]| {
             // The session would replace the one and remove the other.
             if !is_among(name, &["date", "connection"]) {
-                values.extend_from_slice(value);
-                let value = HeaderValue::from_maybe_shared(values.split().freeze());
-                let field = HeaderName::try_from(name).ok().zip(value.ok());
+                let field = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
                 is_valid &=
                     field.is_some_and(|(n, value)| head.headers.try_append(n, value).is_ok());
             }
