@@ -31,7 +31,7 @@ async fn a_line_has_each_attempt_and_no_secret_and_follows_a_rotation() {
         (&served["attempts"][1]["backend"], &served["attempts"][1]["status"]),
         (&b.to_string().into(), &200.into())
     );
-    assert_contains(&refused["error"].to_string(), "dot segment");
+    assert_contains(&refused["error"].to_string(), "leaving its route");
 
     std::fs::rename(gateway.site.path("access.log"), gateway.site.path("old.log")).unwrap();
     gateway.process.signal(Signal::SIGUSR1);

@@ -69,13 +69,6 @@ async fn a_backend_that_closes_idle_connections_fails_no_request() {
     assert_eq!(gateway.backend(backend).await["failures"], 0);
 }
 
-async fn read_until(stream: &mut TcpStream, end: &str) {
-    let mut text = Vec::new();
-    while !text.ends_with(end.as_bytes()) {
-        text.push(timeout(DEADLINE, stream.read_u8()).await.unwrap().unwrap());
-    }
-}
-
 #[tokio::test]
 async fn a_connection_with_an_unfinished_exchange_or_stray_bytes_is_not_reused() {
     let [a] = backends().await;

@@ -14,7 +14,7 @@ async fn the_last_good_set_outlasts_silence_failure_and_nxdomain() {
         dns.set("app.test", zone);
         gateway.until_discovery_fails(2).await;
         assert_eq!(gateway.order(1).await, "A");
-        assert!(gateway.metric("discovery_age_seconds").await > age);
+        assert!(gateway.metric("discovery_age_seconds").await.unwrap() > age.unwrap());
     }
     dns.point("app.test", a.address);
     gateway.until_logged("discovery works again").await;

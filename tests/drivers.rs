@@ -26,18 +26,18 @@ pools:
     let gateway = Gateway::start(&config(true)).await;
     for (reason, line, fields) in [
         ("", "GET / HTTP/1.1", "Host: a"),
-        ("malformed", "GET / HTTP/1.1", "Host a"),
         ("http_1_0", "GET / HTTP/1.0", "Host: a"),
         ("target", "GET http://a/ HTTP/1.1", "Host: a"),
-        ("headers", "GET / HTTP/1.1", "Host: a\r\nHost: b"),
+        ("headers", "GET / HTTP/1.1", "Host: a\r\nConnection: a"),
         ("upgrade", "GET / HTTP/1.1", "Host: a\r\nUpgrade: h2c"),
         ("expect", "GET / HTTP/1.1", "Host: a\r\nExpect: 100-continue"),
-        ("unknown_length", "PUT / HTTP/1.1", "Host: a\r\nTransfer-Encoding: gzip"),
+        ("unknown_length", "PUT / HTTP/1.1", "Host: a\r\nTransfer-Encoding: chunked"),
+        ("connection_auth", "GET / HTTP/1.1", "Host: a\r\nAuthorization: Negotiate a"),
         ("backend_tls", "GET /tls HTTP/1.1", "Host: a"),
         ("backend_http2", "GET /h2 HTTP/1.1", "Host: a"),
         ("compression", "GET /gzip HTTP/1.1", "Host: a"),
     ] {
-        gateway.raw(format!("{line}\r\n{fields}\r\nConnection: close\r\n\r\n")).await;
+        gateway.raw(format!("{line}\r\nConnection: close\r\n{fields}\r\n\r\n0\r\n\r\n")).await;
         let driver = if reason.is_empty() { "fast" } else { "pingora" };
         let labels = format!(r#"driver="{driver}",reason="{reason}"}}"#);
         assert_eq!(taken(&gateway, &labels).await, 1.0, "{reason}");

@@ -4,6 +4,7 @@ mod authority;
 mod backend;
 mod dns_server;
 mod gateway;
+mod http2;
 mod load;
 mod process;
 
@@ -12,10 +13,11 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
-pub use authority::Authority;
-pub use backend::{Backend, Reply, backends, list, read_chunks};
+pub use authority::{Authority, tls_acceptor};
+pub use backend::{Backend, Reply, backends, list, read_chunks, read_until, serve_raw};
 pub use dns_server::{DnsServer, Zone};
 pub use gateway::{Gateway, Site, evenkeel, has_fast_path, logged_address, with_pool};
+pub use http2::{H2C, connect_http2, serve_http2};
 pub use load::Load;
 pub use process::Process;
 

@@ -1,10 +1,14 @@
 //! HTTP/2 and gRPC.
 
+use std::future::poll_fn;
+use std::time::Duration;
+
 use bytes::Bytes;
 use futures::StreamExt;
-use h2::client::SendRequest;
 use http::Request;
 use nix::sys::signal::Signal;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tonic::transport::server::{Server, TcpIncoming};
 use tonic_health::ServingStatus;
 use tonic_health::pb::HealthCheckRequest;
@@ -12,34 +16,8 @@ use tonic_health::pb::health_client::HealthClient;
 
 use crate::harness::*;
 
-const H2C: &str = "listeners: [{address: 127.0.0.1:0, h2c: true}]\n";
-
-async fn connect(gateway: &Gateway) -> SendRequest<Bytes> {
-    let socket = tokio::net::TcpStream::connect(gateway.address).await.unwrap();
-    let (client, connection) = h2::client::handshake(socket).await.unwrap();
-    tokio::spawn(connection);
-    client
-}
-
-/// An HTTP/2 backend that lets `answer` deal with each stream.
-async fn serve_h2(
-    answer: impl Fn(h2::server::SendResponse<Bytes>) + Send + Clone + 'static,
-) -> std::net::SocketAddr {
-    let listener = tokio::net::TcpListener::bind((own_ip(), 0)).await.unwrap();
-    let address = listener.local_addr().unwrap();
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let answer = answer.clone();
-            tokio::spawn(async move {
-                let mut connection = h2::server::handshake(stream).await.unwrap();
-                while let Some(Ok((_, respond))) = connection.accept().await {
-                    answer(respond);
-                }
-            });
-        }
-    });
-    address
-}
+/// Of a client that streams.
+const PACE: Duration = Duration::from_millis(250);
 
 #[tokio::test]
 async fn both_versions_match_a_host_and_cookies_are_joined() {
@@ -55,7 +33,7 @@ async fn both_versions_match_a_host_and_cookies_are_joined() {
     let request =
         Request::get("http://app.test:8443/2").header("cookie", "a=1").header("cookie", "b=2");
     let (response, _) =
-        connect(&gateway).await.send_request(request.body(()).unwrap(), true).unwrap();
+        connect_http2(&gateway).await.send_request(request.body(()).unwrap(), true).unwrap();
     assert_eq!(response.await.unwrap().headers().get_all("set-cookie").iter().count(), 2);
     let seen = &a.got("/2")[0];
     assert_eq!(
@@ -69,12 +47,15 @@ async fn both_versions_match_a_host_and_cookies_are_joined() {
 async fn an_upload_that_ends_in_an_empty_frame_leaves_the_connection_usable() {
     let [a] = backends().await;
     let gateway = Gateway::start(&format!("{H2C}{}", with_pool(format!("backends: [{a}]")))).await;
-    let mut client = connect(&gateway).await;
-    for _ in 0..5 {
+    let mut client = connect_http2(&gateway).await;
+    for round in 1..=5 {
         let (response, mut body) =
             client.send_request(Request::post("http://a/").body(()).unwrap(), false).unwrap();
         body.send_data(Bytes::from("once"), false).unwrap();
-        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        eventually("the request is on its way", async || {
+            gateway.metric("backend_requests_total").await == Some(round.into())
+        })
+        .await;
         body.send_data(Bytes::new(), true).unwrap();
         assert_eq!(response.await.unwrap().status(), 200);
     }
@@ -85,8 +66,9 @@ async fn an_upload_that_ends_in_an_empty_frame_leaves_the_connection_usable() {
 
 #[tokio::test]
 async fn trailers_pass_without_the_load_report_and_a_refused_stream_is_repeated() {
-    let refusing = serve_h2(|mut respond| respond.send_reset(h2::Reason::REFUSED_STREAM)).await;
-    let answering = serve_h2(|mut respond| {
+    let refusing =
+        serve_http2(async |_, mut respond| respond.send_reset(h2::Reason::REFUSED_STREAM)).await;
+    let answering = serve_http2(async |_, mut respond| {
         let fields = [("grpc-status", "0"), ("endpoint-load-metrics-bin", "CeF6FK5H4do/")];
         let trailers = fields.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
         let mut body = respond.send_response(http::Response::new(()), false).unwrap();
@@ -95,7 +77,7 @@ async fn trailers_pass_without_the_load_report_and_a_refused_stream_is_repeated(
     .await;
     let pool = with_pool(format!("protocol: http2, backends: [{refusing}, {answering}]"));
     let gateway = Gateway::start(&format!("{H2C}{pool}")).await;
-    let mut client = connect(&gateway).await;
+    let mut client = connect_http2(&gateway).await;
     for _ in 0..4 {
         let (response, _) =
             client.send_request(Request::post("http://a/").body(()).unwrap(), true).unwrap();
@@ -135,13 +117,14 @@ async fn a_real_grpc_client_streams_from_a_real_server_across_a_drain() {
 async fn slow_readers_stall_no_other_stream_and_http_1_0_gets_no_chunks() {
     let size = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(40 << 20));
     let next_size = size.clone();
-    let backend = serve_h2(move |mut respond| {
+    let backend = serve_http2(move |_, mut respond| {
         let body = vec![b'x'; next_size.load(std::sync::atomic::Ordering::Relaxed)];
         respond
             .send_response(http::Response::new(()), false)
             .unwrap()
             .send_data(body.into(), true)
             .unwrap();
+        async {}
     })
     .await;
     let gateway = Gateway::with_pool(format!("protocol: http2, backends: [{backend}]")).await;
@@ -150,7 +133,7 @@ async fn slow_readers_stall_no_other_stream_and_http_1_0_gets_no_chunks() {
         unread.push(gateway.request(reqwest::Method::GET, "/").send().await.unwrap());
     }
     // Time for the unread bodies to fill every buffer on their way.
-    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    tokio::time::sleep(Duration::from_secs(1)).await;
     size.store(2, std::sync::atomic::Ordering::Relaxed);
     let answer = gateway.raw("GET / HTTP/1.0\r\n\r\n").await;
     assert!(answer.ends_with("\r\n\r\nxx"), "{answer}");
@@ -163,19 +146,15 @@ async fn a_client_that_gives_no_window_makes_room_at_the_cap() {
     let server = "server: {max_connections: 1, client_timeouts: {head: 1s, write: 1h}}";
     let gateway =
         Gateway::start(&format!("{H2C}{server}\n{}", with_pool(format!("backends: [{a}]")))).await;
-    let mut client = connect(&gateway).await;
+    let mut client = connect_http2(&gateway).await;
     let (response, _) =
         client.send_request(Request::get("http://a/large").body(()).unwrap(), true).unwrap();
     let _unread = response.await.unwrap();
-    eventually("another client is served", async || {
-        gateway.request(reqwest::Method::GET, "/").send().await.is_ok()
-    })
-    .await;
+    gateway.until_served().await;
 }
 
 #[tokio::test]
 async fn a_drain_waits_for_a_client_that_has_yet_to_read_its_response() {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
     let [a] = backends().await;
     a.always(Reply::ok().body("x".repeat(60_000) + "end"));
     let mut gateway =
@@ -189,11 +168,120 @@ async fn a_drain_waits_for_a_client_that_has_yet_to_read_its_response() {
     eventually("A has answered", async || !a.got("/").is_empty()).await;
     gateway.process.signal(Signal::SIGTERM);
     // Longer than an idle connection lasts in a drain. Then a WINDOW_UPDATE, as a reader sends.
-    tokio::time::sleep(std::time::Duration::from_millis(1_200)).await;
+    tokio::time::sleep(Duration::from_millis(1_200)).await;
     socket.write_all(b"\0\0\x04\x08\0\0\0\0\0\0\0\x10\0").await.unwrap();
     let mut received = Vec::new();
     socket.read_to_end(&mut received).await.unwrap();
     assert!(received.windows(4).any(|bytes| bytes == b"xend"));
     drop(socket);
     assert!(gateway.process.exit().await.success());
+}
+
+#[tokio::test]
+async fn progress_either_way_keeps_a_stream_alive_and_silence_ends_it() {
+    let backend = serve_http2(async |request, mut respond| {
+        let (head, mut body) = request.into_parts();
+        while let Some(Ok(_)) = body.data().await {}
+        if head.uri.path() == "/hang" {
+            std::future::pending::<()>().await;
+        }
+        let _ = respond.send_response(http::Response::new(()), true);
+    })
+    .await;
+    let pool = with_pool(format!("protocol: http2, backends: [{backend}], timeouts: {{read: 1s}}"));
+    let gateway = Gateway::start(&format!("{H2C}{pool}")).await;
+    let client = connect_http2(&gateway).await;
+    let over_http2 = async |path, pieces, ends| {
+        let request = Request::post(format!("http://a{path}")).body(()).unwrap();
+        let (response, mut body) = client.clone().send_request(request, false).unwrap();
+        for _ in 0..pieces {
+            body.send_data("x".into(), false).unwrap();
+            tokio::time::sleep(PACE).await;
+        }
+        body.send_data("x".into(), ends).unwrap();
+        response.await.unwrap().status().as_u16()
+    };
+    let over_http1 = async |path, pieces, ends| {
+        let mut socket = TcpStream::connect(gateway.address).await.unwrap();
+        let head = format!("POST {path} HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n");
+        socket.write_all(head.as_bytes()).await.unwrap();
+        for _ in 0..pieces {
+            socket.write_all(b"1\r\nx\r\n").await.unwrap();
+            tokio::time::sleep(PACE).await;
+        }
+        socket.write_all(if ends { b"0\r\n\r\n" } else { b"1\r\nx\r\n" }).await.unwrap();
+        read_until(&mut socket, "\r\n").await[9..12].parse::<u16>().unwrap()
+    };
+    let check = async |(path, pieces, ends, status)| {
+        let got = tokio::join!(over_http2(path, pieces, ends), over_http1(path, pieces, ends));
+        assert_eq!(got, (status, status), "{path} {pieces} {ends}");
+    };
+    let cases = [("/", 10, true, 200), ("/hang", 1, true, 504), ("/", 1, false, 408)];
+    futures::future::join_all(cases.map(check)).await;
+    assert_eq!(gateway.backend(backend).await["failures"], 2);
+}
+
+#[tokio::test]
+async fn interim_responses_arrive_and_a_broken_response_is_an_internal_error() {
+    let [a] = backends().await;
+    let backend = serve_raw(async |mut socket| {
+        read_until(&mut socket, "\r\n\r\n").await;
+        let heads =
+            "HTTP/1.1 103 Hints\r\nLink: </a>\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nx";
+        socket.write_all(heads.as_bytes()).await.unwrap();
+        // It dies once the client has sent the end of its request.
+        read_until(&mut socket, "!").await;
+    })
+    .await;
+    let gateway = Gateway::start(&format!(
+        "{H2C}routes: [{{pool: app}}, {{path: /a, pool: a}}]\npools: {{app: {{backends: [{backend}]}}, a: {{backends: [{a}]}}}}"
+    ))
+    .await;
+    let mut client = connect_http2(&gateway).await;
+    let mut send = |request: http::request::Builder| {
+        client.send_request(request.header("content-length", 1).body(()).unwrap(), false).unwrap()
+    };
+    let (mut response, mut body) =
+        send(Request::put("http://a/a").header("expect", "100-continue"));
+    assert_eq!(poll_fn(|cx| response.poll_informational(cx)).await.unwrap().unwrap().status(), 100);
+    body.send_data("!".into(), true).unwrap();
+    assert_eq!(response.await.unwrap().status(), 200);
+
+    let (mut response, mut body) = send(Request::post("http://a/"));
+    let hints = poll_fn(|cx| response.poll_informational(cx)).await.unwrap().unwrap();
+    assert_eq!(hints.headers()["link"], "</a>");
+    let mut response = response.await.unwrap().into_body();
+    assert_eq!(response.data().await.unwrap().unwrap(), "x");
+    body.send_data("!".into(), true).unwrap();
+    let reason = response.data().await.unwrap().unwrap_err().reason();
+    assert_eq!(reason, Some(h2::Reason::INTERNAL_ERROR));
+}
+
+#[tokio::test]
+async fn a_tls_backend_is_told_https_whether_or_not_the_path_is_rewritten() {
+    let (site, authority) = (Site::new(), Authority::new());
+    authority.issue(&site, "site", &["127.0.0.1"]);
+    let acceptor = tls_acceptor(&site, "site", b"h2");
+    let backend = serve_raw(move |socket| {
+        let handshake = acceptor.accept(socket);
+        async move {
+            let mut connection = h2::server::handshake(handshake.await.unwrap()).await.unwrap();
+            while let Some(Ok((request, mut respond))) = connection.accept().await {
+                let response = http::Response::builder().header("x-url", request.uri().to_string());
+                respond.send_response(response.body(()).unwrap(), true).unwrap();
+            }
+        }
+    })
+    .await;
+    let gateway = site
+        .start(&format!(
+            "{H2C}routes: [{{pool: app}}, {{path: /v1, pool: app, strip_prefix: true}}]
+pools: {{app: {{protocol: http2, backends: [{backend}], tls: {{insecure_skip_verify: true}}}}}}"
+        ))
+        .await;
+    let mut client = connect_http2(&gateway).await;
+    for url in ["http://a/x?y", "https://a/v1/x?y"] {
+        let (response, _) = client.send_request(Request::get(url).body(()).unwrap(), true).unwrap();
+        assert_eq!(response.await.unwrap().headers()["x-url"], "https://a/x?y");
+    }
 }

@@ -67,11 +67,9 @@ async fn slow_clients_at_the_cap_make_room_for_others() {
             let _ = client.write_all(opening.as_bytes()).await;
             slow.push(client);
         }
-        eventually("another client is served", async || {
-            gateway.request(reqwest::Method::GET, "/").send().await.is_ok()
-        })
-        .await;
-        eventually("the cap holds", async || gateway.metric("connections{").await <= Some(5.0))
+        gateway.until_served().await;
+        eventually("the cap holds", async || gateway.metric("connections{").await.unwrap() <= 5.0)
             .await;
+        assert!(gateway.metric("shed_connections_total").await.unwrap() >= 15.0);
     }
 }

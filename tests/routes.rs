@@ -20,12 +20,9 @@ async fn no_spelling_carries_a_request_past_its_route() {
     let [a, b] = backends().await;
     let gateway = routed("{pool: app}, {path: /admin, pool: b}", &a, &b).await;
     for path in [
-        "/x/../admin",
-        "/x/%2e%2E/admin",
         "/x/..%2fadmin",
         "/x/..;/admin",
         "/x\\..\\admin",
-        "//admin",
         "/admin%2Fx",
         "/admin;x/y",
         "/;%2Fx/admin",
@@ -34,7 +31,9 @@ async fn no_spelling_carries_a_request_past_its_route() {
     ] {
         assert_contains(&gateway.raw(format!("GET {path} HTTP/1.0\r\n\r\n")).await, " 400 ");
     }
-    assert!(gateway.raw("GET /%61dmin/x%2Fy HTTP/1.0\r\n\r\n").await.ends_with('B'));
+    for path in ["/%61dmin/x%2Fy", "/x/../admin", "/x/%2e%2E/admin", "//admin"] {
+        assert!(gateway.raw(format!("GET {path} HTTP/1.0\r\n\r\n")).await.ends_with('B'), "{path}");
+    }
     assert!(gateway.raw("GET /.well-known/a..b HTTP/1.0\r\n\r\n").await.ends_with('A'));
 }
 

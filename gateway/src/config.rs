@@ -40,7 +40,7 @@ pub use forms::parse_duration;
 pub use health::{HealthCheckConfig, ProbeKind};
 pub use pool::{MAX_ATTEMPTS, PoolConfig, Protocol};
 pub use route::{HostPattern, RouteConfig};
-pub use route_actions::{HeaderEdits, RateLimit, Redirect};
+pub use route_actions::{HeaderEdits, RateLimit, Redirect, is_same_to_cgi};
 pub use schema::{backends_schema, config_schema};
 pub use server::{AccessLogConfig, ClientTimeouts, LogFormat, PerBackend, ServerConfig};
 use server::{AdminConfig, ListenerConfig, MetricsConfig};

@@ -4,6 +4,7 @@
 //! Nothing here touches a socket or names a type of Pingora's, and the time is always passed in.
 
 mod attempts;
+mod binding;
 mod client;
 mod compression;
 mod failure;
@@ -19,78 +20,62 @@ mod response_edits;
 mod retry;
 mod router;
 mod routes;
+mod routing;
 #[cfg(test)]
 mod tests;
+mod validation;
 
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
-use crate::config::{ClientTimeouts, PoolConfig};
 use crate::message::{Fields, RequestHead};
-use crate::pool::Handle;
-use crate::telemetry::{Fallback, LoggedRequest, Telemetry};
-pub use attempts::Attempts;
-use client::Client;
+use crate::telemetry::{LoggedRequest, Refusal, Telemetry};
+pub use attempts::{Attempts, refuses_upload};
 pub use client::Peer;
 pub use compression::Compressor;
 pub use failure::{Failure, FailureKind};
 pub use framing::Framing;
-use reply::Refusal;
+pub use path::destination;
 pub use reply::Reply;
 pub use request::{Outcome, RequestState};
 pub use request_edits::{RequestEdits, asks_for_tunnel, expects_continue};
 pub use retry::Stage;
-use router::Route;
 pub use router::{Router, Target};
+pub use routing::Routing;
 
 pub struct Policy {
     pub router: Arc<ArcSwap<Router>>,
     pub telemetry: Arc<Telemetry>,
 }
 
-/// Where a request would go. Finding that out counts and changes nothing.
-pub struct Routing {
-    client: Client,
-    route: Result<Handle<Route>, Refusal>,
-    /// The settings of the route's pool.
-    pool: Option<Handle<PoolConfig>>,
-    pub client_timeouts: ClientTimeouts,
-}
+impl Policy {
+    pub fn route(&self, request: &RequestHead<'_, impl Fields + ?Sized>, peer: &Peer) -> Routing {
+        Routing::of(request, peer, &self.router.load())
+    }
 
-impl Routing {
-    /// Why the fast path may not serve the request; `None` if it may. `has_body` is what the framing
-    /// of HTTP/2 says, which needs no header for it.
-    pub fn fallback(
+    /// For a head that cannot be read whole. `request` is as much as is known of it.
+    pub fn refuse(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
-        has_body: bool,
-    ) -> Option<Fallback> {
-        let route = self.route.as_ref().ok().map(|route| &route.config);
-        fast_path::for_head(request, has_body)
-            .or_else(|| fast_path::for_route(route?, self.pool.as_deref()))
-    }
-}
-
-impl Policy {
-    pub fn has_fast_path(&self) -> bool {
-        self.router.load().config.server.fast_path
+        peer: &Peer,
+        refusal: Refusal,
+    ) -> Routing {
+        Routing::malformed(request, peer, &self.router.load(), refusal)
     }
 
-    pub fn route(&self, request: &RequestHead<'_, impl Fields + ?Sized>, peer: &Peer) -> Routing {
-        let router = self.router.load();
-        let server = &router.config.server;
-        let client = Client::of(request.fields, peer, server);
-        let is_too_large = request.size() as u64 > server.max_header_size;
-        let route = match path::destination(request) {
-            _ if is_too_large => Err((431, "the head passes max_header_size")),
-            None => Err((400, "the target is not a path or an HTTP URL")),
-            Some((authority, target)) => router.find(client.is_secure, authority, &target),
-        };
-        let target = route.as_ref().ok().and_then(|route| route.target.as_ref());
-        let pool = target.map(|target| target.with_snapshot(|snapshot| snapshot.config.handle()));
-        Routing { client, route, pool, client_timeouts: server.client_timeouts }
+    /// Counts and logs such a head, where no answer is left to send.
+    pub fn record_refusal(
+        &self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        peer: &Peer,
+        refusal: Refusal,
+        (started, now): (Instant, Instant),
+    ) {
+        let (state, _) = self.admit(request, self.refuse(request, peer, refusal), started);
+        let outcome = Outcome { status: Some(refusal.status()), ..Outcome::default() };
+        state.finish(outcome, None, &self.telemetry, now);
     }
 
     /// Begins a request, which either goes to a pool or gets the gateway's own answer. It counts as in
@@ -98,28 +83,30 @@ impl Policy {
     pub fn admit(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
-        Routing { client, route, pool, .. }: Routing,
+        Routing { routed, refusal, pool, bindings, .. }: Routing,
         now: Instant,
     ) -> (RequestState, Result<Attempts, Reply>) {
         let logged = self.telemetry.access_log.load().is_some().then(|| {
             let (host, target) = path::destination(request).unwrap_or(("", request.target.into()));
             Box::new(LoggedRequest::new(request, host, &target))
         });
-        let admitted = route.as_deref().map_err(|&refusal| refusal.into()).and_then(|route| {
-            route.admit(request, &client, now)?;
-            let (target, config) = route.target.as_ref().zip(pool).ok_or((404, "no route"))?;
-            let key = hash_key::extract(&config, request, client.ip);
-            Ok(Attempts::new(target.handle(), config, key, logged.is_some(), now))
+        let route = routed.route.as_deref().ok_or(refusal.unwrap_or(Refusal::NoRoute));
+        let admitted = route.map_err(Reply::from).and_then(|route| {
+            route.admit(request, routed.resolved_target.as_deref(), &routed.client, now)?;
+            let (target, config) = route.target.as_ref().zip(pool).ok_or(Refusal::NoRoute)?;
+            let key = hash_key::extract(&config, request, routed.client.ip);
+            Ok(Attempts::new(target.handle(), config, key, bindings, logged.is_some(), now))
         });
-        let cause = admitted.as_ref().err().and_then(Reply::cause).map(Into::into);
+        let refusal = admitted.as_ref().err().and_then(|reply| reply.refusal);
         let state = RequestState {
             _in_flight: self.telemetry.begin_request(),
             started: now,
             method: request.method.clone(),
-            client,
-            route: route.ok(),
+            version: request.version,
+            routed,
             logged,
-            cause,
+            refusal,
+            cause: refusal.map(|refusal| refusal.text().into()),
         };
         (state, admitted)
     }

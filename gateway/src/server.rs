@@ -226,11 +226,10 @@ impl Server {
             _ = self.signals.interrupt.recv() => return,
         }
         self.tasks.abort_all();
-        let _ = timeout(
-            LAST_WORDS,
-            until(|| telemetry.access_log.load().iter().all(|log| log.is_written())),
-        )
-        .await;
+        // Requests that this cuts off are still logged.
+        drop(self.service);
+        let is_written = || telemetry.access_log.load().iter().all(|log| log.is_written());
+        let _ = timeout(LAST_WORDS, until(|| telemetry.in_flight() == 0 && is_written())).await;
     }
 }
 

@@ -7,6 +7,7 @@ mod drivers;
 mod exposition;
 mod log;
 mod metrics;
+mod refusals;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -21,6 +22,7 @@ pub use access_record::{AccessRecord, Attempt, LoggedRequest};
 pub use drivers::Fallback;
 pub use log::{accept_failed, connection_refused, init_log, request_failed};
 pub use metrics::render_metrics;
+pub use refusals::Refusal;
 
 /// The process's own figures. Those of pools and backends live with them.
 #[derive(Default)]
@@ -32,6 +34,7 @@ pub struct Telemetry {
     pub access_log: ArcSwapOption<AccessLog>,
     pub dropped_log_lines: Arc<AtomicU64>,
     pub drivers: drivers::DriverRequests,
+    pub refusals: refusals::Refusals,
     pub connections: AtomicU64,
     pub shed_connections: AtomicU64,
     pub state_file_failing: AtomicBool,

@@ -11,7 +11,7 @@ use anyhow::anyhow;
 use pingora_core::upstreams::peer::HttpPeer;
 
 use crate::config::{Address, BackendTls, PoolConfig, Protocol};
-pub use connection::{Socket, connect};
+pub use connection::{Socket, connect, connect_unpooled};
 pub use errors::{describe, is_own_trouble};
 pub use idle::IdleConnections;
 pub use inquiry::{Answer, Inquiry};

@@ -39,3 +39,19 @@ impl Authority {
         super::client().tls_certs_only([reqwest::Certificate::from_der(self.0.der()).unwrap()])
     }
 }
+
+/// For a backend, with the certificate that was issued as `name`.
+pub fn tls_acceptor(site: &Site, name: &str, protocol: &[u8]) -> tokio_rustls::TlsAcceptor {
+    use rustls::pki_types::pem::PemObject;
+    use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+    let certificate = CertificateDer::from_pem_file(site.path(&format!("{name}.pem"))).unwrap();
+    let key = PrivateKeyDer::from_pem_file(site.path(&format!("{name}.key"))).unwrap();
+    #[allow(deprecated, reason = "the gateway's own provider")]
+    let builder = rustls::ServerConfig::builder_with_provider(
+        rustls::crypto::ring::default_provider().into(),
+    );
+    let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let mut config = builder.with_single_cert(vec![certificate], key).unwrap();
+    config.alpn_protocols = vec![protocol.into()];
+    std::sync::Arc::new(config).into()
+}

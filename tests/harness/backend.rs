@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use tokio::io::{
     AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader,
 };
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
 
-use super::own_ip;
+use super::{DEADLINE, own_ip};
 
 #[derive(Clone)]
 pub struct Request {
@@ -60,6 +60,32 @@ pub async fn backends<const N: usize>() -> [Backend; N] {
         all.push(Backend::start(name, (own_ip(), 0).into()).await);
     }
     all.try_into().ok().unwrap()
+}
+
+/// A backend that runs `serve` for each connection, until the test's runtime ends.
+pub async fn serve_raw<F: Future<Output = ()> + Send + 'static>(
+    serve: impl Fn(TcpStream) -> F + Send + 'static,
+) -> SocketAddr {
+    let listener = TcpListener::bind((own_ip(), 0)).await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            tokio::spawn(serve(socket));
+        }
+    });
+    address
+}
+
+/// Reads up to `end`, and no further.
+pub async fn read_until(stream: &mut (impl AsyncRead + Unpin), end: &str) -> String {
+    let mut bytes = Vec::new();
+    while !bytes.ends_with(end.as_bytes()) {
+        match tokio::time::timeout(DEADLINE, stream.read_u8()).await {
+            Ok(Ok(byte)) => bytes.push(byte),
+            _ => panic!("no {end:?} after {}", bytes.escape_ascii()),
+        }
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 /// The addresses, as a YAML list.

@@ -255,6 +255,23 @@ impl Gateway {
             .reduce(|a: f64, b| a + b)
     }
 
+    /// Waits until `access.log` has `count` lines of JSON, and returns the last.
+    pub async fn log_line(&self, count: usize) -> Value {
+        let read = || std::fs::read_to_string(self.site.path("access.log")).unwrap();
+        eventually("the request is logged", async || read().matches('\n').count() >= count).await;
+        let log = read();
+        assert_eq!(log.lines().count(), count, "{log}");
+        serde_json::from_str(log.lines().last().unwrap()).unwrap()
+    }
+
+    /// Waits until a request gets 200, where others may be refused.
+    pub async fn until_served(&self) {
+        eventually("a client is served", async || {
+            self.request(Method::GET, "/").send().await.is_ok_and(|got| got.status() == 200)
+        })
+        .await;
+    }
+
     /// Waits until sources have failed `count` more times.
     pub async fn until_discovery_fails(&self, count: u32) {
         let errors = async || self.metric("discovery_errors_total").await.unwrap();

@@ -80,7 +80,11 @@ async fn haproxy_sends_both_versions_of_the_proxy_protocol() {
         let _haproxy = start(&gateway.site, "haproxy -db -f haproxy.cfg");
         let client = client().local_address(Some(source.into())).build().unwrap();
         eventually("HAProxy serves", async || {
-            client.get(format!("http://{address}/")).send().await.is_ok()
+            client
+                .get(format!("http://{address}/"))
+                .send()
+                .await
+                .is_ok_and(|got| got.status() == 200)
         })
         .await;
         assert_eq!(a.got("/").pop().unwrap().header("x-forwarded-for"), Some(&*source.to_string()));

@@ -59,7 +59,7 @@ impl Script {
         let (mut socket, mut last) = (BufReader::new(socket), None);
         while !matches!(last, Some(Ending::Closes | Ending::BrokenBody)) {
             let head = Head::read(&mut socket).await?;
-            let length = head.field("content-length").and_then(|list| list.split(',').next());
+            let length = head.field("content-length");
             let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
             socket.read_exact(&mut body).await.ok()?;
             let id = head.field("x-request-id")?;

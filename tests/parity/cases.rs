@@ -194,8 +194,7 @@ impl Request {
                 1 => lines.push([b"X-", &[byte][..], b"a: b"].concat()),
                 2 => lines.push([b"X-Odd: a", &[byte][..], b"b"].concat()),
                 3 => lines[1].insert(9, byte),
-                // Pingora repairs a control byte here only if the whole line comes in one piece.
-                _ => lines[0].insert(method.len() + 1 + target.len(), byte.clamp(b'!', b'~')),
+                _ => lines[0].insert(method.len() + 1 + target.len(), byte),
             }
         }
         let line_end = if rng.random_bool(0.9) { &b"\r\n"[..] } else { b"\n" };

@@ -1,5 +1,6 @@
 //! The clients of a case, and what they see.
 
+use std::future::poll_fn;
 use std::hash::{DefaultHasher, Hasher};
 use std::net::SocketAddr;
 
@@ -41,6 +42,12 @@ impl Head {
         let mut head = Self { line: line.to_owned(), fields: fields.collect() };
         head.fields.sort_by_key(|(name, _)| name.clone());
         head
+    }
+
+    fn of_http2<T>(response: &http::Response<T>) -> Self {
+        let text = |value| str::from_utf8(http::HeaderValue::as_bytes(value)).unwrap();
+        let fields = response.headers().iter().map(|(name, value)| (name.as_str(), text(value)));
+        Self::new(response.status().as_str(), fields)
     }
 
     /// The gateway must write its heads in the strict form.
@@ -134,16 +141,17 @@ async fn over_http2(
     }
     let pieces = &request.body.0;
     let is_empty = pieces[0].is_empty();
-    let (response, mut upload) = client.send_request(head.body(()).unwrap(), is_empty).unwrap();
+    let (mut response, mut upload) = client.send_request(head.body(()).unwrap(), is_empty).unwrap();
     for (index, piece) in pieces.iter().enumerate().filter(|_| !is_empty) {
         // The gateway may have answered already.
         let _ = upload.send_data(piece.clone().into(), index + 1 == pieces.len());
     }
-    let (head, mut stream) = response.await.ok()?.into_parts();
-    let fields = head.headers.iter();
-    let fields =
-        fields.map(|(name, value)| (name.as_str(), str::from_utf8(value.as_bytes()).unwrap()));
-    answer.heads.push(Head::new(head.status.as_str(), fields));
+    while let Some(interim) = poll_fn(|cx| response.poll_informational(cx)).await {
+        answer.heads.push(Head::of_http2(&interim.ok()?));
+    }
+    let response = response.await.ok()?;
+    answer.heads.push(Head::of_http2(&response));
+    let mut stream = response.into_body();
     let mut body = Vec::new();
     while let Some(piece) = stream.data().await {
         let piece = piece.ok()?;

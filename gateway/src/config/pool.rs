@@ -105,7 +105,7 @@ pub struct Timeouts {
     /// How long an unused connection is kept.
     #[serde(with = "Time::<1>")]
     pub upstream_idle: Duration,
-    /// For silence on a WebSocket, in place of `read`.
+    /// For silence on a WebSocket or other tunnel, in place of `read`.
     #[serde(with = "Time::<1>")]
     pub tunnel: Duration,
 }

@@ -83,6 +83,13 @@ impl HeaderEdits {
         self.remove.iter().any(|own| own.0.eq_ignore_ascii_case(name)) || self.sets(name)
     }
 
+    /// As [`Self::names`], for a backend that reads `_` as `-`.
+    #[inline]
+    pub fn names_to_cgi(&self, name: &str) -> bool {
+        let is_same = |own: &FieldName| is_same_to_cgi(&own.0, name);
+        self.remove.iter().any(is_same) || (!self.set.is_empty() && self.set.keys().any(is_same))
+    }
+
     #[inline]
     pub fn sets(&self, name: &str) -> bool {
         !self.set.is_empty() && self.set.keys().any(|own| own.0.eq_ignore_ascii_case(name))
@@ -91,6 +98,13 @@ impl HeaderEdits {
     pub fn set_fields(&self) -> impl Iterator<Item = (&str, &[u8])> {
         self.set.iter().map(|(name, value)| (&*name.0, value.0.as_bytes()))
     }
+}
+
+/// Whether CGI and WSGI backends read two names as one. To them, `_` is `-`.
+#[inline]
+pub fn is_same_to_cgi(name: &str, other: &str) -> bool {
+    let fold = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    name.len() == other.len() && name.bytes().map(fold).eq(other.bytes().map(fold))
 }
 
 /// A header that may be edited, as the user spelled it and in its canonical form.

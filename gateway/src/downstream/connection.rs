@@ -21,6 +21,7 @@ pub struct Connection {
     /// Each connection is told of a drain, so that a request need not look at what other threads do.
     is_draining: AtomicBool,
     drain: Notify,
+    has_timed_out: AtomicBool,
     /// With the time from which its deadline runs.
     phase: Mutex<(Phase, Instant)>,
 }
@@ -49,8 +50,18 @@ impl Connection {
             eviction: Notify::new(),
             is_draining: AtomicBool::new(false),
             drain: Notify::new(),
+            has_timed_out: AtomicBool::new(false),
             phase: Mutex::new((Phase::New, Instant::now())),
         }
+    }
+
+    /// The watchdog is about to close it.
+    pub fn time_out(&self) {
+        self.has_timed_out.store(true, Relaxed);
+    }
+
+    pub fn has_timed_out(&self) -> bool {
+        self.has_timed_out.load(Relaxed)
     }
 
     pub fn begin_drain(&self) {

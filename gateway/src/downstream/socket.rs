@@ -7,17 +7,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use bytes::BytesMut;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::time::timeout;
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
 use super::connection::Connection;
 use super::roll::Place;
 
-const LINGER: Duration = Duration::from_secs(2);
-/// An HTTP/2 client sends as it reads, so a close would reset away what the kernel still holds for it.
-const HTTP2_DRAIN_LINGER: Duration = Duration::from_secs(30);
+/// As nginx's `lingering_time`.
+const MAX_LINGER: Duration = Duration::from_secs(30);
+const LINGER_SILENCE: Duration = Duration::from_secs(2);
 
 pub type Transport = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
@@ -26,11 +28,19 @@ pub struct ClientSocket {
     transport: Option<Transport>,
     place: Arc<Place>,
     is_http2: bool,
+    /// To be read before the transport.
+    unread: Option<Box<BytesMut>>,
 }
 
 impl ClientSocket {
     pub fn new(transport: Transport, place: Arc<Place>, is_http2: bool) -> Self {
-        Self { transport: Some(transport), place, is_http2 }
+        Self { transport: Some(transport), place, is_http2, unread: None }
+    }
+
+    /// Puts bytes back, to be read again.
+    pub fn with_unread(mut self, bytes: BytesMut) -> Self {
+        self.unread = (!bytes.is_empty()).then(|| Box::new(bytes));
+        self
     }
 
     pub fn connection(&self) -> &Arc<Connection> {
@@ -67,6 +77,11 @@ impl AsyncRead for ClientSocket {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if let Some(unread) = &mut self.unread {
+            buffer.put_slice(&unread.split_to(unread.len().min(buffer.remaining())));
+            self.unread.take_if(|unread| unread.is_empty());
+            return Poll::Ready(Ok(()));
+        }
         self.poll(|transport| transport.poll_read(cx, buffer))
     }
 }
@@ -106,19 +121,20 @@ impl AsyncWrite for ClientSocket {
 
 impl Drop for ClientSocket {
     /// Closing on unread bytes sends a reset, which can overtake the response. So the rest of a
-    /// refused upload is read and thrown away, for a moment.
+    /// refused upload is read and thrown away, while it keeps coming.
     fn drop(&mut self) {
+        // An HTTP/2 client sends as it reads, however late that is.
         let is_http2_drain = self.is_http2 && self.connection().is_draining();
-        let linger = if is_http2_drain { HTTP2_DRAIN_LINGER } else { LINGER };
+        let silence = if is_http2_drain { MAX_LINGER } else { LINGER_SILENCE };
         if (is_http2_drain || self.connection().must_linger.load(Relaxed))
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
             && let Some(mut transport) = self.transport.take()
         {
             let place = self.place.clone();
-            runtime.spawn(tokio::time::timeout(linger, async move {
-                let _place = place;
-                let _ = transport.shutdown().await;
-                tokio::io::copy(&mut transport, &mut tokio::io::sink()).await
+            runtime.spawn(timeout(MAX_LINGER, async move {
+                let (_place, mut discarded) = (place, vec![0; 16 << 10]);
+                let _ = timeout(silence, transport.shutdown()).await;
+                while let Ok(Ok(1..)) = timeout(silence, transport.read(&mut discarded)).await {}
             }));
         }
     }

@@ -1,34 +1,51 @@
 //! The driver on Pingora's `ProxyHttp`. It can serve every request.
 
-mod early_response;
+mod call;
+mod context;
 mod failures;
 mod heads;
 mod hooks;
-mod http10;
+mod http2_session;
+mod last_edits;
+mod refused_upload;
+pub mod repair;
+mod silence;
 mod stream;
 mod tunnel;
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 
 use bytes::BytesMut;
+use http::{HeaderMap, Method, Version};
 use pingora_core::apps::HttpServerApp;
 use pingora_core::protocols::http::ServerSession;
-use pingora_core::protocols::http::v2::server::HttpSession;
 use pingora_core::server::configuration::ServerConf;
 use pingora_proxy::{HttpProxy, http_proxy};
 use tokio::sync::watch;
+use tokio::time::Instant;
 
+use super::http2_stream::Http2Stream;
 use crate::config::MAX_ATTEMPTS;
 use crate::downstream::{ClientSocket, Connection};
+use crate::message::RequestHead;
 use crate::policy::{Peer, Policy};
+use crate::telemetry::Refusal;
 use crate::upstream::IdleConnections;
-pub use early_response::let_upload_end;
+use call::{CALL, Call};
 pub use failures::failure;
-pub use heads::view;
-use hooks::{CALL, Call, Proxy};
-pub use stream::ClientStream;
+use hooks::Proxy;
+use http2_session::Http2Session;
+use stream::ClientStream;
+
+/// Pingora takes no head with more.
+pub const MAX_FIELDS: usize = 256;
 
 pub struct PingoraDriver {
+    policy: Arc<Policy>,
     proxy: Arc<HttpProxy<Proxy>>,
     /// Always false: the hooks close a connection that is draining.
     shutdown: watch::Receiver<bool>,
@@ -42,27 +59,25 @@ impl PingoraDriver {
             threads: 1,
             ..ServerConf::default()
         };
-        let proxy = http_proxy(&Arc::new(settings), Proxy { policy, idle_connections });
-        Self { proxy: Arc::new(proxy), shutdown: watch::channel(false).1 }
+        let proxy = http_proxy(&Arc::new(settings), Proxy { idle_connections });
+        Self { policy, proxy: Arc::new(proxy), shutdown: watch::channel(false).1 }
     }
 
-    /// Serves the one request that `input` begins. If the connection may go on, gives back its socket
-    /// and whatever has come of later requests.
+    /// Serves the one request whose whole head `input` begins with. If the connection may go on, gives
+    /// back its socket and whatever has come of later requests.
     pub async fn serve_http1(
         &self,
         socket: ClientSocket,
         input: BytesMut,
         peer: &Peer,
-        max_head_bytes: usize,
     ) -> Option<(ClientSocket, BytesMut)> {
-        let call = Call::new(socket.connection(), peer);
-        let stream = ClientStream::for_http1(socket, input.len(), max_head_bytes);
-        let mut session = ServerSession::new_http1(stream);
+        let call = Call::new(&self.policy, socket.connection(), peer);
+        let mut session = ServerSession::new_http1(ClientStream::boxed(socket, &call));
         session.set_pipelining_enabled(true);
         session.set_pipelined_prefix(input);
         // Unlimited, as far as Pingora goes: the watchdog keeps the time.
         session.set_keepalive(Some(0));
-        CALL.scope(call.clone(), self.proxy.process_new_http(session, &self.shutdown)).await;
+        self.serve(session, &call).await;
         let session = call.reusable.lock().take()?;
         let (stream, input) = session.finish().await.ok()??.into_parts();
         Some((ClientStream::into_socket(stream)?, input.unwrap_or_default()))
@@ -70,11 +85,34 @@ impl PingoraDriver {
 
     pub async fn serve_stream(
         &self,
-        stream: HttpSession,
+        head: http::request::Parts,
+        stream: Http2Stream,
         connection: &Arc<Connection>,
         peer: &Peer,
     ) {
-        let serve = self.proxy.process_new_http(ServerSession::new_http2(stream), &self.shutdown);
-        CALL.scope(Call::new(connection, peer), serve).await;
+        let call = Call::new(&self.policy, connection, peer);
+        let session = Http2Session::boxed(head.into(), stream, call.clone());
+        self.serve(ServerSession::new_custom(session), &call).await;
+    }
+
+    async fn serve(&self, session: ServerSession, call: &Arc<Call>) {
+        let serve = self.proxy.process_new_http(session, &self.shutdown);
+        let mut serve = pin!(CALL.scope(call.clone(), serve));
+        poll_fn(|cx| {
+            if serve.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(());
+            }
+            call.upload.poll(cx);
+            call.silence.poll_stuck(cx)
+        })
+        .await;
+        if !call.has_begun.load(Relaxed) {
+            // Pingora has answered 400 to a head that the policy would have taken.
+            let (method, fields) = (&Method::try_from("-").unwrap_or_default(), &HeaderMap::new());
+            let version = Version::HTTP_11;
+            let head = RequestHead { method, target: b"", authority: None, version, fields };
+            let now = Instant::now();
+            self.policy.record_refusal(&head, &call.peer, Refusal::Malformed, (now, now));
+        }
     }
 }

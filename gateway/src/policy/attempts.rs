@@ -1,17 +1,19 @@
 //! One request's attempts: which backend is next, and what each one's end is recorded as.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
+use super::binding::Bindings;
 use super::failure::{Failure, FailureKind};
 use super::response_edits::ResponseEdits;
 use super::retry::{Blame, FailedAttempt, Retry, Stage};
 use super::router::Target;
-use crate::config::{Address, PoolConfig};
+use crate::config::{Address, PoolConfig, Protocol};
 use crate::message::Fields;
 use crate::pool::{Fault, Handle, Lease};
-use crate::telemetry::{self, Attempt};
+use crate::telemetry::{self, Attempt, Refusal};
 use crate::upstream::LoadReport;
 
 pub struct Attempts {
@@ -20,12 +22,15 @@ pub struct Attempts {
     /// selectors in memory for as long as a slow request lasts.
     pub config: Handle<PoolConfig>,
     hash_key: Option<Vec<u8>>,
+    /// Set if the client's connection is bound to a backend of this pool, or is to be.
+    bindings: Option<Arc<Bindings>>,
     lease: Option<Lease>,
     tried: Vec<Address>,
     count: u32,
     /// Kept only for the access log.
     history: Option<Vec<Attempt>>,
     has_reported: bool,
+    has_refused_upload: bool,
     is_on_reused_connection: bool,
     /// The last attempt met a pooled connection that the backend had closed.
     met_stale_connection: bool,
@@ -40,6 +45,7 @@ impl Attempts {
         target: Handle<Target>,
         config: Handle<PoolConfig>,
         hash_key: Option<Vec<u8>>,
+        bindings: Option<Arc<Bindings>>,
         is_logged: bool,
         now: Instant,
     ) -> Self {
@@ -47,11 +53,13 @@ impl Attempts {
             target,
             config,
             hash_key,
+            bindings,
             lease: None,
             tried: Vec::new(),
             count: 0,
             history: is_logged.then(Vec::new),
             has_reported: false,
+            has_refused_upload: false,
             is_on_reused_connection: false,
             met_stale_connection: false,
             failure_status: 503,
@@ -62,26 +70,28 @@ impl Attempts {
     /// Leases the next backend.
     pub fn next_backend(&mut self, now: Instant) -> Result<Address, Failure> {
         (self.lease, self.last_upload, self.is_on_reused_connection) = (None, now, false);
-        let key = self.hash_key.as_deref();
+        let (pool, key) = (&self.target.pool, self.hash_key.as_deref());
+        let bound = self.bindings.as_ref().and_then(|bindings| bindings.backend_in(&pool.name));
         let lease = self.target.with_snapshot(|snapshot| {
-            snapshot.lease(&self.tried, key, now).or_else(|| {
+            let bound = bound.filter(|_| self.count == 0).and_then(|b| snapshot.lease_of(b, now));
+            bound.or_else(|| snapshot.lease(&self.tried, key, now)).or_else(|| {
                 // A stale connection says nothing against its backend, which may be the only one.
                 let (_, earlier) = self.tried.split_last().filter(|_| self.met_stale_connection)?;
                 snapshot.lease(earlier, key, now)
             })
         });
-        let pool = &self.target.pool;
         let Some(lease) = lease else {
             if self.count == 0 {
                 telemetry::request_failed(&pool.name, None, "no usable backend");
             }
-            return Err(Failure::new(FailureKind::NoBackend, "no usable backend is left"));
+            return Err(Failure::new(FailureKind::NoBackend, Refusal::NoBackend.text()));
         };
         if self.count > 0 {
             pool.traffic.retries.fetch_add(1, Relaxed);
         }
         self.count += 1;
         let backend = self.lease.insert(lease).backend().address;
+        self.bindings.iter().for_each(|bindings| bindings.bind(&pool.name, backend));
         if let Some(history) = &mut self.history {
             history.push(Attempt { backend, status: None, duration: None, error: None });
         }
@@ -95,6 +105,29 @@ impl Attempts {
     /// After one stale connection, the backend's other pooled ones may be stale too.
     pub fn needs_new_connection(&self) -> bool {
         self.met_stale_connection
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.bindings.is_some()
+    }
+
+    /// Whether the backend's connection is to be kept. A sign-in cannot do without.
+    pub fn keeps_alive(&self) -> bool {
+        self.config.keepalive || self.is_bound()
+    }
+
+    /// Attempts may share a connection only if this is the same for them. It changes after an HTTP/2
+    /// backend has timed out, since that leaves its connection open, though it may be dead.
+    pub fn connection_group(&self) -> u64 {
+        let lease = self.lease.as_ref().filter(|_| self.config.protocol == Protocol::Http2);
+        let timeouts = lease.map_or(0, |lease| lease.backend().counters.timeouts.load(Relaxed));
+        self.bindings.as_ref().map_or(0, |bindings| bindings.group) ^ u64::from(timeouts)
+    }
+
+    /// After an answer of 300 or more, a backend gets no more of the body. After a success it may
+    /// still want the rest.
+    pub fn has_refused_upload(&self) -> bool {
+        self.has_refused_upload
     }
 
     pub fn connected(&mut self, is_reused: bool) {
@@ -123,6 +156,7 @@ impl Attempts {
         let has_report = self.take_report(fields);
         if let Some(lease) = self.lease.as_mut().filter(|_| status >= 200 || status == 101) {
             lease.responded(status, now);
+            self.has_refused_upload = refuses_upload(status);
             if is_grpc_refusal(fields) {
                 lease.refused(now);
             }
@@ -172,7 +206,6 @@ impl Attempts {
             has_responded: lease.has_responded(),
             is_on_reused_connection: self.is_on_reused_connection,
             client_silence: now - self.last_upload,
-            read_timeout: self.config.timeouts.read,
         };
         let (verdict, pool, address) =
             (attempt.judge(), &self.target.pool, lease.backend().address);
@@ -194,6 +227,10 @@ impl Attempts {
         }
         will_retry
     }
+}
+
+pub fn refuses_upload(status: u16) -> bool {
+    status >= 300
 }
 
 /// gRPC fails with HTTP 200. These are its UNKNOWN, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, INTERNAL

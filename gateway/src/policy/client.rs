@@ -1,10 +1,12 @@
 //! Who a request is from, as far as that can be believed.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
-use crate::config::ServerConfig;
+use super::binding::Bindings;
+use crate::config::{ServerConfig, is_same_to_cgi};
 use crate::message::{Fields, is_among};
 
 const FOR: &str = "X-Forwarded-For";
@@ -14,18 +16,25 @@ const REQUEST_ID: &str = "X-Request-Id";
 const MAX_ID_BYTES: usize = 128;
 
 /// The other end of a connection: the socket's peer, or the source in its PROXY header.
-#[derive(Clone)]
 pub struct Peer {
     ip: IpAddr,
     is_secure: bool,
     /// `ip`, printed once for all the connection's requests.
     text: SmallVec<[u8; 16]>,
+    pub(super) bindings: OnceLock<Arc<Bindings>>,
 }
 
 impl Peer {
     pub fn new(ip: IpAddr, is_secure: bool) -> Self {
         let ip = ip.to_canonical();
-        Self { ip, is_secure, text: SmallVec::from_slice(ip.to_string().as_bytes()) }
+        let text = SmallVec::from_slice(ip.to_string().as_bytes());
+        Self { ip, is_secure, text, bindings: OnceLock::new() }
+    }
+
+    /// A copy for one request, with the same bindings.
+    pub fn share(&self) -> Self {
+        let bindings = self.bindings.get_or_init(Bindings::new).clone().into();
+        Self { text: self.text.clone(), bindings, ..*self }
     }
 }
 
@@ -65,8 +74,11 @@ impl Client {
 
     /// Whether a field of the client's gives way to [`Self::forwarded_fields`], or is not believed.
     pub fn replaces(&self, name: &str) -> bool {
-        is_among(name, &[FOR, REQUEST_ID])
-            || (!self.peer_is_trusted && (is_x_forwarded(name) || is_among(name, &["forwarded"])))
+        is_same_to_cgi(name, FOR)
+            || is_same_to_cgi(name, REQUEST_ID)
+            // A trusted proxy may have passed a client's `X_Forwarded_Proto` on unread.
+            || (is_x_forwarded(name) && (!self.peer_is_trusted || name.contains('_')))
+            || (!self.peer_is_trusted && is_among(name, &["forwarded"]))
     }
 
     /// What the backend is told. `authority` is the host that the client asked for.

@@ -12,6 +12,9 @@ use crate::message::{Edits, Fields, decimal, is_among};
 /// Below this, gzip's own bytes outweigh the saving.
 const MIN_BYTES: u64 = 256;
 
+const OF_THE_PLAIN_BYTES: [&str; 6] =
+    ["accept-ranges", "content-digest", "content-length", "content-md5", "digest", "repr-digest"];
+
 /// The edits to a response that could be compressed, whether or not this client gets it so.
 pub struct CompressionEdits {
     pub compresses: bool,
@@ -27,13 +30,18 @@ impl CompressionEdits {
         status: u16,
         response: &(impl Fields + ?Sized),
     ) -> Option<Self> {
-        is_compressible(status, response).then(|| {
-            let compresses = !is_head && request.items("accept-encoding").any(accepts_gzip);
-            let strong = response.value("etag").filter(|tag| compresses && !tag.starts_with(b"W/"));
+        // A 304 stands for the 200 that the client has, but need not give that one's type.
+        let is_type_unknown = status == 304 && response.value("content-type").is_none();
+        let is_eligible = is_type_unknown || has_text(response);
+        (is_eligible && may_be_encoded(status, response)).then(|| {
+            let takes_gzip = !is_head && request.items("accept-encoding").any(accepts_gzip);
+            let has_plain =
+                |tag| is_type_unknown && request.items("if-none-match").any(|t| t == tag);
+            let strong = response.value("etag").filter(|tag| takes_gzip && !tag.starts_with(b"W/"));
             Self {
-                compresses,
+                compresses: takes_gzip && status != 304,
                 lacks_vary: !response.has_item("vary", "accept-encoding"),
-                weak_etag: strong.map(|tag| [b"W/", tag].concat()),
+                weak_etag: strong.filter(|tag| !has_plain(*tag)).map(|tag| [b"W/", tag].concat()),
             }
         })
     }
@@ -41,7 +49,7 @@ impl CompressionEdits {
 
 impl Edits for CompressionEdits {
     fn drops(&self, name: &str) -> bool {
-        (self.compresses && is_among(name, &["content-length", "accept-ranges"]))
+        (self.compresses && is_among(name, &OF_THE_PLAIN_BYTES))
             || (self.weak_etag.is_some() && is_among(name, &["etag"]))
     }
 
@@ -78,16 +86,20 @@ fn accepts_gzip(item: &[u8]) -> bool {
     coding.trim().eq_ignore_ascii_case("gzip") && weight > Some(0.0)
 }
 
-fn is_compressible(status: u16, fields: &(impl Fields + ?Sized)) -> bool {
+fn has_text(fields: &(impl Fields + ?Sized)) -> bool {
     let kind = String::from_utf8_lossy(fields.value("content-type").unwrap_or_default());
     let kind = kind.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
     let is_text = kind.starts_with("text/")
         || ["json", "xml", "javascript"].iter().any(|end| kind.ends_with(end));
-    is_text
-        && kind != "text/event-stream"
-        && !kind.starts_with("application/grpc")
-        && !matches!(status, ..200 | 204 | 206 | 304)
+    is_text && kind != "text/event-stream" && !kind.starts_with("application/grpc")
+}
+
+fn may_be_encoded(status: u16, fields: &(impl Fields + ?Sized)) -> bool {
+    // Many servers give a 304 the length 0.
+    let length = fields.value("content-length").and_then(decimal);
+    let length = length.filter(|&length| length > 0 || status != 304);
+    !matches!(status, ..200 | 204..=206)
         && fields.value("content-encoding").is_none()
-        && fields.value("content-length").is_none_or(|length| decimal(length) >= Some(MIN_BYTES))
+        && length.is_none_or(|length| length >= MIN_BYTES)
         && !fields.has_item("cache-control", "no-transform")
 }

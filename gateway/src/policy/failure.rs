@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use crate::pool::Fault;
+use crate::telemetry::Refusal;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
@@ -33,11 +34,19 @@ pub enum FailureKind {
     ClientTimeout,
     ClientInvalid,
     BodyTooLarge,
+    /// The gateway closed the connection, to make room or to exit.
+    CutOff,
     Internal,
 }
 
 impl Failure {
     pub const INVALID_HEAD: Self = Self::new(FailureKind::InvalidHead, "invalid HTTP head");
+    pub const READ_TIMEOUT: Self = Self::new(FailureKind::ReadTimeout, "read timeout");
+    pub const WRITE_TIMEOUT: Self = Self::new(FailureKind::WriteTimeout, "write timeout");
+
+    pub fn cut_off() -> Self {
+        Self::new(FailureKind::CutOff, Refusal::CutOff.text())
+    }
 
     pub const fn new(kind: FailureKind, text: &'static str) -> Self {
         Self { kind, text: Cow::Borrowed(text) }
@@ -62,7 +71,7 @@ impl FailureKind {
             ReadTimeout | WriteTimeout => Some(Fault::Timeout),
             Closed | NeverBegun | InvalidHead | InvalidResponse => Some(Fault::Broken),
             LocalLimit | NoBackend | ClientLeft | ClientTimeout | ClientInvalid | BodyTooLarge
-            | Internal => None,
+            | CutOff | Internal => None,
         }
     }
 

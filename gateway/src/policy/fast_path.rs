@@ -3,18 +3,14 @@
 
 use http::{Method, Version};
 
+use super::binding::is_for_connection;
+use super::validation::{MAX_PART_BYTES, is_valid_host};
 use crate::config::{PoolConfig, Protocol, RouteConfig};
 use crate::message::{Fields, RequestHead, decimal, is_among};
 use crate::telemetry::Fallback;
 
-/// Pingora refuses a target or a field's name that is a little longer.
-const MAX_PART_BYTES: usize = 65_000;
-
-/// `has_body` is what the framing of HTTP/2 says.
-pub fn for_head(
-    request: &RequestHead<'_, impl Fields + ?Sized>,
-    has_body: bool,
-) -> Option<Fallback> {
+/// A head that passes is valid too.
+pub fn for_head(request: &RequestHead<'_, impl Fields + ?Sized>) -> Option<Fallback> {
     if request.version == Version::HTTP_10 {
         return Some(Fallback::Http10);
     }
@@ -26,11 +22,10 @@ pub fn for_head(
         let is = |other| is_among(name, &[other]);
         if is("host") {
             hosts += 1;
-            are_plain &=
-                !value.is_empty() && value.iter().all(|&b| b.is_ascii_graphic() && b != b'@');
+            are_plain &= is_valid_host(value);
         } else if is("content-length") {
             lengths += 1;
-            are_plain &= decimal(value).is_some();
+            are_plain &= decimal(value).is_some_and(|length| i64::try_from(length).is_ok());
         } else if is("connection") {
             connections += 1;
             are_plain &=
@@ -41,14 +36,16 @@ pub fn for_head(
             return Some(Fallback::Upgrade);
         } else if is("expect") {
             return Some(Fallback::Expect);
+        } else if is("authorization") && is_for_connection(value) {
+            return Some(Fallback::ConnectionAuth);
         }
         are_plain &= name.len() <= MAX_PART_BYTES;
     }
-    let has_host = hosts == 1 || (hosts == 0 && request.authority.is_some());
-    if !are_plain || !has_host || lengths > 1 || connections > 1 {
-        return Some(Fallback::Headers);
-    }
-    (has_body && lengths == 0).then_some(Fallback::UnknownLength)
+    let has_host = match request.authority {
+        Some(authority) => hosts == 0 && is_valid_host(authority.as_bytes()),
+        None => hosts == 1,
+    };
+    (!are_plain || !has_host || lengths > 1 || connections > 1).then_some(Fallback::Headers)
 }
 
 /// A path, with nothing in it that should have been percent-encoded and that parsers differ over.
@@ -76,39 +73,32 @@ mod tests {
     #[test]
     fn only_an_ordinary_head_is_taken() {
         let long = format!("GET /{} 1.1|Host: a", "x".repeat(MAX_PART_BYTES));
-        for (request, has_body, expected) in [
-            ("GET /a%20b?c={d}&e[]=/ 1.1|Host: [::1]:80|Connection: Keep-Alive", false, None),
-            ("PURGE // 1.1|host: a|Content-Length: 007|Connection: close", false, None),
-            ("POST / 2 a|content-length: 1", true, None),
-            ("POST / 2 a", true, Some(UnknownLength)),
-            (
-                "POST / 1.1|Host: a|Content-Length: 1|Transfer-Encoding: x",
-                false,
-                Some(UnknownLength),
-            ),
-            ("GET / 1.0|Host: a", false, Some(Http10)),
-            ("CONNECT / 1.1|Host: a", false, Some(Target)),
-            ("OPTIONS * 1.1|Host: a", false, Some(Target)),
-            ("GET http://a/ 1.1|Host: a", false, Some(Target)),
-            ("GET /a#b 1.1|Host: a", false, Some(Target)),
-            ("GET /é 1.1|Host: a", false, Some(Target)),
-            (&long, false, Some(Target)),
-            ("GET / 1.1", false, Some(Headers)),
-            ("GET / 1.1|Host: ", false, Some(Headers)),
-            ("GET / 1.1|Host: a|Host: a", false, Some(Headers)),
-            ("GET / 1.1|Host: user@a", false, Some(Headers)),
-            ("PUT / 1.1|Host: a|Content-Length: +1", false, Some(Headers)),
-            ("PUT / 1.1|Host: a|Content-Length: 1, 1", false, Some(Headers)),
-            ("PUT / 1.1|Host: a|Content-Length: 1|Content-Length: 1", false, Some(Headers)),
-            ("GET / 1.1|Host: a|Connection: X-Hop", false, Some(Headers)),
-            ("GET / 1.1|Host: a|Connection: Upgrade|Upgrade: websocket", false, Some(Upgrade)),
-            ("PUT / 1.1|Host: a|Expect: 100-continue", false, Some(Expect)),
+        for (request, expected) in [
+            ("GET /a%20b?c={d}&e[]=/ 1.1|Host: [::1]:80|Connection: Keep-Alive", None),
+            ("PURGE // 1.1|host: a|Content-Length: 007|Connection: close", None),
+            ("POST / 2 a|content-length: 1", None),
+            ("GET / 1.1|Host: a|Authorization: ntlm x", Some(ConnectionAuth)),
+            ("GET / 2 a|host: a", Some(Headers)),
+            ("POST / 1.1|Host: a|Content-Length: 1|Transfer-Encoding: x", Some(UnknownLength)),
+            ("GET / 1.0|Host: a", Some(Http10)),
+            ("CONNECT / 1.1|Host: a", Some(Target)),
+            ("OPTIONS * 1.1|Host: a", Some(Target)),
+            ("GET http://a/ 1.1|Host: a", Some(Target)),
+            ("GET /a#b 1.1|Host: a", Some(Target)),
+            ("GET /é 1.1|Host: a", Some(Target)),
+            (&long, Some(Target)),
+            ("GET / 1.1", Some(Headers)),
+            ("GET / 1.1|Host: ", Some(Headers)),
+            ("GET / 1.1|Host: a|Host: a", Some(Headers)),
+            ("GET / 1.1|Host: user@a", Some(Headers)),
+            ("PUT / 1.1|Host: a|Content-Length: +1", Some(Headers)),
+            ("PUT / 1.1|Host: a|Content-Length: 1, 1", Some(Headers)),
+            ("PUT / 1.1|Host: a|Content-Length: 1|Content-Length: 1", Some(Headers)),
+            ("GET / 1.1|Host: a|Connection: X-Hop", Some(Headers)),
+            ("GET / 1.1|Host: a|Connection: Upgrade|Upgrade: websocket", Some(Upgrade)),
+            ("PUT / 1.1|Host: a|Expect: 100-continue", Some(Expect)),
         ] {
-            assert_eq!(
-                with_request(request, |head| for_head(head, has_body)),
-                expected,
-                "{request}"
-            );
+            assert_eq!(with_request(request, |head| for_head(head)), expected, "{request}");
         }
     }
 }

@@ -1,7 +1,4 @@
-//! A request's path as routes see it. The backend still gets the bytes that the client sent.
-//!
-//! Backends differ over what `%2F`, `\`, `//` and `;` mean. So a path is read in the strictest and
-//! the loosest ways, and is served only if all readings lead to the same route.
+//! A request's path as routes see it, and as backends might.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -70,33 +67,64 @@ pub fn canonical(path: &[u8]) -> Cow<'_, str> {
     text.into()
 }
 
-/// The loose readings of a canonical path: with `;` parameters dropped last, and dropped first as
-/// Tomcat does. `None` if either has a dot segment, or there is a fragment or a NUL.
-pub fn loose_readings(path: &str) -> Option<[Cow<'_, str>; 2]> {
-    let last = loosened(path)?;
-    if !path.contains(';') {
-        return Some([last, path.into()]);
-    }
-    let names: Vec<_> = path.split('/').filter_map(|segment| segment.split(';').next()).collect();
-    Some([last, loosened(&names.join("/"))?.into_owned().into()])
+/// Whether every backend reads a canonical path as it stands.
+pub fn has_one_reading(path: &str) -> bool {
+    !path.as_bytes().windows(2).any(|pair| {
+        matches!(pair, [_, b'\\' | b';'] | [b'/', b'/' | b'.'] | [b'2', b'F'] | [b'%', b'0'])
+    })
 }
 
-fn loosened(path: &str) -> Option<Cow<'_, str>> {
-    if !path.contains(['%', '\\', ';', '#']) && !path.contains("//") && !path.contains("/.") {
-        return Some(path.into());
+/// Every way in which a backend might read a canonical path; `None` for one that climbs above the
+/// root. They differ over whether `%2F` and `\` separate segments, whether and when `;` parameters are
+/// dropped, and whether empty and dot segments count.
+pub fn readings(path: &str) -> impl Iterator<Item = Option<String>> {
+    let mut spellings = vec![path.to_owned()];
+    let steps: [fn(&str) -> String; 4] = [
+        without_parameters,
+        |path| path.replace("%2F", "/"),
+        |path| path.replace('\\', "/"),
+        without_parameters,
+    ];
+    for step in steps {
+        spellings.extend(spellings.iter().map(|path| step(path)).collect::<Vec<_>>());
+        spellings.sort_unstable();
+        spellings.dedup();
     }
-    if path.contains('#') || path.contains("%00") {
-        return None;
-    }
-    let mut loose = String::with_capacity(path.len());
-    for segment in path.split(['/', '\\']).flat_map(|part| part.split("%2F")) {
-        match segment.split(';').next().unwrap_or_default() {
-            "" => {}
-            "." | ".." => return None,
-            name => loose.extend(["/", name]),
+    spellings.into_iter().flat_map(|path| {
+        let read = |(merges, resolves)| {
+            String::from_utf8(simplified(path.as_bytes(), merges, resolves)?).ok()
+        };
+        [(false, false), (true, false), (false, true), (true, true)].map(read)
+    })
+}
+
+fn without_parameters(path: &str) -> String {
+    path.split('/').filter_map(|segment| segment.split(';').next()).collect::<Vec<_>>().join("/")
+}
+
+/// `target` with its slashes merged and its dot segments resolved, as nginx reads it; `None` if it
+/// climbs above the root. Every other byte stays.
+pub fn resolved(target: &[u8]) -> Option<Vec<u8>> {
+    let path = without_query(target);
+    Some([&simplified(path, true, true)?, &target[path.len()..]].concat())
+}
+
+fn simplified(path: &[u8], merges_slashes: bool, resolves_dots: bool) -> Option<Vec<u8>> {
+    let (mut kept, mut ends_in_slash) = (Vec::new(), false);
+    for segment in path.split(|&byte| byte == b'/').skip(1) {
+        ends_in_slash = true;
+        match &*canonical(segment) {
+            "" if merges_slashes => {}
+            "." if resolves_dots => {}
+            ".." if resolves_dots => drop(kept.pop()?),
+            _ => {
+                kept.push(segment);
+                ends_in_slash = false;
+            }
         }
     }
-    Some(loose.into())
+    kept.extend(ends_in_slash.then_some(&b""[..]));
+    Some([&b"/"[..], &kept.join(&b'/')].concat())
 }
 
 /// `target` without its first `count` segments.
@@ -111,10 +139,7 @@ pub fn strip_segments(target: &[u8], count: usize) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
-    use crate::seeded;
 
     #[test]
     fn targets_are_split_and_stripped() {
@@ -139,28 +164,16 @@ mod tests {
         );
     }
 
-    /// A backend that decodes everything and is lenient about separators.
-    fn as_a_backend_reads(path: &str) -> Vec<Vec<u8>> {
-        let decoded: Vec<u8> = percent_encoding::percent_decode_str(path).collect();
-        let segments = decoded.split(|byte| b"/\\".contains(byte));
-        let names =
-            segments.map(|segment| segment.split(|&byte| byte == b';').next().unwrap().to_vec());
-        names.filter(|name| !name.is_empty()).collect()
-    }
-
-    proptest! {
-        #![proptest_config(seeded(5_000))]
-
-        #[test]
-        fn the_loose_reading_is_the_lenient_backends(path in r"/(a|\.|/|\\|;|%|2|%2[eEfF5]|%5c|%3b|%61|é){0,10}") {
-            let read = as_a_backend_reads(&path);
-            let strict = canonical(path.as_bytes());
-            prop_assert_eq!(&canonical(strict.as_bytes()), &strict);
-            match loosened(&strict) {
-                Some(loose) => prop_assert_eq!(as_a_backend_reads(&loose), read.clone()),
-                None => prop_assert!(read.iter().any(|name| name == b"." || name == b"..")),
-            }
-            prop_assert!(loosened(&strict).is_none() || read.iter().all(|name| name != b".."));
+    #[test]
+    fn resolving_keeps_every_other_byte() {
+        for (target, expected) in [
+            ("//a/./%62//c%2F/?d=/../", Some("/a/%62/c%2F/?d=/../")),
+            ("/a/b/%2e%2E", Some("/a/")),
+            ("/a/..", Some("/")),
+            ("/a/...", Some("/a/...")),
+            ("/a//../..", None),
+        ] {
+            assert_eq!(resolved(target.as_bytes()), expected.map(Vec::from), "{target}");
         }
     }
 }

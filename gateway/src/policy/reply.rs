@@ -2,35 +2,29 @@ use http::StatusCode;
 
 use crate::config::HeaderEdits;
 use crate::message::Edits;
+use crate::telemetry::Refusal;
 
 /// An answer of the gateway's own: the status and its name, in plain text. The cause goes to the log.
 pub struct Reply {
     pub status: StatusCode,
-    cause: Option<&'static str>,
+    pub(super) refusal: Option<Refusal>,
     field: Option<(&'static str, Vec<u8>)>,
 }
 
-/// The status and the cause of a request that the gateway answers itself.
-pub type Refusal = (u16, &'static str);
-
 impl From<Refusal> for Reply {
-    fn from((status, cause): Refusal) -> Self {
-        Self { cause: Some(cause), ..Self::status(status) }
+    fn from(refusal: Refusal) -> Self {
+        Self { refusal: Some(refusal), ..Self::status(refusal.status()) }
     }
 }
 
 impl Reply {
     pub(super) fn status(status: u16) -> Self {
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        Self { status, cause: None, field: None }
+        Self { status, refusal: None, field: None }
     }
 
     pub(super) fn with(self, name: &'static str, value: Vec<u8>) -> Self {
         Self { field: Some((name, value)), ..self }
-    }
-
-    pub(super) fn cause(&self) -> Option<&'static str> {
-        self.cause
     }
 
     pub fn body(&self) -> String {

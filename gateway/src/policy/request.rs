@@ -2,23 +2,22 @@
 
 use std::borrow::Cow;
 
-use http::Method;
+use http::{Method, Version};
 use tokio::time::Instant;
 
 use super::attempts::Attempts;
-use super::client::{Client, Peer};
+use super::client::Peer;
 use super::compression::CompressionEdits;
 use super::failure::{Failure, FailureKind};
 use super::framing::Framing;
 use super::reply::{Reply, ReplyFields};
-use super::request_edits::RequestEdits;
+use super::request_edits::{RequestEdits, is_http2};
 use super::response_edits::ResponseEdits;
 use super::retry::Stage;
-use super::router::{Route, TOO_LARGE};
-use crate::config::HeaderEdits;
+use super::routing::Routed;
+use crate::config::{HeaderEdits, Protocol};
 use crate::message::{Fields, RequestHead};
-use crate::pool::Handle;
-use crate::telemetry::{AccessRecord, InFlight, LoggedRequest, Telemetry};
+use crate::telemetry::{AccessRecord, InFlight, LoggedRequest, Refusal, Telemetry};
 
 /// nginx's status for a client that left before its answer. It appears only in metrics and logs.
 const CLIENT_LEFT: u16 = 499;
@@ -27,10 +26,11 @@ pub struct RequestState {
     pub(super) _in_flight: InFlight,
     pub(super) started: Instant,
     pub(super) method: Method,
-    pub(super) client: Client,
-    pub(super) route: Option<Handle<Route>>,
+    pub(super) version: Version,
+    pub(super) routed: Routed,
     /// `None` without an access log.
     pub(super) logged: Option<Box<LoggedRequest>>,
+    pub(super) refusal: Option<Refusal>,
     /// Why the gateway answered itself, or the request ended early.
     pub(super) cause: Option<Cow<'static, str>>,
 }
@@ -56,7 +56,7 @@ impl RequestState {
         peer: &'a Peer,
         attempts: &'a Attempts,
     ) -> RequestEdits<'a, F> {
-        RequestEdits::new(request, peer, &self.client, self.route.as_deref(), &attempts.config)
+        RequestEdits::new(request, peer, &self.routed, attempts)
     }
 
     /// The client has sent more of its body, `total` bytes in all.
@@ -67,8 +67,8 @@ impl RequestState {
         now: Instant,
     ) -> Result<(), Failure> {
         attempts.last_upload = now;
-        if self.route.as_ref().is_some_and(|route| route.is_too_large(total as u64)) {
-            return Err(Failure::new(FailureKind::BodyTooLarge, TOO_LARGE.1));
+        if self.routed.route.as_ref().is_some_and(|route| route.is_too_large(total as u64)) {
+            return Err(Failure::new(FailureKind::BodyTooLarge, Refusal::BodyTooLarge.text()));
         }
         Ok(())
     }
@@ -83,14 +83,18 @@ impl RequestState {
         attempts: &'a mut Attempts,
         now: Instant,
     ) -> Result<ResponseEdits<'a>, Failure> {
-        if status == 101 && !may_switch {
+        if status == 101 && (!may_switch || fields.items("upgrade").any(is_http2)) {
             return Err(Failure::INVALID_HEAD);
         }
         let framing = Framing::of(status, self.is_head(), fields).ok_or(Failure::INVALID_HEAD)?;
         let has_report = attempts.receive(status, fields, now);
         let report = has_report.then_some(&attempts.config.ralb);
         let route = self.response_headers().filter(|_| status >= 200);
-        Ok(ResponseEdits::new(fields, framing, report, route))
+        let mut edits = ResponseEdits::new(fields, framing, report, route);
+        edits.is_switch = status == 101;
+        edits.passes_trailers =
+            self.version == Version::HTTP_2 && attempts.config.protocol == Protocol::Http2;
+        Ok(edits)
     }
 
     /// The further edits of a route that compresses. `fields` are those of a final response, after
@@ -101,7 +105,7 @@ impl RequestState {
         status: u16,
         fields: &(impl Fields + ?Sized),
     ) -> Option<CompressionEdits> {
-        self.route.as_ref().filter(|route| route.config.compression)?;
+        self.routed.route.as_ref().filter(|route| route.config.compression)?;
         CompressionEdits::negotiate(request, self.is_head(), status, fields)
     }
 
@@ -121,13 +125,21 @@ impl RequestState {
     pub fn give_up(&mut self, failure: Failure, attempts: Option<&Attempts>) -> Option<Reply> {
         use FailureKind::*;
         let status = match (failure.kind, attempts) {
-            (ClientLeft, _) => None,
+            (ClientLeft | CutOff, _) => None,
             (ClientTimeout, _) => Some(408),
             (ClientInvalid, _) => Some(400),
-            (BodyTooLarge, _) => Some(TOO_LARGE.0),
+            (BodyTooLarge, _) => Some(413),
             (Internal, _) | (_, None) => Some(500),
             (_, Some(attempts)) => Some(attempts.failure_status),
         };
+        self.refusal = self.refusal.or(match (failure.kind, status) {
+            (CutOff, _) => Some(Refusal::CutOff),
+            (ClientInvalid, _) => Some(Refusal::Malformed),
+            (BodyTooLarge, _) => Some(Refusal::BodyTooLarge),
+            (_, Some(408)) => Some(Refusal::BodyTimeout),
+            (NoBackend, Some(503)) => Some(Refusal::NoBackend),
+            _ => None,
+        });
         self.cause.get_or_insert_with(|| match failure.kind {
             ClientLeft | ClientTimeout | ClientInvalid => {
                 format!("client: {}", failure.text).into()
@@ -143,7 +155,7 @@ impl RequestState {
     }
 
     fn response_headers(&self) -> Option<&HeaderEdits> {
-        self.route.as_ref().map(|route| &route.config.response_headers)
+        self.routed.route.as_ref().map(|route| &route.config.response_headers)
     }
 
     /// Counts and logs the request, and releases its backend.
@@ -154,15 +166,16 @@ impl RequestState {
         telemetry: &Telemetry,
         now: Instant,
     ) {
-        let pool = self.route.as_ref().and_then(|route| Some(&route.target.as_ref()?.pool));
+        let pool = self.routed.route.as_ref().and_then(|route| Some(&route.target.as_ref()?.pool));
         let (status, duration) = (outcome.status.unwrap_or(CLIENT_LEFT), now - self.started);
         pool.map_or(&telemetry.unrouted, |pool| &pool.traffic).record(status, duration);
+        self.refusal.into_iter().for_each(|refusal| telemetry.refusals.count(refusal));
         if let Some(request) = &self.logged
             && let Some(log) = &*telemetry.access_log.load()
         {
             let record = AccessRecord {
-                client: self.client.ip,
-                request_id: &self.client.request_id,
+                client: self.routed.client.ip,
+                request_id: &self.routed.client.request_id,
                 request,
                 status,
                 bytes_received: outcome.body_bytes_received,

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use http::Version;
 
+use super::attempts::Attempts;
 use super::client::{Client, Peer};
 use super::path;
-use super::router::Route;
+use super::routing::Routed;
 use crate::config::{HeaderEdits, PoolConfig, Protocol};
 use crate::message::{Edits, Fields, RequestHead, is_among};
 
@@ -24,10 +25,20 @@ const HOP_BY_HOP: [&str; 10] = [
     "upgrade",
 ];
 
-/// Whether the request is for a WebSocket, the only upgrade that is passed on.
-pub fn asks_for_tunnel(request: &RequestHead<'_, impl Fields + ?Sized>) -> bool {
-    let is_websocket = |protocol: &[u8]| protocol.eq_ignore_ascii_case(b"websocket");
-    request.version == Version::HTTP_11 && request.fields.value("upgrade").is_some_and(is_websocket)
+/// The protocols in `Upgrade` that may be tunnelled. Over HTTP/2, requests would pass the routes by.
+fn tunnel_protocols(fields: &(impl Fields + ?Sized)) -> impl Iterator<Item = &[u8]> {
+    fields.items("upgrade").filter(|protocol| !protocol.is_empty() && !is_http2(protocol))
+}
+
+pub(super) fn is_http2(protocol: &[u8]) -> bool {
+    let starts_with = |start: &[u8]| protocol.to_ascii_lowercase().starts_with(start);
+    starts_with(b"h2c") || starts_with(b"http/2") || protocol.eq_ignore_ascii_case(b"h2")
+}
+
+pub fn asks_for_tunnel(request: &RequestHead<'_, impl Fields + ?Sized>, pool: &PoolConfig) -> bool {
+    request.version == Version::HTTP_11
+        && pool.protocol == Protocol::Http1
+        && tunnel_protocols(request.fields).next().is_some()
 }
 
 pub fn expects_continue(fields: &(impl Fields + ?Sized)) -> bool {
@@ -42,8 +53,11 @@ pub struct RequestEdits<'a, F: ?Sized> {
     client: &'a Client,
     route: &'a HeaderEdits,
     authority: &'a str,
-    is_for_http1: bool,
     is_tunnel: bool,
+    /// gRPC needs `TE: trailers`, which can be honoured only from HTTP/2 to HTTP/2.
+    takes_trailers: bool,
+    /// In place of a list of equal ones.
+    length: Option<&'a [u8]>,
     keeps_alive: bool,
     /// One for a backend that reads `Cookie` as HTTP/1 defines it (RFC 9113, section 8.2.3).
     joined_cookies: Option<Cow<'a, [u8]>>,
@@ -55,28 +69,32 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
     pub(super) fn new(
         request: &'a RequestHead<'a, F>,
         peer: &'a Peer,
-        client: &'a Client,
-        route: Option<&'a Route>,
-        pool: &PoolConfig,
+        routed: &'a Routed,
+        attempts: &Attempts,
     ) -> Self {
-        let (authority, target) = path::destination(request).unwrap_or_default();
-        let is_absolute = !matches!(request.target, [b'/' | b'*', ..]);
-        let rewritten = route.and_then(|route| route.rewritten(&target));
-        let target = rewritten.or_else(|| is_absolute.then(|| target.into_owned()));
-        let is_for_http1 = pool.protocol == Protocol::Http1;
-        let is_downgrade = is_for_http1 && request.version == Version::HTTP_2;
+        let (pool, route, fields) = (&attempts.config, routed.route.as_deref(), request.fields);
+        let (authority, sent) = path::destination(request).unwrap_or_default();
+        let target = routed.resolved_target.as_deref().unwrap_or(&sent);
+        let differs =
+            routed.resolved_target.is_some() || !matches!(request.target, [b'/' | b'*', ..]);
+        let rewritten = route.and_then(|route| route.rewritten(target));
+        let target = rewritten.or_else(|| differs.then(|| target.to_vec()));
+        let (is_from_http2, is_for_http2) =
+            (request.version == Version::HTTP_2, pool.protocol == Protocol::Http2);
+        let is_downgrade = is_from_http2 && !is_for_http2;
         Self {
-            replaces_host: (target.is_some() || is_downgrade) && !authority.is_empty(),
-            joined_cookies: is_downgrade.then(|| request.fields.joined("cookie", "; ")).flatten(),
-            is_tunnel: is_for_http1 && asks_for_tunnel(request),
-            keeps_alive: pool.keepalive,
+            replaces_host: (target.is_some() || is_from_http2) && !authority.is_empty(),
+            joined_cookies: is_downgrade.then(|| fields.joined("cookie", "; ")).flatten(),
+            is_tunnel: !routed.is_ordinary && asks_for_tunnel(request, pool),
+            takes_trailers: is_from_http2 && is_for_http2 && fields.has_item("te", "trailers"),
+            length: (!routed.is_ordinary).then(|| fields.items("content-length").nth(1)).flatten(),
+            keeps_alive: attempts.keeps_alive() || is_for_http2,
             route: route.map_or(HeaderEdits::NONE, |route| &route.config.request_headers),
+            client: &routed.client,
             target,
             request,
             peer,
-            client,
             authority,
-            is_for_http1,
         }
     }
 
@@ -92,11 +110,10 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
 
 impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
     fn drops(&self, name: &str) -> bool {
-        // From HTTP/2 to HTTP/2 there are none but `TE: trailers`, which gRPC needs.
-        let crosses_http1 = self.is_for_http1 || self.request.version != Version::HTTP_2;
-        (crosses_http1 && is_among(name, &HOP_BY_HOP))
+        is_among(name, &HOP_BY_HOP)
             || self.client.replaces(name)
-            || self.route.names(name)
+            || self.route.names_to_cgi(name)
+            || (self.length.is_some() && is_among(name, &["content-length"]))
             || (self.replaces_host && is_among(name, &["host"]))
             || (self.joined_cookies.is_some() && is_among(name, &["cookie"]))
             // The gateway has already told the client to go on.
@@ -113,12 +130,16 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
             add_unless_edited("Host", self.authority.as_bytes());
         }
         self.joined_cookies.iter().for_each(|cookies| add_unless_edited("Cookie", cookies));
+        self.length.iter().for_each(|length| add_unless_edited("Content-Length", length));
+        if self.takes_trailers {
+            add_unless_edited("TE", b"trailers");
+        }
         let fields = self.request.fields;
         self.client.forwarded_fields(fields, self.peer, self.authority, add_unless_edited);
         self.route.set_fields().for_each(|(name, value)| add(name, value));
         if self.is_tunnel {
             add("Connection", b"Upgrade");
-            add("Upgrade", b"websocket");
+            add("Upgrade", &tunnel_protocols(fields).collect::<Vec<_>>().join(&b", "[..]));
         } else if !self.keeps_alive {
             add("Connection", b"close");
         }

@@ -5,6 +5,9 @@ use crate::config::{HeaderEdits, RalbSettings};
 use crate::message::{Edits, Fields, is_among};
 use crate::upstream::load_report;
 
+const OF_THE_CONNECTION: [&str; 6] =
+    ["connection", "content-length", "keep-alive", "proxy-connection", "te", "transfer-encoding"];
+
 /// The edits leave `Content-Length` as the only framing field, and only where it is right. Where
 /// there is none, the driver frames the body as its client's protocol needs.
 pub struct ResponseEdits<'a> {
@@ -15,6 +18,8 @@ pub struct ResponseEdits<'a> {
     /// Set if there is a load report to strip.
     report: Option<&'a RalbSettings>,
     route: &'a HeaderEdits,
+    pub(super) is_switch: bool,
+    pub(super) passes_trailers: bool,
 }
 
 impl<'a> ResponseEdits<'a> {
@@ -31,12 +36,13 @@ impl<'a> ResponseEdits<'a> {
         };
         let names = fields.items("connection").filter(|name| !is_own_option(name));
         let nominated = names.map(|name| String::from_utf8_lossy(name).into_owned()).collect();
-        Self { framing, nominated, report, route: route.unwrap_or(HeaderEdits::NONE) }
+        let route = route.unwrap_or(HeaderEdits::NONE);
+        Self { framing, nominated, report, route, is_switch: false, passes_trailers: false }
     }
 
     pub(super) fn of_trailers(report: Option<&'a RalbSettings>) -> Self {
-        let framing = Framing::NoBody { declared: None };
-        Self { framing, nominated: Vec::new(), report, route: HeaderEdits::NONE }
+        let none: &[httparse::Header<'_>] = &[];
+        Self::new(none, Framing::NoBody { declared: None }, report, None)
     }
 }
 
@@ -45,7 +51,9 @@ impl Edits for ResponseEdits<'_> {
         let is_report = |ralb: &RalbSettings| {
             load_report::field_names(ralb.header.as_ref()).any(|n| name.eq_ignore_ascii_case(n))
         };
-        is_among(name, &["content-length", "transfer-encoding", "keep-alive"])
+        is_among(name, &OF_THE_CONNECTION)
+            || (!self.is_switch && is_among(name, &["upgrade"]))
+            || (!self.passes_trailers && is_among(name, &["trailer"]))
             || self.nominated.iter().any(|nominated| name.eq_ignore_ascii_case(nominated))
             || self.report.is_some_and(is_report)
             || self.route.names(name)
@@ -54,6 +62,9 @@ impl Edits for ResponseEdits<'_> {
     fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
         if let Some(length) = self.framing.declared_length() {
             add("Content-Length", itoa::Buffer::new().format(length).as_bytes());
+        }
+        if self.is_switch {
+            add("Connection", b"Upgrade");
         }
         self.route.set_fields().for_each(|(name, value)| add(name, value));
     }

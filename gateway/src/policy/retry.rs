@@ -29,7 +29,6 @@ pub struct FailedAttempt {
     pub is_on_reused_connection: bool,
     /// Since the attempt began, or the client last sent a part of its body.
     pub client_silence: Duration,
-    pub read_timeout: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,10 +60,7 @@ impl FailedAttempt {
     pub fn judge(&self) -> Verdict {
         use FailureKind::{Closed, Internal, LocalLimit, NeverBegun};
         if self.is_due_to_the_upload() {
-            // Over HTTP/2 the read timeout runs on while the client is still sending.
-            let was_sending = self.client_silence < self.read_timeout.min(STALL) / 2;
-            let status = if was_sending { 504 } else { 408 };
-            return Verdict { blame: Blame::Client, retry: Retry::Never, status };
+            return Verdict { blame: Blame::Client, retry: Retry::Never, status: 408 };
         }
         let fault = self.kind.fault();
         let is_unanswered = fault.is_some() && !self.has_responded;
@@ -125,7 +121,6 @@ mod tests {
             has_responded: holds("answered"),
             is_on_reused_connection: holds("reused"),
             client_silence: if holds("stalled") { STALL } else { Duration::ZERO },
-            read_timeout: Duration::from_secs(60),
         }
     }
 
@@ -151,9 +146,8 @@ mod tests {
             (InvalidHead, "", broken, FromBudget, 502),
             (InvalidResponse, "answered", broken, Never, 502),
             (ReadTimeout, "uploading stalled", Client, Never, 408),
-            (ReadTimeout, "uploading", Client, Never, 504),
             (Closed, "uploading stalled", Client, Never, 408),
-            (Closed, "uploading answered", Client, Never, 504),
+            (Closed, "uploading answered", Client, Never, 408),
             (Closed, "uploading post", broken, Never, 502),
             (WriteTimeout, "uploading stalled", timeout, FromBudget, 504),
             (InvalidHead, "uploading stalled", broken, FromBudget, 502),

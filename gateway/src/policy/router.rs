@@ -8,13 +8,12 @@ use tokio::time::Instant;
 use super::client::Client;
 use super::path;
 use super::rate_limit::RateLimiter;
-use super::reply::{Refusal, Reply};
+use super::reply::Reply;
 use super::routes::{Routes, without_port};
 use crate::config::{Config, HostPattern, Redirect, RouteConfig};
 use crate::message::{Fields, RequestHead, decimal};
 use crate::pool::{Handle, Pool, Shared, Snapshot};
-
-pub const TOO_LARGE: Refusal = (413, "the body passes max_body_size");
+use crate::telemetry::Refusal;
 
 pub struct Router {
     pub config: Arc<Config>,
@@ -36,29 +35,29 @@ impl Route {
     pub(super) fn admit(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
+        resolved_target: Option<&[u8]>,
         client: &Client,
         now: Instant,
     ) -> Result<(), Reply> {
         if let Some(Err(wait)) = self.limiter.as_ref().map(|limiter| limiter.admit(client.ip, now))
         {
-            let (reply, seconds) =
-                (Reply::from((429, "the client passes rate_limit")), wait.as_secs_f64().ceil());
+            let (reply, seconds) = (Reply::from(Refusal::RateLimit), wait.as_secs_f64().ceil());
             return Err(reply.with("Retry-After", seconds.to_string().into()));
         }
         if let Some(redirect) =
             self.config.redirect.as_ref().filter(|r| r.to.is_some() || !client.is_secure)
         {
             let (authority, target) = path::destination(request).unwrap_or_default();
-            let origin =
-                origin(redirect, authority).ok_or((400, "a redirect needs a valid Host"))?;
+            let target = resolved_target.unwrap_or(&target);
+            let origin = origin(redirect, authority).ok_or(Refusal::Host)?;
             // A request sent to HTTPS must find this route again.
-            let stripped = redirect.to.as_ref().and_then(|_| self.rewritten(&target));
-            let location = [origin.as_bytes(), stripped.as_deref().unwrap_or(&target)].concat();
+            let stripped = redirect.to.as_ref().and_then(|_| self.rewritten(target));
+            let location = [origin.as_bytes(), stripped.as_deref().unwrap_or(target)].concat();
             return Err(Reply::status(redirect.status).with("Location", location));
         }
-        let length = request.fields.value("content-length").and_then(decimal);
+        let length = request.fields.items("content-length").next().and_then(decimal);
         if length.is_some_and(|length| self.is_too_large(length)) {
-            return Err(TOO_LARGE.into());
+            return Err(Refusal::BodyTooLarge.into());
         }
         Ok(())
     }
@@ -139,25 +138,49 @@ impl Router {
         Self { config, plain, secure, limiters }
     }
 
-    /// `target` is the path and query as the client sent them.
+    /// `target` is the path and query as the client sent them. It is served only in a form that no
+    /// backend could read as leaving the route: as it is, or else resolved, and then that is returned.
     pub fn find(
         &self,
         is_secure: bool,
         authority: &str,
         target: &[u8],
-    ) -> Result<Handle<Route>, Refusal> {
+    ) -> Result<(Handle<Route>, Option<Vec<u8>>), Refusal> {
         let routes = if is_secure { &self.secure } else { &self.plain };
-        let strict = path::canonical(path::without_query(target));
-        let loose = path::loose_readings(&strict)
-            .ok_or((400, "the path has a dot segment, a fragment or a NUL"))?;
-        let route = routes.find(authority, &strict).ok_or((404, "no route"))?;
-        let mut others = loose
-            .iter()
-            .filter(|&reading| *reading != strict)
-            .filter_map(|reading| routes.find(authority, reading));
-        if others.any(|other| !Arc::ptr_eq(route, other)) {
-            return Err((400, "the path could be read as another route's"));
+        let path = path::canonical(path::without_query(target));
+        if path::has_one_reading(&path) {
+            return Ok((routes.find(authority, &path).ok_or(Refusal::NoRoute)?.handle(), None));
         }
-        Ok(route.handle())
+        if path.contains("%00") {
+            return Err(Refusal::Target);
+        }
+        let find = |path: &str| routes.find(authority, path);
+        let as_sent = sole_route(target, find);
+        if let Ok(route) = as_sent {
+            return Ok((route.handle(), None));
+        }
+        let resolved = path::resolved(target).ok_or(Refusal::AmbiguousPath)?;
+        let route = if resolved == target { as_sent } else { sole_route(&resolved, find) };
+        Ok((route?.handle(), Some(resolved)))
     }
+}
+
+/// The route of `target`, if every reading has that one and none climbs out of a stripped prefix.
+fn sole_route<'a>(
+    target: &[u8],
+    find: impl Fn(&str) -> Option<&'a Arc<Shared<Route>>>,
+) -> Result<&'a Shared<Route>, Refusal> {
+    let path = path::canonical(path::without_query(target));
+    let route = find(&path).ok_or(Refusal::NoRoute)?;
+    // A route's own path may hold `%2F`, `;` or `//`. Without them it leads nowhere, which is safe.
+    let stays = |reading: String| {
+        find(&reading).map_or(!path.contains(".."), |other| Arc::ptr_eq(route, other))
+    };
+    let stays_inside = |stripped: Vec<u8>| {
+        let stripped = path::canonical(path::without_query(&stripped));
+        path::readings(&stripped).all(|reading| reading.is_some())
+    };
+    let is_sole = path::readings(&path).all(|reading| reading.is_some_and(stays))
+        && route.rewritten(target).is_none_or(stays_inside);
+    is_sole.then_some(&**route).ok_or(Refusal::AmbiguousPath)
 }

@@ -1,5 +1,7 @@
 //! Whole requests through the policy, with no socket.
 
+mod paths;
+
 use std::collections::HashMap;
 use std::path::Path;
 
@@ -59,16 +61,16 @@ async fn a_request_is_admitted_or_gets_the_gateways_own_answer() {
     let limited = format!("max_body_size: 5, {edits}");
     let moved = "redirect: {to: https, port: 8443}";
     for (route, request, expected) in [
-        ("path: /v1", "GET /v1/a 1.1", "admitted"),
-        ("path: /v1", "GET /v12 1.1", "404 "),
+        ("path: /v1", "GET /v1/a 1.0", "admitted"),
+        ("path: /v1", "GET /v12 1.0", "404 "),
         ("host: a.test", "GET / 2 A.test:81", "admitted"),
         ("host: a.test", "GET http://b.test/ 1.1|Host: a.test", "404 "),
-        ("", "OPTIONS * 1.1", "admitted"),
-        ("", "GET * 1.1", "400 "),
-        ("", "GET /a/../b 1.1", "400 "),
+        ("", "OPTIONS * 1.0", "admitted"),
+        ("", "GET * 1.0", "400 "),
+        ("", "GET /a/../../b 1.0", "400 "),
         ("", &long, "431 "),
-        (&limited, "PUT / 1.1|Content-Length: 5", "admitted"),
-        (&limited, "PUT / 1.1|Content-Length: 6", "413 Content-Length: 22|X-A: b"),
+        (&limited, "PUT / 1.0|Content-Length: 5", "admitted"),
+        (&limited, "PUT / 1.0|Content-Length: 6", "413 Content-Length: 22|X-A: b"),
         (moved, "GET /a?b 1.1|Host: a.test:81", "|Location: https://a.test:8443/a?b"),
         (moved, "GET / 1.0", "400 "),
     ] {
@@ -87,9 +89,9 @@ async fn a_request_is_admitted_or_gets_the_gateways_own_answer() {
 #[tokio::test]
 async fn only_admission_counts_against_a_rate_limit() {
     let rig = Rig::new("", "rate_limit: {per_second: 0.001}", "").await;
-    with_request("GET / 1.1", |request| drop(rig.policy.route(request, &peer())));
-    assert!(rig.admit("GET / 1.1").1.is_ok());
-    assert_eq!(rig.admit("GET / 1.1").1.err().unwrap().status, 429);
+    with_request("GET / 1.1|Host: a", |request| drop(rig.policy.route(request, &peer())));
+    assert!(rig.admit("GET / 1.1|Host: a").1.is_ok());
+    assert_eq!(rig.admit("GET / 1.1|Host: a").1.err().unwrap().status, 429);
 }
 
 #[tokio::test]
@@ -106,14 +108,14 @@ async fn a_request_is_edited_for_its_backend() {
             "",
             "",
             claims,
-            "/ Host: a|X_Forwarded_Proto: https|Forwarded: for=x|X-Forwardedly: kept|".to_owned()
+            "/ Host: a|Forwarded: for=x|X-Forwardedly: kept|".to_owned()
                 + &TOLD.replace("10.0.0.1", "1.1.1.1, 2.2.2.2, 10.0.0.1"),
         ),
         (
             "",
             edits,
             "",
-            "GET / 1.1|Host: a|X-A: 1|x-b: 2",
+            "GET / 1.1|Host: a|X-A: 1|x-b: 2|X_a: 3|X_B: 4|X_Request_Id: 5",
             "/ X-Forwarded-For: 10.0.0.1|X-Forwarded-Proto: http|Host: b|X-B: new".into(),
         ),
         (
@@ -127,11 +129,31 @@ async fn a_request_is_edited_for_its_backend() {
             "",
             "",
             "keepalive: false",
-            "GET / 1.1|Host: a|Upgrade: WebSocket",
-            format!("/ Host: a|{TOLD}|Connection: Upgrade|Upgrade: websocket"),
+            "GET / 1.1|Host: a|Upgrade: h2c, SPDY/3.1",
+            format!("/ Host: a|{TOLD}|Connection: Upgrade|Upgrade: SPDY/3.1"),
         ),
         ("", "", "", "GET / 2 a|cookie: 1|cookie: 2", format!("/ Host: a|Cookie: 1; 2|{TOLD}")),
-        ("", "", "protocol: http2", "GET / 2 a|te: trailers", format!("/ te: trailers|{TOLD}")),
+        (
+            "",
+            "",
+            "protocol: http2",
+            "GET / 2 a|te: trailers",
+            format!("/ Host: a|TE: trailers|{TOLD}"),
+        ),
+        (
+            "",
+            "",
+            "",
+            "PUT / 1.1|Host: a|Content-Length: 1, 1|X_Y: z",
+            format!("/ Host: a|X_Y: z|Content-Length: 1|{TOLD}"),
+        ),
+        (
+            "",
+            "path: /v",
+            "keepalive: false",
+            "GET //v?// 1.1|Host: a|Authorization: NTLM x",
+            format!("/v?// Authorization: NTLM x|Host: a|{TOLD}"),
+        ),
         ("", "", "", "GET http://a?q 1.1|Host: a", format!("/?q Host: a|{TOLD}")),
         (
             "",
@@ -151,7 +173,7 @@ async fn a_request_is_edited_for_its_backend() {
             let host = if edits.lacks_host() { " lacks Host" } else { "" };
             format!("{target} {}{host}", edited(request.fields, &edits))
         });
-        let id = format!("|X-Request-Id: {}", state.client.request_id.escape_ascii());
+        let id = format!("|X-Request-Id: {}", state.routed.client.request_id.escape_ascii());
         assert!(got.contains(&id), "{got}");
         assert_eq!(got.replace(&id, ""), expected, "{request}");
     }
@@ -164,12 +186,14 @@ async fn a_response_is_edited_for_its_client() {
         (200, "server: s|x-a: old|Content-Length: 2, 2", Some("Content-Length: 2|X-A: new")),
         (200, "Transfer-Encoding: chunked|Content-Length: 2", Some("X-A: new")),
         (200, "Endpoint-Load-Metrics: TEXT cpu_utilization=1|X-B: b", Some("X-B: b|X-A: new")),
-        (204, "Connection: x-b|X-B: b|Keep-Alive: 1", Some("Connection: x-b|X-A: new")),
+        (204, "Connection: x-b|X-B: b|Keep-Alive: 1", Some("X-A: new")),
+        (200, "Upgrade: h2|TE: a|Trailer: b|Proxy-Connection: c", Some("X-A: new")),
         (103, "Server: s|Content-Length: 2", Some("Server: s")),
         (101, "Upgrade: websocket", None),
         (200, "Content-Length: 1|Content-Length: 2", None),
     ] {
-        let ((state, mut attempts), response) = (rig.forward("GET / 1.1"), fields(response));
+        let ((state, mut attempts), response) =
+            (rig.forward("GET / 1.1|Host: a"), fields(response));
         attempts.next_backend(Instant::now()).unwrap();
         let edits = state.receive(status, &response[..], false, &mut attempts, Instant::now());
         assert_eq!(edits.ok().map(|edits| edited(&response[..], &edits)).as_deref(), expected);
@@ -190,7 +214,7 @@ async fn attempts_go_to_other_backends_until_none_or_no_allowance_is_left() {
     ] {
         let (rig, now) = (Rig::new("", "", pool).await, Instant::now());
         let ((mut state, mut attempts), mut tried) =
-            (rig.forward(&format!("{method} / 1.1")), vec![]);
+            (rig.forward(&format!("{method} / 1.1|Host: a")), vec![]);
         let failure = loop {
             match attempts.next_backend(now) {
                 Ok(backend) => tried.push(backend),

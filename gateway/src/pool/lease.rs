@@ -78,6 +78,7 @@ impl Lease {
         }
         self.tell_algorithms(Outcome::Failed, Instant::now());
         self.backend.counters.failures.fetch_add(1, Relaxed);
+        self.backend.counters.timeouts.fetch_add((fault == Fault::Timeout).into(), Relaxed);
         let began = self.backend.micros_since_created(self.started);
         if self.backend.passive.fail(fault, began) == Some(config.passive_health.max_fails) {
             pool.wake();

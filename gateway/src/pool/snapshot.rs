@@ -75,6 +75,12 @@ impl Snapshot {
         }
     }
 
+    /// That very backend, if it may serve.
+    pub fn lease_of(&self, address: Address, now: Instant) -> Option<Lease> {
+        let member = self.member(address).filter(|member| self.is_serving(member))?;
+        Lease::take(member, &self.config, now)
+    }
+
     /// Out of line, so that a profile shows what selection costs.
     #[inline(never)]
     fn pick(&self, tried: &[Address], key: Option<&[u8]>, now: Instant) -> Option<&Member> {

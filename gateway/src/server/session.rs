@@ -18,7 +18,7 @@ use super::service::Door;
 use crate::downstream::{ClientSocket, Phase, Place, Transport};
 use crate::driver::Drivers;
 use crate::policy::Peer;
-use crate::telemetry::connection_refused;
+use crate::telemetry::{Refusal, connection_refused};
 
 const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// While draining, a connection is closed once it has been idle this long. A busy client's next
@@ -51,7 +51,7 @@ impl Session {
         tokio::select! {
             biased;
             _ = serve => {}
-            () = session.overstays() => {}
+            () = session.overstays() => connection.time_out(),
             () = connection.eviction.notified() => {}
         }
     }
@@ -105,6 +105,7 @@ impl Session {
 
     async fn establish(&self, mut socket: TcpStream, mut peer: IpAddr) -> Option<Established> {
         let (connection, door) = (&self.place.connection, &self.door);
+        let refusals = &self.drivers.policy.telemetry.refusals;
         socket.set_nodelay(true).ok()?;
         if door.proxy_protocol || door.h2c || door.tls.is_some() {
             socket.peek(&mut [0]).await.ok().filter(|&bytes| bytes > 0)?;
@@ -116,13 +117,19 @@ impl Session {
             } else {
                 Err("it is not in trusted_proxies")
             };
-            peer = source.inspect_err(|why| connection_refused(peer, why)).ok()?.unwrap_or(peer);
+            let refuse = |why: &&str| {
+                refusals.count(Refusal::ProxyProtocol);
+                connection_refused(peer, why);
+            };
+            peer = source.inspect_err(refuse).ok()?.unwrap_or(peer);
         }
         let mut early = BytesMut::new();
         let (transport, is_http2) = if let Some(tls) = &door.tls {
-            let stream = tls.accept(socket).await;
-            let stream =
-                stream.inspect_err(|error| tracing::debug!(%peer, "TLS failed: {error}")).ok()?;
+            let refuse = |error: &std::io::Error| {
+                refusals.count(Refusal::Tls);
+                tracing::debug!(%peer, "TLS failed: {error}");
+            };
+            let stream = tls.accept(socket).await.inspect_err(refuse).ok()?;
             let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
             (Transport::Right(Box::new(stream)), is_http2)
         } else {

@@ -10,13 +10,13 @@ use crate::pool::PerThread;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fallback {
     Disabled,
-    Malformed,
     Http10,
     Target,
     Headers,
     Upgrade,
     Expect,
     UnknownLength,
+    ConnectionAuth,
     BackendTls,
     BackendHttp2,
     Compression,
@@ -24,13 +24,13 @@ pub enum Fallback {
 
 const REASONS: [(Fallback, &str); 11] = [
     (Fallback::Disabled, "disabled"),
-    (Fallback::Malformed, "malformed"),
     (Fallback::Http10, "http_1_0"),
     (Fallback::Target, "target"),
     (Fallback::Headers, "headers"),
     (Fallback::Upgrade, "upgrade"),
     (Fallback::Expect, "expect"),
     (Fallback::UnknownLength, "unknown_length"),
+    (Fallback::ConnectionAuth, "connection_auth"),
     (Fallback::BackendTls, "backend_tls"),
     (Fallback::BackendHttp2, "backend_http2"),
     (Fallback::Compression, "compression"),

@@ -27,6 +27,7 @@ pub fn render_metrics(telemetry: &Telemetry, pools: &Pools) -> String {
     backend_metrics::write(&mut out, &pools, detail);
     requests(&mut out, &pools, &telemetry.unrouted);
     telemetry.drivers.write(&mut out);
+    telemetry.refusals.write(&mut out);
     pool_health(&mut out, &pools);
     feedback(&mut out, &pools);
     discovery(&mut out, &pools);

@@ -1,8 +1,12 @@
-//! A plain connection to a backend.
+//! New connections to a backend.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::errno::Errno;
+use pingora_core::connectors::TransportConnector;
+use pingora_core::protocols::Stream;
+use pingora_core::upstreams::peer::HttpPeer;
 use pingora_core::{Error, ErrorType, Result};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::either::Either;
@@ -17,7 +21,14 @@ const OWN_TROUBLES: [Errno; 9] = {
     [EMFILE, ENFILE, ENOBUFS, ENOMEM, ENOSPC, EADDRNOTAVAIL, EADDRINUSE, EACCES, EPERM]
 };
 
-/// Its errors are those that Pingora's own connector would give.
+/// With TLS, if `peer` has that.
+pub async fn connect_unpooled(peer: &HttpPeer) -> Result<Stream> {
+    static CONNECTOR: LazyLock<TransportConnector> =
+        LazyLock::new(|| TransportConnector::new(None));
+    CONNECTOR.new_stream(peer).await
+}
+
+/// A plain one. Its errors are those that Pingora's own connector would give.
 pub async fn connect(backend: Address, timeout: Duration) -> Result<Socket> {
     let connect = async {
         match backend {

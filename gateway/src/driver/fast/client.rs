@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::StatusCode;
 
-use super::timer::Timer;
+use crate::driver::timer::Timer;
 use crate::message::Edits;
 use crate::policy::{Failure, Framing, Outcome};
 

@@ -15,10 +15,10 @@ use tokio_util::io::poll_read_buf;
 
 use super::batch::after_ready_tasks;
 use super::client::{Client, StatusLine};
-use super::timer::Timer;
 use super::wire::{put, put_field};
 use crate::config::ClientTimeouts;
 use crate::downstream::ClientSocket;
+use crate::driver::timer::Timer;
 use crate::message::{Edits, Fields, is_among};
 use crate::policy::FailureKind::ClientLeft;
 use crate::policy::{Failure, Framing, Outcome};

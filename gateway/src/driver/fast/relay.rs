@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use super::buffer::Buffer;
 use super::client::{Client, StatusLine};
 use super::response::{self, BodyDecoder, Head, InvalidHead};
-use super::timer::Timer;
 use super::upload::Upload;
+use crate::driver::timer::Timer;
 use crate::policy::{Attempts, Failure, FailureKind, RequestState};
 use crate::upstream::Socket;
 
@@ -101,15 +101,17 @@ impl<C: Client> Relay<'_, C> {
         .await
     }
 
-    /// A backend may answer before it has the whole request, and still want the rest. Returns whether
-    /// it took all.
+    /// A backend may answer before it has the whole request. Returns whether it took all.
     async fn finish_upload(&mut self) -> Result<bool, Failure> {
         let mut waiting_since = None;
         poll_fn(|cx| {
-            self.advance_upload(cx, &mut waiting_since)?;
+            let wants_more = !self.attempts.has_refused_upload();
+            if wants_more {
+                self.advance_upload(cx, &mut waiting_since)?;
+            }
             let is_sent = self.client.is_body_done() && !self.upload.waits_on_backend();
-            if is_sent || self.upload.is_refused() {
-                return Poll::Ready(Ok(!self.upload.is_refused()));
+            if is_sent || !wants_more || self.upload.is_refused() {
+                return Poll::Ready(Ok(is_sent && !self.upload.is_refused()));
             }
             // The backend has answered, so only the client can still fail the request.
             self.poll_timeout(cx, &mut waiting_since).map(|failure| match failure.kind {

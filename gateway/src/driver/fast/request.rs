@@ -3,19 +3,21 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use scopeguard::ScopeGuard;
 use tokio::time::Instant;
 
 use super::batch::after_ready_tasks;
 use super::client::{Client, StatusLine};
 use super::relay::Relay;
-use super::timer::Timer;
 use super::upload::Upload;
 use crate::config::ClientTimeouts;
 use crate::downstream::{Connection, Serving};
 use crate::driver::pingora;
+use crate::driver::timer::Timer;
 use crate::message::{Fields, RequestHead};
-use crate::policy::{Attempts, Failure, Framing, Peer, Policy, Reply, RequestState, Stage};
-use crate::telemetry::Fallback;
+use crate::policy::{
+    Attempts, Failure, Framing, Outcome, Peer, Policy, Reply, RequestState, Routing, Stage,
+};
 use crate::upstream::{self, IdleConnections};
 
 /// It needs the client's head no more.
@@ -28,64 +30,68 @@ pub struct Request {
 }
 
 impl Request {
-    /// `has_body` is what the framing of HTTP/2 says.
-    pub fn take(
+    pub fn admit(
         policy: &Policy,
         head: &RequestHead<'_, impl Fields + ?Sized>,
-        has_body: bool,
+        routing: Routing,
         connection: &Arc<Connection>,
         peer: &Peer,
-    ) -> Result<Box<Self>, Fallback> {
-        let routing = policy.route(head, peer);
-        if let Some(reason) = routing.fallback(head, has_body) {
-            return Err(reason);
+    ) -> Box<Self> {
+        if !routing.is_malformed {
+            policy.telemetry.drivers.count_fast();
         }
-        policy.telemetry.drivers.count_fast();
         let (timeouts, started) = (routing.client_timeouts, Instant::now());
         let (state, admitted) = policy.admit(head, routing, started);
         let admitted = admitted.map(|attempts| {
             let upload = Upload::new(head, &state.request_edits(head, peer, &attempts));
             (attempts, upload)
         });
-        Ok(Box::new(Self {
-            serving: connection.serve(started),
-            state,
-            admitted,
-            timeouts,
-            started,
-        }))
+        Box::new(Self { serving: connection.serve(started), state, admitted, timeouts, started })
     }
 
-    /// Serves the request to its end, and records it. Returns whether it ended well, and the guard
-    /// that keeps its connection from counting as idle.
+    /// Serves the request to its end, and returns whether it ended well. It is recorded even if this
+    /// is cancelled.
     pub async fn serve(
-        mut self: Box<Self>,
+        self: Box<Self>,
         policy: &Policy,
         idle: &IdleConnections,
         client: &mut impl Client,
         timer: &mut Timer,
-    ) -> (bool, Serving) {
-        let Self { serving, state, admitted, started, .. } = &mut *self;
+    ) -> bool {
+        let mut guard = scopeguard::guard((self, client), |(mut request, client)| {
+            request.give_up(Failure::cut_off());
+            request.finish(client.outcome(), policy);
+        });
+        let (request, client) = &mut *guard;
+        let Self { serving, state, admitted, started, .. } = &mut **request;
         let served = match admitted {
             Ok((attempts, upload)) => {
                 serving.0.is_uploading.store(!client.is_body_done(), Relaxed);
-                forward(idle, client, state, attempts, upload, timer, *started).await
+                forward(idle, *client, state, attempts, upload, timer, *started).await
             }
-            Err(reply) => Box::pin(send_reply(client, state, reply, timer)).await,
+            Err(reply) => Box::pin(send_reply(*client, state, reply, timer)).await,
         };
         let has_ended_well = served.is_ok();
         if let Err(failure) = served
-            && let Some(reply) = state.give_up(failure, admitted.as_ref().ok().map(|both| &both.0))
+            && let Some(reply) = request.give_up(failure)
             && client.outcome().status.is_none()
         {
             client.close_after_response();
             // If the client has gone as well, nobody is left to tell.
-            let _ = Box::pin(send_reply(client, state, &reply, timer)).await;
+            let _ = Box::pin(send_reply(*client, &request.state, &reply, timer)).await;
         }
-        let Self { serving, state, admitted, .. } = *self;
-        let attempts = admitted.ok().map(|(attempts, _)| attempts);
-        state.finish(client.outcome(), attempts, &policy.telemetry, Instant::now());
-        (has_ended_well, serving)
+        let (request, client) = ScopeGuard::into_inner(guard);
+        request.finish(client.outcome(), policy);
+        has_ended_well
+    }
+
+    fn give_up(&mut self, failure: Failure) -> Option<Reply> {
+        self.state.give_up(failure, self.admitted.as_ref().ok().map(|(attempts, _)| attempts))
+    }
+
+    fn finish(self, outcome: Outcome, policy: &Policy) {
+        let attempts = self.admitted.ok().map(|(attempts, _)| attempts);
+        self.state.finish(outcome, attempts, &policy.telemetry, Instant::now());
     }
 }
 

@@ -14,8 +14,15 @@ pub fn error(failure: Failure) -> Box<Error> {
     Error::because(ErrorType::Custom("policy"), "", Carried(failure))
 }
 
+/// As [`error`], for a stream.
+pub fn io_error(failure: Failure) -> std::io::Error {
+    std::io::Error::other(Carried(failure))
+}
+
 pub fn failure(error: &Error) -> Failure {
-    match error.root_cause().downcast_ref() {
+    let root = error.root_cause();
+    let in_io = || root.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref();
+    match root.downcast_ref().or_else(in_io) {
         Some(Carried(failure)) => failure.clone(),
         None => Failure { kind: kind(error), text: upstream::describe(error).into() },
     }

@@ -9,9 +9,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::header::{HOST, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, Version};
-use parking_lot::Mutex;
 use pingora_core::modules::http::HttpModules;
 use pingora_core::protocols::Digest;
 use pingora_core::protocols::http::ServerSession;
@@ -21,89 +20,16 @@ use pingora_http::{RequestHeader, ResponseHeader};
 use pingora_proxy::{FailToProxy, ProxyHttp, ProxyWarnLogContext, Session};
 use tokio::time::Instant;
 
-use super::early_response::let_upload_end;
-use super::{failures, heads, http10, tunnel};
+use super::call::CALL;
+use super::context::{Context, final_status};
+use super::last_edits::LastEdits;
+use super::{failures, heads};
 use crate::config::Protocol;
-use crate::downstream::{Connection, Serving};
-use crate::policy::{
-    self, Attempts, Compressor, Outcome, Peer, Policy, Reply, RequestState, Stage,
-};
+use crate::policy::{self, Compressor, Framing, Stage};
 use crate::upstream::{self, IdleConnections};
 
-tokio::task_local! {
-    /// Pingora's hooks have no way to say whose request they serve, or to give anything back.
-    pub static CALL: Arc<Call>;
-}
-
-/// One request that Pingora has been given.
-pub struct Call {
-    connection: Arc<Connection>,
-    peer: Peer,
-    /// An HTTP/1 session that has ended well. See [`Proxy::persist_connection_context`].
-    pub reusable: Mutex<Option<Box<ServerSession>>>,
-}
-
-impl Call {
-    pub fn new(connection: &Arc<Connection>, peer: &Peer) -> Arc<Self> {
-        let (connection, peer) = (connection.clone(), peer.clone());
-        Arc::new(Self { connection, peer, reusable: Mutex::default() })
-    }
-}
-
 pub struct Proxy {
-    pub policy: Arc<Policy>,
     pub idle_connections: Arc<IdleConnections>,
-}
-
-pub struct Context {
-    serving: Serving,
-    call: Arc<Call>,
-    /// Set by the first hook.
-    state: Option<RequestState>,
-    /// `None` unless the request goes to a pool.
-    attempts: Option<Attempts>,
-    compressor: Option<Box<Compressor>>,
-    /// The real session, once `logging` has left Pingora an empty one.
-    ended: Mutex<Option<Box<ServerSession>>>,
-}
-
-impl Context {
-    /// Pingora calls the hooks that need these only for a request that has them.
-    fn forwarded(&mut self) -> Result<(&RequestState, &mut Attempts)> {
-        let both = self.state.as_ref().zip(self.attempts.as_mut());
-        both.ok_or_else(|| Error::new_str("the request has no pool"))
-    }
-
-    fn decide_retry(&mut self, mut error: Box<Error>, stage: Stage) -> Box<Error> {
-        let failure = failures::failure(&error);
-        error.set_retry(self.forwarded().is_ok_and(|(state, attempts)| {
-            state.retries(&failure, stage, attempts, Instant::now())
-        }));
-        error
-    }
-
-    /// What the client's connection needs to know before a final response.
-    fn prepare_connection(&self, session: &mut Session, response: &ResponseHeader) {
-        http10::frame(session, response);
-        if self.serving.0.is_draining() {
-            session.set_keepalive(None);
-        }
-        if !session.is_http2() && !session.is_body_done() {
-            self.serving.0.must_linger.store(true, Relaxed);
-        }
-    }
-
-    async fn send_reply(&self, session: &mut Session, reply: Reply) -> Result<()> {
-        let Some(state) = &self.state else { return Ok(()) };
-        let head = heads::of_reply(state, &reply)?;
-        self.prepare_connection(session, &head);
-        session.write_response_header(Box::new(head), state.is_head()).await?;
-        if state.is_head() {
-            // Over HTTP/2, Pingora leaves the stream open whatever it was told with the head.
-            return session.finish_body().await;
-        }
-        session.write_response_body(Some(reply.body().into()), true).await
-    }
 }
 
 #[async_trait]
@@ -112,24 +38,17 @@ impl ProxyHttp for Proxy {
 
     /// Must run within a scope of [`CALL`].
     fn new_ctx(&self) -> Context {
-        CALL.with(|call| Context {
-            serving: call.connection.serve(Instant::now()),
-            call: call.clone(),
-            state: None,
-            attempts: None,
-            compressor: None,
-            ended: Mutex::default(),
-        })
+        CALL.with(Context::new)
     }
 
     /// None: the default installs a compression module that costs allocations even while off.
     fn init_downstream_modules(&self, _: &mut HttpModules) {}
 
     async fn request_filter(&self, session: &mut Session, context: &mut Context) -> Result<bool> {
-        let request = heads::view(session.req_header());
-        let routing = self.policy.route(&request, &context.call.peer);
+        let (policy, request) = (&context.call.policy, heads::view(session.req_header()));
+        let routing = policy.route(&request, &context.call.peer);
         let (version, timeouts) = (request.version, routing.client_timeouts);
-        let (state, admitted) = self.policy.admit(&request, routing, Instant::now());
+        let (state, admitted) = policy.admit(&request, routing, Instant::now());
         context.state = Some(state);
         session.set_read_timeout(Some(timeouts.read));
         session.set_write_timeout(Some(timeouts.write));
@@ -138,11 +57,12 @@ impl ProxyHttp for Proxy {
             Err(reply) => return context.send_reply(session, reply).await.map(|()| true),
         }
         if version == Version::HTTP_10 {
-            http10::accommodate(session);
+            LastEdits::of(session);
+            session.set_ignore_info_resp(true);
         }
         if !session.is_body_done() {
-            context.serving.0.is_uploading.store(true, Relaxed);
-            if version == Version::HTTP_11
+            context.call.connection.is_uploading.store(true, Relaxed);
+            if version != Version::HTTP_10
                 && policy::expects_continue(&session.req_header().headers)
             {
                 // Pingora would take any response before the body for a reason to close.
@@ -159,33 +79,47 @@ impl ProxyHttp for Proxy {
         session: &mut Session,
         context: &mut Context,
     ) -> Result<Box<HttpPeer>> {
+        let call = context.call.clone();
         let (_, attempts) = context.forwarded()?;
         let backend = attempts.next_backend(Instant::now()).map_err(failures::error)?;
-        let (config, request) = (&attempts.config, heads::view(session.req_header()));
+        let config = &attempts.config;
         let mut peer = Box::new(upstream::peer(backend, config)?);
-        let is_tunnel = policy::asks_for_tunnel(&request);
-        if is_tunnel || attempts.needs_new_connection() {
+        peer.group_key ^= attempts.connection_group();
+        let is_tunnel = policy::asks_for_tunnel(&heads::view(session.req_header()), config);
+        if is_tunnel || (attempts.needs_new_connection() && !attempts.is_bound()) {
             // Under this key Pingora has no connection, and it will keep none.
             (peer.group_key, peer.options.idle_timeout) = (rand::random(), Some(Duration::ZERO));
         }
         if is_tunnel {
-            tunnel::prepare(&mut peer, backend, config);
+            call.tunnel.prepare(&mut peer);
         } else if config.protocol == Protocol::Http1 {
             peer.options.tracer = Some(self.idle_connections.tracer());
+        } else if !session.is_body_done() {
+            let writes = config.timeouts.write + session.get_write_timeout().unwrap_or_default();
+            call.silence.watch(config.timeouts.read, writes);
+            peer.options.read_timeout = None;
         }
         Ok(peer)
     }
 
     async fn connected_to_upstream(
         &self,
-        _: &mut Session,
+        session: &mut Session,
         is_reused: bool,
-        _: &HttpPeer,
-        _: RawFd,
+        peer: &HttpPeer,
+        socket: RawFd,
         _: Option<&Digest>,
         context: &mut Context,
     ) -> Result<()> {
-        context.forwarded().map(|(_, attempts)| attempts.connected(is_reused))
+        let (_, attempts) = context.forwarded()?;
+        attempts.connected(is_reused);
+        let has_own_socket =
+            attempts.config.protocol == Protocol::Http1 && peer.options.custom_l4.is_none();
+        if has_own_socket && !session.is_body_done() {
+            context.call.upload.watch(socket, peer.is_tls());
+        }
+        context.call.silence.progress();
+        Ok(())
     }
 
     async fn upstream_request_filter(
@@ -216,8 +150,14 @@ impl ProxyHttp for Proxy {
         is_last: bool,
         context: &mut Context,
     ) -> Result<()> {
+        if context.is_refused() && !is_last {
+            return Err(Error::new_str("the backend has refused the rest"));
+        }
+        context.call.silence.progress();
+        context.call.upload.progress(session.body_bytes_read());
         if is_last {
-            context.serving.0.is_uploading.store(false, Relaxed);
+            context.call.connection.is_uploading.store(false, Relaxed);
+            context.call.tunnel.is_request_read.store(true, Relaxed);
             // Pingora would end a chunked body twice, and spoil the pooled connection.
             piece.take_if(|piece| piece.is_empty());
         }
@@ -236,18 +176,26 @@ impl ProxyHttp for Proxy {
         response: &mut ResponseHeader,
         context: &mut Context,
     ) -> Result<()> {
+        let (call, status) = (context.call.clone(), response.status.as_u16());
         let (state, attempts) = context.forwarded()?;
-        let status = response.status.as_u16();
         // Pingora tunnels only after a 101 of HTTP/1.1.
         let may_switch = status == 101
             && response.version == Version::HTTP_11
-            && policy::asks_for_tunnel(&heads::view(session.req_header()));
-        if may_switch {
-            session.set_read_timeout(Some(attempts.config.timeouts.tunnel));
-        }
+            && policy::asks_for_tunnel(&heads::view(session.req_header()), &attempts.config);
         let edits = state.receive(status, &response.headers, may_switch, attempts, Instant::now());
+        let edits = edits.map_err(failures::error)?;
         response.set_version(Version::HTTP_11);
-        heads::edit_response(response, &edits.map_err(failures::error)?)
+        heads::edit_response(response, &edits)?;
+        let is_empty = matches!(edits.framing, Framing::NoBody { .. } | Framing::Length(0));
+        if attempts.has_refused_upload() && !session.is_body_done() {
+            call.upload.refused();
+        } else if status >= 200 {
+            call.upload.stop();
+        }
+        call.silence.progress();
+        call.tunnel.has_switched.store(may_switch, Relaxed);
+        context.is_answered = status >= 200 && is_empty;
+        Ok(())
     }
 
     async fn response_filter(
@@ -262,12 +210,22 @@ impl ProxyHttp for Proxy {
         let (request, (state, _)) = (session.req_header(), context.forwarded()?);
         let status = response.status.as_u16();
         if let Some(edits) = state.compression_edits(&request.headers, status, &response.headers) {
+            let (version, has_length) =
+                (request.version, response.headers.contains_key(CONTENT_LENGTH));
+            if edits.compresses && !has_length {
+                let mut plain = response.clone();
+                plain.remove_header(&TRANSFER_ENCODING);
+                if let Some(last) = LastEdits::of(session) {
+                    last.if_empty = Some(plain);
+                }
+            }
             heads::edit_response(response, &edits)?;
             context.compressor = edits.compresses.then(Compressor::new);
-            if edits.compresses && request.version == Version::HTTP_11 {
+            if edits.compresses && version == Version::HTTP_11 {
                 response.insert_header(TRANSFER_ENCODING, "chunked")?;
             }
         }
+        context.outcome.status = Some(status);
         context.prepare_connection(session, response);
         Ok(())
     }
@@ -283,9 +241,9 @@ impl ProxyHttp for Proxy {
             *piece = Some(compressor.compress(piece.as_deref().unwrap_or_default(), is_last));
         }
         context.compressor.take_if(|_| is_last);
-        if let Some(piece) = piece.as_ref().filter(|_| session.is_http2()) {
-            context.serving.0.owed_bytes.fetch_add(piece.len(), Relaxed);
-        }
+        context.is_answered |= is_last;
+        context.outcome.body_bytes_sent = session.body_bytes_sent();
+        context.call.silence.progress();
         Ok(None)
     }
 
@@ -324,10 +282,15 @@ impl ProxyHttp for Proxy {
         &self,
         _: &HttpPeer,
         session: &mut Session,
-        error: Box<Error>,
+        mut error: Box<Error>,
         context: &mut Context,
         _: bool,
     ) -> Box<Error> {
+        if context.is_refused() && !session.is_body_done() {
+            context.end_attempt();
+            error.set_retry(false);
+            return error;
+        }
         let can_be_resent =
             !session.as_ref().retry_buffer_truncated() && final_status(session).is_none();
         let was_uploading = !session.is_body_done();
@@ -340,8 +303,8 @@ impl ProxyHttp for Proxy {
         error: &Error,
         context: &mut Context,
     ) -> FailToProxy {
-        let (failure, attempts) = (failures::failure(error), context.attempts.as_ref());
-        let reply = context.state.as_mut().and_then(|state| state.give_up(failure, attempts));
+        let has_failed = !context.is_refused() || session.is_body_done();
+        let reply = has_failed.then(|| context.give_up(failures::failure(error))).flatten();
         if let Some(reply) = reply.filter(|_| final_status(session).is_none()) {
             session.set_keepalive(None);
             // If the client has gone as well, nobody is left to tell.
@@ -351,22 +314,19 @@ impl ProxyHttp for Proxy {
         FailToProxy { error_code: 0, can_reuse_downstream: false }
     }
 
-    async fn logging(&self, session: &mut Session, _: Option<&Error>, context: &mut Context) {
-        let outcome = Outcome {
-            status: final_status(session),
-            body_bytes_received: session.body_bytes_read(),
-            body_bytes_sent: session.body_bytes_sent(),
-        };
-        if let Some(state) = context.state.take() {
-            state.finish(outcome, context.attempts.take(), &self.policy.telemetry, Instant::now());
-        }
-        if let ServerSession::H2(stream) = &mut *session.downstream_session {
-            let_upload_end(stream).await;
-        } else {
+    async fn logging(&self, session: &mut Session, error: Option<&Error>, context: &mut Context) {
+        context.end_attempt();
+        context.note_outcome(session);
+        if session.req_header().version != Version::HTTP_2 {
             let empty = ServerSession::new_http1(Box::new(Cursor::new(Vec::<u8>::new())));
-            *context.ended.get_mut() =
-                Some(std::mem::replace(&mut session.downstream_session, Box::new(empty)));
+            let real = std::mem::replace(&mut session.downstream_session, Box::new(empty));
+            if error.is_none() && real.was_upgraded() {
+                Box::pin(context.relay_tunnel(*real)).await;
+            } else {
+                *context.ended.get_mut() = Some(real);
+            }
         }
+        context.finish();
     }
 
     /// Pingora calls this after `logging`, and only if the client's connection may go on. Left to
@@ -395,10 +355,4 @@ impl ProxyHttp for Proxy {
     ) -> bool {
         true
     }
-}
-
-/// The status that the client has been sent, not counting interim ones.
-fn final_status(session: &Session) -> Option<u16> {
-    let status = session.response_written()?.status.as_u16();
-    (status >= 200 || status == 101).then_some(status)
 }

@@ -1,13 +1,12 @@
-//! A client's socket, in the form that Pingora's sessions take.
+//! An HTTP/1 client's socket, in the form that Pingora's sessions take.
 
 use std::pin::Pin;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, ready};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
 use std::{fmt, io};
 
 use async_trait::async_trait;
-use bytes::BytesMut;
 use pingora_core::protocols::raw_connect::ProxyDigest;
 use pingora_core::protocols::{
     GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl, Stream,
@@ -15,33 +14,24 @@ use pingora_core::protocols::{
 };
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter, ReadBuf};
 
-use crate::downstream::{ClientSocket, Phase};
+use super::call::Call;
+use super::failures;
+use crate::downstream::ClientSocket;
 
-/// Lets an HTTP/1 response's head and a small body leave in one packet.
+/// Lets a response's head and a small body leave in one packet.
 const WRITE_BUFFER_BYTES: usize = 1460;
-const HEAD_TOO_LARGE: &[u8] =
-    b"HTTP/1.1 431 Request Header Fields Too Large\r\nConnection: close\r\n\
-    Content-Length: 36\r\n\r\n431 Request Header Fields Too Large\n";
 
+/// For one request.
 pub struct ClientStream {
     io: BufWriter<ClientSocket>,
-    /// Read before the stream was made, and not yet taken.
-    early: BytesMut,
-    /// How much more of an HTTP/1 head may come. Pingora's own limit is a megabyte.
-    head_allowance: Option<isize>,
+    /// Not strong, since the call may come to hold this stream.
+    call: Weak<Call>,
 }
 
 impl ClientStream {
-    /// For one request, of whose head the session has been given `head_bytes`.
-    pub fn for_http1(socket: ClientSocket, head_bytes: usize, max_head_bytes: usize) -> Stream {
+    pub fn boxed(socket: ClientSocket, call: &Arc<Call>) -> Stream {
         let io = BufWriter::with_capacity(WRITE_BUFFER_BYTES, socket);
-        let head_allowance = Some(max_head_bytes as isize - head_bytes as isize);
-        Box::new(Self { io, early: BytesMut::new(), head_allowance })
-    }
-
-    /// HTTP/2 gathers its own writes, and bounds its own heads.
-    pub fn for_http2(socket: ClientSocket, early: BytesMut) -> Stream {
-        Box::new(Self { io: BufWriter::with_capacity(0, socket), early, head_allowance: None })
+        Box::new(Self { io, call: Arc::downgrade(call) })
     }
 
     /// The stream must have been flushed.
@@ -56,22 +46,15 @@ impl AsyncRead for ClientStream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { io, early, head_allowance } = self.get_mut();
-        if !early.is_empty() {
-            buffer.put_slice(&early.split_to(early.len().min(buffer.remaining())));
+        let Self { io, call } = self.get_mut();
+        let Some(call) = call.upgrade().filter(|call| !call.tunnel.has_switched.load(Relaxed))
+        else {
             return Poll::Ready(Ok(()));
+        };
+        match Pin::new(io).poll_read(cx, buffer) {
+            Poll::Pending => call.silence.poll_timeout(cx).map(|f| Err(failures::io_error(f))),
+            read => read,
         }
-        head_allowance.take_if(|_| io.get_ref().connection().phase().0 != Phase::Head);
-        if head_allowance.is_some_and(isize::is_negative) {
-            // It fits the empty buffer, and leaves when Pingora shuts the stream down.
-            ready!(Pin::new(&mut *io).poll_write(cx, HEAD_TOO_LARGE))?;
-            io.get_ref().connection().must_linger.store(true, Relaxed);
-            return Poll::Ready(Err(io::ErrorKind::InvalidData.into()));
-        }
-        let room = buffer.remaining();
-        ready!(Pin::new(io).poll_read(cx, buffer))?;
-        head_allowance.iter_mut().for_each(|left| *left -= (room - buffer.remaining()) as isize);
-        Poll::Ready(Ok(()))
     }
 }
 

@@ -1,0 +1,152 @@
+//! One request's state between Pingora's hooks.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::Version;
+use http::header::CONTENT_LENGTH;
+use parking_lot::Mutex;
+use pingora_core::protocols::http::ServerSession;
+use pingora_core::{Error, Result};
+use pingora_http::ResponseHeader;
+use pingora_proxy::Session;
+use tokio::time::Instant;
+
+use super::call::Call;
+use super::stream::ClientStream;
+use super::{failures, heads};
+use crate::downstream::Serving;
+use crate::policy::{Attempts, Compressor, Failure, Outcome, Reply, RequestState, Stage};
+
+/// The request is recorded when this is dropped, if it has not been.
+pub struct Context {
+    _serving: Serving,
+    pub call: Arc<Call>,
+    /// Set by the first hook.
+    pub state: Option<RequestState>,
+    /// `None` unless the request goes to a pool.
+    pub attempts: Option<Attempts>,
+    pub compressor: Option<Box<Compressor>>,
+    /// The end of the backend's response has passed the hooks.
+    pub is_answered: bool,
+    /// As of the latest hook that noted it.
+    pub outcome: Outcome,
+    /// The real session, once `logging` has left Pingora an empty one.
+    pub ended: Mutex<Option<Box<ServerSession>>>,
+}
+
+impl Context {
+    pub fn new(call: &Arc<Call>) -> Self {
+        call.has_begun.store(true, Relaxed);
+        Self {
+            _serving: call.connection.serve(Instant::now()),
+            call: call.clone(),
+            state: None,
+            attempts: None,
+            compressor: None,
+            is_answered: false,
+            outcome: Outcome::default(),
+            ended: Mutex::default(),
+        }
+    }
+
+    /// Pingora calls the hooks that need these only for a request that has them.
+    pub fn forwarded(&mut self) -> Result<(&RequestState, &mut Attempts)> {
+        let both = self.state.as_ref().zip(self.attempts.as_mut());
+        both.ok_or_else(|| Error::new_str("the request has no pool"))
+    }
+
+    /// Whether the client has the backend's whole refusal. Nothing that happens then is a failure.
+    pub fn is_refused(&self) -> bool {
+        self.is_answered && self.attempts.as_ref().is_some_and(Attempts::has_refused_upload)
+    }
+
+    pub fn end_attempt(&self) {
+        self.call.upload.stop();
+        self.call.silence.stop();
+    }
+
+    pub fn decide_retry(&mut self, mut error: Box<Error>, stage: Stage) -> Box<Error> {
+        self.end_attempt();
+        let failure = failures::failure(&error);
+        error.set_retry(self.forwarded().is_ok_and(|(state, attempts)| {
+            state.retries(&failure, stage, attempts, Instant::now())
+        }));
+        error
+    }
+
+    pub fn give_up(&mut self, failure: Failure) -> Option<Reply> {
+        self.state.as_mut()?.give_up(failure, self.attempts.as_ref())
+    }
+
+    /// What the client's connection needs to know before a final response.
+    pub fn prepare_connection(&self, session: &mut Session, response: &ResponseHeader) {
+        let version = session.req_header().version;
+        // Without chunks, only a close can end it.
+        let has_no_end =
+            version == Version::HTTP_10 && !response.headers.contains_key(CONTENT_LENGTH);
+        if has_no_end || self.call.connection.is_draining() {
+            session.set_keepalive(None);
+        }
+        if version != Version::HTTP_2 && !session.is_body_done() {
+            self.call.connection.must_linger.store(true, Relaxed);
+        }
+    }
+
+    pub async fn send_reply(&self, session: &mut Session, reply: Reply) -> Result<()> {
+        let Some(state) = &self.state else { return Ok(()) };
+        let head = heads::of_reply(state, &reply)?;
+        self.prepare_connection(session, &head);
+        session.write_response_header(Box::new(head), false).await?;
+        let body = if state.is_head() { String::new() } else { reply.body() };
+        session.write_response_body(Some(body.into()), true).await
+    }
+
+    pub fn note_outcome(&mut self, session: &Session) {
+        self.outcome = Outcome {
+            status: final_status(session),
+            body_bytes_received: session.body_bytes_read(),
+            body_bytes_sent: session.body_bytes_sent(),
+        };
+    }
+
+    pub async fn relay_tunnel(&mut self, session: ServerSession) {
+        let (ServerSession::H1(session), Some(attempts)) = (session, &self.attempts) else {
+            return;
+        };
+        let Some(client) = ClientStream::into_socket(session.into_inner()) else { return };
+        let limit = attempts.config.timeouts.tunnel;
+        if let Err(failure) = self.call.tunnel.relay(client, limit, &mut self.outcome).await {
+            self.give_up(failure);
+        }
+    }
+
+    pub fn finish(&mut self) {
+        if let Some(state) = self.state.take() {
+            let telemetry = &self.call.policy.telemetry;
+            state.finish(self.outcome, self.attempts.take(), telemetry, Instant::now());
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if self.state.is_none() {
+            return;
+        }
+        if self.call.silence.is_stuck() {
+            let stage = Stage::Sent { can_be_resent: false, was_uploading: false };
+            self.decide_retry(failures::error(Failure::WRITE_TIMEOUT), stage);
+            self.give_up(Failure::WRITE_TIMEOUT);
+        } else {
+            self.give_up(Failure::cut_off());
+        }
+        self.finish();
+    }
+}
+
+/// The status that the client has been sent, not counting interim ones.
+pub fn final_status(session: &Session) -> Option<u16> {
+    let status = session.response_written()?.status.as_u16();
+    (status >= 200 || status == 101).then_some(status)
+}

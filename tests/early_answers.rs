@@ -1,0 +1,82 @@
+//! Backends that answer before they have the whole request.
+
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::harness::*;
+
+const UPLOAD_BYTES: usize = 20 << 20;
+
+/// With `/late`, the gateway's writes are blocked by the time of the answer.
+async fn refuse(mut stream: impl AsyncRead + AsyncWrite + Unpin) {
+    if read_until(&mut stream, "\r\n\r\n").await.contains("/late") {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+    }
+    stream.write_all(b"HTTP/1.1 403 No\r\nContent-Length: 2\r\n\r\nno").await.unwrap();
+    stream.flush().await.unwrap();
+    std::future::pending().await
+}
+
+#[tokio::test]
+async fn a_refusal_reaches_a_client_whose_upload_nobody_reads() {
+    let site = Site::new();
+    Authority::new().issue(&site, "site", &["127.0.0.1"]);
+    let acceptor = tls_acceptor(&site, "site", b"http/1.1");
+    let plain = serve_raw(refuse).await;
+    let secure = serve_raw(move |socket| {
+        let handshake = acceptor.accept(socket);
+        async move { refuse(handshake.await.unwrap()).await }
+    })
+    .await;
+    let timeouts = "timeouts: {read: 1h, write: 1h}";
+    let gateway = site
+        .start(&format!(
+        "{H2C}access_log: {{path: access.log}}\nroutes: [{{pool: app}}, {{path: /tls, pool: tls}}]
+pools:
+  app: {{backends: [{plain}], {timeouts}}}
+  tls: {{backends: [{secure}], tls: {{insecure_skip_verify: true}}, {timeouts}}}"
+    ))
+        .await;
+    let (body, mut count) = (bytes::Bytes::from(vec![b'x'; UPLOAD_BYTES]), 0);
+    for path in ["/", "/late", "/tls", "/tls/late"] {
+        // Like many libraries, it reads only once it has written all.
+        let mut socket = TcpStream::connect(gateway.address).await.unwrap();
+        let head =
+            format!("POST {path} HTTP/1.1\r\nHost: a\r\nContent-Length: {UPLOAD_BYTES}\r\n\r\n");
+        let request = [head.as_bytes(), &body].concat();
+        tokio::time::timeout(DEADLINE, socket.write_all(&request)).await.expect(path).unwrap();
+        assert_contains(&read_until(&mut socket, "\r\n\r\nno").await, "HTTP/1.1 403 ");
+
+        let http2 = client().http2_prior_knowledge().build().unwrap();
+        let request = http2.post(format!("http://{}{path}", gateway.address)).body(body.clone());
+        let response = request.send().await.expect(path);
+        assert_eq!((response.status().as_u16(), &*response.text().await.unwrap()), (403, "no"));
+        count += 2;
+        let line = gateway.log_line(count).await;
+        assert_eq!((&line["status"], line["error"].as_str()), (&403.into(), None), "{path}");
+    }
+    assert_eq!(gateway.metric("backend_failures_total").await, Some(0.0));
+}
+
+#[tokio::test]
+async fn after_an_early_success_the_backend_still_gets_all() {
+    let (sender, mut received) = tokio::sync::mpsc::unbounded_channel();
+    let backend = serve_raw(move |mut socket| {
+        let sender = sender.clone();
+        async move {
+            read_until(&mut socket, "\r\n\r\n").await;
+            socket.write_all(b"HTTP/1.1 202 Later\r\nContent-Length: 2\r\n\r\nok").await.unwrap();
+            sender.send(socket.read_exact(&mut vec![0; UPLOAD_BYTES]).await.is_ok()).unwrap();
+        }
+    })
+    .await;
+    let gateway = Gateway::with_pool(format!("backends: [{backend}]")).await;
+    let mut socket = TcpStream::connect(gateway.address).await.unwrap();
+    let head = format!("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: {UPLOAD_BYTES}\r\n\r\n");
+    socket.write_all(head.as_bytes()).await.unwrap();
+    assert_contains(&read_until(&mut socket, "\r\n\r\nok").await, " 202 ");
+    socket.write_all(&vec![0; UPLOAD_BYTES]).await.unwrap();
+    assert_eq!(received.recv().await, Some(true));
+}
