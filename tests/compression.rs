@@ -8,7 +8,9 @@ use crate::harness::*;
 async fn headers_stay_true_to_the_bytes_that_the_client_has() {
     let [a] = backends().await;
     a.behave(|request| match request.header("if-none-match") {
-        Some(_) => Reply::status(304).header("ETag", "\"1\"").body(""),
+        Some(_) => {
+            Reply::status(304).header("ETag", "\"1\"").header("Content-Digest", "plain").body("")
+        }
         None => Reply::ok()
             .header("ETag", "\"1\"")
             .header("Content-Type", "text/plain")
@@ -30,7 +32,7 @@ pools: {{app: {{backends: [{a}]}}, h2: {{backends: [{empty}], protocol: http2}}}
         for (path, field, expected) in [
             ("/", ("x-none", ""), "gzip|W/\"1\"|Accept-Encoding|"),
             ("/", ("if-none-match", "W/\"1\""), "|W/\"1\"|Accept-Encoding|"),
-            ("/", ("if-none-match", "\"1\""), "|\"1\"|Accept-Encoding|"),
+            ("/", ("if-none-match", "\"1\""), "|\"1\"|Accept-Encoding|plain"),
             ("/empty", ("x-none", ""), "|||"),
         ] {
             let request = client.request(Method::GET, format!("http://{}{path}", gateway.address));

@@ -124,8 +124,8 @@ impl Attempts {
         self.bindings.as_ref().map_or(0, |bindings| bindings.group) ^ u64::from(timeouts)
     }
 
-    /// After an answer of 300 or more, a backend gets no more of the body. After a success it may
-    /// still want the rest.
+    /// Once an answer of 300 or more is complete, a backend gets no more of the body. After a success
+    /// it may still want the rest.
     pub fn has_refused_upload(&self) -> bool {
         self.has_refused_upload
     }

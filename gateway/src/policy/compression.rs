@@ -18,6 +18,8 @@ const OF_THE_PLAIN_BYTES: [&str; 6] =
 /// The edits to a response that could be compressed, whether or not this client gets it so.
 pub struct CompressionEdits {
     pub compresses: bool,
+    /// The client gets the compressed form, or has it already.
+    is_encoded: bool,
     lacks_vary: bool,
     /// In place of a strong one, which would promise the same bytes.
     weak_etag: Option<Vec<u8>>,
@@ -37,11 +39,13 @@ impl CompressionEdits {
             let takes_gzip = !is_head && request.items("accept-encoding").any(accepts_gzip);
             let has_plain =
                 |tag| is_type_unknown && request.items("if-none-match").any(|t| t == tag);
-            let strong = response.value("etag").filter(|tag| takes_gzip && !tag.starts_with(b"W/"));
+            let etag = response.value("etag").filter(|tag| !tag.starts_with(b"W/"));
+            let is_encoded = takes_gzip && !etag.is_some_and(has_plain);
             Self {
-                compresses: takes_gzip && status != 304,
+                compresses: is_encoded && status != 304,
+                is_encoded,
                 lacks_vary: !response.has_item("vary", "accept-encoding"),
-                weak_etag: strong.filter(|tag| !has_plain(*tag)).map(|tag| [b"W/", tag].concat()),
+                weak_etag: etag.filter(|_| is_encoded).map(|tag| [b"W/", tag].concat()),
             }
         })
     }
@@ -49,7 +53,7 @@ impl CompressionEdits {
 
 impl Edits for CompressionEdits {
     fn drops(&self, name: &str) -> bool {
-        (self.compresses && is_among(name, &OF_THE_PLAIN_BYTES))
+        (self.is_encoded && is_among(name, &OF_THE_PLAIN_BYTES))
             || (self.weak_etag.is_some() && is_among(name, &["etag"]))
     }
 

@@ -92,6 +92,8 @@ impl RequestState {
         let route = self.response_headers().filter(|_| status >= 200);
         let mut edits = ResponseEdits::new(fields, framing, report, route);
         edits.is_switch = status == 101;
+        // A 426 must say what to upgrade to (RFC 9110, section 15.5.22).
+        edits.keeps_upgrade = matches!(status, 101 | 426) && self.version != Version::HTTP_2;
         edits.passes_trailers =
             self.version == Version::HTTP_2 && attempts.config.protocol == Protocol::Http2;
         Ok(edits)

@@ -19,6 +19,7 @@ pub struct ResponseEdits<'a> {
     report: Option<&'a RalbSettings>,
     route: &'a HeaderEdits,
     pub(super) is_switch: bool,
+    pub(super) keeps_upgrade: bool,
     pub(super) passes_trailers: bool,
 }
 
@@ -37,7 +38,15 @@ impl<'a> ResponseEdits<'a> {
         let names = fields.items("connection").filter(|name| !is_own_option(name));
         let nominated = names.map(|name| String::from_utf8_lossy(name).into_owned()).collect();
         let route = route.unwrap_or(HeaderEdits::NONE);
-        Self { framing, nominated, report, route, is_switch: false, passes_trailers: false }
+        Self {
+            framing,
+            nominated,
+            report,
+            route,
+            is_switch: false,
+            keeps_upgrade: false,
+            passes_trailers: false,
+        }
     }
 
     pub(super) fn of_trailers(report: Option<&'a RalbSettings>) -> Self {
@@ -52,7 +61,7 @@ impl Edits for ResponseEdits<'_> {
             load_report::field_names(ralb.header.as_ref()).any(|n| name.eq_ignore_ascii_case(n))
         };
         is_among(name, &OF_THE_CONNECTION)
-            || (!self.is_switch && is_among(name, &["upgrade"]))
+            || (!self.keeps_upgrade && is_among(name, &["upgrade"]))
             || (!self.passes_trailers && is_among(name, &["trailer"]))
             || self.nominated.iter().any(|nominated| name.eq_ignore_ascii_case(nominated))
             || self.report.is_some_and(is_report)

@@ -188,6 +188,7 @@ async fn a_response_is_edited_for_its_client() {
         (200, "Endpoint-Load-Metrics: TEXT cpu_utilization=1|X-B: b", Some("X-B: b|X-A: new")),
         (204, "Connection: x-b|X-B: b|Keep-Alive: 1", Some("X-A: new")),
         (200, "Upgrade: h2|TE: a|Trailer: b|Proxy-Connection: c", Some("X-A: new")),
+        (426, "Upgrade: websocket", Some("Upgrade: websocket|X-A: new")),
         (103, "Server: s|Content-Length: 2", Some("Server: s")),
         (101, "Upgrade: websocket", None),
         (200, "Content-Length: 1|Content-Length: 2", None),

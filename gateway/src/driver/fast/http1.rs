@@ -141,20 +141,22 @@ impl Client for Http1Client<'_> {
     }
 
     fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
-        if self.has_seen_next_request {
-            return Poll::Pending;
-        }
-        let mut byte = [0];
-        let mut buffer = ReadBuf::new(&mut byte);
-        match ready!(Pin::new(&mut *self.socket).poll_read(cx, &mut buffer)) {
-            Err(error) => Poll::Ready(Failure::io(ClientLeft, &error)),
-            Ok(()) if buffer.filled().is_empty() => Poll::Ready(Failure::closed(ClientLeft)),
-            Ok(()) => {
+        while !self.has_seen_next_request {
+            let mut space = [0; 64];
+            let mut buffer = ReadBuf::new(&mut space);
+            if let Err(error) = ready!(Pin::new(&mut *self.socket).poll_read(cx, &mut buffer)) {
+                return Poll::Ready(Failure::io(ClientLeft, &error));
+            }
+            if buffer.filled().is_empty() {
+                return Poll::Ready(Failure::closed(ClientLeft));
+            }
+            // Some clients end a body with a line break. Within a request, though, it counts.
+            if !self.input.is_empty() || buffer.filled().iter().any(|b| !b"\r\n".contains(b)) {
                 self.input.extend_from_slice(buffer.filled());
                 self.has_seen_next_request = true;
-                Poll::Pending
             }
         }
+        Poll::Pending
     }
 
     fn read_timeout(&self) -> Option<Duration> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use http::Version;
 use http::header::CONTENT_LENGTH;
@@ -27,8 +28,9 @@ pub struct Context {
     /// `None` unless the request goes to a pool.
     pub attempts: Option<Attempts>,
     pub compressor: Option<Box<Compressor>>,
-    /// The end of the backend's response has passed the hooks.
-    pub is_answered: bool,
+    /// The backend's whole refusal has come before the end of the upload. Nothing that happens then is
+    /// a failure.
+    pub is_refused: bool,
     /// As of the latest hook that noted it.
     pub outcome: Outcome,
     /// The real session, once `logging` has left Pingora an empty one.
@@ -44,7 +46,7 @@ impl Context {
             state: None,
             attempts: None,
             compressor: None,
-            is_answered: false,
+            is_refused: false,
             outcome: Outcome::default(),
             ended: Mutex::default(),
         }
@@ -56,9 +58,15 @@ impl Context {
         both.ok_or_else(|| Error::new_str("the request has no pool"))
     }
 
-    /// Whether the client has the backend's whole refusal. Nothing that happens then is a failure.
-    pub fn is_refused(&self) -> bool {
-        self.is_answered && self.attempts.as_ref().is_some_and(Attempts::has_refused_upload)
+    /// The end of the backend's response has come. Pingora would wait for the rest of an upload, and
+    /// from an HTTP/2 client without any limit.
+    pub fn answered(&mut self, session: &mut Session) {
+        let Some(attempts) = self.attempts.as_ref().filter(|_| !session.is_body_done()) else {
+            return;
+        };
+        self.is_refused = attempts.has_refused_upload();
+        let limit = if self.is_refused { Duration::ZERO } else { attempts.config.timeouts.read };
+        self.call.silence.watch(limit, write_timeouts(session, attempts));
     }
 
     pub fn end_attempt(&self) {
@@ -143,6 +151,11 @@ impl Drop for Context {
         }
         self.finish();
     }
+}
+
+/// How long Pingora may be busy writing, to either side.
+pub fn write_timeouts(session: &Session, attempts: &Attempts) -> Duration {
+    attempts.config.timeouts.write + session.get_write_timeout().unwrap_or_default()
 }
 
 /// The status that the client has been sent, not counting interim ones.

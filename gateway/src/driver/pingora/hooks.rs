@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::FutureExt;
 use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, Version};
 use pingora_core::modules::http::HttpModules;
@@ -18,10 +19,11 @@ use pingora_core::upstreams::peer::HttpPeer;
 use pingora_core::{Error, Result};
 use pingora_http::{RequestHeader, ResponseHeader};
 use pingora_proxy::{FailToProxy, ProxyHttp, ProxyWarnLogContext, Session};
+use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
 
 use super::call::CALL;
-use super::context::{Context, final_status};
+use super::context::{Context, final_status, write_timeouts};
 use super::last_edits::LastEdits;
 use super::{failures, heads};
 use crate::config::Protocol;
@@ -95,8 +97,7 @@ impl ProxyHttp for Proxy {
         } else if config.protocol == Protocol::Http1 {
             peer.options.tracer = Some(self.idle_connections.tracer());
         } else if !session.is_body_done() {
-            let writes = config.timeouts.write + session.get_write_timeout().unwrap_or_default();
-            call.silence.watch(config.timeouts.read, writes);
+            call.silence.watch(config.timeouts.read, write_timeouts(session, attempts));
             peer.options.read_timeout = None;
         }
         Ok(peer)
@@ -116,7 +117,7 @@ impl ProxyHttp for Proxy {
         let has_own_socket =
             attempts.config.protocol == Protocol::Http1 && peer.options.custom_l4.is_none();
         if has_own_socket && !session.is_body_done() {
-            context.call.upload.watch(socket, peer.is_tls());
+            context.call.upload.watch(socket);
         }
         context.call.silence.progress();
         Ok(())
@@ -150,7 +151,7 @@ impl ProxyHttp for Proxy {
         is_last: bool,
         context: &mut Context,
     ) -> Result<()> {
-        if context.is_refused() && !is_last {
+        if context.is_refused {
             return Err(Error::new_str("the backend has refused the rest"));
         }
         context.call.silence.progress();
@@ -194,7 +195,9 @@ impl ProxyHttp for Proxy {
         }
         call.silence.progress();
         call.tunnel.has_switched.store(may_switch, Relaxed);
-        context.is_answered = status >= 200 && is_empty;
+        if status >= 200 && is_empty {
+            context.answered(session);
+        }
         Ok(())
     }
 
@@ -241,7 +244,9 @@ impl ProxyHttp for Proxy {
             *piece = Some(compressor.compress(piece.as_deref().unwrap_or_default(), is_last));
         }
         context.compressor.take_if(|_| is_last);
-        context.is_answered |= is_last;
+        if is_last {
+            context.answered(session);
+        }
         context.outcome.body_bytes_sent = session.body_bytes_sent();
         context.call.silence.progress();
         Ok(None)
@@ -286,7 +291,7 @@ impl ProxyHttp for Proxy {
         context: &mut Context,
         _: bool,
     ) -> Box<Error> {
-        if context.is_refused() && !session.is_body_done() {
+        if context.is_refused {
             context.end_attempt();
             error.set_retry(false);
             return error;
@@ -303,8 +308,8 @@ impl ProxyHttp for Proxy {
         error: &Error,
         context: &mut Context,
     ) -> FailToProxy {
-        let has_failed = !context.is_refused() || session.is_body_done();
-        let reply = has_failed.then(|| context.give_up(failures::failure(error))).flatten();
+        let reply =
+            (!context.is_refused).then(|| context.give_up(failures::failure(error))).flatten();
         if let Some(reply) = reply.filter(|_| final_status(session).is_none()) {
             session.set_keepalive(None);
             // If the client has gone as well, nobody is left to tell.
@@ -320,10 +325,13 @@ impl ProxyHttp for Proxy {
         if session.req_header().version != Version::HTTP_2 {
             let empty = ServerSession::new_http1(Box::new(Cursor::new(Vec::<u8>::new())));
             let real = std::mem::replace(&mut session.downstream_session, Box::new(empty));
-            if error.is_none() && real.was_upgraded() {
-                Box::pin(context.relay_tunnel(*real)).await;
-            } else {
-                *context.ended.get_mut() = Some(real);
+            match (*real, error) {
+                // What has come of a broken response may still be in the stream's buffer.
+                (ServerSession::H1(real), Some(_)) => {
+                    drop(real.into_inner().flush().now_or_never())
+                }
+                (real, _) if real.was_upgraded() => Box::pin(context.relay_tunnel(real)).await,
+                (real, _) => *context.ended.get_mut() = Some(Box::new(real)),
             }
         }
         context.finish();

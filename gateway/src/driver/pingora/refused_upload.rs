@@ -19,15 +19,12 @@ const MIN_BYTES: usize = 64 << 10;
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// So many looks in a row must find an answer unread. One could have come just before the first.
 const LOOKS: u32 = 2;
-/// Under TLS, any bytes count as an answer.
-const LOOKS_UNDER_TLS: u32 = 20;
 
 #[derive(Default)]
 pub struct UploadWatch(Mutex<Option<State>>);
 
 struct State {
     socket: RawFd,
-    is_tls: bool,
     /// Pingora has read the refusal itself.
     is_refused: bool,
     sightings: u32,
@@ -38,9 +35,9 @@ struct State {
 
 impl UploadWatch {
     /// [`Self::stop`] must be called before the task next waits after Pingora lets go of `socket`.
-    pub fn watch(&self, socket: RawFd, is_tls: bool) {
+    pub fn watch(&self, socket: RawFd) {
         let (is_refused, sightings, next_look, timer) = Default::default();
-        *self.0.lock() = Some(State { socket, is_tls, is_refused, sightings, next_look, timer });
+        *self.0.lock() = Some(State { socket, is_refused, sightings, next_look, timer });
     }
 
     pub fn stop(&self) {
@@ -65,9 +62,7 @@ impl UploadWatch {
         {
             state.next_look = Some(Instant::now() + LOOK_EVERY);
             state.sightings = if state.has_unread_refusal() { state.sightings + 1 } else { 0 };
-            if state.is_refused
-                || state.sightings >= if state.is_tls { LOOKS_UNDER_TLS } else { LOOKS }
-            {
+            if state.is_refused || state.sightings >= LOOKS {
                 let _ = shutdown(state.socket, Shutdown::Write);
                 *watched = None;
             }
@@ -76,12 +71,12 @@ impl UploadWatch {
 }
 
 impl State {
+    /// Under TLS it cannot be told from a success, and so is never seen.
     fn has_unread_refusal(&self) -> bool {
         let mut start = [0; b"HTTP/1.1 403 ".len()];
-        let peeked = recv(self.socket, &mut start, MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT);
+        let _ = recv(self.socket, &mut start, MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT);
         let mut response = httparse::Response::new(&mut []);
         let _ = response.parse(&start);
-        peeked.is_ok_and(|count| count > 0)
-            && (self.is_tls || response.code.is_some_and(refuses_upload))
+        response.code.is_some_and(refuses_upload)
     }
 }

@@ -1,6 +1,6 @@
-//! The read timeout of a request that streams to an HTTP/2 backend.
+//! The read timeout of an upload that streams to an HTTP/2 backend, or that has been answered.
 //!
-//! Pingora's own runs on while the client is sending. This one begins anew with progress either way.
+//! Pingora's own runs on while the client is sending, and stops with the answer. This one begins anew with progress either way.
 //! It ends the attempt by failing a read of the client, which Pingora polls whenever it waits.
 
 use std::task::{Context, Poll, ready};
@@ -27,7 +27,6 @@ struct State {
 }
 
 impl Silence {
-    /// `write_timeouts` is how long Pingora may be busy writing, to either side.
     pub fn watch(&self, limit: Duration, write_timeouts: Duration) {
         *self.0.lock() = Some(Box::new(State {
             limit,

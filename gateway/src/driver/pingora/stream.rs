@@ -51,6 +51,9 @@ impl AsyncRead for ClientStream {
         else {
             return Poll::Ready(Ok(()));
         };
+        // Pingora reads whenever it waits, and flushes a response of known length only at its end. An
+        // error will show in the next write.
+        let _ = Pin::new(&mut *io).poll_flush(cx);
         match Pin::new(io).poll_read(cx, buffer) {
             Poll::Pending => call.silence.poll_timeout(cx).map(|f| Err(failures::io_error(f))),
             read => read,
