@@ -37,11 +37,15 @@ impl<T: Send + Sync> PerThread<T> {
 #[derive(Default)]
 pub struct Shared<T: Send + Sync> {
     value: Arc<T>,
-    handles: PerThread<Arc<Arc<T>>>,
+    handles: PerThread<ThreadCount<T>>,
 }
 
+/// The outer `Arc` belongs to one thread, and holds one reference to the value.
+#[allow(clippy::redundant_allocation)]
+type ThreadCount<T> = Arc<Arc<T>>;
+
 /// Keeps the value of a [`Shared`] alive.
-pub struct Handle<T>(Arc<Arc<T>>);
+pub struct Handle<T>(ThreadCount<T>);
 
 impl<T: Send + Sync> Shared<T> {
     pub fn handle(&self) -> Handle<T> {
