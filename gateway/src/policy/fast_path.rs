@@ -98,7 +98,9 @@ mod tests {
             ("GET / 1.1|Host: a|Connection: Upgrade|Upgrade: websocket", Some(Upgrade)),
             ("PUT / 1.1|Host: a|Expect: 100-continue", Some(Expect)),
         ] {
-            assert_eq!(with_request(request, for_head), expected, "{request}");
+            #[allow(clippy::redundant_closure, reason = "the function alone has fixed lifetimes")]
+            let found = with_request(request, |head| for_head(head));
+            assert_eq!(found, expected, "{request}");
         }
     }
 }
