@@ -17,9 +17,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
-use config::{Address, Algorithm, PoolConfig, Terms};
+use config::{Address, Algorithm, BackendParams, PoolConfig};
 use gateway::{config, pool};
-use pool::{Health, Listing, Pool};
+use pool::{Health, Pool, SourceState};
 use tokio::time::{Instant, sleep};
 
 const BACKENDS: u32 = 20_000;
@@ -38,23 +38,23 @@ async fn main() -> Result<(), String> {
 }
 
 async fn nanos_a_pick(algorithm: Algorithm, is_up: fn(usize) -> bool) -> Result<f64, String> {
-    let (pool, _keeper) = Pool::start("bench", Arc::default());
-    let listing = Arc::new(Listing::new("bench", String::new(), false));
+    let (pool, _reconciler) = Pool::start("bench", Arc::default());
+    let source = Arc::new(SourceState::new("bench", String::new(), false));
     let config =
         PoolConfig { algorithm, health_check: Some(Default::default()), ..Default::default() };
-    pool.configure(Arc::new(config), vec![listing.clone()], Default::default());
+    pool.configure(Arc::new(config), vec![source.clone()], Default::default());
     let listed = (0..BACKENDS).map(|index| {
         let address = Address::Ip(SocketAddr::from((Ipv4Addr::from(0x7f01_0000 + index), 80)));
-        (address, Terms { weight: 1 + (index % 100) as u16, ..Terms::default() })
+        (address, BackendParams { weight: 1 + (index % 100) as u16, ..BackendParams::default() })
     });
-    pool.offer(&listing, listed.collect())?;
+    pool.offer(&source, listed.collect())?;
     pool.settled().await;
     for (index, member) in pool.snapshot.load().members.iter().enumerate() {
         let dead = Health::Unhealthy { passed_in_a_row: 0, cause: String::new() };
         member.backend.update_health(|_| if is_up(index) { Health::PRESUMED } else { dead });
     }
     pool.settled().await;
-    // Lets the algorithm's own selector take over from the stand-in.
+    // Lets the algorithm's own selector take over from the interim one.
     sleep(Duration::from_secs(2)).await;
     let now = Instant::now();
     Ok(timing::nanos_each(200_000, || drop(black_box(pool.snapshot.load().lease(&[], None, now)))))

@@ -50,13 +50,13 @@ async fn a_backend_that_closes_idle_connections_fails_no_request() {
     tokio::spawn(async move {
         while let Ok((mut stream, _)) = listener.accept().await {
             tokio::spawn(async move {
-                let (mut patience, mut request) = (Duration::from_secs(30), [0; 4096]);
+                let (mut idle_timeout, mut request) = (Duration::from_secs(30), [0; 4096]);
                 while let Ok(Ok(1..)) =
-                    tokio::time::timeout(patience, stream.read(&mut request)).await
+                    tokio::time::timeout(idle_timeout, stream.read(&mut request)).await
                 {
                     let _ =
                         stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\nA").await;
-                    patience = Duration::from_millis(20);
+                    idle_timeout = Duration::from_millis(20);
                 }
             });
         }

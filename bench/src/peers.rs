@@ -1,11 +1,11 @@
 //! Evenkeel beside its peers, in one interleaved run.
 
 mod case;
-mod contender;
+mod comparison;
 mod costs;
-mod entrant;
+mod instance;
 mod profile;
-mod race;
+mod proxy;
 mod results;
 mod setting;
 mod spread;
@@ -18,8 +18,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::process::raise_descriptor_limit;
 use case::Case;
-use contender::Contender;
-use race::Race;
+use comparison::Comparison;
+use proxy::Proxy;
 pub use training::train;
 
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ pub struct Options {
     /// Only the cases whose name holds this, and nothing but their tables
     #[arg(long, value_name = "TEXT")]
     case: Vec<String>,
-    /// Only the contenders whose name holds this, and nothing but the cases' tables
+    /// Only the proxies whose name holds this, and nothing but the cases' tables
     #[arg(long, value_name = "TEXT")]
     only: Vec<String>,
     /// Rounds of each case [default: 7, or 3 if quick]
@@ -81,39 +81,39 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     if let Some(plots) = &options.plots {
         ensure!(plots.is_dir(), "--plots {}: no such directory", plots.display());
     }
-    let contenders =
-        Contender::all(&options.build()?, &options.beside, options.tengine.as_deref())?;
-    let contenders = wanted(contenders, |contender| contender.name.clone(), &options.only)?;
+    let proxies = Proxy::all(&options.build()?, &options.beside, options.tengine.as_deref())?;
+    let proxies = wanted(proxies, |proxy| proxy.name.clone(), &options.only)?;
     let mut cases = Case::all();
     cases.retain(|case| !options.quick || case.target().is_some());
     let cases = wanted(cases, Case::to_string, &options.case)?;
 
-    let mut races = Vec::new();
+    let mut comparisons = Vec::new();
     // Standard output has all of a run or nothing, since a page may be written from it.
-    let page = measure(options, &contenders, &cases, &mut races)
-        .inspect_err(|_| eprint!("{}", results::sections(&races, None).unwrap_or_default()))?;
+    let page = measure(options, &proxies, &cases, &mut comparisons).inspect_err(|_| {
+        eprint!("{}", results::sections(&comparisons, None).unwrap_or_default())
+    })?;
     println!("{page}");
     Ok(())
 }
 
-/// Returns the sections. After an error, `races` holds those that were finished.
+/// Returns the sections. After an error, `comparisons` holds those that were finished.
 fn measure(
     options: &Options,
-    contenders: &[Contender],
+    proxies: &[Proxy],
     cases: &[Case],
-    races: &mut Vec<Race>,
+    comparisons: &mut Vec<Comparison>,
 ) -> anyhow::Result<String> {
     let progress = Progress::new(cases.len() as u32 * (options.rounds() + 1))?;
     for case in cases {
-        let race = race::run(*case, contenders, options.rounds(), &progress);
-        races.push(race.with_context(|| case.to_string())?);
+        let comparison = comparison::run(*case, proxies, options.rounds(), &progress);
+        comparisons.push(comparison.with_context(|| case.to_string())?);
     }
     let mut sections = Vec::new();
     if options.case.is_empty() && options.only.is_empty() {
-        let costs = costs::measure(contenders, if options.quick { 1 } else { 3 }, &progress)?;
-        sections = vec![costs.section(), profile::section(&contenders[0], &progress)];
+        let costs = costs::measure(proxies, if options.quick { 1 } else { 3 }, &progress)?;
+        sections = vec![costs.section(), profile::section(&proxies[0], &progress)];
     }
-    sections.insert(0, results::sections(races, options.plots.as_deref())?);
+    sections.insert(0, results::sections(comparisons, options.plots.as_deref())?);
     progress.0.finish_and_clear();
     Ok(sections.join("\n"))
 }

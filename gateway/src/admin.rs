@@ -27,7 +27,7 @@ use crate::telemetry::{Telemetry, render_metrics};
 pub use state_file::StateFile;
 
 const MAX_BODY_BYTES: usize = 16 << 10;
-const TEND_EVERY: Duration = Duration::from_secs(2);
+const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(2);
 
 /// Asks for a reload, and carries its result back.
 pub type ReloadRequest = oneshot::Sender<Result<(), String>>;
@@ -85,15 +85,15 @@ impl Admin {
     }
 
     /// For ever drops overrides whose backends have long been gone, and retries a failed save.
-    pub async fn tend_overrides(self: Arc<Self>) {
+    pub async fn maintain_overrides(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(TEND_EVERY).await;
+            tokio::time::sleep(MAINTENANCE_INTERVAL).await;
             let pools = self.pools.load_full();
             let is_present = |pool: &str, address| {
                 pools.get(pool).is_some_and(|pool| pool.snapshot.load().member(address).is_some())
             };
-            let has_lapsed = self.overrides.lapse(Instant::now(), is_present);
-            if has_lapsed || self.telemetry.state_file_failing.load(Relaxed) {
+            let has_expired = self.overrides.expire(Instant::now(), is_present);
+            if has_expired || self.telemetry.state_file_failing.load(Relaxed) {
                 self.save_overrides().await;
             }
         }
@@ -111,10 +111,10 @@ impl Admin {
 /// Runs work that grows with the fleet on a blocking thread, two at a time: however many ask,
 /// discovery and health checks keep running and memory stays bounded.
 async fn render<T: IntoResponse>(work: impl FnOnce() -> T + Send + 'static) -> Response {
-    static PLACES: Semaphore = Semaphore::const_new(2);
-    let place = PLACES.acquire().await;
+    static PERMITS: Semaphore = Semaphore::const_new(2);
+    let permit = PERMITS.acquire().await;
     let work = move || {
-        let _place = place;
+        let _permit = permit;
         work().into_response()
     };
     let rendered = tokio::task::spawn_blocking(work).await;

@@ -5,7 +5,6 @@ mod advice;
 mod algorithms;
 mod backends;
 mod document;
-mod doubts;
 mod error;
 mod forms;
 mod health;
@@ -22,6 +21,7 @@ mod tests;
 mod tls;
 mod token;
 mod values;
+mod warnings;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
@@ -32,7 +32,7 @@ use serde::Deserialize;
 
 pub use address::Address;
 pub use algorithms::{Algorithm, Dispatch, HashKey, RalbSettings};
-pub use backends::{Entry, MAX_BACKENDS, Terms, parse_backend_file, parse_backend_list};
+pub use backends::{BackendParams, Entry, MAX_BACKENDS, parse_backend_file, parse_backend_list};
 pub use document::{MAX_DOCUMENT_BYTES, Syntax, read_document};
 pub use error::ConfigError;
 use forms::Block;

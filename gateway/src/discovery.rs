@@ -1,4 +1,4 @@
-//! Service discovery: one task a source keeps that source's [`Listing`] current.
+//! Service discovery: one task a source keeps that source's [`SourceState`] current.
 //!
 //! A source is a [`Feed`] of lists. Host names in any list are resolved here, each on its own TTL.
 
@@ -21,14 +21,14 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::{DnsServer, Entry, SourceConfig};
-use crate::pool::{Listing, Pool};
+use crate::pool::{Pool, SourceState};
 use names::{KnownAddresses, Names};
 use resolver::{Family, Resolver};
 
 /// How long a list waits for its new names, so that it takes effect whole. A first list has nothing
 /// to serve meanwhile.
-const PATIENCE: Duration = Duration::from_secs(5);
-const FIRST_PATIENCE: Duration = Duration::from_millis(500);
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(5);
+const FIRST_RESOLVE_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A source's lists, one after another.
 #[async_trait]
@@ -54,7 +54,7 @@ pub enum Origin {
 /// A running source. It stops when dropped.
 pub struct Source {
     pub definition: Definition,
-    pub listing: Arc<Listing>,
+    pub state: Arc<SourceState>,
     family: Family,
     known: KnownAddresses,
     has_tried: watch::Receiver<bool>,
@@ -63,13 +63,13 @@ pub struct Source {
 
 impl Source {
     /// Names start with the addresses that `predecessors` had for them, so an edit while DNS is down
-    /// loses nothing. The listing joins the pool only through [`Pool::configure`].
+    /// loses nothing. The source joins the pool only through [`Pool::configure`].
     pub fn start(definition: Definition, pool: &Arc<Pool>, predecessors: &[Arc<Self>]) -> Self {
         let (feed, resolver, family) = open(&definition);
-        let listing = Arc::new(match &definition.origin {
-            Origin::Backends(_) => Listing::new("backends", "backends".to_owned(), false),
+        let state = Arc::new(match &definition.origin {
+            Origin::Backends(_) => SourceState::new("backends", "backends".to_owned(), false),
             Origin::Discovery(source) => {
-                Listing::new(source.kind(), source.to_string(), source.allow_empty())
+                SourceState::new(source.kind(), source.to_string(), source.allow_empty())
             }
         });
         let known = KnownAddresses::default();
@@ -78,9 +78,9 @@ impl Source {
         }
         let (tried, has_tried) = watch::channel(false);
         let names = Names::new(resolver, family, known.clone());
-        let follower = Follower { pool: pool.clone(), listing: listing.clone(), tried };
-        let task = AbortOnDropHandle::new(tokio::spawn(follower.run(feed, names)));
-        Self { definition, listing, family, known, has_tried, _task: task }
+        let source_task = SourceTask { pool: pool.clone(), state: state.clone(), tried };
+        let task = AbortOnDropHandle::new(tokio::spawn(source_task.run(feed, names)));
+        Self { definition, state, family, known, has_tried, _task: task }
     }
 
     /// Returns once the first attempt has ended, well or not.
@@ -126,13 +126,13 @@ impl Feed for Fixed {
     }
 }
 
-struct Follower {
+struct SourceTask {
     pool: Arc<Pool>,
-    listing: Arc<Listing>,
+    state: Arc<SourceState>,
     tried: watch::Sender<bool>,
 }
 
-impl Follower {
+impl SourceTask {
     async fn run(self, feed: Box<dyn Feed>, mut names: Names) {
         // As a stream, a call of the feed survives losing a `select!`.
         let mut answers =
@@ -146,8 +146,8 @@ impl Follower {
                     feed_error = answer.as_ref().err().map(|error| format!("{error:#}"));
                     has_failed = answer.is_err();
                     if let Ok(Some(list)) = answer {
-                        let has_list = !self.listing.backends().is_empty();
-                        names.track(&list, if has_list { PATIENCE } else { FIRST_PATIENCE });
+                        let has_list = !self.state.backends().is_empty();
+                        names.track(&list, if has_list { RESOLVE_TIMEOUT } else { FIRST_RESOLVE_TIMEOUT });
                         (entries, is_offered) = (list, false);
                     }
                 }
@@ -157,7 +157,7 @@ impl Follower {
                 }
             }
             if !is_offered && !names.is_worth_waiting_for() {
-                refusal = self.pool.offer(&self.listing, names.expand(&entries)).err();
+                refusal = self.pool.offer(&self.state, names.expand(&entries)).err();
                 has_failed |= refusal.is_some();
                 is_offered = refusal.is_none();
             }
@@ -171,13 +171,13 @@ impl Follower {
 
     /// Logs a fault when it starts or changes, and when it ends.
     fn report(&self, error: Option<&str>, has_just_failed: bool) {
-        let (pool, source) = (self.pool.name.as_str(), self.listing.label.as_str());
+        let (pool, source) = (self.pool.name.as_str(), self.state.label.as_str());
         match error {
-            Some(error) if has_just_failed && self.listing.fail(error) => {
-                let kept = self.listing.backends().len();
+            Some(error) if has_just_failed && self.state.fail(error) => {
+                let kept = self.state.backends().len();
                 tracing::warn!(pool, source, backends = kept, "discovery failed: {error}");
             }
-            None if self.listing.confirm() => tracing::info!(pool, source, "discovery works again"),
+            None if self.state.confirm() => tracing::info!(pool, source, "discovery works again"),
             _ => {}
         }
     }

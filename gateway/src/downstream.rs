@@ -1,9 +1,9 @@
 //! Connections from clients.
 
 mod connection;
-mod roll;
 mod socket;
+mod table;
 
 pub use connection::{Connection, Phase, Serving};
-pub use roll::{Place, Roll};
 pub use socket::{ClientSocket, Transport};
+pub use table::{ConnectionGuard, ConnectionTable};

@@ -1,6 +1,6 @@
 //! Active health checks: one task a pool decides whom to probe when.
 //!
-//! Routine probes follow a [`Rota`]. First probes have a queue and a limit of their own, and start
+//! Routine probes follow a [`ProbeScheduler`]. First probes have a queue and a limit of their own, and start
 //! at once.
 
 mod grpc;
@@ -18,7 +18,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::config::{Address, PoolConfig};
-use crate::pool::{Backend, Health, Member, Pool, Rota, Snapshot, Turn, Verdicts};
+use crate::pool::{
+    Backend, Health, InitialHealth, Member, NextProbe, Pool, ProbeScheduler, Snapshot,
+};
 use crate::upstream::LoadReport;
 use probe::{Outcome, Probe};
 
@@ -40,28 +42,32 @@ pub async fn run(pool: Arc<Pool>) {
             continue;
         };
         prober.follow(&snapshot.members);
-        let next_turn = prober.launch_due(&snapshot);
+        let next_probe = prober.launch_due(&snapshot);
         drop(snapshot);
         tokio::select! {
             _ = publications.changed() => {}
-            () = sleep_until(next_turn.unwrap_or_else(Instant::now)), if next_turn.is_some() => {}
+            () = sleep_until(next_probe.unwrap_or_else(Instant::now)), if next_probe.is_some() => {}
             Some(Ok(done)) = prober.first.join_next() => prober.judge(&pool, done),
             Some(Ok(done)) = prober.routine.join_next() => prober.judge(&pool, done),
         }
     }
 }
 
-/// First verdicts on backends that are in no pool yet: as many as `patience` allows.
-pub async fn examine(addresses: Vec<Address>, config: &PoolConfig, patience: Duration) -> Verdicts {
-    let Some(probe) = &Probe::of(config) else { return Verdicts::new() };
+/// The results of one check of backends that are in no pool yet: as many as `time_limit` allows.
+pub async fn check_once(
+    addresses: Vec<Address>,
+    config: &PoolConfig,
+    time_limit: Duration,
+) -> InitialHealth {
+    let Some(probe) = &Probe::of(config) else { return InitialHealth::new() };
     let verdict = async |address| {
         (address, verdict::next(&Health::Unprobed, &probe.run(address).await.0, &probe.config))
     };
-    let verdicts = stream::iter(addresses).map(verdict).buffer_unordered(MAX_IN_FLIGHT);
-    verdicts.take_until(tokio::time::sleep(patience)).collect().await
+    let initial_health = stream::iter(addresses).map(verdict).buffer_unordered(MAX_IN_FLIGHT);
+    initial_health.take_until(tokio::time::sleep(time_limit)).collect().await
 }
 
-type Done = (Arc<Backend>, (Outcome, HeaderMap));
+type FinishedProbe = (Arc<Backend>, (Outcome, HeaderMap));
 
 struct Prober {
     probe: Arc<Probe>,
@@ -69,9 +75,9 @@ struct Prober {
     newcomers: VecDeque<Arc<Backend>>,
     /// Backends whose probe is queued or in flight, by the address of their record.
     busy: HashSet<usize>,
-    first: JoinSet<Done>,
-    routine: JoinSet<Done>,
-    rota: Rota,
+    first: JoinSet<FinishedProbe>,
+    routine: JoinSet<FinishedProbe>,
+    scheduler: ProbeScheduler,
 }
 
 fn identity(backend: &Arc<Backend>) -> usize {
@@ -87,7 +93,7 @@ impl Prober {
             busy: HashSet::new(),
             first: JoinSet::new(),
             routine: JoinSet::new(),
-            rota: Rota::default(),
+            scheduler: ProbeScheduler::default(),
         }
     }
 
@@ -117,22 +123,22 @@ impl Prober {
             self.first.spawn(task(backend));
         }
         while self.routine.len() < MAX_IN_FLIGHT {
-            match self.rota.next(
+            match self.scheduler.next(
                 snapshot,
                 self.probe.config.interval,
                 self.probe.config.max_per_second,
             ) {
-                Turn::Now(backend) if self.busy.insert(identity(&backend)) => {
+                NextProbe::Now(backend) if self.busy.insert(identity(&backend)) => {
                     self.routine.spawn(task(backend));
                 }
-                Turn::Now(_) => {}
-                Turn::Wait(until) => return until,
+                NextProbe::Now(_) => {}
+                NextProbe::Wait(until) => return until,
             }
         }
         None
     }
 
-    fn judge(&mut self, pool: &Pool, (backend, (outcome, fields)): Done) {
+    fn judge(&mut self, pool: &Pool, (backend, (outcome, fields)): FinishedProbe) {
         if let Some(report) =
             LoadReport::in_fields(&fields, pool.snapshot.load().config.ralb.header.as_ref())
         {

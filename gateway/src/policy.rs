@@ -42,7 +42,7 @@ pub use reply::Reply;
 pub use request::{Outcome, RequestState};
 pub use request_edits::{RequestEdits, asks_for_tunnel, expects_continue};
 pub use retry::Stage;
-pub use router::{Router, Target};
+pub use router::{Router, Upstream};
 pub use routing::Routing;
 
 pub struct Policy {
@@ -93,9 +93,9 @@ impl Policy {
         let route = routed.route.as_deref().ok_or(refusal.unwrap_or(Refusal::NoRoute));
         let admitted = route.map_err(Reply::from).and_then(|route| {
             route.admit(request, routed.resolved_target.as_deref(), &routed.client, now)?;
-            let (target, config) = route.target.as_ref().zip(pool).ok_or(Refusal::NoRoute)?;
+            let (upstream, config) = route.upstream.as_ref().zip(pool).ok_or(Refusal::NoRoute)?;
             let key = hash_key::extract(&config, request, routed.client.ip);
-            Ok(Attempts::new(target.handle(), config, key, bindings, logged.is_some(), now))
+            Ok(Attempts::new(upstream.handle(), config, key, bindings, logged.is_some(), now))
         });
         let refusal = admitted.as_ref().err().and_then(|reply| reply.refusal);
         let state = RequestState {

@@ -1,31 +1,31 @@
 //! Backends, their state and the published snapshot.
 //!
 //! Discovery, health checks, feedback, the operator and reloads each write their own input and call
-//! [`Pool::wake`]. One task, the keeper, folds the inputs into a new [`Snapshot`]. Requests read
-//! the snapshot and never wait for the keeper.
+//! [`Pool::wake`]. One task, the reconciler, turns the inputs into a new [`Snapshot`]. Requests read
+//! the snapshot and never wait for the reconciler.
 
 mod backend;
-mod concern;
+mod backend_set;
 mod ejection;
 mod journal;
-mod keeper;
 mod lease;
-mod legacy;
-mod listing;
 mod member;
 mod overrides;
 mod per_thread;
+mod pool_state;
+mod probe_scheduler;
 mod rate;
+mod reconciler;
 mod retry_budget;
-mod roster;
-mod rota;
 mod selection;
+mod severity;
 mod snapshot;
+mod snapshot_diff;
+mod source_state;
 #[cfg(test)]
 mod tests;
 mod tiers;
 mod traffic;
-mod witness;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -40,18 +40,18 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::{Address, MAX_BACKENDS, PoolConfig};
 pub use backend::{Backend, Health};
-pub use concern::Concern;
 pub use ejection::Fault;
 pub use journal::{Change, Example, Journal, Line};
-use keeper::Keeper;
 pub use lease::Lease;
-pub use legacy::Legacy;
-pub use listing::{Listed, Listing};
 pub use member::Member;
 pub use overrides::{Override, Overrides};
 pub use per_thread::{Handle, PerThread, Shared};
-pub use rota::{Rota, Turn};
+pub use pool_state::PoolState;
+pub use probe_scheduler::{NextProbe, ProbeScheduler};
+use reconciler::Reconciler;
+pub use severity::Severity;
 pub use snapshot::Snapshot;
+pub use source_state::{ListedBackend, SourceState};
 pub use traffic::{DURATION_BOUNDS, Traffic};
 
 /// The pools of the configuration in force, by name.
@@ -75,23 +75,23 @@ pub struct Pool {
     is_warm: AtomicBool,
 }
 
-/// First verdicts on backends that are about to join.
-pub type Verdicts = HashMap<Address, Health>;
+/// The results of the first checks of backends that are about to join.
+pub type InitialHealth = HashMap<Address, Health>;
 
 #[derive(Default)]
 struct Inputs {
     config: Arc<PoolConfig>,
     /// In order of precedence.
-    listings: Vec<Arc<Listing>>,
-    /// Used once, by the next fold.
-    verdicts: Verdicts,
+    sources: Vec<Arc<SourceState>>,
+    /// Used once, by the next `reconcile`.
+    initial_health: InitialHealth,
 }
 
-/// What `published` is set to when the keeper stops.
+/// What `published` is set to when the reconciler stops.
 const STOPPED: u64 = u64::MAX;
 
 impl Pool {
-    /// An empty pool and its keeper, which runs until the handle is dropped.
+    /// An empty pool and its reconciler, which runs until the handle is dropped.
     pub fn start(name: &str, overrides: Arc<Overrides>) -> (Arc<Self>, AbortOnDropHandle<()>) {
         let pool = Arc::new(Self {
             name: name.to_owned(),
@@ -108,52 +108,56 @@ impl Pool {
             is_open: AtomicBool::new(false),
             is_warm: AtomicBool::new(false),
         });
-        let keeper = AbortOnDropHandle::new(tokio::spawn(Keeper::new(pool.clone()).run()));
-        (pool, keeper)
+        let reconciler = AbortOnDropHandle::new(tokio::spawn(Reconciler::new(pool.clone()).run()));
+        (pool, reconciler)
     }
 
     /// Replaces the settings and the sources in one step. Backends that stay keep their records.
     pub fn configure(
         &self,
         config: Arc<PoolConfig>,
-        listings: Vec<Arc<Listing>>,
-        verdicts: Verdicts,
+        sources: Vec<Arc<SourceState>>,
+        initial_health: InitialHealth,
     ) {
-        *self.inputs.lock() = Inputs { config, listings, verdicts };
+        *self.inputs.lock() = Inputs { config, sources, initial_health };
         self.wake();
     }
 
-    pub fn listings(&self) -> Vec<Arc<Listing>> {
-        self.inputs.lock().listings.clone()
+    pub fn sources(&self) -> Vec<Arc<SourceState>> {
+        self.inputs.lock().sources.clone()
     }
 
     /// Takes a source's answer, or says why the last one stays.
-    pub fn offer(&self, listing: &Arc<Listing>, answer: Arc<[Listed]>) -> Result<(), String> {
+    pub fn offer(
+        &self,
+        source: &Arc<SourceState>,
+        answer: Arc<[ListedBackend]>,
+    ) -> Result<(), String> {
         let inputs = self.inputs.lock();
-        let is_attached = inputs.listings.iter().any(|other| Arc::ptr_eq(other, listing));
-        let elsewhere: Vec<_> = (inputs.listings.iter())
-            .filter(|other| is_attached && !Arc::ptr_eq(other, listing))
+        let is_attached = inputs.sources.iter().any(|other| Arc::ptr_eq(other, source));
+        let elsewhere: Vec<_> = (inputs.sources.iter())
+            .filter(|other| is_attached && !Arc::ptr_eq(other, source))
             .map(|other| other.backends())
             .collect();
         let mut others = elsewhere.iter().flat_map(|list| list.iter());
-        if answer.is_empty() && !listing.allow_empty && others.all(|(_, terms)| terms.down) {
+        if answer.is_empty() && !source.allow_empty && others.all(|(_, params)| params.down) {
             return Err("the answer would empty the pool, and `allow_empty` is not set".into());
         }
-        let current = listing.backends();
+        let current = source.backends();
         if *current == *answer {
-            listing.replace(current);
+            source.replace(current);
             return Ok(());
         }
         let total = answer.len() + elsewhere.iter().map(|list| list.len()).sum::<usize>();
         if answer.len() > current.len() && total > MAX_BACKENDS {
             return Err(format!("the pool would pass the limit of {MAX_BACKENDS} backends"));
         }
-        listing.replace(answer);
+        source.replace(answer);
         self.wake();
         Ok(())
     }
 
-    /// Tells the keeper that an input has changed. Never blocks.
+    /// Tells the reconciler that an input has changed. Never blocks.
     pub fn wake(&self) {
         self.snapshot.load().mark_outdated();
         self.requested.fetch_add(1, SeqCst);

@@ -2,12 +2,12 @@
 //!
 //! Requests have threads to themselves. Everything else runs on the caller's: the control runtime.
 
+mod client_connection;
 mod listeners;
 mod proxy_protocol;
 mod reload;
 mod running_pool;
 mod service;
-mod session;
 mod tls;
 mod upgrade;
 
@@ -38,12 +38,12 @@ use upgrade::{Predecessor, Successor};
 
 /// How long early connections wait in the backlog for first discovery and health checks. After it
 /// the pools that are ready serve, so one slow source cannot hold up the others.
-const WARM_UP_PATIENCE: Duration = Duration::from_secs(1);
+const WARM_UP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How long calls to the admin API get to finish in an upgrade. New ones wait meanwhile.
-const ADMIN_PATIENCE: Duration = Duration::from_millis(300);
+const ADMIN_DRAIN_TIMEOUT: Duration = Duration::from_millis(300);
 /// How long the access log gets to write its last lines.
-const LAST_WORDS: Duration = Duration::from_secs(2);
+const LOG_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Server {
     pub listeners: Vec<SocketAddr>,
@@ -97,12 +97,12 @@ impl Server {
         let how = if is_upgrade { "in an upgrade; earlier changes are in the log" } else { "" };
         admin.journal.note(Change::Started, how, Instant::now());
         service::raise_descriptor_limit();
-        let (predecessor, inherited, estate) = if is_upgrade {
+        let (predecessor, inherited, inherited_state) = if is_upgrade {
             let addresses: Vec<_> =
                 config.listeners.iter().map(|listener| listener.address).collect();
-            let (predecessor, sockets, estate) =
-                Predecessor::meet(&addresses).await.context("cannot upgrade")?;
-            (Some(predecessor), sockets, Some(estate))
+            let (predecessor, sockets, inherited_state) =
+                Predecessor::connect(&addresses).await.context("cannot upgrade")?;
+            (Some(predecessor), sockets, Some(inherited_state))
         } else {
             (None, Vec::new(), None)
         };
@@ -116,14 +116,14 @@ impl Server {
         let admin_address = sockets.admin.as_ref().map(|(address, _)| *address);
         let (mut admin_listeners, stop_admin) = (JoinSet::new(), CancellationToken::new());
         let mut admin_sockets = [("admin", sockets.admin), ("metrics", sockets.metrics)];
-        if let Some(estate) = estate {
-            admin.overrides.replace(estate.overrides);
+        if let Some(inherited_state) = inherited_state {
+            admin.overrides.replace(inherited_state.overrides);
             pools.values().for_each(|pool| pool.open());
             join_all(
-                estate
+                inherited_state
                     .pools
                     .into_iter()
-                    .filter_map(|(name, legacy)| Some(legacy.bequeath(pools.get(&name)?))),
+                    .filter_map(|(name, pool_state)| Some(pool_state.restore(pools.get(&name)?))),
             )
             .await;
         } else {
@@ -131,7 +131,7 @@ impl Server {
         }
 
         let warm_up = deployment.warm_up().boxed().shared();
-        let _ = timeout(WARM_UP_PATIENCE, warm_up.clone()).await;
+        let _ = timeout(WARM_UP_TIMEOUT, warm_up.clone()).await;
         if is_upgrade {
             let stops = [&mut signals.interrupt, &mut signals.terminate];
             let is_stopped = stops.into_iter().any(|signal| signal.recv().now_or_never().is_some());
@@ -139,20 +139,26 @@ impl Server {
         }
         pools.values().for_each(|pool| pool.open());
         let listeners: Vec<_> = sockets.proxy.iter().map(|(address, _)| *address).collect();
-        let (router, doors) = (deployment.router.clone(), deployment.doors.clone());
-        let service =
-            Service::start(router, admin.telemetry.clone(), sockets.proxy, doors, &config.server)?;
+        let (router, listener_settings) =
+            (deployment.router.clone(), deployment.listener_settings.clone());
+        let service = Service::start(
+            router,
+            admin.telemetry.clone(),
+            sockets.proxy,
+            listener_settings,
+            &config.server,
+        )?;
         if let Some(predecessor) = predecessor {
             // Before the old process exits, or systemd would take the service for ended.
             let _ = sd_notify::notify(&[NotifyState::MainPid(std::process::id())]);
-            if let Some(overrides) = predecessor.relieve().await {
+            if let Some(overrides) = predecessor.request_drain().await {
                 admin.overrides.replace(overrides);
                 pools.values().for_each(|pool| pool.wake());
             }
             admin.save_overrides().await;
         }
         let successor =
-            Successor::wait_for(Successor::invite(&listeners), for_successor, admin.clone())
+            Successor::wait_for(Successor::listen(&listeners), for_successor, admin.clone())
                 .boxed();
         if is_upgrade {
             become_ready(&admin);
@@ -162,7 +168,7 @@ impl Server {
 
         let mut tasks = JoinSet::new();
         tasks.spawn(deployment.serve_reloads(reload_requests));
-        tasks.spawn(admin.clone().tend_overrides());
+        tasks.spawn(admin.clone().maintain_overrides());
         let warmed = admin.clone();
         tasks.spawn(warm_up.map(move |()| become_ready(&warmed)));
         Ok(Self {
@@ -199,16 +205,16 @@ impl Server {
             tracing::info!("a new process has taken over");
             self.service.drain();
             self.stop_admin.cancel();
-            let _ = timeout(ADMIN_PATIENCE, self.admin_listeners.join_all()).await;
+            let _ = timeout(ADMIN_DRAIN_TIMEOUT, self.admin_listeners.join_all()).await;
             self.admin.state_file.iter().for_each(StateFile::retire);
-            successor.bid_farewell(&self.admin).await;
+            successor.send_final_overrides(&self.admin).await;
         } else {
             *self.admin.readiness.lock() = Readiness::Draining;
             self.service.drain();
             let _ = sd_notify::notify(&[NotifyState::Stopping]);
         }
         tracing::info!(in_flight = telemetry.in_flight(), "draining");
-        let patience = telemetry
+        let drain_timeout = telemetry
             .config
             .load()
             .as_ref()
@@ -222,14 +228,15 @@ impl Server {
         tokio::select! {
             () = reopen => {}
             () = until(|| telemetry.connections.load(Relaxed) + telemetry.in_flight() == 0) => tracing::info!("drained"),
-            () = sleep(patience) => tracing::warn!(in_flight = telemetry.in_flight(), "drain_timeout has passed"),
+            () = sleep(drain_timeout) => tracing::warn!(in_flight = telemetry.in_flight(), "drain_timeout has passed"),
             _ = self.signals.interrupt.recv() => return,
         }
         self.tasks.abort_all();
         // Requests that this cuts off are still logged.
         drop(self.service);
         let is_written = || telemetry.access_log.load().iter().all(|log| log.is_written());
-        let _ = timeout(LAST_WORDS, until(|| telemetry.in_flight() == 0 && is_written())).await;
+        let _ =
+            timeout(LOG_FLUSH_TIMEOUT, until(|| telemetry.in_flight() == 0 && is_written())).await;
     }
 }
 

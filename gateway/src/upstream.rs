@@ -3,8 +3,8 @@
 mod connection;
 mod errors;
 mod idle;
-mod inquiry;
 pub mod load_report;
+mod probe_request;
 mod services;
 
 use anyhow::anyhow;
@@ -12,10 +12,10 @@ use pingora_core::upstreams::peer::HttpPeer;
 
 use crate::config::{Address, BackendTls, PoolConfig, Protocol};
 pub use connection::{Socket, connect, connect_unpooled};
-pub use errors::{describe, is_own_trouble};
+pub use errors::{describe, is_local_error};
 pub use idle::IdleConnections;
-pub use inquiry::{Answer, Inquiry};
 pub use load_report::LoadReport;
+pub use probe_request::{ProbeRequest, ProbeResponse};
 pub use services::{http_client, without_url};
 
 /// The least that RFC 9113 recommends a server allow. Pingora's default is one.

@@ -5,7 +5,7 @@ use crate::{Pick, Selector};
 /// [in flight](crate::Fleet::in_flight) for its weight. A pick is O(1).
 ///
 /// Comparing two, not all, keeps gateways that share nothing from all choosing the same backend. A
-/// tie goes to the first drawn, so an idle pool is dealt by weight.
+/// tie goes to the first drawn, so an idle pool is picked from by weight.
 pub struct LeastConn {
     shares: Shares,
     weights: Box<[u32]>,

@@ -47,7 +47,7 @@ pub struct SwrrConfig {
 
 /// The backends for one `select`: the algorithm's choice, then every other that has weight.
 pub struct Offers {
-    selector: Arc<dyn Stocked>,
+    selector: Arc<dyn HasBackends>,
     candidates: Candidates,
     /// Apart from `others`, so that a select that takes the first offer allocates nothing.
     first: Option<usize>,
@@ -75,14 +75,14 @@ impl BackendIter for Offers {
     }
 }
 
-trait Stocked: Selector {
+trait HasBackends: Selector {
     fn backends(&self) -> &[Backend];
 }
 
 /// Implements `BackendSelection`, given how to build the selector from `(set, weights, config)`.
 macro_rules! backend_selection {
     ($selector:ty, $config:ty, $build:expr) => {
-        impl Stocked for $selector {
+        impl HasBackends for $selector {
             fn backends(&self) -> &[Backend] {
                 &self.backends
             }

@@ -4,7 +4,7 @@
 //!
 //! 1. Responses feed CPU reports and outcomes into [`Signals`].
 //! 2. A timer calls [`Controller::update`], which turns them into a factor for each backend.
-//! 3. [`Ralb`] deals requests by [`scaled_weights`]: each weight times its factor.
+//! 3. [`Ralb`] shares requests by [`scaled_weights`]: each weight times its factor.
 
 mod controller;
 mod penalty;
@@ -25,7 +25,7 @@ const GOLDEN_STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
 const INVERSE_STRIDE: u64 = 0xf1de_83e1_9937_733d;
 const _: () = assert!(GOLDEN_STRIDE.wrapping_mul(INVERSE_STRIDE) == 1);
 
-/// How [`Ralb`] deals requests.
+/// How [`Ralb`] dispatches requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Dispatch {
@@ -36,7 +36,7 @@ pub enum Dispatch {
     Random,
 }
 
-/// Weighted choice for weights that change every few seconds: the dealing half of RALB.
+/// Weighted choice for weights that change every few seconds: the selecting half of RALB.
 ///
 /// A pick is O(1), takes no lock and allocates nothing. A build is O(n), whatever the weights.
 pub struct Ralb {
@@ -71,7 +71,7 @@ impl Ralb {
     }
 
     /// The same backends with new weights. If this selector has been round them twice, the new one
-    /// deals on from where it is: a new start at each update would add noise.
+    /// carries on from where it is: a new start at each update would add noise.
     ///
     /// Otherwise it starts anew. Within a round, who is next depends on who has just reported, and so
     /// on whose weight has just moved; carrying on would then skew the shares.
@@ -82,7 +82,7 @@ impl Ralb {
         Self::starting_at(if is_busy { point } else { rng.next_u64() }, weights, self.dispatch)
     }
 
-    fn deal(&self, shares: &Shares, pick: &mut Pick<'_>) -> Option<usize> {
+    fn choose(&self, shares: &Shares, pick: &mut Pick<'_>) -> Option<usize> {
         if pick.is_retry || self.dispatch == Dispatch::Random {
             shares.draw(pick.rng)
         } else {
@@ -99,9 +99,9 @@ impl Selector for Ralb {
     fn propose(&self, pick: &mut Pick<'_>) -> Option<usize> {
         #[cfg(feature = "pingora")]
         if let Some(live) = &self.live_shares {
-            return self.deal(&live.load(), pick);
+            return self.choose(&live.load(), pick);
         }
-        self.deal(&self.shares, pick)
+        self.choose(&self.shares, pick)
     }
 }
 

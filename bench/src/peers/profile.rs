@@ -7,8 +7,8 @@ use tempfile::TempDir;
 
 use super::Progress;
 use super::case::{Case, Kind};
-use super::contender::Contender;
-use super::entrant::Entrant;
+use super::instance::Instance;
+use super::proxy::Proxy;
 use crate::page::table;
 
 const SECONDS: u32 = 5;
@@ -17,7 +17,7 @@ const SECONDS: u32 = 5;
 /// caller's, so the gateway keeps its pick out of line.
 const PARTS: [(&str, &[&str]); 6] = [
     ("Kernel", &["[k]"]),
-    ("Selection", &["lb_algos", "Snapshot::pick", "Seated"]),
+    ("Selection", &["lb_algos", "Snapshot::pick", "TierView"]),
     ("Evenkeel", &["evenkeel"]),
     ("HTTP types", &["http::", "httparse", "bytes::"]),
     ("Tokio", &["tokio", "mio::"]),
@@ -26,7 +26,7 @@ const PARTS: [(&str, &[&str]); 6] = [
 const SELECTION: usize = 1;
 
 /// Says why not, where perf may not look at other processes.
-pub fn section(ours: &Contender, progress: &Progress) -> String {
+pub fn section(ours: &Proxy, progress: &Progress) -> String {
     progress.stage("the profile".into());
     let body = match profile(ours) {
         Ok(percents) => {
@@ -40,8 +40,8 @@ pub fn section(ours: &Contender, progress: &Progress) -> String {
 }
 
 /// Percentages, in the order of [`PARTS`] and then the rest.
-fn profile(contender: &Contender) -> anyhow::Result<[f64; PARTS.len() + 1]> {
-    let entrant = Entrant::start(contender, Case::new(2_000, Kind::KeepAlive))?;
+fn profile(proxy: &Proxy) -> anyhow::Result<[f64; PARTS.len() + 1]> {
+    let instance = Instance::start(proxy, Case::new(2_000, Kind::KeepAlive))?;
     let directory = TempDir::new()?;
     let perf = |arguments: String| {
         let mut perf = Command::new("perf");
@@ -50,8 +50,8 @@ fn profile(contender: &Contender) -> anyhow::Result<[f64; PARTS.len() + 1]> {
         ensure!(output.status.success(), "perf failed; see kernel.perf_event_paranoid");
         Ok(String::from_utf8(output.stdout)?)
     };
-    entrant.warm_up()?;
-    let (load, id) = (entrant.saturate(SECONDS + 1)?, entrant.process.0.id());
+    instance.warm_up()?;
+    let (load, id) = (instance.saturate(SECONDS + 1)?, instance.process.0.id());
     perf(format!("record -o data -N -e cpu-clock -F 10000 -p {id} -- sleep {SECONDS}"))?;
     load.wait()?;
     let mut samples = [0.0; PARTS.len() + 1];

@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use super::case::Case;
-use super::contender::Contender;
-use super::entrant::Entrant;
+use super::instance::Instance;
+use super::proxy::Proxy;
 
 /// `build` holds an instrumented `evenkeel`.
 pub fn train(build: &Path) -> anyhow::Result<()> {
-    let contenders = Contender::all(&build.canonicalize()?, &[], None)?;
+    let proxies = Proxy::all(&build.canonicalize()?, &[], None)?;
     for case in Case::all() {
         eprintln!("Training: {case}");
-        Entrant::start(&contenders[0], case)?.saturate(2)?.wait()?;
+        Instance::start(&proxies[0], case)?.saturate(2)?.wait()?;
     }
     Ok(())
 }

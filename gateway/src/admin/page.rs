@@ -2,9 +2,9 @@
 //!
 //! Those routes are the page's own, and change with it. It drains and sets weights through `/api/v1`.
 
+mod backend_table;
 mod data;
 mod overview;
-mod survey;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, LazyLock};

@@ -78,8 +78,8 @@ impl PoolView {
 
 /// What is wrong with the pool as a whole, for people.
 pub(super) fn warnings(pool: &Pool, snapshot: &Snapshot) -> Vec<String> {
-    let mut warnings: Vec<String> = (pool.listings().iter())
-        .filter_map(|listing| Some(format!("{}: {}", listing.label, listing.error()?)))
+    let mut warnings: Vec<String> = (pool.sources().iter())
+        .filter_map(|source| Some(format!("{}: {}", source.label, source.error()?)))
         .collect();
     if snapshot.is_in_panic() {
         warnings.push("fewer healthy than panic_threshold_percent: health is ignored".into());
@@ -107,9 +107,9 @@ impl BackendView {
             state: state.into(),
             reason,
             weight: member.weight(),
-            listed_weight: member.terms.weight,
+            listed_weight: member.params.weight,
             effective_weight: snapshot.effective_weight(member, now),
-            backup: member.terms.rank > 0,
+            backup: member.params.rank > 0,
             overridden: Some(member.overridden).filter(|set| *set != Override::default()),
             in_flight: counters.in_flight.load(Relaxed),
             requests: counters.requests.load(Relaxed),

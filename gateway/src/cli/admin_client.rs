@@ -38,7 +38,7 @@ pub struct Refused {
     message: String,
 }
 
-pub struct Call<'a> {
+pub struct AdminRequest<'a> {
     pub method: Method,
     /// The segments after `/api/v1`.
     pub path: &'a [&'a str],
@@ -46,7 +46,7 @@ pub struct Call<'a> {
     pub token: Option<&'a Token>,
 }
 
-impl<'a> Call<'a> {
+impl<'a> AdminRequest<'a> {
     pub fn get(path: &'a [&'a str]) -> Self {
         Self { method: Method::GET, path, body: None, token: None }
     }

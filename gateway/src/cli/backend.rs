@@ -7,7 +7,7 @@ use futures::future::join_all;
 use http::{Method, StatusCode};
 use serde_json::json;
 
-use super::admin_client::{Call, Gateways, Refused};
+use super::admin_client::{AdminRequest, Gateways, Refused};
 use super::table;
 use crate::admin::views::{BackendView, ChangeView};
 use crate::config::{Address, HttpUrl, Token, parse_duration};
@@ -41,7 +41,7 @@ enum Action {
     )]
     Drain {
         #[command(flatten)]
-        which: Which,
+        which: BackendArgs,
         /// Return only when nothing is in flight
         #[arg(long)]
         wait: bool,
@@ -51,22 +51,22 @@ enum Action {
     },
     /// End a drain; the pool's `slow_start` applies
     #[command(after_help = "Example:\n  evenkeel backend undrain app 10.0.0.7:8080")]
-    Undrain(Which),
+    Undrain(BackendArgs),
     /// Replace a backend's weight
     #[command(after_help = "Example:\n  evenkeel backend weight app 10.0.0.7:8080 5")]
     Weight {
         #[command(flatten)]
-        which: Which,
+        which: BackendArgs,
         /// 0 to 65535
         weight: u16,
     },
     /// Drop the override: back to configuration and discovery
     #[command(after_help = "Example:\n  evenkeel backend reset app 10.0.0.7:8080")]
-    Reset(Which),
+    Reset(BackendArgs),
 }
 
 #[derive(clap::Args)]
-struct Which {
+struct BackendArgs {
     /// The pool's name
     pool: String,
     /// IP:PORT or unix:PATH, as `evenkeel status` shows it
@@ -91,7 +91,7 @@ impl Backend {
     }
 
     async fn apply(&self, gateway: &HttpUrl, token: Option<&Token>) -> anyhow::Result<String> {
-        let (Which { pool, address }, patch) = match &self.action {
+        let (BackendArgs { pool, address }, patch) = match &self.action {
             Action::Drain { which, .. } => (which, Some(json!({"drain": true}))),
             Action::Undrain(which) => (which, Some(json!({"drain": false}))),
             Action::Weight { which, weight } => (which, Some(json!({"weight": weight}))),
@@ -102,9 +102,11 @@ impl Backend {
         let backend_path = &override_path[..4];
         let call = match &patch {
             Some(body) => {
-                Call { method: Method::PATCH, path: backend_path, body: Some(body), token }
+                AdminRequest { method: Method::PATCH, path: backend_path, body: Some(body), token }
             }
-            None => Call { method: Method::DELETE, path: &override_path, body: None, token },
+            None => {
+                AdminRequest { method: Method::DELETE, path: &override_path, body: None, token }
+            }
         };
         let ChangeView { mut backend, warning } = call.send(gateway).await.map_err(|error| {
             if is_refused_with(&error, StatusCode::UNAUTHORIZED) {
@@ -143,14 +145,15 @@ fn is_refused_with(error: &anyhow::Error, status: StatusCode) -> bool {
 /// `None` if the backend has left the pool, which it does only once nothing is in flight.
 async fn until_idle(gateway: &HttpUrl, path: &[&str]) -> anyhow::Result<Option<BackendView>> {
     loop {
-        match Call::get(path).send::<BackendView>(gateway).await {
+        match AdminRequest::get(path).send::<BackendView>(gateway).await {
             Ok(backend) if backend.in_flight == 0 => return Ok(Some(backend)),
             Ok(backend) => {
                 ensure!(backend.state != "up", "somebody ended the drain");
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
             Err(error) if is_refused_with(&error, StatusCode::NOT_FOUND) => {
-                let pool = Call::get(&path[..2]).send::<serde::de::IgnoredAny>(gateway).await;
+                let pool =
+                    AdminRequest::get(&path[..2]).send::<serde::de::IgnoredAny>(gateway).await;
                 return pool.map(|_| None).context("cannot tell whether requests are in flight");
             }
             Err(error) => return Err(error),

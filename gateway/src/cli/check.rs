@@ -27,7 +27,7 @@ impl Check {
     pub fn execute(self) -> anyhow::Result<()> {
         let config = Config::load(&self.config)?;
         config.read_admin_token()?;
-        config.doubts().iter().for_each(|doubt| eprintln!("warning: {doubt}"));
+        config.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
         let state_file = config.server.state_file.as_deref().map(StateFile::new).transpose()?;
         if let Some(fault) = state_file.and_then(|file| file.fault()) {
             eprintln!("warning: {fault:#}");
@@ -73,15 +73,15 @@ fn destination(route: &RouteConfig) -> String {
 
 fn summary(pool: &PoolConfig) -> String {
     let mut parts = vec![pool.algorithm.name().to_owned()];
-    let terms = || pool.backends.iter().map(|entry| entry.terms);
-    let weight: u64 = terms().map(|terms| u64::from(terms.weight)).sum();
+    let params = || pool.backends.iter().map(|entry| entry.params);
+    let weight: u64 = params().map(|params| u64::from(params.weight)).sum();
     match pool.backends.len() {
         0 => {}
         1 => parts.push(format!("1 backend of weight {weight}")),
         count => parts.push(format!("{count} backends of total weight {weight}")),
     }
-    let backups = terms().filter(|terms| terms.rank > 0).count();
-    let down = terms().filter(|terms| terms.down).count();
+    let backups = params().filter(|params| params.rank > 0).count();
+    let down = params().filter(|params| params.down).count();
     for (count, what) in [(backups, "backup"), (down, "down")] {
         parts.extend((count > 0).then(|| format!("{count} {what}")));
     }

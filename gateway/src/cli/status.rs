@@ -5,7 +5,7 @@ use anyhow::{Context, bail};
 use futures::future::join_all;
 use serde_json::Value;
 
-use super::admin_client::{Call, Gateways};
+use super::admin_client::{AdminRequest, Gateways};
 use super::table;
 use crate::admin::views::PoolView;
 use crate::config::HttpUrl;
@@ -63,8 +63,10 @@ impl Status {
 
     async fn report(&self, gateway: &HttpUrl) -> anyhow::Result<Vec<u8>> {
         let pools = match &self.pool {
-            Some(name) => Call::get(&["pools", name]).send(gateway).await.map(|pool| vec![pool]),
-            None => Call::get(&["pools"]).send::<Vec<Value>>(gateway).await,
+            Some(name) => {
+                AdminRequest::get(&["pools", name]).send(gateway).await.map(|pool| vec![pool])
+            }
+            None => AdminRequest::get(&["pools"]).send::<Vec<Value>>(gateway).await,
         };
         let pools = Value::Array(pools.with_context(|| gateway.to_string())?);
         let mut out = Vec::new();

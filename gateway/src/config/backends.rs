@@ -20,12 +20,12 @@ pub const MAX_BACKENDS: usize = 100_000;
 #[schemars(!from, with = "BackendItem")]
 pub struct Entry {
     pub endpoint: Endpoint,
-    pub terms: Terms,
+    pub params: BackendParams,
 }
 
-/// The terms on which a backend is listed.
+/// What a list says of a backend, besides its address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, Deserialize)]
-pub struct Terms {
+pub struct BackendParams {
     pub weight: u16,
     /// 0 for a primary and 1 for a backup; SRV priorities go further. A backend serves only when
     /// none of a lower rank may.
@@ -35,7 +35,7 @@ pub struct Terms {
     pub max_conns: u32,
 }
 
-impl Default for Terms {
+impl Default for BackendParams {
     fn default() -> Self {
         Self { weight: 1, rank: 0, down: false, max_conns: 0 }
     }
@@ -61,12 +61,15 @@ struct BackendItem {
 }
 
 fn default_weight() -> u16 {
-    Terms::default().weight
+    BackendParams::default().weight
 }
 
 impl From<BackendItem> for Entry {
     fn from(BackendItem { address, weight, backup, down, max_conns }: BackendItem) -> Self {
-        Self { endpoint: address, terms: Terms { weight, rank: backup.into(), down, max_conns } }
+        Self {
+            endpoint: address,
+            params: BackendParams { weight, rank: backup.into(), down, max_conns },
+        }
     }
 }
 
@@ -151,12 +154,12 @@ fn add_item(item: &Node, entries: &mut Vec<Entry>) -> Result<(), ConfigError> {
         return Ok(());
     }
     let group = TargetGroup::deserialize(item)?;
-    let mut terms = Terms::default();
+    let mut params = BackendParams::default();
     if let Some(label) = item.field("labels").and_then(|labels| labels.node.field("weight")) {
-        terms.weight = u16::deserialize(&label.node)
+        params.weight = u16::deserialize(&label.node)
             .map_err(|error| error.under("weight").under("labels").on_line(label.line))?;
     }
-    entries.extend(group.targets.into_iter().map(|endpoint| Entry { endpoint, terms }));
+    entries.extend(group.targets.into_iter().map(|endpoint| Entry { endpoint, params }));
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::fetch::{Fetch, TIMEOUT};
 use super::{Feed, backoff};
-use crate::config::{ConsulSource, Endpoint, Entry, Terms};
+use crate::config::{BackendParams, ConsulSource, Endpoint, Entry};
 
 const WAIT: Duration = Duration::from_secs(30);
 /// Under churn, one query a second after a burst of this many.
@@ -141,8 +141,8 @@ impl ConsulFeed {
             tracing::warn!(service, "ignoring {unusable} Consul instances with no address or port");
         }
         let entries = instances.iter().filter_map(|instance| {
-            let terms = Terms { weight: instance.weight()?, ..Terms::default() };
-            Some(Entry { endpoint: instance.endpoint()?, terms })
+            let params = BackendParams { weight: instance.weight()?, ..BackendParams::default() };
+            Some(Entry { endpoint: instance.endpoint()?, params })
         });
         Ok(Some(entries.collect()))
     }

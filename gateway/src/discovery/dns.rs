@@ -11,7 +11,7 @@ use hickory_resolver::proto::rr::{self, RData, RecordType};
 
 use super::resolver::{Family, MIN_REFRESH, Resolver, refresh_after};
 use super::{Feed, Fixed, jittered};
-use crate::config::{DnsServer, DnsSource, Endpoint, Entry, HostName, Record, Terms};
+use crate::config::{BackendParams, DnsServer, DnsSource, Endpoint, Entry, HostName, Record};
 
 pub(super) fn open(
     source: &DnsSource,
@@ -28,7 +28,8 @@ pub(super) fn open(
             return (Box::new(feed), resolver, Family::Ipv4ElseIpv6);
         }
     };
-    let entry = Entry { endpoint: Endpoint::Name(name, source.port()), terms: Terms::default() };
+    let entry =
+        Entry { endpoint: Endpoint::Name(name, source.port()), params: BackendParams::default() };
     (Box::new(Fixed(Some(vec![entry]))), resolver, family)
 }
 
@@ -78,7 +79,11 @@ fn entries(answers: &[rr::Record], additionals: &[rr::Record]) -> Vec<Entry> {
         let scale = if has_zero { (u16::MAX / records[0].weight.max(1)).min(100) } else { 1 };
         for srv in records {
             let rank = u8::try_from(rank).unwrap_or(u8::MAX);
-            let terms = Terms { weight: (srv.weight * scale).max(1), rank, ..Terms::default() };
+            let params = BackendParams {
+                weight: (srv.weight * scale).max(1),
+                rank,
+                ..BackendParams::default()
+            };
             let endpoints = match glue.get(&srv.target) {
                 Some(ips) => {
                     ips.iter().map(|&ip| Endpoint::Ip(SocketAddr::from((ip, srv.port)))).collect()
@@ -91,7 +96,7 @@ fn entries(answers: &[rr::Record], additionals: &[rr::Record]) -> Vec<Entry> {
                     Vec::from_iter(Endpoint::new(&host, srv.port))
                 }
             };
-            entries.extend(endpoints.into_iter().map(|endpoint| Entry { endpoint, terms }));
+            entries.extend(endpoints.into_iter().map(|endpoint| Entry { endpoint, params }));
         }
     }
     entries
@@ -111,7 +116,7 @@ mod tests {
         let glue =
             rr::Record::from_rdata(name("glued."), 5, RData::A(rr::rdata::A::new(127, 0, 0, 9)));
         let entries = entries(&answers, &[glue]).into_iter();
-        entries.map(|e| (e.endpoint.to_string(), e.terms.rank, e.terms.weight)).collect()
+        entries.map(|e| (e.endpoint.to_string(), e.params.rank, e.params.weight)).collect()
     }
 
     #[test]

@@ -14,7 +14,7 @@ use kube::{Api, Client, ResourceExt};
 use tokio::time::{sleep, timeout};
 
 use super::{Feed, backoff};
-use crate::config::{Endpoint, Entry, KubernetesSource, ServicePort, Terms};
+use crate::config::{BackendParams, Endpoint, Entry, KubernetesSource, ServicePort};
 
 /// The server ends each watch after this long, which bounds how long a dead one goes unnoticed.
 const WATCH_SECONDS: u32 = 60;
@@ -99,14 +99,14 @@ impl Watch {
         Ok(Self { events: watcher(api, config).boxed(), slices: BTreeMap::new(), is_whole: false })
     }
 
-    /// Returns with a whole set of slices, after a change or after `patience`.
+    /// Returns with a whole set of slices, after a change or after `time_limit`.
     async fn catch_up(
         &mut self,
         port: Option<&ServicePort>,
-        patience: Duration,
+        time_limit: Duration,
     ) -> anyhow::Result<()> {
         loop {
-            match timeout(if self.is_whole { patience } else { HEARTBEAT }, self.events.next())
+            match timeout(if self.is_whole { time_limit } else { HEARTBEAT }, self.events.next())
                 .await
             {
                 Ok(event) => self.apply(event, port)?,
@@ -199,7 +199,10 @@ fn entries(slices: &BTreeMap<String, Slice>) -> anyhow::Result<Vec<Entry>> {
             let entries: Vec<_> = (slices.values())
                 .filter(|slice| slice.is_ipv6 == is_ipv6)
                 .flat_map(tier)
-                .map(|endpoint| Entry { endpoint: endpoint.clone(), terms: Terms::default() })
+                .map(|endpoint| Entry {
+                    endpoint: endpoint.clone(),
+                    params: BackendParams::default(),
+                })
                 .collect();
             if !entries.is_empty() {
                 return Ok(entries);

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use super::jittered;
 use super::resolver::{Family, MIN_REFRESH, Resolver};
 use crate::config::{Address, Endpoint, Entry, HostName};
-use crate::pool::Listed;
+use crate::pool::ListedBackend;
 
 const MAX_IN_FLIGHT: usize = 16;
 /// How many failing names one message gives.
@@ -30,7 +30,7 @@ pub(super) struct Names {
     wanted: HashSet<HostName>,
     /// Wanted names whose first lookup has not ended.
     untried: HashSet<HostName>,
-    patient_until: Option<Instant>,
+    wait_until: Option<Instant>,
     /// A wanted name is either here or in `resolving`.
     schedule: BTreeSet<(Instant, HostName)>,
     resolving: HashSet<HostName>,
@@ -52,7 +52,7 @@ impl Names {
             known,
             wanted: HashSet::new(),
             untried: HashSet::new(),
-            patient_until: None,
+            wait_until: None,
             schedule: BTreeSet::new(),
             resolving: HashSet::new(),
             lookups: JoinSet::new(),
@@ -61,8 +61,8 @@ impl Names {
     }
 
     /// Follows the names in `entries`, and forgets all others. New ones are worth waiting for, for
-    /// up to `patience`.
-    pub fn track(&mut self, entries: &[Entry], patience: Duration) {
+    /// up to `time_limit`.
+    pub fn track(&mut self, entries: &[Entry], time_limit: Duration) {
         let wanted: HashSet<HostName> = (entries.iter())
             .filter_map(|entry| match &entry.endpoint {
                 Endpoint::Name(name, _) => Some(name.clone()),
@@ -71,11 +71,11 @@ impl Names {
             .collect();
         let now = Instant::now();
         if !self.has_untried() {
-            self.patient_until = None;
+            self.wait_until = None;
         }
         for name in wanted.difference(&self.wanted) {
             self.untried.insert(name.clone());
-            self.patient_until.get_or_insert(now + patience);
+            self.wait_until.get_or_insert(now + time_limit);
             if !self.resolving.contains(name) {
                 self.schedule.insert((now, name.clone()));
             }
@@ -92,7 +92,7 @@ impl Names {
     }
 
     pub fn is_worth_waiting_for(&self) -> bool {
-        self.has_untried() && self.patient_until.is_some()
+        self.has_untried() && self.wait_until.is_some()
     }
 
     pub fn error(&self) -> Option<String> {
@@ -103,11 +103,11 @@ impl Names {
         (!shown.is_empty()).then(|| shown.join("; "))
     }
 
-    /// Waits until lookups have ended or patience has run out. Safe to cancel.
+    /// Waits until lookups have ended or the time limit has run out. Safe to cancel.
     pub async fn progress(&mut self) -> Progress {
         loop {
             let next_due = self.launch_due();
-            let patient_until = self.patient_until;
+            let wait_until = self.wait_until;
             let or_now = |time: Option<Instant>| time.unwrap_or_else(Instant::now);
             tokio::select! {
                 Some(Ok(result)) = self.lookups.join_next() => {
@@ -118,8 +118,8 @@ impl Names {
                     }
                     return progress;
                 }
-                () = sleep_until(or_now(patient_until)), if patient_until.is_some() => {
-                    self.patient_until = None;
+                () = sleep_until(or_now(wait_until)), if wait_until.is_some() => {
+                    self.wait_until = None;
                     return Progress::default();
                 }
                 () = sleep_until(or_now(next_due)), if next_due.is_some() => {}
@@ -171,19 +171,19 @@ impl Names {
         self.schedule.insert((Instant::now() + wait, name));
     }
 
-    /// Each address of a name is a backend on the name's terms. In address order, and the first
-    /// entry to lead to an address gives its terms.
-    pub fn expand(&self, entries: &[Entry]) -> Arc<[Listed]> {
+    /// Each address of a name becomes a backend, with the entry's weight and options. They are in
+    /// address order, and where two entries lead to one address, the first counts.
+    pub fn expand(&self, entries: &[Entry]) -> Arc<[ListedBackend]> {
         let known = self.known.lock();
         let mut listed = Vec::with_capacity(entries.len());
-        for Entry { endpoint, terms } in entries {
+        for Entry { endpoint, params } in entries {
             match endpoint {
-                Endpoint::Ip(address) => listed.push((Address::Ip(*address), *terms)),
-                Endpoint::Unix(path) => listed.push((Address::unix(path), *terms)),
+                Endpoint::Ip(address) => listed.push((Address::Ip(*address), *params)),
+                Endpoint::Unix(path) => listed.push((Address::unix(path), *params)),
                 Endpoint::Name(name, port) => {
                     let addresses = known.get(name).into_iter().flatten();
                     listed.extend(
-                        addresses.map(|&ip| (Address::Ip(SocketAddr::new(ip, *port)), *terms)),
+                        addresses.map(|&ip| (Address::Ip(SocketAddr::new(ip, *port)), *params)),
                     );
                 }
             }

@@ -1,4 +1,4 @@
-//! What a client's connection is doing, shared between its socket, its requests and its watchdog.
+//! What a client's connection is doing, shared between its socket, its requests and its timeouts.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,7 +13,7 @@ pub struct Connection {
     pub is_uploading: AtomicBool,
     pub is_backed_up: AtomicBool,
     /// Response bytes not yet written. Over HTTP/2 a client that takes no more shows only here.
-    pub owed_bytes: AtomicUsize,
+    pub unsent_bytes: AtomicUsize,
     /// The client may still be sending, and a plain close would reset the response away.
     pub must_linger: AtomicBool,
     /// Asks the connection to make room for another.
@@ -45,7 +45,7 @@ impl Connection {
         Self {
             is_uploading: AtomicBool::new(false),
             is_backed_up: AtomicBool::new(false),
-            owed_bytes: AtomicUsize::new(0),
+            unsent_bytes: AtomicUsize::new(0),
             must_linger: AtomicBool::new(false),
             eviction: Notify::new(),
             is_draining: AtomicBool::new(false),
@@ -55,7 +55,7 @@ impl Connection {
         }
     }
 
-    /// The watchdog is about to close it.
+    /// A timeout is about to close it.
     pub fn time_out(&self) {
         self.has_timed_out.store(true, Relaxed);
     }
@@ -101,7 +101,7 @@ impl Connection {
     pub fn waits_on_client(&self) -> bool {
         self.is_uploading.load(Relaxed)
             || self.is_backed_up.load(Relaxed)
-            || self.owed_bytes.load(Relaxed) > 0
+            || self.unsent_bytes.load(Relaxed) > 0
     }
 
     pub fn serve(self: &Arc<Self>, now: Instant) -> Serving {
@@ -120,7 +120,7 @@ impl Drop for Serving {
             (Phase::Serving(count @ 2..), _) => *count -= 1,
             phase => {
                 *phase = (Phase::Idle, Instant::now());
-                self.0.owed_bytes.store(0, Relaxed);
+                self.0.unsent_bytes.store(0, Relaxed);
             }
         }
     }

@@ -15,7 +15,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
 use super::connection::Connection;
-use super::roll::Place;
+use super::table::ConnectionGuard;
 
 /// As nginx's `lingering_time`.
 const MAX_LINGER: Duration = Duration::from_secs(30);
@@ -26,15 +26,15 @@ pub type Transport = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 pub struct ClientSocket {
     /// `None` only while it is being dropped.
     transport: Option<Transport>,
-    place: Arc<Place>,
+    guard: Arc<ConnectionGuard>,
     is_http2: bool,
     /// To be read before the transport.
     unread: Option<Box<BytesMut>>,
 }
 
 impl ClientSocket {
-    pub fn new(transport: Transport, place: Arc<Place>, is_http2: bool) -> Self {
-        Self { transport: Some(transport), place, is_http2, unread: None }
+    pub fn new(transport: Transport, guard: Arc<ConnectionGuard>, is_http2: bool) -> Self {
+        Self { transport: Some(transport), guard, is_http2, unread: None }
     }
 
     /// Puts bytes back, to be read again.
@@ -44,7 +44,7 @@ impl ClientSocket {
     }
 
     pub fn connection(&self) -> &Arc<Connection> {
-        &self.place.connection
+        &self.guard.connection
     }
 
     fn poll<T>(
@@ -60,7 +60,7 @@ impl ClientSocket {
     fn note_write(&self, write: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
         if let Poll::Ready(Ok(written)) = write {
             let pay = |owed: usize| (owed > 0).then(|| owed.saturating_sub(written));
-            let _ = self.connection().owed_bytes.fetch_update(Relaxed, Relaxed, pay);
+            let _ = self.connection().unsent_bytes.fetch_update(Relaxed, Relaxed, pay);
         }
         self.note_pressure(write)
     }
@@ -130,9 +130,9 @@ impl Drop for ClientSocket {
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
             && let Some(mut transport) = self.transport.take()
         {
-            let place = self.place.clone();
+            let guard = self.guard.clone();
             runtime.spawn(timeout(MAX_LINGER, async move {
-                let (_place, mut discarded) = (place, vec![0; 16 << 10]);
+                let (_guard, mut discarded) = (guard, vec![0; 16 << 10]);
                 let _ = timeout(silence, transport.shutdown()).await;
                 while let Ok(Ok(1..)) = timeout(silence, transport.read(&mut discarded)).await {}
             }));

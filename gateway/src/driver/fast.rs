@@ -56,7 +56,7 @@ impl FastDriver {
         if client.keeps_alive {
             return has_ended_well.then_some(());
         }
-        // TLS says goodbye. The watchdog limits the wait.
+        // TLS sends close_notify. The connection's idle timeout limits the wait.
         let _ = socket.shutdown().await;
         None
     }

@@ -54,13 +54,13 @@ impl Http2Connection {
         // What `h2` refuses is not logged, so it leaves the policy some room.
         builder.max_header_list_size(2 * max_head_bytes as u32).max_concurrent_streams(MAX_STREAMS);
         let mut h2 = builder.handshake(socket).await?;
-        let (mut drain, mut has_said_goodbye) = (pin!(self.connection.until_draining()), false);
+        let (mut drain, mut has_sent_goaway) = (pin!(self.connection.until_draining()), false);
         loop {
             tokio::select! {
                 biased;
-                () = &mut drain, if !has_said_goodbye => {
+                () = &mut drain, if !has_sent_goaway => {
                     h2.graceful_shutdown();
-                    has_said_goodbye = true;
+                    has_sent_goaway = true;
                 }
                 accepted = h2.accept() => match accepted.transpose()? {
                     Some((request, respond)) => self.dispatch(request, respond),

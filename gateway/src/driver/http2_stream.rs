@@ -118,7 +118,7 @@ impl Http2Stream {
         let Some(response) = self.response.as_mut().filter(|_| !self.has_ended) else {
             return Ok(());
         };
-        self.connection.owed_bytes.fetch_add(piece.len(), Relaxed);
+        self.connection.unsent_bytes.fetch_add(piece.len(), Relaxed);
         while !piece.is_empty() {
             response.reserve_capacity(piece.len());
             let room = window(response, self.write_timeout, timer).await?;

@@ -1,6 +1,5 @@
 //! The driver on Pingora's `ProxyHttp`. It can serve every request.
 
-mod call;
 mod context;
 mod failures;
 mod heads;
@@ -9,8 +8,9 @@ mod http2_session;
 mod last_edits;
 mod refused_upload;
 pub mod repair;
-mod silence;
+mod request_scope;
 mod stream;
+mod stream_timeout;
 mod tunnel;
 
 use std::future::poll_fn;
@@ -35,10 +35,10 @@ use crate::message::RequestHead;
 use crate::policy::{Peer, Policy};
 use crate::telemetry::Refusal;
 use crate::upstream::IdleConnections;
-use call::{CALL, Call};
 pub use failures::failure;
 use hooks::Proxy;
 use http2_session::Http2Session;
+use request_scope::{RequestScope, SCOPE};
 use stream::ClientStream;
 
 /// Pingora takes no head with more.
@@ -71,14 +71,14 @@ impl PingoraDriver {
         input: BytesMut,
         peer: &Peer,
     ) -> Option<(ClientSocket, BytesMut)> {
-        let call = Call::new(&self.policy, socket.connection(), peer);
-        let mut session = ServerSession::new_http1(ClientStream::boxed(socket, &call));
+        let scope = RequestScope::new(&self.policy, socket.connection(), peer);
+        let mut session = ServerSession::new_http1(ClientStream::boxed(socket, &scope));
         session.set_pipelining_enabled(true);
         session.set_pipelined_prefix(input);
-        // Unlimited, as far as Pingora goes: the watchdog keeps the time.
+        // Unlimited, as far as Pingora goes: `ClientConnection` enforces the timeouts.
         session.set_keepalive(Some(0));
-        self.serve(session, &call).await;
-        let session = call.reusable.lock().take()?;
+        self.serve(session, &scope).await;
+        let session = scope.reusable.lock().take()?;
         let (stream, input) = session.finish().await.ok()??.into_parts();
         Some((ClientStream::into_socket(stream)?, input.unwrap_or_default()))
     }
@@ -90,29 +90,29 @@ impl PingoraDriver {
         connection: &Arc<Connection>,
         peer: &Peer,
     ) {
-        let call = Call::new(&self.policy, connection, peer);
-        let session = Http2Session::boxed(head.into(), stream, call.clone());
-        self.serve(ServerSession::new_custom(session), &call).await;
+        let scope = RequestScope::new(&self.policy, connection, peer);
+        let session = Http2Session::boxed(head.into(), stream, scope.clone());
+        self.serve(ServerSession::new_custom(session), &scope).await;
     }
 
-    async fn serve(&self, session: ServerSession, call: &Arc<Call>) {
+    async fn serve(&self, session: ServerSession, scope: &Arc<RequestScope>) {
         let serve = self.proxy.process_new_http(session, &self.shutdown);
-        let mut serve = pin!(CALL.scope(call.clone(), serve));
+        let mut serve = pin!(SCOPE.scope(scope.clone(), serve));
         poll_fn(|cx| {
             if serve.as_mut().poll(cx).is_ready() {
                 return Poll::Ready(());
             }
-            call.upload.poll(cx);
-            call.silence.poll_stuck(cx)
+            scope.upload.poll(cx);
+            scope.stream_timeout.poll_stuck(cx)
         })
         .await;
-        if !call.has_begun.load(Relaxed) {
+        if !scope.has_begun.load(Relaxed) {
             // Pingora has answered 400 to a head that the policy would have taken.
             let (method, fields) = (&Method::try_from("-").unwrap_or_default(), &HeaderMap::new());
             let version = Version::HTTP_11;
             let head = RequestHead { method, target: b"", authority: None, version, fields };
             let now = Instant::now();
-            self.policy.record_refusal(&head, &call.peer, Refusal::Malformed, (now, now));
+            self.policy.record_refusal(&head, &scope.peer, Refusal::Malformed, (now, now));
         }
     }
 }

@@ -9,32 +9,32 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::config::{Address, PoolConfig};
-use crate::pool::{Backend, Pool, Rota, Turn};
-use crate::upstream::{self, Inquiry, LoadReport, Transport};
+use crate::pool::{Backend, NextProbe, Pool, ProbeScheduler};
+use crate::upstream::{self, LoadReport, ProbeRequest, Transport};
 
 const MAX_IN_FLIGHT: usize = 256;
-/// A slower answer would be stale anyway.
+/// A slower response would be stale anyway.
 const TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Polls the pool as its settings say, for ever.
 pub async fn run(pool: Arc<Pool>) {
     let mut publications = pool.publications();
-    let (mut rota, mut polls) = (Rota::default(), JoinSet::new());
+    let (mut scheduler, mut polls) = (ProbeScheduler::default(), JoinSet::new());
     loop {
-        let mut next_turn = None;
+        let mut next_probe = None;
         let snapshot = pool.snapshot.load_full();
         while let Some(poll) =
             snapshot.config.ralb.poll.as_ref().filter(|_| polls.len() < MAX_IN_FLIGHT)
         {
-            match rota.next(&snapshot, poll.interval, poll.max_per_second) {
-                Turn::Now(backend)
+            match scheduler.next(&snapshot, poll.interval, poll.max_per_second) {
+                NextProbe::Now(backend)
                     if snapshot.member(backend.address).is_some_and(|m| m.is_up()) =>
                 {
                     polls.spawn(poll_one(pool.clone(), snapshot.config.clone(), backend));
                 }
-                Turn::Now(_) => {}
-                Turn::Wait(until) => {
-                    next_turn = until;
+                NextProbe::Now(_) => {}
+                NextProbe::Wait(until) => {
+                    next_probe = until;
                     break;
                 }
             }
@@ -42,7 +42,7 @@ pub async fn run(pool: Arc<Pool>) {
         drop(snapshot);
         tokio::select! {
             _ = publications.changed() => {}
-            () = sleep_until(next_turn.unwrap_or_else(Instant::now)), if next_turn.is_some() => {}
+            () = sleep_until(next_probe.unwrap_or_else(Instant::now)), if next_probe.is_some() => {}
             Some(_) = polls.join_next() => {}
         }
     }
@@ -56,20 +56,20 @@ async fn poll_one(pool: Arc<Pool>, config: Arc<PoolConfig>, backend: Arc<Backend
         (address, port) => address.with_port(port),
     };
     let ask = async {
-        let mut inquiry = Inquiry::get(address, poll.path.as_str())?;
+        let mut request = ProbeRequest::get(address, poll.path.as_str())?;
         if poll.port.is_none() {
-            inquiry.transport = Transport::of(&config);
+            request.transport = Transport::of(&config);
         }
-        inquiry.send().await
+        request.send().await
     };
     let cause = match timeout(TIMEOUT, ask).await {
-        Ok(Ok(answer)) if (200..300).contains(&answer.status) => {
-            let report = LoadReport::in_fields(&answer.fields, config.ralb.header.as_ref());
+        Ok(Ok(response)) if (200..300).contains(&response.status) => {
+            let report = LoadReport::in_fields(&response.fields, config.ralb.header.as_ref());
             return report
-                .unwrap_or_else(|| LoadReport::in_body(&answer.body))
+                .unwrap_or_else(|| LoadReport::in_body(&response.body))
                 .record(&pool, &backend);
         }
-        Ok(Ok(answer)) => format!("answered {}", answer.status),
+        Ok(Ok(response)) => format!("answered {}", response.status),
         Ok(Err(error)) => upstream::describe(&error),
         Err(_) => format!("no answer within {TIMEOUT:?}"),
     };

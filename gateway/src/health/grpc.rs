@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::probe::Outcome;
 use crate::config::Address;
-use crate::upstream::{Answer, Inquiry};
+use crate::upstream::{ProbeRequest, ProbeResponse};
 
 const PATH: &str = "/grpc.health.v1.Health/Check";
 /// A message follows a byte that says whether it is compressed, and four of length.
@@ -25,21 +25,21 @@ struct CheckResponse {
     status: i32,
 }
 
-pub(super) fn inquiry(address: Address, service: &str) -> Result<Inquiry<'static>> {
-    let mut inquiry = Inquiry::get(address, PATH)?;
-    inquiry.request.set_method(http::Method::POST);
-    inquiry.request.insert_header(CONTENT_TYPE, "application/grpc")?;
-    inquiry.request.insert_header(TE, "trailers")?;
+pub(super) fn request(address: Address, service: &str) -> Result<ProbeRequest<'static>> {
+    let mut request = ProbeRequest::get(address, PATH)?;
+    request.request.set_method(http::Method::POST);
+    request.request.insert_header(CONTENT_TYPE, "application/grpc")?;
+    request.request.insert_header(TE, "trailers")?;
     let message = CheckRequest { service: service.to_owned() }.encode_to_vec();
-    inquiry.body = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat().into();
-    Ok(inquiry)
+    request.body = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat().into();
+    Ok(request)
 }
 
-pub(super) fn judge(answer: &Answer) -> Outcome {
+pub(super) fn judge(response: &ProbeResponse) -> Outcome {
     let code =
-        answer.fields.get("grpc-status").and_then(|code| code.to_str().ok()?.parse::<u32>().ok());
+        response.fields.get("grpc-status").and_then(|code| code.to_str().ok()?.parse::<u32>().ok());
     let response =
-        answer.body.get(FRAME_HEAD..).and_then(|message| CheckResponse::decode(message).ok());
+        response.body.get(FRAME_HEAD..).and_then(|message| CheckResponse::decode(message).ok());
     match (code, response.map(|response| response.status)) {
         (Some(0), Some(1)) => Outcome::Pass,
         (Some(0), Some(2)) => Outcome::Fail("reports NOT_SERVING".into()),

@@ -8,7 +8,7 @@ use pingora_core::connectors::TransportConnector;
 
 use super::grpc;
 use crate::config::{Address, BackendTls, HealthCheckConfig, PoolConfig, ProbeKind, Protocol};
-use crate::upstream::{self, Inquiry, Transport};
+use crate::upstream::{self, ProbeRequest, Transport};
 
 static TCP: LazyLock<TransportConnector> = LazyLock::new(|| TransportConnector::new(None));
 
@@ -42,7 +42,7 @@ impl Probe {
         let timeout = self.config.timeout;
         let outcome = match tokio::time::timeout(timeout, self.check(address)).await {
             Ok(Ok(answered)) => return answered,
-            Ok(Err(error)) if upstream::is_own_trouble(&error) => Outcome::Void,
+            Ok(Err(error)) if upstream::is_local_error(&error) => Outcome::Void,
             Ok(Err(error)) => Outcome::Fail(upstream::describe(&error)),
             Err(_) => Outcome::Fail(format!("no whole answer within {timeout:?}")),
         };
@@ -53,23 +53,23 @@ impl Probe {
         let HealthCheckConfig { kind, path, host, statuses, service, plain, .. } = &self.config;
         let as_the_pool = Transport { protocol: self.protocol, tls: self.tls.as_ref() };
         let mut transport = if *plain { Transport::PLAIN } else { as_the_pool };
-        let inquiry = match kind {
+        let request = match kind {
             ProbeKind::Tcp => {
                 TCP.new_stream(&transport.peer(address)?).await?;
                 return Ok((Outcome::Pass, HeaderMap::new()));
             }
-            ProbeKind::Http => Inquiry::get(address, path.as_str())?,
+            ProbeKind::Http => ProbeRequest::get(address, path.as_str())?,
             ProbeKind::Grpc => {
                 transport.protocol = Protocol::Http2;
-                grpc::inquiry(address, service)?
+                grpc::request(address, service)?
             }
         };
-        let answer = Inquiry { host: host.as_ref(), transport, ..inquiry }.send().await?;
+        let response = ProbeRequest { host: host.as_ref(), transport, ..request }.send().await?;
         let outcome = match kind {
-            ProbeKind::Grpc => grpc::judge(&answer),
-            _ if statuses.contains(answer.status) => Outcome::Pass,
-            _ => Outcome::Fail(format!("answered {}", answer.status)),
+            ProbeKind::Grpc => grpc::judge(&response),
+            _ if statuses.contains(response.status) => Outcome::Pass,
+            _ => Outcome::Fail(format!("answered {}", response.status)),
         };
-        Ok((outcome, answer.fields))
+        Ok((outcome, response.fields))
     }
 }

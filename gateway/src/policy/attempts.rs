@@ -9,7 +9,7 @@ use super::binding::Bindings;
 use super::failure::{Failure, FailureKind};
 use super::response_edits::ResponseEdits;
 use super::retry::{Blame, FailedAttempt, Retry, Stage};
-use super::router::Target;
+use super::router::Upstream;
 use crate::config::{Address, PoolConfig, Protocol};
 use crate::message::Fields;
 use crate::pool::{Fault, Handle, Lease};
@@ -17,7 +17,7 @@ use crate::telemetry::{self, Attempt, Refusal};
 use crate::upstream::LoadReport;
 
 pub struct Attempts {
-    target: Handle<Target>,
+    upstream: Handle<Upstream>,
     /// The pool's settings when the request came. Holding the snapshot instead would keep its
     /// selectors in memory for as long as a slow request lasts.
     pub config: Handle<PoolConfig>,
@@ -42,7 +42,7 @@ pub struct Attempts {
 
 impl Attempts {
     pub(super) fn new(
-        target: Handle<Target>,
+        upstream: Handle<Upstream>,
         config: Handle<PoolConfig>,
         hash_key: Option<Vec<u8>>,
         bindings: Option<Arc<Bindings>>,
@@ -50,7 +50,7 @@ impl Attempts {
         now: Instant,
     ) -> Self {
         Self {
-            target,
+            upstream,
             config,
             hash_key,
             bindings,
@@ -70,9 +70,9 @@ impl Attempts {
     /// Leases the next backend.
     pub fn next_backend(&mut self, now: Instant) -> Result<Address, Failure> {
         (self.lease, self.last_upload, self.is_on_reused_connection) = (None, now, false);
-        let (pool, key) = (&self.target.pool, self.hash_key.as_deref());
+        let (pool, key) = (&self.upstream.pool, self.hash_key.as_deref());
         let bound = self.bindings.as_ref().and_then(|bindings| bindings.backend_in(&pool.name));
-        let lease = self.target.with_snapshot(|snapshot| {
+        let lease = self.upstream.with_snapshot(|snapshot| {
             let bound = bound.filter(|_| self.count == 0).and_then(|b| snapshot.lease_of(b, now));
             bound.or_else(|| snapshot.lease(&self.tried, key, now)).or_else(|| {
                 // A stale connection says nothing against its backend, which may be the only one.
@@ -132,7 +132,7 @@ impl Attempts {
 
     pub fn connected(&mut self, is_reused: bool) {
         self.is_on_reused_connection = is_reused;
-        self.target.pool.traffic.record_connection(is_reused);
+        self.upstream.pool.traffic.record_connection(is_reused);
     }
 
     pub(super) fn history(&self) -> &[Attempt] {
@@ -161,7 +161,7 @@ impl Attempts {
                 lease.refused(now);
             }
             if self.config.passive_health.statuses.contains(status) {
-                lease.fail(Fault::Status(status), &self.target.pool, &self.config);
+                lease.fail(Fault::Status(status), &self.upstream.pool, &self.config);
             }
             self.logged(now).into_iter().for_each(|attempt| attempt.status = Some(status));
         }
@@ -182,7 +182,7 @@ impl Attempts {
         if let (Some(report), Some(lease)) = (report, &self.lease)
             && !std::mem::replace(&mut self.has_reported, true)
         {
-            report.record(&self.target.pool, lease.backend());
+            report.record(&self.upstream.pool, lease.backend());
         }
         report.is_some()
     }
@@ -208,7 +208,7 @@ impl Attempts {
             client_silence: now - self.last_upload,
         };
         let (verdict, pool, address) =
-            (attempt.judge(), &self.target.pool, lease.backend().address);
+            (attempt.judge(), &self.upstream.pool, lease.backend().address);
         if let Blame::Backend(fault) = verdict.blame {
             lease.fail(fault, pool, &self.config);
         }

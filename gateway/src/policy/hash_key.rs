@@ -4,7 +4,7 @@ use super::path;
 use crate::config::{Algorithm, HashKey, PoolConfig};
 use crate::message::{Fields, RequestHead};
 
-/// What `hash` goes by. A request without it, or with an empty one, is dealt by weight.
+/// What `hash` goes by. A request without it, or with an empty one, goes by weight.
 pub fn extract(
     pool: &PoolConfig,
     request: &RequestHead<'_, impl Fields + ?Sized>,

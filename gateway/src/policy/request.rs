@@ -168,7 +168,8 @@ impl RequestState {
         telemetry: &Telemetry,
         now: Instant,
     ) {
-        let pool = self.routed.route.as_ref().and_then(|route| Some(&route.target.as_ref()?.pool));
+        let pool =
+            self.routed.route.as_ref().and_then(|route| Some(&route.upstream.as_ref()?.pool));
         let (status, duration) = (outcome.status.unwrap_or(CLIENT_LEFT), now - self.started);
         pool.map_or(&telemetry.unrouted, |pool| &pool.traffic).record(status, duration);
         self.refusal.into_iter().for_each(|refusal| telemetry.refusals.count(refusal));

@@ -25,7 +25,7 @@ pub struct Router {
 
 pub struct Route {
     pub config: RouteConfig,
-    pub target: Option<Shared<Target>>,
+    pub upstream: Option<Shared<Upstream>>,
     pub limiter: Option<Arc<RateLimiter>>,
 }
 
@@ -82,12 +82,12 @@ fn origin(redirect: &Redirect, authority: &str) -> Option<String> {
     })
 }
 
-pub struct Target {
+pub struct Upstream {
     pub pool: Arc<Pool>,
     pinned: OnceLock<Arc<Snapshot>>,
 }
 
-impl Target {
+impl Upstream {
     pub fn new(pool: Arc<Pool>) -> Self {
         Self { pool, pinned: OnceLock::new() }
     }
@@ -108,7 +108,7 @@ impl Router {
     /// An unchanged rate limit carries on from `previous`.
     pub fn new(
         config: Arc<Config>,
-        targets: &HashMap<&str, Arc<Target>>,
+        upstreams: &HashMap<&str, Arc<Upstream>>,
         previous: Option<&Self>,
     ) -> Self {
         let (mut plain, mut secure, mut limiters) =
@@ -126,8 +126,9 @@ impl Router {
                 limiters.insert(key, limiter.clone());
                 limiter
             });
-            let target = route.pool.as_deref().and_then(|pool| targets.get(pool)).cloned();
-            let built = Route { config: route.clone(), target: target.map(Shared::from), limiter };
+            let upstream = route.pool.as_deref().and_then(|pool| upstreams.get(pool)).cloned();
+            let built =
+                Route { config: route.clone(), upstream: upstream.map(Shared::from), limiter };
             let built = Arc::new(Shared::from(Arc::new(built)));
             let prefix = path::canonical(route.path.as_bytes());
             if !route.is_only_for_plain() {

@@ -55,9 +55,10 @@ impl Routing {
                 Ok((route, resolved_target)) => (Some(route), resolved_target, None),
                 Err(refusal) => (None, None, Some(refusal)),
             };
-        let target = route.as_ref().and_then(|route| route.target.as_ref());
-        let pool = target.map(|target| target.with_snapshot(|snapshot| snapshot.config.handle()));
-        let was_bound = || peer.bindings.get()?.backend_in(&target?.pool.name);
+        let upstream = route.as_ref().and_then(|route| route.upstream.as_ref());
+        let pool =
+            upstream.map(|upstream| upstream.with_snapshot(|snapshot| snapshot.config.handle()));
+        let was_bound = || peer.bindings.get()?.backend_in(&upstream?.pool.name);
         let is_bound =
             (unusual.is_some() && binding::signs_in(request.fields)) || was_bound().is_some();
         let fallback = (!server.fast_path)

@@ -8,14 +8,14 @@ use std::path::Path;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::*;
-use crate::config::{Address, Config, Terms};
+use crate::config::{Address, BackendParams, Config};
 use crate::message::testing::{edited, fields, with_request};
-use crate::pool::{Listing, Pool};
+use crate::pool::{Pool, SourceState};
 
 struct Rig {
     policy: Policy,
     pool: Arc<Pool>,
-    _keeper: AbortOnDropHandle<()>,
+    _reconciler: AbortOnDropHandle<()>,
 }
 
 impl Rig {
@@ -26,16 +26,16 @@ impl Rig {
              routes: [{{pool: app, {route}}}], pools: {{app: {{backends: ['a:1'], {pool}}}}}}}"
         );
         let config = Arc::new(Config::parse(file.as_bytes(), Path::new("")).unwrap());
-        let (pool, _keeper) = Pool::start("app", Arc::default());
-        let listing = Arc::new(Listing::new("file", String::new(), false));
-        pool.configure(Arc::new(config.pools["app"].clone()), vec![listing.clone()], [].into());
-        let listed =
-            [1, 2].map(|port| (Address::Ip(([127, 0, 0, 1], port).into()), Terms::default()));
-        pool.offer(&listing, listed.into()).unwrap();
+        let (pool, _reconciler) = Pool::start("app", Arc::default());
+        let source = Arc::new(SourceState::new("file", String::new(), false));
+        pool.configure(Arc::new(config.pools["app"].clone()), vec![source.clone()], [].into());
+        let listed = [1, 2]
+            .map(|port| (Address::Ip(([127, 0, 0, 1], port).into()), BackendParams::default()));
+        pool.offer(&source, listed.into()).unwrap();
         pool.settled().await;
-        let targets = HashMap::from([("app", Arc::new(Target::new(pool.clone())))]);
-        let router = Arc::new(ArcSwap::from_pointee(Router::new(config, &targets, None)));
-        Self { policy: Policy { router, telemetry: Arc::default() }, pool, _keeper }
+        let upstreams = HashMap::from([("app", Arc::new(Upstream::new(pool.clone())))]);
+        let router = Arc::new(ArcSwap::from_pointee(Router::new(config, &upstreams, None)));
+        Self { policy: Policy { router, telemetry: Arc::default() }, pool, _reconciler }
     }
 
     fn admit(&self, request: &str) -> (RequestState, Result<Attempts, Reply>) {

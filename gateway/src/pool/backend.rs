@@ -19,7 +19,7 @@ pub(super) const DRAINED: Conditions = 1;
 pub(super) const UNPROBED: Conditions = 2;
 pub(super) const UNHEALTHY: Conditions = 4;
 pub(super) const EJECTED: Conditions = 8;
-/// No obstacle in itself: it joined a running pool and has yet to pass a check.
+/// This one does not keep it from serving: it joined a running pool and has yet to pass a check.
 pub(super) const UNPROVEN: Conditions = 16;
 
 const NO_RAMP: u64 = u64::MAX;

@@ -1,6 +1,6 @@
 //! Passive health: backends that fail real requests sit out for a while.
 //!
-//! Requests only count failures. The keeper ejects and readmits, so the cap holds exactly, also when
+//! Requests only count failures. The reconciler ejects and readmits, so the cap holds exactly, also when
 //! the pool shrinks or other backends fail their active checks.
 
 use std::fmt;
@@ -72,10 +72,10 @@ pub(super) struct Ejection {
 impl Passive {
     pub fn succeed(&self, began: u64) {
         self.latest_success.fetch_max(began, Relaxed);
-        self.forgive();
+        self.reset_failures();
     }
 
-    fn forgive(&self) {
+    fn reset_failures(&self) {
         if self.failed_in_a_row.load(Relaxed) != 0 {
             self.failed_in_a_row.store(0, Relaxed);
         }
@@ -134,7 +134,7 @@ pub(super) fn review(
     // RALB backs off in its own way: it lets a backend return with 1% of its traffic.
     let max_doublings = if settings.is_steered() { 0 } else { MAX_DOUBLINGS };
     let readmit = |backend: &Backend, why: &str| {
-        backend.passive.forgive();
+        backend.passive.reset_failures();
         backend.set_condition(EJECTED, false);
         tracing::info!(pool, backend = %backend.address, "readmitted: {why}");
     };
@@ -145,9 +145,9 @@ pub(super) fn review(
         if until.take_if(|until| *until <= now || config.max_fails == 0).is_some() {
             readmit(backend, "its time out is over");
         }
-        if member.obstacle(UNPROBED | EJECTED).is_some() {
+        if member.unavailable_reason(UNPROBED | EJECTED).is_some() {
             // What it did before it left rotation says nothing about it when it returns.
-            backend.passive.forgive();
+            backend.passive.reset_failures();
             continue;
         }
         eligible += 1;

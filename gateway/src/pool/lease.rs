@@ -26,7 +26,7 @@ pub struct Lease {
     tells_ralb: bool,
     /// A client that gives up after this long tells them of a hung backend. Clients' timeouts are
     /// often the shortest in play, and nothing else would.
-    patience: Duration,
+    overdue_after: Duration,
 }
 
 impl Lease {
@@ -45,7 +45,7 @@ impl Lease {
             told: None,
             tells_ralb: config.runs_ralb(),
             tells_latency: config.algorithm == Algorithm::Latency,
-            patience: config.ralb.interval / 10,
+            overdue_after: config.ralb.interval / 10,
         })
     }
 
@@ -112,7 +112,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         if self.told.is_none() && (self.tells_ralb || self.tells_latency) {
             let now = Instant::now();
-            let was_overdue = now - self.started >= self.patience;
+            let was_overdue = now - self.started >= self.overdue_after;
             self.tell_algorithms(
                 if was_overdue { Outcome::Failed } else { Outcome::Abandoned },
                 now,

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::config::Address;
 
 /// After this long an address may well be another machine's.
-const LAPSE_AFTER: Duration = Duration::from_secs(600);
+const EXPIRE_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Override {
@@ -19,9 +19,9 @@ pub struct Override {
 }
 
 #[derive(Default)]
-pub struct Overrides(Mutex<BTreeMap<String, BTreeMap<Address, Kept>>>);
+pub struct Overrides(Mutex<BTreeMap<String, BTreeMap<Address, Entry>>>);
 
-struct Kept {
+struct Entry {
     value: Override,
     absent_since: Option<Instant>,
 }
@@ -34,7 +34,7 @@ impl Overrides {
         let mut value = kept.remove(&address).map(|kept| kept.value).unwrap_or_default();
         edit(&mut value);
         if value != Override::default() {
-            kept.insert(address, Kept { value, absent_since: None });
+            kept.insert(address, Entry { value, absent_since: None });
         }
     }
 
@@ -43,7 +43,7 @@ impl Overrides {
         let mut pools = self.0.lock();
         pools.clear();
         for (pool, address, value) in all {
-            pools.entry(pool).or_default().insert(address, Kept { value, absent_since: None });
+            pools.entry(pool).or_default().insert(address, Entry { value, absent_since: None });
         }
     }
 
@@ -67,18 +67,18 @@ impl Overrides {
 
     /// Drops those whose backend has been absent at every call for 10 minutes. Returns whether
     /// there were any.
-    pub fn lapse(&self, now: Instant, is_present: impl Fn(&str, Address) -> bool) -> bool {
+    pub fn expire(&self, now: Instant, is_present: impl Fn(&str, Address) -> bool) -> bool {
         let mut any = false;
         self.0.lock().retain(|pool, kept| {
             kept.retain(|&address, kept| {
                 kept.absent_since =
                     (!is_present(pool, address)).then(|| kept.absent_since.unwrap_or(now));
-                let lapses = kept.absent_since.is_some_and(|since| now - since >= LAPSE_AFTER);
-                if lapses {
+                let expires = kept.absent_since.is_some_and(|since| now - since >= EXPIRE_AFTER);
+                if expires {
                     tracing::info!(pool, backend = %address, "override lapsed: the backend is gone");
                 }
-                any |= lapses;
-                !lapses
+                any |= expires;
+                !expires
             });
             !kept.is_empty()
         });

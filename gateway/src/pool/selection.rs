@@ -16,7 +16,7 @@ const QUICK_CYCLE: u64 = 16_384;
 
 /// Everything that a selector depends on. While it stays equal, the selector and its cursor stay.
 #[derive(Clone, PartialEq)]
-pub(super) struct Lineup {
+pub(super) struct SelectorSpec {
     method: Method,
     addresses: Vec<Address>,
     weights: Vec<u32>,
@@ -35,15 +35,15 @@ enum Method {
 }
 
 pub(super) struct Selection {
-    pub lineup: Lineup,
+    pub spec: SelectorSpec,
     pub selector: Arc<dyn Selector>,
     /// The selector deals the right shares, but not yet in the algorithm's own order.
-    pub is_stand_in: bool,
+    pub is_interim: bool,
     /// The same selector under RALB, whose successors carry on from it.
     ralb: Option<Arc<Ralb>>,
 }
 
-impl Lineup {
+impl SelectorSpec {
     pub fn new(config: &PoolConfig, members: &[&Member]) -> Self {
         let method = match config.algorithm {
             Algorithm::Swrr => Method::Swrr,
@@ -62,7 +62,7 @@ impl Lineup {
             Algorithm::Latency => Method::Latency,
             Algorithm::Hash => Method::Hash,
         };
-        let dealt = members.iter().map(|member| member.dealt_weight(config));
+        let dealt = members.iter().map(|member| member.selection_weight(config));
         let weights = match method {
             Method::Ralb(_) => scaled_weights(&dealt.collect::<Vec<_>>()),
             _ => dealt.map(|weight| weight as u32).collect(),
@@ -75,9 +75,9 @@ impl Lineup {
     /// the algorithm needs such a walk, smooth weighted dealing stands in for it.
     pub fn select(self, known: &[&Arc<Selection>], swrr_from_head: bool) -> Arc<Selection> {
         let is_same_set = |known: &&&Arc<Selection>| {
-            known.lineup.method == self.method && known.lineup.addresses == self.addresses
+            known.spec.method == self.method && known.spec.addresses == self.addresses
         };
-        if let Some(&same) = known.iter().find(|known| known.lineup == self) {
+        if let Some(&same) = known.iter().find(|known| known.spec == self) {
             return same.clone();
         }
         let is_long = || self.weights.iter().copied().map(u64::from).sum::<u64>() > QUICK_CYCLE;
@@ -89,7 +89,7 @@ impl Lineup {
             (Method::Swrr, _) if swrr_from_head => Selection::of(Swrr::new(&self.weights), self),
             (Method::Swrr | Method::Vnswrr(_), _) if is_long() => {
                 let selector = Ralb::new(&self.weights, ralb::Dispatch::Smooth, &mut rand::rng());
-                Selection { is_stand_in: true, ..Selection::of(selector, self) }
+                Selection { is_interim: true, ..Selection::of(selector, self) }
             }
             _ => self.build(),
         })
@@ -115,12 +115,12 @@ impl Lineup {
 }
 
 impl Selection {
-    fn of(selector: impl Selector + 'static, lineup: Lineup) -> Self {
-        Self { lineup, selector: Arc::new(selector), is_stand_in: false, ralb: None }
+    fn of(selector: impl Selector + 'static, spec: SelectorSpec) -> Self {
+        Self { spec, selector: Arc::new(selector), is_interim: false, ralb: None }
     }
 
-    fn of_ralb(selector: Ralb, lineup: Lineup) -> Self {
+    fn of_ralb(selector: Ralb, spec: SelectorSpec) -> Self {
         let selector = Arc::new(selector);
-        Self { lineup, selector: selector.clone(), is_stand_in: false, ralb: Some(selector) }
+        Self { spec, selector: selector.clone(), is_interim: false, ralb: Some(selector) }
     }
 }

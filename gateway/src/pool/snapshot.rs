@@ -38,8 +38,8 @@ impl Snapshot {
     }
 
     pub fn member(&self, address: Address) -> Option<&Member> {
-        let seat = self.members.binary_search_by_key(&address, |m| m.backend.address).ok()?;
-        Some(&self.members[seat])
+        let index = self.members.binary_search_by_key(&address, |m| m.backend.address).ok()?;
+        Some(&self.members[index])
     }
 
     /// Whether health is being ignored because too few backends have it.
@@ -56,11 +56,11 @@ impl Snapshot {
 
     /// Whether `member` is in the tier that gets the traffic.
     pub fn is_serving(&self, member: &Member) -> bool {
-        let address_of = |&seat: &u32| self.members[seat as usize].backend.address;
+        let address_of = |&index: &u32| self.members[index as usize].backend.address;
         self.tiers.first().is_some_and(|(tier, _)| {
             !tier.is_for_retries_only()
-                && member.obstacle(tier.tolerated).is_none()
-                && tier.seats.binary_search_by_key(&member.backend.address, address_of).is_ok()
+                && member.unavailable_reason(tier.tolerated).is_none()
+                && tier.indices.binary_search_by_key(&member.backend.address, address_of).is_ok()
         })
     }
 
@@ -89,7 +89,7 @@ impl Snapshot {
             if tier.is_for_retries_only() && tried.is_empty() {
                 break;
             }
-            let fleet = Seated { snapshot: self, tier, tried, now };
+            let fleet = TierView { snapshot: self, tier, tried, now };
             let mut pick =
                 if tried.is_empty() { Pick::first(&fleet, rng) } else { Pick::retry(&fleet, rng) };
             if let Some(key) = key {
@@ -109,20 +109,20 @@ impl Snapshot {
 }
 
 /// One tier, as one attempt's selector sees it.
-struct Seated<'a, 'b> {
+struct TierView<'a, 'b> {
     snapshot: &'a Snapshot,
     tier: &'a Tier,
     tried: &'b [Address],
     now: Instant,
 }
 
-impl<'a> Seated<'a, '_> {
+impl<'a> TierView<'a, '_> {
     fn member(&self, index: usize) -> &'a Member {
-        &self.snapshot.members[self.tier.seats[index] as usize]
+        &self.snapshot.members[self.tier.indices[index] as usize]
     }
 }
 
-impl Fleet for Seated<'_, '_> {
+impl Fleet for TierView<'_, '_> {
     fn admission(&self, index: usize) -> Admission {
         let member = self.member(index);
         if !member.may_serve(self.tier.tolerated, self.tried) {

@@ -8,13 +8,13 @@ use clap::ValueEnum;
 use tokio::time::{Instant, sleep};
 
 use super::*;
-use crate::config::{Algorithm, Config, Terms};
+use crate::config::{Algorithm, BackendParams, Config};
 
 struct Rig {
     pool: Arc<Pool>,
-    listing: Arc<Listing>,
+    source: Arc<SourceState>,
     overrides: Arc<Overrides>,
-    _keeper: AbortOnDropHandle<()>,
+    _reconciler: AbortOnDropHandle<()>,
 }
 
 fn address(port: u16) -> Address {
@@ -26,29 +26,29 @@ fn port_of(backend: &Backend) -> u16 {
     address.port()
 }
 
-fn weighing(weight: u16) -> Terms {
-    Terms { weight, ..Terms::default() }
+fn weighing(weight: u16) -> BackendParams {
+    BackendParams { weight, ..BackendParams::default() }
 }
 
-const PLAIN: Terms = Terms { weight: 1, rank: 0, down: false, max_conns: 0 };
+const PLAIN: BackendParams = BackendParams { weight: 1, rank: 0, down: false, max_conns: 0 };
 /// Keeps RALB from holding newcomers back on its own account.
 const NO_CLIMB: &str = "ralb: {max_ratio: 1}";
-const BACKUP: Terms = Terms { rank: 1, ..PLAIN };
+const BACKUP: BackendParams = BackendParams { rank: 1, ..PLAIN };
 
 impl Rig {
     /// A pool that is serving, whose backends are on ports 0, 1, 2 and so on.
-    async fn new(settings: &str, terms: &[Terms]) -> Self {
+    async fn new(settings: &str, params: &[BackendParams]) -> Self {
         let overrides = Arc::<Overrides>::default();
-        let (pool, _keeper) = Pool::start("app", overrides.clone());
+        let (pool, _reconciler) = Pool::start("app", overrides.clone());
         let rig = Self {
             pool,
-            listing: Arc::new(Listing::new("file", String::new(), false)),
+            source: Arc::new(SourceState::new("file", String::new(), false)),
             overrides,
-            _keeper,
+            _reconciler,
         };
         rig.pool.open();
         rig.configure(settings);
-        rig.list((0..).zip(terms.iter().copied())).await;
+        rig.list((0..).zip(params.iter().copied())).await;
         rig.pool.mark_warm();
         rig
     }
@@ -61,14 +61,14 @@ impl Rig {
         let mut config = Config::parse(file.as_bytes(), Path::new("")).unwrap();
         self.pool.configure(
             config.pools.remove("app").unwrap().into(),
-            vec![self.listing.clone()],
-            Verdicts::new(),
+            vec![self.source.clone()],
+            InitialHealth::new(),
         );
     }
 
-    async fn list(&self, backends: impl IntoIterator<Item = (u16, Terms)>) {
-        let listed = backends.into_iter().map(|(port, terms)| (address(port), terms)).collect();
-        self.pool.offer(&self.listing, listed).unwrap();
+    async fn list(&self, backends: impl IntoIterator<Item = (u16, BackendParams)>) {
+        let listed = backends.into_iter().map(|(port, params)| (address(port), params)).collect();
+        self.pool.offer(&self.source, listed).unwrap();
         self.pool.settled().await;
     }
 
@@ -81,7 +81,7 @@ impl Rig {
     }
 
     /// How many of `requests` each of the first `N` ports gets.
-    fn deal<const N: usize>(&self, requests: usize) -> [usize; N] {
+    fn distribute<const N: usize>(&self, requests: usize) -> [usize; N] {
         let mut counts = [0; N];
         for _ in 0..requests {
             let port = port_of(self.lease().unwrap().backend());
@@ -134,8 +134,8 @@ async fn survivors_get_their_shares_under_periodic_churn() {
                 let survivors =
                     [(0, weighing(1)), (1, weighing(1)), (2, weighing(2)), (3, weighing(3))];
                 rig.list(survivors.into_iter().chain([(10 + change as u16 % 2, PLAIN)])).await;
-                let dealt = rig.deal::<4>(requests_a_change);
-                counts.iter_mut().zip(dealt).for_each(|(count, more)| *count += more);
+                let sent = rig.distribute::<4>(requests_a_change);
+                counts.iter_mut().zip(sent).for_each(|(count, more)| *count += more);
             }
             let is_weighted = *algorithm != Algorithm::RoundRobin;
             assert_about(counts, if is_weighted { [500, 500, 1_000, 1_500] } else { [800; 4] });
@@ -147,11 +147,11 @@ async fn survivors_get_their_shares_under_periodic_churn() {
 async fn a_long_cycle_is_in_force_at_once_and_exact_once_built() {
     let rig = Rig::new("", &[PLAIN]).await;
     rig.list([(1, weighing(30_001)), (2, weighing(10_000))]).await;
-    assert_about(rig.deal(4_000), [0, 3_000, 1_000]);
-    while rig.pool.snapshot.load().tiers[0].1.is_stand_in {
+    assert_about(rig.distribute(4_000), [0, 3_000, 1_000]);
+    while rig.pool.snapshot.load().tiers[0].1.is_interim {
         sleep(Duration::from_millis(10)).await;
     }
-    assert_eq!(rig.deal(40_001), [0, 30_001, 10_000]);
+    assert_eq!(rig.distribute(40_001), [0, 30_001, 10_000]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -166,9 +166,9 @@ async fn each_newcomer_ramps_on_its_own_clock() {
         sleep(Duration::from_secs(3)).await;
         rig.list([(0, PLAIN), (1, PLAIN), (2, PLAIN)]).await;
         sleep(Duration::from_secs(2)).await;
-        assert_about(rig.deal(17_000), [10_000, 5_000, 2_000]);
+        assert_about(rig.distribute(17_000), [10_000, 5_000, 2_000]);
         sleep(Duration::from_secs(5)).await;
-        assert_about(rig.deal(27_000), [10_000, 10_000, 7_000]);
+        assert_about(rig.distribute(27_000), [10_000, 10_000, 7_000]);
     }
 }
 
@@ -178,7 +178,7 @@ async fn a_recovered_backend_ramps_but_a_reweighted_one_does_not() {
     rig.fail(1, 5).await;
     sleep(Duration::from_secs(5 + 2)).await;
     rig.list([(0, weighing(2)), (1, PLAIN)]).await;
-    assert_about(rig.deal(11_000), [10_000, 1_000]);
+    assert_about(rig.distribute(11_000), [10_000, 1_000]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -188,7 +188,7 @@ async fn ejection_backs_off_and_is_forgiven_in_time() {
         rig.fail(1, 4).await;
         assert_eq!(rig.state(1), "up");
         rig.fail(1, 1).await;
-        assert_eq!(rig.deal(10), [10, 0]);
+        assert_eq!(rig.distribute(10), [10, 0]);
         let start = Instant::now();
         while rig.state(1) == "ejected" {
             sleep(Duration::from_millis(100)).await;
@@ -219,7 +219,7 @@ async fn the_cap_on_ejections_holds_when_the_pool_shrinks() {
     }
     assert_eq!([0, 1, 2, 3].map(|port| rig.state(port)), ["ejected", "ejected", "up", "up"]);
     rig.list([(0, PLAIN)]).await;
-    assert_eq!(rig.deal(3), [3]);
+    assert_eq!(rig.distribute(3), [3]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -240,7 +240,7 @@ async fn unprobed_primaries_serve_after_verified_ones_and_before_backups() {
     {
         rig.set_health(port, is_healthy);
         rig.pool.settled().await;
-        assert_eq!(rig.deal(6), expected);
+        assert_eq!(rig.distribute(6), expected);
     }
 }
 
@@ -252,7 +252,7 @@ async fn health_counts_before_the_keeper_has_run() {
     rig.pool.settled().await;
     rig.set_health(0, false);
     rig.set_health(1, true);
-    assert_eq!(rig.deal(4), [0, 4]);
+    assert_eq!(rig.distribute(4), [0, 4]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -261,10 +261,10 @@ async fn panic_ignores_health_but_not_the_operator() {
     rig.overrides.edit("app", address(4), |set| set.drain = true);
     (0..5).for_each(|port| rig.set_health(port, port < 2));
     rig.pool.settled().await;
-    assert_eq!(rig.deal(8), [4, 4, 0, 0, 0]);
+    assert_eq!(rig.distribute(8), [4, 4, 0, 0, 0]);
     rig.set_health(1, false);
     rig.pool.settled().await;
-    assert_eq!(rig.deal(8), [2, 2, 2, 2, 0]);
+    assert_eq!(rig.distribute(8), [2, 2, 2, 2, 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -273,17 +273,20 @@ async fn removing_the_check_readmits_what_it_had_failed() {
     rig.set_health(0, false);
     rig.configure("");
     rig.pool.settled().await;
-    assert_eq!(rig.deal(4), [2, 2]);
+    assert_eq!(rig.distribute(4), [2, 2]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn max_conns_spills_to_backups_and_then_refuses() {
-    let rig =
-        Rig::new("", &[Terms { max_conns: 2, ..PLAIN }, Terms { max_conns: 1, ..BACKUP }]).await;
+    let rig = Rig::new(
+        "",
+        &[BackendParams { max_conns: 2, ..PLAIN }, BackendParams { max_conns: 1, ..BACKUP }],
+    )
+    .await;
     let mut held: Vec<Lease> = std::iter::from_fn(|| rig.lease()).take(9).collect();
     assert_eq!(held.iter().map(|l| port_of(l.backend())).collect::<Vec<_>>(), [0, 0, 1]);
     held.remove(0);
-    assert_eq!(rig.deal(5), [5, 0]);
+    assert_eq!(rig.distribute(5), [5, 0]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -291,7 +294,7 @@ async fn qps_spans_five_seconds_and_reading_it_changes_nothing() {
     let rig = Rig::new("", &[PLAIN]).await;
     sleep(Duration::from_millis(10_500)).await;
     for _ in 0..6 {
-        rig.deal::<1>(40);
+        rig.distribute::<1>(40);
         sleep(Duration::from_secs(1)).await;
     }
     assert_eq!([(); 3].map(|()| rig.member(0).backend.qps().round()), [40.0; 3]);
@@ -304,11 +307,11 @@ async fn an_override_lapses_after_ten_minutes_of_absence_in_a_row() {
     let overrides = Overrides::default();
     overrides.edit("app", address(1), |set| set.drain = true);
     let start = Instant::now();
-    let lapses = |minute: u64, is_present| {
-        overrides.lapse(start + Duration::from_mins(minute), |_, _| is_present)
+    let expires = |minute: u64, is_present| {
+        overrides.expire(start + Duration::from_mins(minute), |_, _| is_present)
     };
-    assert!(!lapses(0, false) && !lapses(9, true) && !lapses(10, false) && !lapses(19, false));
-    assert!(lapses(20, false));
+    assert!(!expires(0, false) && !expires(9, true) && !expires(10, false) && !expires(19, false));
+    assert!(expires(20, false));
     assert_eq!(overrides.all(), []);
 }
 
@@ -348,20 +351,20 @@ async fn booting_newcomers_cause_no_panic_and_nobody_ramps_in_one() {
     rig.list((0..5).map(|port| (port, PLAIN))).await;
     (2..5).for_each(|port| rig.set_health(port, false));
     rig.pool.settled().await;
-    assert_eq!(rig.deal::<2>(100).iter().sum::<usize>(), 100);
+    assert_eq!(rig.distribute::<2>(100).iter().sum::<usize>(), 100);
     rig.set_health(1, false);
     rig.pool.settled().await;
-    assert_eq!(rig.deal(100), [50, 50]);
+    assert_eq!(rig.distribute(100), [50, 50]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_rota_comes_round_to_everyone_however_fast_newcomers_arrive() {
     let rig = Rig::new("", &[PLAIN; 2]).await;
-    let (mut rota, mut turns) = (Rota::default(), 0);
+    let (mut probe_scheduler, mut turns) = (ProbeScheduler::default(), 0);
     for second in 0..60 {
         rig.list([(0, PLAIN), (10 + second, PLAIN), (11 + second, PLAIN)]).await;
-        while let Turn::Now(backend) =
-            rota.next(&rig.pool.snapshot.load(), Duration::from_secs(6), 500)
+        while let NextProbe::Now(backend) =
+            probe_scheduler.next(&rig.pool.snapshot.load(), Duration::from_secs(6), 500)
         {
             turns += usize::from(port_of(&backend) == 0);
         }
@@ -373,10 +376,10 @@ async fn a_rota_comes_round_to_everyone_however_fast_newcomers_arrive() {
 #[tokio::test(start_paused = true)]
 async fn backends_that_are_down_do_not_excuse_an_empty_answer() {
     let rig = Rig::new("", &[PLAIN]).await;
-    let own = Arc::new(Listing::new("backends", String::new(), false));
-    rig.pool.configure(Arc::default(), vec![own.clone(), rig.listing.clone()], Verdicts::new());
-    for (terms, is_taken) in [(Terms { down: true, ..PLAIN }, false), (PLAIN, true)] {
-        rig.pool.offer(&own, [(address(9), terms)].into()).unwrap();
-        assert_eq!(rig.pool.offer(&rig.listing, Arc::default()).is_ok(), is_taken);
+    let own = Arc::new(SourceState::new("backends", String::new(), false));
+    rig.pool.configure(Arc::default(), vec![own.clone(), rig.source.clone()], InitialHealth::new());
+    for (params, is_taken) in [(BackendParams { down: true, ..PLAIN }, false), (PLAIN, true)] {
+        rig.pool.offer(&own, [(address(9), params)].into()).unwrap();
+        assert_eq!(rig.pool.offer(&rig.source, Arc::default()).is_ok(), is_taken);
     }
 }

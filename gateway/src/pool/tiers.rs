@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::backend::{Conditions, EJECTED, UNHEALTHY, UNPROBED, UNPROVEN};
-use super::member::{Member, Obstacle};
+use super::member::{Member, UnavailableReason};
 
 const ILL_HEALTH: Conditions = UNHEALTHY | EJECTED;
 
 /// Members that share requests by weight. A tier serves only when none before it can.
 pub(super) struct Tier {
     /// Indexes of members, ascending.
-    pub seats: Vec<u32>,
+    pub indices: Vec<u32>,
     pub tolerated: Conditions,
 }
 
@@ -41,19 +41,25 @@ struct Rank {
 pub(super) fn plan(members: &[Member], panic_threshold_percent: u32) -> Vec<Tier> {
     let mut ranks: BTreeMap<u8, Rank> = BTreeMap::new();
     let mut ejected = Vec::new();
-    for (seat, member) in (0..).zip(members) {
-        let obstacle = member.obstacle(0);
-        let group: fn(&mut Rank) -> &mut Vec<u32> = match obstacle {
+    for (index, member) in (0..).zip(members) {
+        let unavailable_reason = member.unavailable_reason(0);
+        let group: fn(&mut Rank) -> &mut Vec<u32> = match unavailable_reason {
             None => |rank| &mut rank.verified,
-            Some(Obstacle::Unprobed) => |rank| &mut rank.unprobed,
-            Some(Obstacle::Unhealthy) if member.backend.conditions() & UNPROVEN != 0 => {
+            Some(UnavailableReason::Unprobed) => |rank| &mut rank.unprobed,
+            Some(UnavailableReason::Unhealthy) if member.backend.conditions() & UNPROVEN != 0 => {
                 |rank| &mut rank.unproven
             }
-            Some(Obstacle::Unhealthy | Obstacle::Ejected) => |rank| &mut rank.failing,
-            Some(Obstacle::Drained | Obstacle::Down | Obstacle::Weightless) => continue,
+            Some(UnavailableReason::Unhealthy | UnavailableReason::Ejected) => {
+                |rank| &mut rank.failing
+            }
+            Some(
+                UnavailableReason::Drained
+                | UnavailableReason::Down
+                | UnavailableReason::Weightless,
+            ) => continue,
         };
-        group(ranks.entry(member.terms.rank).or_default()).push(seat);
-        ejected.extend((obstacle == Some(Obstacle::Ejected)).then_some(seat));
+        group(ranks.entry(member.params.rank).or_default()).push(index);
+        ejected.extend((unavailable_reason == Some(UnavailableReason::Ejected)).then_some(index));
     }
     let is_usable = |rank: &Rank| !rank.verified.is_empty() || !rank.unprobed.is_empty();
     let serving = ranks.values().position(is_usable).unwrap_or(0);
@@ -66,15 +72,15 @@ pub(super) fn plan(members: &[Member], panic_threshold_percent: u32) -> Vec<Tier
         let failing = if verified.is_empty() && failing.is_empty() { unproven } else { failing };
         let judged = verified.len() + failing.len();
         if position == serving && verified.len() * 100 < judged * panic_threshold_percent as usize {
-            let mut seats = [verified, failing].concat();
-            seats.sort_unstable();
-            tiers.push(Tier { seats, tolerated: ILL_HEALTH });
+            let mut indices = [verified, failing].concat();
+            indices.sort_unstable();
+            tiers.push(Tier { indices, tolerated: ILL_HEALTH });
         } else {
-            tiers.push(Tier { seats: verified, tolerated: 0 });
+            tiers.push(Tier { indices: verified, tolerated: 0 });
         }
-        tiers.push(Tier { seats: unprobed, tolerated: UNPROBED });
+        tiers.push(Tier { indices: unprobed, tolerated: UNPROBED });
     }
-    tiers.push(Tier { seats: ejected, tolerated: EJECTED });
-    tiers.retain(|tier| !tier.seats.is_empty());
+    tiers.push(Tier { indices: ejected, tolerated: EJECTED });
+    tiers.retain(|tier| !tier.indices.is_empty());
     tiers
 }

@@ -13,19 +13,19 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
 use super::running_pool::RunningPool;
-use super::service::{Door, Doors, doors};
+use super::service::{AllListenerSettings, ListenerSettings, listener_settings};
 use crate::admin::{Admin, ReloadRequest};
 use crate::config::{Config, ConfigError};
 use crate::discovery::Source;
 use crate::policy::Router;
-use crate::pool::{Change, Health, Member, Verdicts};
+use crate::pool::{Change, Health, InitialHealth, Member};
 use crate::telemetry::AccessLog;
 
 /// How long a reload waits for new sources, and then for new backends' first checks.
-const SOURCE_PATIENCE: Duration = Duration::from_secs(5);
-const CHECK_PATIENCE: Duration = Duration::from_secs(2);
+const SOURCE_TIMEOUT: Duration = Duration::from_secs(5);
+const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long the access log may take to open.
-const LOG_PATIENCE: Duration = Duration::from_secs(5);
+const LOG_OPEN_TIMEOUT: Duration = Duration::from_secs(5);
 
 type RunningPools = BTreeMap<String, RunningPool>;
 
@@ -43,7 +43,7 @@ pub struct Deployment {
     pools: RunningPools,
     admin: Arc<Admin>,
     pub router: Arc<ArcSwap<Router>>,
-    pub doors: Arc<Doors>,
+    pub listener_settings: Arc<AllListenerSettings>,
 }
 
 impl Deployment {
@@ -59,12 +59,13 @@ impl Deployment {
             pools: BTreeMap::new(),
             admin,
             router,
-            doors: Arc::default(),
+            listener_settings: Arc::default(),
         };
-        let (doors, log) = (doors(&config)?, deployment.open_log(&config).await?);
+        let (listener_settings, log) =
+            (listener_settings(&config)?, deployment.open_log(&config).await?);
         let pools = deployment.prepare(&config);
-        pools.values().for_each(|pool| pool.apply(Verdicts::new()));
-        deployment.commit(config, pools, doors, log);
+        pools.values().for_each(|pool| pool.apply(InitialHealth::new()));
+        deployment.commit(config, pools, listener_settings, log);
         Ok(deployment)
     }
 
@@ -77,8 +78,10 @@ impl Deployment {
             return Ok(Some(log));
         }
         let dropped = self.admin.telemetry.dropped_log_lines.clone();
-        let opening =
-            timeout(LOG_PATIENCE, tokio::task::spawn_blocking(|| AccessLog::open(wanted, dropped)));
+        let opening = timeout(
+            LOG_OPEN_TIMEOUT,
+            tokio::task::spawn_blocking(|| AccessLog::open(wanted, dropped)),
+        );
         Ok(Some(Arc::new(opening.await.context("access_log.path: opening it hangs")???)))
     }
 
@@ -115,42 +118,43 @@ impl Deployment {
         let pools = self.prepare(&config);
         let added = pools.iter().flat_map(|(name, pool)| pool.sources_beyond(self.pools.get(name)));
         let tried = join_all(added.map(Source::tried).collect::<Vec<_>>());
-        let _ = timeout(SOURCE_PATIENCE, tried).await;
+        let _ = timeout(SOURCE_TIMEOUT, tried).await;
         self.check_sources(&pools)?;
 
         let changed = pools.iter().filter(|&(name, pool)| {
             let before = self.pools.get(name);
             before.is_none_or(|before| {
-                before.config != pool.config || !Arc::ptr_eq(&before.target, &pool.target)
+                before.config != pool.config || !Arc::ptr_eq(&before.upstream, &pool.upstream)
             })
         });
-        let examined = changed
-            .map(|(name, pool)| pool.examine_newcomers(CHECK_PATIENCE).map(|v| (name.clone(), v)));
-        let changed: BTreeMap<String, Verdicts> =
+        let examined = changed.map(|(name, pool)| {
+            pool.check_new_backends(FIRST_CHECK_TIMEOUT).map(|v| (name.clone(), v))
+        });
+        let changed: BTreeMap<String, InitialHealth> =
             join_all(examined.collect::<Vec<_>>()).await.into_iter().collect();
         self.check_routes(&old, &config, &pools, &changed)?;
 
-        let (doors, log) = (doors(&config)?, self.open_log(&config).await?);
+        let (listener_settings, log) = (listener_settings(&config)?, self.open_log(&config).await?);
 
         // Nothing fails from here on. A pool that loses a route and gets other sources may be turning
         // into another service, so requests on its old routes keep to its old backends.
         let kept: HashSet<_> = config.routes.iter().map(|r| (&r.host, &r.path, &r.pool)).collect();
         let moved = old.routes.iter().filter(|r| !kept.contains(&(&r.host, &r.path, &r.pool)));
         for name in moved.filter_map(|route| route.pool.as_ref()) {
-            let before = &self.pools[name].target;
-            if pools.get(name).is_some_and(|pool| !Arc::ptr_eq(&pool.target, before)) {
+            let before = &self.pools[name].upstream;
+            if pools.get(name).is_some_and(|pool| !Arc::ptr_eq(&pool.upstream, before)) {
                 before.pin();
             }
         }
-        let applied = changed.into_iter().map(|(name, verdicts)| {
+        let applied = changed.into_iter().map(|(name, initial_health)| {
             let running = &pools[&name];
             running.pool.open();
-            running.apply(verdicts);
+            running.apply(initial_health);
             running.pool.settled().map(|()| running.pool.mark_warm())
         });
         join_all(applied.collect::<Vec<_>>()).await;
         self.admin.token.store(token.map(Arc::new));
-        self.commit(config, pools, doors, log);
+        self.commit(config, pools, listener_settings, log);
         Ok(())
     }
 
@@ -169,13 +173,13 @@ impl Deployment {
         &mut self,
         config: Arc<Config>,
         pools: RunningPools,
-        doors: Vec<Arc<Door>>,
+        listener_settings: Vec<Arc<ListenerSettings>>,
         log: Option<Arc<AccessLog>>,
     ) {
-        let targets = pools.iter().map(|(name, pool)| (name.as_str(), pool.target.clone()));
-        let router = Router::new(config.clone(), &targets.collect(), Some(&self.router.load()));
+        let upstreams = pools.iter().map(|(name, pool)| (name.as_str(), pool.upstream.clone()));
+        let router = Router::new(config.clone(), &upstreams.collect(), Some(&self.router.load()));
         self.router.store(Arc::new(router));
-        self.doors.store(Arc::new(doors));
+        self.listener_settings.store(Arc::new(listener_settings));
         let by_name = pools.iter().map(|(name, running)| (name.clone(), running.pool.clone()));
         self.admin.pools.store(Arc::new(by_name.collect()));
         log.iter().for_each(|log| log.reopen());
@@ -188,12 +192,12 @@ impl Deployment {
     fn check_sources(&self, pools: &RunningPools) -> anyhow::Result<()> {
         for (name, pool) in pools {
             let Some(before) = self.pools.get(name) else { continue };
-            let lists_any = |source: &Source| !source.listing.backends().is_empty();
+            let lists_any = |source: &Source| !source.state.backends().is_empty();
             if before.sources_beyond(Some(pool)).any(lists_any) {
                 for source in pool.sources_beyond(Some(before)).filter(|source| !lists_any(source))
                 {
-                    if let Some(trouble) = trouble(source) {
-                        bail!("pools.{name}: a source that works would give way to {trouble}");
+                    if let Some(error) = source_error(source) {
+                        bail!("pools.{name}: a source that works would give way to {error}");
                     }
                 }
             }
@@ -207,10 +211,10 @@ impl Deployment {
         old: &Config,
         new: &Config,
         pools: &RunningPools,
-        changed: &BTreeMap<String, Verdicts>,
+        changed: &BTreeMap<String, InitialHealth>,
     ) -> anyhow::Result<()> {
-        let hopeless = |(name, pool): (&String, &RunningPool)| {
-            let mut why = pool.sources.iter().find_map(|source| trouble(source));
+        let why_unusable = |(name, pool): (&String, &RunningPool)| {
+            let mut why = pool.sources.iter().find_map(|source| source_error(source));
             for address in pool.addresses() {
                 let Health::Unhealthy { cause, .. } = changed.get(name)?.get(&address)? else {
                     return None;
@@ -220,7 +224,7 @@ impl Deployment {
             }
             Some((name.clone(), why.unwrap_or_else(|| "its sources list none".into())))
         };
-        let hopeless: HashMap<String, String> = pools.iter().filter_map(hopeless).collect();
+        let unusable: HashMap<String, String> = pools.iter().filter_map(why_unusable).collect();
         let served: HashMap<_, _> = old
             .routes
             .iter()
@@ -228,7 +232,7 @@ impl Deployment {
             .collect();
         for route in &new.routes {
             if let Some((pool, why)) =
-                route.pool.as_ref().and_then(|pool| hopeless.get_key_value(pool))
+                route.pool.as_ref().and_then(|pool| unusable.get_key_value(pool))
                 && let Some(&before) = served.get(&(&route.host, &route.path))
                 && self.pools[before].pool.snapshot.load().members.iter().any(Member::is_up)
             {
@@ -239,13 +243,9 @@ impl Deployment {
     }
 }
 
-fn trouble(source: &Source) -> Option<String> {
-    let silent = || (!source.has_tried()).then(|| format!("no answer within {SOURCE_PATIENCE:?}"));
-    source
-        .listing
-        .error()
-        .or_else(silent)
-        .map(|error| format!("{} ({error})", source.listing.label))
+fn source_error(source: &Source) -> Option<String> {
+    let silent = || (!source.has_tried()).then(|| format!("no answer within {SOURCE_TIMEOUT:?}"));
+    source.state.error().or_else(silent).map(|error| format!("{} ({error})", source.state.label))
 }
 
 fn check_reloadable(old: &Config, new: &Config) -> anyhow::Result<()> {

@@ -6,19 +6,19 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::{Address, DnsServer, PoolConfig};
 use crate::discovery::{Definition, Origin, Source};
-use crate::policy::Target;
-use crate::pool::{Overrides, Pool, Verdicts};
+use crate::policy::Upstream;
+use crate::pool::{InitialHealth, Overrides, Pool};
 use crate::{feedback, health};
 
 /// How long a starting pool waits for a slow source before it treats joining backends as new.
-const WARM_PATIENCE: Duration = Duration::from_secs(2);
+const SLOW_SOURCE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A pool under one configuration, with the tasks that feed it. Tasks that its successor does not
 /// share stop when it is dropped.
 pub struct RunningPool {
     pub pool: Arc<Pool>,
     /// Shared with its predecessor if they have the same sources.
-    pub target: Arc<Target>,
+    pub upstream: Arc<Upstream>,
     pub config: Arc<PoolConfig>,
     pub sources: Vec<Arc<Source>>,
     tasks: Arc<[AbortOnDropHandle<()>; 4]>,
@@ -36,11 +36,11 @@ impl RunningPool {
         let (pool, tasks) = match previous {
             Some(previous) => (previous.pool.clone(), previous.tasks.clone()),
             None => {
-                let (pool, keeper) = Pool::start(name, overrides.clone());
+                let (pool, reconciler) = Pool::start(name, overrides.clone());
                 let health = AbortOnDropHandle::new(tokio::spawn(health::run(pool.clone())));
                 let feedback = AbortOnDropHandle::new(tokio::spawn(feedback::run(pool.clone())));
                 let polls = AbortOnDropHandle::new(tokio::spawn(feedback::poll::run(pool.clone())));
-                (pool, Arc::new([keeper, health, feedback, polls]))
+                (pool, Arc::new([reconciler, health, feedback, polls]))
             }
         };
         let running = previous.map_or(&[][..], |previous| &previous.sources);
@@ -54,14 +54,14 @@ impl RunningPool {
         });
         let sources: Vec<_> = sources.collect();
         let is_same = sources.iter().map(Arc::as_ptr).eq(running.iter().map(Arc::as_ptr));
-        let kept = previous.filter(|_| is_same).map(|previous| previous.target.clone());
-        let target = kept.unwrap_or_else(|| Arc::new(Target::new(pool.clone())));
-        Self { sources, pool, target, config: Arc::new(config.clone()), tasks }
+        let kept = previous.filter(|_| is_same).map(|previous| previous.upstream.clone());
+        let upstream = kept.unwrap_or_else(|| Arc::new(Upstream::new(pool.clone())));
+        Self { sources, pool, upstream, config: Arc::new(config.clone()), tasks }
     }
 
-    pub fn apply(&self, verdicts: Verdicts) {
-        let listings = self.sources.iter().map(|source| source.listing.clone()).collect();
-        self.pool.configure(self.config.clone(), listings, verdicts);
+    pub fn apply(&self, initial_health: InitialHealth) {
+        let sources = self.sources.iter().map(|source| source.state.clone()).collect();
+        self.pool.configure(self.config.clone(), sources, initial_health);
     }
 
     /// The sources that `other` does not have.
@@ -73,15 +73,15 @@ impl RunningPool {
 
     /// What its sources list at present; an address may come twice.
     pub fn addresses(&self) -> Vec<Address> {
-        let lists: Vec<_> = self.sources.iter().map(|source| source.listing.backends()).collect();
+        let lists: Vec<_> = self.sources.iter().map(|source| source.state.backends()).collect();
         lists.iter().flat_map(|list| list.iter().map(|&(address, _)| address)).collect()
     }
 
     /// Checks the backends that [`apply`](Self::apply) would add.
-    pub async fn examine_newcomers(&self, patience: Duration) -> Verdicts {
+    pub async fn check_new_backends(&self, time_limit: Duration) -> InitialHealth {
         let (mut newcomers, serving) = (self.addresses(), self.pool.snapshot.load_full());
         newcomers.retain(|&address| serving.member(address).is_none());
-        health::examine(newcomers, &self.config, patience).await
+        health::check_once(newcomers, &self.config, time_limit).await
     }
 
     /// Returns once each source has tried, and each backend known by then has had its first check.
@@ -90,7 +90,7 @@ impl RunningPool {
         let pool = self.pool.clone();
         let tried = tried.shared();
         async move {
-            let is_whole = tokio::time::timeout(WARM_PATIENCE, tried.clone()).await.is_ok();
+            let is_whole = tokio::time::timeout(SLOW_SOURCE_TIMEOUT, tried.clone()).await.is_ok();
             first_checks(&pool).await;
             pool.mark_warm();
             if !is_whole {
@@ -101,7 +101,7 @@ impl RunningPool {
     }
 }
 
-/// Returns once the present backends have had their first checks, and the verdicts are in force.
+/// Returns once the present backends have had their first checks, and the results are in force.
 async fn first_checks(pool: &Pool) {
     pool.settled().await;
     for member in pool.snapshot.load().members.clone().iter() {

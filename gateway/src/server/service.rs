@@ -21,11 +21,11 @@ use tokio::sync::{oneshot, watch};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::client_connection::ClientConnection;
 use super::listeners::Bound;
-use super::session::Session;
 use super::tls;
 use crate::config::{Config, ServerConfig};
-use crate::downstream::Roll;
+use crate::downstream::ConnectionTable;
 use crate::driver::Drivers;
 use crate::policy::{Policy, Router};
 use crate::telemetry::Telemetry;
@@ -42,7 +42,7 @@ const EVENTS_A_BATCH: usize = 32;
 const MAX_POLLS_A_BATCH: u32 = 1_024;
 
 /// How one listener treats new connections. A reload replaces it.
-pub struct Door {
+pub struct ListenerSettings {
     pub server: Arc<ServerConfig>,
     pub tls: Option<TlsAcceptor>,
     pub h2c: bool,
@@ -50,20 +50,20 @@ pub struct Door {
 }
 
 /// In the order of [`Config::listeners_by_address`].
-pub type Doors = ArcSwap<Vec<Arc<Door>>>;
+pub type AllListenerSettings = ArcSwap<Vec<Arc<ListenerSettings>>>;
 
-pub fn doors(config: &Config) -> anyhow::Result<Vec<Arc<Door>>> {
+pub fn listener_settings(config: &Config) -> anyhow::Result<Vec<Arc<ListenerSettings>>> {
     let server = Arc::new(config.server.clone());
-    let doors = config.listeners_by_address().into_iter().map(|(_, listener)| {
+    let listener_settings = config.listeners_by_address().into_iter().map(|(_, listener)| {
         let tls = listener.tls.as_ref().map(tls::acceptor).transpose()?;
-        Ok(Arc::new(Door {
+        Ok(Arc::new(ListenerSettings {
             server: server.clone(),
             tls,
             h2c: listener.h2c,
             proxy_protocol: listener.proxy_protocol,
         }))
     });
-    doors.collect()
+    listener_settings.collect()
 }
 
 /// Stops, without waiting for requests, when dropped.
@@ -76,8 +76,8 @@ pub struct Service {
 struct Acceptor {
     drivers: Arc<Drivers>,
     threads: Vec<Handle>,
-    doors: Arc<Doors>,
-    roll: Arc<Roll>,
+    listener_settings: Arc<AllListenerSettings>,
+    table: Arc<ConnectionTable>,
     default_cap: usize,
     draining: watch::Receiver<bool>,
 }
@@ -87,7 +87,7 @@ impl Service {
         router: Arc<ArcSwap<Router>>,
         telemetry: Arc<Telemetry>,
         sockets: Vec<Bound>,
-        doors: Arc<Doors>,
+        listener_settings: Arc<AllListenerSettings>,
         config: &ServerConfig,
     ) -> anyhow::Result<Self> {
         // The idle pool is one for all backends and cannot grow later, so its size must come from
@@ -109,27 +109,28 @@ impl Service {
         );
 
         let (draining, is_draining) = watch::channel(false);
-        let roll = Arc::new(Roll::new(telemetry.clone(), threads));
+        let table = Arc::new(ConnectionTable::new(telemetry.clone(), threads));
         let idle_connections = Arc::new(IdleConnections::new(idle, threads));
         let drivers = Drivers::new(Policy { router, telemetry }, idle_connections.clone());
         let started: io::Result<(Vec<_>, Vec<_>)> = (0..threads).map(|_| start_thread()).collect();
         let (threads, running) = started.context("cannot start the request threads")?;
-        let (drivers, sweeper) = (Arc::new(drivers), tokio::spawn(idle_connections.tend()));
+        let (drivers, sweeper) =
+            (Arc::new(drivers), tokio::spawn(idle_connections.sweep_forever()));
         let service =
             Self { _running: running, _sweeper: AbortOnDropHandle::new(sweeper), draining };
         let acceptor = Arc::new(Acceptor {
             drivers,
             threads,
-            doors,
-            roll,
+            listener_settings,
+            table,
             default_cap,
             draining: is_draining,
         });
         let listeners = sockets.into_iter().enumerate().zip(acceptor.threads.iter().cycle());
-        for ((door, (_, socket)), thread) in listeners {
+        for ((settings, (_, socket)), thread) in listeners {
             let _in_runtime = thread.enter();
             let listener = TcpListener::from_std(socket)?;
-            thread.spawn(acceptor.clone().accept(listener, door));
+            thread.spawn(acceptor.clone().accept(listener, settings));
         }
         Ok(service)
     }
@@ -154,7 +155,7 @@ fn start_thread() -> io::Result<(Handle, oneshot::Sender<()>)> {
 }
 
 impl Acceptor {
-    async fn accept(self: Arc<Self>, listener: TcpListener, door: usize) {
+    async fn accept(self: Arc<Self>, listener: TcpListener, settings: usize) {
         let mut draining = self.draining.clone();
         loop {
             let accepted = tokio::select! {
@@ -163,7 +164,7 @@ impl Acceptor {
                 accepted = listener.accept() => accepted,
             };
             match accepted {
-                Ok(accepted) => self.admit(accepted, door),
+                Ok(accepted) => self.admit(accepted, settings),
                 Err(error) => {
                     crate::telemetry::accept_failed(&error);
                     tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -172,26 +173,27 @@ impl Acceptor {
         }
         // Closing the listener would reset those that the kernel has already taken.
         while let Some(Ok(accepted)) = listener.accept().now_or_never() {
-            self.admit(accepted, door);
+            self.admit(accepted, settings);
         }
     }
 
-    fn admit(&self, (socket, peer): (TcpStream, SocketAddr), door: usize) {
-        let door = self.doors.load()[door].clone();
-        let cap = door.server.max_connections.map_or(self.default_cap, |cap| cap as usize);
-        match self.roll.admit(cap, door.server.client_timeouts.head) {
-            Some(place) => {
+    fn admit(&self, (socket, peer): (TcpStream, SocketAddr), settings: usize) {
+        let settings = self.listener_settings.load()[settings].clone();
+        let cap = settings.server.max_connections.map_or(self.default_cap, |cap| cap as usize);
+        match self.table.admit(cap, settings.server.client_timeouts.head) {
+            Some(guard) => {
                 let (drivers, draining) = (self.drivers.clone(), self.draining.clone());
-                let thread = &self.threads[place.thread];
-                let session = Session { drivers, door, place: Arc::new(place), draining };
+                let thread = &self.threads[guard.thread];
+                let client =
+                    ClientConnection { drivers, settings, guard: Arc::new(guard), draining };
                 let peer = peer.ip().to_canonical();
                 if thread.id() == Handle::current().id() {
-                    thread.spawn(session.run(socket, peer));
+                    thread.spawn(client.run(socket, peer));
                 } else if let Ok(socket) = socket.into_std() {
                     // Its events must wake the thread that serves it.
                     let _in_runtime = thread.enter();
                     let moved = TcpStream::from_std(socket);
-                    drop(moved.map(|socket| thread.spawn(session.run(socket, peer))));
+                    drop(moved.map(|socket| thread.spawn(client.run(socket, peer))));
                 }
             }
             None => {

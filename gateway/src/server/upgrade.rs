@@ -31,17 +31,17 @@ use tokio::time::timeout;
 
 use crate::admin::Admin;
 use crate::config::{Address, MAX_LISTENERS};
-use crate::pool::{Legacy, Override};
+use crate::pool::{Override, PoolState};
 
 /// How long either side waits for the other.
-const PATIENCE: Duration = Duration::from_secs(30);
+const UPGRADE_TIMEOUT: Duration = Duration::from_secs(30);
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_LISTENERS + 2));
 
 type OverrideRows = Vec<(String, Address, Override)>;
 
 #[derive(Serialize, Deserialize)]
-pub struct Estate {
-    pub pools: BTreeMap<String, Legacy>,
+pub struct UpgradeState {
+    pub pools: BTreeMap<String, PoolState>,
     pub overrides: OverrideRows,
 }
 
@@ -65,20 +65,20 @@ pub struct Predecessor(BufReader<UnixStream>);
 
 impl Predecessor {
     /// Finds the gateway on any of `addresses`.
-    pub async fn meet(
+    pub async fn connect(
         addresses: &[SocketAddr],
-    ) -> anyhow::Result<(Self, Vec<TcpListener>, Estate)> {
+    ) -> anyhow::Result<(Self, Vec<TcpListener>, UpgradeState)> {
         for &address in addresses {
             let Ok(stream) = UnixStream::connect(name(address)).await else { continue };
             check_owner(&stream)?;
-            let meeting = async {
+            let receive = async {
                 let sockets =
                     stream.async_io(Interest::READABLE, || receive_sockets(&stream)).await?;
                 let mut predecessor = Self(BufReader::new(stream));
-                let estate = predecessor.read_line().await?;
-                anyhow::Ok((predecessor, sockets, estate))
+                let inherited_state = predecessor.read_line().await?;
+                anyhow::Ok((predecessor, sockets, inherited_state))
             };
-            return timeout(PATIENCE, meeting)
+            return timeout(UPGRADE_TIMEOUT, receive)
                 .await?
                 .context("the running gateway did not hand over");
         }
@@ -92,9 +92,9 @@ impl Predecessor {
     }
 
     /// Tells it to drain. Returns its overrides as they finally stood, unless it has died meanwhile.
-    pub async fn relieve(mut self) -> Option<OverrideRows> {
+    pub async fn request_drain(mut self) -> Option<OverrideRows> {
         self.0.write_u8(1).await.ok()?;
-        timeout(PATIENCE, self.read_line()).await.ok()?.ok()
+        timeout(UPGRADE_TIMEOUT, self.read_line()).await.ok()?.ok()
     }
 }
 
@@ -116,7 +116,7 @@ pub struct Successor(UnixStream);
 
 impl Successor {
     /// Opens the way for a new process to find this one.
-    pub fn invite(addresses: &[SocketAddr]) -> Vec<UnixListener> {
+    pub fn listen(addresses: &[SocketAddr]) -> Vec<UnixListener> {
         let bind = |&address: &SocketAddr| {
             let bound = UnixListener::bind(name(address));
             bound
@@ -141,7 +141,7 @@ impl Successor {
                     select_all(listeners.iter().map(|listener| Box::pin(listener.accept())))
                         .await
                         .0?;
-                timeout(PATIENCE, hand_over(stream, &sockets, &admin)).await?
+                timeout(UPGRADE_TIMEOUT, hand_over(stream, &sockets, &admin)).await?
             };
             match attempt.await {
                 Ok(successor) => return successor,
@@ -153,8 +153,8 @@ impl Successor {
         }
     }
 
-    pub async fn bid_farewell(mut self, admin: &Admin) {
-        let _ = timeout(PATIENCE, send_line(&mut self.0, &admin.overrides.all())).await;
+    pub async fn send_final_overrides(mut self, admin: &Admin) {
+        let _ = timeout(UPGRADE_TIMEOUT, send_line(&mut self.0, &admin.overrides.all())).await;
     }
 }
 
@@ -173,8 +173,8 @@ async fn hand_over(
     };
     stream.async_io(Interest::WRITABLE, send).await?;
     let pools =
-        admin.pools.load().iter().map(|(name, pool)| (name.clone(), Legacy::of(pool))).collect();
-    send_line(&mut stream, &Estate { pools, overrides: admin.overrides.all() }).await?;
+        admin.pools.load().iter().map(|(name, pool)| (name.clone(), PoolState::of(pool))).collect();
+    send_line(&mut stream, &UpgradeState { pools, overrides: admin.overrides.all() }).await?;
     stream.read_u8().await.context("the new process ended before it was ready")?;
     Ok(Successor(stream))
 }

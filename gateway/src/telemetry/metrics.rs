@@ -9,7 +9,7 @@ use lb_algos::ralb::Basis;
 use super::exposition::{COUNTER, Exposition, GAUGE, count};
 use super::{Telemetry, backend_metrics};
 use crate::config::{Config, PerBackend};
-use crate::pool::{DURATION_BOUNDS, Listing, Pool, Pools, Rota, Snapshot, Traffic};
+use crate::pool::{DURATION_BOUNDS, Pool, Pools, ProbeScheduler, Snapshot, SourceState, Traffic};
 
 /// A pool, its snapshot and its label.
 pub(super) type Scraped<'a> = (&'a Pool, Arc<Snapshot>, String);
@@ -81,7 +81,7 @@ fn pool_health(out: &mut Exposition, pools: &[Scraped<'_>]) {
     each("pool_panic", "1 while health is ignored.", |s| Some(s.is_in_panic().into()));
     each("health_check_interval_seconds", "The interval as max_per_second leaves it.", |s| {
         let check = s.config.health_check.as_ref()?;
-        Some(Rota::period(s, check.interval, check.max_per_second).as_secs_f64())
+        Some(ProbeScheduler::period(s, check.interval, check.max_per_second).as_secs_f64())
     });
 }
 
@@ -107,16 +107,16 @@ fn discovery(out: &mut Exposition, pools: &[Scraped<'_>]) {
     let mut rows = Vec::new();
     for (pool, _, label) in pools {
         let (own, sources): (Vec<_>, Vec<_>) =
-            pool.listings().into_iter().partition(|listing| listing.kind == "backends");
-        let own = own.into_iter().map(|listing| (listing, "backends".to_owned()));
+            pool.sources().into_iter().partition(|source| source.kind == "backends");
+        let own = own.into_iter().map(|source| (source, "backends".to_owned()));
         let sources = sources.into_iter().enumerate().map(|(i, l)| (l, format!("discovery[{i}]")));
-        rows.extend(own.chain(sources).map(|(listing, key)| {
-            (format!("{label},source=\"{key}\",type=\"{}\"", listing.kind), listing)
+        rows.extend(own.chain(sources).map(|(source, key)| {
+            (format!("{label},source=\"{key}\",type=\"{}\"", source.kind), source)
         }));
     }
-    let mut each = |name, kind, help, value: fn(&Listing) -> f64| {
+    let mut each = |name, kind, help, value: fn(&SourceState) -> f64| {
         out.family(name, kind, help);
-        rows.iter().for_each(|(labels, listing)| out.sample(labels, value(listing)));
+        rows.iter().for_each(|(labels, source)| out.sample(labels, value(source)));
     };
     each("discovery_up", GAUGE, "1 unless the source is failing.", |l| l.error().is_none().into());
     each("discovery_errors_total", COUNTER, "Failed or held-back answers.", |l| l.errors() as f64);

@@ -16,7 +16,7 @@ use crate::config::Address;
 pub type Socket = Either<TcpStream, UnixStream>;
 
 /// The gateway is short of descriptors, memory or ports, or is forbidden to connect.
-const OWN_TROUBLES: [Errno; 9] = {
+const LOCAL_ERRORS: [Errno; 9] = {
     use Errno::*;
     [EMFILE, ENFILE, ENOBUFS, ENOMEM, ENOSPC, EADDRNOTAVAIL, EADDRINUSE, EACCES, EPERM]
 };
@@ -43,7 +43,7 @@ pub async fn connect(backend: Address, timeout: Duration) -> Result<Socket> {
     connected.map_err(|_| Error::new(ErrorType::ConnectTimedout))?.map_err(|error| {
         let kind = match error.raw_os_error().map(Errno::from_raw) {
             Some(Errno::ETIMEDOUT) => ErrorType::ConnectTimedout,
-            Some(errno) if OWN_TROUBLES.contains(&errno) => ErrorType::InternalError,
+            Some(errno) if LOCAL_ERRORS.contains(&errno) => ErrorType::InternalError,
             _ => ErrorType::ConnectError,
         };
         Error::because(kind, "", error)

@@ -3,7 +3,7 @@
 use pingora_core::{Error, ErrorType};
 
 /// Whether the gateway itself was short of descriptors or ports, or was forbidden to connect.
-pub fn is_own_trouble(error: &Error) -> bool {
+pub fn is_local_error(error: &Error) -> bool {
     matches!(
         error.etype(),
         ErrorType::InternalError | ErrorType::SocketError | ErrorType::BindError

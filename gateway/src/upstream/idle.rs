@@ -152,7 +152,7 @@ impl IdleConnections {
     }
 
     /// Never returns. Run it off the request threads.
-    pub async fn tend(self: Arc<Self>) {
+    pub async fn sweep_forever(self: Arc<Self>) {
         loop {
             tokio::time::sleep(SWEEP_EVERY).await;
             let idle = self.clone();

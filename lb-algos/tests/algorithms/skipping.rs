@@ -14,7 +14,7 @@ use crate::{picks, rng, seeded, tally};
 
 fn selectors(weights: &[u32]) -> Vec<Box<dyn Selector>> {
     let mut all = drawing(weights);
-    all.extend(dealing(weights));
+    all.extend(by_weight(weights));
     all.push(Box::new(RoundRobin::new(weights, &mut rng(1))));
     all
 }
@@ -32,7 +32,7 @@ fn drawing(weights: &[u32]) -> Vec<Box<dyn Selector>> {
 }
 
 /// Those that follow weights in turns.
-fn dealing(weights: &[u32]) -> Vec<Box<dyn Selector>> {
+fn by_weight(weights: &[u32]) -> Vec<Box<dyn Selector>> {
     vec![
         Box::new(Swrr::new(weights)),
         Box::new(Vnswrr::new(weights, VnswrrConfig::default(), &mut rng(1))),
@@ -59,7 +59,7 @@ fn nothing_is_picked_without_weight() {
 
 #[test]
 fn a_dead_backends_share_is_spread_evenly() {
-    for selector in dealing(&[1; 4]) {
+    for selector in by_weight(&[1; 4]) {
         let mut rng = rng(0);
         let picked = (0..300).filter_map(|_| selector.pick(Pick::first(&all_but(1), &mut rng)));
         assert_near(&tally(picked, 4), &[100, 0, 100, 100], 2);
@@ -68,7 +68,7 @@ fn a_dead_backends_share_is_spread_evenly() {
 
 #[test]
 fn retries_do_not_send_every_first_attempt_to_the_failing_backend() {
-    for selector in dealing(&[1, 1]) {
+    for selector in by_weight(&[1, 1]) {
         let mut rng = rng(0);
         let firsts = (0..200).map(|_| {
             let first = picks(&*selector, 1)[0];
@@ -83,7 +83,7 @@ fn retries_do_not_send_every_first_attempt_to_the_failing_backend() {
 
 #[test]
 fn a_ramping_backend_takes_its_share_of_turns() {
-    for selector in dealing(&[1, 1, 1]) {
+    for selector in by_weight(&[1, 1, 1]) {
         let mut rng = rng(0);
         let fleet = |index| if index == 2 { Admission::Share(0.25) } else { Admission::Full };
         let picked = (0..9_000).filter_map(|_| selector.pick(Pick::first(&fleet, &mut rng)));
@@ -93,7 +93,7 @@ fn a_ramping_backend_takes_its_share_of_turns() {
 
 #[test]
 fn backends_that_all_ramp_share_by_weight_and_refuse_nothing() {
-    for selector in dealing(&[1, 3]) {
+    for selector in by_weight(&[1, 3]) {
         let mut rng = rng(0);
         let fleet = |_| Admission::Share(0.05);
         let picked = (0..4_000).map(|_| selector.pick(Pick::first(&fleet, &mut rng)).unwrap());

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::EDITION;
+use super::backend_table::{BackendTable, Order, Row, Search, Spread};
 use super::overview::{Overview, Summary};
-use super::survey::{Order, Row, Search, Spread, Survey};
 use crate::admin::access::Permission;
 use crate::admin::api::ApiError;
 use crate::admin::{Admin, Readiness, render};
@@ -29,7 +29,7 @@ const MAX_WATCHED: usize = 8;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Question {
+pub(super) struct PageQuery {
     /// By default the worst.
     pool: Option<String>,
     pool_search: String,
@@ -87,26 +87,26 @@ struct ChangeLine {
 pub(super) async fn answer(
     State(admin): State<Arc<Admin>>,
     Extension(permission): Extension<Permission>,
-    question: Result<Query<Question>, QueryRejection>,
+    query: Result<Query<PageQuery>, QueryRejection>,
 ) -> Result<Response, ApiError> {
     let refuse = |why| ApiError(StatusCode::BAD_REQUEST, why);
-    let Query(question) = question.map_err(|rejection| refuse(rejection.body_text()))?;
-    let searches = [&question.search, &question.pool_search];
+    let Query(query) = query.map_err(|rejection| refuse(rejection.body_text()))?;
+    let searches = [&query.search, &query.pool_search];
     if searches.iter().any(|search| search.chars().count() > MAX_SEARCH_CHARS) {
         return Err(refuse(format!("a search is at most {MAX_SEARCH_CHARS} characters")));
     }
-    if question.watch.lines().count() > MAX_WATCHED {
+    if query.watch.lines().count() > MAX_WATCHED {
         return Err(refuse(format!("at most {MAX_WATCHED} backends can be watched")));
     }
-    Ok(render(move || Json(Data::of(&admin, permission, &question))).await)
+    Ok(render(move || Json(Data::of(&admin, permission, &query))).await)
 }
 
 impl Data {
-    fn of(admin: &Admin, permission: Permission, question: &Question) -> Self {
+    fn of(admin: &Admin, permission: Permission, query: &PageQuery) -> Self {
         let pools = admin.pools.load_full();
         let mut summaries: Vec<_> = pools.values().map(|pool| Summary::of(pool)).collect();
         summaries.sort_by_key(|summary| summary.health);
-        let is_chosen = |summary: &&Summary| question.pool.iter().all(|name| *name == summary.name);
+        let is_chosen = |summary: &&Summary| query.pool.iter().all(|name| *name == summary.name);
         let chosen =
             summaries.iter().find(is_chosen).map(|summary| (&pools[&summary.name], summary));
 
@@ -123,22 +123,22 @@ impl Data {
             permission,
             is_state_file_failing: admin.telemetry.state_file_failing.load(Relaxed),
             algorithms: offered.iter().map(|algorithm| algorithm.name()).collect(),
-            pool: chosen.map(|(pool, summary)| Detail::of(pool, summary.clone(), question)),
-            overview: Overview::of(summaries, &question.pool_search),
+            pool: chosen.map(|(pool, summary)| Detail::of(pool, summary.clone(), query)),
+            overview: Overview::of(summaries, &query.pool_search),
             changes: lines.into_iter().rev().map(|line| ChangeLine::of(line, now)).collect(),
         }
     }
 }
 
 impl Detail {
-    fn of(pool: &Pool, summary: Summary, question: &Question) -> Self {
+    fn of(pool: &Pool, summary: Summary, query: &PageQuery) -> Self {
         let snapshot = pool.snapshot.load_full();
-        let survey = Survey::of(&snapshot, Instant::now());
-        let found = survey.find(&Search::new(&question.search));
+        let backend_table = BackendTable::of(&snapshot, Instant::now());
+        let found = backend_table.find(&Search::new(&query.search));
         let matches = found.len();
-        let page = question.page.min(matches.saturating_sub(1) / PAGE_SIZE);
+        let page = query.page.min(matches.saturating_sub(1) / PAGE_SIZE);
         let range = page * PAGE_SIZE..matches.min((page + 1) * PAGE_SIZE);
-        let watched = question.watch.lines().filter_map(Address::known);
+        let watched = query.watch.lines().filter_map(Address::known);
         let (mut responses, mut errors) = (0, 0);
         for (status, count) in pool.traffic.statuses() {
             responses += count;
@@ -148,13 +148,13 @@ impl Detail {
             summary,
             responses,
             errors,
-            qps: survey.spread(|reading| Some(reading.qps)),
-            cpu: survey.spread(|reading| reading.cpu),
+            qps: backend_table.spread(|reading| Some(reading.qps)),
+            cpu: backend_table.spread(|reading| reading.cpu),
             matches,
             page,
             page_size: PAGE_SIZE,
-            rows: survey.rows(found, question.sort, question.reverse, range),
-            watched: watched.filter_map(|address| survey.row_of(address)).collect(),
+            rows: backend_table.rows(found, query.sort, query.reverse, range),
+            watched: watched.filter_map(|address| backend_table.row_of(address)).collect(),
         }
     }
 }

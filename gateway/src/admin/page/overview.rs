@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::admin::views::warnings;
-use crate::pool::{Concern, Pool};
+use crate::pool::{Pool, Severity};
 
 const MAX_POOLS: usize = 12;
 const MAX_WARNINGS: usize = 5;
@@ -62,7 +62,7 @@ impl Summary {
     pub fn of(pool: &Pool) -> Self {
         let snapshot = pool.snapshot.load_full();
         let (mut states, mut qps) = (States::default(), 0.0);
-        let mut is_failing = pool.listings().iter().any(|listing| listing.error().is_some());
+        let mut is_failing = pool.sources().iter().any(|source| source.error().is_some());
         for member in snapshot.members.iter() {
             qps += member.backend.qps();
             *match member.state() {
@@ -73,7 +73,7 @@ impl Summary {
                 _ => &mut states.unhealthy,
             } += 1;
             is_failing =
-                is_failing || !member.is_up() && snapshot.concern(member) == Concern::Failing;
+                is_failing || !member.is_up() && snapshot.severity(member) == Severity::Failing;
         }
         let health = if snapshot.is_in_panic() {
             Health::Panic

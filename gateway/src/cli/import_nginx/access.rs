@@ -83,9 +83,9 @@ pub fn judge(directive: &Directive) -> bool {
     } else if directive.name == "rewrite" {
         let is_redirect =
             directive.args.iter().skip(1).any(|w| w == "redirect" || w.contains("://"));
-        let is_gate = is_redirect && is_detour(directive);
-        directive.remark(if is_gate { Loss::Access } else { Loss::Dropped }, diverted);
-    } else if may_be_gate(directive) {
+        let restricts = is_redirect && may_divert(directive);
+        directive.remark(if restricts { Loss::Access } else { Loss::Dropped }, diverted);
+    } else if may_restrict(directive) {
         directive.remark(Loss::Access, diverted);
     }
     must_close
@@ -93,21 +93,21 @@ pub fn judge(directive: &Directive) -> bool {
 
 /// Whether an `if` could be what sends strangers to a login page. One that tidies host names, or
 /// answers a CORS preflight, is not.
-fn may_be_gate(condition: &Directive) -> bool {
+fn may_restrict(condition: &Directive) -> bool {
     let mut words = condition.args.iter().map(|word| word.trim_start_matches('('));
     let subject = words.find(|word| !word.is_empty()).unwrap_or_default();
     condition.children().iter().any(|step| match (&*step.name, subject) {
         ("return", "$request_method") if step.first().starts_with('2') => false,
         ("return" | "rewrite", "$host" | "$scheme") => {
             let keeps_path = step.args.last().is_some_and(|url| url.ends_with("$request_uri"));
-            is_detour(step) && !keeps_path
+            may_divert(step) && !keeps_path
         }
         (name, _) => matches!(name, "return" | "rewrite" | "proxy_pass" | "grpc_pass"),
     })
 }
 
 /// Whether it sends requests elsewhere, other than because a page has moved for good.
-pub fn is_detour(step: &Directive) -> bool {
+pub fn may_divert(step: &Directive) -> bool {
     match &*step.name {
         "return" => !matches!(step.first(), "301" | "308"),
         "rewrite" => step.args.last().is_some_and(|flag| flag != "permanent"),

@@ -37,16 +37,16 @@ impl<'a> Certificates<'a> {
         let key = keys.first().ok_or_else(|| cert.invalid(format!("has no `{name}_key`")))?;
         let paths = self.path(cert)?.zip(self.path(key)?);
         let pair = paths.map(|(cert, key)| Map::default().with("cert", cert).with("key", key));
-        Ok(pair.inspect(|files| self.try_out(files, cert)))
+        Ok(pair.inspect(|files| self.check_readable(files, cert)))
     }
 
     pub fn ca(&self, directive: &Directive) -> Result<Option<Map>> {
         let ca = self.path(directive)?.map(|path| Map::default().with("ca", path));
-        Ok(ca.inspect(|files| self.try_out(files, directive)))
+        Ok(ca.inspect(|files| self.check_readable(files, directive)))
     }
 
     /// For a TLS listener whose certificate is not known.
-    pub fn stand_in(&self, listen: &Directive) -> Map {
+    pub fn placeholder(&self, listen: &Directive) -> Map {
         let text = "has no certificate that carries over; put yours for site.pem and site.key";
         listen.remark(Loss::Changed, text);
         let files = Map::default().with("cert", "site.pem").with("key", "site.key");
@@ -65,7 +65,7 @@ impl<'a> Certificates<'a> {
         Ok(Some(self.directory.join(text).to_string_lossy().into_owned()))
     }
 
-    fn try_out(&self, files: &Map, directive: &Directive) {
+    fn check_readable(&self, files: &Map, directive: &Directive) {
         let load = || {
             let pool = Map::default().with("backends", vec!["a:1"]).with("tls", files.clone());
             let pools = Map::default().with("pools", Map::default().with("p", pool)).to_document();

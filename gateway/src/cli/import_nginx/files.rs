@@ -32,7 +32,7 @@ pub struct Files {
 pub struct Found {
     pub paths: Vec<PathBuf>,
     /// An absolute path may have been written for another machine. This says which was read.
-    pub doubt: Option<&'static str>,
+    pub warning: Option<&'static str>,
 }
 
 impl Files {
@@ -61,7 +61,7 @@ impl Files {
     pub fn find(&self, written: &str) -> Result<Found> {
         let is_pattern = written.contains(['*', '?', '[']);
         let copy = self.copy_of(Path::new(written));
-        let doubt = match &copy {
+        let warning = match &copy {
             Some(_) => Some("is read from the copy beside the imported file"),
             None => self
                 .under_usual_directory(Path::new(written))
@@ -81,7 +81,7 @@ impl Files {
             fixed.symlink_metadata().with_context(|| fixed.display().to_string())?;
             paths = paths.into_iter().map(|path| self.follow_into_copy(path)).collect();
         }
-        Ok(Found { paths, doubt })
+        Ok(Found { paths, warning })
     }
 
     fn matches(&self, relative: &Path) -> Result<Vec<PathBuf>> {

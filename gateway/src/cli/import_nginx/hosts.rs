@@ -3,15 +3,15 @@
 use super::directive::Loss;
 use super::listen::Reach;
 use super::listeners::{Listener, Listeners};
-use super::locations::{Places, covering, prefixes};
-use super::place::{Action, Place};
+use super::location_handler::{Action, LocationHandler};
+use super::locations::{LocationHandlers, covering, prefixes};
 use super::redirect::Redirect;
 use super::servers::Server;
 use crate::config::HostPattern;
 
 pub struct Host<'a> {
     pub server: &'a Server<'a>,
-    pub places: Places<'a>,
+    pub places: LocationHandlers<'a>,
     /// Whether `server` is what nginx chose for this host over TLS.
     pub is_secure: bool,
 }
@@ -31,8 +31,9 @@ impl<'a> Host<'a> {
         let is_secure = listener.listen.is_tls;
         let mut settled = Self { server, places: server.places(host).into_owned(), is_secure };
         if !listeners.admits(server) {
-            let nothing = Place { source: server.block, action: Action::Other, upgrade: None };
-            settled.places = Places::from([(String::new(), nothing)]);
+            let nothing =
+                LocationHandler { source: server.block, action: Action::Other, upgrade: None };
+            settled.places = LocationHandlers::from([(String::new(), nothing)]);
             return Some(settled);
         }
         let mut plain_listeners = listeners.all.iter().filter(|other| !other.listen.is_tls);

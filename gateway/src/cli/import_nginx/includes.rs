@@ -74,8 +74,8 @@ impl Expansion<'_> {
                 return Ok(included);
             }
         };
-        if let Some(doubt) = found.doubt.filter(|_| !found.paths.is_empty()) {
-            include.remark(Loss::Changed, doubt);
+        if let Some(warning) = found.warning.filter(|_| !found.paths.is_empty()) {
+            include.remark(Loss::Changed, warning);
         }
         for path in found.paths {
             if self.open.contains(&identity(&path)) {

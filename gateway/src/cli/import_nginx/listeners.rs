@@ -73,7 +73,7 @@ impl<'a> Listener<'a> {
             pairs.extend(pair.filter(|pair| seen.insert(pair.clone())));
         }
         if is_tls && pairs.is_empty() {
-            pairs.push(certificates.stand_in(source));
+            pairs.push(certificates.placeholder(source));
         }
         Ok(Map::default()
             .with("address", address.to_string())

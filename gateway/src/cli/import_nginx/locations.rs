@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::access;
 use super::directive::{Directive, Loss};
-use super::place::{Action, Place, Surroundings};
+use super::location_handler::{Action, LocationHandler, ServerContext};
 use super::pools::Pools;
 use super::scope::Scope;
 use super::target::Target;
@@ -16,7 +16,7 @@ use super::target::Target;
 const MAX_LOCATIONS: usize = 10_000;
 
 /// By a route's `path`: percent-encoded, without a final slash, and empty for the root.
-pub type Places<'a> = BTreeMap<String, Place<'a>>;
+pub type LocationHandlers<'a> = BTreeMap<String, LocationHandler<'a>>;
 
 /// `path` and its ancestors, the longest first.
 pub fn prefixes(path: &str) -> impl Iterator<Item = &str> {
@@ -24,7 +24,10 @@ pub fn prefixes(path: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The place whose route would take `path`.
-pub fn covering<'a, 'b>(places: &'b Places<'a>, path: &str) -> Option<&'b Place<'a>> {
+pub fn covering<'a, 'b>(
+    places: &'b LocationHandlers<'a>,
+    path: &str,
+) -> Option<&'b LocationHandler<'a>> {
     prefixes(path).find_map(|prefix| places.get(prefix))
 }
 
@@ -45,12 +48,15 @@ struct Location<'a> {
     scope: Scope<'a>,
 }
 
-pub fn read<'a>(server: &Surroundings<'a, '_>, pools: &mut Pools<'_>) -> Result<Places<'a>> {
+pub fn read<'a>(
+    server: &ServerContext<'a, '_>,
+    pools: &mut Pools<'_>,
+) -> Result<LocationHandlers<'a>> {
     let mut all = Vec::new();
     flatten(server.block, server.scope, None, &mut all)?;
     // `/a` and `/a/` make the same route, and the second has nearly all of its requests.
     all.sort_by_key(|location| (location.kind != Kind::Prefix, !location.text.ends_with('/')));
-    let mut places = Places::new();
+    let mut places = LocationHandlers::new();
     for location in &all {
         let Location { block, text, scope, .. } = location;
         let path = route_path(text);
@@ -61,7 +67,7 @@ pub fn read<'a>(server: &Surroundings<'a, '_>, pools: &mut Pools<'_>) -> Result<
                 block.remark(Loss::Dropped, "does not start with /");
             }
             Kind::Prefix if !places.contains_key(&path) => {
-                let place = Place::read(block, text, scope, server, pools)?;
+                let place = LocationHandler::read(block, text, scope, server, pools)?;
                 if matches!(place.action, Action::Refuse | Action::Other) {
                     block.remark(Loss::Dropped, "has no proxy or redirect that carries over");
                 } else {
@@ -113,7 +119,7 @@ fn flatten<'a>(
 
 impl<'a> Location<'a> {
     /// Whether `place` would pass this location's requests on, and not as it does.
-    fn differs_from(&self, place: &Place<'_>) -> Result<bool> {
+    fn differs_from(&self, place: &LocationHandler<'_>) -> Result<bool> {
         let Some(proxy) = place.open_proxy() else { return Ok(false) };
         let intervenes = ["if", "limit_except", "location", "return", "rewrite", "try_files"];
         let is_direct = access::guards(&self.scope).is_empty()
@@ -129,12 +135,12 @@ impl<'a> Location<'a> {
     fn loss_if_bypassed(&self) -> Loss {
         let refuses = access::may_refuse(self.block) || !access::guards(&self.scope).is_empty();
         let diverts =
-            self.kind == Kind::Regex && self.block.children().iter().any(access::is_detour);
+            self.kind == Kind::Regex && self.block.children().iter().any(access::may_divert);
         if refuses || diverts { Loss::Access } else { Loss::Dropped }
     }
 
-    fn drop_regex(&self, places: &Places<'_>) {
-        let is_in_reach = |path: &str, place: &Place<'_>| match self.parent.as_deref() {
+    fn drop_regex(&self, places: &LocationHandlers<'_>) {
+        let is_in_reach = |path: &str, place: &LocationHandler<'_>| match self.parent.as_deref() {
             Some(parent) => prefixes(path).any(|prefix| prefix == parent),
             None => !place.source.first().starts_with("^~"),
         };
@@ -150,7 +156,7 @@ impl<'a> Location<'a> {
     }
 
     /// Also for a prefix whose route is taken, which leaves it little more than its own path.
-    fn drop_exact(&self, path: String, places: &mut Places<'a>) -> Result<()> {
+    fn drop_exact(&self, path: String, places: &mut LocationHandlers<'a>) -> Result<()> {
         let why = match self.kind {
             Kind::Exact => "is exact, and routes match prefixes",
             _ => "would have the same route as another",
@@ -166,7 +172,7 @@ impl<'a> Location<'a> {
                 let refuses = self.loss_if_bypassed() == Loss::Access;
                 let action = if refuses { Action::Refuse } else { Action::Other };
                 let upgrade = taker.upgrade.clone();
-                places.insert(path, Place { source: self.block, action, upgrade });
+                places.insert(path, LocationHandler { source: self.block, action, upgrade });
             }
             _ => {}
         }

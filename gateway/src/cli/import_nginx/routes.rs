@@ -10,8 +10,8 @@ use anyhow::{Result, ensure};
 use super::directive::Loss;
 use super::hosts::Host;
 use super::listeners::{Listeners, wider_than};
+use super::location_handler::{Action, LocationHandler};
 use super::locations::prefixes;
-use super::place::{Action, Place};
 use super::pools::Pools;
 use super::proxy_pass::Proxy;
 use super::redirect::Redirect;
@@ -67,7 +67,7 @@ pub fn build<'a>(
 }
 
 /// Whether its route does anything for requests over TLS.
-fn is_answered(place: &Place<'_>, host: &HostPattern) -> bool {
+fn is_answered(place: &LocationHandler<'_>, host: &HostPattern) -> bool {
     match &place.action {
         Action::Redirect(redirect, _) => !redirect.is_upgrade(host),
         _ => place.has_backend(),
@@ -75,7 +75,12 @@ fn is_answered(place: &Place<'_>, host: &HostPattern) -> bool {
 }
 
 /// The keys after `host` and `path` of the route that `place` needs. An empty map is no route.
-fn outcome(place: &Place<'_>, host: &HostPattern, would_fall: bool, pools: &mut Pools<'_>) -> Map {
+fn outcome(
+    place: &LocationHandler<'_>,
+    host: &HostPattern,
+    would_fall: bool,
+    pools: &mut Pools<'_>,
+) -> Map {
     let redirecting = |redirect: Option<&Redirect>| {
         Map::default().with("redirect", redirect.map(|redirect| redirect.to_yaml(host)))
     };

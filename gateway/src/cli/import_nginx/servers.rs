@@ -8,8 +8,8 @@ use anyhow::Result;
 use super::access;
 use super::directive::{Directive, Loss, printable};
 use super::listen::{Listen, Reach};
-use super::locations::{self, Places};
-use super::place::{Action, Place, Script, Surroundings};
+use super::location_handler::{Action, LocationHandler, Script, ServerContext};
+use super::locations::{self, LocationHandlers};
 use super::pools::Pools;
 use super::redirect::Site;
 use super::scope::Scope;
@@ -21,8 +21,8 @@ pub struct Server<'a> {
     pub scope: Scope<'a>,
     pub listens: Vec<Listen<'a>>,
     pub hosts: BTreeSet<HostPattern>,
-    places: Places<'a>,
-    by_host: HashMap<HostPattern, Place<'a>>,
+    places: LocationHandlers<'a>,
+    by_host: HashMap<HostPattern, LocationHandler<'a>>,
 }
 
 impl<'a> Server<'a> {
@@ -41,24 +41,25 @@ impl<'a> Server<'a> {
         let script = Script::read(block, None, &hosts, &site, &scope)?;
         let mut places = match &script.answer {
             Some(answer) => {
-                let place = Place { upgrade: script.upgrade.clone(), ..answer.clone() };
-                Places::from([(String::new(), place)])
+                let place = LocationHandler { upgrade: script.upgrade.clone(), ..answer.clone() };
+                LocationHandlers::from([(String::new(), place)])
             }
             None => {
-                let server = Surroundings { block, scope: &scope, site: &site, script: &script };
+                let server = ServerContext { block, scope: &scope, site: &site, script: &script };
                 locations::read(&server, pools)?
             }
         };
         // Where no location matches, nginx looks for a file, and never at another server.
-        let files = Place { source: block, action: Action::Other, upgrade: script.upgrade };
+        let files =
+            LocationHandler { source: block, action: Action::Other, upgrade: script.upgrade };
         places.entry(String::new()).or_insert(files);
         Ok(Self { block, scope, listens, hosts, places, by_host: script.by_host })
     }
 
     /// There is always one for the root.
-    pub fn places(&self, host: &HostPattern) -> Cow<'_, Places<'a>> {
+    pub fn places(&self, host: &HostPattern) -> Cow<'_, LocationHandlers<'a>> {
         match self.by_host.get(host) {
-            Some(place) => Cow::Owned(Places::from([(String::new(), place.clone())])),
+            Some(place) => Cow::Owned(LocationHandlers::from([(String::new(), place.clone())])),
             None => Cow::Borrowed(&self.places),
         }
     }
@@ -71,11 +72,11 @@ impl<'a> Server<'a> {
     }
 
     pub fn has_backend(&self) -> bool {
-        self.places.values().any(Place::has_backend)
+        self.places.values().any(LocationHandler::has_backend)
     }
 
     pub fn has_routes(&self) -> bool {
-        let redirects = |place: &Place<'_>| {
+        let redirects = |place: &LocationHandler<'_>| {
             place.upgrade.is_some() || matches!(place.action, Action::Redirect(..))
         };
         self.has_backend() || !self.by_host.is_empty() || self.places.values().any(redirects)

@@ -27,30 +27,30 @@ struct Member {
     max_conns: u64,
     is_backup: bool,
     is_down: bool,
-    terms: PoolTerms,
+    params: PoolParams,
 }
 
 /// What nginx sets for each server, and the gateway for the pool.
 #[derive(Clone, Copy, PartialEq)]
-struct PoolTerms {
+struct PoolParams {
     max_fails: u64,
     fail_timeout_ms: u64,
     slow_start_ms: u64,
 }
 
-const NGINX_TERMS: PoolTerms =
-    PoolTerms { max_fails: 1, fail_timeout_ms: 10_000, slow_start_ms: 0 };
+const NGINX_DEFAULTS: PoolParams =
+    PoolParams { max_fails: 1, fail_timeout_ms: 10_000, slow_start_ms: 0 };
 
-impl PoolTerms {
+impl PoolParams {
     /// `later`'s values wherever these are the defaults.
     fn or(self, later: Self) -> Self {
-        let pick = |term: fn(Self) -> u64| {
-            term(if term(self) == term(NGINX_TERMS) { later } else { self })
+        let pick = |field: fn(Self) -> u64| {
+            field(if field(self) == field(NGINX_DEFAULTS) { later } else { self })
         };
         Self {
-            max_fails: pick(|terms| terms.max_fails),
-            fail_timeout_ms: pick(|terms| terms.fail_timeout_ms),
-            slow_start_ms: pick(|terms| terms.slow_start_ms),
+            max_fails: pick(|params| params.max_fails),
+            fail_timeout_ms: pick(|params| params.fail_timeout_ms),
+            slow_start_ms: pick(|params| params.slow_start_ms),
         }
     }
 }
@@ -69,14 +69,14 @@ impl Upstream {
         for server in scope.all("server") {
             listed.extend(Member::read(server)?.map(|(address, member)| (server, address, member)));
         }
-        let all_terms = listed.iter().map(|(_, _, member)| member.terms);
-        let Some(terms) = all_terms.reduce(PoolTerms::or) else {
+        let all_params = listed.iter().map(|(_, _, member)| member.params);
+        let Some(params) = all_params.reduce(PoolParams::or) else {
             block.remark(Loss::Dropped, "has no server that carries over");
             return Ok(None);
         };
         let mut members = BTreeMap::<Endpoint, Member>::new();
         for (server, address, member) in listed {
-            if member.terms != terms {
+            if member.params != params {
                 let text = "takes another server's max_fails, fail_timeout or slow_start";
                 server.remark(Loss::Changed, format!("{text}, which are set for a whole pool"));
             }
@@ -86,16 +86,16 @@ impl Upstream {
             }
         }
         block.read();
-        let passive = Map::default().with("max_fails", terms.max_fails).with(
+        let passive = Map::default().with("max_fails", params.max_fails).with(
             "fail_timeout",
-            (terms.fail_timeout_ms != NGINX_TERMS.fail_timeout_ms)
-                .then(|| time_to_yaml(terms.fail_timeout_ms)),
+            (params.fail_timeout_ms != NGINX_DEFAULTS.fail_timeout_ms)
+                .then(|| time_to_yaml(params.fail_timeout_ms)),
         );
         let backends: Vec<_> = members.iter().map(|(at, member)| member.to_yaml(at)).collect();
         let settings = algorithm(block)?
             .with("backends", backends)
             .with("passive_health", passive)
-            .with("slow_start", Some(terms.slow_start_ms).filter(|&ms| ms > 0).map(time_to_yaml));
+            .with("slow_start", Some(params.slow_start_ms).filter(|&ms| ms > 0).map(time_to_yaml));
         let keepalive = scope.one("keepalive");
         if let Some(keepalive) = keepalive {
             let text = "has no count here; `server.max_idle_upstream_connections` is for all pools";
@@ -114,20 +114,26 @@ impl Upstream {
 
 impl Member {
     fn read(server: &Directive) -> Result<Option<(Endpoint, Self)>> {
-        let mut member =
-            Self { weight: 1, max_conns: 0, is_backup: false, is_down: false, terms: NGINX_TERMS };
+        let mut member = Self {
+            weight: 1,
+            max_conns: 0,
+            is_backup: false,
+            is_down: false,
+            params: NGINX_DEFAULTS,
+        };
         let count = |text, min, max| number(server, text).map(|n| clamped(server, n, min..=max));
         for word in server.args.iter().skip(1) {
             match parameter(word) {
                 ("weight", text) => member.weight = count(text, 0, u16::MAX.into())?,
                 ("max_conns", text) => member.max_conns = count(text, 0, u32::MAX.into())?,
-                ("max_fails", text) => member.terms.max_fails = count(text, 0, u32::MAX.into())?,
+                ("max_fails", text) => member.params.max_fails = count(text, 0, u32::MAX.into())?,
                 ("fail_timeout", text) => {
-                    member.terms.fail_timeout_ms = values::milliseconds(server, text)?;
+                    member.params.fail_timeout_ms = values::milliseconds(server, text)?;
                 }
                 ("slow_start", text) => {
                     let time = values::milliseconds(server, text)?;
-                    member.terms.slow_start_ms = clamped(server, time, 0..=*values::TIMES_MS.end());
+                    member.params.slow_start_ms =
+                        clamped(server, time, 0..=*values::TIMES_MS.end());
                 }
                 ("backup", _) => member.is_backup = true,
                 ("down" | "drain", _) => member.is_down = true,
@@ -140,14 +146,14 @@ impl Member {
                 (name, _) => server.remark(Loss::Changed, format!("loses `{}`", printable(name))),
             }
         }
-        member.terms = match member.terms {
+        member.params = match member.params {
             // A server that is out for no time is never out.
-            terms @ PoolTerms { fail_timeout_ms: 0, .. } => {
-                PoolTerms { max_fails: 0, slow_start_ms: terms.slow_start_ms, ..NGINX_TERMS }
+            params @ PoolParams { fail_timeout_ms: 0, .. } => {
+                PoolParams { max_fails: 0, slow_start_ms: params.slow_start_ms, ..NGINX_DEFAULTS }
             }
-            terms => PoolTerms {
-                fail_timeout_ms: clamped(server, terms.fail_timeout_ms, values::TIMES_MS),
-                ..terms
+            params => PoolParams {
+                fail_timeout_ms: clamped(server, params.fail_timeout_ms, values::TIMES_MS),
+                ..params
             },
         };
         let address = endpoint(server.first(), 80);
@@ -170,14 +176,14 @@ impl Member {
     }
 
     fn to_yaml(&self, address: &Endpoint) -> Yaml {
-        let terms = Map::default()
+        let params = Map::default()
             .with("weight", (self.weight != 1).then_some(self.weight))
             .with("max_conns", (self.max_conns != 0).then_some(self.max_conns))
             .with("backup", self.is_backup.then_some(true))
             .with("down", self.is_down.then_some(true));
-        match terms.is_empty() {
+        match params.is_empty() {
             true => address.to_string().into(),
-            false => Map::default().with("address", address.to_string()).and(terms).into(),
+            false => Map::default().with("address", address.to_string()).and(params).into(),
         }
     }
 }

@@ -170,12 +170,12 @@ fn in_a_discovery_file() {
 
 #[test]
 fn valid_settings_that_look_like_mistakes_are_doubted() {
-    let doubts = |route: &str| {
+    let warnings = |route: &str| {
         let file = with_pool_line("").replace("pool: app", &format!("{{pool: app, {route}}}"));
-        parse(&file).unwrap().doubts().pop()
+        parse(&file).unwrap().warnings().pop()
     };
     assert_fixes(
-        doubts,
+        warnings,
         &[
             ("host: _", "routes[0].host: `_` matches only that name"),
             ("path: '/users/{id}'", "only the plain prefix"),
@@ -183,17 +183,17 @@ fn valid_settings_that_look_like_mistakes_are_doubted() {
             ("request_headers: {set: {X-Key: 'a ${secret}'}}", "variables are not expanded"),
         ],
     );
-    assert_eq!(doubts("path: /$metadata, response_headers: {set: {X-Price: $5}}"), None);
+    assert_eq!(warnings("path: /$metadata, response_headers: {set: {X-Price: $5}}"), None);
 
     let log = |path| parse(&format!("access_log: {{path: {path}}}\n{}", with_pool_line("")));
-    let counts = ["off", "stdout", "/dev/stdout", "'-'"].map(|p| log(p).unwrap().doubts().len());
+    let counts = ["off", "stdout", "/dev/stdout", "'-'"].map(|p| log(p).unwrap().warnings().len());
     assert_eq!(counts, [1, 1, 0, 0]);
 }
 
 #[test]
 fn settings_that_have_no_effect_where_they_stand_are_doubted() {
-    let doubts = |pool: &str| parse(&format!("{HEAD}    {{{pool}}}")).unwrap().doubts().pop();
-    let of_check = |check: &str| doubts(&format!("backends: [a:1], health_check: {{{check}}}"));
+    let warnings = |pool: &str| parse(&format!("{HEAD}    {{{pool}}}")).unwrap().warnings().pop();
+    let of_check = |check: &str| warnings(&format!("backends: [a:1], health_check: {{{check}}}"));
     assert_fixes(
         of_check,
         &[
@@ -208,7 +208,7 @@ fn settings_that_have_no_effect_where_they_stand_are_doubted() {
     }
 
     let of_weight = |(algorithm, weight)| {
-        doubts(&format!(
+        warnings(&format!(
             "algorithm: {algorithm}, backends: [a:1, {{address: b:1, weight: {weight}}}]"
         ))
     };
@@ -216,7 +216,7 @@ fn settings_that_have_no_effect_where_they_stand_are_doubted() {
     assert_eq!(weights.map(|case| of_weight(case).is_some()), [true, false, false, false]);
 
     let of_route = |route: &str| {
-        parse(&with_pool_line("").replace("pool: app", route)).unwrap().doubts().pop()
+        parse(&with_pool_line("").replace("pool: app", route)).unwrap().warnings().pop()
     };
     assert_fixes(
         of_route,

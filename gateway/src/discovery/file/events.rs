@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 /// A writer that has been silent for this long is taken to keep the file open for good.
-const WRITER_PATIENCE: Duration = Duration::from_secs(30);
+const WRITER_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Subscribers = HashMap<PathBuf, Vec<(PathBuf, Weak<Activity>)>>;
 
@@ -42,7 +42,7 @@ impl Activity {
     }
 
     pub fn is_being_written(&self) -> bool {
-        self.unfinished_write.lock().is_some_and(|at| at.elapsed() < WRITER_PATIENCE)
+        self.unfinished_write.lock().is_some_and(|at| at.elapsed() < WRITER_TIMEOUT)
     }
 }
 

@@ -13,7 +13,7 @@ use pingora_http::ResponseHeader;
 use pingora_proxy::Session;
 use tokio::time::Instant;
 
-use super::call::Call;
+use super::request_scope::RequestScope;
 use super::stream::ClientStream;
 use super::{failures, heads};
 use crate::downstream::Serving;
@@ -22,7 +22,7 @@ use crate::policy::{Attempts, Compressor, Failure, Outcome, Reply, RequestState,
 /// The request is recorded when this is dropped, if it has not been.
 pub struct Context {
     _serving: Serving,
-    pub call: Arc<Call>,
+    pub scope: Arc<RequestScope>,
     /// Set by the first hook.
     pub state: Option<RequestState>,
     /// `None` unless the request goes to a pool.
@@ -38,11 +38,11 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(call: &Arc<Call>) -> Self {
-        call.has_begun.store(true, Relaxed);
+    pub fn new(scope: &Arc<RequestScope>) -> Self {
+        scope.has_begun.store(true, Relaxed);
         Self {
-            _serving: call.connection.serve(Instant::now()),
-            call: call.clone(),
+            _serving: scope.connection.serve(Instant::now()),
+            scope: scope.clone(),
             state: None,
             attempts: None,
             compressor: None,
@@ -66,12 +66,12 @@ impl Context {
         };
         self.is_refused = attempts.has_refused_upload();
         let limit = if self.is_refused { Duration::ZERO } else { attempts.config.timeouts.read };
-        self.call.silence.watch(limit, write_timeouts(session, attempts));
+        self.scope.stream_timeout.watch(limit, write_timeouts(session, attempts));
     }
 
     pub fn end_attempt(&self) {
-        self.call.upload.stop();
-        self.call.silence.stop();
+        self.scope.upload.stop();
+        self.scope.stream_timeout.stop();
     }
 
     pub fn decide_retry(&mut self, mut error: Box<Error>, stage: Stage) -> Box<Error> {
@@ -93,11 +93,11 @@ impl Context {
         // Without chunks, only a close can end it.
         let has_no_end =
             version == Version::HTTP_10 && !response.headers.contains_key(CONTENT_LENGTH);
-        if has_no_end || self.call.connection.is_draining() {
+        if has_no_end || self.scope.connection.is_draining() {
             session.set_keepalive(None);
         }
         if version != Version::HTTP_2 && !session.is_body_done() {
-            self.call.connection.must_linger.store(true, Relaxed);
+            self.scope.connection.must_linger.store(true, Relaxed);
         }
     }
 
@@ -124,14 +124,14 @@ impl Context {
         };
         let Some(client) = ClientStream::into_socket(session.into_inner()) else { return };
         let limit = attempts.config.timeouts.tunnel;
-        if let Err(failure) = self.call.tunnel.relay(client, limit, &mut self.outcome).await {
+        if let Err(failure) = self.scope.tunnel.relay(client, limit, &mut self.outcome).await {
             self.give_up(failure);
         }
     }
 
     pub fn finish(&mut self) {
         if let Some(state) = self.state.take() {
-            let telemetry = &self.call.policy.telemetry;
+            let telemetry = &self.scope.policy.telemetry;
             state.finish(self.outcome, self.attempts.take(), telemetry, Instant::now());
         }
     }
@@ -142,7 +142,7 @@ impl Drop for Context {
         if self.state.is_none() {
             return;
         }
-        if self.call.silence.is_stuck() {
+        if self.scope.stream_timeout.is_stuck() {
             let stage = Stage::Sent { can_be_resent: false, was_uploading: false };
             self.decide_retry(failures::error(Failure::WRITE_TIMEOUT), stage);
             self.give_up(Failure::WRITE_TIMEOUT);

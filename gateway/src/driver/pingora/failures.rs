@@ -7,23 +7,23 @@ use crate::upstream;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.text)]
-struct Carried(Failure);
+struct PolicyError(Failure);
 
 /// For a hook to end an attempt with. [`failure`] gives it back.
 pub fn error(failure: Failure) -> Box<Error> {
-    Error::because(ErrorType::Custom("policy"), "", Carried(failure))
+    Error::because(ErrorType::Custom("policy"), "", PolicyError(failure))
 }
 
 /// As [`error`], for a stream.
 pub fn io_error(failure: Failure) -> std::io::Error {
-    std::io::Error::other(Carried(failure))
+    std::io::Error::other(PolicyError(failure))
 }
 
 pub fn failure(error: &Error) -> Failure {
     let root = error.root_cause();
     let in_io = || root.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref();
     match root.downcast_ref().or_else(in_io) {
-        Some(Carried(failure)) => failure.clone(),
+        Some(PolicyError(failure)) => failure.clone(),
         None => Failure { kind: kind(error), text: upstream::describe(error).into() },
     }
 }
@@ -33,7 +33,7 @@ fn kind(error: &Error) -> FailureKind {
     let h2 = error.root_cause().downcast_ref::<h2::Error>();
     match (error.esource(), error.etype()) {
         (ErrorSource::Upstream, kind) => match kind {
-            _ if upstream::is_own_trouble(error) => FailureKind::LocalLimit,
+            _ if upstream::is_local_error(error) => FailureKind::LocalLimit,
             ConnectRefused | ConnectNoRoute | ConnectError | TLSHandshakeFailure | InvalidCert => {
                 FailureKind::Unreachable
             }

@@ -22,9 +22,9 @@ use pingora_proxy::{FailToProxy, ProxyHttp, ProxyWarnLogContext, Session};
 use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
 
-use super::call::CALL;
 use super::context::{Context, final_status, write_timeouts};
 use super::last_edits::LastEdits;
+use super::request_scope::SCOPE;
 use super::{failures, heads};
 use crate::config::Protocol;
 use crate::policy::{self, Compressor, Framing, Stage};
@@ -38,17 +38,17 @@ pub struct Proxy {
 impl ProxyHttp for Proxy {
     type CTX = Context;
 
-    /// Must run within a scope of [`CALL`].
+    /// Must run within a scope of [`SCOPE`].
     fn new_ctx(&self) -> Context {
-        CALL.with(Context::new)
+        SCOPE.with(Context::new)
     }
 
     /// None: the default installs a compression module that costs allocations even while off.
     fn init_downstream_modules(&self, _: &mut HttpModules) {}
 
     async fn request_filter(&self, session: &mut Session, context: &mut Context) -> Result<bool> {
-        let (policy, request) = (&context.call.policy, heads::view(session.req_header()));
-        let routing = policy.route(&request, &context.call.peer);
+        let (policy, request) = (&context.scope.policy, heads::view(session.req_header()));
+        let routing = policy.route(&request, &context.scope.peer);
         let (version, timeouts) = (request.version, routing.client_timeouts);
         let (state, admitted) = policy.admit(&request, routing, Instant::now());
         context.state = Some(state);
@@ -63,7 +63,7 @@ impl ProxyHttp for Proxy {
             session.set_ignore_info_resp(true);
         }
         if !session.is_body_done() {
-            context.call.connection.is_uploading.store(true, Relaxed);
+            context.scope.connection.is_uploading.store(true, Relaxed);
             if version != Version::HTTP_10
                 && policy::expects_continue(&session.req_header().headers)
             {
@@ -81,7 +81,7 @@ impl ProxyHttp for Proxy {
         session: &mut Session,
         context: &mut Context,
     ) -> Result<Box<HttpPeer>> {
-        let call = context.call.clone();
+        let scope = context.scope.clone();
         let (_, attempts) = context.forwarded()?;
         let backend = attempts.next_backend(Instant::now()).map_err(failures::error)?;
         let config = &attempts.config;
@@ -93,11 +93,11 @@ impl ProxyHttp for Proxy {
             (peer.group_key, peer.options.idle_timeout) = (rand::random(), Some(Duration::ZERO));
         }
         if is_tunnel {
-            call.tunnel.prepare(&mut peer);
+            scope.tunnel.prepare(&mut peer);
         } else if config.protocol == Protocol::Http1 {
             peer.options.tracer = Some(self.idle_connections.tracer());
         } else if !session.is_body_done() {
-            call.silence.watch(config.timeouts.read, write_timeouts(session, attempts));
+            scope.stream_timeout.watch(config.timeouts.read, write_timeouts(session, attempts));
             peer.options.read_timeout = None;
         }
         Ok(peer)
@@ -117,9 +117,9 @@ impl ProxyHttp for Proxy {
         let has_own_socket =
             attempts.config.protocol == Protocol::Http1 && peer.options.custom_l4.is_none();
         if has_own_socket && !session.is_body_done() {
-            context.call.upload.watch(socket);
+            context.scope.upload.watch(socket);
         }
-        context.call.silence.progress();
+        context.scope.stream_timeout.progress();
         Ok(())
     }
 
@@ -133,7 +133,7 @@ impl ProxyHttp for Proxy {
             return Ok(());
         };
         let original = heads::view(session.req_header());
-        let edits = state.request_edits(&original, &context.call.peer, attempts);
+        let edits = state.request_edits(&original, &context.scope.peer, attempts);
         if let Some(target) = &edits.target {
             request.set_raw_path(target)?;
         }
@@ -154,11 +154,11 @@ impl ProxyHttp for Proxy {
         if context.is_refused {
             return Err(Error::new_str("the backend has refused the rest"));
         }
-        context.call.silence.progress();
-        context.call.upload.progress(session.body_bytes_read());
+        context.scope.stream_timeout.progress();
+        context.scope.upload.progress(session.body_bytes_read());
         if is_last {
-            context.call.connection.is_uploading.store(false, Relaxed);
-            context.call.tunnel.is_request_read.store(true, Relaxed);
+            context.scope.connection.is_uploading.store(false, Relaxed);
+            context.scope.tunnel.is_request_read.store(true, Relaxed);
             // Pingora would end a chunked body twice, and spoil the pooled connection.
             piece.take_if(|piece| piece.is_empty());
         }
@@ -177,7 +177,7 @@ impl ProxyHttp for Proxy {
         response: &mut ResponseHeader,
         context: &mut Context,
     ) -> Result<()> {
-        let (call, status) = (context.call.clone(), response.status.as_u16());
+        let (scope, status) = (context.scope.clone(), response.status.as_u16());
         let (state, attempts) = context.forwarded()?;
         // Pingora tunnels only after a 101 of HTTP/1.1.
         let may_switch = status == 101
@@ -189,12 +189,12 @@ impl ProxyHttp for Proxy {
         heads::edit_response(response, &edits)?;
         let is_empty = matches!(edits.framing, Framing::NoBody { .. } | Framing::Length(0));
         if attempts.has_refused_upload() && !session.is_body_done() {
-            call.upload.refused();
+            scope.upload.refused();
         } else if status >= 200 {
-            call.upload.stop();
+            scope.upload.stop();
         }
-        call.silence.progress();
-        call.tunnel.has_switched.store(may_switch, Relaxed);
+        scope.stream_timeout.progress();
+        scope.tunnel.has_switched.store(may_switch, Relaxed);
         if status >= 200 && is_empty {
             context.answered(session);
         }
@@ -248,7 +248,7 @@ impl ProxyHttp for Proxy {
             context.answered(session);
         }
         context.outcome.body_bytes_sent = session.body_bytes_sent();
-        context.call.silence.progress();
+        context.scope.stream_timeout.progress();
         Ok(None)
     }
 
@@ -345,7 +345,7 @@ impl ProxyHttp for Proxy {
         _: &Session,
         context: &Context,
     ) -> Option<Box<dyn Any + Send + Sync>> {
-        *context.call.reusable.lock() = context.ended.lock().take();
+        *context.scope.reusable.lock() = context.ended.lock().take();
         None
     }
 

@@ -16,8 +16,8 @@ use pingora_core::protocols::l4::socket::SocketAddr;
 use pingora_core::{Error, Result};
 use pingora_http::{RequestHeader, ResponseHeader};
 
-use super::call::Call;
 use super::failures;
+use super::request_scope::RequestScope;
 use crate::driver::http2_stream::{Http2Stream, NOT_IN_HTTP2};
 use crate::driver::timer::Timer;
 use crate::policy::Failure;
@@ -30,7 +30,7 @@ type Messages = Box<dyn futures::Stream<Item = Result<Bytes>> + Unpin + Send + S
 pub struct Http2Session {
     request: RequestHeader,
     stream: Http2Stream,
-    call: Arc<Call>,
+    scope: Arc<RequestScope>,
     response: Option<Box<ResponseHeader>>,
     /// The body so far, while it is small enough to keep for a retry.
     kept: BytesMut,
@@ -42,9 +42,13 @@ fn of_client(failure: Failure) -> Box<Error> {
 }
 
 impl Http2Session {
-    pub fn boxed(request: RequestHeader, stream: Http2Stream, call: Arc<Call>) -> Box<Self> {
+    pub fn boxed(
+        request: RequestHeader,
+        stream: Http2Stream,
+        scope: Arc<RequestScope>,
+    ) -> Box<Self> {
         let (response, kept, timer) = Default::default();
-        Box::new(Self { request, stream, call, response, kept, timer })
+        Box::new(Self { request, stream, scope, response, kept, timer })
     }
 }
 
@@ -60,7 +64,7 @@ impl Session for Http2Session {
 
     async fn read_body_bytes(&mut self) -> Result<Option<Bytes>> {
         let read = poll_fn(|cx| match self.stream.poll_body(cx) {
-            Poll::Pending => self.call.silence.poll_timeout(cx).map(Err),
+            Poll::Pending => self.scope.stream_timeout.poll_timeout(cx).map(Err),
             read => read,
         });
         let piece = read.await.map_err(of_client)?;
@@ -77,7 +81,7 @@ impl Session for Http2Session {
             return self.read_body_bytes().await;
         }
         let failure = poll_fn(|cx| match self.stream.poll_reset(cx) {
-            Poll::Pending => self.call.silence.poll_timeout(cx),
+            Poll::Pending => self.scope.stream_timeout.poll_timeout(cx),
             reset => reset,
         });
         Err(of_client(failure.await))

@@ -14,8 +14,8 @@ use pingora_core::protocols::{
 };
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter, ReadBuf};
 
-use super::call::Call;
 use super::failures;
+use super::request_scope::RequestScope;
 use crate::downstream::ClientSocket;
 
 /// Lets a response's head and a small body leave in one packet.
@@ -24,14 +24,14 @@ const WRITE_BUFFER_BYTES: usize = 1460;
 /// For one request.
 pub struct ClientStream {
     io: BufWriter<ClientSocket>,
-    /// Not strong, since the call may come to hold this stream.
-    call: Weak<Call>,
+    /// Not strong, since the scope may come to hold this stream.
+    scope: Weak<RequestScope>,
 }
 
 impl ClientStream {
-    pub fn boxed(socket: ClientSocket, call: &Arc<Call>) -> Stream {
+    pub fn boxed(socket: ClientSocket, scope: &Arc<RequestScope>) -> Stream {
         let io = BufWriter::with_capacity(WRITE_BUFFER_BYTES, socket);
-        Box::new(Self { io, call: Arc::downgrade(call) })
+        Box::new(Self { io, scope: Arc::downgrade(scope) })
     }
 
     /// The stream must have been flushed.
@@ -46,8 +46,8 @@ impl AsyncRead for ClientStream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Self { io, call } = self.get_mut();
-        let Some(call) = call.upgrade().filter(|call| !call.tunnel.has_switched.load(Relaxed))
+        let Self { io, scope } = self.get_mut();
+        let Some(scope) = scope.upgrade().filter(|scope| !scope.tunnel.has_switched.load(Relaxed))
         else {
             return Poll::Ready(Ok(()));
         };
@@ -55,7 +55,9 @@ impl AsyncRead for ClientStream {
         // error will show in the next write.
         let _ = Pin::new(&mut *io).poll_flush(cx);
         match Pin::new(io).poll_read(cx, buffer) {
-            Poll::Pending => call.silence.poll_timeout(cx).map(|f| Err(failures::io_error(f))),
+            Poll::Pending => {
+                scope.stream_timeout.poll_timeout(cx).map(|f| Err(failures::io_error(f)))
+            }
             read => read,
         }
     }

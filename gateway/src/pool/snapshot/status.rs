@@ -6,22 +6,22 @@ use tokio::time::Instant;
 
 use super::Snapshot;
 use crate::pool::backend::Health;
-use crate::pool::member::{Member, Obstacle};
+use crate::pool::member::{Member, UnavailableReason};
 
 impl Member {
     /// Its state, as the admin API names it.
     pub fn state(&self) -> &'static str {
-        state_name(self.obstacle(0))
+        state_name(self.unavailable_reason(0))
     }
 }
 
-fn state_name(obstacle: Option<Obstacle>) -> &'static str {
-    match obstacle {
+fn state_name(unavailable_reason: Option<UnavailableReason>) -> &'static str {
+    match unavailable_reason {
         None => "up",
-        Some(Obstacle::Drained | Obstacle::Weightless) => "drain",
-        Some(Obstacle::Down) => "down",
-        Some(Obstacle::Unprobed | Obstacle::Unhealthy) => "unhealthy",
-        Some(Obstacle::Ejected) => "ejected",
+        Some(UnavailableReason::Drained | UnavailableReason::Weightless) => "drain",
+        Some(UnavailableReason::Down) => "down",
+        Some(UnavailableReason::Unprobed | UnavailableReason::Unhealthy) => "unhealthy",
+        Some(UnavailableReason::Ejected) => "ejected",
     }
 }
 
@@ -31,7 +31,7 @@ impl Snapshot {
         if !member.is_up() && !self.is_serving(member) {
             return 0.0;
         }
-        member.dealt_weight(&self.config) * self.ramp(member, now)
+        member.selection_weight(&self.config) * self.ramp(member, now)
     }
 
     /// Each member's part of the effective weight of the tier that gets the traffic; 0 outside it.
@@ -39,10 +39,11 @@ impl Snapshot {
         let mut shares = vec![0.0; self.members.len()];
         let serving = self.tiers.first().filter(|(tier, _)| !tier.is_for_retries_only());
         let Some((tier, _)) = serving else { return shares };
-        for &seat in &tier.seats {
-            let member = &self.members[seat as usize];
-            if member.obstacle(tier.tolerated).is_none() {
-                shares[seat as usize] = member.dealt_weight(&self.config) * self.ramp(member, now);
+        for &index in &tier.indices {
+            let member = &self.members[index as usize];
+            if member.unavailable_reason(tier.tolerated).is_none() {
+                shares[index as usize] =
+                    member.selection_weight(&self.config) * self.ramp(member, now);
             }
         }
         let total: f64 = shares.iter().sum();
@@ -60,23 +61,25 @@ impl Snapshot {
 
     /// The member's state as the admin API names it, and the reason.
     pub fn state(&self, member: &Member, now: Instant) -> (&'static str, Cow<'static, str>) {
-        let (backend, obstacle) = (&member.backend, member.obstacle(0));
-        let state = state_name(obstacle);
-        let reason: Cow<'_, str> = match obstacle {
+        let (backend, unavailable_reason) = (&member.backend, member.unavailable_reason(0));
+        let state = state_name(unavailable_reason);
+        let reason: Cow<'_, str> = match unavailable_reason {
             None => return (state, self.reason_while_up(member, now)),
-            Some(Obstacle::Drained) => "drained by the operator".into(),
-            Some(Obstacle::Down) => "listed as down".into(),
-            Some(Obstacle::Weightless) if member.overridden.weight.is_some() => {
+            Some(UnavailableReason::Drained) => "drained by the operator".into(),
+            Some(UnavailableReason::Down) => "listed as down".into(),
+            Some(UnavailableReason::Weightless) if member.overridden.weight.is_some() => {
                 "the operator set its weight to 0".into()
             }
-            Some(Obstacle::Weightless) => "listed with weight 0".into(),
-            Some(Obstacle::Unprobed | Obstacle::Unhealthy) => match backend.health() {
-                Health::Unhealthy { cause, .. } => {
-                    format!("failed its health check: {cause}").into()
+            Some(UnavailableReason::Weightless) => "listed with weight 0".into(),
+            Some(UnavailableReason::Unprobed | UnavailableReason::Unhealthy) => {
+                match backend.health() {
+                    Health::Unhealthy { cause, .. } => {
+                        format!("failed its health check: {cause}").into()
+                    }
+                    _ => "waiting for its first health check".into(),
                 }
-                _ => "waiting for its first health check".into(),
-            },
-            Some(Obstacle::Ejected) => {
+            }
+            Some(UnavailableReason::Ejected) => {
                 let reason = backend.passive.last_ejection().map(|ejection| {
                     let seconds = (ejection.until - now).as_secs_f64().ceil();
                     format!("failed requests in a row ({}); back in {seconds}s", ejection.cause)
@@ -99,7 +102,7 @@ impl Snapshot {
             "at max_conns".into()
         } else if ramp < 1.0 {
             format!("in slow start, at {:.0}%", ramp * 100.0).into()
-        } else if member.terms.rank > 0 {
+        } else if member.params.rank > 0 {
             "a backup: serves when no primary may".into()
         } else if penalty < 1.0 {
             format!(

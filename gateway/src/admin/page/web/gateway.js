@@ -4,7 +4,7 @@ import { token } from "./token.js";
 
 /** @import {Data, Row} from "./types.js" */
 
-const PATIENCE_MS = 15_000;
+const TIMEOUT_MS = 15_000;
 
 /** The gateway answered, and said no. */
 export class Refusal extends Error {
@@ -29,7 +29,7 @@ async function call(method, path, body) {
     method,
     headers: secret ? { authorization: `Bearer ${secret}` } : {},
     body: JSON.stringify(body),
-    signal: AbortSignal.timeout(PATIENCE_MS),
+    signal: AbortSignal.timeout(TIMEOUT_MS),
   });
   if (response.ok) return response.json();
   const answer = await response.json().catch(() => null);

@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use super::case::{CONCURRENCY, Case, Kind};
-use super::contender::{Contender, Family};
+use super::proxy::{Family, Proxy};
 use super::setting::Setting;
 use crate::load::{Load, Report, get};
 use crate::origin::{LARGE_PATH, Origin};
@@ -37,7 +37,7 @@ const BROWSER: &str = r#"wrk.headers = {
 }"#;
 const POST: &str = r#"wrk.method, wrk.body = "POST", string.rep("x", 1000)"#;
 
-pub struct Entrant {
+pub struct Instance {
     pub process: Running,
     pub origin: Origin,
     pub listen: SocketAddr,
@@ -54,9 +54,9 @@ pub struct Sample {
     pub memory_mib: f64,
 }
 
-impl Entrant {
+impl Instance {
     /// Returns once it is ready.
-    pub fn start(contender: &Contender, case: Case) -> anyhow::Result<Self> {
+    pub fn start(proxy: &Proxy, case: Case) -> anyhow::Result<Self> {
         let (origin, directory) = (Origin::start()?, TempDir::new()?);
         let (listen, admin) = (free_address()?, free_address()?);
         if case.has_tls() {
@@ -76,18 +76,16 @@ impl Entrant {
         };
         let backends = case.weights().map(|(n, weight)| (origin.backend(n), weight)).collect();
         let setting = Setting { case, directory: directory.path(), listen, admin, backends };
-        let mut process = contender.start(on_cores(cores, &contender.program), &setting)?;
-        let is_ready = || match contender.family {
+        let mut process = proxy.start(on_cores(cores, &proxy.program), &setting)?;
+        let is_ready = || match proxy.family {
             Family::Evenkeel { .. } => get(&format!("http://{admin}/readyz")).is_ok(),
             _ if case.has_tls() => TcpStream::connect(listen).is_ok(),
             _ => get(&format!("http://{listen}/")).is_ok(),
         };
         let has_exited = |process: &mut Running| !matches!(process.0.try_wait(), Ok(None));
-        wait_until(&format!("{} is ready", contender.name), || {
-            is_ready() || has_exited(&mut process)
-        })?;
-        anyhow::ensure!(!has_exited(&mut process), "{} did not start: {case}", contender.name);
-        let family = contender.family;
+        wait_until(&format!("{} is ready", proxy.name), || is_ready() || has_exited(&mut process))?;
+        anyhow::ensure!(!has_exited(&mut process), "{} did not start: {case}", proxy.name);
+        let family = proxy.family;
         Ok(Self { process, origin, listen, admin, case, family, directory })
     }
 
@@ -145,7 +143,7 @@ impl Entrant {
     }
 }
 
-impl Drop for Entrant {
+impl Drop for Instance {
     /// An instrumented build writes its profile only if it exits by itself.
     fn drop(&mut self) {
         let is_ours = !self.family.is_peer();

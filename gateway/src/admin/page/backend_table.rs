@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use crate::admin::views::BackendView;
 use crate::config::Address;
-use crate::pool::{Concern, Member, Snapshot};
+use crate::pool::{Member, Severity, Snapshot};
 
 const STATES: [&str; 5] = ["up", "unhealthy", "ejected", "drain", "down"];
 const HOT_CPU: f64 = 0.9;
@@ -41,7 +41,7 @@ pub(super) struct Search {
     words: Vec<String>,
 }
 
-pub(super) struct Survey<'a> {
+pub(super) struct BackendTable<'a> {
     snapshot: &'a Snapshot,
     now: Instant,
     /// One a member. Read once, so that a sort sees figures that hold still.
@@ -82,7 +82,7 @@ impl Search {
     }
 }
 
-impl<'a> Survey<'a> {
+impl<'a> BackendTable<'a> {
     pub fn of(snapshot: &'a Snapshot, now: Instant) -> Self {
         let read = |(member, intended_share): (&Member, f64)| Reading {
             qps: member.backend.qps(),
@@ -114,8 +114,8 @@ impl<'a> Survey<'a> {
             text.make_ascii_lowercase();
             search.words.iter().all(|word| text.contains(word))
         };
-        let is_match = |&seat: &usize| {
-            let member = &self.snapshot.members[seat];
+        let is_match = |&index: &usize| {
+            let member = &self.snapshot.members[index];
             (search.states.is_empty() || search.states.iter().any(|state| state == member.state()))
                 && (!search.wants_override || member.overridden != Default::default())
                 && (search.words.is_empty() || has_words(member))
@@ -123,10 +123,10 @@ impl<'a> Survey<'a> {
         (0..self.readings.len()).filter(is_match).collect()
     }
 
-    /// The rows that would be at `range` if all `seats` were sorted. It must lie within them.
+    /// The rows that would be at `range` if all `indices` were sorted. It must lie within them.
     pub fn rows(
         &self,
-        seats: Vec<usize>,
+        indices: Vec<usize>,
         order: Order,
         is_reversed: bool,
         range: Range<usize>,
@@ -136,36 +136,36 @@ impl<'a> Survey<'a> {
         }
         let sign = if is_reversed { 1.0 } else { -1.0 };
         // Unknown figures come last either way.
-        let key = |seat| self.figure(seat, order).map_or(f64::INFINITY, |figure| sign * figure);
-        let mut keyed: Vec<_> = seats.into_iter().map(|seat| (key(seat), seat)).collect();
+        let key = |index| self.figure(index, order).map_or(f64::INFINITY, |figure| sign * figure);
+        let mut keyed: Vec<_> = indices.into_iter().map(|index| (key(index), index)).collect();
         let by_key = |a: &(f64, usize), b: &(f64, usize)| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1));
         keyed.select_nth_unstable_by(range.end - 1, by_key);
         keyed[..range.end].select_nth_unstable_by(range.start, by_key);
         keyed[range.clone()].sort_unstable_by(by_key);
-        keyed[range].iter().map(|&(_, seat)| self.row(seat)).collect()
+        keyed[range].iter().map(|&(_, index)| self.row(index)).collect()
     }
 
     pub fn row_of(&self, address: Address) -> Option<Row> {
-        let seat = self.snapshot.members.binary_search_by_key(&address, |m| m.backend.address);
-        seat.ok().map(|seat| self.row(seat))
+        let index = self.snapshot.members.binary_search_by_key(&address, |m| m.backend.address);
+        index.ok().map(|index| self.row(index))
     }
 
-    fn row(&self, seat: usize) -> Row {
-        let Reading { qps, intended_share, .. } = self.readings[seat];
+    fn row(&self, index: usize) -> Row {
+        let Reading { qps, intended_share, .. } = self.readings[index];
         Row {
-            backend: BackendView::of(self.snapshot, &self.snapshot.members[seat], self.now),
+            backend: BackendView::of(self.snapshot, &self.snapshot.members[index], self.now),
             share: (self.total_qps > 0.0).then(|| qps / self.total_qps),
             intended_share,
-            is_strained: self.concern(seat) == Concern::Strained,
+            is_strained: self.severity(index) == Severity::Degraded,
         }
     }
 
-    fn figure(&self, seat: usize, order: Order) -> Option<f64> {
-        let (member, reading) = (&self.snapshot.members[seat], &self.readings[seat]);
+    fn figure(&self, index: usize, order: Order) -> Option<f64> {
+        let (member, reading) = (&self.snapshot.members[index], &self.readings[index]);
         let counters = &member.backend.counters;
         Some(match order {
-            Order::Worst => self.badness(seat),
-            Order::Address => -(seat as f64),
+            Order::Worst => self.badness(index),
+            Order::Address => -(index as f64),
             Order::Share => (reading.qps - self.intended_qps(reading)).abs(),
             Order::Qps => reading.qps,
             Order::Cpu => reading.cpu?,
@@ -179,22 +179,22 @@ impl<'a> Survey<'a> {
         reading.intended_share * self.total_qps
     }
 
-    fn concern(&self, seat: usize) -> Concern {
-        let is_hot = self.readings[seat].cpu.is_some_and(|cpu| cpu >= HOT_CPU);
-        match self.snapshot.concern(&self.snapshot.members[seat]) {
-            Concern::None if is_hot => Concern::Strained,
-            concern => concern,
+    fn severity(&self, index: usize) -> Severity {
+        let is_hot = self.readings[index].cpu.is_some_and(|cpu| cpu >= HOT_CPU);
+        match self.snapshot.severity(&self.snapshot.members[index]) {
+            Severity::None if is_hot => Severity::Degraded,
+            severity => severity,
         }
     }
 
-    /// The digits are the concern, whether it is far from its share, and its CPU. The steps are
+    /// The digits are the severity, whether it is far from its share, and its CPU. The steps are
     /// coarse so that noise does not shuffle the rows under the reader's eyes.
-    fn badness(&self, seat: usize) -> f64 {
-        let reading = &self.readings[seat];
+    fn badness(&self, index: usize) -> f64 {
+        let reading = &self.readings[index];
         let intended = self.intended_qps(reading);
         let (low, high) = (reading.qps.min(intended), reading.qps.max(intended));
         let is_astray = high >= MIN_TELLING_QPS && high > 2.0 * low;
         let cpu_step = (reading.cpu.unwrap_or(0.0).min(1.0) * 4.0).floor();
-        f64::from(self.concern(seat) as u16 * 100 + u16::from(is_astray) * 10) + cpu_step
+        f64::from(self.severity(index) as u16 * 100 + u16::from(is_astray) * 10) + cpu_step
     }
 }

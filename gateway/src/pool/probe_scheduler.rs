@@ -13,7 +13,7 @@ const MAX_LAG: Duration = Duration::from_millis(50);
 ///
 /// A lap covers the members that it began with. Following the live list instead, it could chase
 /// newcomers for ever and never come round to the others.
-pub struct Rota {
+pub struct ProbeScheduler {
     lap: Arc<[Member]>,
     turns_taken: usize,
     /// Where in the list laps begin, from 0 to 1, so that gateways do not move in step.
@@ -21,34 +21,39 @@ pub struct Rota {
     last_turn: Option<Instant>,
 }
 
-pub enum Turn {
+pub enum NextProbe {
     Now(Arc<Backend>),
     /// Until then; `None` while the pool is empty.
     Wait(Option<Instant>),
 }
 
-impl Default for Rota {
+impl Default for ProbeScheduler {
     fn default() -> Self {
         Self { lap: Arc::default(), turns_taken: 0, phase: rand::rng().random(), last_turn: None }
     }
 }
 
-impl Rota {
+impl ProbeScheduler {
     /// The time between one backend's turns: `interval`, unless the pool is too large for that.
     pub fn period(snapshot: &Snapshot, interval: Duration, max_per_second: u32) -> Duration {
         interval.max(Duration::from_secs(snapshot.members.len() as u64) / max_per_second)
     }
 
-    pub fn next(&mut self, snapshot: &Snapshot, interval: Duration, max_per_second: u32) -> Turn {
+    pub fn next(
+        &mut self,
+        snapshot: &Snapshot,
+        interval: Duration,
+        max_per_second: u32,
+    ) -> NextProbe {
         let period = Self::period(snapshot, interval, max_per_second);
         let now = Instant::now();
         let Some(gap) = period.checked_div(snapshot.members.len() as u32) else {
             *self = Self::default();
-            return Turn::Wait(None);
+            return NextProbe::Wait(None);
         };
         let due = *self.last_turn.get_or_insert(now) + gap;
         if due > now {
-            return Turn::Wait(Some(due));
+            return NextProbe::Wait(Some(due));
         }
         self.last_turn = Some(due.max(now.checked_sub(MAX_LAG).unwrap_or(now)));
         loop {
@@ -59,7 +64,7 @@ impl Rota {
             let address = self.lap[(first + self.turns_taken) % self.lap.len()].backend.address;
             self.turns_taken += 1;
             if let Some(member) = snapshot.member(address) {
-                return Turn::Now(member.backend.clone());
+                return NextProbe::Now(member.backend.clone());
             }
         }
     }

@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
-use super::Verdicts;
+use super::InitialHealth;
 use super::backend::{Backend, DRAINED, Health, UNPROVEN};
 use super::ejection::due_back;
-use super::listing::Listed;
 use super::member::Member;
 use super::overrides::Override;
+use super::source_state::ListedBackend;
 use crate::config::Address;
 
 /// How backends that join now begin.
@@ -19,26 +19,26 @@ pub(super) struct Newcomers {
     pub is_checked: bool,
     /// They are not among those that the pool started with.
     pub are_late: bool,
-    pub verdicts: Verdicts,
+    pub initial_health: InitialHealth,
 }
 
 #[derive(Default)]
-pub(super) struct Roster {
+pub(super) struct BackendSet {
     /// In address order.
     pub members: Arc<[Member]>,
     /// No longer listed, but with requests in flight or an ejection to serve out. One that is listed
     /// again meanwhile gets its record back.
     pub departed: BTreeMap<Address, Member>,
-    lists: Vec<Arc<[Listed]>>,
+    lists: Vec<Arc<[ListedBackend]>>,
     overrides: BTreeMap<Address, Override>,
 }
 
-impl Roster {
+impl BackendSet {
     /// `lists` are in order of precedence. Costs little if they are the same objects as last time.
     /// Returns how many backends joined and how many left.
     pub fn update(
         &mut self,
-        lists: Vec<Arc<[Listed]>>,
+        lists: Vec<Arc<[ListedBackend]>>,
         overrides: BTreeMap<Address, Override>,
         newcomers: &Newcomers,
         now: Instant,
@@ -57,7 +57,7 @@ impl Roster {
         let mut unmatched = before.iter().peekable();
         let (mut joined, mut left) = (0, Vec::new());
         let mut members = Vec::with_capacity(listed.len());
-        for (address, terms) in listed {
+        for (address, params) in listed {
             left.extend(std::iter::from_fn(|| unmatched.next_if(|m| m.backend.address < address)));
             let backend = match unmatched.next_if(|member| member.backend.address == address) {
                 Some(member) => member.backend.clone(),
@@ -68,7 +68,7 @@ impl Roster {
             };
             let overridden = overrides.get(&address).copied().unwrap_or_default();
             backend.set_condition(DRAINED, overridden.drain);
-            members.push(Member { backend, terms, overridden });
+            members.push(Member { backend, params, overridden });
         }
         left.extend(unmatched);
         // All are kept until the next update: the old snapshot can still lease them for a moment.
@@ -87,7 +87,7 @@ impl Roster {
             backend.set_condition(UNPROVEN, newcomers.are_late);
             backend.update_health(|health| match health {
                 Health::Unhealthy { .. } => health.clone(),
-                _ => newcomers.verdicts.get(&address).cloned().unwrap_or(Health::Unprobed),
+                _ => newcomers.initial_health.get(&address).cloned().unwrap_or(Health::Unprobed),
             });
         }
         backend

@@ -2,21 +2,21 @@
 
 use super::Snapshot;
 use super::backend::Health;
-use super::member::{Member, Obstacle};
+use super::member::{Member, UnavailableReason};
 
 /// Least first.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Concern {
+pub enum Severity {
     None,
     /// Out of rotation on purpose, or awaiting its first check.
     Idle,
     /// In rotation, but full or beginning to fail.
-    Strained,
+    Degraded,
     Failing,
 }
 
 impl Snapshot {
-    pub fn concern(&self, member: &Member) -> Concern {
+    pub fn severity(&self, member: &Member) -> Severity {
         let backend = &member.backend;
         let is_strained = || {
             member.is_full()
@@ -24,11 +24,11 @@ impl Snapshot {
                 || self.penalty(member) < 1.0
                 || backend.health() != Health::PRESUMED
         };
-        match member.obstacle(0) {
-            Some(Obstacle::Unhealthy | Obstacle::Ejected) => Concern::Failing,
-            Some(_) => Concern::Idle,
-            None if is_strained() => Concern::Strained,
-            None => Concern::None,
+        match member.unavailable_reason(0) {
+            Some(UnavailableReason::Unhealthy | UnavailableReason::Ejected) => Severity::Failing,
+            Some(_) => Severity::Idle,
+            None if is_strained() => Severity::Degraded,
+            None => Severity::None,
         }
     }
 }

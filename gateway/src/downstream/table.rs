@@ -13,7 +13,7 @@ use crate::telemetry::Telemetry;
 /// How many connections are looked at to find one that can make room.
 const SEARCH: usize = 128;
 
-pub struct Roll {
+pub struct ConnectionTable {
     telemetry: Arc<Telemetry>,
     state: Mutex<State>,
 }
@@ -28,28 +28,28 @@ struct State {
     cursor: u64,
 }
 
-/// A connection's place on the roll, until dropped.
-pub struct Place {
+/// Keeps a connection in the table until dropped.
+pub struct ConnectionGuard {
     pub connection: Arc<Connection>,
     pub thread: usize,
-    roll: Arc<Roll>,
+    table: Arc<ConnectionTable>,
     id: u64,
 }
 
-impl Roll {
+impl ConnectionTable {
     pub fn new(telemetry: Arc<Telemetry>, threads: usize) -> Self {
         let state = State { by_thread: vec![0; threads], ..State::default() };
         Self { telemetry, state: Mutex::new(state) }
     }
 
     /// At the cap, room is made by closing the connection that has waited longest for a request's
-    /// head, or else one whose request has been waiting on the client for over `patience`. So slow
+    /// head, or else one whose request has been waiting on the client for over `stall_limit`. So slow
     /// clients cannot keep others out. `None` if all are at work.
-    pub fn admit(self: &Arc<Self>, cap: usize, patience: Duration) -> Option<Place> {
+    pub fn admit(self: &Arc<Self>, cap: usize, stall_limit: Duration) -> Option<ConnectionGuard> {
         let mut state = self.state.lock();
         if state.open.len() >= cap {
             self.telemetry.shed_connections.fetch_add(1, Relaxed);
-            state.evict(patience)?;
+            state.evict(stall_limit)?;
         }
         let (id, connection) = (state.next_id, Arc::new(Connection::new()));
         let thread = state.least_busy_thread();
@@ -57,7 +57,7 @@ impl Roll {
         state.next_id += 1;
         state.open.insert(id, connection.clone());
         self.telemetry.connections.fetch_add(1, Relaxed);
-        Some(Place { connection, thread, roll: self.clone(), id })
+        Some(ConnectionGuard { connection, thread, table: self.clone(), id })
     }
 }
 
@@ -69,7 +69,7 @@ impl State {
         in_turn.min_by_key(|&thread| self.by_thread[thread]).unwrap_or_default()
     }
 
-    fn evict(&mut self, patience: Duration) -> Option<()> {
+    fn evict(&mut self, stall_limit: Duration) -> Option<()> {
         let mut cursor = self.cursor;
         let searched =
             self.open.range(self.cursor..).chain(self.open.range(..self.cursor)).take(SEARCH);
@@ -77,7 +77,7 @@ impl State {
             cursor = id + 1;
             let (phase, since) = connection.phase();
             let is_serving = matches!(phase, Phase::Serving(_));
-            (!is_serving || (connection.waits_on_client() && since.elapsed() > patience))
+            (!is_serving || (connection.waits_on_client() && since.elapsed() > stall_limit))
                 .then_some((is_serving, since, id))
         });
         let chosen = candidates.min();
@@ -87,12 +87,12 @@ impl State {
     }
 }
 
-impl Drop for Place {
+impl Drop for ConnectionGuard {
     fn drop(&mut self) {
-        let mut state = self.roll.state.lock();
+        let mut state = self.table.state.lock();
         state.open.remove(&self.id);
         state.by_thread[self.thread] -= 1;
-        self.roll.telemetry.connections.fetch_sub(1, Relaxed);
+        self.table.telemetry.connections.fetch_sub(1, Relaxed);
     }
 }
 
@@ -102,13 +102,13 @@ mod tests {
 
     #[test]
     fn connections_go_to_the_thread_with_the_fewest() {
-        let roll = Arc::new(Roll::new(Arc::default(), 4));
-        let admit = |_| roll.admit(100, Duration::ZERO).unwrap();
+        let table = Arc::new(ConnectionTable::new(Arc::default(), 4));
+        let admit = |_| table.admit(100, Duration::ZERO).unwrap();
         assert_eq!((0..5).map(|n| admit(n).thread).collect::<Vec<_>>(), [0, 1, 2, 3, 0]);
         let mut open: Vec<_> = (0..40).map(admit).collect();
-        assert_eq!(roll.state.lock().by_thread, [10; 4]);
-        open.retain(|place| place.thread != 2);
+        assert_eq!(table.state.lock().by_thread, [10; 4]);
+        open.retain(|guard| guard.thread != 2);
         open.extend((0..10).map(admit));
-        assert_eq!(roll.state.lock().by_thread, [10; 4]);
+        assert_eq!(table.state.lock().by_thread, [10; 4]);
     }
 }

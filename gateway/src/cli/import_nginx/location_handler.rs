@@ -15,7 +15,7 @@ use super::{access, headers};
 use crate::config::HostPattern;
 
 #[derive(Clone)]
-pub struct Place<'a> {
+pub struct LocationHandler<'a> {
     /// A `location`, or the `return` or `server` that stands for one.
     pub source: &'a Directive,
     pub action: Action,
@@ -41,10 +41,10 @@ pub enum Action {
 #[derive(Default)]
 pub struct Script<'a> {
     /// The answer that every request gets.
-    pub answer: Option<Place<'a>>,
+    pub answer: Option<LocationHandler<'a>>,
     pub upgrade: Option<Redirect>,
     /// The answers for single hosts.
-    pub by_host: HashMap<HostPattern, Place<'a>>,
+    pub by_host: HashMap<HostPattern, LocationHandler<'a>>,
     pub guard: Option<&'a Directive>,
     strips_prefix: bool,
 }
@@ -61,7 +61,7 @@ impl<'a> Script<'a> {
         let mut script = Self::default();
         let redirecting = |source, redirect| -> Result<_> {
             let action = Action::Redirect(redirect, headers::for_responses(None, scope)?);
-            Ok(Place { source, action, upgrade: None })
+            Ok(LocationHandler { source, action, upgrade: None })
         };
         for step in block.children() {
             if let Some(redirect) = Redirect::parse(step, site) {
@@ -70,7 +70,7 @@ impl<'a> Script<'a> {
             }
             if step.name == "return" {
                 let action = if access::is_refusal(step) { Action::Refuse } else { Action::Other };
-                script.answer = Some(Place { source: step, action, upgrade: None });
+                script.answer = Some(LocationHandler { source: step, action, upgrade: None });
                 break;
             }
             match Redirect::parse_if(step, site) {
@@ -104,20 +104,20 @@ impl<'a> Script<'a> {
 }
 
 /// A server, as its locations see it.
-pub struct Surroundings<'a, 'b> {
+pub struct ServerContext<'a, 'b> {
     pub block: &'a Directive,
     pub scope: &'b Scope<'a>,
     pub site: &'b Site,
     pub script: &'b Script<'a>,
 }
 
-impl<'a> Place<'a> {
+impl<'a> LocationHandler<'a> {
     /// `scope` is the location's own.
     pub fn read(
         location: &'a Directive,
         prefix: &str,
         scope: &Scope<'a>,
-        server: &Surroundings<'a, '_>,
+        server: &ServerContext<'a, '_>,
         pools: &mut Pools<'_>,
     ) -> Result<Self> {
         let script = Script::read(location, Some(prefix), &BTreeSet::new(), server.site, scope)?;

@@ -1,4 +1,4 @@
-//! The task that folds a pool's inputs into snapshots.
+//! The task that turns a pool's inputs into snapshots.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -9,35 +9,35 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 
 use super::backend::{Health, UNHEALTHY, UNPROBED};
-use super::roster::{Newcomers, Roster};
-use super::selection::{Lineup, Selection};
+use super::backend_set::{BackendSet, Newcomers};
+use super::selection::{Selection, SelectorSpec};
 use super::snapshot::Snapshot;
-use super::witness::Witness;
+use super::snapshot_diff::SnapshotDiff;
 use super::{Pool, STOPPED, ejection, tiers};
 
 /// How often rates are sampled, and inputs that woke nobody are picked up.
 const TICK: Duration = Duration::from_secs(1);
-const MAX_REST: Duration = Duration::from_millis(50);
+const MAX_PAUSE: Duration = Duration::from_millis(50);
 
-pub(super) struct Keeper {
+pub(super) struct Reconciler {
     pool: Arc<Pool>,
-    roster: Roster,
-    witness: Witness,
+    backend_set: BackendSet,
+    snapshot_diff: SnapshotDiff,
     next_readmission: Option<Instant>,
 }
 
-impl Drop for Keeper {
+impl Drop for Reconciler {
     fn drop(&mut self) {
         self.pool.published.send_replace(STOPPED);
     }
 }
 
-impl Keeper {
+impl Reconciler {
     pub fn new(pool: Arc<Pool>) -> Self {
         Self {
             pool,
-            roster: Roster::default(),
-            witness: Witness::default(),
+            backend_set: BackendSet::default(),
+            snapshot_diff: SnapshotDiff::default(),
             next_readmission: None,
         }
     }
@@ -60,49 +60,50 @@ impl Keeper {
                 }
             }
             let started = Instant::now();
-            let snapshot = self.fold(built.as_ref(), started);
+            let snapshot = self.reconcile(built.as_ref(), started);
             let selections = || snapshot.tiers.iter().map(|(_, selection)| selection);
 
-            // While changes come faster than builds end, the stand-in serves and one build a tick is tried.
+            // While changes come faster than builds end, the interim selector serves and one build a tick is tried.
             if built.is_some_and(|built| !selections().any(|used| Arc::ptr_eq(used, &built))) {
                 may_build = false;
             }
             if may_build
                 && builds.is_empty()
-                && let Some(stand_in) = selections().find(|selection| selection.is_stand_in)
+                && let Some(interim) = selections().find(|selection| selection.is_interim)
             {
-                let lineup = stand_in.lineup.clone();
-                builds.spawn_blocking(|| lineup.build());
+                let spec = interim.spec.clone();
+                builds.spawn_blocking(|| spec.build());
             }
-            // Lets a burst of changes coalesce, and keeps folding to a quarter of a core.
-            let rest = (3 * started.elapsed()).min(MAX_REST);
-            if rest >= Duration::from_millis(1) {
-                sleep(rest).await;
+            // Lets a burst of changes coalesce, and keeps this task to a quarter of a core.
+            let pause = (3 * started.elapsed()).min(MAX_PAUSE);
+            if pause >= Duration::from_millis(1) {
+                sleep(pause).await;
             }
         }
     }
 
     fn sample_rates(&self) {
         let now = Instant::now();
-        for member in self.roster.members.iter() {
+        for member in self.backend_set.members.iter() {
             member.backend.rate.lock().sample(now, member.backend.counters.requests.load(Relaxed));
         }
     }
 
     /// Publishes a snapshot of the inputs as they are now.
-    fn fold(&mut self, built: Option<&Arc<Selection>>, now: Instant) -> Arc<Snapshot> {
+    fn reconcile(&mut self, built: Option<&Arc<Selection>>, now: Instant) -> Arc<Snapshot> {
         let pool = &*self.pool;
         let requested = pool.requested.load(SeqCst);
         let previous = pool.snapshot.load_full();
         previous.mark_outdated();
         let mut inputs = pool.inputs.lock();
-        let lists = inputs.listings.iter().map(|listing| listing.backends()).collect();
-        let (config, verdicts) = (inputs.config.clone(), std::mem::take(&mut inputs.verdicts));
+        let lists = inputs.sources.iter().map(|source| source.backends()).collect();
+        let (config, initial_health) =
+            (inputs.config.clone(), std::mem::take(&mut inputs.initial_health));
         drop(inputs);
         let (is_checked, is_warm) = (config.health_check.is_some(), pool.is_warm.load(Relaxed));
-        let newcomers = Newcomers { is_checked, are_late: is_warm, verdicts };
-        let (joined, left) = self.roster.update(lists, pool.overrides(), &newcomers, now);
-        let members = self.roster.members.clone();
+        let newcomers = Newcomers { is_checked, are_late: is_warm, initial_health };
+        let (joined, left) = self.backend_set.update(lists, pool.overrides(), &newcomers, now);
+        let members = self.backend_set.members.clone();
         if joined + left > 0 {
             tracing::info!(
                 pool = pool.name,
@@ -129,14 +130,15 @@ impl Keeper {
         let known: Vec<_> =
             built.into_iter().chain(previous.tiers.iter().map(|(_, old)| old)).collect();
         let tiers = tiers::plan(&members, config.panic_threshold_percent).into_iter().map(|tier| {
-            let seated: Vec<_> = tier.seats.iter().map(|&seat| &members[seat as usize]).collect();
-            (tier, Lineup::new(&config, &seated).select(&known, !pool.is_open.load(Relaxed)))
+            let in_tier: Vec<_> =
+                tier.indices.iter().map(|&index| &members[index as usize]).collect();
+            (tier, SelectorSpec::new(&config, &in_tier).select(&known, !pool.is_open.load(Relaxed)))
         });
         let snapshot = Arc::new(Snapshot {
             tiers: tiers.collect(),
             config: config.into(),
             members,
-            departed: self.roster.departed.values().cloned().collect(),
+            departed: self.backend_set.departed.values().cloned().collect(),
             is_outdated: AtomicBool::new(false),
         });
         match (previous.is_in_panic(), snapshot.is_in_panic()) {
@@ -149,7 +151,7 @@ impl Keeper {
             _ => {}
         }
         pool.snapshot.store(snapshot.clone());
-        self.witness.compare(pool, &previous, &snapshot, now);
+        self.snapshot_diff.compare(pool, &previous, &snapshot, now);
         pool.published.send_replace(requested);
         snapshot
     }

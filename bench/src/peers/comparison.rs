@@ -5,21 +5,21 @@ use rand::seq::SliceRandom;
 
 use super::Progress;
 use super::case::Case;
-use super::contender::{Contender, OURS};
-use super::entrant::{Entrant, Sample};
+use super::instance::{Instance, Sample};
+use super::proxy::{OURS, Proxy};
 use super::spread::Spread;
 
 pub const SECONDS: u32 = 2;
 /// Requests a second that the slowest proxy keeps up with.
 pub const FIXED_RATE: u32 = 2_000;
 
-pub struct Race {
+pub struct Comparison {
     pub case: Case,
-    pub lanes: Vec<Lane>,
+    pub series: Vec<Series>,
 }
 
 /// One proxy's samples, one a round.
-pub struct Lane {
+pub struct Series {
     pub name: String,
     pub is_peer: bool,
     pub saturated: Vec<Sample>,
@@ -29,40 +29,41 @@ pub struct Lane {
 
 pub fn run(
     case: Case,
-    contenders: &[Contender],
+    proxies: &[Proxy],
     rounds: u32,
     progress: &Progress,
-) -> anyhow::Result<Race> {
+) -> anyhow::Result<Comparison> {
     progress.stage(case.to_string());
-    let mut field = Vec::new();
-    for contender in contenders {
-        let entrant = Entrant::start(contender, case)?;
-        entrant.warm_up().with_context(|| contender.name.clone())?;
-        let (name, is_peer) = (contender.name.clone(), contender.family.is_peer());
-        field.push((entrant, Lane { name, is_peer, saturated: Vec::new(), paced: Vec::new() }));
+    let mut running = Vec::new();
+    for proxy in proxies {
+        let instance = Instance::start(proxy, case)?;
+        instance.warm_up().with_context(|| proxy.name.clone())?;
+        let (name, is_peer) = (proxy.name.clone(), proxy.family.is_peer());
+        running
+            .push((instance, Series { name, is_peer, saturated: Vec::new(), paced: Vec::new() }));
     }
     progress.step();
     for _ in 0..rounds {
         // So that none always runs in the wake of the same.
-        let mut order: Vec<_> = field.iter_mut().collect();
+        let mut order: Vec<_> = running.iter_mut().collect();
         order.shuffle(&mut rand::rng());
-        for (entrant, lane) in order {
-            lane.saturated.push(entrant.sample(|entrant| entrant.saturate(SECONDS))?);
+        for (instance, series) in order {
+            series.saturated.push(instance.sample(|instance| instance.saturate(SECONDS))?);
             if case.is_paced() {
-                lane.paced.push(entrant.sample(|entrant| entrant.pace(FIXED_RATE, SECONDS))?);
+                series.paced.push(instance.sample(|instance| instance.pace(FIXED_RATE, SECONDS))?);
             }
         }
         progress.step();
     }
-    Ok(Race { case, lanes: field.into_iter().map(|(_, lane)| lane).collect() })
+    Ok(Comparison { case, series: running.into_iter().map(|(_, series)| series).collect() })
 }
 
-impl Race {
+impl Comparison {
     /// The peer that the gateway gains least on, and how many times its requests the gateway serves
     /// for the same CPU, round by round.
     pub fn against_best_peer(&self) -> Option<(&str, Spread)> {
-        let ours = self.lanes.iter().find(|lane| lane.name == OURS && lane.is_sound())?;
-        let ratios = self.lanes.iter().filter(|lane| lane.is_peer).filter_map(|peer| {
+        let ours = self.series.iter().find(|series| series.name == OURS && series.is_sound())?;
+        let ratios = self.series.iter().filter(|series| series.is_peer).filter_map(|peer| {
             let pairs = peer.saturated.iter().zip(&ours.saturated);
             Some((&*peer.name, Spread::of(pairs.map(|(a, b)| a.cpu_micros / b.cpu_micros))?))
         });
@@ -70,7 +71,7 @@ impl Race {
     }
 }
 
-impl Lane {
+impl Series {
     /// Whether it failed at most 0.1% of its requests. Failing can be cheap.
     pub fn is_sound(&self) -> bool {
         let mut reports = self.saturated.iter().chain(&self.paced).map(|sample| &sample.report);

@@ -4,20 +4,20 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::config::{Address, Terms};
+use crate::config::{Address, BackendParams};
 
 /// A backend as a source lists it, once names are resolved.
-pub type Listed = (Address, Terms);
+pub type ListedBackend = (Address, BackendParams);
 
 /// One source's part of a pool: its last good answer, and how it is faring.
-pub struct Listing {
+pub struct SourceState {
     /// The source's type; `backends` for the pool's own list.
     pub kind: &'static str,
     /// Names the source for people, without its secrets.
     pub label: String,
     pub(super) allow_empty: bool,
     /// `None` until there has been an answer.
-    backends: Mutex<Option<Arc<[Listed]>>>,
+    backends: Mutex<Option<Arc<[ListedBackend]>>>,
     status: Mutex<Status>,
 }
 
@@ -27,22 +27,22 @@ struct Status {
     confirmed: Instant,
 }
 
-impl Listing {
+impl SourceState {
     pub fn new(kind: &'static str, label: String, allow_empty: bool) -> Self {
         let status = Status { error: None, errors: 0, confirmed: Instant::now() };
         Self { kind, label, allow_empty, backends: Mutex::default(), status: Mutex::new(status) }
     }
 
-    pub fn backends(&self) -> Arc<[Listed]> {
+    pub fn backends(&self) -> Arc<[ListedBackend]> {
         self.backends.lock().clone().unwrap_or_default()
     }
 
-    pub(super) fn replace(&self, backends: Arc<[Listed]>) {
+    pub(super) fn replace(&self, backends: Arc<[ListedBackend]>) {
         *self.backends.lock() = Some(backends);
     }
 
     /// Does nothing if the source has answered.
-    pub(super) fn seed(&self, backends: Arc<[Listed]>) {
+    pub(super) fn seed(&self, backends: Arc<[ListedBackend]>) {
         self.backends.lock().get_or_insert(backends);
     }
 

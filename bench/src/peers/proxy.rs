@@ -15,7 +15,7 @@ pub const OURS: &str = "Evenkeel";
 /// It gives up smooth turns, and so need not look at every backend for a pick.
 pub const NGINX_RANDOM: &str = "nginx random";
 
-pub struct Contender {
+pub struct Proxy {
     pub name: String,
     pub program: PathBuf,
     pub family: Family,
@@ -34,7 +34,7 @@ impl Family {
     }
 }
 
-impl Contender {
+impl Proxy {
     /// [`OURS`] comes first.
     pub fn all(
         build: &Path,

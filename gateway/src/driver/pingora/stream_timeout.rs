@@ -13,7 +13,7 @@ use crate::driver::timer::Timer;
 use crate::policy::Failure;
 
 #[derive(Default)]
-pub struct Silence(Mutex<Option<Box<State>>>);
+pub struct StreamTimeout(Mutex<Option<Box<State>>>);
 
 struct State {
     limit: Duration,
@@ -26,7 +26,7 @@ struct State {
     last_resort_timer: Timer,
 }
 
-impl Silence {
+impl StreamTimeout {
     pub fn watch(&self, limit: Duration, write_timeouts: Duration) {
         *self.0.lock() = Some(Box::new(State {
             limit,

@@ -19,7 +19,7 @@ const MAX_BODY_BYTES: usize = 64 << 10;
 /// Nothing is ever released to its pool, so each inquiry has a new connection.
 static CONNECTOR: LazyLock<Connector> = LazyLock::new(|| Connector::new(None));
 
-pub struct Inquiry<'a> {
+pub struct ProbeRequest<'a> {
     pub address: Address,
     pub transport: Transport<'a>,
     /// Default: the address.
@@ -28,21 +28,21 @@ pub struct Inquiry<'a> {
     pub body: Bytes,
 }
 
-pub struct Answer {
+pub struct ProbeResponse {
     pub status: u16,
     /// The headers, and over HTTP/2 the trailers too.
     pub fields: HeaderMap,
     pub body: Vec<u8>,
 }
 
-impl Inquiry<'_> {
+impl ProbeRequest<'_> {
     pub fn get(address: Address, path: &str) -> Result<Self> {
         let request = RequestHeader::build("GET", path.as_bytes(), None)?;
         Ok(Self { address, transport: Transport::PLAIN, host: None, request, body: Bytes::new() })
     }
 
     /// Has no timeout of its own.
-    pub async fn send(mut self) -> Result<Answer> {
+    pub async fn send(mut self) -> Result<ProbeResponse> {
         let host = self
             .host
             .map_or_else(|| self.address.authority().into(), |host| host.as_bytes().to_vec());
@@ -70,16 +70,16 @@ impl Inquiry<'_> {
             session.write_request_body(self.body, true).await?;
         }
         session.finish_request_body().await?;
-        read_answer(session).await
+        read_response(session).await
     }
 }
 
-async fn read_answer(mut session: HttpSession) -> Result<Answer> {
-    let mut answer = loop {
+async fn read_response(mut session: HttpSession) -> Result<ProbeResponse> {
+    let mut response = loop {
         session.read_response_header().await?;
         let head = session.response_header().ok_or_else(|| Error::new_str("no response"))?;
         if !head.status.is_informational() || head.status == 101 {
-            break Answer {
+            break ProbeResponse {
                 status: head.status.as_u16(),
                 fields: head.headers.clone(),
                 body: Vec::new(),
@@ -87,13 +87,13 @@ async fn read_answer(mut session: HttpSession) -> Result<Answer> {
         }
     };
     while let Some(chunk) = session.read_response_body().await? {
-        answer.body.extend_from_slice(&chunk);
-        if answer.body.len() >= MAX_BODY_BYTES {
-            return Ok(answer);
+        response.body.extend_from_slice(&chunk);
+        if response.body.len() >= MAX_BODY_BYTES {
+            return Ok(response);
         }
     }
     if let HttpSession::H2(stream) = &mut session {
-        answer.fields.extend(stream.read_trailers().await?.unwrap_or_default());
+        response.fields.extend(stream.read_trailers().await?.unwrap_or_default());
     }
-    Ok(answer)
+    Ok(response)
 }

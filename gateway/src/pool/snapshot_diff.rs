@@ -6,17 +6,17 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::journal::{Change, Journal};
-use super::member::{Member, Obstacle};
-use super::{Listing, Pool, Snapshot};
+use super::member::{Member, UnavailableReason};
+use super::{Pool, Snapshot, SourceState};
 
 #[derive(Default)]
-pub(super) struct Witness {
+pub(super) struct SnapshotDiff {
     /// Of the last snapshot's members, a byte each. Snapshots read health live, and so forget it.
-    obstacles: Vec<Option<Obstacle>>,
-    failing: Vec<Arc<Listing>>,
+    reasons: Vec<Option<UnavailableReason>>,
+    failing: Vec<Arc<SourceState>>,
 }
 
-impl Witness {
+impl SnapshotDiff {
     /// `before` must be the last call's `after`.
     pub fn compare(&mut self, pool: &Pool, before: &Snapshot, after: &Snapshot, now: Instant) {
         let journal = &pool.journal;
@@ -36,16 +36,16 @@ impl Witness {
 
     fn compare_sources(&mut self, pool: &Pool, now: Instant) {
         let failed = std::mem::take(&mut self.failing);
-        for listing in pool.listings() {
-            let (label, error) = (&listing.label, listing.error());
-            match (failed.iter().any(|other| Arc::ptr_eq(other, &listing)), &error) {
+        for source in pool.sources() {
+            let (label, error) = (&source.label, source.error());
+            match (failed.iter().any(|other| Arc::ptr_eq(other, &source)), &error) {
                 (false, Some(error)) => {
                     pool.journal.note(Change::SourceFailed, &format!("{label}: {error}"), now);
                 }
                 (true, None) => pool.journal.note(Change::SourceRecovered, label, now),
                 _ => {}
             }
-            self.failing.extend(error.map(|_| listing));
+            self.failing.extend(error.map(|_| source));
         }
     }
 
@@ -59,12 +59,12 @@ impl Witness {
         let note = |change, member: &Member, detail: &dyn Fn() -> String| {
             journal.note_backend(change, member.backend.address, detail, now);
         };
-        let obstacles =
-            std::mem::replace(&mut self.obstacles, Vec::with_capacity(after.members.len()));
-        let mut unmatched = before.members.iter().zip(obstacles).peekable();
+        let reasons = std::mem::replace(&mut self.reasons, Vec::with_capacity(after.members.len()));
+        let mut unmatched = before.members.iter().zip(reasons).peekable();
         for member in after.members.iter() {
-            let (address, obstacle) = (member.backend.address, member.obstacle(0));
-            self.obstacles.push(obstacle);
+            let (address, unavailable_reason) =
+                (member.backend.address, member.unavailable_reason(0));
+            self.reasons.push(unavailable_reason);
             while let Some((gone, _)) = unmatched.next_if(|(m, _)| m.backend.address < address) {
                 note(Change::Left, gone, &String::new);
             }
@@ -77,10 +77,10 @@ impl Witness {
                 }
                 None => {
                     note(Change::Joined, member, &String::new);
-                    Some(Obstacle::Unprobed)
+                    Some(UnavailableReason::Unprobed)
                 }
             };
-            if let Some(change) = change_of_state(earlier, obstacle) {
+            if let Some(change) = change_of_state(earlier, unavailable_reason) {
                 note(change, member, &|| after.state(member, now).1.into_owned());
             }
         }
@@ -97,16 +97,19 @@ fn weight_change(old: &Member, new: &Member) -> String {
     format!("{} to {}, {by}", old.weight(), new.weight())
 }
 
-fn change_of_state(before: Option<Obstacle>, after: Option<Obstacle>) -> Option<Change> {
+fn change_of_state(
+    before: Option<UnavailableReason>,
+    after: Option<UnavailableReason>,
+) -> Option<Change> {
     match after {
         _ if before == after => None,
         // Awaiting and passing the first check are part of joining.
-        Some(Obstacle::Unprobed) => None,
-        None if before == Some(Obstacle::Unprobed) => None,
+        Some(UnavailableReason::Unprobed) => None,
+        None if before == Some(UnavailableReason::Unprobed) => None,
         None => Some(Change::Up),
-        Some(Obstacle::Drained | Obstacle::Weightless) => Some(Change::Drained),
-        Some(Obstacle::Down) => Some(Change::Down),
-        Some(Obstacle::Unhealthy) => Some(Change::Unhealthy),
-        Some(Obstacle::Ejected) => Some(Change::Ejected),
+        Some(UnavailableReason::Drained | UnavailableReason::Weightless) => Some(Change::Drained),
+        Some(UnavailableReason::Down) => Some(Change::Down),
+        Some(UnavailableReason::Unhealthy) => Some(Change::Unhealthy),
+        Some(UnavailableReason::Ejected) => Some(Change::Ejected),
     }
 }

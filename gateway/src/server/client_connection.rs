@@ -1,5 +1,5 @@
 //! One client connection from accept to close: PROXY header, TLS, then HTTP/1 or HTTP/2, all under
-//! one watchdog.
+//! the timeouts for a head and for idleness.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::proxy_protocol;
-use super::service::Door;
-use crate::downstream::{ClientSocket, Phase, Place, Transport};
+use super::service::ListenerSettings;
+use crate::downstream::{ClientSocket, ConnectionGuard, Phase, Transport};
 use crate::driver::Drivers;
 use crate::policy::Peer;
 use crate::telemetry::{Refusal, connection_refused};
@@ -25,10 +25,10 @@ const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// request comes sooner, and is answered with `Connection: close` rather than cut off in flight.
 const DRAIN_IDLE: Duration = Duration::from_millis(500);
 
-pub struct Session {
+pub struct ClientConnection {
     pub drivers: Arc<Drivers>,
-    pub door: Arc<Door>,
-    pub place: Arc<Place>,
+    pub settings: Arc<ListenerSettings>,
+    pub guard: Arc<ConnectionGuard>,
     pub draining: watch::Receiver<bool>,
 }
 
@@ -41,36 +41,36 @@ struct Established {
     early: BytesMut,
 }
 
-impl Session {
+impl ClientConnection {
     pub async fn run(self, socket: TcpStream, peer: IpAddr) {
-        let session = Arc::new(self);
-        let (connection, serving) = (&session.place.connection, session.clone());
+        let client = Arc::new(self);
+        let (connection, serving) = (&client.guard.connection, client.clone());
         let serve = async move { serving.serve(socket, peer).await };
-        // A task of its own, or each of its wake-ups would poll the watchdog too.
+        // A task of its own, or each of its wake-ups would poll the timeouts too.
         let serve = AbortOnDropHandle::new(tokio::spawn(serve));
         tokio::select! {
             biased;
             _ = serve => {}
-            () = session.overstays() => connection.time_out(),
+            () = client.times_out() => connection.time_out(),
             () = connection.eviction.notified() => {}
         }
     }
 
     /// Returns when the connection has been waiting too long. It sleeps no longer than the shortest
     /// deadline, so requests need not set a timer each.
-    async fn overstays(&self) {
-        let timeouts = self.door.server.client_timeouts;
+    async fn times_out(&self) {
+        let timeouts = self.settings.server.client_timeouts;
         let mut draining = self.draining.clone();
         loop {
             let is_draining = *draining.borrow_and_update();
             if is_draining {
-                self.place.connection.begin_drain();
+                self.guard.connection.begin_drain();
             }
-            let (phase, since) = self.place.connection.phase();
+            let (phase, since) = self.guard.connection.phase();
             let allowed = match phase {
                 Phase::Serving(_) => None,
                 Phase::New | Phase::Idle
-                    if is_draining && !self.place.connection.is_backed_up.load(Relaxed) =>
+                    if is_draining && !self.guard.connection.is_backed_up.load(Relaxed) =>
                 {
                     Some(DRAIN_IDLE)
                 }
@@ -94,8 +94,8 @@ impl Session {
         // Boxed, so that an idle connection does not carry a handshake's state.
         let Established { transport, peer, is_http2, early } =
             Box::pin(self.establish(socket, peer)).await?;
-        let socket = ClientSocket::new(transport, self.place.clone(), is_http2);
-        let max_head_bytes = self.door.server.max_header_size as usize;
+        let socket = ClientSocket::new(transport, self.guard.clone(), is_http2);
+        let max_head_bytes = self.settings.server.max_header_size as usize;
         if is_http2 {
             Box::pin(self.drivers.serve_http2(socket, early, peer, max_head_bytes)).await
         } else {
@@ -104,15 +104,15 @@ impl Session {
     }
 
     async fn establish(&self, mut socket: TcpStream, mut peer: IpAddr) -> Option<Established> {
-        let (connection, door) = (&self.place.connection, &self.door);
+        let (connection, settings) = (&self.guard.connection, &self.settings);
         let refusals = &self.drivers.policy.telemetry.refusals;
         socket.set_nodelay(true).ok()?;
-        if door.proxy_protocol || door.h2c || door.tls.is_some() {
+        if settings.proxy_protocol || settings.h2c || settings.tls.is_some() {
             socket.peek(&mut [0]).await.ok().filter(|&bytes| bytes > 0)?;
             connection.head_has_begun();
         }
-        if door.proxy_protocol {
-            let source = if door.server.trusts(peer) {
+        if settings.proxy_protocol {
+            let source = if settings.server.trusts(peer) {
                 proxy_protocol::read(&mut socket).await
             } else {
                 Err("it is not in trusted_proxies")
@@ -124,7 +124,7 @@ impl Session {
             peer = source.inspect_err(refuse).ok()?.unwrap_or(peer);
         }
         let mut early = BytesMut::new();
-        let (transport, is_http2) = if let Some(tls) = &door.tls {
+        let (transport, is_http2) = if let Some(tls) = &settings.tls {
             let refuse = |error: &std::io::Error| {
                 refusals.count(Refusal::Tls);
                 tracing::debug!(%peer, "TLS failed: {error}");
@@ -134,12 +134,17 @@ impl Session {
             (Transport::Right(Box::new(stream)), is_http2)
         } else {
             // Reads only as far as the bytes match, so a short HTTP/1 request is not kept waiting.
-            while door.h2c && early.len() < H2_PREFACE.len() && H2_PREFACE.starts_with(&early) {
+            while settings.h2c && early.len() < H2_PREFACE.len() && H2_PREFACE.starts_with(&early) {
                 socket.read_buf(&mut early).await.ok().filter(|&bytes| bytes > 0)?;
             }
             (Transport::Left(socket), early.starts_with(H2_PREFACE))
         };
         connection.established();
-        Some(Established { transport, peer: Peer::new(peer, door.tls.is_some()), is_http2, early })
+        Some(Established {
+            transport,
+            peer: Peer::new(peer, settings.tls.is_some()),
+            is_http2,
+            early,
+        })
     }
 }

@@ -8,19 +8,19 @@ use tokio::time::Instant;
 
 use super::backend::Health;
 use super::ejection::{self, Fault};
-use super::{Listed, Listing, Pool};
+use super::{ListedBackend, Pool, SourceState};
 use crate::config::Address;
 
 /// The next release must read this: add fields only, with defaults.
 #[derive(Serialize, Deserialize)]
-pub struct Legacy {
+pub struct PoolState {
     /// Each source's label and last good answer.
-    lists: Vec<(String, Vec<Listed>)>,
-    backends: Vec<Learned>,
+    lists: Vec<(String, Vec<ListedBackend>)>,
+    backends: Vec<BackendState>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Learned {
+struct BackendState {
     address: Address,
     health: Health,
     ejected: Option<(Fault, Duration)>,
@@ -28,11 +28,11 @@ struct Learned {
     penalty: f64,
 }
 
-impl Legacy {
+impl PoolState {
     pub fn of(pool: &Pool) -> Self {
         let (snapshot, now) = (pool.snapshot.load_full(), Instant::now());
         let backends =
-            snapshot.members.iter().map(|member| &member.backend).map(|backend| Learned {
+            snapshot.members.iter().map(|member| &member.backend).map(|backend| BackendState {
                 address: backend.address,
                 health: if snapshot.config.health_check.is_some() {
                     backend.health()
@@ -45,21 +45,21 @@ impl Legacy {
                 cpu_factor: backend.signals.cpu_factor(),
                 penalty: backend.signals.penalty(),
             });
-        let list = |listing: &Arc<Listing>| (listing.label.clone(), listing.backends().to_vec());
-        Self { lists: pool.listings().iter().map(list).collect(), backends: backends.collect() }
+        let list = |source: &Arc<SourceState>| (source.label.clone(), source.backends().to_vec());
+        Self { lists: pool.sources().iter().map(list).collect(), backends: backends.collect() }
     }
 
     /// A source keeps the old answer until it has one of its own, so an upgrade works while a
     /// registry is down.
-    pub async fn bequeath(mut self, pool: &Pool) {
-        for listing in pool.listings() {
-            if let Some(at) = self.lists.iter().position(|(label, _)| *label == listing.label) {
-                listing.seed(self.lists.remove(at).1.into());
+    pub async fn restore(mut self, pool: &Pool) {
+        for source in pool.sources() {
+            if let Some(at) = self.lists.iter().position(|(label, _)| *label == source.label) {
+                source.seed(self.lists.remove(at).1.into());
             }
         }
         pool.settled().await;
         let snapshot = pool.snapshot.load_full();
-        for Learned { address, health, ejected, cpu_factor, penalty } in self.backends {
+        for BackendState { address, health, ejected, cpu_factor, penalty } in self.backends {
             let Some(member) = snapshot.member(address) else { continue };
             // A failure that either process has seen stands.
             member.backend.update_health(|own| match (own, health) {

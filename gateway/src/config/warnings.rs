@@ -6,42 +6,43 @@ use super::{
 };
 
 impl Config {
-    /// Each is a key's path, the doubt and the likely fix.
-    pub fn doubts(&self) -> Vec<String> {
-        let mut doubts = Vec::new();
+    /// Each is a key's path, the warning and the likely fix.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
         for (index, route) in self.routes.iter().enumerate() {
-            doubts.extend(of_route(route).iter().map(|doubt| format!("routes[{index}].{doubt}")));
+            warnings
+                .extend(of_route(route).iter().map(|warning| format!("routes[{index}].{warning}")));
         }
         for (name, pool) in &self.pools {
-            doubts.extend(of_pool(pool).iter().map(|doubt| format!("pools.{name}.{doubt}")));
+            warnings.extend(of_pool(pool).iter().map(|warning| format!("pools.{name}.{warning}")));
         }
         let log_name = self.access_log.as_ref().and_then(|log| log.path.as_ref());
         if log_name.is_some_and(|path| {
             path.ends_with("off") || (path.ends_with("stdout") && !path.starts_with("/dev"))
         }) {
-            doubts.push(
+            warnings.push(
                 "access_log.path: names a file; write \"-\" for standard output, \
                  or leave `access_log` out for no log"
                     .into(),
             );
         }
-        doubts
+        warnings
     }
 }
 
 fn of_route(route: &RouteConfig) -> Vec<String> {
-    let mut doubts = Vec::new();
+    let mut warnings = Vec::new();
     if matches!(&route.host, HostPattern::Exact(name) if name == "_") {
-        doubts.push("host: `_` matches only that name; leave `host` out to match any".into());
+        warnings.push("host: `_` matches only that name; leave `host` out to match any".into());
     }
     if route.path.ends_with(['$', ';']) || route.path.contains('{') {
-        doubts.push("path: is matched letter for letter; write only the plain prefix".into());
+        warnings.push("path: is matched letter for letter; write only the plain prefix".into());
     }
     for (key, HeaderEdits { set, .. }) in
         [("request_headers", &route.request_headers), ("response_headers", &route.response_headers)]
     {
         let with_variable = set.iter().filter(|(_, value)| has_variable(value.0.as_bytes()));
-        doubts.extend(with_variable.map(|(name, _)| {
+        warnings.extend(with_variable.map(|(name, _)| {
             format!(
                 "{key}.set.{}: is sent as written, since variables are not expanded; \
                  Host, X-Forwarded-* and X-Request-Id need no setting",
@@ -51,18 +52,18 @@ fn of_route(route: &RouteConfig) -> Vec<String> {
     }
     if route.pool.is_none() {
         let HeaderEdits { set, remove } = &route.request_headers;
-        doubts.extend(without_effect([
+        warnings.extend(without_effect([
             ("request_headers", !set.is_empty() || !remove.is_empty(), "without `pool`"),
             ("max_body_size", route.max_body_size != 0, "without `pool`"),
         ]));
     }
-    doubts
+    warnings
 }
 
 fn of_pool(pool: &PoolConfig) -> Vec<String> {
-    let mut weights = pool.backends.iter().map(|entry| entry.terms.weight).filter(|&w| w != 0);
+    let mut weights = pool.backends.iter().map(|entry| entry.params.weight).filter(|&w| w != 0);
     let weights_differ = weights.next().is_some_and(|first| weights.any(|weight| weight != first));
-    let mut doubts = without_effect([
+    let mut warnings = without_effect([
         (
             "backends[].weight",
             weights_differ && pool.algorithm == Algorithm::RoundRobin,
@@ -76,8 +77,8 @@ fn of_pool(pool: &PoolConfig) -> Vec<String> {
             "with `insecure_skip_verify`",
         ),
     ]);
-    doubts.extend(pool.health_check.iter().flat_map(of_health_check));
-    doubts
+    warnings.extend(pool.health_check.iter().flat_map(of_health_check));
+    warnings
 }
 
 fn of_health_check(check: &HealthCheckConfig) -> Vec<String> {
@@ -99,13 +100,14 @@ fn of_health_check(check: &HealthCheckConfig) -> Vec<String> {
     ])
 }
 
-/// Each row is a key, whether it is set in vain, and what makes it so.
+/// Each row is a key, whether it has no effect, and what makes it so.
 fn without_effect<const N: usize>(rows: [(&str, bool, &str); N]) -> Vec<String> {
-    let vain = rows.into_iter().filter(|&(_, is_vain, _)| is_vain);
-    vain.map(|(key, _, cause)| {
-        format!("{key}: has no effect {cause}; change that, or leave it out")
-    })
-    .collect()
+    let ineffective = rows.into_iter().filter(|&(_, has_no_effect, _)| has_no_effect);
+    ineffective
+        .map(|(key, _, cause)| {
+            format!("{key}: has no effect {cause}; change that, or leave it out")
+        })
+        .collect()
 }
 
 fn has_variable(value: &[u8]) -> bool {

@@ -8,36 +8,36 @@ use parking_lot::Mutex;
 use pingora_core::protocols::http::ServerSession;
 
 use super::refused_upload::UploadWatch;
-use super::silence::Silence;
+use super::stream_timeout::StreamTimeout;
 use super::tunnel::Handover;
 use crate::downstream::Connection;
 use crate::policy::{Peer, Policy};
 
 tokio::task_local! {
-    pub static CALL: Arc<Call>;
+    pub static SCOPE: Arc<RequestScope>;
 }
 
-pub struct Call {
+pub struct RequestScope {
     pub policy: Arc<Policy>,
     pub connection: Arc<Connection>,
     pub peer: Peer,
     /// Pingora has accepted the head, and run a hook.
     pub has_begun: AtomicBool,
-    pub silence: Silence,
+    pub stream_timeout: StreamTimeout,
     pub upload: UploadWatch,
     pub tunnel: Arc<Handover>,
     /// An HTTP/1 session that has ended well.
     pub reusable: Mutex<Option<Box<ServerSession>>>,
 }
 
-impl Call {
+impl RequestScope {
     pub fn new(policy: &Arc<Policy>, connection: &Arc<Connection>, peer: &Peer) -> Arc<Self> {
         Arc::new(Self {
             policy: policy.clone(),
             connection: connection.clone(),
             peer: peer.share(),
             has_begun: false.into(),
-            silence: Silence::default(),
+            stream_timeout: StreamTimeout::default(),
             upload: UploadWatch::default(),
             tunnel: Arc::default(),
             reusable: Mutex::default(),
