@@ -5,6 +5,7 @@ mod comparison;
 mod costs;
 mod instance;
 mod profile;
+mod progress;
 mod proxy;
 mod results;
 mod setting;
@@ -14,11 +15,11 @@ mod training;
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::process::raise_descriptor_limit;
 use case::Case;
 use comparison::Comparison;
+use progress::Progress;
 use proxy::Proxy;
 pub use training::train;
 
@@ -114,27 +115,6 @@ fn measure(
         sections = vec![costs.section(), profile::section(&proxies[0], &progress)];
     }
     sections.insert(0, results::sections(comparisons, options.plots.as_deref())?);
-    progress.0.finish_and_clear();
+    progress.finish();
     Ok(sections.join("\n"))
-}
-
-/// A bar on a terminal, and a line a stage elsewhere.
-struct Progress(ProgressBar);
-
-impl Progress {
-    fn new(steps: u32) -> anyhow::Result<Self> {
-        let style = ProgressStyle::with_template("{bar:30} {percent}% {elapsed}  {msg}")?;
-        Ok(Self(ProgressBar::new(steps.into()).with_style(style)))
-    }
-
-    fn stage(&self, name: String) {
-        if self.0.is_hidden() {
-            eprintln!("[{}/{}] {name}", self.0.position(), self.0.length().unwrap_or(0));
-        }
-        self.0.set_message(name);
-    }
-
-    fn step(&self) {
-        self.0.inc(1);
-    }
 }

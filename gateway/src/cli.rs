@@ -12,7 +12,7 @@ mod schema;
 mod status;
 mod table;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// An edge proxy for fleets of thousands of backends that change all day.
 #[derive(Parser)]
@@ -62,7 +62,7 @@ impl Cli {
                 Command::Check(command) => command.execute(),
                 Command::ImportNginx(command) => command.execute(),
                 Command::Schema(command) => command.execute(),
-                Command::Completions(command) => command.execute(),
+                Command::Completions(command) => command.execute(Self::command()),
                 Command::Demo(command) => command.execute().await,
                 Command::Status(command) => command.execute().await,
                 Command::Agent(command) => command.execute().await,

@@ -4,6 +4,7 @@
 
 mod consul;
 mod dns;
+mod feed;
 mod fetch;
 mod file;
 mod http;
@@ -14,14 +15,13 @@ mod resolver;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use futures::{StreamExt, stream};
-use rand::RngExt;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::config::{DnsServer, Entry, SourceConfig};
 use crate::pool::{Pool, SourceState};
+use feed::{Feed, Fixed};
 use names::{KnownAddresses, Names};
 use resolver::{Family, Resolver};
 
@@ -29,14 +29,6 @@ use resolver::{Family, Resolver};
 /// to serve meanwhile.
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RESOLVE_TIMEOUT: Duration = Duration::from_millis(500);
-
-/// A source's lists, one after another.
-#[async_trait]
-trait Feed: Send {
-    /// The first call answers as soon as it can; later ones wait for a change or the next poll.
-    /// `None` means that the source works and the last list stands. A feed paces its own retries.
-    async fn next(&mut self) -> anyhow::Result<Option<Vec<Entry>>>;
-}
 
 /// All that defines a source. One whose definition is unchanged runs on through a reload.
 #[derive(Clone, PartialEq)]
@@ -113,19 +105,6 @@ fn open(definition: &Definition) -> (Box<dyn Feed>, Arc<Resolver>, Family) {
     (feed, resolver, Family::Ipv4ElseIpv6)
 }
 
-/// A list that never changes.
-struct Fixed(Option<Vec<Entry>>);
-
-#[async_trait]
-impl Feed for Fixed {
-    async fn next(&mut self) -> anyhow::Result<Option<Vec<Entry>>> {
-        if self.0.is_none() {
-            tokio::time::sleep(Duration::from_secs(10)).await;
-        }
-        Ok(self.0.take())
-    }
-}
-
 struct SourceTask {
     pool: Arc<Pool>,
     state: Arc<SourceState>,
@@ -181,14 +160,4 @@ impl SourceTask {
             _ => {}
         }
     }
-}
-
-/// Up to a fifth less than `period`, so that gateways that started together drift apart.
-fn jittered(period: Duration) -> Duration {
-    period.mul_f64(rand::rng().random_range(0.8..=1.0))
-}
-
-/// The pause before a registry is tried again: 0.25 s, doubling to 4 s.
-fn backoff(failures_in_a_row: u32) -> Duration {
-    jittered(Duration::from_millis(125) * (1 << failures_in_a_row.min(5)))
 }

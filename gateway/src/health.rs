@@ -22,7 +22,8 @@ use crate::pool::{
     Backend, Health, InitialHealth, Member, NextProbe, Pool, ProbeScheduler, Snapshot,
 };
 use crate::upstream::LoadReport;
-use probe::{Outcome, Probe};
+use probe::Probe;
+use verdict::Outcome;
 
 /// The most routine probes of one pool in flight, and the most first ones.
 const MAX_IN_FLIGHT: usize = 256;

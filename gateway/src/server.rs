@@ -8,7 +8,6 @@ mod proxy_protocol;
 mod reload;
 mod running_pool;
 mod service;
-mod tls;
 mod upgrade;
 
 use std::net::SocketAddr;

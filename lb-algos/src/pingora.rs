@@ -33,9 +33,6 @@ use crate::selector::Candidates;
 use crate::{Admission, Pick, Ralb, Selector, Swrr, Vnswrr, VnswrrConfig};
 pub use ralb_feedback::RalbFeedback;
 
-/// What a selector's indexes stand for, when Pingora built it.
-pub(crate) type Backends = Box<[Backend]>;
-
 /// Settings of a `LoadBalancer<Swrr>`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

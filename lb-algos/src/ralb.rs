@@ -48,7 +48,7 @@ pub struct Ralb {
     start: u64,
     point: AtomicU64,
     #[cfg(feature = "pingora")]
-    pub(crate) backends: crate::pingora::Backends,
+    pub(crate) backends: crate::selector::Backends,
 }
 
 impl Ralb {

@@ -9,6 +9,10 @@ use xxhash_rust::xxh3::xxh3_64;
 /// one. With half of all weight unusable, that is left to 1 pick in 2^64.
 const MAX_PROPOSALS: usize = 64;
 
+/// What a selector's indexes stand for, when Pingora built it.
+#[cfg(feature = "pingora")]
+pub(crate) type Backends = Box<[pingora_load_balancing::Backend]>;
+
 /// Whether a backend may take the request at hand.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]

@@ -22,7 +22,7 @@ pub struct Swrr {
     order: Mutex<Tournament>,
     shares: Shares,
     #[cfg(feature = "pingora")]
-    pub(crate) backends: crate::pingora::Backends,
+    pub(crate) backends: crate::selector::Backends,
 }
 
 impl Swrr {

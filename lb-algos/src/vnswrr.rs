@@ -44,7 +44,7 @@ pub struct Vnswrr {
     cursor: AtomicU64,
     shares: Shares,
     #[cfg(feature = "pingora")]
-    pub(crate) backends: crate::pingora::Backends,
+    pub(crate) backends: crate::selector::Backends,
 }
 
 impl Vnswrr {

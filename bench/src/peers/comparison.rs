@@ -3,9 +3,9 @@
 use anyhow::Context;
 use rand::seq::SliceRandom;
 
-use super::Progress;
 use super::case::Case;
 use super::instance::{Instance, Sample};
+use super::progress::Progress;
 use super::proxy::{OURS, Proxy};
 use super::spread::Spread;
 

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 
-use super::Progress;
 use super::case::{Case, Kind, PROBE_SECONDS};
 use super::instance::Instance;
+use super::progress::Progress;
 use super::proxy::{Family, NGINX_RANDOM, OURS, Proxy};
 use super::spread::{Spread, cell};
 use crate::load::get;

@@ -5,9 +5,9 @@ use std::process::Command;
 use anyhow::{Context, ensure};
 use tempfile::TempDir;
 
-use super::Progress;
 use super::case::{Case, Kind};
 use super::instance::Instance;
+use super::progress::Progress;
 use super::proxy::Proxy;
 use crate::page::table;
 

@@ -1,9 +1,6 @@
 use std::io::Write;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
-
-use super::Cli;
 
 /// Print a shell's completion script
 #[derive(clap::Args)]
@@ -22,10 +19,10 @@ pub struct Completions {
 }
 
 impl Completions {
-    pub fn execute(self) -> anyhow::Result<()> {
+    pub fn execute(self, mut command: clap::Command) -> anyhow::Result<()> {
         // The generator panics if a write fails, as one to a closed pipe does.
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "evenkeel", &mut script);
+        clap_complete::generate(self.shell, &mut command, "evenkeel", &mut script);
         Ok(std::io::stdout().write_all(&script)?)
     }
 }

@@ -60,23 +60,6 @@ pub(super) fn for_joined_key(given: &str) -> Option<String> {
     name_before_value(given).map(|key| format!("write `{key}: VALUE`, with a colon and a space"))
 }
 
-pub(super) fn missing_key(key: &str) -> ConfigError {
-    let value = match key {
-        "listeners" => "[{address: 127.0.0.1:8080}]",
-        "routes" => "[{pool: NAME}]",
-        "pools" => "{NAME: {backends: [HOST:PORT]}}",
-        "certificates" => "[{cert: FILE, key: FILE}]",
-        "address" => "IP:PORT",
-        "cert" | "key" | "path" => "FILE",
-        "name" | "service" => "NAME",
-        "per_second" => "NUMBER",
-        "to" => "https",
-        "url" => "URL",
-        _ => "VALUE",
-    };
-    ConfigError::new(format!("the key `{key}` is missing; add `{key}: {value}`"))
-}
-
 /// A habit from another language that explains why `text` was refused, whatever was expected.
 pub(super) fn habit_in(text: &str) -> Option<&'static str> {
     if text.contains(char::is_whitespace) {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::document::{self, Node, Syntax, Value};
 use super::error::ConfigError;
-use super::schema::with_shorthand;
+use super::forms::with_shorthand;
 use super::values::Endpoint;
 
 /// The most backends in one pool, and in all the `backends` of one file.
@@ -41,7 +41,7 @@ impl Default for BackendParams {
     }
 }
 
-/// A backend with its terms.
+/// A backend with its weight and options.
 #[derive(Deserialize, JsonSchema)]
 #[schemars(transform = with_shorthand)]
 struct BackendItem {

@@ -72,12 +72,29 @@ impl serde::de::Error for ConfigError {
     }
 
     fn missing_field(field: &'static str) -> Self {
-        super::advice::missing_key(field)
+        missing_key(field)
     }
 
     fn duplicate_field(field: &'static str) -> Self {
         Self::new(format!("the key `{field}` is given twice; keep one"))
     }
+}
+
+fn missing_key(key: &str) -> ConfigError {
+    let value = match key {
+        "listeners" => "[{address: 127.0.0.1:8080}]",
+        "routes" => "[{pool: NAME}]",
+        "pools" => "{NAME: {backends: [HOST:PORT]}}",
+        "certificates" => "[{cert: FILE, key: FILE}]",
+        "address" => "IP:PORT",
+        "cert" | "key" | "path" => "FILE",
+        "name" | "service" => "NAME",
+        "per_second" => "NUMBER",
+        "to" => "https",
+        "url" => "URL",
+        _ => "VALUE",
+    };
+    ConfigError::new(format!("the key `{key}` is missing; add `{key}: {value}`"))
 }
 
 /// A user's text, made fit for one line of a message. Of a URL only the scheme shows, and of

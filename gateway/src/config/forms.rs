@@ -230,3 +230,12 @@ impl RequestPath {
         serializer.collect_str(path)
     }
 }
+
+/// For a struct that may be written as the value of its first key alone.
+pub(super) fn with_shorthand(schema: &mut schemars::Schema) {
+    let long = schema.as_value();
+    let first = long["required"][0].as_str().unwrap_or_default();
+    let alternatives = serde_json::json!([long["properties"][first], long]);
+    let description = schema.remove("description");
+    *schema = schemars::json_schema!({"description": description, "anyOf": alternatives});
+}

@@ -10,8 +10,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::advice::for_joined_key;
 use super::error::shorten;
-use super::forms::{Port, Within, port};
-use super::schema::with_shorthand;
+use super::forms::{Port, Within, port, with_shorthand};
 use super::values::from_text;
 
 const REDIRECT_STATUSES: [u16; 5] = [301, 302, 303, 307, 308];

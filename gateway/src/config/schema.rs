@@ -32,15 +32,6 @@ fn schema_of<T: JsonSchema>() -> Schema {
         .into_root_schema_for::<T>()
 }
 
-/// For a struct that may be written as the value of its first key alone.
-pub(super) fn with_shorthand(schema: &mut Schema) {
-    let long = schema.as_value();
-    let first = long["required"][0].as_str().unwrap_or_default();
-    let alternatives = json!([long["properties"][first], long]);
-    let description = schema.remove("description");
-    *schema = schemars::json_schema!({"description": description, "anyOf": alternatives});
-}
-
 /// Drops what only Rust means something by: formats such as `uint32`, `None`, and line wraps.
 fn tidy(schema: &mut Schema) {
     schema.remove("format");

@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::feed::{Feed, backoff};
 use super::fetch::{Fetch, TIMEOUT};
-use super::{Feed, backoff};
 use crate::config::{BackendParams, ConsulSource, Endpoint, Entry};
 
 const WAIT: Duration = Duration::from_secs(30);

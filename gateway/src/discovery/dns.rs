@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use hickory_resolver::proto::rr::rdata::SRV;
 use hickory_resolver::proto::rr::{self, RData, RecordType};
 
+use super::feed::{Feed, Fixed, jittered};
 use super::resolver::{Family, MIN_REFRESH, Resolver, refresh_after};
-use super::{Feed, Fixed, jittered};
 use crate::config::{BackendParams, DnsServer, DnsSource, Endpoint, Entry, HostName, Record};
 
 pub(super) fn open(

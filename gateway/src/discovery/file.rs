@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use super::Feed;
+use super::feed::Feed;
 use crate::config::{Entry, parse_backend_file, read_document};
 use events::Activity;
 

@@ -6,8 +6,8 @@ use anyhow::Context;
 use async_trait::async_trait;
 use http::{HeaderMap, HeaderValue};
 
+use super::feed::{Feed, jittered};
 use super::fetch::{Fetch, TIMEOUT};
-use super::{Feed, jittered};
 use crate::config::{Entry, HttpSource, MAX_DOCUMENT_BYTES, Syntax, parse_backend_list};
 
 pub(super) struct HttpFeed {

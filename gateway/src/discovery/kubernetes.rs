@@ -13,7 +13,7 @@ use kube::runtime::watcher::{self, Event, watcher};
 use kube::{Api, Client, ResourceExt};
 use tokio::time::{sleep, timeout};
 
-use super::{Feed, backoff};
+use super::feed::{Feed, backoff};
 use crate::config::{BackendParams, Endpoint, Entry, KubernetesSource, ServicePort};
 
 /// The server ends each watch after this long, which bounds how long a dead one goes unnoticed.

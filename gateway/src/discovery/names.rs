@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::jittered;
+use super::feed::jittered;
 use super::resolver::{Family, MIN_REFRESH, Resolver};
 use crate::config::{Address, Endpoint, Entry, HostName};
 use crate::pool::ListedBackend;

@@ -14,7 +14,7 @@ use hickory_resolver::{Hosts, TokioResolver, system_conf};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::jittered;
+use super::feed::jittered;
 use crate::config::{DnsServer, HostName};
 
 /// Bounds on a TTL. Consul serves 0, and a day-long TTL should not hide a move for a day.

@@ -5,7 +5,7 @@ use http::header::{CONTENT_TYPE, TE};
 use pingora_core::Result;
 use prost::Message;
 
-use super::probe::Outcome;
+use super::verdict::Outcome;
 use crate::config::Address;
 use crate::upstream::{ProbeRequest, ProbeResponse};
 

@@ -7,17 +7,11 @@ use pingora_core::Result;
 use pingora_core::connectors::TransportConnector;
 
 use super::grpc;
+use super::verdict::Outcome;
 use crate::config::{Address, BackendTls, HealthCheckConfig, PoolConfig, ProbeKind, Protocol};
 use crate::upstream::{self, ProbeRequest, Transport};
 
 static TCP: LazyLock<TransportConnector> = LazyLock::new(|| TransportConnector::new(None));
-
-pub(super) enum Outcome {
-    Pass,
-    Fail(String),
-    /// The gateway could not make the check, which says nothing about the backend.
-    Void,
-}
 
 #[derive(PartialEq)]
 pub(super) struct Probe {

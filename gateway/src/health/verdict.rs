@@ -1,6 +1,13 @@
-use super::probe::Outcome;
 use crate::config::HealthCheckConfig;
 use crate::pool::Health;
+
+/// How one check went.
+pub(super) enum Outcome {
+    Pass,
+    Fail(String),
+    /// The gateway could not make the check, which says nothing about the backend.
+    Void,
+}
 
 /// A backend's health after one more probe. The first decides alone; after that it takes `rise`
 /// passes or `fall` failures in a row.

@@ -161,7 +161,7 @@ impl Attempts {
                 lease.refused(now);
             }
             if self.config.passive_health.statuses.contains(status) {
-                lease.fail(Fault::Status(status), &self.upstream.pool, &self.config);
+                self.upstream.pool.record_failure(lease, Fault::Status(status), &self.config);
             }
             self.logged(now).into_iter().for_each(|attempt| attempt.status = Some(status));
         }
@@ -210,7 +210,7 @@ impl Attempts {
         let (verdict, pool, address) =
             (attempt.judge(), &self.upstream.pool, lease.backend().address);
         if let Blame::Backend(fault) = verdict.blame {
-            lease.fail(fault, pool, &self.config);
+            pool.record_failure(lease, fault, &self.config);
         }
         self.met_stale_connection = verdict.blame == Blame::StaleConnection;
         self.failure_status = verdict.status;

@@ -1,5 +1,6 @@
 //! The long-lived record of one backend.
 
+use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
@@ -9,7 +10,7 @@ use lb_algos::ralb::Signals;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::ejection::Passive;
+use super::passive_health::PassiveHealth;
 use super::rate::Rate;
 use crate::config::Address;
 
@@ -32,7 +33,7 @@ pub struct Backend {
     pub(super) latency: PeakEwma,
     conditions: AtomicU8,
     health: Mutex<Health>,
-    pub(super) passive: Passive,
+    pub(super) passive: PassiveHealth,
     pub(super) rate: Mutex<Rate>,
     created: Instant,
     /// Microseconds after `created`.
@@ -67,6 +68,9 @@ pub enum Health {
     },
 }
 
+/// The results of the first checks of backends that are about to join.
+pub type InitialHealth = HashMap<Address, Health>;
+
 impl Health {
     pub const PRESUMED: Self = Self::Healthy { failed_in_a_row: 0 };
 }
@@ -80,7 +84,7 @@ impl Backend {
             latency: PeakEwma::default(),
             conditions: AtomicU8::new(0),
             health: Mutex::new(Health::PRESUMED),
-            passive: Passive::default(),
+            passive: PassiveHealth::default(),
             rate: Mutex::new(Rate::new(now)),
             created: now,
             ramp_start: AtomicU64::new(NO_RAMP),

@@ -6,8 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
-use super::InitialHealth;
-use super::backend::{Backend, DRAINED, Health, UNPROVEN};
+use super::backend::{Backend, DRAINED, Health, InitialHealth, UNPROVEN};
 use super::ejection::due_back;
 use super::member::Member;
 use super::overrides::Override;

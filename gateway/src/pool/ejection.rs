@@ -3,116 +3,21 @@
 //! Requests only count failures. The reconciler ejects and readmits, so the cap holds exactly, also when
 //! the pool shrinks or other backends fail their active checks.
 
-use std::fmt;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::backend::{Backend, EJECTED, UNPROBED};
 use super::member::Member;
+use super::passive_health::{Ejection, Fault};
 use crate::config::PoolConfig;
 
 /// Each relapse doubles the time out, up to 16 times `fail_timeout`.
 const MAX_DOUBLINGS: u32 = 4;
 
-/// A failed attempt that was the backend's doing.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-pub enum Fault {
-    Unreachable,
-    ConnectTimeout,
-    Timeout,
-    Broken,
-    Status(u16),
-}
-
-impl Fault {
-    /// Whether it happened before the request was sent, and so cannot be the request's doing.
-    fn is_conclusive(self) -> bool {
-        matches!(self, Self::Unreachable | Self::ConnectTimeout)
-    }
-}
-
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Unreachable => f.write_str("could not connect"),
-            Self::ConnectTimeout => f.write_str("timed out connecting"),
-            Self::Timeout => f.write_str("timed out"),
-            Self::Broken => f.write_str("closed the connection or sent an invalid response"),
-            Self::Status(status) => write!(f, "answered {status}"),
-        }
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Passive {
-    failed_in_a_row: AtomicU32,
-    /// When the latest attempt that succeeded began, on the backend's own clock.
-    latest_success: AtomicU64,
-    history: Mutex<History>,
-}
-
-#[derive(Default)]
-struct History {
-    last_fault: Option<Fault>,
-    last_ejection: Option<Ejection>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Ejection {
-    pub until: Instant,
-    pub cause: Fault,
-    length: Duration,
-    doublings: u32,
-}
-
-impl Passive {
-    pub fn succeed(&self, began: u64) {
-        self.latest_success.fetch_max(began, Relaxed);
-        self.reset_failures();
-    }
-
-    fn reset_failures(&self) {
-        if self.failed_in_a_row.load(Relaxed) != 0 {
-            self.failed_in_a_row.store(0, Relaxed);
-        }
-    }
-
-    /// Returns the number of failures in a row; `None` if a later attempt has already succeeded,
-    /// as when requests from before a recovery time out after it.
-    pub fn fail(&self, fault: Fault, began: u64) -> Option<u32> {
-        if began < self.latest_success.load(Relaxed) {
-            return None;
-        }
-        self.history.lock().last_fault = Some(fault);
-        Some(self.failed_in_a_row.fetch_add(1, Relaxed).saturating_add(1))
-    }
-
-    pub fn failed_in_a_row(&self) -> u32 {
-        self.failed_in_a_row.load(Relaxed)
-    }
-
-    pub fn last_ejection(&self) -> Option<Ejection> {
-        self.history.lock().last_ejection
-    }
-
-    fn eject(&self, fail_timeout: Duration, max_doublings: u32, now: Instant) -> Ejection {
-        let mut history = self.history.lock();
-        // It is a relapse unless the backend then held up for as long as it had been out.
-        let relapse = history.last_ejection.filter(|last| now < last.until + last.length);
-        let doublings = relapse.map_or(0, |last| (last.doublings + 1).min(max_doublings));
-        let length = fail_timeout * (1 << doublings);
-        let cause = history.last_fault.unwrap_or(Fault::Broken);
-        *history.last_ejection.insert(Ejection { until: now + length, cause, length, doublings })
-    }
-}
-
 /// Carries on an ejection that another process began.
 pub(super) fn resume(backend: &Backend, cause: Fault, length: Duration) {
-    backend.passive.history.lock().last_fault = Some(cause);
+    backend.passive.set_last_fault(cause);
     backend.passive.eject(length, 0, Instant::now());
     backend.set_condition(EJECTED, true);
 }
@@ -160,8 +65,7 @@ pub(super) fn review(
     // Places go first to backends that cannot even be reached: any other failure may be the doing
     // of a request that would break them all. Then to those already out, for the longest.
     claims.sort_by_cached_key(|&(backend, until)| {
-        let is_conclusive =
-            backend.passive.history.lock().last_fault.is_some_and(Fault::is_conclusive);
+        let is_conclusive = backend.passive.last_fault().is_some_and(Fault::is_conclusive);
         std::cmp::Reverse((is_conclusive, until))
     });
     let cap = eligible * config.max_ejected_percent as usize / 100;

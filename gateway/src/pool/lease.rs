@@ -5,10 +5,9 @@ use std::time::Duration;
 use lb_algos::ralb::{Outcome, Pending};
 use tokio::time::Instant;
 
-use super::Pool;
 use super::backend::Backend;
-use super::ejection::Fault;
 use super::member::Member;
+use super::passive_health::Fault;
 use crate::config::{Algorithm, PoolConfig};
 
 /// One attempt on one backend. It counts as in flight until dropped, so a cancelled request leaks
@@ -71,18 +70,17 @@ impl Lease {
         self.tell_algorithms(if is_refusal { Outcome::Failed } else { Outcome::Served }, now);
     }
 
-    /// Holds `fault` against the backend. An attempt fails at most once.
-    pub fn fail(&mut self, fault: Fault, pool: &Pool, config: &PoolConfig) {
+    /// Holds `fault` against the backend. An attempt fails at most once. Returns whether the backend
+    /// has just reached `max_fails`.
+    pub(super) fn fail(&mut self, fault: Fault, config: &PoolConfig) -> bool {
         if std::mem::replace(&mut self.has_failed, true) {
-            return;
+            return false;
         }
         self.tell_algorithms(Outcome::Failed, Instant::now());
         self.backend.counters.failures.fetch_add(1, Relaxed);
         self.backend.counters.timeouts.fetch_add((fault == Fault::Timeout).into(), Relaxed);
         let began = self.backend.micros_since_created(self.started);
-        if self.backend.passive.fail(fault, began) == Some(config.passive_health.max_fails) {
-            pool.wake();
-        }
+        self.backend.passive.fail(fault, began) == Some(config.passive_health.max_fails)
     }
 
     /// The response says, in a way of its own protocol, that the backend could not do the work.

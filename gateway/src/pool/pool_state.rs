@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::backend::Health;
-use super::ejection::{self, Fault};
+use super::ejection;
+use super::passive_health::Fault;
 use super::{ListedBackend, Pool, SourceState};
 use crate::config::Address;
 

@@ -7,19 +7,31 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::backend::{Health, UNHEALTHY, UNPROBED};
 use super::backend_set::{BackendSet, Newcomers};
+use super::overrides::Overrides;
+use super::pool::{Pool, STOPPED};
 use super::selection::{Selection, SelectorSpec};
 use super::snapshot::Snapshot;
 use super::snapshot_diff::SnapshotDiff;
-use super::{Pool, STOPPED, ejection, tiers};
+use super::{ejection, tiers};
 
 /// How often rates are sampled, and inputs that woke nobody are picked up.
 const TICK: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_millis(50);
 
-pub(super) struct Reconciler {
+impl Pool {
+    /// An empty pool and its reconciler, which runs until the handle is dropped.
+    pub fn start(name: &str, overrides: Arc<Overrides>) -> (Arc<Self>, AbortOnDropHandle<()>) {
+        let pool = Arc::new(Self::new(name, overrides));
+        let reconciler = AbortOnDropHandle::new(tokio::spawn(Reconciler::new(pool.clone()).run()));
+        (pool, reconciler)
+    }
+}
+
+struct Reconciler {
     pool: Arc<Pool>,
     backend_set: BackendSet,
     snapshot_diff: SnapshotDiff,
@@ -33,7 +45,7 @@ impl Drop for Reconciler {
 }
 
 impl Reconciler {
-    pub fn new(pool: Arc<Pool>) -> Self {
+    fn new(pool: Arc<Pool>) -> Self {
         Self {
             pool,
             backend_set: BackendSet::default(),
@@ -42,7 +54,7 @@ impl Reconciler {
         }
     }
 
-    pub async fn run(mut self) {
+    async fn run(mut self) {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut builds = JoinSet::new();

@@ -2,13 +2,15 @@
 
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::*;
-use crate::config::{Algorithm, BackendParams, Config};
+use crate::config::{Address, Algorithm, BackendParams, Config};
 
 struct Rig {
     pool: Arc<Pool>,
@@ -109,7 +111,7 @@ impl Rig {
     async fn fail(&self, port: u16, times: usize) {
         for _ in 0..times {
             let mut lease = self.lease_on(port);
-            lease.fail(Fault::Broken, &self.pool, &self.pool.snapshot.load().config);
+            self.pool.record_failure(&mut lease, Fault::Broken, &self.pool.snapshot.load().config);
         }
         self.pool.settled().await;
     }
@@ -322,7 +324,11 @@ async fn an_unreachable_backend_takes_the_place_of_one_that_a_request_broke() {
     let retry = rig.pool.snapshot.load().lease(&[address(1)], None, Instant::now());
     assert_eq!((rig.state(0), retry.unwrap().backend().address), ("ejected", address(0)));
     for _ in 0..5 {
-        rig.lease().unwrap().fail(Fault::Unreachable, &rig.pool, &rig.pool.snapshot.load().config);
+        rig.pool.record_failure(
+            &mut rig.lease().unwrap(),
+            Fault::Unreachable,
+            &rig.pool.snapshot.load().config,
+        );
     }
     rig.pool.settled().await;
     assert_eq!([rig.state(0), rig.state(1)], ["up", "ejected"]);
@@ -336,7 +342,7 @@ async fn timeouts_from_before_a_recovery_eject_nobody() {
     sleep(Duration::from_secs(1)).await;
     take().responded(200, Instant::now());
     for mut lease in hung {
-        lease.fail(Fault::Timeout, &rig.pool, &rig.pool.snapshot.load().config);
+        rig.pool.record_failure(&mut lease, Fault::Timeout, &rig.pool.snapshot.load().config);
     }
     rig.pool.settled().await;
     assert_eq!(rig.state(1), "up");

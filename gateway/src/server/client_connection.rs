@@ -14,8 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::proxy_protocol;
-use super::service::ListenerSettings;
-use crate::downstream::{ClientSocket, ConnectionGuard, Phase, Transport};
+use crate::downstream::{ClientSocket, ConnectionGuard, ListenerSettings, Phase, Transport};
 use crate::driver::Drivers;
 use crate::policy::Peer;
 use crate::telemetry::{Refusal, connection_refused};

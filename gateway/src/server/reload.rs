@@ -13,10 +13,11 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout};
 
 use super::running_pool::RunningPool;
-use super::service::{AllListenerSettings, ListenerSettings, listener_settings};
+use super::service::AllListenerSettings;
 use crate::admin::{Admin, ReloadRequest};
 use crate::config::{Config, ConfigError};
 use crate::discovery::Source;
+use crate::downstream::ListenerSettings;
 use crate::policy::Router;
 use crate::pool::{Change, Health, InitialHealth, Member};
 use crate::telemetry::AccessLog;
@@ -62,7 +63,7 @@ impl Deployment {
             listener_settings: Arc::default(),
         };
         let (listener_settings, log) =
-            (listener_settings(&config)?, deployment.open_log(&config).await?);
+            (ListenerSettings::all(&config)?, deployment.open_log(&config).await?);
         let pools = deployment.prepare(&config);
         pools.values().for_each(|pool| pool.apply(InitialHealth::new()));
         deployment.commit(config, pools, listener_settings, log);
@@ -134,7 +135,8 @@ impl Deployment {
             join_all(examined.collect::<Vec<_>>()).await.into_iter().collect();
         self.check_routes(&old, &config, &pools, &changed)?;
 
-        let (listener_settings, log) = (listener_settings(&config)?, self.open_log(&config).await?);
+        let (listener_settings, log) =
+            (ListenerSettings::all(&config)?, self.open_log(&config).await?);
 
         // Nothing fails from here on. A pool that loses a route and gets other sources may be turning
         // into another service, so requests on its old routes keep to its old backends.

@@ -18,14 +18,12 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{oneshot, watch};
-use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::client_connection::ClientConnection;
 use super::listeners::Bound;
-use super::tls;
-use crate::config::{Config, ServerConfig};
-use crate::downstream::ConnectionTable;
+use crate::config::ServerConfig;
+use crate::downstream::{ConnectionTable, ListenerSettings};
 use crate::driver::Drivers;
 use crate::policy::{Policy, Router};
 use crate::telemetry::Telemetry;
@@ -41,30 +39,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const EVENTS_A_BATCH: usize = 32;
 const MAX_POLLS_A_BATCH: u32 = 1_024;
 
-/// How one listener treats new connections. A reload replaces it.
-pub struct ListenerSettings {
-    pub server: Arc<ServerConfig>,
-    pub tls: Option<TlsAcceptor>,
-    pub h2c: bool,
-    pub proxy_protocol: bool,
-}
-
-/// In the order of [`Config::listeners_by_address`].
 pub type AllListenerSettings = ArcSwap<Vec<Arc<ListenerSettings>>>;
-
-pub fn listener_settings(config: &Config) -> anyhow::Result<Vec<Arc<ListenerSettings>>> {
-    let server = Arc::new(config.server.clone());
-    let listener_settings = config.listeners_by_address().into_iter().map(|(_, listener)| {
-        let tls = listener.tls.as_ref().map(tls::acceptor).transpose()?;
-        Ok(Arc::new(ListenerSettings {
-            server: server.clone(),
-            tls,
-            h2c: listener.h2c,
-            proxy_protocol: listener.proxy_protocol,
-        }))
-    });
-    listener_settings.collect()
-}
 
 /// Stops, without waiting for requests, when dropped.
 pub struct Service {

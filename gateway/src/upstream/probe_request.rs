@@ -10,7 +10,7 @@ use pingora_core::protocols::http::client::HttpSession;
 use pingora_core::{Error, Result};
 use pingora_http::RequestHeader;
 
-use super::Transport;
+use super::transport::{self, Transport};
 use crate::config::{Address, Protocol};
 
 /// How much of a response's body is read.
@@ -46,7 +46,7 @@ impl ProbeRequest<'_> {
         let host = self
             .host
             .map_or_else(|| self.address.authority().into(), |host| host.as_bytes().to_vec());
-        self.request.insert_header(USER_AGENT, super::USER_AGENT)?;
+        self.request.insert_header(USER_AGENT, transport::USER_AGENT)?;
         if self.transport.protocol == Protocol::Http2 {
             // Pingora would fill in `https`, which some servers refuse on a plain connection.
             let scheme = if self.transport.tls.is_some() { "https" } else { "http" };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 
-use super::USER_AGENT;
+use super::transport::USER_AGENT;
 
 /// A client for registries and admin APIs. These are internal, so it ignores `http_proxy`.
 pub fn http_client(url: &reqwest::Url) -> anyhow::Result<&'static reqwest::Client> {

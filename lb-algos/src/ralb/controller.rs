@@ -1,5 +1,5 @@
-use super::Signals;
 use super::penalty::{Outcomes, Penalty};
+use super::signals::{STALE_AFTER, Signals};
 
 /// The share of an error that one update corrects. It stays under 1 because a report lags the
 /// traffic that caused it, and is lower for small errors, which are mostly noise.
@@ -14,9 +14,7 @@ const MAX_ERROR: f64 = std::f64::consts::LN_2;
 const PULL: f64 = 0.003;
 /// Under this mean CPU, reports say more about background work than about requests.
 const IDLE_CPU: f64 = 0.05;
-/// After this many windows without a report, 3 minutes by default, what was learned fades.
-pub(super) const STALE_AFTER: u32 = 60;
-/// The share of its distance from 1 that a factor then loses each update, and in an idle pool.
+/// The share of its distance from 1 that a stale factor loses each update, as does any in an idle pool.
 const FADE: f64 = 0.2;
 
 /// Turns CPU reports and request outcomes into weight factors. An update is O(n).

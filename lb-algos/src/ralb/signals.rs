@@ -4,6 +4,8 @@ use super::penalty::{Outcomes, Penalty};
 
 /// Above any real report, which may pass 1 when a backend bursts over its quota.
 const MAX_UTILIZATION: f64 = 1_000.0;
+/// After this many windows without a report, 3 minutes by default, what was learned fades.
+pub(super) const STALE_AFTER: u32 = 60;
 
 /// What one backend has reported and how its requests have fared, and what the controller has
 /// learned from that.
@@ -103,7 +105,7 @@ impl Signals {
     pub fn restore(&self, cpu_factor: f64, penalty: f64) {
         let mut state = self.0.lock();
         if cpu_factor.is_normal() && cpu_factor > 0.0 {
-            (state.level, state.grace) = (cpu_factor.ln(), super::controller::STALE_AFTER);
+            (state.level, state.grace) = (cpu_factor.ln(), STALE_AFTER);
         }
         state.penalty.hold_at(penalty);
     }

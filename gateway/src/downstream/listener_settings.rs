@@ -1,0 +1,30 @@
+use std::sync::Arc;
+
+use tokio_rustls::TlsAcceptor;
+
+use super::tls;
+use crate::config::{Config, ServerConfig};
+
+/// How one listener treats new connections. A connection keeps those that it was accepted under.
+pub struct ListenerSettings {
+    pub server: Arc<ServerConfig>,
+    pub tls: Option<TlsAcceptor>,
+    pub h2c: bool,
+    pub proxy_protocol: bool,
+}
+
+impl ListenerSettings {
+    /// In the order of [`Config::listeners_by_address`].
+    pub fn all(config: &Config) -> anyhow::Result<Vec<Arc<Self>>> {
+        let server = Arc::new(config.server.clone());
+        let all = config.listeners_by_address().into_iter().map(|(_, listener)| {
+            Ok(Arc::new(Self {
+                server: server.clone(),
+                tls: listener.tls.as_ref().map(tls::acceptor).transpose()?,
+                h2c: listener.h2c,
+                proxy_protocol: listener.proxy_protocol,
+            }))
+        });
+        all.collect()
+    }
+}

@@ -1,0 +1,76 @@
+//! How to reach a backend, as Pingora's connectors take it.
+
+use anyhow::anyhow;
+use pingora_core::upstreams::peer::HttpPeer;
+
+use crate::config::{Address, BackendTls, PoolConfig, Protocol};
+
+/// The least that RFC 9113 recommends a server allow. Pingora's default is one.
+const STREAMS_A_CONNECTION: usize = 100;
+/// The connection's window holds every stream's, so slow readers cannot stall their neighbours.
+const STREAM_WINDOW: u32 = 512 << 10;
+const CONNECTION_WINDOW: u32 = STREAM_WINDOW * STREAMS_A_CONNECTION as u32;
+pub(super) const USER_AGENT: &str = concat!("evenkeel/", env!("CARGO_PKG_VERSION"));
+
+/// The way to speak to a backend.
+#[derive(Clone, Copy)]
+pub struct Transport<'a> {
+    pub protocol: Protocol,
+    pub tls: Option<&'a BackendTls>,
+}
+
+impl<'a> Transport<'a> {
+    pub const PLAIN: Self = Self { protocol: Protocol::Http1, tls: None };
+
+    pub fn of(pool: &'a PoolConfig) -> Self {
+        Self { protocol: pool.protocol, tls: pool.tls.as_ref() }
+    }
+
+    /// A peer with no timeouts.
+    pub fn peer(self, address: Address) -> pingora_core::Result<HttpPeer> {
+        // Never empty with TLS: Pingora takes that as a wish not to verify.
+        let sni = self.tls.map_or_else(String::new, |tls| match (&tls.sni, address) {
+            (Some(name), _) => name.to_string(),
+            (None, Address::Ip(address)) => address.ip().to_string(),
+            (None, Address::Unix(_)) => "localhost".into(),
+        });
+        let mut peer = match address {
+            Address::Ip(address) => HttpPeer::new(address, self.tls.is_some(), sni),
+            Address::Unix(path) => HttpPeer::new_uds(path, self.tls.is_some(), sni)?,
+        };
+        if self.protocol == Protocol::Http2 {
+            peer.options.set_http_version(2, 2);
+            peer.options.max_h2_streams = STREAMS_A_CONNECTION;
+            peer.options.h2_stream_window_size = Some(STREAM_WINDOW);
+            peer.options.h2_connection_window_size = Some(CONNECTION_WINDOW);
+        }
+        if let Some(tls) = self.tls {
+            peer.options.verify_cert = !tls.insecure_skip_verify;
+            (peer.options.ca, peer.client_cert_key) =
+                (tls.loaded.ca.clone(), tls.loaded.identity.clone());
+            // Pingora's own key for pooled connections leaves out the CAs.
+            peer.group_key = tls.loaded.fingerprint;
+        }
+        Ok(peer)
+    }
+}
+
+/// Pingora's connectors panic if they cannot read the system's CAs.
+pub fn check_system_cas() -> anyhow::Result<()> {
+    let loaded = pingora_core::tls::load_platform_certs_incl_env_into_store(
+        &mut rustls::RootCertStore::empty(),
+    );
+    loaded.map_err(|error| {
+        anyhow!("cannot read the system's CAs; is SSL_CERT_FILE right? {}", error.root_cause())
+    })
+}
+
+/// A backend, with its pool's timeouts: Pingora's defaults are none at all.
+pub fn peer(address: Address, config: &PoolConfig) -> pingora_core::Result<HttpPeer> {
+    let mut peer = Transport::of(config).peer(address)?;
+    peer.options.connection_timeout = Some(config.timeouts.connect);
+    peer.options.read_timeout = Some(config.timeouts.read);
+    peer.options.write_timeout = Some(config.timeouts.write);
+    peer.options.idle_timeout = Some(config.timeouts.upstream_idle);
+    Ok(peer)
+}
