@@ -3,10 +3,13 @@
 #![no_main]
 #![allow(dead_code, reason = "the modules are the gateway's")]
 
-#[path = "../src/message.rs"]
-mod message;
-#[path = "../src/policy/framing.rs"]
-mod policy;
+mod policy {
+    #[path = "../../src/policy/framing.rs"]
+    mod framing;
+    #[path = "../../src/policy/message.rs"]
+    pub mod message;
+    pub use framing::Framing;
+}
 #[path = "../src/driver/fast/response/reading.rs"]
 mod reading;
 #[path = "../src/driver/fast/response.rs"]

@@ -12,21 +12,20 @@ mod timer;
 
 use std::sync::Arc;
 
-use crate::policy::Policy;
+use crate::shared_state::SharedState;
 use crate::upstream::IdleConnections;
 use fast::FastDriver;
 use pingora::PingoraDriver;
 
 pub struct Drivers {
-    pub policy: Arc<Policy>,
+    pub shared: Arc<SharedState>,
     fast: FastDriver,
     pingora: PingoraDriver,
 }
 
 impl Drivers {
-    pub fn new(policy: Policy, idle_connections: Arc<IdleConnections>) -> Self {
-        let policy = Arc::new(policy);
-        let pingora = PingoraDriver::new(policy.clone(), idle_connections.clone());
-        Self { fast: FastDriver { policy: policy.clone(), idle_connections }, policy, pingora }
+    pub fn new(shared: Arc<SharedState>, idle_connections: Arc<IdleConnections>) -> Self {
+        let pingora = PingoraDriver::new(shared.clone(), idle_connections.clone());
+        Self { fast: FastDriver { shared: shared.clone(), idle_connections }, shared, pingora }
     }
 }

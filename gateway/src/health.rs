@@ -18,10 +18,10 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use crate::config::{Address, PoolConfig};
+use crate::policy::LoadReport;
 use crate::pool::{
     Backend, Health, InitialHealth, Member, NextProbe, Pool, ProbeScheduler, Snapshot,
 };
-use crate::upstream::LoadReport;
 use probe::Probe;
 use verdict::Outcome;
 

@@ -9,11 +9,13 @@ mod discovery;
 mod downstream;
 mod driver;
 mod feedback;
+mod generation;
 mod health;
-mod message;
 mod policy;
 mod pool;
 mod server;
+mod shared_state;
+mod state_file;
 mod telemetry;
 mod upstream;
 

@@ -3,16 +3,23 @@
 //!
 //! Nothing here touches a socket or names a type of Pingora's, and the time is always passed in.
 
+mod access_record;
 mod attempts;
 mod binding;
 mod client;
 mod compression;
+mod counters;
 mod failure;
+mod failure_log;
+mod fallback;
 mod fast_path;
 mod framing;
 mod hash_key;
+pub mod load_report;
+pub mod message;
 mod path;
 mod rate_limit;
+mod refusal;
 mod reply;
 mod request;
 mod request_edits;
@@ -27,17 +34,22 @@ mod validation;
 
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use tokio::time::Instant;
 
-use crate::message::{Fields, RequestHead};
-use crate::telemetry::{LoggedRequest, Refusal, Telemetry};
+use access_record::LoggedRequest;
+pub use access_record::{AccessLog, AccessRecord};
 pub use attempts::{Attempts, refuses_upload};
 pub use client::Peer;
 pub use compression::Compressor;
+pub use counters::RequestCounters;
 pub use failure::{Failure, FailureKind};
+pub use failure_log::may_log_failure;
+pub use fallback::Fallback;
 pub use framing::Framing;
+pub use load_report::LoadReport;
+use message::{Fields, RequestHead};
 pub use path::destination;
+pub use refusal::Refusal;
 pub use reply::Reply;
 pub use request::{Outcome, RequestState};
 pub use request_edits::{RequestEdits, asks_for_tunnel, expects_continue};
@@ -45,14 +57,17 @@ pub use retry::Stage;
 pub use router::{Router, Upstream};
 pub use routing::Routing;
 
+/// The policy of one configuration. A reload replaces it, and a request may begin under one and finish
+/// under the next: it carries its route and pool with it.
 pub struct Policy {
-    pub router: Arc<ArcSwap<Router>>,
-    pub telemetry: Arc<Telemetry>,
+    pub router: Router,
+    pub counters: Arc<RequestCounters>,
+    pub access_log: Option<Arc<dyn AccessLog>>,
 }
 
 impl Policy {
     pub fn route(&self, request: &RequestHead<'_, impl Fields + ?Sized>, peer: &Peer) -> Routing {
-        Routing::of(request, peer, &self.router.load())
+        Routing::of(request, peer, &self.router)
     }
 
     /// For a head that cannot be read whole. `request` is as much as is known of it.
@@ -62,7 +77,7 @@ impl Policy {
         peer: &Peer,
         refusal: Refusal,
     ) -> Routing {
-        Routing::malformed(request, peer, &self.router.load(), refusal)
+        Routing::malformed(request, peer, &self.router, refusal)
     }
 
     /// Counts and logs such a head, where no answer is left to send.
@@ -75,7 +90,7 @@ impl Policy {
     ) {
         let (state, _) = self.admit(request, self.refuse(request, peer, refusal), started);
         let outcome = Outcome { status: Some(refusal.status()), ..Outcome::default() };
-        state.finish(outcome, None, &self.telemetry, now);
+        self.finish(state, outcome, None, now);
     }
 
     /// Begins a request, which either goes to a pool or gets the gateway's own answer. It counts as in
@@ -86,7 +101,7 @@ impl Policy {
         Routing { routed, refusal, pool, bindings, .. }: Routing,
         now: Instant,
     ) -> (RequestState, Result<Attempts, Reply>) {
-        let logged = self.telemetry.access_log.load().is_some().then(|| {
+        let logged = self.access_log.is_some().then(|| {
             let (host, target) = path::destination(request).unwrap_or(("", request.target.into()));
             Box::new(LoggedRequest::new(request, host, &target))
         });
@@ -99,7 +114,7 @@ impl Policy {
         });
         let refusal = admitted.as_ref().err().and_then(|reply| reply.refusal);
         let state = RequestState {
-            _in_flight: self.telemetry.begin_request(),
+            _in_flight: self.counters.begin_request(),
             started: now,
             method: request.method.clone(),
             version: request.version,
@@ -109,5 +124,16 @@ impl Policy {
             cause: refusal.map(|refusal| refusal.text().into()),
         };
         (state, admitted)
+    }
+
+    /// Counts and logs a request, and releases its backend.
+    pub fn finish(
+        &self,
+        state: RequestState,
+        outcome: Outcome,
+        attempts: Option<Attempts>,
+        now: Instant,
+    ) {
+        state.record(outcome, attempts.as_ref(), &self.counters, self.access_log.as_deref(), now);
     }
 }

@@ -3,7 +3,6 @@
 mod connection;
 mod errors;
 mod idle;
-pub mod load_report;
 mod probe_request;
 mod services;
 mod transport;
@@ -11,7 +10,6 @@ mod transport;
 pub use connection::{Socket, connect, connect_unpooled};
 pub use errors::{describe, is_local_error};
 pub use idle::IdleConnections;
-pub use load_report::LoadReport;
 pub use probe_request::{ProbeRequest, ProbeResponse};
 pub use services::{http_client, without_url};
 pub use transport::{Transport, check_system_cas, peer};

@@ -10,8 +10,8 @@ use http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode};
 
-use super::Admin;
 use super::api::ApiError;
+use super::state::Admin;
 use crate::config::Token;
 
 /// What would become of a change from the same caller, so that the status page can say so beforehand.
@@ -29,7 +29,11 @@ pub(super) async fn guard(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let verdict = may_change(request.headers(), admin.token.load().as_deref(), is_on_loopback);
+    let verdict = may_change(
+        request.headers(),
+        admin.shared.generation().admin_token.as_ref(),
+        is_on_loopback,
+    );
     let permission = match verdict {
         Ok(()) => Permission::Granted,
         Err(refusal) if !request.method().is_safe() => {

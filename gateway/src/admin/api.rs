@@ -10,8 +10,9 @@ use http::StatusCode;
 use serde::Deserialize;
 use tokio::sync::oneshot;
 
+use super::render::render;
+use super::state::Admin;
 use super::views::{BackendView, ChangeView, ErrorView, PoolView};
-use super::{Admin, render};
 use crate::config::Address;
 use crate::pool::{Override, Pool};
 
@@ -36,7 +37,7 @@ struct Patch {
 
 fn find_pool(admin: &Admin, name: &str) -> Result<Arc<Pool>> {
     let missing = || ApiError(StatusCode::NOT_FOUND, format!("there is no pool {name:?}"));
-    admin.pools.load().get(name).cloned().ok_or_else(missing)
+    admin.shared.generation().pools.get(name).cloned().ok_or_else(missing)
 }
 
 fn find(admin: &Admin, Path((pool, address)): &BackendPath) -> Result<(Arc<Pool>, Address)> {
@@ -63,7 +64,7 @@ pub(super) async fn wrong_method(method: http::Method) -> ApiError {
 }
 
 pub(super) async fn pools(State(admin): Shared) -> Response {
-    let pools = admin.pools.load_full();
+    let pools = admin.shared.generation().pools.clone();
     render(move || Json(pools.values().map(|pool| PoolView::of(pool)).collect::<Vec<_>>())).await
 }
 
@@ -114,9 +115,9 @@ async fn change(
     if BackendView::find(&pool, address).is_none() && !pool.overrides().contains_key(&address) {
         return Err(no_such_backend(&pool, address));
     }
-    admin.overrides.edit(&pool.name, address, edit);
+    admin.shared.overrides.edit(&pool.name, address, edit);
     // In a task of its own, so that the change is saved even if the caller hangs up.
-    let saved = tokio::spawn(async move { admin.save_overrides().await });
+    let saved = tokio::spawn(async move { admin.shared.save_overrides().await });
     pool.settled().await;
     let warning = saved.await.unwrap_or_else(|error| Some(error.to_string()));
     let backend = BackendView::find(&pool, address);

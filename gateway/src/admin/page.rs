@@ -4,10 +4,10 @@
 
 mod backend_table;
 mod data;
+mod files;
 mod overview;
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::State;
@@ -19,53 +19,14 @@ use http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
 
-use super::Admin;
 use super::api::{self, ApiError};
-use crate::config::Algorithm;
-
-/// Writes an algorithm into the configuration file. Only the demo, whose file is its own, has one.
-pub type AlgorithmWriter = Box<dyn Fn(Algorithm) -> std::io::Result<()> + Send + Sync>;
+use super::state::Admin;
+use files::FILES;
 
 /// Nothing inline, nothing from elsewhere, no framing, and no way from a string to markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
-
-macro_rules! embed {
-    ($name:literal, $kind:expr) => {
-        (concat!("/page/", $name), $kind, include_str!(concat!("page/web/", $name)))
-    };
-}
-
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-
-/// Each file's path, type and text.
-const FILES: &[(&str, &str, &str)] = &[
-    ("/", "text/html; charset=utf-8", include_str!("page/web/index.html")),
-    embed!("icon.svg", "image/svg+xml"),
-    embed!("theme.css", "text/css; charset=utf-8"),
-    embed!("layout.css", "text/css; charset=utf-8"),
-    embed!("changes.js", SCRIPT),
-    embed!("chart.js", SCRIPT),
-    embed!("charted.js", SCRIPT),
-    embed!("controls.js", SCRIPT),
-    embed!("dom.js", SCRIPT),
-    embed!("format.js", SCRIPT),
-    embed!("gateway.js", SCRIPT),
-    embed!("history.js", SCRIPT),
-    embed!("liveness.js", SCRIPT),
-    embed!("main.js", SCRIPT),
-    embed!("pools.js", SCRIPT),
-    embed!("table.js", SCRIPT),
-    embed!("token.js", SCRIPT),
-    embed!("view.js", SCRIPT),
-];
-
-/// Lets a page that stays open through an upgrade see that it is out of date.
-static EDITION: LazyLock<String> = LazyLock::new(|| {
-    let hasher = BuildHasherDefault::<DefaultHasher>::default();
-    format!("{:x}", hasher.hash_one((env!("CARGO_PKG_VERSION"), FILES)))
-});
 
 pub(super) fn routes() -> Router<Arc<Admin>> {
     let mut routes = Router::new()

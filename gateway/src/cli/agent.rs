@@ -14,8 +14,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval};
 
+use crate::policy::load_report::ORCA;
 use crate::telemetry::init_log;
-use crate::upstream::load_report::ORCA;
 use meter::Meter;
 
 /// The mean spans this many steps: one second.

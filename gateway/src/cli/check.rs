@@ -1,10 +1,10 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use crate::admin::StateFile;
 use crate::config::{
     Config, PoolConfig, RouteConfig, SourceConfig, parse_backend_file, read_document,
 };
+use crate::state_file::StateFile;
 
 /// Validate a configuration file without binding, and summarise it
 ///

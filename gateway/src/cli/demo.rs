@@ -70,7 +70,7 @@ impl Demo {
             tasks.spawn(send_traffic(http_client(&url)?, url.clone()));
         }
 
-        let pools = server.admin.pools.clone();
+        let shared = server.admin.shared.clone();
         let show = async {
             write!(std::io::stdout(), "{guide}")?;
             let start = Instant::now();
@@ -86,7 +86,7 @@ impl Demo {
                 if let clear @ [_, ..] = table::fresh_screen().as_bytes() {
                     screen.extend([clear, guide.as_bytes()].concat());
                 }
-                for pool in pools.load().values() {
+                for pool in shared.generation().pools.values() {
                     table::write_pool(&mut screen, &PoolView::of(pool))?;
                 }
                 std::io::stdout().write_all(&screen)?;

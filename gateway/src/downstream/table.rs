@@ -8,13 +8,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::connection::{Connection, Phase};
-use crate::telemetry::Telemetry;
+use crate::telemetry::ProcessMetrics;
 
 /// How many connections are looked at to find one that can make room.
 const SEARCH: usize = 128;
 
 pub struct ConnectionTable {
-    telemetry: Arc<Telemetry>,
+    metrics: Arc<ProcessMetrics>,
     state: Mutex<State>,
 }
 
@@ -37,9 +37,9 @@ pub struct ConnectionGuard {
 }
 
 impl ConnectionTable {
-    pub fn new(telemetry: Arc<Telemetry>, threads: usize) -> Self {
+    pub fn new(metrics: Arc<ProcessMetrics>, threads: usize) -> Self {
         let state = State { by_thread: vec![0; threads], ..State::default() };
-        Self { telemetry, state: Mutex::new(state) }
+        Self { metrics, state: Mutex::new(state) }
     }
 
     /// At the cap, room is made by closing the connection that has waited longest for a request's
@@ -48,7 +48,7 @@ impl ConnectionTable {
     pub fn admit(self: &Arc<Self>, cap: usize, stall_limit: Duration) -> Option<ConnectionGuard> {
         let mut state = self.state.lock();
         if state.open.len() >= cap {
-            self.telemetry.shed_connections.fetch_add(1, Relaxed);
+            self.metrics.shed_connections.fetch_add(1, Relaxed);
             state.evict(stall_limit)?;
         }
         let (id, connection) = (state.next_id, Arc::new(Connection::new()));
@@ -56,7 +56,7 @@ impl ConnectionTable {
         state.by_thread[thread] += 1;
         state.next_id += 1;
         state.open.insert(id, connection.clone());
-        self.telemetry.connections.fetch_add(1, Relaxed);
+        self.metrics.connections.fetch_add(1, Relaxed);
         Some(ConnectionGuard { connection, thread, table: self.clone(), id })
     }
 }
@@ -92,7 +92,7 @@ impl Drop for ConnectionGuard {
         let mut state = self.table.state.lock();
         state.open.remove(&self.id);
         state.by_thread[self.thread] -= 1;
-        self.table.telemetry.connections.fetch_sub(1, Relaxed);
+        self.table.metrics.connections.fetch_sub(1, Relaxed);
     }
 }
 

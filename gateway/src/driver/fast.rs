@@ -22,14 +22,14 @@ use tokio::io::AsyncWriteExt;
 use super::http2_stream::Http2Stream;
 use super::timer::Timer;
 use crate::downstream::ClientSocket;
-use crate::policy::Policy;
+use crate::shared_state::SharedState;
 use crate::upstream::IdleConnections;
 use http1::Http1Client;
 pub use request::Request;
 pub use response::with_head;
 
 pub struct FastDriver {
-    pub policy: Arc<Policy>,
+    pub shared: Arc<SharedState>,
     pub idle_connections: Arc<IdleConnections>,
 }
 
@@ -50,7 +50,7 @@ impl FastDriver {
     ) -> Option<()> {
         let mut client =
             Http1Client::new(socket, input, request.timeouts, body_length, keeps_alive);
-        let serve = request.serve(&self.policy, &self.idle_connections, &mut client, timer);
+        let serve = request.serve(&self.shared, &self.idle_connections, &mut client, timer);
         // Boxed, so that an idle connection does not carry a request's state.
         let has_ended_well = Box::pin(serve).await;
         if client.keeps_alive {
@@ -64,7 +64,7 @@ impl FastDriver {
     pub async fn serve_stream(&self, request: Box<Request>, stream: &mut Http2Stream) {
         let mut timer = Timer::spare();
         // Boxed, since spawning a task copies its state several times.
-        Box::pin(request.serve(&self.policy, &self.idle_connections, stream, &mut timer)).await;
+        Box::pin(request.serve(&self.shared, &self.idle_connections, stream, &mut timer)).await;
         timer.keep_as_spare();
     }
 }

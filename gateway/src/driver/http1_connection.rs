@@ -18,9 +18,9 @@ use super::fast::{Http1Request, Request};
 use super::pingora::{MAX_FIELDS, repair};
 use super::timer::Timer;
 use crate::downstream::{ClientSocket, Connection};
-use crate::message::{Fields, RequestHead, decimal};
 use crate::policy::Peer;
-use crate::telemetry::{Fallback, Refusal};
+use crate::policy::message::{Fields, RequestHead, decimal};
+use crate::policy::{Fallback, Refusal};
 
 /// The most that one read of a head takes: a TLS record's worth.
 const HEAD_READ_BYTES: usize = 16 << 10;
@@ -50,7 +50,7 @@ impl Drivers {
                     self.fast.serve_http1(request, &mut socket, &mut input, &mut timer).await?;
                 }
                 Dispatch::Pingora(reason) => {
-                    self.policy.telemetry.drivers.count_fallback(reason);
+                    self.shared.counters.drivers.count_fallback(reason);
                     // Boxed, so that an idle connection does not carry Pingora's state for a request.
                     (socket, input) =
                         Box::pin(self.pingora.serve_http1(socket, input, peer)).await?;
@@ -85,9 +85,11 @@ impl Drivers {
         let result = parsed.parse_with_uninit_headers(input, &mut space);
         let method = method(&parsed);
         let head = view(&parsed, &method);
-        let refused = |refusal| (self.policy.refuse(&head, peer, refusal), 0);
+        let refused = |refusal| (self.shared.generation().policy.refuse(&head, peer, refusal), 0);
         let (routing, head_length) = match result {
-            Ok(Status::Complete(length)) => (self.policy.route(&head, peer), length),
+            Ok(Status::Complete(length)) => {
+                (self.shared.generation().policy.route(&head, peer), length)
+            }
             Ok(Status::Partial) if input.len() <= max_head_bytes => return Dispatch::Incomplete,
             Ok(Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
                 refused(Refusal::HeadTooLarge)
@@ -111,7 +113,7 @@ impl Drivers {
         // All that follows a malformed head counts as its body, which nobody reads.
         let body_length = if routing.is_malformed { u64::MAX } else { declared };
         let keeps_alive = !head.fields.has_item("connection", "close");
-        let request = Request::admit(&self.policy, &head, routing, connection, peer);
+        let request = Request::admit(&self.shared, &head, routing, connection, peer);
         input.advance(head_length);
         Dispatch::Fast(Http1Request { request, body_length, keeps_alive })
     }
@@ -134,7 +136,12 @@ impl Drivers {
             // It keeps what it has read of the request line.
             let _ = parsed.parse(input);
             let times = (started, Instant::now());
-            self.policy.record_refusal(&view(&parsed, &method(&parsed)), peer, refusal, times);
+            self.shared.generation().policy.record_refusal(
+                &view(&parsed, &method(&parsed)),
+                peer,
+                refusal,
+                times,
+            );
         });
         let (input, refusal) = &mut *guard;
         let mut searched = input.len();

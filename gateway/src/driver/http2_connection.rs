@@ -11,9 +11,9 @@ use super::Drivers;
 use super::fast::Request;
 use super::http2_stream::Http2Stream;
 use crate::downstream::{ClientSocket, Connection};
-use crate::message::{Fields, RequestHead};
 use crate::policy::Peer;
-use crate::telemetry::{Fallback, Refusal};
+use crate::policy::message::{Fields, RequestHead};
+use crate::policy::{Fallback, Refusal};
 
 /// The least that RFC 9113 recommends.
 const MAX_STREAMS: u32 = 100;
@@ -38,7 +38,7 @@ impl Drivers {
         let shared = Arc::new(Http2Connection { drivers: self.clone(), connection, peer });
         let served = shared.serve(socket.with_unread(early), max_head_bytes).await;
         if served.is_err_and(|error| error.is_library()) {
-            self.policy.telemetry.refusals.count(Refusal::Http2);
+            self.shared.counters.refusals.count(Refusal::Http2);
         }
         None
     }
@@ -84,20 +84,20 @@ impl Http2Connection {
             version: parts.version,
             fields: &parts.headers,
         };
-        let (routing, this) = (drivers.policy.route(&head, peer), self.clone());
+        let (routing, this) = (drivers.shared.generation().policy.route(&head, peer), self.clone());
         let timeout = routing.client_timeouts.write;
         let mut stream = Http2Stream::new(head.fields, body, respond, connection.clone(), timeout);
         let lacks_length = !stream.is_body_done()
             && !routing.is_malformed
             && head.fields.value("content-length").is_none();
         if let Some(reason) = routing.fallback.or(lacks_length.then_some(Fallback::UnknownLength)) {
-            drivers.policy.telemetry.drivers.count_fallback(reason);
+            drivers.shared.counters.drivers.count_fallback(reason);
             tokio::spawn(async move {
                 let Self { drivers, connection, peer } = &*this;
                 Box::pin(drivers.pingora.serve_stream(parts, stream, connection, peer)).await;
             });
         } else {
-            let request = Request::admit(&drivers.policy, &head, routing, connection, peer);
+            let request = Request::admit(&drivers.shared, &head, routing, connection, peer);
             tokio::spawn(async move { this.drivers.fast.serve_stream(request, &mut stream).await });
         }
     }

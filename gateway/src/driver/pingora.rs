@@ -31,9 +31,10 @@ use tokio::time::Instant;
 use super::http2_stream::Http2Stream;
 use crate::config::MAX_ATTEMPTS;
 use crate::downstream::{ClientSocket, Connection};
-use crate::message::RequestHead;
-use crate::policy::{Peer, Policy};
-use crate::telemetry::Refusal;
+use crate::policy::Peer;
+use crate::policy::Refusal;
+use crate::policy::message::RequestHead;
+use crate::shared_state::SharedState;
 use crate::upstream::IdleConnections;
 pub use failures::failure;
 use hooks::Proxy;
@@ -45,14 +46,14 @@ use stream::ClientStream;
 pub const MAX_FIELDS: usize = 256;
 
 pub struct PingoraDriver {
-    policy: Arc<Policy>,
+    shared: Arc<SharedState>,
     proxy: Arc<HttpProxy<Proxy>>,
     /// Always false: the hooks close a connection that is draining.
     shutdown: watch::Receiver<bool>,
 }
 
 impl PingoraDriver {
-    pub fn new(policy: Arc<Policy>, idle_connections: Arc<IdleConnections>) -> Self {
+    pub fn new(shared: Arc<SharedState>, idle_connections: Arc<IdleConnections>) -> Self {
         let settings = ServerConf {
             max_retries: MAX_ATTEMPTS as usize,
             upstream_keepalive_pool_size: idle_connections.limit(),
@@ -60,7 +61,7 @@ impl PingoraDriver {
             ..ServerConf::default()
         };
         let proxy = http_proxy(&Arc::new(settings), Proxy { idle_connections });
-        Self { policy, proxy: Arc::new(proxy), shutdown: watch::channel(false).1 }
+        Self { shared, proxy: Arc::new(proxy), shutdown: watch::channel(false).1 }
     }
 
     /// Serves the one request whose whole head `input` begins with. If the connection may go on, gives
@@ -71,7 +72,7 @@ impl PingoraDriver {
         input: BytesMut,
         peer: &Peer,
     ) -> Option<(ClientSocket, BytesMut)> {
-        let scope = RequestScope::new(&self.policy, socket.connection(), peer);
+        let scope = RequestScope::new(&self.shared, socket.connection(), peer);
         let mut session = ServerSession::new_http1(ClientStream::boxed(socket, &scope));
         session.set_pipelining_enabled(true);
         session.set_pipelined_prefix(input);
@@ -90,7 +91,7 @@ impl PingoraDriver {
         connection: &Arc<Connection>,
         peer: &Peer,
     ) {
-        let scope = RequestScope::new(&self.policy, connection, peer);
+        let scope = RequestScope::new(&self.shared, connection, peer);
         let session = Http2Session::boxed(head.into(), stream, scope.clone());
         self.serve(ServerSession::new_custom(session), &scope).await;
     }
@@ -112,7 +113,12 @@ impl PingoraDriver {
             let version = Version::HTTP_11;
             let head = RequestHead { method, target: b"", authority: None, version, fields };
             let now = Instant::now();
-            self.policy.record_refusal(&head, &scope.peer, Refusal::Malformed, (now, now));
+            self.shared.generation().policy.record_refusal(
+                &head,
+                &scope.peer,
+                Refusal::Malformed,
+                (now, now),
+            );
         }
     }
 }

@@ -9,8 +9,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::config::{Address, PoolConfig};
+use crate::policy::LoadReport;
 use crate::pool::{Backend, NextProbe, Pool, ProbeScheduler};
-use crate::upstream::{self, LoadReport, ProbeRequest, Transport};
+use crate::upstream::{self, ProbeRequest, Transport};
 
 const MAX_IN_FLIGHT: usize = 256;
 /// A slower response would be stale anyway.

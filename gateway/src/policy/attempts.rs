@@ -5,16 +5,18 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
+use super::access_record::Attempt;
 use super::binding::Bindings;
 use super::failure::{Failure, FailureKind};
+use super::failure_log::request_failed;
+use super::load_report::LoadReport;
+use super::message::Fields;
+use super::refusal::Refusal;
 use super::response_edits::ResponseEdits;
 use super::retry::{Blame, FailedAttempt, Retry, Stage};
 use super::router::Upstream;
 use crate::config::{Address, PoolConfig, Protocol};
-use crate::message::Fields;
 use crate::pool::{Fault, Handle, Lease};
-use crate::telemetry::{self, Attempt, Refusal};
-use crate::upstream::LoadReport;
 
 pub struct Attempts {
     upstream: Handle<Upstream>,
@@ -82,7 +84,7 @@ impl Attempts {
         });
         let Some(lease) = lease else {
             if self.count == 0 {
-                telemetry::request_failed(&pool.name, None, "no usable backend");
+                request_failed(&pool.name, None, "no usable backend");
             }
             return Err(Failure::new(FailureKind::NoBackend, Refusal::NoBackend.text()));
         };
@@ -223,7 +225,7 @@ impl Attempts {
             };
         let is_routine = self.met_stale_connection && will_retry;
         if verdict.blame != Blame::Client && !is_routine {
-            telemetry::request_failed(&pool.name, Some(address), &failure.text);
+            request_failed(&pool.name, Some(address), &failure.text);
         }
         will_retry
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::message::Fields;
 use crate::config::Address;
-use crate::message::Fields;
 
 /// Those of one client connection.
 pub struct Bindings {

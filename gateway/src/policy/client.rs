@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use smallvec::SmallVec;
 
 use super::binding::Bindings;
+use super::message::{Fields, is_among};
 use crate::config::{ServerConfig, is_same_to_cgi};
-use crate::message::{Fields, is_among};
 
 const FOR: &str = "X-Forwarded-For";
 const PROTO: &str = "X-Forwarded-Proto";

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::message::{Edits, Fields, decimal, is_among};
+use super::message::{Edits, Fields, decimal, is_among};
 
 /// Below this, gzip's own bytes outweigh the saving.
 const MIN_BYTES: u64 = 256;

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
+use super::refusal::Refusal;
 use crate::pool::Fault;
-use crate::telemetry::Refusal;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {

@@ -4,10 +4,10 @@
 use http::{Method, Version};
 
 use super::binding::is_for_connection;
+use super::fallback::Fallback;
+use super::message::{Fields, RequestHead, decimal, is_among};
 use super::validation::{MAX_PART_BYTES, is_valid_host};
 use crate::config::{PoolConfig, Protocol, RouteConfig};
-use crate::message::{Fields, RequestHead, decimal, is_among};
-use crate::telemetry::Fallback;
 
 /// A head that passes is valid too.
 pub fn for_head(request: &RequestHead<'_, impl Fields + ?Sized>) -> Option<Fallback> {
@@ -68,7 +68,7 @@ mod tests {
     use Fallback::*;
 
     use super::*;
-    use crate::message::testing::with_request;
+    use crate::policy::message::testing::with_request;
 
     #[test]
     fn only_an_ordinary_head_is_taken() {

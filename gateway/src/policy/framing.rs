@@ -1,6 +1,6 @@
 //! Where a backend's response ends (RFC 9112, section 6.3).
 
-use crate::message::{Fields, decimal};
+use super::message::{Fields, decimal};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Framing {
@@ -51,7 +51,7 @@ impl Framing {
 mod tests {
     use super::Framing::*;
     use super::*;
-    use crate::message::testing::fields;
+    use crate::policy::message::testing::fields;
 
     #[test]
     fn a_response_has_one_framing_or_none() {

@@ -1,8 +1,8 @@
 use std::net::IpAddr;
 
+use super::message::{Fields, RequestHead};
 use super::path;
 use crate::config::{Algorithm, HashKey, PoolConfig};
-use crate::message::{Fields, RequestHead};
 
 /// What `hash` goes by. A request without it, or with an empty one, goes by weight.
 pub fn extract(
@@ -32,7 +32,7 @@ pub fn extract(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::message::testing::with_request;
+    use crate::policy::message::testing::with_request;
 
     #[test]
     fn each_kind_of_key_is_found() {

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use http::Method;
 
-use crate::message::{Fields, RequestHead};
+use super::message::{Fields, RequestHead};
 
 /// The host that a request is for, and its path and query; `None` for a target that is no URL.
 pub fn destination<'a>(

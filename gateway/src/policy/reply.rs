@@ -1,8 +1,8 @@
 use http::StatusCode;
 
+use super::message::Edits;
+use super::refusal::Refusal;
 use crate::config::HeaderEdits;
-use crate::message::Edits;
-use crate::telemetry::Refusal;
 
 /// An answer of the gateway's own: the status and its name, in plain text. The cause goes to the log.
 pub struct Reply {

@@ -5,19 +5,21 @@ use std::borrow::Cow;
 use http::{Method, Version};
 use tokio::time::Instant;
 
+use super::access_record::{AccessLog, AccessRecord, LoggedRequest};
 use super::attempts::Attempts;
 use super::client::Peer;
 use super::compression::CompressionEdits;
+use super::counters::{InFlight, RequestCounters};
 use super::failure::{Failure, FailureKind};
 use super::framing::Framing;
+use super::message::{Fields, RequestHead};
+use super::refusal::Refusal;
 use super::reply::{Reply, ReplyFields};
 use super::request_edits::{RequestEdits, is_http2};
 use super::response_edits::ResponseEdits;
 use super::retry::Stage;
 use super::routing::Routed;
 use crate::config::{HeaderEdits, Protocol};
-use crate::message::{Fields, RequestHead};
-use crate::telemetry::{AccessRecord, InFlight, LoggedRequest, Refusal, Telemetry};
 
 /// nginx's status for a client that left before its answer. It appears only in metrics and logs.
 const CLIENT_LEFT: u16 = 499;
@@ -160,21 +162,21 @@ impl RequestState {
         self.routed.route.as_ref().map(|route| &route.config.response_headers)
     }
 
-    /// Counts and logs the request, and releases its backend.
-    pub fn finish(
-        self,
+    pub(super) fn record(
+        &self,
         outcome: Outcome,
-        attempts: Option<Attempts>,
-        telemetry: &Telemetry,
+        attempts: Option<&Attempts>,
+        counters: &RequestCounters,
+        log: Option<&dyn AccessLog>,
         now: Instant,
     ) {
         let pool =
             self.routed.route.as_ref().and_then(|route| Some(&route.upstream.as_ref()?.pool));
         let (status, duration) = (outcome.status.unwrap_or(CLIENT_LEFT), now - self.started);
-        pool.map_or(&telemetry.unrouted, |pool| &pool.traffic).record(status, duration);
-        self.refusal.into_iter().for_each(|refusal| telemetry.refusals.count(refusal));
+        pool.map_or(&counters.unrouted, |pool| &pool.traffic).record(status, duration);
+        self.refusal.into_iter().for_each(|refusal| counters.refusals.count(refusal));
         if let Some(request) = &self.logged
-            && let Some(log) = &*telemetry.access_log.load()
+            && let Some(log) = log
         {
             let record = AccessRecord {
                 client: self.routed.client.ip,
@@ -185,7 +187,7 @@ impl RequestState {
                 bytes_sent: outcome.body_bytes_sent,
                 duration,
                 pool: pool.map(|pool| &*pool.name),
-                attempts: attempts.as_ref().map_or(&[], Attempts::history),
+                attempts: attempts.map_or(&[], Attempts::history),
                 cause: self.cause.as_deref(),
             };
             log.write(&record, now);

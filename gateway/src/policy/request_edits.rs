@@ -6,10 +6,10 @@ use http::Version;
 
 use super::attempts::Attempts;
 use super::client::{Client, Peer};
+use super::message::{Edits, Fields, RequestHead, is_among};
 use super::path;
 use super::routing::Routed;
 use crate::config::{HeaderEdits, PoolConfig, Protocol};
-use crate::message::{Edits, Fields, RequestHead, is_among};
 
 /// What concerns only the client's connection (RFC 9110, section 7.6.1).
 const HOP_BY_HOP: [&str; 10] = [

@@ -1,9 +1,9 @@
 //! What turns a backend's response into the client's.
 
 use super::framing::Framing;
+use super::load_report;
+use super::message::{Edits, Fields, is_among};
 use crate::config::{HeaderEdits, RalbSettings};
-use crate::message::{Edits, Fields, is_among};
-use crate::upstream::load_report;
 
 const OF_THE_CONNECTION: [&str; 6] =
     ["connection", "content-length", "keep-alive", "proxy-connection", "te", "transfer-encoding"];

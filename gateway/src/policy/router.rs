@@ -6,14 +6,14 @@ use std::sync::{Arc, OnceLock};
 use tokio::time::Instant;
 
 use super::client::Client;
+use super::message::{Fields, RequestHead, decimal};
 use super::path;
 use super::rate_limit::RateLimiter;
+use super::refusal::Refusal;
 use super::reply::Reply;
 use super::routes::{Routes, without_port};
 use crate::config::{Config, HostPattern, Redirect, RouteConfig};
-use crate::message::{Fields, RequestHead, decimal};
 use crate::pool::{Handle, Pool, Shared, Snapshot};
-use crate::telemetry::Refusal;
 
 pub struct Router {
     pub config: Arc<Config>,

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use super::binding::{self, Bindings};
 use super::client::{Client, Peer};
+use super::fallback::Fallback;
+use super::message::{Fields, RequestHead};
+use super::refusal::Refusal;
 use super::router::{Route, Router};
 use super::{fast_path, path, validation};
 use crate::config::{ClientTimeouts, PoolConfig};
-use crate::message::{Fields, RequestHead};
 use crate::pool::Handle;
-use crate::telemetry::{Fallback, Refusal};
 
 pub struct Routing {
     pub(super) routed: Routed,

@@ -7,9 +7,9 @@ use std::path::Path;
 
 use tokio_util::task::AbortOnDropHandle;
 
+use super::message::testing::{edited, fields, with_request};
 use super::*;
 use crate::config::{Address, BackendParams, Config};
-use crate::message::testing::{edited, fields, with_request};
 use crate::pool::{Pool, SourceState};
 
 struct Rig {
@@ -34,8 +34,12 @@ impl Rig {
         pool.offer(&source, listed.into()).unwrap();
         pool.settled().await;
         let upstreams = HashMap::from([("app", Arc::new(Upstream::new(pool.clone())))]);
-        let router = Arc::new(ArcSwap::from_pointee(Router::new(config, &upstreams, None)));
-        Self { policy: Policy { router, telemetry: Arc::default() }, pool, _reconciler }
+        let router = Router::new(config, &upstreams, None);
+        Self {
+            policy: Policy { router, counters: Arc::default(), access_log: None },
+            pool,
+            _reconciler,
+        }
     }
 
     fn admit(&self, request: &str) -> (RequestState, Result<Attempts, Reply>) {
@@ -227,10 +231,10 @@ async fn attempts_go_to_other_backends_until_none_or_no_allowance_is_left() {
         };
         let status = state.give_up(failure, Some(&attempts)).map(|reply| reply.status.as_u16());
         let outcome = Outcome { status, ..Outcome::default() };
-        state.finish(outcome, Some(attempts), &rig.policy.telemetry, now);
+        rig.policy.finish(state, outcome, Some(attempts), now);
         tried.dedup();
         let counted: Vec<_> = rig.pool.traffic.statuses().into_iter().collect();
         assert_eq!((tried.len(), counted), (expected.0, vec![(expected.1, 1)]), "{kind:?} {pool}");
-        assert_eq!(rig.policy.telemetry.in_flight(), 0);
+        assert_eq!(rig.policy.counters.in_flight(), 0);
     }
 }

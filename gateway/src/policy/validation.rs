@@ -2,10 +2,10 @@
 
 use http::{Method, Version};
 
+use super::message::{Fields, RequestHead, decimal};
 use super::path;
+use super::refusal::Refusal;
 use super::routes::without_port;
-use crate::message::{Fields, RequestHead, decimal};
-use crate::telemetry::Refusal;
 
 /// Pingora refuses a target or a field's name that is a little longer.
 pub const MAX_PART_BYTES: usize = 65_000;
@@ -58,7 +58,7 @@ mod tests {
     use Refusal::*;
 
     use super::*;
-    use crate::message::testing::with_request;
+    use crate::policy::message::testing::with_request;
 
     #[test]
     fn a_head_is_valid_or_has_its_cause() {

@@ -21,8 +21,8 @@ use super::source_state::{ListedBackend, SourceState};
 use super::traffic::Traffic;
 use crate::config::{Address, MAX_BACKENDS, PoolConfig};
 
-/// The pools of the configuration in force, by name.
-pub type Pools = ArcSwap<BTreeMap<String, Arc<Pool>>>;
+/// The pools of one configuration, by name.
+pub type Pools = BTreeMap<String, Arc<Pool>>;
 
 pub struct Pool {
     pub name: String,

@@ -17,7 +17,8 @@ use super::proxy_protocol;
 use crate::downstream::{ClientSocket, ConnectionGuard, ListenerSettings, Phase, Transport};
 use crate::driver::Drivers;
 use crate::policy::Peer;
-use crate::telemetry::{Refusal, connection_refused};
+use crate::policy::Refusal;
+use crate::telemetry::connection_refused;
 
 const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// While draining, a connection is closed once it has been idle this long. A busy client's next
@@ -104,7 +105,7 @@ impl ClientConnection {
 
     async fn establish(&self, mut socket: TcpStream, mut peer: IpAddr) -> Option<Established> {
         let (connection, settings) = (&self.guard.connection, &self.settings);
-        let refusals = &self.drivers.policy.telemetry.refusals;
+        let refusals = &self.drivers.shared.counters.refusals;
         socket.set_nodelay(true).ok()?;
         if settings.proxy_protocol || settings.h2c || settings.tls.is_some() {
             socket.peek(&mut [0]).await.ok().filter(|&bytes| bytes > 0)?;

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ use crate::{feedback, health};
 
 /// How long a starting pool waits for a slow source before it treats joining backends as new.
 const SLOW_SOURCE_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub type RunningPools = BTreeMap<String, RunningPool>;
 
 /// A pool under one configuration, with the tasks that feed it. Tasks that its successor does not
 /// share stop when it is dropped.
@@ -62,6 +65,10 @@ impl RunningPool {
     pub fn apply(&self, initial_health: InitialHealth) {
         let sources = self.sources.iter().map(|source| source.state.clone()).collect();
         self.pool.configure(self.config.clone(), sources, initial_health);
+    }
+
+    pub fn has_sources_of(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.upstream, &other.upstream)
     }
 
     /// The sources that `other` does not have.

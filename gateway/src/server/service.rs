@@ -12,7 +12,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use arc_swap::ArcSwap;
 use futures::FutureExt;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
@@ -22,11 +21,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::client_connection::ClientConnection;
 use super::listeners::Bound;
-use crate::config::ServerConfig;
-use crate::downstream::{ConnectionTable, ListenerSettings};
+use crate::downstream::ConnectionTable;
 use crate::driver::Drivers;
-use crate::policy::{Policy, Router};
-use crate::telemetry::Telemetry;
+use crate::shared_state::SharedState;
 use crate::upstream::IdleConnections;
 
 const THREAD_NAME: &str = "proxy";
@@ -39,8 +36,6 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 const EVENTS_A_BATCH: usize = 32;
 const MAX_POLLS_A_BATCH: u32 = 1_024;
 
-pub type AllListenerSettings = ArcSwap<Vec<Arc<ListenerSettings>>>;
-
 /// Stops, without waiting for requests, when dropped.
 pub struct Service {
     _running: Vec<oneshot::Sender<()>>,
@@ -51,20 +46,14 @@ pub struct Service {
 struct Acceptor {
     drivers: Arc<Drivers>,
     threads: Vec<Handle>,
-    listener_settings: Arc<AllListenerSettings>,
     table: Arc<ConnectionTable>,
     default_cap: usize,
     draining: watch::Receiver<bool>,
 }
 
 impl Service {
-    pub fn start(
-        router: Arc<ArcSwap<Router>>,
-        telemetry: Arc<Telemetry>,
-        sockets: Vec<Bound>,
-        listener_settings: Arc<AllListenerSettings>,
-        config: &ServerConfig,
-    ) -> anyhow::Result<Self> {
+    pub fn start(shared: &Arc<SharedState>, sockets: Vec<Bound>) -> anyhow::Result<Self> {
+        let config = &shared.generation().config.server;
         // The idle pool is one for all backends and cannot grow later, so its size must come from
         // what the process may hold, not from pools that discovery has yet to fill. Clients and
         // their requests' connections share the other half.
@@ -84,28 +73,22 @@ impl Service {
         );
 
         let (draining, is_draining) = watch::channel(false);
-        let table = Arc::new(ConnectionTable::new(telemetry.clone(), threads));
+        let table = Arc::new(ConnectionTable::new(shared.metrics.clone(), threads));
         let idle_connections = Arc::new(IdleConnections::new(idle, threads));
-        let drivers = Drivers::new(Policy { router, telemetry }, idle_connections.clone());
+        let drivers = Drivers::new(shared.clone(), idle_connections.clone());
         let started: io::Result<(Vec<_>, Vec<_>)> = (0..threads).map(|_| start_thread()).collect();
         let (threads, running) = started.context("cannot start the request threads")?;
         let (drivers, sweeper) =
             (Arc::new(drivers), tokio::spawn(idle_connections.sweep_forever()));
         let service =
             Self { _running: running, _sweeper: AbortOnDropHandle::new(sweeper), draining };
-        let acceptor = Arc::new(Acceptor {
-            drivers,
-            threads,
-            listener_settings,
-            table,
-            default_cap,
-            draining: is_draining,
-        });
+        let acceptor =
+            Arc::new(Acceptor { drivers, threads, table, default_cap, draining: is_draining });
         let listeners = sockets.into_iter().enumerate().zip(acceptor.threads.iter().cycle());
-        for ((settings, (_, socket)), thread) in listeners {
+        for ((index, (_, socket)), thread) in listeners {
             let _in_runtime = thread.enter();
             let listener = TcpListener::from_std(socket)?;
-            thread.spawn(acceptor.clone().accept(listener, settings));
+            thread.spawn(acceptor.clone().accept(listener, index));
         }
         Ok(service)
     }
@@ -130,7 +113,8 @@ fn start_thread() -> io::Result<(Handle, oneshot::Sender<()>)> {
 }
 
 impl Acceptor {
-    async fn accept(self: Arc<Self>, listener: TcpListener, settings: usize) {
+    /// `index` is the listener's place in a generation's `listeners`.
+    async fn accept(self: Arc<Self>, listener: TcpListener, index: usize) {
         let mut draining = self.draining.clone();
         loop {
             let accepted = tokio::select! {
@@ -139,7 +123,7 @@ impl Acceptor {
                 accepted = listener.accept() => accepted,
             };
             match accepted {
-                Ok(accepted) => self.admit(accepted, settings),
+                Ok(accepted) => self.admit(accepted, index),
                 Err(error) => {
                     crate::telemetry::accept_failed(&error);
                     tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -148,12 +132,12 @@ impl Acceptor {
         }
         // Closing the listener would reset those that the kernel has already taken.
         while let Some(Ok(accepted)) = listener.accept().now_or_never() {
-            self.admit(accepted, settings);
+            self.admit(accepted, index);
         }
     }
 
-    fn admit(&self, (socket, peer): (TcpStream, SocketAddr), settings: usize) {
-        let settings = self.listener_settings.load()[settings].clone();
+    fn admit(&self, (socket, peer): (TcpStream, SocketAddr), index: usize) {
+        let settings = self.drivers.shared.generation().listeners[index].clone();
         let cap = settings.server.max_connections.map_or(self.default_cap, |cap| cap as usize);
         match self.table.admit(cap, settings.server.client_timeouts.head) {
             Some(guard) => {

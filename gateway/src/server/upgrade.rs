@@ -18,20 +18,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use futures::future::select_all;
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all, select_all};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
+use sd_notify::NotifyState;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-use crate::admin::Admin;
-use crate::config::{Address, MAX_LISTENERS};
+use crate::config::{Address, Config, MAX_LISTENERS};
 use crate::pool::{Override, PoolState};
+use crate::shared_state::SharedState;
 
 /// How long either side waits for the other.
 const UPGRADE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -39,10 +41,10 @@ const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_LISTENERS + 2));
 
 type OverrideRows = Vec<(String, Address, Override)>;
 
-#[derive(Serialize, Deserialize)]
-pub struct UpgradeState {
-    pub pools: BTreeMap<String, PoolState>,
-    pub overrides: OverrideRows,
+#[derive(Default, Serialize, Deserialize)]
+struct UpgradeState {
+    pools: BTreeMap<String, PoolState>,
+    overrides: OverrideRows,
 }
 
 fn name(address: SocketAddr) -> String {
@@ -60,41 +62,72 @@ async fn send_line(stream: &mut UnixStream, value: &impl Serialize) -> anyhow::R
     Ok(stream.write_all((serde_json::to_string(value)? + "\n").as_bytes()).await?)
 }
 
+async fn read_line<T: DeserializeOwned>(stream: &mut BufReader<UnixStream>) -> anyhow::Result<T> {
+    let mut line = String::new();
+    stream.read_line(&mut line).await?;
+    Ok(serde_json::from_str(&line)?)
+}
+
 /// The running gateway, as the process that replaces it sees it.
-pub struct Predecessor(BufReader<UnixStream>);
+pub struct Predecessor {
+    stream: BufReader<UnixStream>,
+    sockets: Vec<TcpListener>,
+    state: UpgradeState,
+}
 
 impl Predecessor {
-    /// Finds the gateway on any of `addresses`.
-    pub async fn connect(
-        addresses: &[SocketAddr],
-    ) -> anyhow::Result<(Self, Vec<TcpListener>, UpgradeState)> {
-        for &address in addresses {
-            let Ok(stream) = UnixStream::connect(name(address)).await else { continue };
-            check_owner(&stream)?;
-            let receive = async {
-                let sockets =
-                    stream.async_io(Interest::READABLE, || receive_sockets(&stream)).await?;
-                let mut predecessor = Self(BufReader::new(stream));
-                let inherited_state = predecessor.read_line().await?;
-                anyhow::Ok((predecessor, sockets, inherited_state))
-            };
-            return timeout(UPGRADE_TIMEOUT, receive)
-                .await?
-                .context("the running gateway did not hand over");
+    /// Finds the gateway on any of the listeners of `config`, and receives its sockets and state.
+    pub async fn connect(config: &Config) -> anyhow::Result<Self> {
+        for listener in &config.listeners {
+            if let Ok(stream) = UnixStream::connect(name(listener.address)).await {
+                return Self::receive(stream).await.context("cannot upgrade");
+            }
         }
-        bail!("no gateway is running on any of the file's listeners; start without --upgrade")
+        bail!(
+            "cannot upgrade: no gateway is running on any of the file's listeners; \
+             start without --upgrade"
+        )
     }
 
-    async fn read_line<T: DeserializeOwned>(&mut self) -> anyhow::Result<T> {
-        let mut line = String::new();
-        self.0.read_line(&mut line).await?;
-        Ok(serde_json::from_str(&line)?)
+    async fn receive(stream: UnixStream) -> anyhow::Result<Self> {
+        check_owner(&stream)?;
+        let receive = async {
+            let sockets = stream.async_io(Interest::READABLE, || receive_sockets(&stream)).await?;
+            let mut stream = BufReader::new(stream);
+            anyhow::Ok(Self { state: read_line(&mut stream).await?, stream, sockets })
+        };
+        timeout(UPGRADE_TIMEOUT, receive).await?.context("the running gateway did not hand over")
     }
 
-    /// Tells it to drain. Returns its overrides as they finally stood, unless it has died meanwhile.
-    pub async fn request_drain(mut self) -> Option<OverrideRows> {
-        self.0.write_u8(1).await.ok()?;
-        timeout(UPGRADE_TIMEOUT, self.read_line()).await.ok()?.ok()
+    pub fn take_sockets(&mut self) -> Vec<TcpListener> {
+        std::mem::take(&mut self.sockets)
+    }
+
+    /// Puts its overrides, and what its pools have learned, in force here.
+    pub async fn restore_state(&mut self, shared: &SharedState) {
+        let UpgradeState { pools, overrides } = std::mem::take(&mut self.state);
+        let own = &shared.generation().pools.clone();
+        shared.overrides.replace(overrides);
+        own.values().for_each(|pool| pool.open());
+        let restore = |(name, state): (String, PoolState)| Some(state.restore(own.get(&name)?));
+        join_all(pools.into_iter().filter_map(restore)).await;
+    }
+
+    /// Tells it to drain, and takes over its overrides and the state file.
+    pub async fn replace(self, shared: &Arc<SharedState>) {
+        // Before the old process exits, or systemd would take the service for ended.
+        let _ = sd_notify::notify(&[NotifyState::MainPid(std::process::id())]);
+        if let Some(overrides) = self.request_drain().await {
+            shared.overrides.replace(overrides);
+            shared.generation().pools.values().for_each(|pool| pool.wake());
+        }
+        shared.save_overrides().await;
+    }
+
+    /// Returns its overrides as they finally stood, unless it has died meanwhile.
+    async fn request_drain(mut self) -> Option<OverrideRows> {
+        self.stream.write_u8(1).await.ok()?;
+        timeout(UPGRADE_TIMEOUT, read_line(&mut self.stream)).await.ok()?.ok()
     }
 }
 
@@ -111,26 +144,30 @@ fn receive_sockets(stream: &UnixStream) -> std::io::Result<Vec<TcpListener>> {
     Ok(sockets)
 }
 
-/// A process that has taken over, and awaits the last word.
+/// A process that has taken over, and awaits the final overrides.
 pub struct Successor(UnixStream);
 
 impl Successor {
-    /// Opens the way for a new process to find this one.
-    pub fn listen(addresses: &[SocketAddr]) -> Vec<UnixListener> {
+    /// Lets a new process find this one from now on. The future ends once one serves on `sockets`.
+    pub fn listen(
+        addresses: &[SocketAddr],
+        sockets: Vec<TcpListener>,
+        shared: Arc<SharedState>,
+    ) -> BoxFuture<'static, Self> {
         let bind = |&address: &SocketAddr| {
             let bound = UnixListener::bind(name(address));
             bound
                 .inspect_err(|error| tracing::warn!(%address, "cannot offer an upgrade: {error}"))
                 .ok()
         };
-        addresses.iter().filter_map(bind).collect()
+        Self::wait_for(addresses.iter().filter_map(bind).collect(), sockets, shared).boxed()
     }
 
-    /// Returns once a new process serves on `sockets`. Attempts that fail are logged and outlived.
-    pub async fn wait_for(
+    /// An attempt that fails is logged, and the wait goes on.
+    async fn wait_for(
         listeners: Vec<UnixListener>,
         sockets: Vec<TcpListener>,
-        admin: Arc<Admin>,
+        shared: Arc<SharedState>,
     ) -> Self {
         if listeners.is_empty() {
             return std::future::pending().await;
@@ -141,7 +178,7 @@ impl Successor {
                     select_all(listeners.iter().map(|listener| Box::pin(listener.accept())))
                         .await
                         .0?;
-                timeout(UPGRADE_TIMEOUT, hand_over(stream, &sockets, &admin)).await?
+                timeout(UPGRADE_TIMEOUT, hand_over(stream, &sockets, &shared)).await?
             };
             match attempt.await {
                 Ok(successor) => return successor,
@@ -153,15 +190,15 @@ impl Successor {
         }
     }
 
-    pub async fn send_final_overrides(mut self, admin: &Admin) {
-        let _ = timeout(UPGRADE_TIMEOUT, send_line(&mut self.0, &admin.overrides.all())).await;
+    pub async fn send_final_overrides(mut self, shared: &SharedState) {
+        let _ = timeout(UPGRADE_TIMEOUT, send_line(&mut self.0, &shared.overrides.all())).await;
     }
 }
 
 async fn hand_over(
     mut stream: UnixStream,
     sockets: &[TcpListener],
-    admin: &Admin,
+    shared: &SharedState,
 ) -> anyhow::Result<Successor> {
     check_owner(&stream)?;
     let send = || {
@@ -172,9 +209,13 @@ async fn hand_over(
         Ok(sendmsg(&stream, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?)
     };
     stream.async_io(Interest::WRITABLE, send).await?;
-    let pools =
-        admin.pools.load().iter().map(|(name, pool)| (name.clone(), PoolState::of(pool))).collect();
-    send_line(&mut stream, &UpgradeState { pools, overrides: admin.overrides.all() }).await?;
+    let pools = shared
+        .generation()
+        .pools
+        .iter()
+        .map(|(name, pool)| (name.clone(), PoolState::of(pool)))
+        .collect();
+    send_line(&mut stream, &UpgradeState { pools, overrides: shared.overrides.all() }).await?;
     stream.read_u8().await.context("the new process ended before it was ready")?;
     Ok(Successor(stream))
 }

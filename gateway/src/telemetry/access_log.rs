@@ -16,8 +16,8 @@ use anyhow::Context;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::access_record::AccessRecord;
 use crate::config::AccessLogConfig;
+use crate::policy::{AccessLog, AccessRecord};
 use crate::pool::PerThread;
 
 /// How much of one thread's may wait for the disk.
@@ -28,7 +28,7 @@ const MAX_KEPT_BYTES: usize = 1 << 20;
 const BATCH_TIME: Duration = Duration::from_millis(20);
 
 /// The thread ends once this is dropped and the backlogs are written.
-pub struct AccessLog {
+pub struct AccessLogFile {
     writer: Thread,
     state: Arc<State>,
 }
@@ -57,7 +57,7 @@ fn open(config: &AccessLogConfig) -> anyhow::Result<File> {
     file.with_context(|| format!("access_log.path: cannot open {}", path.display()))
 }
 
-impl AccessLog {
+impl AccessLogFile {
     /// Lines that are lost are counted in `dropped`.
     pub fn open(config: AccessLogConfig, dropped: Arc<AtomicU64>) -> anyhow::Result<Self> {
         let file = open(&config)?;
@@ -79,19 +79,6 @@ impl AccessLog {
         &self.state.config
     }
 
-    pub fn write(&self, record: &AccessRecord<'_>, now: Instant) {
-        let Backlog { text, ends } = &mut *self.state.backlogs.local().lock();
-        if text.len() >= MAX_BACKLOG_BYTES {
-            self.state.dropped.fetch_add(1, Relaxed);
-            return;
-        }
-        record.write_line(&self.state.config, text);
-        ends.push((now, text.len()));
-        if ends.len() == 1 {
-            self.writer.unpark();
-        }
-    }
-
     /// For log rotation.
     pub fn reopen(&self) {
         self.state.must_reopen.store(true, SeqCst);
@@ -104,7 +91,22 @@ impl AccessLog {
     }
 }
 
-impl Drop for AccessLog {
+impl AccessLog for AccessLogFile {
+    fn write(&self, record: &AccessRecord<'_>, now: Instant) {
+        let Backlog { text, ends } = &mut *self.state.backlogs.local().lock();
+        if text.len() >= MAX_BACKLOG_BYTES {
+            self.state.dropped.fetch_add(1, Relaxed);
+            return;
+        }
+        record.write_line(&self.state.config, text);
+        ends.push((now, text.len()));
+        if ends.len() == 1 {
+            self.writer.unpark();
+        }
+    }
+}
+
+impl Drop for AccessLogFile {
     fn drop(&mut self) {
         self.state.is_closed.store(true, SeqCst);
         self.writer.unpark();

@@ -1,13 +1,16 @@
 //! The series that each backend has: nearly all of a large fleet's scrape.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
 use super::exposition::{COUNTER, Exposition, GAUGE, count};
-use super::metrics::Scraped;
 use crate::config::PerBackend;
-use crate::pool::{Member, Snapshot};
+use crate::pool::{Member, Pool, Snapshot};
+
+/// A pool, its snapshot and its label.
+pub(super) type Scraped<'a> = (&'a Pool, Arc<Snapshot>, String);
 
 /// A name, a kind, a help text, and the way to read a backend's sample if it has one.
 type Family =

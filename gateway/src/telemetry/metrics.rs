@@ -1,33 +1,32 @@
 //! Every metric, read from where it lives at the time of a scrape. So a backend's series go when
 //! the backend does, and a request never looks up a label.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use lb_algos::ralb::Basis;
 
+use super::backend_metrics::{self, Scraped};
 use super::exposition::{COUNTER, Exposition, GAUGE, count};
-use super::{Telemetry, backend_metrics};
-use crate::config::{Config, PerBackend};
-use crate::pool::{DURATION_BOUNDS, Pool, Pools, ProbeScheduler, Snapshot, SourceState, Traffic};
-
-/// A pool, its snapshot and its label.
-pub(super) type Scraped<'a> = (&'a Pool, Arc<Snapshot>, String);
+use super::process_metrics::ProcessMetrics;
+use crate::config::Config;
+use crate::policy::RequestCounters;
+use crate::pool::{DURATION_BOUNDS, Pools, ProbeScheduler, Snapshot, SourceState, Traffic};
 
 /// Takes time in proportion to the backends, so keep it off the request threads.
-pub fn render_metrics(telemetry: &Telemetry, pools: &Pools) -> String {
-    let pools = pools.load_full();
+pub fn render_metrics(
+    config: &Config,
+    pools: &Pools,
+    counters: &RequestCounters,
+    telemetry: &ProcessMetrics,
+) -> String {
     let pools: Vec<Scraped<'_>> = (pools.values())
         .map(|pool| (&**pool, pool.snapshot.load_full(), format!("pool=\"{}\"", pool.name)))
         .collect();
     let mut out = Exposition::default();
-    let config = telemetry.config.load_full();
-    let detail = config.as_ref().map_or(PerBackend::None, |config| config.metrics.per_backend);
-    config.iter().for_each(|config| certificates(&mut out, config));
-    backend_metrics::write(&mut out, &pools, detail);
-    requests(&mut out, &pools, &telemetry.unrouted);
-    telemetry.drivers.write(&mut out);
-    telemetry.refusals.write(&mut out);
+    certificates(&mut out, config);
+    backend_metrics::write(&mut out, &pools, config.metrics.per_backend);
+    requests(&mut out, &pools, &counters.unrouted);
+    request_counters(&mut out, counters);
     pool_health(&mut out, &pools);
     feedback(&mut out, &pools);
     discovery(&mut out, &pools);
@@ -60,6 +59,21 @@ fn requests(out: &mut Exposition, pools: &[Scraped<'_>], unrouted: &Traffic) {
     for (traffic, pool) in routed() {
         out.sample(format!("{pool},reused=\"true\""), traffic.connections(true) as f64);
         out.sample(format!("{pool},reused=\"false\""), traffic.connections(false) as f64);
+    }
+}
+
+fn request_counters(out: &mut Exposition, counters: &RequestCounters) {
+    out.family("requests_in_flight", GAUGE, "Requests under way.")
+        .sample("", counters.in_flight() as f64);
+    let help = "Requests by driver; for Pingora, by why they did not take the fast path.";
+    out.family("driver_requests_total", COUNTER, help);
+    out.sample("driver=\"fast\",reason=\"\"", counters.drivers.fast_total() as f64);
+    for (reason, total) in counters.drivers.fallback_totals() {
+        out.sample(format!("driver=\"pingora\",reason=\"{reason}\""), total as f64);
+    }
+    out.family("refusals_total", COUNTER, "Requests and connections turned away, by cause.");
+    for (cause, total) in counters.refusals.totals() {
+        out.sample(format!("cause=\"{cause}\""), total as f64);
     }
 }
 
@@ -146,11 +160,9 @@ fn certificates(out: &mut Exposition, config: &Config) {
     }
 }
 
-fn process(out: &mut Exposition, telemetry: &Telemetry) {
+fn process(out: &mut Exposition, telemetry: &ProcessMetrics) {
     out.family("build_info", GAUGE, "The version.")
         .sample(concat!("version=\"", env!("CARGO_PKG_VERSION"), "\""), 1.0);
-    out.family("requests_in_flight", GAUGE, "Requests under way.")
-        .sample("", telemetry.in_flight() as f64);
     out.family("connections", GAUGE, "Open client connections.")
         .sample("", count(&telemetry.connections));
     out.family(

@@ -14,14 +14,16 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::EDITION;
 use super::backend_table::{BackendTable, Order, Row, Search, Spread};
+use super::files::EDITION;
 use super::overview::{Overview, Summary};
 use crate::admin::access::Permission;
 use crate::admin::api::ApiError;
-use crate::admin::{Admin, Readiness, render};
+use crate::admin::render::render;
+use crate::admin::state::Admin;
 use crate::config::{Address, Algorithm};
 use crate::pool::{Change, Example, Line, Pool};
+use crate::shared_state::Readiness;
 
 const PAGE_SIZE: usize = 50;
 const MAX_SEARCH_CHARS: usize = 200;
@@ -103,25 +105,26 @@ pub(super) async fn answer(
 
 impl Data {
     fn of(admin: &Admin, permission: Permission, query: &PageQuery) -> Self {
-        let pools = admin.pools.load_full();
+        let (shared, generation) = (&admin.shared, admin.shared.generation());
+        let pools = &generation.pools;
         let mut summaries: Vec<_> = pools.values().map(|pool| Summary::of(pool)).collect();
         summaries.sort_by_key(|summary| summary.health);
         let is_chosen = |summary: &&Summary| query.pool.iter().all(|name| *name == summary.name);
         let chosen =
             summaries.iter().find(is_chosen).map(|summary| (&pools[&summary.name], summary));
 
-        let mut lines = admin.journal.lines();
+        let mut lines = shared.journal.lines();
         lines.extend(chosen.into_iter().flat_map(|(pool, _)| pool.journal.lines()));
         lines.sort_by_key(|line| line.last);
         let (now, since_1970) = (Instant::now(), chrono::Utc::now().timestamp_millis());
         let offered = admin.algorithm_writer.get().map_or(&[][..], |_| Algorithm::value_variants());
-        let readiness = *admin.readiness.lock();
+        let readiness = *shared.readiness.lock();
         Self {
             edition: &EDITION,
             now: since_1970,
             readiness,
             permission,
-            is_state_file_failing: admin.telemetry.state_file_failing.load(Relaxed),
+            is_state_file_failing: shared.metrics.state_file_failing.load(Relaxed),
             algorithms: offered.iter().map(|algorithm| algorithm.name()).collect(),
             pool: chosen.map(|(pool, summary)| Detail::of(pool, summary.clone(), query)),
             overview: Overview::of(summaries, &query.pool_search),

@@ -9,7 +9,7 @@ use axum::routing::get;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
-use crate::upstream::load_report::ORCA;
+use crate::policy::load_report::ORCA;
 
 /// Answers every request, and reports the last second's requests over `capacity` as its CPU use.
 pub async fn serve(socket: TcpListener, capacity: f64) {

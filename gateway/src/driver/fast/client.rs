@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::StatusCode;
 
 use crate::driver::timer::Timer;
-use crate::message::Edits;
+use crate::policy::message::Edits;
 use crate::policy::{Failure, Framing, Outcome};
 
 #[derive(Clone, Copy)]

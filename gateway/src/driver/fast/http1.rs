@@ -19,8 +19,8 @@ use super::wire::{put, put_field};
 use crate::config::ClientTimeouts;
 use crate::downstream::ClientSocket;
 use crate::driver::timer::Timer;
-use crate::message::{Edits, Fields, is_among};
 use crate::policy::FailureKind::ClientLeft;
+use crate::policy::message::{Edits, Fields, is_among};
 use crate::policy::{Failure, Framing, Outcome};
 
 const MAX_BODY_READ: u64 = 64 << 10;

@@ -9,7 +9,7 @@ use http::{HeaderName, HeaderValue, Response};
 use super::client::{Client, StatusLine};
 use crate::driver::http2_stream::{Http2Stream, NOT_IN_HTTP2};
 use crate::driver::timer::Timer;
-use crate::message::{Edits, Fields, is_among};
+use crate::policy::message::{Edits, Fields, is_among};
 use crate::policy::{Failure, Framing, Outcome};
 
 impl Client for Http2Stream {

@@ -14,10 +14,11 @@ use crate::config::ClientTimeouts;
 use crate::downstream::{Connection, Serving};
 use crate::driver::pingora;
 use crate::driver::timer::Timer;
-use crate::message::{Fields, RequestHead};
+use crate::policy::message::{Fields, RequestHead};
 use crate::policy::{
-    Attempts, Failure, Framing, Outcome, Peer, Policy, Reply, RequestState, Routing, Stage,
+    Attempts, Failure, Framing, Outcome, Peer, Reply, RequestState, Routing, Stage,
 };
+use crate::shared_state::SharedState;
 use crate::upstream::{self, IdleConnections};
 
 /// It needs the client's head no more.
@@ -31,17 +32,17 @@ pub struct Request {
 
 impl Request {
     pub fn admit(
-        policy: &Policy,
+        shared: &SharedState,
         head: &RequestHead<'_, impl Fields + ?Sized>,
         routing: Routing,
         connection: &Arc<Connection>,
         peer: &Peer,
     ) -> Box<Self> {
         if !routing.is_malformed {
-            policy.telemetry.drivers.count_fast();
+            shared.counters.drivers.count_fast();
         }
         let (timeouts, started) = (routing.client_timeouts, Instant::now());
-        let (state, admitted) = policy.admit(head, routing, started);
+        let (state, admitted) = shared.generation().policy.admit(head, routing, started);
         let admitted = admitted.map(|attempts| {
             let upload = Upload::new(head, &state.request_edits(head, peer, &attempts));
             (attempts, upload)
@@ -53,14 +54,14 @@ impl Request {
     /// is cancelled.
     pub async fn serve(
         self: Box<Self>,
-        policy: &Policy,
+        shared: &SharedState,
         idle: &IdleConnections,
         client: &mut impl Client,
         timer: &mut Timer,
     ) -> bool {
         let mut guard = scopeguard::guard((self, client), |(mut request, client)| {
             request.give_up(Failure::cut_off());
-            request.finish(client.outcome(), policy);
+            request.finish(client.outcome(), shared);
         });
         let (request, client) = &mut *guard;
         let Self { serving, state, admitted, started, .. } = &mut **request;
@@ -81,7 +82,7 @@ impl Request {
             let _ = Box::pin(send_reply(*client, &request.state, &reply, timer)).await;
         }
         let (request, client) = ScopeGuard::into_inner(guard);
-        request.finish(client.outcome(), policy);
+        request.finish(client.outcome(), shared);
         has_ended_well
     }
 
@@ -89,9 +90,9 @@ impl Request {
         self.state.give_up(failure, self.admitted.as_ref().ok().map(|(attempts, _)| attempts))
     }
 
-    fn finish(self, outcome: Outcome, policy: &Policy) {
+    fn finish(self, outcome: Outcome, shared: &SharedState) {
         let attempts = self.admitted.ok().map(|(attempts, _)| attempts);
-        self.state.finish(outcome, attempts, &policy.telemetry, Instant::now());
+        shared.generation().policy.finish(self.state, outcome, attempts, Instant::now());
     }
 }
 

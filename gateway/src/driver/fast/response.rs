@@ -10,8 +10,8 @@ use std::mem::MaybeUninit;
 use http::StatusCode;
 use httparse::{Header, ParserConfig, Status};
 
-use crate::message::Fields;
 use crate::policy::Framing;
+use crate::policy::message::Fields;
 
 const MAX_FIELDS: usize = 256;
 const MAX_HEAD_BYTES: usize = 1 << 20;

@@ -10,7 +10,7 @@ use tokio::io::AsyncWrite;
 use super::client::Client;
 use super::wire::{put, put_field};
 use crate::config::Address;
-use crate::message::{Edits, Fields, RequestHead};
+use crate::policy::message::{Edits, Fields, RequestHead};
 use crate::policy::{Failure, RequestEdits};
 use crate::upstream::Socket;
 

@@ -131,8 +131,8 @@ impl Context {
 
     pub fn finish(&mut self) {
         if let Some(state) = self.state.take() {
-            let telemetry = &self.scope.policy.telemetry;
-            state.finish(self.outcome, self.attempts.take(), telemetry, Instant::now());
+            let policy = &self.scope.shared.generation().policy;
+            policy.finish(state, self.outcome, self.attempts.take(), Instant::now());
         }
     }
 }

@@ -4,7 +4,7 @@ use http::{HeaderMap, HeaderName};
 use pingora_core::Result;
 use pingora_http::{RequestHeader, ResponseHeader};
 
-use crate::message::{Edits, RequestHead};
+use crate::policy::message::{Edits, RequestHead};
 use crate::policy::{Reply, RequestState};
 
 pub fn view(request: &RequestHeader) -> RequestHead<'_, HeaderMap> {

@@ -47,10 +47,10 @@ impl ProxyHttp for Proxy {
     fn init_downstream_modules(&self, _: &mut HttpModules) {}
 
     async fn request_filter(&self, session: &mut Session, context: &mut Context) -> Result<bool> {
-        let (policy, request) = (&context.scope.policy, heads::view(session.req_header()));
-        let routing = policy.route(&request, &context.scope.peer);
+        let (shared, request) = (&context.scope.shared, heads::view(session.req_header()));
+        let routing = shared.generation().policy.route(&request, &context.scope.peer);
         let (version, timeouts) = (request.version, routing.client_timeouts);
-        let (state, admitted) = policy.admit(&request, routing, Instant::now());
+        let (state, admitted) = shared.generation().policy.admit(&request, routing, Instant::now());
         context.state = Some(state);
         session.set_read_timeout(Some(timeouts.read));
         session.set_write_timeout(Some(timeouts.write));

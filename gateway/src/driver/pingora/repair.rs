@@ -4,8 +4,8 @@ use bytes::BytesMut;
 use http::Version;
 use percent_encoding::{AsciiSet, percent_encode};
 
-use crate::message::{Fields, RequestHead, is_among};
 use crate::policy::destination;
+use crate::policy::message::{Fields, RequestHead, is_among};
 
 /// The `http` crate refuses these. Bytes above ASCII are always encoded.
 const IN_PATH: &AsciiSet = &AsciiSet::EMPTY.add(b'<').add(b'>').add(b'`');

@@ -11,14 +11,15 @@ use super::refused_upload::UploadWatch;
 use super::stream_timeout::StreamTimeout;
 use super::tunnel::Handover;
 use crate::downstream::Connection;
-use crate::policy::{Peer, Policy};
+use crate::policy::Peer;
+use crate::shared_state::SharedState;
 
 tokio::task_local! {
     pub static SCOPE: Arc<RequestScope>;
 }
 
 pub struct RequestScope {
-    pub policy: Arc<Policy>,
+    pub shared: Arc<SharedState>,
     pub connection: Arc<Connection>,
     pub peer: Peer,
     /// Pingora has accepted the head, and run a hook.
@@ -31,9 +32,9 @@ pub struct RequestScope {
 }
 
 impl RequestScope {
-    pub fn new(policy: &Arc<Policy>, connection: &Arc<Connection>, peer: &Peer) -> Arc<Self> {
+    pub fn new(shared: &Arc<SharedState>, connection: &Arc<Connection>, peer: &Peer) -> Arc<Self> {
         Arc::new(Self {
-            policy: policy.clone(),
+            shared: shared.clone(),
             connection: connection.clone(),
             peer: peer.share(),
             has_begun: false.into(),

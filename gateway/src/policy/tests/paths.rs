@@ -8,9 +8,9 @@ use percent_encoding::percent_decode;
 use proptest::prelude::*;
 
 use crate::config::Config;
+use crate::policy::Refusal::{self, AmbiguousPath, NoRoute, Target};
 use crate::policy::Router;
 use crate::seeded;
-use crate::telemetry::Refusal::{self, AmbiguousPath, NoRoute, Target};
 
 const PREFIXES: [&str; 4] = ["", "/a", "/a/b", "/s"];
 

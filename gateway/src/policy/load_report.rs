@@ -9,7 +9,7 @@ use http::HeaderName;
 use prost::Message;
 use serde_json::Value;
 
-use crate::message::Fields;
+use super::message::Fields;
 use crate::pool::{Backend, Pool};
 
 pub const ORCA: &str = "endpoint-load-metrics";

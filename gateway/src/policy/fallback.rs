@@ -3,7 +3,6 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::exposition::{COUNTER, Exposition, count};
 use crate::pool::PerThread;
 
 /// Why a request is left to Pingora.
@@ -54,13 +53,15 @@ impl DriverRequests {
         self.0.local().by_fallback[reason as usize].fetch_add(1, Relaxed);
     }
 
-    pub(super) fn write(&self, out: &mut Exposition) {
-        let help = "Requests by driver; for Pingora, by why they did not take the fast path.";
-        out.family("driver_requests_total", COUNTER, help);
-        out.sample("driver=\"fast\",reason=\"\"", self.0.iter().map(|all| count(&all.fast)).sum());
-        for (reason, name) in REASONS {
-            let counts = self.0.iter().map(|all| count(&all.by_fallback[reason as usize]));
-            out.sample(format!("driver=\"pingora\",reason=\"{name}\""), counts.sum());
-        }
+    pub fn fast_total(&self) -> u64 {
+        self.0.iter().map(|counts| counts.fast.load(Relaxed)).sum()
+    }
+
+    /// Each reason's label and count.
+    pub fn fallback_totals(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        REASONS.into_iter().map(|(reason, label)| {
+            let counts = self.0.iter().map(|all| all.by_fallback[reason as usize].load(Relaxed));
+            (label, counts.sum())
+        })
     }
 }

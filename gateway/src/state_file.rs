@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Address;
 use crate::pool::{Override, Overrides};
-use crate::telemetry::Telemetry;
+use crate::telemetry::ProcessMetrics;
 
 const VERSION: u32 = 1;
 
@@ -64,7 +64,7 @@ impl StateFile {
 
     /// A damaged file is reported and left alone, and the gateway starts without it: refusing to
     /// start would turn a lost drain into an outage.
-    pub fn load(&self, overrides: &Overrides, telemetry: &Telemetry) {
+    pub fn load(&self, overrides: &Overrides, metrics: &ProcessMetrics) {
         match self.read() {
             Ok(rows) => {
                 for Row { pool, address, weight, drain } in rows.unwrap_or_default() {
@@ -73,7 +73,7 @@ impl StateFile {
                 *self.is_loaded.lock() = true;
             }
             Err(error) => {
-                telemetry.state_file_failing.store(true, Relaxed);
+                metrics.state_file_failing.store(true, Relaxed);
                 tracing::error!("starting without overrides: {error:#}");
             }
         }
@@ -90,11 +90,11 @@ impl StateFile {
     }
 
     /// Blocks until the disk has the overrides as they are now.
-    pub fn save(&self, overrides: &Overrides, telemetry: &Telemetry) -> Result<(), String> {
+    pub fn save(&self, overrides: &Overrides, metrics: &ProcessMetrics) -> Result<(), String> {
         let saved = self.write(overrides);
         let saved =
             saved.map_err(|error| format!("overrides will not survive a restart: {error:#}"));
-        match (&saved, telemetry.state_file_failing.swap(saved.is_err(), Relaxed)) {
+        match (&saved, metrics.state_file_failing.swap(saved.is_err(), Relaxed)) {
             (Err(error), false) => tracing::error!("{error}"),
             (Ok(()), true) => tracing::info!("overrides are saved again"),
             _ => {}

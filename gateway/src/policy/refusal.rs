@@ -3,7 +3,6 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::exposition::{COUNTER, Exposition, count};
 use crate::pool::PerThread;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -75,12 +74,11 @@ impl Refusals {
         self.0.local()[refusal as usize].fetch_add(1, Relaxed);
     }
 
-    pub(super) fn write(&self, out: &mut Exposition) {
-        out.family("refusals_total", COUNTER, "Requests and connections turned away, by cause.");
-        for (refusal, label, ..) in CAUSES {
-            let counts = self.0.iter().map(|all| count(&all[refusal as usize]));
-            out.sample(format!("cause=\"{label}\""), counts.fold(0.0, |sum, count| sum + count));
-        }
+    /// Each cause's label and count.
+    pub fn totals(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        CAUSES.into_iter().map(|(refusal, label, ..)| {
+            (label, self.0.iter().map(|all| all[refusal as usize].load(Relaxed)).sum())
+        })
     }
 }
 

@@ -11,9 +11,15 @@ use std::time::Duration;
 use chrono::{SecondsFormat, Utc};
 use http::{Method, Version};
 use serde::{Serialize, Serializer};
+use tokio::time::Instant;
 
+use super::message::{Fields, RequestHead};
 use crate::config::{AccessLogConfig, Address, LogFormat};
-use crate::message::{Fields, RequestHead};
+
+/// Where lines go. `write` runs on a request's thread, and must not block.
+pub trait AccessLog: Send + Sync {
+    fn write(&self, record: &AccessRecord<'_>, now: Instant);
+}
 
 /// What the log says of a request's head, which may be gone by the time of the line.
 pub struct LoggedRequest {
@@ -107,7 +113,7 @@ struct Json<'a> {
 }
 
 impl AccessRecord<'_> {
-    pub(super) fn write_line(&self, config: &AccessLogConfig, line: &mut Vec<u8>) {
+    pub fn write_line(&self, config: &AccessLogConfig, line: &mut Vec<u8>) {
         match config.format {
             LogFormat::Json => self.write_json(config, line),
             LogFormat::Combined => self.write_combined(config, line),

@@ -1,0 +1,54 @@
+//! Serves the admin and metrics sockets.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::listeners::Bound;
+use crate::admin::Admin;
+
+/// How long calls to the admin API get to finish in an upgrade. New ones wait meanwhile.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(300);
+
+/// They stop when this is dropped.
+pub struct AdminListeners {
+    /// Bound, but not yet served.
+    admin: Option<Bound>,
+    metrics: Option<Bound>,
+    tasks: JoinSet<()>,
+    stop: CancellationToken,
+}
+
+impl AdminListeners {
+    pub fn new(admin: Option<Bound>, metrics: Option<Bound>) -> Self {
+        Self { admin, metrics, tasks: JoinSet::new(), stop: CancellationToken::new() }
+    }
+
+    pub fn serve(&mut self, admin: &Arc<Admin>) -> std::io::Result<()> {
+        if let Some(bound) = self.admin.take() {
+            let routes = admin.all_routes(bound.0.ip().is_loopback());
+            self.spawn("admin", bound, routes)?;
+        }
+        if let Some(bound) = self.metrics.take() {
+            self.spawn("metrics", bound, admin.metrics_routes())?;
+        }
+        Ok(())
+    }
+
+    fn spawn(&mut self, name: &str, bound: Bound, routes: axum::Router) -> std::io::Result<()> {
+        let (address, socket) = bound;
+        let serve = axum::serve(tokio::net::TcpListener::from_std(socket)?, routes);
+        let serve = serve.with_graceful_shutdown(self.stop.clone().cancelled_owned());
+        self.tasks.spawn(serve.into_future().map(drop));
+        tracing::info!(%address, "{name} listening");
+        Ok(())
+    }
+
+    pub async fn drain(self) {
+        self.stop.cancel();
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, self.tasks.join_all()).await;
+    }
+}

@@ -1,0 +1,97 @@
+//! The reasons to refuse a reload whose file is valid.
+//!
+//! `running` are the pools in force, and `pools` those that would replace them.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+
+use crate::config::Config;
+use crate::discovery::Source;
+use crate::pool::{Health, InitialHealth, Member};
+use crate::server::running_pool::{RunningPool, RunningPools};
+
+/// How long a reload waits for the first answers of new sources.
+pub const SOURCE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A file can be valid and still name a path, service or host that does not exist.
+pub fn check_sources(running: &RunningPools, pools: &RunningPools) -> anyhow::Result<()> {
+    for (name, pool) in pools {
+        let Some(before) = running.get(name) else { continue };
+        let lists_any = |source: &Source| !source.state.backends().is_empty();
+        if before.sources_beyond(Some(pool)).any(lists_any) {
+            for source in pool.sources_beyond(Some(before)).filter(|source| !lists_any(source)) {
+                if let Some(error) = source_error(source) {
+                    bail!("pools.{name}: a source that works would give way to {error}");
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A route that works must not be left with nothing to send to.
+pub fn check_routes(
+    old: &Config,
+    new: &Config,
+    running: &RunningPools,
+    pools: &RunningPools,
+    changed: &BTreeMap<String, InitialHealth>,
+) -> anyhow::Result<()> {
+    let why_unusable = |(name, pool): (&String, &RunningPool)| {
+        let mut why = pool.sources.iter().find_map(|source| source_error(source));
+        for address in pool.addresses() {
+            let Health::Unhealthy { cause, .. } = changed.get(name)?.get(&address)? else {
+                return None;
+            };
+            why = Some(format!("all fail their first health check, as {address} does: {cause}"));
+        }
+        Some((name.clone(), why.unwrap_or_else(|| "its sources list none".into())))
+    };
+    let unusable: HashMap<String, String> = pools.iter().filter_map(why_unusable).collect();
+    let served: HashMap<_, _> =
+        old.routes.iter().filter_map(|r| Some(((&r.host, &r.path), r.pool.as_ref()?))).collect();
+    for route in &new.routes {
+        if let Some((pool, why)) = route.pool.as_ref().and_then(|pool| unusable.get_key_value(pool))
+            && let Some(&before) = served.get(&(&route.host, &route.path))
+            && running[before].pool.snapshot.load().members.iter().any(Member::is_up)
+        {
+            bail!("route {route} has backends, and pool {pool} would give it none: {why}");
+        }
+    }
+    Ok(())
+}
+
+fn source_error(source: &Source) -> Option<String> {
+    let silent = || (!source.has_tried()).then(|| format!("no answer within {SOURCE_TIMEOUT:?}"));
+    source.state.error().or_else(silent).map(|error| format!("{} ({error})", source.state.label))
+}
+
+/// Some settings are used only at the start.
+pub fn check_reloadable(old: &Config, new: &Config) -> anyhow::Result<()> {
+    let listeners = |config: &Config| {
+        config.listeners_by_address().iter().map(|(_, l)| l.address).collect::<Vec<_>>()
+    };
+    let admin = |config: &Config| config.admin.as_ref().map(|admin| admin.address);
+    let (before, after) = (&old.server, &new.server);
+    let fixed = [
+        ("listeners", listeners(old) == listeners(new)),
+        ("admin.address", admin(old) == admin(new)),
+        ("metrics.address", old.metrics.address == new.metrics.address),
+        ("server.threads", before.threads == after.threads),
+        ("server.state_file", before.state_file == after.state_file),
+        (
+            "server.max_idle_upstream_connections",
+            before.max_idle_upstream_connections == after.max_idle_upstream_connections,
+        ),
+    ];
+    let changed: Vec<_> =
+        fixed.iter().filter(|(_, is_same)| !is_same).map(|(key, _)| *key).collect();
+    ensure!(
+        changed.is_empty(),
+        "{}: a change here needs a restart or an upgrade",
+        changed.join(", ")
+    );
+    Ok(())
+}

@@ -1,0 +1,27 @@
+use futures::FutureExt;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// The signals that the gateway acts on, by what they ask for.
+pub struct Signals {
+    pub reload: Signal,
+    pub drain: Signal,
+    pub exit: Signal,
+    pub reopen_log: Signal,
+}
+
+impl Signals {
+    pub fn take() -> std::io::Result<Self> {
+        Ok(Self {
+            reload: signal(SignalKind::hangup())?,
+            drain: signal(SignalKind::terminate())?,
+            exit: signal(SignalKind::interrupt())?,
+            reopen_log: signal(SignalKind::user_defined1())?,
+        })
+    }
+
+    /// Whether one that stops the gateway has come. It is used up.
+    pub fn is_stop_pending(&mut self) -> bool {
+        let stops = [&mut self.exit, &mut self.drain];
+        stops.into_iter().any(|signal| signal.recv().now_or_never().is_some())
+    }
+}

@@ -1,0 +1,89 @@
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use arc_swap::{ArcSwap, Guard};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::config::Config;
+use crate::generation::Generation;
+use crate::policy::RequestCounters;
+use crate::pool::{Journal, Overrides};
+use crate::state_file::StateFile;
+use crate::telemetry::ProcessMetrics;
+
+const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(2);
+
+/// What the request threads, the admin API and reloads share: the generation in force, and all that
+/// outlives it.
+pub struct SharedState {
+    generation: ArcSwap<Generation>,
+    pub counters: Arc<RequestCounters>,
+    pub metrics: Arc<ProcessMetrics>,
+    pub overrides: Arc<Overrides>,
+    pub state_file: Option<StateFile>,
+    /// Changes to the gateway as a whole. Each pool has its own.
+    pub journal: Journal,
+    pub readiness: Mutex<Readiness>,
+}
+
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Readiness {
+    Starting,
+    Ready,
+    Draining,
+}
+
+impl SharedState {
+    pub fn new(config: &Arc<Config>) -> anyhow::Result<Self> {
+        let counters = Arc::<RequestCounters>::default();
+        Ok(Self {
+            generation: ArcSwap::from_pointee(Generation::empty(config.clone(), counters.clone())),
+            counters,
+            metrics: Arc::default(),
+            overrides: Arc::default(),
+            state_file: config.server.state_file.as_deref().map(StateFile::new).transpose()?,
+            journal: Journal::default(),
+            readiness: Mutex::new(Readiness::Starting),
+        })
+    }
+
+    /// The generation in force. This takes no lock and writes nothing that threads share. To keep it
+    /// across an `await`, clone the `Arc`.
+    pub fn generation(&self) -> Guard<Arc<Generation>> {
+        self.generation.load()
+    }
+
+    /// Puts routes, pools, listener settings, the log and the token in force, in one swap.
+    pub fn publish(&self, generation: Generation) {
+        self.generation.store(Arc::new(generation));
+    }
+
+    /// For ever drops overrides whose backends have long been gone, and retries a failed save.
+    pub async fn maintain_overrides(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(MAINTENANCE_INTERVAL).await;
+            let generation = self.generation().clone();
+            let is_present = |pool: &str, address| {
+                generation
+                    .pools
+                    .get(pool)
+                    .is_some_and(|pool| pool.snapshot.load().member(address).is_some())
+            };
+            let has_expired = self.overrides.expire(Instant::now(), is_present);
+            if has_expired || self.metrics.state_file_failing.load(Relaxed) {
+                self.save_overrides().await;
+            }
+        }
+    }
+
+    /// Returns why the overrides will not survive a restart although they were meant to.
+    pub async fn save_overrides(self: &Arc<Self>) -> Option<String> {
+        let shared = self.clone();
+        let save =
+            move || shared.state_file.as_ref()?.save(&shared.overrides, &shared.metrics).err();
+        tokio::task::spawn_blocking(save).await.unwrap_or_else(|error| Some(error.to_string()))
+    }
+}
