@@ -10,6 +10,7 @@ mod page;
 mod peers;
 mod picks;
 mod plot;
+mod pool;
 mod process;
 mod reuse;
 mod rig;
@@ -33,6 +34,8 @@ enum Benchmark {
     Train { build: std::path::PathBuf },
     /// The selectors beside the plain scan
     Picks,
+    /// A pick in a pool of the gateway, with all backends up and with most down
+    Pool,
     /// A new gateway's first requests beside later ones
     ColdStart,
     /// 2,000 backends under wrk: errors and connection reuse
@@ -72,6 +75,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Handshakes(handshakes) => handshakes.run(),
         Benchmark::Publish { page } => page::publish(&page),
         Benchmark::Picks => picks::run(),
+        Benchmark::Pool => pool::run(),
         Benchmark::ColdStart => cold_start::run(),
         Benchmark::Reuse => reuse::run(),
         Benchmark::Churn => churn::run(),

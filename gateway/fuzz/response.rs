@@ -3,13 +3,6 @@
 #![no_main]
 #![allow(dead_code, reason = "the modules are the gateway's")]
 
-mod policy {
-    #[path = "../../src/policy/framing.rs"]
-    mod framing;
-    #[path = "../../src/policy/message.rs"]
-    pub mod message;
-    pub use framing::Framing;
-}
 #[path = "../src/driver/fast/response/reading.rs"]
 mod reading;
 #[path = "../src/driver/fast/response.rs"]

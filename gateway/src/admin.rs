@@ -16,10 +16,10 @@ use axum::routing::{delete, get, post};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
+use self::render::render;
+pub use self::state::{Admin, ReloadRequest};
 use crate::shared_state::Readiness;
 use crate::telemetry::render_metrics;
-use render::render;
-pub use state::{Admin, ReloadRequest};
 
 const MAX_BODY_BYTES: usize = 16 << 10;
 

@@ -49,7 +49,7 @@ enum Command {
 impl Cli {
     pub fn execute(self) -> anyhow::Result<()> {
         // It fails only if a provider is installed already.
-        let _ = crate::config::crypto_provider().install_default();
+        let _ = evenkeel_config::crypto_provider().install_default();
         // Two threads, so that reconciling one large pool does not hold up the others.
         let control = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(2)

@@ -15,15 +15,15 @@ mod resolver;
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_config::{DnsServer, Entry, SourceConfig};
+use evenkeel_pool::{Pool, SourceState};
 use futures::{StreamExt, stream};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::config::{DnsServer, Entry, SourceConfig};
-use crate::pool::{Pool, SourceState};
-use feed::{Feed, Fixed};
-use names::{KnownAddresses, Names};
-use resolver::{Family, Resolver};
+use self::feed::{Feed, Fixed};
+use self::names::{KnownAddresses, Names};
+use self::resolver::{Family, Resolver};
 
 /// How long a list waits for its new names, so that it takes effect whole. A first list has nothing
 /// to serve meanwhile.

@@ -6,7 +6,7 @@ mod socket;
 mod table;
 mod tls;
 
-pub use connection::{Connection, Phase, Serving};
-pub use listener_settings::ListenerSettings;
-pub use socket::{ClientSocket, Transport};
-pub use table::{ConnectionGuard, ConnectionTable};
+pub use self::connection::{Connection, Phase, Serving};
+pub use self::listener_settings::ListenerSettings;
+pub use self::socket::{ClientSocket, Transport};
+pub use self::table::{ConnectionGuard, ConnectionTable};

@@ -12,10 +12,10 @@ mod timer;
 
 use std::sync::Arc;
 
+use self::fast::FastDriver;
+use self::pingora::PingoraDriver;
 use crate::shared_state::SharedState;
 use crate::upstream::IdleConnections;
-use fast::FastDriver;
-use pingora::PingoraDriver;
 
 pub struct Drivers {
     pub shared: Arc<SharedState>,

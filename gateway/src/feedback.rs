@@ -6,10 +6,9 @@ pub mod poll;
 
 use std::sync::Arc;
 
+use evenkeel_pool::{Member, Pool, Snapshot};
 use lb_algos::ralb::{self, Basis, Standing};
 use tokio::time::{Instant, sleep_until};
-
-use crate::pool::{Member, Pool, Snapshot};
 
 /// Closes a window every `ralb.interval`, for ever. It runs under every algorithm, so that CPU shows
 /// in the metrics whichever is chosen.

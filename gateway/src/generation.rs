@@ -1,10 +1,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::config::{Config, Token};
+use evenkeel_config::{Config, Token};
+use evenkeel_policy::{Policy, RequestCounters, Router};
+use evenkeel_pool::Pools;
+
 use crate::downstream::ListenerSettings;
-use crate::policy::{Policy, RequestCounters, Router};
-use crate::pool::Pools;
 use crate::telemetry::AccessLogFile;
 
 /// One configuration, ready to serve. It never changes: a reload builds the next, and publishes it with

@@ -11,19 +11,19 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_config::{Address, PoolConfig};
+use evenkeel_policy::LoadReport;
+use evenkeel_pool::{
+    Backend, Health, InitialHealth, Member, NextProbe, Pool, ProbeScheduler, Snapshot,
+};
 use futures::{StreamExt, stream};
 use http::HeaderMap;
 use rand::RngExt;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use crate::config::{Address, PoolConfig};
-use crate::policy::LoadReport;
-use crate::pool::{
-    Backend, Health, InitialHealth, Member, NextProbe, Pool, ProbeScheduler, Snapshot,
-};
-use probe::Probe;
-use verdict::Outcome;
+use self::probe::Probe;
+use self::verdict::Outcome;
 
 /// The most routine probes of one pool in flight, and the most first ones.
 const MAX_IN_FLIGHT: usize = 256;

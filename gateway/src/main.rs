@@ -4,15 +4,12 @@
 
 mod admin;
 mod cli;
-mod config;
 mod discovery;
 mod downstream;
 mod driver;
 mod feedback;
 mod generation;
 mod health;
-mod policy;
-mod pool;
 mod server;
 mod shared_state;
 mod state_file;
@@ -35,17 +32,5 @@ fn main() -> ExitCode {
             eprintln!("evenkeel: {error:#}");
             ExitCode::FAILURE
         }
-    }
-}
-
-/// Property tests are the same on every run.
-#[cfg(test)]
-fn seeded(cases: u32) -> proptest::test_runner::Config {
-    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
-    proptest::test_runner::Config {
-        cases,
-        rng_seed,
-        failure_persistence: None,
-        ..Default::default()
     }
 }

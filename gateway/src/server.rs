@@ -19,6 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use evenkeel_pool::Change;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use sd_notify::NotifyState;
@@ -26,16 +27,15 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
+use self::admin_listeners::AdminListeners;
+use self::listeners::Listeners;
+use self::reload::{Reloader, load_config};
+use self::service::Service;
+use self::signals::Signals;
+use self::upgrade::{Predecessor, Successor};
 use crate::admin::Admin;
-use crate::pool::Change;
 use crate::shared_state::{Readiness, SharedState};
 use crate::state_file::StateFile;
-use admin_listeners::AdminListeners;
-use listeners::Listeners;
-use reload::{Reloader, load_config};
-use service::Service;
-use signals::Signals;
-use upgrade::{Predecessor, Successor};
 
 /// How long early connections wait in the backlog for first discovery and health checks. After it
 /// the pools that are ready serve, so one slow source cannot hold up the others.

@@ -3,13 +3,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
+use evenkeel_config::Config;
+use evenkeel_policy::RequestCounters;
+use evenkeel_pool::{Journal, Overrides};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::config::Config;
 use crate::generation::Generation;
-use crate::policy::RequestCounters;
-use crate::pool::{Journal, Overrides};
 use crate::state_file::StateFile;
 use crate::telemetry::ProcessMetrics;
 

@@ -6,11 +6,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, ensure};
+use evenkeel_config::Address;
+use evenkeel_pool::{Override, Overrides};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Address;
-use crate::pool::{Override, Overrides};
 use crate::telemetry::ProcessMetrics;
 
 const VERSION: u32 = 1;

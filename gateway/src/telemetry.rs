@@ -7,7 +7,7 @@ mod log;
 mod metrics;
 mod process_metrics;
 
-pub use access_log::AccessLogFile;
-pub use log::{accept_failed, connection_refused, init_log};
-pub use metrics::render_metrics;
-pub use process_metrics::ProcessMetrics;
+pub use self::access_log::AccessLogFile;
+pub use self::log::{accept_failed, connection_refused, init_log};
+pub use self::metrics::render_metrics;
+pub use self::process_metrics::ProcessMetrics;

@@ -7,9 +7,9 @@ mod probe_request;
 mod services;
 mod transport;
 
-pub use connection::{Socket, connect, connect_unpooled};
-pub use errors::{describe, is_local_error};
-pub use idle::IdleConnections;
-pub use probe_request::{ProbeRequest, ProbeResponse};
-pub use services::{http_client, without_url};
-pub use transport::{Transport, check_system_cas, peer};
+pub use self::connection::{Socket, connect, connect_unpooled};
+pub use self::errors::{describe, is_local_error};
+pub use self::idle::IdleConnections;
+pub use self::probe_request::{ProbeRequest, ProbeResponse};
+pub use self::services::{http_client, without_url};
+pub use self::transport::{Transport, check_system_cas, peer};

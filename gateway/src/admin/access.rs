@@ -6,13 +6,13 @@ use std::sync::Arc;
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use evenkeel_config::Token;
 use http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
 use http::uri::Authority;
 use http::{HeaderMap, StatusCode};
 
 use super::api::ApiError;
 use super::state::Admin;
-use crate::config::Token;
 
 /// What would become of a change from the same caller, so that the status page can say so beforehand.
 #[derive(Clone, serde::Serialize)]

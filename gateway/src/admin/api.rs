@@ -6,6 +6,8 @@ use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Response};
+use evenkeel_config::Address;
+use evenkeel_pool::{Override, Pool};
 use http::StatusCode;
 use serde::Deserialize;
 use tokio::sync::oneshot;
@@ -13,8 +15,6 @@ use tokio::sync::oneshot;
 use super::render::render;
 use super::state::Admin;
 use super::views::{BackendView, ChangeView, ErrorView, PoolView};
-use crate::config::Address;
-use crate::pool::{Override, Pool};
 
 type Result<T> = std::result::Result<T, ApiError>;
 type Shared = State<Arc<Admin>>;

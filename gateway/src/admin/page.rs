@@ -19,9 +19,9 @@ use http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
 
+use self::files::FILES;
 use super::api::{self, ApiError};
 use super::state::Admin;
-use files::FILES;
 
 /// Nothing inline, nothing from elsewhere, no framing, and no way from a string to markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \

@@ -1,8 +1,8 @@
 use std::sync::{Arc, OnceLock};
 
+use evenkeel_config::Algorithm;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::config::Algorithm;
 use crate::shared_state::SharedState;
 
 /// Asks for a reload, and carries its result back.

@@ -3,12 +3,11 @@
 use std::borrow::Cow;
 use std::sync::atomic::Ordering::Relaxed;
 
+use evenkeel_config::Address;
+use evenkeel_pool::{Member, Override, Pool, Snapshot};
 use lb_algos::ralb::Basis;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
-
-use crate::config::Address;
-use crate::pool::{Member, Override, Pool, Snapshot};
 
 #[derive(Serialize, Deserialize)]
 pub struct PoolView {

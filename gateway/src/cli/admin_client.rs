@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use evenkeel_config::{HttpUrl, Token};
 use http::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 
 use crate::admin::views::ErrorView;
-use crate::config::{HttpUrl, Token};
 use crate::upstream::{http_client, without_url};
 
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -9,14 +9,14 @@ use anyhow::Context;
 use axum::Router;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use evenkeel_policy::load_report::ORCA;
 use http::StatusCode;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval};
 
-use crate::policy::load_report::ORCA;
+use self::meter::Meter;
 use crate::telemetry::init_log;
-use meter::Meter;
 
 /// The mean spans this many steps: one second.
 const STEPS: usize = 4;

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
+use evenkeel_config::{Address, HttpUrl, Token, parse_duration};
 use futures::future::join_all;
 use http::{Method, StatusCode};
 use serde_json::json;
@@ -10,7 +11,6 @@ use serde_json::json;
 use super::admin_client::{AdminRequest, Gateways, Refused};
 use super::table;
 use crate::admin::views::{BackendView, ChangeView};
-use crate::config::{Address, HttpUrl, Token, parse_duration};
 
 /// Override a backend on running gateways
 ///

@@ -1,9 +1,10 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use crate::config::{
+use evenkeel_config::{
     Config, PoolConfig, RouteConfig, SourceConfig, parse_backend_file, read_document,
 };
+
 use crate::state_file::StateFile;
 
 /// Validate a configuration file without binding, and summarise it

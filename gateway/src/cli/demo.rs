@@ -7,12 +7,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Context;
+use evenkeel_config::{Algorithm, parse_duration};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, interval_at};
 
 use super::table;
 use crate::admin::views::PoolView;
-use crate::config::{Algorithm, parse_duration};
 use crate::server::Server;
 use crate::telemetry::init_log;
 use crate::upstream::http_client;

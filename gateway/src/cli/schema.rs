@@ -1,6 +1,6 @@
 use std::io::Write;
 
-use crate::config::{backends_schema, config_schema};
+use evenkeel_config::{backends_schema, config_schema};
 
 /// Print the JSON Schema of the configuration, for editors and validators
 ///

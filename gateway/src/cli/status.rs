@@ -2,13 +2,13 @@ use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use evenkeel_config::HttpUrl;
 use futures::future::join_all;
 use serde_json::Value;
 
 use super::admin_client::{AdminRequest, Gateways};
 use super::table;
 use crate::admin::views::PoolView;
-use crate::config::HttpUrl;
 
 /// Show a running gateway's pools
 ///

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
+use evenkeel_config::{BackendParams, ConsulSource, Endpoint, Entry};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::feed::{Feed, backoff};
 use super::fetch::{Fetch, TIMEOUT};
-use crate::config::{BackendParams, ConsulSource, Endpoint, Entry};
 
 const WAIT: Duration = Duration::from_secs(30);
 /// Under churn, one query a second after a burst of this many.

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use evenkeel_config::{BackendParams, DnsServer, DnsSource, Endpoint, Entry, HostName, Record};
 use hickory_resolver::proto::rr::rdata::SRV;
 use hickory_resolver::proto::rr::{self, RData, RecordType};
 
 use super::feed::{Feed, Fixed, jittered};
 use super::resolver::{Family, MIN_REFRESH, Resolver, refresh_after};
-use crate::config::{BackendParams, DnsServer, DnsSource, Endpoint, Entry, HostName, Record};
 
 pub(super) fn open(
     source: &DnsSource,

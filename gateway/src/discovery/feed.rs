@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use evenkeel_config::Entry;
 use rand::RngExt;
-
-use crate::config::Entry;
 
 /// A source's lists, one after another.
 #[async_trait]

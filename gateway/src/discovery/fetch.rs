@@ -2,9 +2,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::ensure;
+use evenkeel_config::Token;
 use http::{HeaderMap, StatusCode};
 
-use crate::config::Token;
 use crate::upstream::{http_client, without_url};
 
 /// How long a registry may take over an answer that it has ready.

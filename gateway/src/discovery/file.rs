@@ -11,12 +11,12 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use async_trait::async_trait;
+use evenkeel_config::{Entry, parse_backend_file, read_document};
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
+use self::events::Activity;
 use super::feed::Feed;
-use crate::config::{Entry, parse_backend_file, read_document};
-use events::Activity;
 
 const POLL: Duration = Duration::from_secs(1);
 const SETTLE: Duration = Duration::from_millis(10);

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use anyhow::Context;
 use async_trait::async_trait;
+use evenkeel_config::{Entry, HttpSource, MAX_DOCUMENT_BYTES, Syntax, parse_backend_list};
 use http::{HeaderMap, HeaderValue};
 
 use super::feed::{Feed, jittered};
 use super::fetch::{Fetch, TIMEOUT};
-use crate::config::{Entry, HttpSource, MAX_DOCUMENT_BYTES, Syntax, parse_backend_list};
 
 pub(super) struct HttpFeed {
     source: HttpSource,

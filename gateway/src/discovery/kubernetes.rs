@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use async_trait::async_trait;
+use evenkeel_config::{BackendParams, Endpoint, Entry, KubernetesSource, ServicePort};
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
@@ -14,7 +15,6 @@ use kube::{Api, Client, ResourceExt};
 use tokio::time::{sleep, timeout};
 
 use super::feed::{Feed, backoff};
-use crate::config::{BackendParams, Endpoint, Entry, KubernetesSource, ServicePort};
 
 /// The server ends each watch after this long, which bounds how long a dead one goes unnoticed.
 const WATCH_SECONDS: u32 = 60;

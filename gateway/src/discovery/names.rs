@@ -5,14 +5,14 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_config::{Address, Endpoint, Entry, HostName};
+use evenkeel_pool::ListedBackend;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::feed::jittered;
 use super::resolver::{Family, MIN_REFRESH, Resolver};
-use crate::config::{Address, Endpoint, Entry, HostName};
-use crate::pool::ListedBackend;
 
 const MAX_IN_FLIGHT: usize = 16;
 /// How many failing names one message gives.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use evenkeel_config::{DnsServer, HostName};
 use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts};
 use hickory_resolver::lookup::Lookup;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
@@ -15,7 +16,6 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::feed::jittered;
-use crate::config::{DnsServer, HostName};
 
 /// Bounds on a TTL. Consul serves 0, and a day-long TTL should not hide a move for a day.
 pub(super) const MIN_REFRESH: Duration = Duration::from_secs(1);

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
+use evenkeel_config::{Config, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
 use super::tls;
-use crate::config::{Config, ServerConfig};
 
 /// How one listener treats new connections. A connection keeps those that it was accepted under.
 pub struct ListenerSettings {

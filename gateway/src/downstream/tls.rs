@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use evenkeel_config::{ListenerTls, crypto_provider};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio_rustls::TlsAcceptor;
-
-use crate::config::{ListenerTls, crypto_provider};
 
 /// TLS 1.2 and 1.3, offering HTTP/2 and HTTP/1.1.
 pub fn acceptor(tls: &ListenerTls) -> Result<TlsAcceptor, rustls::Error> {

@@ -19,14 +19,14 @@ use std::sync::Arc;
 use bytes::BytesMut;
 use tokio::io::AsyncWriteExt;
 
+use self::http1::Http1Client;
+pub use self::request::Request;
+pub use self::response::with_head;
 use super::http2_stream::Http2Stream;
 use super::timer::Timer;
 use crate::downstream::ClientSocket;
 use crate::shared_state::SharedState;
 use crate::upstream::IdleConnections;
-use http1::Http1Client;
-pub use request::Request;
-pub use response::with_head;
 
 pub struct FastDriver {
     pub shared: Arc<SharedState>,

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use bytes::{Buf, BytesMut};
+use evenkeel_policy::message::{Fields, RequestHead, decimal};
+use evenkeel_policy::{Fallback, Peer, Refusal};
 use http::{Method, Version};
 use httparse::{Header, Status};
 use scopeguard::ScopeGuard;
@@ -18,9 +20,6 @@ use super::fast::{Http1Request, Request};
 use super::pingora::{MAX_FIELDS, repair};
 use super::timer::Timer;
 use crate::downstream::{ClientSocket, Connection};
-use crate::policy::Peer;
-use crate::policy::message::{Fields, RequestHead, decimal};
-use crate::policy::{Fallback, Refusal};
 
 /// The most that one read of a head takes: a TLS record's worth.
 const HEAD_READ_BYTES: usize = 16 << 10;

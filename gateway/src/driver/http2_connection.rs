@@ -4,6 +4,8 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
+use evenkeel_policy::message::{Fields, RequestHead};
+use evenkeel_policy::{Fallback, Peer, Refusal};
 use h2::RecvStream;
 use h2::server::SendResponse;
 
@@ -11,9 +13,6 @@ use super::Drivers;
 use super::fast::Request;
 use super::http2_stream::Http2Stream;
 use crate::downstream::{ClientSocket, Connection};
-use crate::policy::Peer;
-use crate::policy::message::{Fields, RequestHead};
-use crate::policy::{Fallback, Refusal};
 
 /// The least that RFC 9113 recommends.
 const MAX_STREAMS: u32 = 100;

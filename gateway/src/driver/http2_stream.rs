@@ -8,6 +8,8 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use evenkeel_policy::FailureKind::ClientLeft;
+use evenkeel_policy::{Failure, Outcome};
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, DATE};
@@ -17,8 +19,6 @@ use tokio::time::Instant;
 
 use super::timer::Timer;
 use crate::downstream::Connection;
-use crate::policy::FailureKind::ClientLeft;
-use crate::policy::{Failure, Outcome};
 
 /// `h2` refuses a response that has any of these, and a route may have set one.
 pub const NOT_IN_HTTP2: [&str; 4] = ["keep-alive", "proxy-connection", "te", "transfer-encoding"];

@@ -20,6 +20,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use bytes::BytesMut;
+use evenkeel_config::MAX_ATTEMPTS;
+use evenkeel_policy::message::RequestHead;
+use evenkeel_policy::{Peer, Refusal};
 use http::{HeaderMap, Method, Version};
 use pingora_core::apps::HttpServerApp;
 use pingora_core::protocols::http::ServerSession;
@@ -28,19 +31,15 @@ use pingora_proxy::{HttpProxy, http_proxy};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+pub use self::failures::failure;
+use self::hooks::Proxy;
+use self::http2_session::Http2Session;
+use self::request_scope::{RequestScope, SCOPE};
+use self::stream::ClientStream;
 use super::http2_stream::Http2Stream;
-use crate::config::MAX_ATTEMPTS;
 use crate::downstream::{ClientSocket, Connection};
-use crate::policy::Peer;
-use crate::policy::Refusal;
-use crate::policy::message::RequestHead;
 use crate::shared_state::SharedState;
 use crate::upstream::IdleConnections;
-pub use failures::failure;
-use hooks::Proxy;
-use http2_session::Http2Session;
-use request_scope::{RequestScope, SCOPE};
-use stream::ClientStream;
 
 /// Pingora takes no head with more.
 pub const MAX_FIELDS: usize = 256;

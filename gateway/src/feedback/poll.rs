@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use evenkeel_config::{Address, PoolConfig};
+use evenkeel_policy::LoadReport;
+use evenkeel_pool::{Backend, NextProbe, Pool, ProbeScheduler};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use crate::config::{Address, PoolConfig};
-use crate::policy::LoadReport;
-use crate::pool::{Backend, NextProbe, Pool, ProbeScheduler};
 use crate::upstream::{self, ProbeRequest, Transport};
 
 const MAX_IN_FLIGHT: usize = 256;

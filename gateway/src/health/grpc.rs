@@ -1,12 +1,12 @@
 //! The gRPC health checking protocol:
 //! <https://github.com/grpc/grpc/blob/master/doc/health-checking.md>.
 
+use evenkeel_config::Address;
 use http::header::{CONTENT_TYPE, TE};
 use pingora_core::Result;
 use prost::Message;
 
 use super::verdict::Outcome;
-use crate::config::Address;
 use crate::upstream::{ProbeRequest, ProbeResponse};
 
 const PATH: &str = "/grpc.health.v1.Health/Check";

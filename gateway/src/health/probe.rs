@@ -2,13 +2,13 @@
 
 use std::sync::LazyLock;
 
+use evenkeel_config::{Address, BackendTls, HealthCheckConfig, PoolConfig, ProbeKind, Protocol};
 use http::HeaderMap;
 use pingora_core::Result;
 use pingora_core::connectors::TransportConnector;
 
 use super::grpc;
 use super::verdict::Outcome;
-use crate::config::{Address, BackendTls, HealthCheckConfig, PoolConfig, ProbeKind, Protocol};
 use crate::upstream::{self, ProbeRequest, Transport};
 
 static TCP: LazyLock<TransportConnector> = LazyLock::new(|| TransportConnector::new(None));

@@ -1,5 +1,5 @@
-use crate::config::HealthCheckConfig;
-use crate::pool::Health;
+use evenkeel_config::HealthCheckConfig;
+use evenkeel_pool::Health;
 
 /// How one check went.
 pub(super) enum Outcome {

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use evenkeel_policy::{Peer, Refusal};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -16,8 +17,6 @@ use tokio_util::task::AbortOnDropHandle;
 use super::proxy_protocol;
 use crate::downstream::{ClientSocket, ConnectionGuard, ListenerSettings, Phase, Transport};
 use crate::driver::Drivers;
-use crate::policy::Peer;
-use crate::policy::Refusal;
 use crate::telemetry::connection_refused;
 
 const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";

@@ -3,9 +3,8 @@
 use std::net::{SocketAddr, TcpListener};
 
 use anyhow::Context;
+use evenkeel_config::Config;
 use socket2::{Domain, Socket, Type};
-
-use crate::config::Config;
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;

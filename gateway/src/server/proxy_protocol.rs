@@ -59,10 +59,9 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::seeded;
 
     proptest! {
-        #![proptest_config(seeded(2_000))]
+        #![proptest_config(proptest::test_runner::Config::with_cases(2_000))]
 
         #[test]
         fn the_source_is_read_and_the_rest_left(ip: IpAddr, port in 1..u16::MAX, is_v2: bool, rest: Vec<u8>) {

@@ -8,6 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use evenkeel_config::{Config, ConfigError, Token};
+use evenkeel_policy::{AccessLog, Policy, Router};
+use evenkeel_pool::{Change, InitialHealth};
 use futures::FutureExt;
 use futures::future::join_all;
 use tokio::sync::mpsc;
@@ -16,12 +19,9 @@ use tokio::time::{Instant, timeout};
 
 use super::running_pool::{RunningPool, RunningPools};
 use crate::admin::ReloadRequest;
-use crate::config::{Config, ConfigError, Token};
 use crate::discovery::Source;
 use crate::downstream::ListenerSettings;
 use crate::generation::Generation;
-use crate::policy::{AccessLog, Policy, Router};
-use crate::pool::{Change, InitialHealth};
 use crate::shared_state::SharedState;
 use crate::telemetry::AccessLogFile;
 

@@ -2,13 +2,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use evenkeel_config::{Address, DnsServer, PoolConfig};
+use evenkeel_policy::Upstream;
+use evenkeel_pool::{InitialHealth, Overrides, Pool};
 use futures::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::config::{Address, DnsServer, PoolConfig};
 use crate::discovery::{Definition, Origin, Source};
-use crate::policy::Upstream;
-use crate::pool::{InitialHealth, Overrides, Pool};
 use crate::{feedback, health};
 
 /// How long a starting pool waits for a slow source before it treats joining backends as new.

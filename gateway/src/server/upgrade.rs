@@ -18,6 +18,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use evenkeel_config::{Address, Config, MAX_LISTENERS};
+use evenkeel_pool::{Override, PoolState};
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all, select_all};
 use rustix::net::{
@@ -31,8 +33,6 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interes
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-use crate::config::{Address, Config, MAX_LISTENERS};
-use crate::pool::{Override, PoolState};
 use crate::shared_state::SharedState;
 
 /// How long either side waits for the other.

@@ -13,12 +13,11 @@ use std::thread::Thread;
 use std::time::Duration;
 
 use anyhow::Context;
+use evenkeel_config::AccessLogConfig;
+use evenkeel_policy::{AccessLog, AccessRecord};
+use evenkeel_pool::PerThread;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-
-use crate::config::AccessLogConfig;
-use crate::policy::{AccessLog, AccessRecord};
-use crate::pool::PerThread;
 
 /// How much of one thread's may wait for the disk.
 const MAX_BACKLOG_BYTES: usize = 8 << 20;

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use evenkeel_config::PerBackend;
+use evenkeel_pool::{Member, Pool, Snapshot};
 use tokio::time::Instant;
 
 use super::exposition::{COUNTER, Exposition, GAUGE, count};
-use crate::config::PerBackend;
-use crate::pool::{Member, Pool, Snapshot};
 
 /// A pool, its snapshot and its label.
 pub(super) type Scraped<'a> = (&'a Pool, Arc<Snapshot>, String);

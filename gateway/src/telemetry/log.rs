@@ -2,10 +2,9 @@
 
 use std::io::IsTerminal;
 
+use evenkeel_policy::may_log_failure;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
-
-use crate::policy::may_log_failure;
 
 /// Lines that may wait for a stuck standard error; past that they are dropped.
 const BACKLOG: usize = 16_384;

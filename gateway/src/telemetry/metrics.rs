@@ -3,14 +3,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use evenkeel_config::Config;
+use evenkeel_policy::RequestCounters;
+use evenkeel_pool::{DURATION_BOUNDS, Pools, ProbeScheduler, Snapshot, SourceState, Traffic};
 use lb_algos::ralb::Basis;
 
 use super::backend_metrics::{self, Scraped};
 use super::exposition::{COUNTER, Exposition, GAUGE, count};
 use super::process_metrics::ProcessMetrics;
-use crate::config::Config;
-use crate::policy::RequestCounters;
-use crate::pool::{DURATION_BOUNDS, Pools, ProbeScheduler, Snapshot, SourceState, Traffic};
 
 /// Takes time in proportion to the backends, so keep it off the request threads.
 pub fn render_metrics(

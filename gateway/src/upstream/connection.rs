@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use evenkeel_config::Address;
 use nix::errno::Errno;
 use pingora_core::connectors::TransportConnector;
 use pingora_core::protocols::Stream;
@@ -10,8 +11,6 @@ use pingora_core::upstreams::peer::HttpPeer;
 use pingora_core::{Error, ErrorType, Result};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::either::Either;
-
-use crate::config::Address;
 
 pub type Socket = Either<TcpStream, UnixStream>;
 

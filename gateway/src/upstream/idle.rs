@@ -11,6 +11,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use dashmap::DashMap;
+use evenkeel_config::Address;
+use evenkeel_pool::PerThread;
 use foldhash::fast::RandomState;
 use pingora_core::upstreams::peer::{Tracer, Tracing};
 use smallvec::SmallVec;
@@ -18,8 +20,6 @@ use tokio::net::{TcpStream, UnixStream};
 use tokio::time::Instant;
 
 use super::connection::Socket;
-use crate::config::Address;
-use crate::pool::PerThread;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// So many that a request waits for only a sliver of a sweep.

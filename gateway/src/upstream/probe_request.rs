@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use bytes::Bytes;
+use evenkeel_config::{Address, Protocol};
 use http::header::{CONNECTION, HOST, USER_AGENT};
 use http::{HeaderMap, HeaderValue, Uri};
 use pingora_core::connectors::http::Connector;
@@ -11,7 +12,6 @@ use pingora_core::{Error, Result};
 use pingora_http::RequestHeader;
 
 use super::transport::{self, Transport};
-use crate::config::{Address, Protocol};
 
 /// How much of a response's body is read.
 const MAX_BODY_BYTES: usize = 64 << 10;

@@ -1,9 +1,8 @@
 //! How to reach a backend, as Pingora's connectors take it.
 
 use anyhow::anyhow;
+use evenkeel_config::{Address, BackendTls, PoolConfig, Protocol};
 use pingora_core::upstreams::peer::HttpPeer;
-
-use crate::config::{Address, BackendTls, PoolConfig, Protocol};
 
 /// The least that RFC 9113 recommends a server allow. Pingora's default is one.
 const STREAMS_A_CONNECTION: usize = 100;

@@ -6,12 +6,12 @@ use std::fmt::Write;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
+use evenkeel_config::Address;
+use evenkeel_pool::{Member, Severity, Snapshot};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::admin::views::BackendView;
-use crate::config::Address;
-use crate::pool::{Member, Severity, Snapshot};
 
 const STATES: [&str; 5] = ["up", "unhealthy", "ejected", "drain", "down"];
 const HOT_CPU: f64 = 0.9;

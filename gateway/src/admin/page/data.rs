@@ -10,6 +10,8 @@ use axum::extract::{Query, State};
 use axum::response::Response;
 use axum::{Extension, Json};
 use clap::ValueEnum;
+use evenkeel_config::{Address, Algorithm};
+use evenkeel_pool::{Change, Example, Line, Pool};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -21,8 +23,6 @@ use crate::admin::access::Permission;
 use crate::admin::api::ApiError;
 use crate::admin::render::render;
 use crate::admin::state::Admin;
-use crate::config::{Address, Algorithm};
-use crate::pool::{Change, Example, Line, Pool};
 use crate::shared_state::Readiness;
 
 const PAGE_SIZE: usize = 50;

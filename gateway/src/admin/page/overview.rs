@@ -1,9 +1,9 @@
 //! Each pool in a few figures.
 
+use evenkeel_pool::{Pool, Severity};
 use serde::Serialize;
 
 use crate::admin::views::warnings;
-use crate::pool::{Pool, Severity};
 
 const MAX_POOLS: usize = 12;
 const MAX_WARNINGS: usize = 5;

@@ -3,9 +3,8 @@
 use std::io::{self, Write};
 use std::path::Path;
 
+use evenkeel_config::Algorithm;
 use tempfile::NamedTempFile;
-
-use crate::config::Algorithm;
 
 pub fn create(path: &Path, algorithm: Algorithm, backends: &[String]) -> io::Result<()> {
     let text = format!(

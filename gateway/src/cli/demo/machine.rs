@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::routing::get;
+use evenkeel_policy::load_report::ORCA;
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
-
-use crate::policy::load_report::ORCA;
 
 /// Answers every request, and reports the last second's requests over `capacity` as its CPU use.
 pub async fn serve(socket: TcpListener, capacity: f64) {

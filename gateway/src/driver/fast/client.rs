@@ -3,11 +3,11 @@
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use evenkeel_policy::message::Edits;
+use evenkeel_policy::{Failure, Framing, Outcome};
 use http::StatusCode;
 
 use crate::driver::timer::Timer;
-use crate::policy::message::Edits;
-use crate::policy::{Failure, Framing, Outcome};
 
 #[derive(Clone, Copy)]
 pub struct StatusLine<'a> {

@@ -8,6 +8,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
+use evenkeel_config::ClientTimeouts;
+use evenkeel_policy::FailureKind::ClientLeft;
+use evenkeel_policy::message::{Edits, Fields, is_among};
+use evenkeel_policy::{Failure, Framing, Outcome};
 use pingora_core::protocols::http::date::get_cached_date;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
@@ -16,12 +20,8 @@ use tokio_util::io::poll_read_buf;
 use super::batch::after_ready_tasks;
 use super::client::{Client, StatusLine};
 use super::wire::{put, put_field};
-use crate::config::ClientTimeouts;
 use crate::downstream::ClientSocket;
 use crate::driver::timer::Timer;
-use crate::policy::FailureKind::ClientLeft;
-use crate::policy::message::{Edits, Fields, is_among};
-use crate::policy::{Failure, Framing, Outcome};
 
 const MAX_BODY_READ: u64 = 64 << 10;
 /// A piece up to this size is copied behind its head: a plain write costs less than a gathering one.

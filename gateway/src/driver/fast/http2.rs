@@ -4,13 +4,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use evenkeel_policy::message::{Edits, Fields, is_among};
+use evenkeel_policy::{Failure, Framing, Outcome};
 use http::{HeaderName, HeaderValue, Response};
 
 use super::client::{Client, StatusLine};
 use crate::driver::http2_stream::{Http2Stream, NOT_IN_HTTP2};
 use crate::driver::timer::Timer;
-use crate::policy::message::{Edits, Fields, is_among};
-use crate::policy::{Failure, Framing, Outcome};
 
 impl Client for Http2Stream {
     fn is_body_done(&self) -> bool {

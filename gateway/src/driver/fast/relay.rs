@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::task::{Context, Poll};
 
+use evenkeel_policy::{Attempts, Failure, FailureKind, RequestState};
 use tokio::time::Instant;
 
 use super::buffer::Buffer;
@@ -10,7 +11,6 @@ use super::client::{Client, StatusLine};
 use super::response::{self, BodyDecoder, Head, InvalidHead};
 use super::upload::Upload;
 use crate::driver::timer::Timer;
-use crate::policy::{Attempts, Failure, FailureKind, RequestState};
 use crate::upstream::Socket;
 
 pub struct Relay<'a, C> {

@@ -3,6 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use evenkeel_config::ClientTimeouts;
+use evenkeel_policy::message::{Fields, RequestHead};
+use evenkeel_policy::{
+    Attempts, Failure, Framing, Outcome, Peer, Reply, RequestState, Routing, Stage,
+};
 use scopeguard::ScopeGuard;
 use tokio::time::Instant;
 
@@ -10,14 +15,9 @@ use super::batch::after_ready_tasks;
 use super::client::{Client, StatusLine};
 use super::relay::Relay;
 use super::upload::Upload;
-use crate::config::ClientTimeouts;
 use crate::downstream::{Connection, Serving};
 use crate::driver::pingora;
 use crate::driver::timer::Timer;
-use crate::policy::message::{Fields, RequestHead};
-use crate::policy::{
-    Attempts, Failure, Framing, Outcome, Peer, Reply, RequestState, Routing, Stage,
-};
 use crate::shared_state::SharedState;
 use crate::upstream::{self, IdleConnections};
 

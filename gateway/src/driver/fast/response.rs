@@ -7,11 +7,10 @@ mod tests;
 
 use std::mem::MaybeUninit;
 
+use evenkeel_policy::Framing;
+use evenkeel_policy::message::Fields;
 use http::StatusCode;
 use httparse::{Header, ParserConfig, Status};
-
-use crate::policy::Framing;
-use crate::policy::message::Fields;
 
 const MAX_FIELDS: usize = 256;
 const MAX_HEAD_BYTES: usize = 1 << 20;

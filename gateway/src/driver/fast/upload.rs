@@ -4,14 +4,14 @@ use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use evenkeel_config::Address;
+use evenkeel_policy::message::{Edits, Fields, RequestHead};
+use evenkeel_policy::{Failure, RequestEdits};
 use http::Version;
 use tokio::io::AsyncWrite;
 
 use super::client::Client;
 use super::wire::{put, put_field};
-use crate::config::Address;
-use crate::policy::message::{Edits, Fields, RequestHead};
-use crate::policy::{Failure, RequestEdits};
 use crate::upstream::Socket;
 
 /// How much of a body is kept for a retry, as in Pingora.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use evenkeel_policy::{Attempts, Compressor, Failure, Outcome, Reply, RequestState, Stage};
 use http::Version;
 use http::header::CONTENT_LENGTH;
 use parking_lot::Mutex;
@@ -17,7 +18,6 @@ use super::request_scope::RequestScope;
 use super::stream::ClientStream;
 use super::{failures, heads};
 use crate::downstream::Serving;
-use crate::policy::{Attempts, Compressor, Failure, Outcome, Reply, RequestState, Stage};
 
 /// The request is recorded when this is dropped, if it has not been.
 pub struct Context {

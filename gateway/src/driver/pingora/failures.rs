@@ -1,8 +1,8 @@
 //! Pingora's errors as the policy's failures, and back.
 
+use evenkeel_policy::{Failure, FailureKind};
 use pingora_core::{Error, ErrorSource, ErrorType};
 
-use crate::policy::{Failure, FailureKind};
 use crate::upstream;
 
 #[derive(Debug, thiserror::Error)]

@@ -1,11 +1,10 @@
 //! Pingora's heads, in the terms of the policy.
 
+use evenkeel_policy::message::{Edits, RequestHead};
+use evenkeel_policy::{Reply, RequestState};
 use http::{HeaderMap, HeaderName};
 use pingora_core::Result;
 use pingora_http::{RequestHeader, ResponseHeader};
-
-use crate::policy::message::{Edits, RequestHead};
-use crate::policy::{Reply, RequestState};
 
 pub fn view(request: &RequestHeader) -> RequestHead<'_, HeaderMap> {
     RequestHead {

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use evenkeel_config::Protocol;
+use evenkeel_policy::{self as policy, Compressor, Framing, Stage};
 use futures::FutureExt;
 use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, Version};
@@ -26,8 +28,6 @@ use super::context::{Context, final_status, write_timeouts};
 use super::last_edits::LastEdits;
 use super::request_scope::SCOPE;
 use super::{failures, heads};
-use crate::config::Protocol;
-use crate::policy::{self, Compressor, Framing, Stage};
 use crate::upstream::{self, IdleConnections};
 
 pub struct Proxy {

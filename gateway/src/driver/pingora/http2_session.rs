@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
+use evenkeel_policy::Failure;
 use http::{HeaderMap, Response};
 use pingora_core::protocols::Digest;
 use pingora_core::protocols::http::HttpTask;
@@ -20,7 +21,6 @@ use super::failures;
 use super::request_scope::RequestScope;
 use crate::driver::http2_stream::{Http2Stream, NOT_IN_HTTP2};
 use crate::driver::timer::Timer;
-use crate::policy::Failure;
 
 /// As in Pingora's own sessions.
 const MAX_RETRY_BYTES: usize = 64 << 10;

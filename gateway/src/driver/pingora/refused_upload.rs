@@ -7,12 +7,12 @@ use std::os::fd::RawFd;
 use std::task::Context;
 use std::time::Duration;
 
+use evenkeel_policy::refuses_upload;
 use nix::sys::socket::{MsgFlags, Shutdown, recv, shutdown};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::driver::timer::Timer;
-use crate::policy::refuses_upload;
 
 /// A smaller body fits the sockets' buffers.
 const MIN_BYTES: usize = 64 << 10;

@@ -1,11 +1,10 @@
 //! Targets that nginx serves, in the spelling that the parsers take.
 
 use bytes::BytesMut;
+use evenkeel_policy::destination;
+use evenkeel_policy::message::{Fields, RequestHead, is_among};
 use http::Version;
 use percent_encoding::{AsciiSet, percent_encode};
-
-use crate::policy::destination;
-use crate::policy::message::{Fields, RequestHead, is_among};
 
 /// The `http` crate refuses these. Bytes above ASCII are always encoded.
 const IN_PATH: &AsciiSet = &AsciiSet::EMPTY.add(b'<').add(b'>').add(b'`');

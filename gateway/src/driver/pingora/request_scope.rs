@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use evenkeel_policy::Peer;
 use parking_lot::Mutex;
 use pingora_core::protocols::http::ServerSession;
 
@@ -11,7 +12,6 @@ use super::refused_upload::UploadWatch;
 use super::stream_timeout::StreamTimeout;
 use super::tunnel::Handover;
 use crate::downstream::Connection;
-use crate::policy::Peer;
 use crate::shared_state::SharedState;
 
 tokio::task_local! {

@@ -6,11 +6,11 @@
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use evenkeel_policy::Failure;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::driver::timer::Timer;
-use crate::policy::Failure;
 
 #[derive(Default)]
 pub struct StreamTimeout(Mutex<Option<Box<State>>>);

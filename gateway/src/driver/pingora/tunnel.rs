@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::BytesMut;
+use evenkeel_policy::{Failure, FailureKind, Outcome};
 use parking_lot::Mutex;
 use pingora_core::Result;
 use pingora_core::connectors::L4Connect;
@@ -27,7 +28,6 @@ use tokio_util::io::{InspectReader, InspectWriter, poll_read_buf};
 
 use crate::downstream::ClientSocket;
 use crate::driver::fast::with_head;
-use crate::policy::{Failure, FailureKind, Outcome};
 use crate::upstream;
 
 /// How the backend's stream passes from Pingora to the relay.

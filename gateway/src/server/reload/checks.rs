@@ -6,10 +6,10 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
+use evenkeel_config::Config;
+use evenkeel_pool::{Health, InitialHealth, Member};
 
-use crate::config::Config;
 use crate::discovery::Source;
-use crate::pool::{Health, InitialHealth, Member};
 use crate::server::running_pool::{RunningPool, RunningPools};
 
 /// How long a reload waits for the first answers of new sources.

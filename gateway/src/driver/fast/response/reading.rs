@@ -1,7 +1,8 @@
 //! Reads a response from memory as the relay does from a socket. The tests and the fuzzer share it.
 
+use evenkeel_policy::Framing;
+
 use super::{BodyDecoder, with_head};
-use crate::policy::Framing;
 
 #[derive(Debug, PartialEq)]
 pub enum Reading {

@@ -1,0 +1,212 @@
+//! A pool's `algorithm`, and each algorithm's own block.
+
+use std::time::Duration;
+
+use http::HeaderName;
+use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
+use http::uri::PathAndQuery;
+use schemars::JsonSchema;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::error::shorten;
+use crate::forms::{Block, Port, RequestPath, Time, Within, port};
+use crate::values::from_text;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum, Serialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+#[value(rename_all = "snake_case")]
+pub enum Algorithm {
+    /// Smooth weighted round robin, in nginx's order
+    Swrr,
+    /// The same cycle, precomputed and entered at a random place
+    Vnswrr,
+    /// Steers backends to equal CPU use, by their reports
+    Ralb,
+    /// Each in turn, ignoring weights other than 0
+    RoundRobin,
+    /// At random, by weight
+    Random,
+    /// Prefers backends with fewer requests in flight
+    LeastConn,
+    /// Prefers backends that answer sooner
+    Latency,
+    /// Keeps each `hash.key` on one backend
+    Hash,
+}
+
+impl Algorithm {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Swrr => "swrr",
+            Self::Vnswrr => "vnswrr",
+            Self::Ralb => "ralb",
+            Self::RoundRobin => "round_robin",
+            Self::Random => "random",
+            Self::LeastConn => "least_conn",
+            Self::Latency => "latency",
+            Self::Hash => "hash",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct VnswrrSettings {
+    /// The most steps of the cycle that are computed at a time.
+    #[serde(with = "Within::<1, 65_536>")]
+    pub max_init: u32,
+}
+
+impl Default for VnswrrSettings {
+    fn default() -> Self {
+        Self { max_init: 256 }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct HashSettings {
+    /// What to hash: `client_ip`, `path`, `header:NAME` or `cookie:NAME`.
+    pub key: HashKey,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
+#[schemars(with = "String", extend(
+    "examples" = ["client_ip", "path", "header:X-User", "cookie:session"],
+    "pattern" = r"^(client_ip|path|(header|cookie): ?\S+)$",
+    "patternErrorMessage" = "Expected client_ip, path, header:NAME or cookie:NAME.",
+))]
+pub enum HashKey {
+    #[default]
+    ClientIp,
+    Path,
+    Header(HeaderName),
+    Cookie(String),
+}
+
+impl Serialize for HashKey {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::ClientIp => serializer.serialize_str("client_ip"),
+            Self::Path => serializer.serialize_str("path"),
+            Self::Header(name) => serializer.collect_str(&format_args!("header:{name}")),
+            Self::Cookie(name) => serializer.collect_str(&format_args!("cookie:{name}")),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for HashKey {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_text(deserializer, |text| {
+            let (kind, name) = text.split_once(':').unwrap_or((text, ""));
+            // A cookie's name is a token, as a header's is, but keeps its letter case.
+            match (&*kind.trim().to_ascii_lowercase(), name.trim(), name.trim().parse()) {
+                ("client_ip", "", _) => Ok(Self::ClientIp),
+                ("path", "", _) => Ok(Self::Path),
+                ("header", _, Ok(name)) => Ok(Self::Header(name)),
+                ("cookie", name, Ok(_)) => Ok(Self::Cookie(name.to_owned())),
+                _ => Err(format!(
+                    "expected client_ip, path, header:NAME or cookie:NAME, found `{}`",
+                    shorten(text)
+                )),
+            }
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RalbSettings {
+    /// How often weights are adjusted.
+    #[serde(with = "Time::<10>")]
+    pub interval: Duration,
+    /// How far CPU reports may move a weight, up or down, as a factor.
+    #[serde(deserialize_with = "ratio")]
+    #[schemars(range(min = 1, max = 100))]
+    pub max_ratio: f64,
+    /// How requests are dealt out by the weights.
+    pub dispatch: Dispatch,
+    /// Compute and export weights without using them, whichever algorithm is chosen.
+    pub shadow: bool,
+    /// A response header that holds CPU use from 0 to 100. Default: ORCA reports only.
+    #[serde(deserialize_with = "report_header")]
+    #[schemars(with = "String", example = &"x-cpu-percent")]
+    pub header: Option<HeaderName>,
+    /// Ask each backend, or its `evenkeel agent`, for its CPU use. Default: no polling.
+    #[serde(with = "Block::<PollSettings>")]
+    pub poll: Option<PollSettings>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Dispatch {
+    /// By a low-discrepancy sequence.
+    Smooth,
+    /// At random, as RALB was published.
+    Random,
+}
+
+impl Default for RalbSettings {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_secs(3),
+            max_ratio: 2.5,
+            dispatch: Dispatch::Smooth,
+            shadow: false,
+            header: None,
+            poll: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct PollSettings {
+    /// The port to ask; `evenkeel agent` is on 9903. Default: the backend's own.
+    #[serde(deserialize_with = "port")]
+    #[schemars(with = "Port")]
+    pub port: Option<u16>,
+    /// The path to ask for.
+    #[serde(with = "RequestPath")]
+    pub path: PathAndQuery,
+    /// The time between polls of one backend.
+    #[serde(with = "Time::<10>")]
+    pub interval: Duration,
+    /// The most polls a second, which stretches the interval of a large pool.
+    #[serde(with = "Within::<1, 100_000>")]
+    pub max_per_second: u32,
+}
+
+impl Default for PollSettings {
+    fn default() -> Self {
+        let path = PathAndQuery::from_static("/load");
+        Self { port: None, path, interval: Duration::from_secs(1), max_per_second: 500 }
+    }
+}
+
+fn ratio<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+    match f64::deserialize(deserializer)? {
+        ratio @ 1.0..=100.0 => Ok(ratio),
+        other => Err(D::Error::custom(format!("expected a number from 1 to 100, found {other:?}"))),
+    }
+}
+
+/// The header is stripped from every response, so it must not be one that the response needs.
+fn report_header<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<HeaderName>, D::Error> {
+    from_text(deserializer, |text| match text.parse() {
+        Ok(name)
+            if ![CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING].contains(&name) =>
+        {
+            Ok(Some(name))
+        }
+        _ => Err(format!(
+            "expected a header of its own, such as x-cpu-percent, found `{}`",
+            shorten(text)
+        )),
+    })
+}

@@ -1,0 +1,213 @@
+//! One item of `pools`.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::time::Duration;
+
+use lb_algos::ralb::Controller;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::algorithms::{Algorithm, HashSettings, RalbSettings, VnswrrSettings};
+use crate::backends::{Entry, locate_sockets};
+use crate::error::ConfigError;
+use crate::forms::{Block, Time, Within};
+use crate::health::{HealthCheckConfig, PassiveHealth};
+use crate::sources::{Record, SourceConfig};
+use crate::tls::BackendTls;
+use crate::values::{Endpoint, HostName};
+
+/// A group of backends, and how requests are shared among them.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("anyOf" = [{"required": ["backends"]}, {"required": ["discovery"]}]))]
+pub struct PoolConfig {
+    /// How a backend is chosen.
+    pub algorithm: Algorithm,
+    /// Fixed backends. They are sorted by address, so their order here means nothing.
+    pub backends: Vec<Entry>,
+    /// Sources of more backends. The first to name an address gives its weight.
+    pub discovery: Vec<SourceConfig>,
+    /// Probe each backend; `{}` asks for /healthz. Default: no active check.
+    #[serde(with = "Block::<HealthCheckConfig>")]
+    pub health_check: Option<HealthCheckConfig>,
+    /// Eject backends that fail requests.
+    pub passive_health: PassiveHealth,
+    /// With a smaller share of the primaries healthy, health is ignored.
+    #[serde(with = "Within::<0, 100>")]
+    pub panic_threshold_percent: u32,
+    /// How long a backend that enters rotation takes to reach its full share.
+    #[serde(with = "Time::<0>")]
+    pub slow_start: Duration,
+    /// Limits on waiting for backends.
+    pub timeouts: Timeouts,
+    /// Retries on other backends. A request that a backend may have acted on is retried only if its
+    /// method is idempotent.
+    pub retries: Retries,
+    /// Reuse connections to backends.
+    pub keepalive: bool,
+    /// What to speak to backends.
+    pub protocol: Protocol,
+    /// Use TLS to backends; `{}` verifies them against the system's CAs. Default: no TLS.
+    #[serde(with = "Block::<BackendTls>")]
+    pub tls: Option<BackendTls>,
+    /// Settings of `algorithm: hash`.
+    pub hash: HashSettings,
+    /// Settings of `algorithm: vnswrr`.
+    pub vnswrr: VnswrrSettings,
+    /// Settings of `algorithm: ralb`, and of CPU reports under any algorithm.
+    pub ralb: RalbSettings,
+}
+
+impl Default for PoolConfig {
+    fn default() -> Self {
+        Self {
+            algorithm: Algorithm::Vnswrr,
+            backends: Vec::new(),
+            discovery: Vec::new(),
+            health_check: None,
+            passive_health: PassiveHealth::default(),
+            panic_threshold_percent: 0,
+            slow_start: Duration::ZERO,
+            timeouts: Timeouts::default(),
+            retries: Retries::default(),
+            keepalive: true,
+            protocol: Protocol::Http1,
+            tls: None,
+            hash: HashSettings::default(),
+            vnswrr: VnswrrSettings::default(),
+            ralb: RalbSettings::default(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Protocol {
+    /// HTTP/1.1.
+    Http1,
+    /// HTTP/2, as gRPC needs: by ALPN with `tls`, and with prior knowledge without.
+    Http2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Timeouts {
+    /// For opening a connection.
+    #[serde(with = "Time::<1>")]
+    pub connect: Duration,
+    /// For each wait to read, not the whole response.
+    #[serde(with = "Time::<1>")]
+    pub read: Duration,
+    /// For each wait to write, not the whole request.
+    #[serde(with = "Time::<1>")]
+    pub write: Duration,
+    /// How long an unused connection is kept.
+    #[serde(with = "Time::<1>")]
+    pub upstream_idle: Duration,
+    /// For silence on a WebSocket or other tunnel, in place of `read`.
+    #[serde(with = "Time::<1>")]
+    pub tunnel: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            connect: Duration::from_secs(2),
+            read: Duration::from_secs(60),
+            write: Duration::from_secs(60),
+            upstream_idle: Duration::from_secs(30),
+            tunnel: Duration::from_secs(3_600),
+        }
+    }
+}
+
+/// The most attempts that a pool may allow a request.
+pub const MAX_ATTEMPTS: u32 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Retries {
+    /// The most attempts at a request, counting the first.
+    #[serde(with = "Within::<1, MAX_ATTEMPTS>")]
+    pub attempts: u32,
+    /// Retries after timeouts and invalid responses, as a share of the pool's requests. 0 turns
+    /// those off.
+    #[serde(with = "Within::<0, 100>")]
+    pub budget_percent: u32,
+}
+
+impl Default for Retries {
+    fn default() -> Self {
+        Self { attempts: 3, budget_percent: 20 }
+    }
+}
+
+impl PoolConfig {
+    /// Whether RALB's weights are computed, to be used or only shown.
+    pub fn runs_ralb(&self) -> bool {
+        self.algorithm == Algorithm::Ralb || self.ralb.shadow
+    }
+
+    /// Whether RALB's weights are used.
+    pub fn is_steered(&self) -> bool {
+        self.algorithm == Algorithm::Ralb && !self.ralb.shadow
+    }
+
+    pub fn ralb_controller(&self) -> Option<Controller> {
+        let mut controller = Controller::default();
+        (controller.max_ratio, controller.shadow) = (self.ralb.max_ratio, self.ralb.shadow);
+        self.runs_ralb().then_some(controller)
+    }
+
+    /// The host name that all the pool's backends go by, if there is one.
+    fn only_host_name(&self) -> Option<HostName> {
+        let listed = self.backends.iter().map(|entry| match &entry.endpoint {
+            Endpoint::Name(name, _) => Some(name),
+            _ => None,
+        });
+        let mut names = listed.chain(self.discovery.iter().map(|source| match source {
+            SourceConfig::Dns(dns) if dns.record != Record::Srv => Some(&dns.name),
+            _ => None,
+        }));
+        let first = names.next()??;
+        names.all(|name| name == Some(first)).then(|| first.clone())
+    }
+
+    /// Checks what no single value can, and resolves relative paths against `directory`.
+    pub(crate) fn finish(&mut self, directory: &Path) -> Result<(), ConfigError> {
+        if self.backends.is_empty() && self.discovery.is_empty() {
+            return Err(ConfigError::new(
+                "needs `backends` or `discovery`, as in `backends: [127.0.0.1:9001]`",
+            ));
+        }
+        if self.protocol == Protocol::Http2 && !self.keepalive {
+            return Err(ConfigError::new(
+                "cannot be turned off with `protocol: http2`; leave it out",
+            )
+            .under("keepalive"));
+        }
+        locate_sockets(&mut self.backends, directory).map_err(|error| error.under("backends"))?;
+        let only_name = self.only_host_name();
+        if let Some(tls) = &mut self.tls {
+            tls.sni = tls.sni.take().or(only_name);
+            tls.load(directory).map_err(|error| error.under("tls"))?;
+        }
+        let mut seen = HashSet::new();
+        if let Some(index) = self.backends.iter().position(|entry| !seen.insert(&entry.endpoint)) {
+            let endpoint = &self.backends[index].endpoint;
+            let message = format!("{endpoint} is listed twice; list it once, with a `weight`");
+            return Err(ConfigError::new(message).at_index(index).under("backends"));
+        }
+        self.backends.sort_by(|a, b| a.endpoint.cmp(&b.endpoint));
+        for index in 0..self.discovery.len() {
+            let mut checked = self.discovery[index].finish(directory);
+            if self.discovery[..index].contains(&self.discovery[index]) {
+                checked = Err(ConfigError::new("repeats an earlier source; remove it"));
+            }
+            checked.map_err(|error| error.at_index(index).under("discovery"))?;
+        }
+        let check = self.health_check.as_ref().map_or(Ok(()), HealthCheckConfig::validate);
+        check.map_err(|error| error.under("health_check"))
+    }
+}

@@ -1,0 +1,191 @@
+//! The blocks that concern the whole process: `server`, `listeners`, `admin`, `metrics`, `access_log`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::error::shorten;
+use crate::forms::{Bind, Block, Size, Time, Within};
+use crate::tls::ListenerTls;
+use crate::values::{DnsServer, from_text};
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ServerConfig {
+    /// Threads that serve requests. Default: the CPUs available.
+    #[serde(with = "Within::<1, 1024>")]
+    pub threads: Option<u32>,
+    /// Serve ordinary requests without Pingora's proxy, for less CPU.
+    pub fast_path: bool,
+    /// How long requests in flight may take after SIGTERM or an upgrade.
+    #[serde(with = "Time::<0>")]
+    pub drain_timeout: Duration,
+    /// Unused connections to backends, in all. Default: half the descriptor limit, at most 65,536.
+    #[serde(with = "Within::<1, 1_000_000>")]
+    pub max_idle_upstream_connections: Option<u32>,
+    /// Connections from clients. Default: half of the descriptors that idle connections leave.
+    #[serde(with = "Within::<1, 10_000_000>")]
+    pub max_connections: Option<u32>,
+    /// A larger request head gets 431.
+    #[serde(with = "Size::<1024, { 1 << 19 }>")]
+    pub max_header_size: u64,
+    /// Limits on waiting for clients.
+    pub client_timeouts: ClientTimeouts,
+    /// Whose X-Forwarded-* and PROXY headers are believed.
+    pub trusted_proxies: Vec<Network>,
+    /// A file that keeps operator overrides across restarts. Default: none.
+    pub state_file: Option<PathBuf>,
+    /// For host names, wherever a source gives no `servers`. Default: the system's.
+    pub dns_servers: Vec<DnsServer>,
+}
+
+impl Default for ServerConfig {
+    fn default() -> Self {
+        Self {
+            threads: None,
+            fast_path: true,
+            drain_timeout: Duration::from_secs(30),
+            max_idle_upstream_connections: None,
+            max_connections: None,
+            max_header_size: 64 << 10,
+            client_timeouts: ClientTimeouts::default(),
+            trusted_proxies: Vec::new(),
+            state_file: None,
+            dns_servers: Vec::new(),
+        }
+    }
+}
+
+impl ServerConfig {
+    pub fn trusts(&self, ip: IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|network| network.0.contains(&ip))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ClientTimeouts {
+    /// For a whole request head; before the first, for the PROXY header and TLS together.
+    #[serde(with = "Time::<10>")]
+    pub head: Duration,
+    /// Between requests.
+    #[serde(with = "Time::<10>")]
+    pub idle: Duration,
+    /// For each wait for a part of a request's body.
+    #[serde(with = "Time::<10>")]
+    pub read: Duration,
+    /// For each wait to send a part of a response.
+    #[serde(with = "Time::<10>")]
+    pub write: Duration,
+}
+
+impl Default for ClientTimeouts {
+    fn default() -> Self {
+        let [head, idle, read, write] = [10, 75, 60, 60].map(Duration::from_secs);
+        Self { head, idle, read, write }
+    }
+}
+
+/// A CIDR block, or one address.
+#[derive(Clone, Copy, Debug, JsonSchema)]
+#[schemars(with = "String", example = &"10.0.0.0/8")]
+pub struct Network(IpNet);
+
+impl<'de> Deserialize<'de> for Network {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_text(deserializer, |text| {
+            let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+            network.map(Self).map_err(|_| {
+                format!("expected an IP or a block such as 10.0.0.0/8, found `{}`", shorten(text))
+            })
+        })
+    }
+}
+
+/// An address that takes clients.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct ListenerConfig {
+    /// `IP:PORT`. 0.0.0.0 is every IPv4 interface, and port 0 takes a free one.
+    #[serde(with = "Bind")]
+    pub address: SocketAddr,
+    /// Without `tls`, also take HTTP/2 with prior knowledge.
+    #[serde(default)]
+    pub h2c: bool,
+    /// Require a PROXY header, which only `server.trusted_proxies` may send.
+    #[serde(default)]
+    pub proxy_protocol: bool,
+    /// Serve HTTPS, with HTTP/2. Default: plain HTTP.
+    #[serde(default, with = "Block::<ListenerTls>")]
+    pub tls: Option<ListenerTls>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct AdminConfig {
+    /// `IP:PORT`. Commands look for it at 127.0.0.1:9901.
+    #[serde(with = "Bind")]
+    #[schemars(extend("examples" = ["127.0.0.1:9901"]))]
+    pub address: SocketAddr,
+    /// A file with the bearer token that changes need. Without one, changes are taken only on a
+    /// loopback address.
+    pub token_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct MetricsConfig {
+    /// `IP:PORT` of a listener for /metrics, /healthz and /readyz only. Default: none.
+    #[serde(with = "Bind")]
+    #[schemars(extend("examples" = ["0.0.0.0:9902"]))]
+    pub address: Option<SocketAddr>,
+    /// How many series each backend gets.
+    pub per_backend: PerBackend,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum PerBackend {
+    /// No series.
+    None,
+    /// Three: requests, QPS and whether it is up.
+    Basic,
+    /// Up to twelve.
+    #[default]
+    All,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct AccessLogConfig {
+    /// A file, or `"-"` for standard output.
+    #[serde(deserialize_with = "log_path")]
+    #[schemars(default = "standard_output")]
+    pub path: Option<PathBuf>,
+    /// The form of a line.
+    pub format: LogFormat,
+    /// Log query strings, which often hold secrets.
+    pub query: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    /// A JSON object, with every attempt.
+    #[default]
+    Json,
+    /// nginx's combined format, followed by the time taken and the attempts.
+    Combined,
+}
+
+fn standard_output() -> &'static str {
+    "-"
+}
+
+/// `None` stands for standard output.
+fn log_path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<PathBuf>, D::Error> {
+    let path = Option::<PathBuf>::deserialize(deserializer)?;
+    Ok(path.filter(|path| path != Path::new(standard_output())))
+}

@@ -1,0 +1,177 @@
+//! A listener's and a pool's `tls`, with their files read and checked.
+
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pingora_core::utils::tls::{CertKey, WrappedX509, parse_x509};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use x509_parser::extensions::GeneralName;
+
+use crate::document::read_document;
+use crate::error::ConfigError;
+use crate::values::HostName;
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct ListenerTls {
+    /// One is chosen by the client's SNI; the first is the default.
+    #[schemars(length(min = 1))]
+    certificates: Vec<CertificateFiles>,
+    /// In the file's order; the first is the default.
+    #[serde(skip)]
+    pub loaded: Vec<Certificate>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+struct CertificateFiles {
+    /// A PEM file: the certificate, then its chain.
+    #[schemars(example = &"site.pem")]
+    cert: PathBuf,
+    /// A PEM file: its private key, without a passphrase.
+    #[schemars(example = &"site.key")]
+    key: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct Certificate {
+    /// The DNS names that it is for, in lower case.
+    pub names: Vec<String>,
+    /// In seconds since 1970.
+    pub expires: i64,
+    pub key: Arc<CertifiedKey>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("dependencies" = {"cert": ["key"], "key": ["cert"]}))]
+pub struct BackendTls {
+    /// The name that backends must prove. Default: the pool's one host name, else each one's IP.
+    pub sni: Option<HostName>,
+    /// Accept any certificate.
+    pub insecure_skip_verify: bool,
+    /// A PEM file of the CAs to trust. Default: the system's.
+    ca: Option<PathBuf>,
+    /// A PEM file: a client certificate, then its chain.
+    cert: Option<PathBuf>,
+    /// A PEM file: the client certificate's private key.
+    key: Option<PathBuf>,
+    #[serde(skip)]
+    pub loaded: Credentials,
+}
+
+#[derive(Clone, Default)]
+pub struct Credentials {
+    /// `None` for the system's.
+    pub ca: Option<Arc<[WrappedX509]>>,
+    pub identity: Option<Arc<CertKey>>,
+    /// Differs when the certificates do.
+    pub fingerprint: u64,
+}
+
+impl PartialEq for Credentials {
+    fn eq(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Credentials")
+    }
+}
+
+/// The provider of every TLS connection that the process makes or takes.
+pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
+    #[allow(deprecated, reason = "Pingora's TLS is built on ring, and the tree has one provider")]
+    rustls::crypto::ring::default_provider()
+}
+
+fn about(path: &Path, problem: impl fmt::Display) -> ConfigError {
+    ConfigError::new(format!("{}: {problem}", path.display()))
+}
+
+fn read_pem(path: &Path) -> Result<Vec<u8>, ConfigError> {
+    let bytes = read_document(path).map_err(ConfigError::new)?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
+}
+
+/// At least one, and each parses: Pingora would panic on one that does not.
+fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read_pem(path)?).collect();
+    let is_sound = |der: &CertificateDer<'_>| x509_parser::parse_x509_certificate(der).is_ok();
+    let chain = chain.ok().filter(|chain| !chain.is_empty() && chain.iter().all(is_sound));
+    chain.ok_or_else(|| about(path, "expected certificates in PEM"))
+}
+
+fn read_pair(
+    cert: &Path,
+    key: &Path,
+) -> Result<(CertifiedKey, PrivateKeyDer<'static>), ConfigError> {
+    let chain = read_chain(cert).map_err(|error| error.under("cert"))?;
+    let pair = read_pem(key).and_then(|pem| {
+        let der = PrivateKeyDer::from_pem_slice(&pem)
+            .map_err(|_| about(key, "expected a private key in PEM, without a passphrase"))?;
+        let certified = CertifiedKey::from_der(chain, der.clone_key(), &crypto_provider());
+        let unfit = |error| {
+            about(
+                key,
+                format!("does not go with the first certificate of {}: {error}", cert.display()),
+            )
+        };
+        Ok((certified.map_err(unfit)?, der))
+    });
+    pair.map_err(|error| error.under("key"))
+}
+
+impl ListenerTls {
+    pub(crate) fn load(&mut self, directory: &Path) -> Result<(), ConfigError> {
+        if self.certificates.is_empty() {
+            return Err(ConfigError::new("needs at least one, as in `- {cert: FILE, key: FILE}`")
+                .under("certificates"));
+        }
+        for (index, CertificateFiles { cert, key }) in self.certificates.iter().enumerate() {
+            let (certified, _) = read_pair(&directory.join(cert), &directory.join(key))
+                .map_err(|error| error.at_index(index).under("certificates"))?;
+            let leaf = parse_x509(&certified.cert[0]);
+            let alternatives = leaf.subject_alternative_name().ok().flatten();
+            let names = alternatives.iter().flat_map(|extension| &extension.value.general_names);
+            let names = names.filter_map(|name| match name {
+                GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
+                _ => None,
+            });
+            let (names, expires) = (names.collect(), leaf.validity().not_after.timestamp());
+            self.loaded.push(Certificate { names, expires, key: Arc::new(certified.clone()) });
+        }
+        Ok(())
+    }
+}
+
+impl BackendTls {
+    pub(crate) fn load(&mut self, directory: &Path) -> Result<(), ConfigError> {
+        let mut hasher = DefaultHasher::new();
+        if let Some(path) = &self.ca {
+            let chain = read_chain(&directory.join(path)).map_err(|error| error.under("ca"))?;
+            chain.hash(&mut hasher);
+            self.loaded.ca =
+                Some(chain.iter().map(|der| WrappedX509::new(der.to_vec(), parse_x509)).collect());
+        }
+        match (&self.cert, &self.key) {
+            (Some(cert), Some(key)) => {
+                let (certified, key) = read_pair(&directory.join(cert), &directory.join(key))?;
+                certified.cert.hash(&mut hasher);
+                let chain = certified.cert.iter().map(|der| der.to_vec()).collect();
+                self.loaded.identity =
+                    Some(Arc::new(CertKey::new(chain, key.secret_der().to_vec())));
+            }
+            (None, None) => {}
+            _ => return Err(ConfigError::new("a client certificate needs both `cert` and `key`")),
+        }
+        self.loaded.fingerprint = hasher.finish();
+        Ok(())
+    }
+}

@@ -1,0 +1,193 @@
+//! Pools. nginx sets timeouts, retries and TLS on a location, so one upstream may make several.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use anyhow::Result;
+use evenkeel_config::{Endpoint, HostName, MAX_ATTEMPTS, MAX_BACKENDS};
+
+use crate::certificates::Certificates;
+use crate::directive::{Directive, Loss};
+use crate::scope::Scope;
+use crate::target::{Target, endpoint};
+use crate::upstream::Upstream;
+use crate::values::{self, time_to_yaml};
+use crate::yaml::{Map, Yaml};
+
+const NGINX_TIMEOUT_MS: u64 = 60_000;
+const TUNNEL_MS: u64 = 3_600_000;
+
+pub struct Pools<'a> {
+    /// By name in lower case, as nginx matches them.
+    upstreams: BTreeMap<String, (&'a Directive, Option<Upstream>)>,
+    certificates: &'a Certificates<'a>,
+    made: BTreeMap<String, Yaml>,
+    backends: u64,
+    /// For each upstream or address, the names of its pools by what their locations set.
+    variants: HashMap<String, HashMap<Map, String>>,
+    in_use: HashSet<String>,
+    closed: Option<String>,
+}
+
+impl<'a> Pools<'a> {
+    pub fn new(http: &'a [Directive], certificates: &'a Certificates<'a>) -> Result<Self> {
+        let mut upstreams = BTreeMap::new();
+        for block in http.iter().filter(|directive| directive.name == "upstream") {
+            let name = block.only()?.to_lowercase();
+            if let Some((first, _)) = upstreams.insert(name, (block, Upstream::read(block)?)) {
+                return Err(block.invalid(format!("is already defined at {}", first.position())));
+            }
+        }
+        let (made, variants, in_use) = Default::default();
+        Ok(Self { upstreams, certificates, made, backends: 0, variants, in_use, closed: None })
+    }
+
+    /// The name of the pool for `target` as `scope` sets it up; `None` if there can be none.
+    pub fn pool_for(&mut self, target: &Target<'_>, scope: &Scope<'_>) -> Result<Option<String>> {
+        let key = target.authority.to_lowercase();
+        let single;
+        let (name, upstream) = match self.upstreams.get(&key) {
+            Some((block, upstream)) => (block.first(), upstream),
+            None => {
+                single = own_address(target).as_ref().map(Upstream::single);
+                (&*target.authority, &single)
+            }
+        };
+        let Some(upstream) = upstream else { return Ok(None) };
+        let needs_plain_check = target.is_tls || target.is_grpc;
+        let check = upstream.health_check.clone();
+        let mut own = Map::default()
+            .with("health_check", check.map(|c| c.with("plain", needs_plain_check.then_some(true))))
+            .with("timeouts", timeouts(target, scope, upstream)?)
+            .with("retries", retries(target, scope, upstream)?)
+            .with("keepalive", (!upstream.keeps_alive && !target.is_grpc).then_some(false))
+            .with("protocol", target.is_grpc.then_some("http2"));
+        if target.is_tls {
+            own = own.always("tls", self.tls(target, scope)?);
+        }
+        let variants = self.variants.entry(key).or_default();
+        if let Some(name) = variants.get(&own) {
+            return Ok(Some(name.clone()));
+        }
+        self.backends += upstream.size;
+        if self.backends > MAX_BACKENDS as u64 {
+            let why = format!("passes the limit of {MAX_BACKENDS} backends in all pools");
+            return Err(target.directive.invalid(why));
+        }
+        let name = free_name(&self.made, name, variants.len());
+        if !variants.is_empty() && upstream.size > 1 {
+            let text = format!("has settings of its own, so it gets the separate pool `{name}`");
+            target.directive.remark(Loss::Changed, text);
+        }
+        variants.insert(own.clone(), name.clone());
+        self.made.insert(name.clone(), upstream.settings.clone().and(own).into());
+        Ok(Some(name))
+    }
+
+    pub fn mark_used(&mut self, name: &str) {
+        self.in_use.insert(name.to_owned());
+    }
+
+    /// The name of a pool that can never serve. A route has no other way to refuse requests.
+    pub fn closed(&mut self) -> String {
+        if self.closed.is_none() {
+            let name = free_name(&self.made, "closed", 0);
+            let nowhere = Map::default().with("address", "unix:/dev/null").with("down", true);
+            let pool = Yaml::from(Map::default().with("backends", vec![nowhere]));
+            let comment = "answers 503, for requests that must not reach a backend";
+            self.made.insert(name.clone(), pool.commented(comment));
+            self.mark_used(&name);
+            self.closed = Some(name);
+        }
+        self.closed.clone().unwrap_or_default()
+    }
+
+    /// Upstreams that no route uses are kept, for routes that have to be written by hand.
+    pub fn into_yaml(mut self) -> Map {
+        for (key, (block, upstream)) in self.upstreams {
+            if let Some(upstream) = upstream.filter(|_| !self.variants.contains_key(&key)) {
+                let idle = Map::default().with("upstream_idle", upstream.idle_ms.map(time_to_yaml));
+                let settings = (upstream.settings)
+                    .with("health_check", upstream.health_check)
+                    .with("timeouts", idle)
+                    .with("keepalive", (!upstream.keeps_alive).then_some(false));
+                self.made.insert(free_name(&self.made, block.first(), 0), settings.into());
+            }
+        }
+        self.made.into_iter().fold(Map::default(), |pools, (name, pool)| {
+            let is_used = self.in_use.contains(&name);
+            pools.always(&name, if is_used { pool } else { pool.commented("no route leads here") })
+        })
+    }
+
+    fn tls(&self, target: &Target<'_>, scope: &Scope<'_>) -> Result<Map> {
+        let verifies = scope.is_on(&target.setting("ssl_verify"))?;
+        let sends_name = scope.is_on(&target.setting("ssl_server_name"))?;
+        let own = scope.one(&target.setting("ssl_name")).filter(|own| own.first() != "$proxy_host");
+        let name = own.map_or(target.host(), Directive::first);
+        let name = HostName::parse(name.split(':').next().unwrap_or_default()).ok();
+        if let (Some(own), None) = (own, &name) {
+            own.remark(Loss::Dropped, "is not a fixed host name");
+        }
+        let ca = scope.one(&target.setting("ssl_trusted_certificate")).filter(|_| verifies);
+        let ca = ca.map(|ca| self.certificates.ca(ca)).transpose()?.flatten();
+        let identity = self.certificates.pair(scope, &target.setting("ssl_certificate"))?;
+        Ok(Map::default()
+            .with("sni", name.filter(|_| verifies || sends_name).map(|name| name.to_string()))
+            .with("insecure_skip_verify", (!verifies).then_some(true))
+            .and(ca.unwrap_or_default())
+            .and(identity.unwrap_or_default()))
+    }
+}
+
+fn own_address(target: &Target<'_>) -> Option<Endpoint> {
+    let is_bare_word = !target.authority.contains(['.', ':']) && target.authority != "localhost";
+    if is_bare_word {
+        let text = "names no `upstream` in these files, so it is taken for a host name";
+        target.directive.remark(Loss::Changed, text);
+    }
+    endpoint(&target.authority, target.default_port())
+}
+
+fn timeouts(target: &Target<'_>, scope: &Scope<'_>, upstream: &Upstream) -> Result<Map> {
+    let read = |suffix| match scope.one(&target.setting(suffix)) {
+        Some(directive) => values::timeout(directive, directive.only()?),
+        None => Ok(NGINX_TIMEOUT_MS),
+    };
+    let unless_usual = |ms| (ms != NGINX_TIMEOUT_MS).then(|| time_to_yaml(ms));
+    let silence = read("read_timeout")?;
+    Ok(Map::default()
+        .with("connect", time_to_yaml(read("connect_timeout")?))
+        .with("read", unless_usual(silence))
+        .with("write", unless_usual(read("send_timeout")?))
+        .with("upstream_idle", upstream.idle_ms.map(time_to_yaml))
+        .with("tunnel", (silence > TUNNEL_MS).then(|| time_to_yaml(silence))))
+}
+
+/// Unless it is limited, nginx tries every server.
+fn retries(target: &Target<'_>, scope: &Scope<'_>, upstream: &Upstream) -> Result<Map> {
+    let mut attempts = (upstream.size > 3).then_some(upstream.size);
+    if let Some(tries) = scope.one(&target.setting("next_upstream_tries")) {
+        let count = values::number(tries, tries.only()?)?;
+        let count = values::clamped(tries, count, 0..=MAX_ATTEMPTS.into());
+        attempts = Some(count).filter(|&count| count > 0).or(attempts);
+    }
+    if let Some(cases) = scope.one(&target.setting("next_upstream")) {
+        match cases.words()[..] {
+            ["off"] => attempts = Some(1),
+            ["error", "timeout"] | ["error", "timeout", "invalid_header"] => {}
+            _ => cases.remark(Loss::Changed, "retries after errors and timeouts, never a status"),
+        }
+    }
+    Ok(Map::default().with("attempts", attempts.map(|count| count.min(MAX_ATTEMPTS.into()))))
+}
+
+/// `wanted` as a pool may be named, with a number if that is taken. The first `known` are.
+fn free_name(taken: &BTreeMap<String, Yaml>, wanted: &str, known: usize) -> String {
+    let parts = wanted.split(|c: char| !c.is_alphanumeric() && !"-_.".contains(c));
+    let parts: Vec<_> = parts.filter(|part| part.contains(char::is_alphanumeric)).collect();
+    let joined = if parts.is_empty() { "pool".into() } else { parts.join("-") };
+    let stem = &joined[..joined.floor_char_boundary(120)];
+    let numbered = |number| if number == 1 { stem.to_owned() } else { format!("{stem}-{number}") };
+    let mut names = (known + 1..).map(numbered);
+    names.find(|name| !taken.contains_key(name)).unwrap_or_default()
+}

@@ -1,0 +1,244 @@
+//! An `upstream` block.
+
+use std::collections::btree_map::{BTreeMap, Entry};
+
+use anyhow::Result;
+use evenkeel_config::Endpoint;
+
+use crate::directive::{Directive, Loss, printable};
+use crate::health_check;
+use crate::scope::Scope;
+use crate::target::endpoint;
+use crate::values::{self, clamped, number, parameter, time_to_yaml, variable_suffix};
+use crate::yaml::{Map, Yaml};
+
+/// What nginx sets for a group of backends, as opposed to a location.
+#[derive(Clone)]
+pub struct Upstream {
+    pub settings: Map,
+    pub size: u64,
+    pub keeps_alive: bool,
+    pub idle_ms: Option<u64>,
+    pub health_check: Option<Map>,
+}
+
+struct Member {
+    weight: u64,
+    max_conns: u64,
+    is_backup: bool,
+    is_down: bool,
+    params: PoolParams,
+}
+
+/// What nginx sets for each server, and the gateway for the pool.
+#[derive(Clone, Copy, PartialEq)]
+struct PoolParams {
+    max_fails: u64,
+    fail_timeout_ms: u64,
+    slow_start_ms: u64,
+}
+
+const NGINX_DEFAULTS: PoolParams =
+    PoolParams { max_fails: 1, fail_timeout_ms: 10_000, slow_start_ms: 0 };
+
+impl PoolParams {
+    /// `later`'s values wherever these are the defaults.
+    fn or(self, later: Self) -> Self {
+        let pick = |field: fn(Self) -> u64| {
+            field(if field(self) == field(NGINX_DEFAULTS) { later } else { self })
+        };
+        Self {
+            max_fails: pick(|params| params.max_fails),
+            fail_timeout_ms: pick(|params| params.fail_timeout_ms),
+            slow_start_ms: pick(|params| params.slow_start_ms),
+        }
+    }
+}
+
+impl Upstream {
+    /// For an address that `proxy_pass` gives itself.
+    pub fn single(endpoint: &Endpoint) -> Self {
+        let settings = Map::default().with("backends", vec![endpoint.to_string()]);
+        Self { settings, size: 1, keeps_alive: false, idle_ms: None, health_check: None }
+    }
+
+    /// `None` if it has no server that carries over.
+    pub fn read(block: &Directive) -> Result<Option<Self>> {
+        let scope = Scope::new(block.children());
+        let mut listed = Vec::new();
+        for server in scope.all("server") {
+            listed.extend(Member::read(server)?.map(|(address, member)| (server, address, member)));
+        }
+        let all_params = listed.iter().map(|(_, _, member)| member.params);
+        let Some(params) = all_params.reduce(PoolParams::or) else {
+            block.remark(Loss::Dropped, "has no server that carries over");
+            return Ok(None);
+        };
+        let mut members = BTreeMap::<Endpoint, Member>::new();
+        for (server, address, member) in listed {
+            if member.params != params {
+                let text = "takes another server's max_fails, fail_timeout or slow_start";
+                server.remark(Loss::Changed, format!("{text}, which are set for a whole pool"));
+            }
+            match members.entry(address) {
+                Entry::Occupied(first) => first.into_mut().absorb(member, server),
+                Entry::Vacant(place) => _ = place.insert(member),
+            }
+        }
+        block.read();
+        let passive = Map::default().with("max_fails", params.max_fails).with(
+            "fail_timeout",
+            (params.fail_timeout_ms != NGINX_DEFAULTS.fail_timeout_ms)
+                .then(|| time_to_yaml(params.fail_timeout_ms)),
+        );
+        let backends: Vec<_> = members.iter().map(|(at, member)| member.to_yaml(at)).collect();
+        let settings = algorithm(block)?
+            .with("backends", backends)
+            .with("passive_health", passive)
+            .with("slow_start", Some(params.slow_start_ms).filter(|&ms| ms > 0).map(time_to_yaml));
+        let keepalive = scope.one("keepalive");
+        if let Some(keepalive) = keepalive {
+            let text = "has no count here; `server.max_idle_upstream_connections` is for all pools";
+            keepalive.remark(Loss::Changed, text);
+        }
+        let idle = scope.one("keepalive_timeout").map(|idle| values::timeout(idle, idle.only()?));
+        Ok(Some(Self {
+            settings,
+            size: members.len() as u64,
+            keeps_alive: keepalive.is_some_and(|keepalive| keepalive.first() != "0"),
+            idle_ms: idle.transpose()?,
+            health_check: health_check::read(&scope)?,
+        }))
+    }
+}
+
+impl Member {
+    fn read(server: &Directive) -> Result<Option<(Endpoint, Self)>> {
+        let mut member = Self {
+            weight: 1,
+            max_conns: 0,
+            is_backup: false,
+            is_down: false,
+            params: NGINX_DEFAULTS,
+        };
+        let count = |text, min, max| number(server, text).map(|n| clamped(server, n, min..=max));
+        for word in server.args.iter().skip(1) {
+            match parameter(word) {
+                ("weight", text) => member.weight = count(text, 0, u16::MAX.into())?,
+                ("max_conns", text) => member.max_conns = count(text, 0, u32::MAX.into())?,
+                ("max_fails", text) => member.params.max_fails = count(text, 0, u32::MAX.into())?,
+                ("fail_timeout", text) => {
+                    member.params.fail_timeout_ms = values::milliseconds(server, text)?;
+                }
+                ("slow_start", text) => {
+                    let time = values::milliseconds(server, text)?;
+                    member.params.slow_start_ms =
+                        clamped(server, time, 0..=*values::TIMES_MS.end());
+                }
+                ("backup", _) => member.is_backup = true,
+                ("down" | "drain", _) => member.is_down = true,
+                ("resolve", _) => {}
+                ("server", _) => return Err(server.invalid("has no `;`")),
+                ("service", _) => {
+                    server.remark(Loss::Dropped, "uses SRV records; add a `dns` discovery source");
+                    return Ok(None);
+                }
+                (name, _) => server.remark(Loss::Changed, format!("loses `{}`", printable(name))),
+            }
+        }
+        member.params = match member.params {
+            // A server that is out for no time is never out.
+            params @ PoolParams { fail_timeout_ms: 0, .. } => {
+                PoolParams { max_fails: 0, slow_start_ms: params.slow_start_ms, ..NGINX_DEFAULTS }
+            }
+            params => PoolParams {
+                fail_timeout_ms: clamped(server, params.fail_timeout_ms, values::TIMES_MS),
+                ..params
+            },
+        };
+        let address = endpoint(server.first(), 80);
+        if address.is_none() {
+            server.remark(Loss::Dropped, "is not an address that the gateway can use");
+        }
+        Ok(address.map(|address| (address, member)))
+    }
+
+    /// nginx lets an address be listed twice.
+    fn absorb(&mut self, again: Self, server: &Directive) {
+        server.remark(Loss::Changed, "repeats an address, which a pool lists once");
+        match (again.is_down, again.is_backup).cmp(&(self.is_down, self.is_backup)) {
+            std::cmp::Ordering::Less => *self = again,
+            std::cmp::Ordering::Equal => {
+                self.weight = clamped(server, self.weight + again.weight, 0..=u16::MAX.into());
+            }
+            std::cmp::Ordering::Greater => {}
+        }
+    }
+
+    fn to_yaml(&self, address: &Endpoint) -> Yaml {
+        let params = Map::default()
+            .with("weight", (self.weight != 1).then_some(self.weight))
+            .with("max_conns", (self.max_conns != 0).then_some(self.max_conns))
+            .with("backup", self.is_backup.then_some(true))
+            .with("down", self.is_down.then_some(true));
+        match params.is_empty() {
+            true => address.to_string().into(),
+            false => Map::default().with("address", address.to_string()).and(params).into(),
+        }
+    }
+}
+
+/// As in nginx, the last method named is the one used.
+fn algorithm(block: &Directive) -> Result<Map> {
+    let named = |name: &str| Map::default().with("algorithm", name);
+    let hashed = |key: &str| named("hash").with("hash", Map::default().with("key", key));
+    let mut chosen = named("swrr");
+    for method in block.children() {
+        let nearest = |name| {
+            method.remark(Loss::Changed, format!("becomes `{name}`, the nearest algorithm"));
+            named(name)
+        };
+        chosen = match (&*method.name, parameter(method.first())) {
+            ("vnswrr", ("", _) | ("max_init", "0")) => named("vnswrr"),
+            ("vnswrr", ("max_init", text)) => {
+                let max_init = clamped(method, number(method, text)?, 1..=65_536);
+                named("vnswrr").with("vnswrr", Map::default().with("max_init", max_init))
+            }
+            ("least_conn", ("", _)) => named("least_conn"),
+            ("random", ("", _)) => named("random"),
+            ("ip_hash", ("", _)) => hashed("client_ip"),
+            ("vnswrr" | "least_conn" | "ip_hash", _) => {
+                return Err(method.invalid("has an unknown argument; is a `;` missing?"));
+            }
+            ("random", _) => nearest("least_conn"),
+            ("least_time" | "fair", _) => nearest("latency"),
+            ("hash" | "consistent_hash", _) => {
+                hash_key(method).map_or(named("swrr"), |k| hashed(&k))
+            }
+            _ => continue,
+        };
+        method.read();
+    }
+    Ok(chosen)
+}
+
+fn hash_key(method: &Directive) -> Option<String> {
+    let key = values::without_braces(method.first());
+    let header = variable_suffix(&key, "$http_").map(|n| format!("header:{}", n.replace('_', "-")));
+    let cookie = variable_suffix(&key, "$cookie_").map(|name| format!("cookie:{name}"));
+    let found = match &*key {
+        "$remote_addr" | "$binary_remote_addr" => Some("client_ip".into()),
+        "$uri" | "$document_uri" => Some("path".into()),
+        "$host" => Some("header:host".into()),
+        "$request_uri" => {
+            method.remark(Loss::Changed, "goes by the path, without the query");
+            Some("path".into())
+        }
+        _ => header.or(cookie),
+    };
+    if found.is_none() {
+        let text = "has a key other than the client, the path, a header or a cookie; swrr is used";
+        method.remark(Loss::Dropped, text);
+    }
+    found
+}

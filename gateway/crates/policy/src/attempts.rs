@@ -1,0 +1,242 @@
+//! One request's attempts: which backend is next, and what each one's end is recorded as.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use evenkeel_config::{Address, PoolConfig, Protocol};
+use evenkeel_pool::{Fault, Handle, Lease};
+use tokio::time::Instant;
+
+use crate::access_record::Attempt;
+use crate::binding::Bindings;
+use crate::failure::{Failure, FailureKind};
+use crate::failure_log::request_failed;
+use crate::load_report::LoadReport;
+use crate::message::Fields;
+use crate::refusal::Refusal;
+use crate::response_edits::ResponseEdits;
+use crate::retry::{Blame, FailedAttempt, Retry, Stage};
+use crate::router::Upstream;
+
+pub struct Attempts {
+    upstream: Handle<Upstream>,
+    /// The pool's settings when the request came. Holding the snapshot instead would keep its
+    /// selectors in memory for as long as a slow request lasts.
+    pub config: Handle<PoolConfig>,
+    hash_key: Option<Vec<u8>>,
+    /// Set if the client's connection is bound to a backend of this pool, or is to be.
+    bindings: Option<Arc<Bindings>>,
+    lease: Option<Lease>,
+    tried: Vec<Address>,
+    count: u32,
+    /// Kept only for the access log.
+    history: Option<Vec<Attempt>>,
+    has_reported: bool,
+    has_refused_upload: bool,
+    is_on_reused_connection: bool,
+    /// The last attempt met a pooled connection that the backend had closed.
+    met_stale_connection: bool,
+    /// What the client gets if no further attempt can be made.
+    pub(crate) failure_status: u16,
+    /// When the attempt began, or the client last sent a part of its body.
+    pub(crate) last_upload: Instant,
+}
+
+impl Attempts {
+    pub(crate) fn new(
+        upstream: Handle<Upstream>,
+        config: Handle<PoolConfig>,
+        hash_key: Option<Vec<u8>>,
+        bindings: Option<Arc<Bindings>>,
+        is_logged: bool,
+        now: Instant,
+    ) -> Self {
+        Self {
+            upstream,
+            config,
+            hash_key,
+            bindings,
+            lease: None,
+            tried: Vec::new(),
+            count: 0,
+            history: is_logged.then(Vec::new),
+            has_reported: false,
+            has_refused_upload: false,
+            is_on_reused_connection: false,
+            met_stale_connection: false,
+            failure_status: 503,
+            last_upload: now,
+        }
+    }
+
+    /// Leases the next backend.
+    pub fn next_backend(&mut self, now: Instant) -> Result<Address, Failure> {
+        (self.lease, self.last_upload, self.is_on_reused_connection) = (None, now, false);
+        let (pool, key) = (&self.upstream.pool, self.hash_key.as_deref());
+        let bound = self.bindings.as_ref().and_then(|bindings| bindings.backend_in(&pool.name));
+        let lease = self.upstream.with_snapshot(|snapshot| {
+            let bound = bound.filter(|_| self.count == 0).and_then(|b| snapshot.lease_of(b, now));
+            bound.or_else(|| snapshot.lease(&self.tried, key, now)).or_else(|| {
+                // A stale connection says nothing against its backend, which may be the only one.
+                let (_, earlier) = self.tried.split_last().filter(|_| self.met_stale_connection)?;
+                snapshot.lease(earlier, key, now)
+            })
+        });
+        let Some(lease) = lease else {
+            if self.count == 0 {
+                request_failed(&pool.name, None, "no usable backend");
+            }
+            return Err(Failure::new(FailureKind::NoBackend, Refusal::NoBackend.text()));
+        };
+        if self.count > 0 {
+            pool.traffic.retries.fetch_add(1, Relaxed);
+        }
+        self.count += 1;
+        let backend = self.lease.insert(lease).backend().address;
+        self.bindings.iter().for_each(|bindings| bindings.bind(&pool.name, backend));
+        if let Some(history) = &mut self.history {
+            history.push(Attempt { backend, status: None, duration: None, error: None });
+        }
+        Ok(backend)
+    }
+
+    pub fn backend(&self) -> Option<Address> {
+        self.lease.as_ref().map(|lease| lease.backend().address)
+    }
+
+    /// After one stale connection, the backend's other pooled ones may be stale too.
+    pub fn needs_new_connection(&self) -> bool {
+        self.met_stale_connection
+    }
+
+    pub fn is_bound(&self) -> bool {
+        self.bindings.is_some()
+    }
+
+    /// Whether the backend's connection is to be kept. A sign-in cannot do without.
+    pub fn keeps_alive(&self) -> bool {
+        self.config.keepalive || self.is_bound()
+    }
+
+    /// Attempts may share a connection only if this is the same for them. It changes after an HTTP/2
+    /// backend has timed out, since that leaves its connection open, though it may be dead.
+    pub fn connection_group(&self) -> u64 {
+        let lease = self.lease.as_ref().filter(|_| self.config.protocol == Protocol::Http2);
+        let timeouts = lease.map_or(0, |lease| lease.backend().counters.timeouts.load(Relaxed));
+        self.bindings.as_ref().map_or(0, |bindings| bindings.group) ^ u64::from(timeouts)
+    }
+
+    /// Once an answer of 300 or more is complete, a backend gets no more of the body. After a success
+    /// it may still want the rest.
+    pub fn has_refused_upload(&self) -> bool {
+        self.has_refused_upload
+    }
+
+    pub fn connected(&mut self, is_reused: bool) {
+        self.is_on_reused_connection = is_reused;
+        self.upstream.pool.traffic.record_connection(is_reused);
+    }
+
+    pub(crate) fn history(&self) -> &[Attempt] {
+        self.history.as_deref().unwrap_or_default()
+    }
+
+    /// The log's entry for the present attempt, whose time ends at the first call.
+    fn logged(&mut self, now: Instant) -> Option<&mut Attempt> {
+        let (attempt, lease) = (self.history.as_mut()?.last_mut()?, self.lease.as_ref()?);
+        attempt.duration.get_or_insert(lease.age(now));
+        Some(attempt)
+    }
+
+    /// Takes the head of a backend's response. Returns whether it holds a load report.
+    pub(crate) fn receive(
+        &mut self,
+        status: u16,
+        fields: &(impl Fields + ?Sized),
+        now: Instant,
+    ) -> bool {
+        let has_report = self.take_report(fields);
+        if let Some(lease) = self.lease.as_mut().filter(|_| status >= 200 || status == 101) {
+            lease.responded(status, now);
+            self.has_refused_upload = refuses_upload(status);
+            if is_grpc_refusal(fields) {
+                lease.refused(now);
+            }
+            if self.config.passive_health.statuses.contains(status) {
+                self.upstream.pool.record_failure(lease, Fault::Status(status), &self.config);
+            }
+            self.logged(now).into_iter().for_each(|attempt| attempt.status = Some(status));
+        }
+        has_report
+    }
+
+    /// Takes a response's trailers, and gives the edits that strip their load report.
+    pub fn receive_trailers(&mut self, trailers: &impl Fields, now: Instant) -> ResponseEdits<'_> {
+        if let Some(lease) = self.lease.as_mut().filter(|_| is_grpc_refusal(trailers)) {
+            lease.refused(now);
+        }
+        ResponseEdits::of_trailers(self.take_report(trailers).then_some(&self.config.ralb))
+    }
+
+    /// Returns whether `fields` hold a report. Only a response's first one counts.
+    fn take_report(&mut self, fields: &(impl Fields + ?Sized)) -> bool {
+        let report = LoadReport::in_fields(fields, self.config.ralb.header.as_ref());
+        if let (Some(report), Some(lease)) = (report, &self.lease)
+            && !std::mem::replace(&mut self.has_reported, true)
+        {
+            report.record(&self.upstream.pool, lease.backend());
+        }
+        report.is_some()
+    }
+
+    /// Records a failed attempt. Returns whether to make another.
+    pub(crate) fn fail(
+        &mut self,
+        failure: &Failure,
+        stage: Stage,
+        is_idempotent: bool,
+        now: Instant,
+    ) -> bool {
+        if let Some(attempt) = self.logged(now) {
+            attempt.error = failure.kind.is_upstream().then(|| failure.text.clone());
+        }
+        let Some(lease) = &mut self.lease else { return false };
+        let attempt = FailedAttempt {
+            kind: failure.kind,
+            stage,
+            is_idempotent,
+            has_responded: lease.has_responded(),
+            is_on_reused_connection: self.is_on_reused_connection,
+            client_silence: now - self.last_upload,
+        };
+        let (verdict, pool, address) =
+            (attempt.judge(), &self.upstream.pool, lease.backend().address);
+        if let Blame::Backend(fault) = verdict.blame {
+            pool.record_failure(lease, fault, &self.config);
+        }
+        self.met_stale_connection = verdict.blame == Blame::StaleConnection;
+        self.failure_status = verdict.status;
+        self.tried.push(address);
+        let will_retry = self.count < self.config.retries.attempts
+            && match verdict.retry {
+                Retry::Free => true,
+                Retry::FromBudget => pool.spend_retry(&self.config),
+                Retry::Never => false,
+            };
+        let is_routine = self.met_stale_connection && will_retry;
+        if verdict.blame != Blame::Client && !is_routine {
+            request_failed(&pool.name, Some(address), &failure.text);
+        }
+        will_retry
+    }
+}
+
+pub fn refuses_upload(status: u16) -> bool {
+    status >= 300
+}
+
+/// gRPC fails with HTTP 200. These are its UNKNOWN, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, INTERNAL
+/// and UNAVAILABLE; the other codes are the caller's doing.
+fn is_grpc_refusal(fields: &(impl Fields + ?Sized)) -> bool {
+    matches!(fields.value("grpc-status"), Some(b"2" | b"4" | b"8" | b"13" | b"14"))
+}

@@ -1,0 +1,46 @@
+//! NTLM and Negotiate sign in a connection, not a request. So once a client has sent either to a pool,
+//! its connection is bound to one backend there, over connections that no other client gets.
+
+use std::sync::Arc;
+
+use evenkeel_config::Address;
+use parking_lot::Mutex;
+
+use crate::message::Fields;
+
+/// Those of one client connection.
+pub struct Bindings {
+    /// Sets its backend connections apart from all others.
+    pub group: u64,
+    by_pool: Mutex<Vec<(Arc<str>, Address)>>,
+}
+
+impl Bindings {
+    pub(crate) fn new() -> Arc<Self> {
+        Arc::new(Self { group: rand::random(), by_pool: Mutex::default() })
+    }
+
+    pub(crate) fn backend_in(&self, pool: &str) -> Option<Address> {
+        self.by_pool.lock().iter().find(|(own, _)| **own == *pool).map(|&(_, backend)| backend)
+    }
+
+    pub(crate) fn bind(&self, pool: &str, backend: Address) {
+        let mut by_pool = self.by_pool.lock();
+        match by_pool.iter_mut().find(|(own, _)| **own == *pool) {
+            Some((_, earlier)) => *earlier = backend,
+            None => by_pool.push((pool.into(), backend)),
+        }
+    }
+}
+
+pub fn signs_in(fields: &(impl Fields + ?Sized)) -> bool {
+    fields.values_of("authorization").any(is_for_connection)
+}
+
+/// `credentials` is the value of an `Authorization` field.
+pub fn is_for_connection(credentials: &[u8]) -> bool {
+    let credentials = credentials.trim_ascii_start();
+    ["ntlm", "negotiate", "kerberos"].iter().any(|scheme| {
+        credentials.get(..scheme.len()).is_some_and(|s| s.eq_ignore_ascii_case(scheme.as_bytes()))
+    })
+}

@@ -1,0 +1,133 @@
+//! Who a request is from, as far as that can be believed.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, OnceLock};
+
+use evenkeel_config::{ServerConfig, is_same_to_cgi};
+use smallvec::SmallVec;
+
+use crate::binding::Bindings;
+use crate::message::{Fields, is_among};
+
+const FOR: &str = "X-Forwarded-For";
+const PROTO: &str = "X-Forwarded-Proto";
+const HOST: &str = "X-Forwarded-Host";
+const REQUEST_ID: &str = "X-Request-Id";
+const MAX_ID_BYTES: usize = 128;
+
+/// The other end of a connection: the socket's peer, or the source in its PROXY header.
+pub struct Peer {
+    ip: IpAddr,
+    is_secure: bool,
+    /// `ip`, printed once for all the connection's requests.
+    text: SmallVec<[u8; 16]>,
+    pub(crate) bindings: OnceLock<Arc<Bindings>>,
+}
+
+impl Peer {
+    pub fn new(ip: IpAddr, is_secure: bool) -> Self {
+        let ip = ip.to_canonical();
+        let text = SmallVec::from_slice(ip.to_string().as_bytes());
+        Self { ip, is_secure, text, bindings: OnceLock::new() }
+    }
+
+    /// A copy for one request, with the same bindings.
+    pub fn share(&self) -> Self {
+        let bindings = self.bindings.get_or_init(Bindings::new).clone().into();
+        Self { text: self.text.clone(), bindings, ..*self }
+    }
+}
+
+pub struct Client {
+    /// The last address, counting back from the connection's, that is not a trusted proxy.
+    pub ip: IpAddr,
+    /// Whether it reached the first trusted hop over TLS.
+    pub is_secure: bool,
+    pub request_id: SmallVec<[u8; 32]>,
+    peer_is_trusted: bool,
+}
+
+impl Client {
+    pub fn of(fields: &(impl Fields + ?Sized), peer: &Peer, server: &ServerConfig) -> Self {
+        let peer_is_trusted = server.trusts(peer.ip);
+        let claims = peer_is_trusted.then_some(fields);
+        let believed = |name| claims?.value(name);
+        let mut ip = peer.ip;
+        if let Some(chain) = claims.and_then(|claims| claims.joined(FOR, ",")) {
+            for hop in chain.rsplit(|&byte| byte == b',').map_while(parse_hop) {
+                if !server.trusts(ip) {
+                    break;
+                }
+                ip = hop;
+            }
+        }
+        let is_https =
+            |proto: &[u8]| proto.get(..5).is_some_and(|p| p.eq_ignore_ascii_case(b"https"));
+        let given_id = believed(REQUEST_ID).filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()));
+        Self {
+            ip,
+            is_secure: believed(PROTO).map_or(peer.is_secure, is_https),
+            request_id: given_id.map_or_else(new_id, SmallVec::from_slice),
+            peer_is_trusted,
+        }
+    }
+
+    /// Whether a field of the client's gives way to [`Self::forwarded_fields`], or is not believed.
+    pub fn replaces(&self, name: &str) -> bool {
+        is_same_to_cgi(name, FOR)
+            || is_same_to_cgi(name, REQUEST_ID)
+            // A trusted proxy may have passed a client's `X_Forwarded_Proto` on unread.
+            || (is_x_forwarded(name) && (!self.peer_is_trusted || name.contains('_')))
+            || (!self.peer_is_trusted && is_among(name, &["forwarded"]))
+    }
+
+    /// What the backend is told. `authority` is the host that the client asked for.
+    pub fn forwarded_fields(
+        &self,
+        fields: &(impl Fields + ?Sized),
+        peer: &Peer,
+        authority: &str,
+        mut add: impl FnMut(&str, &[u8]),
+    ) {
+        let claims = self.peer_is_trusted.then_some(fields);
+        match claims.and_then(|claims| claims.joined(FOR, ", ")) {
+            Some(earlier) => add(FOR, &[&*earlier, b", ", &peer.text].concat()),
+            None => add(FOR, &peer.text),
+        }
+        let lacks = |name| claims.and_then(|claims| claims.value(name)).is_none();
+        if lacks(PROTO) {
+            add(PROTO, if self.is_secure { b"https" } else { b"http" });
+        }
+        if lacks(HOST) && !authority.is_empty() {
+            add(HOST, authority.as_bytes());
+        }
+        add(REQUEST_ID, &self.request_id);
+    }
+}
+
+/// Some proxies add the port.
+fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
+    let text = std::str::from_utf8(hop).ok()?.trim();
+    let ip: IpAddr =
+        text.parse().or_else(|_| text.parse().map(|address: SocketAddr| address.ip())).ok()?;
+    Some(ip.to_canonical())
+}
+
+/// 128 random bits, in hexadecimal.
+fn new_id() -> SmallVec<[u8; 32]> {
+    let bytes = rand::random::<u128>().to_le_bytes();
+    let digit = |at: usize| b"0123456789abcdef"[usize::from(bytes[at / 2] >> (at % 2 * 4) & 15)];
+    SmallVec::from_buf(std::array::from_fn(digit))
+}
+
+/// CGI and WSGI backends read `_` as `-`.
+fn is_x_forwarded(name: &str) -> bool {
+    match name.as_bytes() {
+        [b'x' | b'X', b'-' | b'_', rest @ ..] => {
+            rest.split_at_checked("forwarded".len()).is_some_and(|(word, rest)| {
+                word.eq_ignore_ascii_case(b"forwarded") && matches!(rest, [] | [b'-' | b'_', ..])
+            })
+        }
+        _ => false,
+    }
+}

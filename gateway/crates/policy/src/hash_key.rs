@@ -1,0 +1,54 @@
+use std::net::IpAddr;
+
+use evenkeel_config::{Algorithm, HashKey, PoolConfig};
+
+use crate::message::{Fields, RequestHead};
+use crate::path;
+
+/// What `hash` goes by. A request without it, or with an empty one, goes by weight.
+pub fn extract(
+    pool: &PoolConfig,
+    request: &RequestHead<'_, impl Fields + ?Sized>,
+    client: IpAddr,
+) -> Option<Vec<u8>> {
+    let found = match (pool.algorithm == Algorithm::Hash).then_some(&pool.hash.key)? {
+        HashKey::ClientIp => match client.to_canonical() {
+            IpAddr::V4(ip) => ip.octets().to_vec(),
+            IpAddr::V6(ip) => ip.octets().to_vec(),
+        },
+        HashKey::Path => path::without_query(&path::destination(request)?.1).to_vec(),
+        HashKey::Header(name) => request.fields.value(name.as_str())?.to_vec(),
+        HashKey::Cookie(name) => {
+            let lines = request.fields.values_of("cookie");
+            let mut cookies = lines.flat_map(|line| line.split(|&byte| byte == b';'));
+            let value = cookies.find_map(|cookie| {
+                cookie.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
+            });
+            value?.to_vec()
+        }
+    };
+    Some(found).filter(|found| !found.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::message::testing::with_request;
+
+    #[test]
+    fn each_kind_of_key_is_found() {
+        let text = "GET /a/b?c=d 1.1|X-User: ann|Cookie: sid2=no; SID=no|Cookie: empty=; sid=a=b";
+        let key = |key| {
+            let mut pool = PoolConfig { algorithm: Algorithm::Hash, ..PoolConfig::default() };
+            pool.hash.key = key;
+            with_request(text, |request| {
+                extract(&pool, request, "::ffff:127.0.0.9".parse().unwrap())
+            })
+        };
+        assert_eq!(key(HashKey::ClientIp).unwrap(), [127, 0, 0, 9]);
+        assert_eq!(key(HashKey::Path).unwrap(), b"/a/b");
+        assert_eq!(key(HashKey::Header("x-user".parse().unwrap())).unwrap(), b"ann");
+        assert_eq!(key(HashKey::Cookie("sid".into())).unwrap(), b"a=b");
+        assert_eq!(key(HashKey::Cookie("empty".into())), None);
+    }
+}

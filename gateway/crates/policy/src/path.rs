@@ -1,0 +1,179 @@
+//! A request's path as routes see it, and as backends might.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+use http::Method;
+
+use crate::message::{Fields, RequestHead};
+
+/// The host that a request is for, and its path and query; `None` for a target that is no URL.
+pub fn destination<'a>(
+    request: &RequestHead<'a, impl Fields + ?Sized>,
+) -> Option<(&'a str, Cow<'a, [u8]>)> {
+    let (in_target, target) = match request.target {
+        b"*" if request.method == Method::OPTIONS => (None, b"/"[..].into()),
+        raw => split_target(raw)?,
+    };
+    let in_field = || {
+        let host = request.fields.value("host").filter(|host| host.is_ascii())?;
+        std::str::from_utf8(host).ok()
+    };
+    Some((in_target.or(request.authority).or_else(in_field).unwrap_or_default(), target))
+}
+
+/// Splits a request target into its authority, if it is in absolute form, and its path and query.
+/// `None` if it is neither that nor in origin form.
+fn split_target(target: &[u8]) -> Option<(Option<&str>, Cow<'_, [u8]>)> {
+    if target.starts_with(b"/") {
+        return Some((None, target.into()));
+    }
+    let has_scheme =
+        |scheme: &&[u8]| target.get(..scheme.len()).is_some_and(|s| s.eq_ignore_ascii_case(scheme));
+    let rest = &target[[&b"http://"[..], b"https://"].into_iter().find(has_scheme)?.len()..];
+    let (authority, rest) =
+        rest.split_at(rest.iter().position(|byte| b"/?".contains(byte)).unwrap_or(rest.len()));
+    let rest = if rest.starts_with(b"/") { rest.into() } else { [b"/", rest].concat().into() };
+    Some((Some(std::str::from_utf8(authority).ok()?), rest))
+}
+
+pub fn without_query(target: &[u8]) -> &[u8] {
+    target.split(|&byte| byte == b'?').next().unwrap_or_default()
+}
+
+/// The strict reading: one spelling for each character, and only `/` separates segments.
+pub fn canonical(path: &[u8]) -> Cow<'_, str> {
+    if let Ok(text) = std::str::from_utf8(path)
+        && path.iter().all(|&byte| byte.is_ascii_graphic() && byte != b'%')
+    {
+        return text.into();
+    }
+    let (mut text, mut rest) = (String::with_capacity(path.len()), path);
+    while let Some((&first, tail)) = rest.split_first() {
+        let digit = |at: usize| char::from(*tail.get(at)?).to_digit(16);
+        let escaped = digit(0)
+            .zip(digit(1))
+            .filter(|_| first == b'%')
+            .map(|(high, low)| (high * 16 + low) as u8);
+        rest = if escaped.is_some() { &tail[2..] } else { tail };
+        let byte = escaped.unwrap_or(first);
+        if byte.is_ascii_graphic() && byte != b'%' && (escaped.is_none() || !b"/?#".contains(&byte))
+        {
+            text.push(byte.into());
+        } else {
+            let _ = write!(text, "%{byte:02X}");
+        }
+    }
+    text.into()
+}
+
+/// Whether every backend reads a canonical path as it stands.
+pub fn has_one_reading(path: &str) -> bool {
+    !path.as_bytes().windows(2).any(|pair| {
+        matches!(pair, [_, b'\\' | b';'] | [b'/', b'/' | b'.'] | [b'2', b'F'] | [b'%', b'0'])
+    })
+}
+
+/// Every way in which a backend might read a canonical path; `None` for one that climbs above the
+/// root. They differ over whether `%2F` and `\` separate segments, whether and when `;` parameters are
+/// dropped, and whether empty and dot segments count.
+pub fn readings(path: &str) -> impl Iterator<Item = Option<String>> {
+    let mut spellings = vec![path.to_owned()];
+    let steps: [fn(&str) -> String; 4] = [
+        without_parameters,
+        |path| path.replace("%2F", "/"),
+        |path| path.replace('\\', "/"),
+        without_parameters,
+    ];
+    for step in steps {
+        spellings.extend(spellings.iter().map(|path| step(path)).collect::<Vec<_>>());
+        spellings.sort_unstable();
+        spellings.dedup();
+    }
+    spellings.into_iter().flat_map(|path| {
+        let read = |(merges, resolves)| {
+            String::from_utf8(simplified(path.as_bytes(), merges, resolves)?).ok()
+        };
+        [(false, false), (true, false), (false, true), (true, true)].map(read)
+    })
+}
+
+fn without_parameters(path: &str) -> String {
+    path.split('/').filter_map(|segment| segment.split(';').next()).collect::<Vec<_>>().join("/")
+}
+
+/// `target` with its slashes merged and its dot segments resolved, as nginx reads it; `None` if it
+/// climbs above the root. Every other byte stays.
+pub fn resolved(target: &[u8]) -> Option<Vec<u8>> {
+    let path = without_query(target);
+    Some([&simplified(path, true, true)?, &target[path.len()..]].concat())
+}
+
+fn simplified(path: &[u8], merges_slashes: bool, resolves_dots: bool) -> Option<Vec<u8>> {
+    let (mut kept, mut ends_in_slash) = (Vec::new(), false);
+    for segment in path.split(|&byte| byte == b'/').skip(1) {
+        ends_in_slash = true;
+        match &*canonical(segment) {
+            "" if merges_slashes => {}
+            "." if resolves_dots => {}
+            ".." if resolves_dots => drop(kept.pop()?),
+            _ => {
+                kept.push(segment);
+                ends_in_slash = false;
+            }
+        }
+    }
+    kept.extend(ends_in_slash.then_some(&b""[..]));
+    Some([&b"/"[..], &kept.join(&b'/')].concat())
+}
+
+/// `target` without its first `count` segments.
+pub fn strip_segments(target: &[u8], count: usize) -> Vec<u8> {
+    let path = without_query(target);
+    let slashes = path.iter().enumerate().filter(|&(_, &byte)| byte == b'/');
+    match slashes.map(|(at, _)| at).nth(count) {
+        Some(at) => target[at..].to_vec(),
+        None => [b"/", &target[path.len()..]].concat(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn targets_are_split_and_stripped() {
+        let split = |target: &'static str| {
+            split_target(target.as_bytes()).map(|(host, rest)| (host, rest.into_owned()))
+        };
+        assert_eq!(split("/a?b"), Some((None, b"/a?b".to_vec())));
+        assert_eq!(split("HTTP://a.test:81?b"), Some((Some("a.test:81"), b"/?b".to_vec())));
+        assert_eq!(split("a/b"), None);
+        for (target, stripped) in
+            [("/v%31/a%2Fb?c=/d", "/a%2Fb?c=/d"), ("/v1?c=/d", "/?c=/d"), ("/v1/", "/")]
+        {
+            assert_eq!(strip_segments(target.as_bytes(), 1), stripped.as_bytes());
+        }
+    }
+
+    #[test]
+    fn each_character_has_one_spelling() {
+        assert_eq!(
+            canonical("/%61%2fé%c3%a9%20%zz%25%".as_bytes()),
+            "/a%2F%C3%A9%C3%A9%20%25zz%25%25"
+        );
+    }
+
+    #[test]
+    fn resolving_keeps_every_other_byte() {
+        for (target, expected) in [
+            ("//a/./%62//c%2F/?d=/../", Some("/a/%62/c%2F/?d=/../")),
+            ("/a/b/%2e%2E", Some("/a/")),
+            ("/a/..", Some("/")),
+            ("/a/...", Some("/a/...")),
+            ("/a//../..", None),
+        ] {
+            assert_eq!(resolved(target.as_bytes()), expected.map(Vec::from), "{target}");
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Why the gateway turns a request or a connection away, and how often it has.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use evenkeel_pool::PerThread;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    ProxyProtocol,
+    Tls,
+    Http2,
+    Malformed,
+    HeadCut,
+    HeadTimeout,
+    HeadTooLarge,
+    TargetTooLong,
+    Target,
+    Host,
+    Framing,
+    TransferCoding,
+    Connect,
+    AmbiguousPath,
+    NoRoute,
+    RateLimit,
+    BodyTooLarge,
+    BodyTimeout,
+    NoBackend,
+    CutOff,
+}
+
+/// In the order of the variants: the metric's label, the status, and the log's text.
+const CAUSES: [(Refusal, &str, u16, &str); 20] = {
+    use Refusal::*;
+    [
+        (ProxyProtocol, "proxy_protocol", 400, "the PROXY header is invalid or not trusted"),
+        (Tls, "tls", 400, "the TLS handshake failed"),
+        (Http2, "http2", 400, "the client broke the rules of HTTP/2"),
+        (Malformed, "malformed", 400, "the request cannot be parsed"),
+        (HeadCut, "head_cut", 400, "the connection closed within the head"),
+        (HeadTimeout, "head_timeout", 408, "the head passes client_timeouts.head"),
+        (HeadTooLarge, "head_too_large", 431, "the head passes max_header_size or 256 fields"),
+        (TargetTooLong, "target_too_long", 414, "the target passes 65,000 bytes"),
+        (Target, "target", 400, "the target is not a path or an HTTP URL"),
+        (Host, "host", 400, "the Host is missing, repeated or invalid"),
+        (Framing, "framing", 400, "Content-Length or Transfer-Encoding is invalid"),
+        (TransferCoding, "transfer_coding", 501, "the transfer coding is not only chunked"),
+        (Connect, "connect", 405, "CONNECT is not served"),
+        (AmbiguousPath, "ambiguous_path", 400, "the path could be read as leaving its route"),
+        (NoRoute, "no_route", 404, "no route"),
+        (RateLimit, "rate_limit", 429, "the client passes rate_limit"),
+        (BodyTooLarge, "body_too_large", 413, "the body passes max_body_size"),
+        (BodyTimeout, "body_timeout", 408, "the client stalled its upload"),
+        (NoBackend, "no_backend", 503, "no usable backend is left"),
+        (CutOff, "cut_off", 499, "cut off by max_connections or drain_timeout"),
+    ]
+};
+
+impl Refusal {
+    pub fn status(self) -> u16 {
+        CAUSES[self as usize].2
+    }
+
+    pub fn text(self) -> &'static str {
+        CAUSES[self as usize].3
+    }
+}
+
+#[derive(Default)]
+pub struct Refusals(PerThread<[AtomicU64; CAUSES.len()]>);
+
+impl Refusals {
+    pub fn count(&self, refusal: Refusal) {
+        self.0.local()[refusal as usize].fetch_add(1, Relaxed);
+    }
+
+    /// Each cause's label and count.
+    pub fn totals(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        CAUSES.into_iter().map(|(refusal, label, ..)| {
+            (label, self.0.iter().map(|all| all[refusal as usize].load(Relaxed)).sum())
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_table_is_in_the_order_of_the_variants() {
+        assert!(super::CAUSES.iter().enumerate().all(|(index, row)| row.0 as usize == index));
+    }
+}

@@ -1,0 +1,196 @@
+//! One request, from its admission to its line in the log.
+
+use std::borrow::Cow;
+
+use evenkeel_config::{HeaderEdits, Protocol};
+use http::{Method, Version};
+use tokio::time::Instant;
+
+use crate::access_record::{AccessLog, AccessRecord, LoggedRequest};
+use crate::attempts::Attempts;
+use crate::client::Peer;
+use crate::compression::CompressionEdits;
+use crate::counters::{InFlight, RequestCounters};
+use crate::failure::{Failure, FailureKind};
+use crate::framing::Framing;
+use crate::message::{Fields, RequestHead};
+use crate::refusal::Refusal;
+use crate::reply::{Reply, ReplyFields};
+use crate::request_edits::{RequestEdits, is_http2};
+use crate::response_edits::ResponseEdits;
+use crate::retry::Stage;
+use crate::routing::Routed;
+
+/// nginx's status for a client that left before its answer. It appears only in metrics and logs.
+const CLIENT_LEFT: u16 = 499;
+
+pub struct RequestState {
+    pub(crate) _in_flight: InFlight,
+    pub(crate) started: Instant,
+    pub(crate) method: Method,
+    pub(crate) version: Version,
+    pub(crate) routed: Routed,
+    /// `None` without an access log.
+    pub(crate) logged: Option<Box<LoggedRequest>>,
+    pub(crate) refusal: Option<Refusal>,
+    /// Why the gateway answered itself, or the request ended early.
+    pub(crate) cause: Option<Cow<'static, str>>,
+}
+
+/// What has passed between a driver and its client.
+#[derive(Clone, Copy, Default)]
+pub struct Outcome {
+    /// The status that the client has been sent, not counting interim ones.
+    pub status: Option<u16>,
+    pub body_bytes_received: usize,
+    pub body_bytes_sent: usize,
+}
+
+impl RequestState {
+    pub fn is_head(&self) -> bool {
+        self.method == Method::HEAD
+    }
+
+    /// What turns the client's request into the backend's.
+    pub fn request_edits<'a, F: Fields + ?Sized>(
+        &'a self,
+        request: &'a RequestHead<'a, F>,
+        peer: &'a Peer,
+        attempts: &'a Attempts,
+    ) -> RequestEdits<'a, F> {
+        RequestEdits::new(request, peer, &self.routed, attempts)
+    }
+
+    /// The client has sent more of its body, `total` bytes in all.
+    pub fn uploaded(
+        &self,
+        total: usize,
+        attempts: &mut Attempts,
+        now: Instant,
+    ) -> Result<(), Failure> {
+        attempts.last_upload = now;
+        if self.routed.route.as_ref().is_some_and(|route| route.is_too_large(total as u64)) {
+            return Err(Failure::new(FailureKind::BodyTooLarge, Refusal::BodyTooLarge.text()));
+        }
+        Ok(())
+    }
+
+    /// Takes the head of a backend's response, interim or final, and gives what turns it into the
+    /// client's. `may_switch` says whether the request asked for another protocol.
+    pub fn receive<'a>(
+        &'a self,
+        status: u16,
+        fields: &(impl Fields + ?Sized),
+        may_switch: bool,
+        attempts: &'a mut Attempts,
+        now: Instant,
+    ) -> Result<ResponseEdits<'a>, Failure> {
+        if status == 101 && (!may_switch || fields.items("upgrade").any(is_http2)) {
+            return Err(Failure::INVALID_HEAD);
+        }
+        let framing = Framing::of(status, self.is_head(), fields).ok_or(Failure::INVALID_HEAD)?;
+        let has_report = attempts.receive(status, fields, now);
+        let report = has_report.then_some(&attempts.config.ralb);
+        let route = self.response_headers().filter(|_| status >= 200);
+        let mut edits = ResponseEdits::new(fields, framing, report, route);
+        edits.is_switch = status == 101;
+        // A 426 must say what to upgrade to (RFC 9110, section 15.5.22).
+        edits.keeps_upgrade = matches!(status, 101 | 426) && self.version != Version::HTTP_2;
+        edits.passes_trailers =
+            self.version == Version::HTTP_2 && attempts.config.protocol == Protocol::Http2;
+        Ok(edits)
+    }
+
+    /// The further edits of a route that compresses. `fields` are those of a final response, after
+    /// the edits of [`Self::receive`].
+    pub fn compression_edits(
+        &self,
+        request: &(impl Fields + ?Sized),
+        status: u16,
+        fields: &(impl Fields + ?Sized),
+    ) -> Option<CompressionEdits> {
+        self.routed.route.as_ref().filter(|route| route.config.compression)?;
+        CompressionEdits::negotiate(request, self.is_head(), status, fields)
+    }
+
+    /// Records a failed attempt. Returns whether to make another.
+    pub fn retries(
+        &self,
+        failure: &Failure,
+        stage: Stage,
+        attempts: &mut Attempts,
+        now: Instant,
+    ) -> bool {
+        attempts.fail(failure, stage, self.method.is_idempotent(), now)
+    }
+
+    /// Ends the request on `failure`. Returns the answer for a client that is still there, which the
+    /// driver sends unless a response has begun.
+    pub fn give_up(&mut self, failure: Failure, attempts: Option<&Attempts>) -> Option<Reply> {
+        use FailureKind::*;
+        let status = match (failure.kind, attempts) {
+            (ClientLeft | CutOff, _) => None,
+            (ClientTimeout, _) => Some(408),
+            (ClientInvalid, _) => Some(400),
+            (BodyTooLarge, _) => Some(413),
+            (Internal, _) | (_, None) => Some(500),
+            (_, Some(attempts)) => Some(attempts.failure_status),
+        };
+        self.refusal = self.refusal.or(match (failure.kind, status) {
+            (CutOff, _) => Some(Refusal::CutOff),
+            (ClientInvalid, _) => Some(Refusal::Malformed),
+            (BodyTooLarge, _) => Some(Refusal::BodyTooLarge),
+            (_, Some(408)) => Some(Refusal::BodyTimeout),
+            (NoBackend, Some(503)) => Some(Refusal::NoBackend),
+            _ => None,
+        });
+        self.cause.get_or_insert_with(|| match failure.kind {
+            ClientLeft | ClientTimeout | ClientInvalid => {
+                format!("client: {}", failure.text).into()
+            }
+            _ => failure.text,
+        });
+        status.map(Reply::status)
+    }
+
+    /// The fields of an answer of the gateway's own, as additions to an empty head.
+    pub fn reply_fields<'a>(&'a self, reply: &'a Reply) -> ReplyFields<'a> {
+        ReplyFields { reply, route: self.response_headers().unwrap_or(HeaderEdits::NONE) }
+    }
+
+    fn response_headers(&self) -> Option<&HeaderEdits> {
+        self.routed.route.as_ref().map(|route| &route.config.response_headers)
+    }
+
+    pub(crate) fn record(
+        &self,
+        outcome: Outcome,
+        attempts: Option<&Attempts>,
+        counters: &RequestCounters,
+        log: Option<&dyn AccessLog>,
+        now: Instant,
+    ) {
+        let pool =
+            self.routed.route.as_ref().and_then(|route| Some(&route.upstream.as_ref()?.pool));
+        let (status, duration) = (outcome.status.unwrap_or(CLIENT_LEFT), now - self.started);
+        pool.map_or(&counters.unrouted, |pool| &pool.traffic).record(status, duration);
+        self.refusal.into_iter().for_each(|refusal| counters.refusals.count(refusal));
+        if let Some(request) = &self.logged
+            && let Some(log) = log
+        {
+            let record = AccessRecord {
+                client: self.routed.client.ip,
+                request_id: &self.routed.client.request_id,
+                request,
+                status,
+                bytes_received: outcome.body_bytes_received,
+                bytes_sent: outcome.body_bytes_sent,
+                duration,
+                pool: pool.map(|pool| &*pool.name),
+                attempts: attempts.map_or(&[], Attempts::history),
+                cause: self.cause.as_deref(),
+            };
+            log.write(&record, now);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! What turns a client's request into a backend's.
+
+use std::borrow::Cow;
+
+use evenkeel_config::{HeaderEdits, PoolConfig, Protocol};
+use http::Version;
+
+use crate::attempts::Attempts;
+use crate::client::{Client, Peer};
+use crate::message::{Edits, Fields, RequestHead, is_among};
+use crate::path;
+use crate::routing::Routed;
+
+/// What concerns only the client's connection (RFC 9110, section 7.6.1).
+const HOP_BY_HOP: [&str; 10] = [
+    "connection",
+    "http2-settings",
+    "keep-alive",
+    "proxy-authenticate",
+    "proxy-authorization",
+    "proxy-connection",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// The protocols in `Upgrade` that may be tunnelled. Over HTTP/2, requests would pass the routes by.
+fn tunnel_protocols(fields: &(impl Fields + ?Sized)) -> impl Iterator<Item = &[u8]> {
+    fields.items("upgrade").filter(|protocol| !protocol.is_empty() && !is_http2(protocol))
+}
+
+pub(crate) fn is_http2(protocol: &[u8]) -> bool {
+    let starts_with = |start: &[u8]| protocol.to_ascii_lowercase().starts_with(start);
+    starts_with(b"h2c") || starts_with(b"http/2") || protocol.eq_ignore_ascii_case(b"h2")
+}
+
+pub fn asks_for_tunnel(request: &RequestHead<'_, impl Fields + ?Sized>, pool: &PoolConfig) -> bool {
+    request.version == Version::HTTP_11
+        && pool.protocol == Protocol::Http1
+        && tunnel_protocols(request.fields).next().is_some()
+}
+
+pub fn expects_continue(fields: &(impl Fields + ?Sized)) -> bool {
+    fields.has_item("expect", "100-continue")
+}
+
+pub struct RequestEdits<'a, F: ?Sized> {
+    /// `None` if it stays as it is.
+    pub target: Option<Vec<u8>>,
+    request: &'a RequestHead<'a, F>,
+    peer: &'a Peer,
+    client: &'a Client,
+    route: &'a HeaderEdits,
+    authority: &'a str,
+    is_tunnel: bool,
+    /// gRPC needs `TE: trailers`, which can be honoured only from HTTP/2 to HTTP/2.
+    takes_trailers: bool,
+    /// In place of a list of equal ones.
+    length: Option<&'a [u8]>,
+    keeps_alive: bool,
+    /// One for a backend that reads `Cookie` as HTTP/1 defines it (RFC 9113, section 8.2.3).
+    joined_cookies: Option<Cow<'a, [u8]>>,
+    /// The client's `Host` lines, if any, give way to `authority`.
+    replaces_host: bool,
+}
+
+impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
+    pub(crate) fn new(
+        request: &'a RequestHead<'a, F>,
+        peer: &'a Peer,
+        routed: &'a Routed,
+        attempts: &Attempts,
+    ) -> Self {
+        let (pool, route, fields) = (&attempts.config, routed.route.as_deref(), request.fields);
+        let (authority, sent) = path::destination(request).unwrap_or_default();
+        let target = routed.resolved_target.as_deref().unwrap_or(&sent);
+        let differs =
+            routed.resolved_target.is_some() || !matches!(request.target, [b'/' | b'*', ..]);
+        let rewritten = route.and_then(|route| route.rewritten(target));
+        let target = rewritten.or_else(|| differs.then(|| target.to_vec()));
+        let (is_from_http2, is_for_http2) =
+            (request.version == Version::HTTP_2, pool.protocol == Protocol::Http2);
+        let is_downgrade = is_from_http2 && !is_for_http2;
+        Self {
+            replaces_host: (target.is_some() || is_from_http2) && !authority.is_empty(),
+            joined_cookies: is_downgrade.then(|| fields.joined("cookie", "; ")).flatten(),
+            is_tunnel: !routed.is_ordinary && asks_for_tunnel(request, pool),
+            takes_trailers: is_from_http2 && is_for_http2 && fields.has_item("te", "trailers"),
+            length: (!routed.is_ordinary).then(|| fields.items("content-length").nth(1)).flatten(),
+            keeps_alive: attempts.keeps_alive() || is_for_http2,
+            route: route.map_or(HeaderEdits::NONE, |route| &route.config.request_headers),
+            client: &routed.client,
+            target,
+            request,
+            peer,
+            authority,
+        }
+    }
+
+    /// An HTTP/1.0 client may send no `Host`, and a route may remove it. But a backend needs one, so
+    /// each attempt then adds its backend's address.
+    pub fn lacks_host(&self) -> bool {
+        let is_given = self.request.authority.is_some()
+            || self.replaces_host
+            || self.request.fields.value("host").is_some();
+        !self.route.sets("host") && (!is_given || self.route.names("host"))
+    }
+}
+
+impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
+    fn drops(&self, name: &str) -> bool {
+        is_among(name, &HOP_BY_HOP)
+            || self.client.replaces(name)
+            || self.route.names_to_cgi(name)
+            || (self.length.is_some() && is_among(name, &["content-length"]))
+            || (self.replaces_host && is_among(name, &["host"]))
+            || (self.joined_cookies.is_some() && is_among(name, &["cookie"]))
+            // The gateway has already told the client to go on.
+            || (is_among(name, &["expect"]) && expects_continue(self.request.fields))
+    }
+
+    fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
+        let mut add_unless_edited = |name: &str, value: &[u8]| {
+            if !self.route.names(name) {
+                add(name, value);
+            }
+        };
+        if self.replaces_host {
+            add_unless_edited("Host", self.authority.as_bytes());
+        }
+        self.joined_cookies.iter().for_each(|cookies| add_unless_edited("Cookie", cookies));
+        self.length.iter().for_each(|length| add_unless_edited("Content-Length", length));
+        if self.takes_trailers {
+            add_unless_edited("TE", b"trailers");
+        }
+        let fields = self.request.fields;
+        self.client.forwarded_fields(fields, self.peer, self.authority, add_unless_edited);
+        self.route.set_fields().for_each(|(name, value)| add(name, value));
+        if self.is_tunnel {
+            add("Connection", b"Upgrade");
+            add("Upgrade", &tunnel_protocols(fields).collect::<Vec<_>>().join(&b", "[..]));
+        } else if !self.keeps_alive {
+            add("Connection", b"close");
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! What turns a backend's response into the client's.
+
+use evenkeel_config::{HeaderEdits, RalbSettings};
+
+use crate::framing::Framing;
+use crate::load_report;
+use crate::message::{Edits, Fields, is_among};
+
+const OF_THE_CONNECTION: [&str; 6] =
+    ["connection", "content-length", "keep-alive", "proxy-connection", "te", "transfer-encoding"];
+
+/// The edits leave `Content-Length` as the only framing field, and only where it is right. Where
+/// there is none, the driver frames the body as its client's protocol needs.
+pub struct ResponseEdits<'a> {
+    /// Of the backend's body.
+    pub framing: Framing,
+    /// The fields that `Connection` says concern only the backend's connection.
+    nominated: Vec<String>,
+    /// Set if there is a load report to strip.
+    report: Option<&'a RalbSettings>,
+    route: &'a HeaderEdits,
+    pub(crate) is_switch: bool,
+    pub(crate) keeps_upgrade: bool,
+    pub(crate) passes_trailers: bool,
+}
+
+impl<'a> ResponseEdits<'a> {
+    pub(crate) fn new(
+        fields: &(impl Fields + ?Sized),
+        framing: Framing,
+        report: Option<&'a RalbSettings>,
+        route: Option<&'a HeaderEdits>,
+    ) -> Self {
+        let is_own_option = |name: &[u8]| {
+            ["keep-alive", "close", "upgrade"]
+                .iter()
+                .any(|o| name.eq_ignore_ascii_case(o.as_bytes()))
+        };
+        let names = fields.items("connection").filter(|name| !is_own_option(name));
+        let nominated = names.map(|name| String::from_utf8_lossy(name).into_owned()).collect();
+        let route = route.unwrap_or(HeaderEdits::NONE);
+        Self {
+            framing,
+            nominated,
+            report,
+            route,
+            is_switch: false,
+            keeps_upgrade: false,
+            passes_trailers: false,
+        }
+    }
+
+    pub(crate) fn of_trailers(report: Option<&'a RalbSettings>) -> Self {
+        let none: &[httparse::Header<'_>] = &[];
+        Self::new(none, Framing::NoBody { declared: None }, report, None)
+    }
+}
+
+impl Edits for ResponseEdits<'_> {
+    fn drops(&self, name: &str) -> bool {
+        let is_report = |ralb: &RalbSettings| {
+            load_report::field_names(ralb.header.as_ref()).any(|n| name.eq_ignore_ascii_case(n))
+        };
+        is_among(name, &OF_THE_CONNECTION)
+            || (!self.keeps_upgrade && is_among(name, &["upgrade"]))
+            || (!self.passes_trailers && is_among(name, &["trailer"]))
+            || self.nominated.iter().any(|nominated| name.eq_ignore_ascii_case(nominated))
+            || self.report.is_some_and(is_report)
+            || self.route.names(name)
+    }
+
+    fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
+        if let Some(length) = self.framing.declared_length() {
+            add("Content-Length", itoa::Buffer::new().format(length).as_bytes());
+        }
+        if self.is_switch {
+            add("Connection", b"Upgrade");
+        }
+        self.route.set_fields().for_each(|(name, value)| add(name, value));
+    }
+}

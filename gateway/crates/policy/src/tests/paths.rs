@@ -1,0 +1,111 @@
+//! Which route a path takes, and in what form it is sent.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use evenkeel_config::Config;
+use percent_encoding::percent_decode;
+use proptest::prelude::*;
+
+use crate::Refusal::{self, AmbiguousPath, NoRoute, Target};
+use crate::Router;
+
+const PREFIXES: [&str; 4] = ["", "/a", "/a/b", "/s"];
+
+/// The route `/s` strips its prefix.
+fn router(prefixes: &[&str]) -> Router {
+    let route = |path| format!("{{path: {path}/, pool: p, strip_prefix: {}}}", path == "/s");
+    let routes = prefixes.iter().copied().map(route).collect::<Vec<_>>().join(", ");
+    let file = format!(
+        "{{listeners: [{{address: '127.0.0.1:0'}}], routes: [{routes}], pools: {{p: {{backends: ['a:1']}}}}}}"
+    );
+    let config = Config::parse(file.as_bytes(), Path::new("")).unwrap();
+    Router::new(Arc::new(config), &HashMap::new(), None)
+}
+
+/// The route's prefix, and what its backend is sent.
+fn route(router: &Router, target: &str) -> Result<(String, String), Refusal> {
+    let (route, resolved) = router.find(false, "a", target.as_bytes())?;
+    let target = resolved.unwrap_or(target.into());
+    let sent = route.rewritten(&target).unwrap_or(target);
+    Ok((route.config.path.clone(), String::from_utf8(sent).unwrap()))
+}
+
+#[test]
+fn a_path_goes_unchanged_or_resolved_or_not_at_all() {
+    let (all, only_a) = (router(&PREFIXES), router(&["/a", "/c%2Fd"]));
+    for (router, target, expected) in [
+        (&all, "/a/./Packages?//..", Ok(("/a", "/a/./Packages?//.."))),
+        (&all, "/a//x/../y%2Fz;v", Ok(("/a", "/a//x/../y%2Fz;v"))),
+        (&all, "//a/users", Ok(("/a", "/a/users"))),
+        (&all, "/x/../a/users?q", Ok(("/a", "/a/users?q"))),
+        (&all, "/a/%2e%2e/x", Ok(("", "/x"))),
+        (&all, "/s/./x", Ok(("/s", "/./x"))),
+        (&all, "/s/../s/x", Ok(("/s", "/x"))),
+        (&all, "/s/..%2Fs/x", Err(AmbiguousPath)),
+        (&all, "/a%2Fb", Err(AmbiguousPath)),
+        (&all, "/x/..;/a", Err(AmbiguousPath)),
+        (&all, "/x\\..\\a", Err(AmbiguousPath)),
+        (&all, "/../x", Err(AmbiguousPath)),
+        (&all, "/x%00", Err(Target)),
+        (&only_a, "//a", Ok(("/a", "/a"))),
+        (&only_a, "/c%2fd/e", Ok(("/c%2Fd", "/c%2fd/e"))),
+        (&only_a, "/a/../x", Err(NoRoute)),
+        (&only_a, "/a/..%2Fx", Err(AmbiguousPath)),
+    ] {
+        let expected = expected.map(|(prefix, sent)| (prefix.into(), sent.into()));
+        assert_eq!(route(router, target), expected, "{target}");
+    }
+}
+
+/// The segments that a backend with these habits sees; `None` if they climb above its root.
+fn as_a_backend_reads(path: &str, habits: [bool; 6]) -> Option<Vec<Vec<u8>>> {
+    let [decodes_first, takes_backslash, drops_early, drops_late, merges, resolves] = habits;
+    let without_parameters = |segment: &[u8], drops: bool| {
+        segment.iter().copied().take_while(|&byte| !drops || byte != b';').collect::<Vec<_>>()
+    };
+    let mut segments = Vec::new();
+    for raw in path.as_bytes().split(|&byte| byte == b'/').skip(1) {
+        let decoded: Vec<u8> = percent_decode(&without_parameters(raw, drops_early)).collect();
+        let separates =
+            |&byte: &u8| (decodes_first && byte == b'/') || (takes_backslash && byte == b'\\');
+        for part in decoded.split(separates) {
+            match &without_parameters(part, drops_late)[..] {
+                b"" if merges => {}
+                b"." if resolves => {}
+                b".." if resolves => drop(segments.pop()?),
+                name => segments.push(name.to_vec()),
+            }
+        }
+    }
+    Some(segments)
+}
+
+fn prefix_of(segments: &[Vec<u8>]) -> &'static str {
+    let matches = |prefix: &&str| {
+        let names: Vec<Vec<u8>> = prefix.split('/').skip(1).map(Vec::from).collect();
+        segments.starts_with(&names)
+    };
+    PREFIXES.into_iter().rfind(matches).unwrap()
+}
+
+#[test]
+fn no_spelling_reaches_a_route_that_its_plain_form_would_not() {
+    let router = router(&PREFIXES);
+    let spelling = r"(/|/|/|//|\\|%2[fF]|%5c|;|%3b|;x)(a|b|s|x|%61|\.|\.\.|%2e%2E|%|)";
+    proptest!(proptest::test_runner::Config::with_cases(3_000), |(parts in prop::collection::vec(spelling, 1..6))| {
+        let target = format!("/{}", parts.concat().strip_prefix('/').unwrap_or("x"));
+        let Ok((prefix, sent)) = route(&router, &target) else { return Ok(()) };
+        for bits in 0..64 {
+            let habits = std::array::from_fn(|bit| bits >> bit & 1 == 1);
+            let read = as_a_backend_reads(&sent, habits);
+            prop_assert!(read.is_some(), "{target} is sent as {sent}, and climbs out with {habits:?}");
+            if prefix != "/s" {
+                prop_assert_eq!(prefix_of(&read.unwrap()), &prefix, "{} with {:?}", sent, habits);
+            }
+        }
+        let plain = as_a_backend_reads(&target, [false, false, false, false, true, true]).unwrap();
+        prop_assert_eq!(prefix_of(&plain), prefix, "{}", target);
+    });
+}

@@ -1,0 +1,96 @@
+//! The heads that are refused whatever their route (RFC 9112, sections 3.2 and 6.3).
+
+use http::{Method, Version};
+
+use crate::message::{Fields, RequestHead, decimal};
+use crate::path;
+use crate::refusal::Refusal;
+use crate::routes::without_port;
+
+/// Pingora refuses a target or a field's name that is a little longer.
+pub const MAX_PART_BYTES: usize = 65_000;
+
+pub fn check(request: &RequestHead<'_, impl Fields + ?Sized>) -> Result<(), Refusal> {
+    let ensure = |holds: bool, refusal| holds.then_some(()).ok_or(refusal);
+    let fields = request.fields;
+    ensure(request.method != Method::CONNECT, Refusal::Connect)?;
+    ensure(request.target.len() <= MAX_PART_BYTES, Refusal::TargetTooLong)?;
+    ensure(fields.lines().all(|(name, _)| name.len() <= MAX_PART_BYTES), Refusal::HeadTooLarge)?;
+
+    let (authority, _) = path::destination(request).ok_or(Refusal::Target)?;
+    let mut hosts = fields.values_of("host");
+    let agrees =
+        |host: &[u8]| request.authority.is_none_or(|a| host.eq_ignore_ascii_case(a.as_ref()));
+    let is_host_right = match hosts.next() {
+        Some(host) => is_valid_host(host) && agrees(host) && hosts.next().is_none(),
+        None => request.version == Version::HTTP_10 || request.authority.is_some(),
+    };
+    let needs_none = authority.is_empty() && matches!(request.target, [b'/' | b'*', ..]);
+    ensure(is_host_right && (needs_none || is_valid_host(authority.as_bytes())), Refusal::Host)?;
+
+    if let Some((earlier, last)) = fields.items("transfer-encoding").enumerate().last() {
+        let is_framed =
+            request.version == Version::HTTP_11 && last.eq_ignore_ascii_case(b"chunked");
+        ensure(is_framed, Refusal::Framing)?;
+        return ensure(earlier == 0, Refusal::TransferCoding);
+    }
+    let mut lengths = fields.items("content-length").map(decimal);
+    let is_one_length = lengths.next().is_none_or(|first| {
+        first.is_some_and(|n| i64::try_from(n).is_ok()) && lengths.all(|other| other == first)
+    });
+    ensure(is_one_length, Refusal::Framing)
+}
+
+/// A name or an IP address, and perhaps a port.
+pub fn is_valid_host(authority: &[u8]) -> bool {
+    let Ok(authority) = str::from_utf8(authority) else { return false };
+    let host = without_port(authority);
+    let is_in_name = |byte: u8| byte.is_ascii_alphanumeric() || b".-_~!$&'()*+,;=".contains(&byte);
+    let is_host = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
+        None => !host.is_empty() && host.bytes().all(is_in_name) && !host.contains(".."),
+    };
+    is_host && authority.bytes().skip(host.len() + 1).all(|byte| byte.is_ascii_digit())
+}
+
+#[cfg(test)]
+mod tests {
+    use Refusal::*;
+
+    use super::*;
+    use crate::message::testing::with_request;
+
+    #[test]
+    fn a_head_is_valid_or_has_its_cause() {
+        let long = format!("GET /{} 1.1|Host: a", "x".repeat(MAX_PART_BYTES));
+        for (request, expected) in [
+            ("GET / 1.0", None),
+            ("OPTIONS * 1.1|Host: my_app.test.:", None),
+            ("GET http://b/ 1.1|Host: [::1]:80", None),
+            ("GET / 2 a|host: A", None),
+            ("PUT / 1.1|Host: a|Content-Length: 1, 01|Content-Length: 1", None),
+            ("PUT / 1.1|Host: a|Content-Length: x|Transfer-Encoding: Chunked", None),
+            ("CONNECT a:1 1.1|Host: a:1", Some(Connect)),
+            (&long, Some(TargetTooLong)),
+            ("GET * 1.1|Host: a", Some(Target)),
+            ("GET / 1.1", Some(Host)),
+            ("GET / 1.1|Host: a|Host: a", Some(Host)),
+            ("GET / 2 a|host: b", Some(Host)),
+            ("GET / 2 user@a", Some(Host)),
+            ("GET http://user@a/ 1.1|Host: a", Some(Host)),
+            ("GET http:/// 1.0", Some(Host)),
+            ("PUT / 1.0|Transfer-Encoding: chunked", Some(Framing)),
+            ("PUT / 1.1|Host: a|Transfer-Encoding: chunked, gzip", Some(Framing)),
+            ("PUT / 1.1|Host: a|Transfer-Encoding: gzip, chunked", Some(TransferCoding)),
+            ("PUT / 1.1|Host: a|Content-Length: +1", Some(Framing)),
+            ("PUT / 1.1|Host: a|Content-Length: 1, 2", Some(Framing)),
+            ("PUT / 1.1|Host: a|Content-Length: 9223372036854775808", Some(Framing)),
+        ] {
+            assert_eq!(with_request(request, |head| check(head).err()), expected, "{request:.60}");
+        }
+        for host in ["", ":80", "a b", "a/b", "a:b", "a:1:2", "a..b", "[a]", "[::1]x", "é", "a%2e"]
+        {
+            assert!(!is_valid_host(host.as_bytes()), "{host}");
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The long-lived record of one backend.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use evenkeel_config::Address;
+use lb_algos::PeakEwma;
+use lb_algos::ralb::Signals;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::passive_health::PassiveHealth;
+use crate::rate::Rate;
+
+/// Why a backend may not serve, as bits, so that a pick reads them all in one load.
+pub(crate) type Conditions = u8;
+pub(crate) const DRAINED: Conditions = 1;
+pub(crate) const UNPROBED: Conditions = 2;
+pub(crate) const UNHEALTHY: Conditions = 4;
+pub(crate) const EJECTED: Conditions = 8;
+/// This one does not keep it from serving: it joined a running pool and has yet to pass a check.
+pub(crate) const UNPROVEN: Conditions = 16;
+
+const NO_RAMP: u64 = u64::MAX;
+
+/// What outlives snapshots, weights, algorithms and reloads.
+pub struct Backend {
+    pub address: Address,
+    pub signals: Signals,
+    pub counters: Counters,
+    pub(crate) latency: PeakEwma,
+    conditions: AtomicU8,
+    health: Mutex<Health>,
+    pub(crate) passive: PassiveHealth,
+    pub(crate) rate: Mutex<Rate>,
+    created: Instant,
+    /// Microseconds after `created`.
+    ramp_start: AtomicU64,
+    was_usable: AtomicBool,
+}
+
+#[derive(Default)]
+pub struct Counters {
+    pub in_flight: AtomicU32,
+    /// The failures that were read or write timeouts.
+    pub timeouts: AtomicU32,
+    pub requests: AtomicU64,
+    pub failures: AtomicU64,
+    pub responses: AtomicU64,
+    /// Summed time from the pick to the response's head.
+    pub response_micros: AtomicU64,
+}
+
+/// The verdict of the active check.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Health {
+    /// New, and waiting for its first check.
+    Unprobed,
+    /// Also the state of every backend in a pool without checks.
+    Healthy {
+        failed_in_a_row: u32,
+    },
+    Unhealthy {
+        passed_in_a_row: u32,
+        cause: String,
+    },
+}
+
+/// The results of the first checks of backends that are about to join.
+pub type InitialHealth = HashMap<Address, Health>;
+
+impl Health {
+    pub const PRESUMED: Self = Self::Healthy { failed_in_a_row: 0 };
+}
+
+impl Backend {
+    pub(crate) fn new(address: Address, now: Instant) -> Self {
+        Self {
+            address,
+            signals: Signals::default(),
+            counters: Counters::default(),
+            latency: PeakEwma::default(),
+            conditions: AtomicU8::new(0),
+            health: Mutex::new(Health::PRESUMED),
+            passive: PassiveHealth::default(),
+            rate: Mutex::new(Rate::new(now)),
+            created: now,
+            ramp_start: AtomicU64::new(NO_RAMP),
+            was_usable: AtomicBool::new(false),
+        }
+    }
+
+    pub(crate) fn conditions(&self) -> Conditions {
+        self.conditions.load(Relaxed)
+    }
+
+    pub(crate) fn set_condition(&self, condition: Conditions, holds: bool) {
+        self.replace_conditions(condition, if holds { condition } else { 0 });
+    }
+
+    /// Returns whether anything changed.
+    fn replace_conditions(&self, among: Conditions, new: Conditions) -> bool {
+        let replace = |old: Conditions| (old & among != new).then_some(old & !among | new);
+        self.conditions.fetch_update(Relaxed, Relaxed, replace).is_ok()
+    }
+
+    pub fn is_unprobed(&self) -> bool {
+        self.conditions() & UNPROBED != 0
+    }
+
+    pub fn health(&self) -> Health {
+        self.health.lock().clone()
+    }
+
+    /// Returns whether the backend passed from one kind of verdict to another.
+    pub fn update_health(&self, next: impl FnOnce(&Health) -> Health) -> bool {
+        let mut health = self.health.lock();
+        *health = next(&health);
+        let conditions = match *health {
+            Health::Unprobed => UNPROBED,
+            Health::Healthy { .. } => 0,
+            Health::Unhealthy { .. } => UNHEALTHY,
+        };
+        if conditions == 0 {
+            self.set_condition(UNPROVEN, false);
+        }
+        self.replace_conditions(UNPROBED | UNHEALTHY, conditions)
+    }
+
+    /// Requests a second over the last few seconds.
+    pub fn qps(&self) -> f64 {
+        self.rate.lock().per_second()
+    }
+
+    pub(crate) fn micros_since_created(&self, time: Instant) -> u64 {
+        (time - self.created).as_micros() as u64
+    }
+
+    /// The share of its turns that slow start leaves the backend.
+    pub fn ramp(&self, window: Duration, now: Instant) -> f64 {
+        match self.ramp_start.load(Relaxed) {
+            NO_RAMP => 1.0,
+            start => lb_algos::ramp(now - (self.created + Duration::from_micros(start)), window),
+        }
+    }
+
+    /// Starts the ramp when the backend turns usable, and forgets it once it is over. Returns whether
+    /// it has just turned usable.
+    pub(crate) fn track_ramp(&self, is_usable: bool, window: Duration, now: Instant) -> bool {
+        let has_entered = !self.was_usable.swap(is_usable, Relaxed) && is_usable;
+        if has_entered {
+            self.ramp_start.store(self.micros_since_created(now), Relaxed);
+        }
+        if !is_usable || self.ramp(window, now) >= 1.0 {
+            self.ramp_start.store(NO_RAMP, Relaxed);
+        }
+        has_entered
+    }
+}

@@ -1,0 +1,124 @@
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use evenkeel_config::{Algorithm, PoolConfig};
+use lb_algos::ralb::{Outcome, Pending};
+use tokio::time::Instant;
+
+use crate::backend::Backend;
+use crate::member::Member;
+use crate::passive_health::Fault;
+
+/// One attempt on one backend. It counts as in flight until dropped, so a cancelled request leaks
+/// nothing. Dropped after a response and with no failure, it is a success.
+pub struct Lease {
+    backend: Arc<Backend>,
+    started: Instant,
+    has_responded: bool,
+    has_failed: bool,
+    /// The algorithms that wait to hear how the attempt went.
+    ralb: Option<Pending>,
+    tells_latency: bool,
+    /// What they have been told.
+    told: Option<Outcome>,
+    tells_ralb: bool,
+    /// A client that gives up after this long tells them of a hung backend. Clients' timeouts are
+    /// often the shortest in play, and nothing else would.
+    overdue_after: Duration,
+}
+
+impl Lease {
+    /// `None` if another request has just taken the last place under `max_conns`.
+    pub(crate) fn take(member: &Member, config: &PoolConfig, now: Instant) -> Option<Self> {
+        let backend = &member.backend;
+        let one_more = |in_flight: u32| (in_flight < member.capacity()).then(|| in_flight + 1);
+        backend.counters.in_flight.fetch_update(Relaxed, Relaxed, one_more).ok()?;
+        backend.counters.requests.fetch_add(1, Relaxed);
+        Some(Self {
+            backend: backend.clone(),
+            started: now,
+            has_responded: false,
+            has_failed: false,
+            ralb: config.runs_ralb().then(|| backend.signals.begin()),
+            told: None,
+            tells_ralb: config.runs_ralb(),
+            tells_latency: config.algorithm == Algorithm::Latency,
+            overdue_after: config.ralb.interval / 10,
+        })
+    }
+
+    pub fn backend(&self) -> &Backend {
+        &self.backend
+    }
+
+    pub fn age(&self, now: Instant) -> Duration {
+        now - self.started
+    }
+
+    pub fn has_responded(&self) -> bool {
+        self.has_responded
+    }
+
+    /// The head of the final response has arrived.
+    pub fn responded(&mut self, status: u16, now: Instant) {
+        self.has_responded = true;
+        let counters = &self.backend.counters;
+        counters.responses.fetch_add(1, Relaxed);
+        counters.response_micros.fetch_add((now - self.started).as_micros() as u64, Relaxed);
+        let is_refusal = status == 429 || status >= 500;
+        self.tell_algorithms(if is_refusal { Outcome::Failed } else { Outcome::Served }, now);
+    }
+
+    /// Holds `fault` against the backend. An attempt fails at most once. Returns whether the backend
+    /// has just reached `max_fails`.
+    pub(crate) fn fail(&mut self, fault: Fault, config: &PoolConfig) -> bool {
+        if std::mem::replace(&mut self.has_failed, true) {
+            return false;
+        }
+        self.tell_algorithms(Outcome::Failed, Instant::now());
+        self.backend.counters.failures.fetch_add(1, Relaxed);
+        self.backend.counters.timeouts.fetch_add((fault == Fault::Timeout).into(), Relaxed);
+        let began = self.backend.micros_since_created(self.started);
+        self.backend.passive.fail(fault, began) == Some(config.passive_health.max_fails)
+    }
+
+    /// The response says, in a way of its own protocol, that the backend could not do the work.
+    pub fn refused(&mut self, now: Instant) {
+        self.tell_algorithms(Outcome::Failed, now);
+    }
+
+    /// A failure stands, and can overturn a success.
+    fn tell_algorithms(&mut self, outcome: Outcome, now: Instant) {
+        if self.told == Some(Outcome::Failed) {
+            return;
+        }
+        self.told = Some(outcome);
+        match self.ralb.take() {
+            Some(pending) => self.backend.signals.end(pending, outcome),
+            None if self.tells_ralb && outcome == Outcome::Failed => self.backend.signals.retract(),
+            None => {}
+        }
+        if self.tells_latency && outcome != Outcome::Abandoned {
+            let clock = Duration::from_micros(self.backend.micros_since_created(now));
+            self.backend.latency.observe(clock, now - self.started, outcome == Outcome::Served);
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if self.told.is_none() && (self.tells_ralb || self.tells_latency) {
+            let now = Instant::now();
+            let was_overdue = now - self.started >= self.overdue_after;
+            self.tell_algorithms(
+                if was_overdue { Outcome::Failed } else { Outcome::Abandoned },
+                now,
+            );
+        }
+        if self.has_responded && !self.has_failed {
+            self.backend.passive.succeed(self.backend.micros_since_created(self.started));
+        }
+        self.backend.counters.in_flight.fetch_sub(1, Relaxed);
+    }
+}

@@ -1,0 +1,177 @@
+//! A pool's inputs, and the snapshot that is published from them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use arc_swap::ArcSwap;
+use evenkeel_config::{Address, MAX_BACKENDS, PoolConfig};
+use lb_algos::ralb::Basis;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use crate::backend::InitialHealth;
+use crate::journal::Journal;
+use crate::lease::Lease;
+use crate::overrides::{Override, Overrides};
+use crate::passive_health::Fault;
+use crate::retry_budget::RetryBudget;
+use crate::snapshot::Snapshot;
+use crate::source_state::{ListedBackend, SourceState};
+use crate::traffic::Traffic;
+
+/// The pools of one configuration, by name.
+pub type Pools = BTreeMap<String, Arc<Pool>>;
+
+pub struct Pool {
+    pub name: String,
+    pub traffic: Traffic,
+    pub journal: Journal,
+    retry_budget: RetryBudget,
+    pub snapshot: ArcSwap<Snapshot>,
+    /// What RALB's last update had to go on; `None` where it does not run.
+    pub ralb_basis: Mutex<Option<Basis>>,
+    pub(crate) inputs: Mutex<Inputs>,
+    overrides: Arc<Overrides>,
+    pub(crate) changed: Notify,
+    /// Calls of `wake` so far, and how many of them the snapshot reflects.
+    pub(crate) requested: AtomicU64,
+    pub(crate) published: watch::Sender<u64>,
+    pub(crate) is_open: AtomicBool,
+    pub(crate) is_warm: AtomicBool,
+}
+
+#[derive(Default)]
+pub(crate) struct Inputs {
+    pub config: Arc<PoolConfig>,
+    /// In order of precedence.
+    pub sources: Vec<Arc<SourceState>>,
+    /// Used once, by the next `reconcile`.
+    pub initial_health: InitialHealth,
+}
+
+/// What `published` is set to when the reconciler stops.
+pub(crate) const STOPPED: u64 = u64::MAX;
+
+impl Pool {
+    pub(crate) fn new(name: &str, overrides: Arc<Overrides>) -> Self {
+        Self {
+            name: name.to_owned(),
+            traffic: Traffic::default(),
+            journal: Journal::default(),
+            retry_budget: Default::default(),
+            snapshot: ArcSwap::from_pointee(Snapshot::default()),
+            ralb_basis: Mutex::default(),
+            inputs: Mutex::default(),
+            overrides,
+            changed: Notify::new(),
+            requested: AtomicU64::new(0),
+            published: watch::Sender::new(0),
+            is_open: AtomicBool::new(false),
+            is_warm: AtomicBool::new(false),
+        }
+    }
+
+    /// Replaces the settings and the sources in one step. Backends that stay keep their records.
+    pub fn configure(
+        &self,
+        config: Arc<PoolConfig>,
+        sources: Vec<Arc<SourceState>>,
+        initial_health: InitialHealth,
+    ) {
+        *self.inputs.lock() = Inputs { config, sources, initial_health };
+        self.wake();
+    }
+
+    pub fn sources(&self) -> Vec<Arc<SourceState>> {
+        self.inputs.lock().sources.clone()
+    }
+
+    /// Takes a source's answer, or says why the last one stays.
+    pub fn offer(
+        &self,
+        source: &Arc<SourceState>,
+        answer: Arc<[ListedBackend]>,
+    ) -> Result<(), String> {
+        let inputs = self.inputs.lock();
+        let is_attached = inputs.sources.iter().any(|other| Arc::ptr_eq(other, source));
+        let elsewhere: Vec<_> = (inputs.sources.iter())
+            .filter(|other| is_attached && !Arc::ptr_eq(other, source))
+            .map(|other| other.backends())
+            .collect();
+        let mut others = elsewhere.iter().flat_map(|list| list.iter());
+        if answer.is_empty() && !source.allow_empty && others.all(|(_, params)| params.down) {
+            return Err("the answer would empty the pool, and `allow_empty` is not set".into());
+        }
+        let current = source.backends();
+        if *current == *answer {
+            source.replace(current);
+            return Ok(());
+        }
+        let total = answer.len() + elsewhere.iter().map(|list| list.len()).sum::<usize>();
+        if answer.len() > current.len() && total > MAX_BACKENDS {
+            return Err(format!("the pool would pass the limit of {MAX_BACKENDS} backends"));
+        }
+        source.replace(answer);
+        self.wake();
+        Ok(())
+    }
+
+    /// Tells the reconciler that an input has changed. Never blocks.
+    pub fn wake(&self) {
+        self.snapshot.load().mark_outdated();
+        self.requested.fetch_add(1, SeqCst);
+        self.changed.notify_one();
+    }
+
+    /// Returns once every input written before the call is in force, or the pool has stopped.
+    pub async fn settled(&self) {
+        self.wake();
+        let requested = self.requested.load(SeqCst);
+        // The sender is in `self`, so waiting cannot fail.
+        let _ = self.published.subscribe().wait_for(|&published| published >= requested).await;
+    }
+
+    /// Holds `fault` against the leased backend, and has the reconciler eject it if that is due.
+    pub fn record_failure(&self, lease: &mut Lease, fault: Fault, config: &PoolConfig) {
+        if lease.fail(fault, config) {
+            self.wake();
+        }
+    }
+
+    /// Takes one retry from the budget, if there is one left.
+    pub fn spend_retry(&self, config: &PoolConfig) -> bool {
+        let requests = self.traffic.cumulative_durations().last().unwrap_or(0);
+        self.retry_budget.spend(
+            config.retries.budget_percent,
+            requests,
+            tokio::time::Instant::now(),
+        )
+    }
+
+    /// Whether a reload has removed the pool. Its last snapshot still serves requests in flight.
+    pub fn has_stopped(&self) -> bool {
+        *self.published.borrow() == STOPPED
+    }
+
+    /// The operator's overrides, also those of backends that are absent.
+    pub fn overrides(&self) -> BTreeMap<Address, Override> {
+        self.overrides.of_pool(&self.name)
+    }
+
+    /// Marks a change each time that a snapshot is published.
+    pub fn publications(&self) -> watch::Receiver<u64> {
+        self.published.subscribe()
+    }
+
+    /// From now on the pool may get requests, so SWRR no longer starts at the head of its cycle.
+    pub fn open(&self) {
+        self.is_open.store(true, Relaxed);
+    }
+
+    /// First discovery and the first health pass have ended: backends that join now are new.
+    pub fn mark_warm(&self) {
+        self.is_warm.store(true, Relaxed);
+    }
+}

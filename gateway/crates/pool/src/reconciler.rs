@@ -1,0 +1,170 @@
+//! The task that turns a pool's inputs into snapshots.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::backend::{Health, UNHEALTHY, UNPROBED};
+use crate::backend_set::{BackendSet, Newcomers};
+use crate::overrides::Overrides;
+use crate::pool::{Pool, STOPPED};
+use crate::selection::{Selection, SelectorSpec};
+use crate::snapshot::Snapshot;
+use crate::snapshot_diff::SnapshotDiff;
+use crate::{ejection, tiers};
+
+/// How often rates are sampled, and inputs that woke nobody are picked up.
+const TICK: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_millis(50);
+
+impl Pool {
+    /// An empty pool and its reconciler, which runs until the handle is dropped.
+    pub fn start(name: &str, overrides: Arc<Overrides>) -> (Arc<Self>, AbortOnDropHandle<()>) {
+        let pool = Arc::new(Self::new(name, overrides));
+        let reconciler = AbortOnDropHandle::new(tokio::spawn(Reconciler::new(pool.clone()).run()));
+        (pool, reconciler)
+    }
+}
+
+struct Reconciler {
+    pool: Arc<Pool>,
+    backend_set: BackendSet,
+    snapshot_diff: SnapshotDiff,
+    next_readmission: Option<Instant>,
+}
+
+impl Drop for Reconciler {
+    fn drop(&mut self) {
+        self.pool.published.send_replace(STOPPED);
+    }
+}
+
+impl Reconciler {
+    fn new(pool: Arc<Pool>) -> Self {
+        Self {
+            pool,
+            backend_set: BackendSet::default(),
+            snapshot_diff: SnapshotDiff::default(),
+            next_readmission: None,
+        }
+    }
+
+    async fn run(mut self) {
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut builds = JoinSet::new();
+        let mut may_build = true;
+        loop {
+            let mut built = None;
+            let readmission = self.next_readmission;
+            tokio::select! {
+                () = self.pool.changed.notified() => {}
+                () = sleep_until(readmission.unwrap_or_else(Instant::now)), if readmission.is_some() => {}
+                Some(selection) = builds.join_next() => built = selection.ok().map(Arc::new),
+                _ = ticks.tick() => {
+                    self.sample_rates();
+                    may_build = true;
+                }
+            }
+            let started = Instant::now();
+            let snapshot = self.reconcile(built.as_ref(), started);
+            let selections = || snapshot.tiers.iter().map(|(_, selection)| selection);
+
+            // While changes come faster than builds end, the interim selector serves and one build a tick is tried.
+            if built.is_some_and(|built| !selections().any(|used| Arc::ptr_eq(used, &built))) {
+                may_build = false;
+            }
+            if may_build
+                && builds.is_empty()
+                && let Some(interim) = selections().find(|selection| selection.is_interim)
+            {
+                let spec = interim.spec.clone();
+                builds.spawn_blocking(|| spec.build());
+            }
+            // Lets a burst of changes coalesce, and keeps this task to a quarter of a core.
+            let pause = (3 * started.elapsed()).min(MAX_PAUSE);
+            if pause >= Duration::from_millis(1) {
+                sleep(pause).await;
+            }
+        }
+    }
+
+    fn sample_rates(&self) {
+        let now = Instant::now();
+        for member in self.backend_set.members.iter() {
+            member.backend.rate.lock().sample(now, member.backend.counters.requests.load(Relaxed));
+        }
+    }
+
+    /// Publishes a snapshot of the inputs as they are now.
+    fn reconcile(&mut self, built: Option<&Arc<Selection>>, now: Instant) -> Arc<Snapshot> {
+        let pool = &*self.pool;
+        let requested = pool.requested.load(SeqCst);
+        let previous = pool.snapshot.load_full();
+        previous.mark_outdated();
+        let mut inputs = pool.inputs.lock();
+        let lists = inputs.sources.iter().map(|source| source.backends()).collect();
+        let (config, initial_health) =
+            (inputs.config.clone(), std::mem::take(&mut inputs.initial_health));
+        drop(inputs);
+        let (is_checked, is_warm) = (config.health_check.is_some(), pool.is_warm.load(Relaxed));
+        let newcomers = Newcomers { is_checked, are_late: is_warm, initial_health };
+        let (joined, left) = self.backend_set.update(lists, pool.overrides(), &newcomers, now);
+        let members = self.backend_set.members.clone();
+        if joined + left > 0 {
+            tracing::info!(
+                pool = pool.name,
+                joined,
+                left,
+                backends = members.len(),
+                "backends changed"
+            );
+        }
+
+        self.next_readmission = ejection::review(&pool.name, &members, &config, now);
+        let slow_start = if is_warm { config.slow_start } else { Duration::ZERO };
+        for member in members.iter() {
+            if !is_checked && member.backend.conditions() & (UNPROBED | UNHEALTHY) != 0 {
+                member.backend.update_health(|_| Health::PRESUMED);
+            }
+            if member.backend.track_ramp(member.is_up(), slow_start, now)
+                && let Some(controller) = config.ralb_controller().filter(|_| is_warm)
+            {
+                controller.admit(&member.backend.signals);
+            }
+        }
+
+        let known: Vec<_> =
+            built.into_iter().chain(previous.tiers.iter().map(|(_, old)| old)).collect();
+        let tiers = tiers::plan(&members, config.panic_threshold_percent).into_iter().map(|tier| {
+            let in_tier: Vec<_> =
+                tier.indices.iter().map(|&index| &members[index as usize]).collect();
+            (tier, SelectorSpec::new(&config, &in_tier).select(&known, !pool.is_open.load(Relaxed)))
+        });
+        let snapshot = Arc::new(Snapshot {
+            tiers: tiers.collect(),
+            config: config.into(),
+            members,
+            departed: self.backend_set.departed.values().cloned().collect(),
+            is_outdated: AtomicBool::new(false),
+        });
+        match (previous.is_in_panic(), snapshot.is_in_panic()) {
+            (false, true) => {
+                tracing::warn!(pool = pool.name, "too few healthy backends: ignoring health")
+            }
+            (true, false) => {
+                tracing::info!(pool = pool.name, "enough healthy backends: heeding health")
+            }
+            _ => {}
+        }
+        pool.snapshot.store(snapshot.clone());
+        self.snapshot_diff.compare(pool, &previous, &snapshot, now);
+        pool.published.send_replace(requested);
+        snapshot
+    }
+}

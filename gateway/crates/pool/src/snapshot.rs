@@ -1,0 +1,144 @@
+//! What requests see of a pool.
+
+mod status;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use evenkeel_config::{Address, PoolConfig};
+use lb_algos::{Admission, Fleet, Pick};
+use rand::RngExt;
+use tokio::time::Instant;
+
+use crate::backend::UNPROBED;
+use crate::lease::Lease;
+use crate::member::Member;
+use crate::per_thread::Shared;
+use crate::selection::Selection;
+use crate::tiers::Tier;
+
+/// Settings, members and selectors at one moment. Health and drains are read live from the
+/// backends' records, so a snapshot skips a backend from the instant that it is found dead.
+#[derive(Default)]
+pub struct Snapshot {
+    pub config: Shared<PoolConfig>,
+    /// In address order. The same object for as long as no list or override changes.
+    pub members: Arc<[Member]>,
+    /// No longer listed, but perhaps with requests in flight.
+    pub departed: Vec<Member>,
+    pub(crate) tiers: Vec<(Tier, Arc<Selection>)>,
+    pub(crate) is_outdated: AtomicBool,
+}
+
+impl Snapshot {
+    pub(crate) fn mark_outdated(&self) {
+        self.is_outdated.store(true, Relaxed);
+    }
+
+    pub fn member(&self, address: Address) -> Option<&Member> {
+        let index = self.members.binary_search_by_key(&address, |m| m.backend.address).ok()?;
+        Some(&self.members[index])
+    }
+
+    /// Whether health is being ignored because too few backends have it.
+    pub fn is_in_panic(&self) -> bool {
+        self.tiers.iter().any(|(tier, _)| tier.is_panic())
+    }
+
+    /// The share of its turns that slow start leaves a member. In a panic nobody ramps: only the
+    /// healthy ones would, to the gain of the sick.
+    pub fn ramp(&self, member: &Member, now: Instant) -> f64 {
+        let ramp = member.backend.ramp(self.config.slow_start, now);
+        if ramp < 1.0 && self.is_in_panic() { 1.0 } else { ramp }
+    }
+
+    /// Whether `member` is in the tier that gets the traffic.
+    pub fn is_serving(&self, member: &Member) -> bool {
+        let address_of = |&index: &u32| self.members[index as usize].backend.address;
+        self.tiers.first().is_some_and(|(tier, _)| {
+            !tier.is_for_retries_only()
+                && member.unavailable_reason(tier.tolerated).is_none()
+                && tier.indices.binary_search_by_key(&member.backend.address, address_of).is_ok()
+        })
+    }
+
+    /// A backend for a request that has already been to `tried`; `None` if none may serve. `key` is
+    /// for `hash`.
+    pub fn lease(&self, tried: &[Address], key: Option<&[u8]>, now: Instant) -> Option<Lease> {
+        // A round is lost only when another request wins a place under `max_conns`.
+        loop {
+            if let Some(lease) = Lease::take(self.pick(tried, key, now)?, &self.config, now) {
+                return Some(lease);
+            }
+        }
+    }
+
+    /// That very backend, if it may serve.
+    pub fn lease_of(&self, address: Address, now: Instant) -> Option<Lease> {
+        let member = self.member(address).filter(|member| self.is_serving(member))?;
+        Lease::take(member, &self.config, now)
+    }
+
+    /// Out of line, so that a profile shows what selection costs.
+    #[inline(never)]
+    fn pick(&self, tried: &[Address], key: Option<&[u8]>, now: Instant) -> Option<&Member> {
+        let rng = &mut rand::rng();
+        for (tier, selection) in &self.tiers {
+            if tier.is_for_retries_only() && tried.is_empty() {
+                break;
+            }
+            let fleet = TierView { snapshot: self, tier, tried, now };
+            let mut pick =
+                if tried.is_empty() { Pick::first(&fleet, rng) } else { Pick::retry(&fleet, rng) };
+            if let Some(key) = key {
+                pick = pick.with_key(key);
+            }
+            if let Some(index) = selection.selector.pick(pick) {
+                return Some(fleet.member(index));
+            }
+        }
+        // One backend may have come back just as the last in the tiers went.
+        if self.is_outdated.load(Relaxed) {
+            let (before, after) = self.members.split_at(rng.random_range(0..=self.members.len()));
+            return after.iter().chain(before).find(|member| member.may_serve(UNPROBED, tried));
+        }
+        None
+    }
+}
+
+/// One tier, as one attempt's selector sees it.
+struct TierView<'a, 'b> {
+    snapshot: &'a Snapshot,
+    tier: &'a Tier,
+    tried: &'b [Address],
+    now: Instant,
+}
+
+impl<'a> TierView<'a, '_> {
+    fn member(&self, index: usize) -> &'a Member {
+        &self.snapshot.members[self.tier.indices[index] as usize]
+    }
+}
+
+impl Fleet for TierView<'_, '_> {
+    fn admission(&self, index: usize) -> Admission {
+        let member = self.member(index);
+        if !member.may_serve(self.tier.tolerated, self.tried) {
+            return Admission::Refused;
+        }
+        match self.snapshot.ramp(member, self.now) {
+            1.0.. => Admission::Full,
+            share => Admission::Share(share),
+        }
+    }
+
+    fn in_flight(&self, index: usize) -> u32 {
+        self.member(index).backend.counters.in_flight.load(Relaxed)
+    }
+
+    fn latency(&self, index: usize) -> Option<Duration> {
+        self.member(index).backend.latency.estimate()
+    }
+}

@@ -1,0 +1,123 @@
+//! A member's state, for people and metrics.
+
+use std::borrow::Cow;
+
+use tokio::time::Instant;
+
+use super::Snapshot;
+use crate::backend::Health;
+use crate::member::{Member, UnavailableReason};
+
+impl Member {
+    /// Its state, as the admin API names it.
+    pub fn state(&self) -> &'static str {
+        state_name(self.unavailable_reason(0))
+    }
+}
+
+fn state_name(unavailable_reason: Option<UnavailableReason>) -> &'static str {
+    match unavailable_reason {
+        None => "up",
+        Some(UnavailableReason::Drained | UnavailableReason::Weightless) => "drain",
+        Some(UnavailableReason::Down) => "down",
+        Some(UnavailableReason::Unprobed | UnavailableReason::Unhealthy) => "unhealthy",
+        Some(UnavailableReason::Ejected) => "ejected",
+    }
+}
+
+impl Snapshot {
+    /// Weight times ramp times RALB's factor; 0 while the member is out of rotation.
+    pub fn effective_weight(&self, member: &Member, now: Instant) -> f64 {
+        if !member.is_up() && !self.is_serving(member) {
+            return 0.0;
+        }
+        member.selection_weight(&self.config) * self.ramp(member, now)
+    }
+
+    /// Each member's part of the effective weight of the tier that gets the traffic; 0 outside it.
+    pub fn intended_shares(&self, now: Instant) -> Vec<f64> {
+        let mut shares = vec![0.0; self.members.len()];
+        let serving = self.tiers.first().filter(|(tier, _)| !tier.is_for_retries_only());
+        let Some((tier, _)) = serving else { return shares };
+        for &index in &tier.indices {
+            let member = &self.members[index as usize];
+            if member.unavailable_reason(tier.tolerated).is_none() {
+                shares[index as usize] =
+                    member.selection_weight(&self.config) * self.ramp(member, now);
+            }
+        }
+        let total: f64 = shares.iter().sum();
+        if total > 0.0 {
+            shares.iter_mut().for_each(|share| *share /= total);
+        }
+        shares
+    }
+
+    /// The part of its traffic that RALB leaves the member after failures or an absence.
+    pub fn penalty(&self, member: &Member) -> f64 {
+        let is_steered = self.config.is_steered() && member.overridden.weight.is_none();
+        if is_steered { member.backend.signals.penalty() } else { 1.0 }
+    }
+
+    /// The member's state as the admin API names it, and the reason.
+    pub fn state(&self, member: &Member, now: Instant) -> (&'static str, Cow<'static, str>) {
+        let (backend, unavailable_reason) = (&member.backend, member.unavailable_reason(0));
+        let state = state_name(unavailable_reason);
+        let reason: Cow<'_, str> = match unavailable_reason {
+            None => return (state, self.reason_while_up(member, now)),
+            Some(UnavailableReason::Drained) => "drained by the operator".into(),
+            Some(UnavailableReason::Down) => "listed as down".into(),
+            Some(UnavailableReason::Weightless) if member.overridden.weight.is_some() => {
+                "the operator set its weight to 0".into()
+            }
+            Some(UnavailableReason::Weightless) => "listed with weight 0".into(),
+            Some(UnavailableReason::Unprobed | UnavailableReason::Unhealthy) => {
+                match backend.health() {
+                    Health::Unhealthy { cause, .. } => {
+                        format!("failed its health check: {cause}").into()
+                    }
+                    _ => "waiting for its first health check".into(),
+                }
+            }
+            Some(UnavailableReason::Ejected) => {
+                let reason = backend.passive.last_ejection().map(|ejection| {
+                    let seconds = (ejection.until - now).as_secs_f64().ceil();
+                    format!("failed requests in a row ({}); back in {seconds}s", ejection.cause)
+                });
+                reason.unwrap_or_default().into()
+            }
+        };
+        if self.is_serving(member) {
+            return (
+                state,
+                format!("{reason}; serving all the same, for want of healthy ones").into(),
+            );
+        }
+        (state, reason)
+    }
+
+    fn reason_while_up(&self, member: &Member, now: Instant) -> Cow<'static, str> {
+        let (ramp, penalty) = (self.ramp(member, now), self.penalty(member));
+        if member.is_full() {
+            "at max_conns".into()
+        } else if ramp < 1.0 {
+            format!("in slow start, at {:.0}%", ramp * 100.0).into()
+        } else if member.params.rank > 0 {
+            "a backup: serves when no primary may".into()
+        } else if penalty < 1.0 {
+            format!(
+                "held to {:.0}% by RALB, after failures or an absence",
+                (penalty * 100.0).floor()
+            )
+            .into()
+        } else if let Health::Healthy { failed_in_a_row: failed @ 1.. } = member.backend.health() {
+            format!("failed its last {failed} health checks, which is fewer than `fall`").into()
+        } else if let failed @ 1.. = member.backend.passive.failed_in_a_row() {
+            format!("failed its last {failed} request{}", if failed > 1 { "s" } else { "" }).into()
+        } else if self.config.health_check.is_some() {
+            "passing its health checks".into()
+        } else {
+            "in rotation; no health check is set".into()
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Compares each snapshot with the last, and writes what differs in the pool's journal. So nothing
+//! that causes a change has to report it, and a request never does.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use crate::journal::{Change, Journal};
+use crate::member::{Member, UnavailableReason};
+use crate::{Pool, Snapshot, SourceState};
+
+#[derive(Default)]
+pub(crate) struct SnapshotDiff {
+    /// Of the last snapshot's members, a byte each. Snapshots read health live, and so forget it.
+    reasons: Vec<Option<UnavailableReason>>,
+    failing: Vec<Arc<SourceState>>,
+}
+
+impl SnapshotDiff {
+    /// `before` must be the last call's `after`.
+    pub fn compare(&mut self, pool: &Pool, before: &Snapshot, after: &Snapshot, now: Instant) {
+        let journal = &pool.journal;
+        self.compare_sources(pool, now);
+        self.compare_members(journal, before, after, now);
+        let (old, new) = (before.config.algorithm, after.config.algorithm);
+        // A pool has the default settings until it gets its own, with its first backends.
+        if old != new && !before.members.is_empty() {
+            journal.note(Change::Algorithm, &format!("{} to {}", old.name(), new.name()), now);
+        }
+        match (before.is_in_panic(), after.is_in_panic()) {
+            (false, true) => journal.note(Change::PanicBegan, "", now),
+            (true, false) => journal.note(Change::PanicEnded, "", now),
+            _ => {}
+        }
+    }
+
+    fn compare_sources(&mut self, pool: &Pool, now: Instant) {
+        let failed = std::mem::take(&mut self.failing);
+        for source in pool.sources() {
+            let (label, error) = (&source.label, source.error());
+            match (failed.iter().any(|other| Arc::ptr_eq(other, &source)), &error) {
+                (false, Some(error)) => {
+                    pool.journal.note(Change::SourceFailed, &format!("{label}: {error}"), now);
+                }
+                (true, None) => pool.journal.note(Change::SourceRecovered, label, now),
+                _ => {}
+            }
+            self.failing.extend(error.map(|_| source));
+        }
+    }
+
+    fn compare_members(
+        &mut self,
+        journal: &Journal,
+        before: &Snapshot,
+        after: &Snapshot,
+        now: Instant,
+    ) {
+        let note = |change, member: &Member, detail: &dyn Fn() -> String| {
+            journal.note_backend(change, member.backend.address, detail, now);
+        };
+        let reasons = std::mem::replace(&mut self.reasons, Vec::with_capacity(after.members.len()));
+        let mut unmatched = before.members.iter().zip(reasons).peekable();
+        for member in after.members.iter() {
+            let (address, unavailable_reason) =
+                (member.backend.address, member.unavailable_reason(0));
+            self.reasons.push(unavailable_reason);
+            while let Some((gone, _)) = unmatched.next_if(|(m, _)| m.backend.address < address) {
+                note(Change::Left, gone, &String::new);
+            }
+            let earlier = match unmatched.next_if(|(old, _)| old.backend.address == address) {
+                Some((old, earlier)) => {
+                    if old.weight() != member.weight() {
+                        note(Change::Weight, member, &|| weight_change(old, member));
+                    }
+                    earlier
+                }
+                None => {
+                    note(Change::Joined, member, &String::new);
+                    Some(UnavailableReason::Unprobed)
+                }
+            };
+            if let Some(change) = change_of_state(earlier, unavailable_reason) {
+                note(change, member, &|| after.state(member, now).1.into_owned());
+            }
+        }
+        unmatched.for_each(|(gone, _)| note(Change::Left, gone, &String::new));
+    }
+}
+
+fn weight_change(old: &Member, new: &Member) -> String {
+    let by = if old.overridden.weight == new.overridden.weight {
+        "as listed"
+    } else {
+        "by the operator"
+    };
+    format!("{} to {}, {by}", old.weight(), new.weight())
+}
+
+fn change_of_state(
+    before: Option<UnavailableReason>,
+    after: Option<UnavailableReason>,
+) -> Option<Change> {
+    match after {
+        _ if before == after => None,
+        // Awaiting and passing the first check are part of joining.
+        Some(UnavailableReason::Unprobed) => None,
+        None if before == Some(UnavailableReason::Unprobed) => None,
+        None => Some(Change::Up),
+        Some(UnavailableReason::Drained | UnavailableReason::Weightless) => Some(Change::Drained),
+        Some(UnavailableReason::Down) => Some(Change::Down),
+        Some(UnavailableReason::Unhealthy) => Some(Change::Unhealthy),
+        Some(UnavailableReason::Ejected) => Some(Change::Ejected),
+    }
+}

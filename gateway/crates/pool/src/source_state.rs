@@ -1,0 +1,75 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_config::{Address, BackendParams};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+/// A backend as a source lists it, once names are resolved.
+pub type ListedBackend = (Address, BackendParams);
+
+/// One source's part of a pool: its last good answer, and how it is faring.
+pub struct SourceState {
+    /// The source's type; `backends` for the pool's own list.
+    pub kind: &'static str,
+    /// Names the source for people, without its secrets.
+    pub label: String,
+    pub(crate) allow_empty: bool,
+    /// `None` until there has been an answer.
+    backends: Mutex<Option<Arc<[ListedBackend]>>>,
+    status: Mutex<Status>,
+}
+
+struct Status {
+    error: Option<String>,
+    errors: u64,
+    confirmed: Instant,
+}
+
+impl SourceState {
+    pub fn new(kind: &'static str, label: String, allow_empty: bool) -> Self {
+        let status = Status { error: None, errors: 0, confirmed: Instant::now() };
+        Self { kind, label, allow_empty, backends: Mutex::default(), status: Mutex::new(status) }
+    }
+
+    pub fn backends(&self) -> Arc<[ListedBackend]> {
+        self.backends.lock().clone().unwrap_or_default()
+    }
+
+    pub(crate) fn replace(&self, backends: Arc<[ListedBackend]>) {
+        *self.backends.lock() = Some(backends);
+    }
+
+    /// Does nothing if the source has answered.
+    pub(crate) fn seed(&self, backends: Arc<[ListedBackend]>) {
+        self.backends.lock().get_or_insert(backends);
+    }
+
+    /// The source works and the answer in force is current. Returns whether it had been failing.
+    pub fn confirm(&self) -> bool {
+        let mut status = self.status.lock();
+        status.confirmed = Instant::now();
+        status.error.take().is_some()
+    }
+
+    /// Returns whether the source had been working, or failing in another way.
+    pub fn fail(&self, error: &str) -> bool {
+        let mut status = self.status.lock();
+        status.errors += 1;
+        status.error.replace(error.to_owned()).is_none_or(|last| last != error)
+    }
+
+    /// What is wrong at present.
+    pub fn error(&self) -> Option<String> {
+        self.status.lock().error.clone()
+    }
+
+    pub fn errors(&self) -> u64 {
+        self.status.lock().errors
+    }
+
+    /// The time since the source last worked; since it started, if it never has.
+    pub fn age(&self) -> Duration {
+        self.status.lock().confirmed.elapsed()
+    }
+}
