@@ -1,7 +1,8 @@
-//! A pool's `algorithm`, and each algorithm's own block.
+//! Each algorithm's own block in a pool.
 
 use std::time::Duration;
 
+use evenkeel_algorithms::Dispatch;
 use http::HeaderName;
 use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::uri::PathAndQuery;
@@ -12,45 +13,6 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::error::shorten;
 use crate::forms::{Block, Port, RequestPath, Time, Within, port};
 use crate::values::from_text;
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum, Serialize, JsonSchema,
-)]
-#[serde(rename_all = "snake_case")]
-#[value(rename_all = "snake_case")]
-pub enum Algorithm {
-    /// Smooth weighted round robin, in nginx's order
-    Swrr,
-    /// The same cycle, precomputed and entered at a random place
-    Vnswrr,
-    /// Steers backends to equal CPU use, by their reports
-    Ralb,
-    /// Each in turn, ignoring weights other than 0
-    RoundRobin,
-    /// At random, by weight
-    Random,
-    /// Prefers backends with fewer requests in flight
-    LeastConn,
-    /// Prefers backends that answer sooner
-    Latency,
-    /// Keeps each `hash.key` on one backend
-    Hash,
-}
-
-impl Algorithm {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Swrr => "swrr",
-            Self::Vnswrr => "vnswrr",
-            Self::Ralb => "ralb",
-            Self::RoundRobin => "round_robin",
-            Self::Random => "random",
-            Self::LeastConn => "least_conn",
-            Self::Latency => "latency",
-            Self::Hash => "hash",
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -127,7 +89,7 @@ pub struct RalbSettings {
     #[serde(deserialize_with = "ratio")]
     #[schemars(range(min = 1, max = 100))]
     pub max_ratio: f64,
-    /// How requests are dealt out by the weights.
+    /// How requests are shared out by the weights.
     pub dispatch: Dispatch,
     /// Compute and export weights without using them, whichever algorithm is chosen.
     pub shadow: bool,
@@ -138,15 +100,6 @@ pub struct RalbSettings {
     /// Ask each backend, or its `evenkeel agent`, for its CPU use. Default: no polling.
     #[serde(with = "Block::<PollSettings>")]
     pub poll: Option<PollSettings>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Dispatch {
-    /// By a low-discrepancy sequence.
-    Smooth,
-    /// At random, as RALB was published.
-    Random,
 }
 
 impl Default for RalbSettings {

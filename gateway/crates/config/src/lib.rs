@@ -26,8 +26,10 @@ mod token;
 mod values;
 mod warnings;
 
+pub use evenkeel_algorithms::Algorithm;
+
 pub use self::address::Address;
-pub use self::algorithms::{Algorithm, Dispatch, HashKey, RalbSettings};
+pub use self::algorithms::{HashKey, RalbSettings};
 pub use self::backends::{
     BackendParams, Entry, MAX_BACKENDS, parse_backend_file, parse_backend_list,
 };

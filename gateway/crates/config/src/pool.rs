@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
+use evenkeel_algorithms::{Algorithm, Settings, Weights};
 use lb_algos::ralb::Controller;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::algorithms::{Algorithm, HashSettings, RalbSettings, VnswrrSettings};
+use crate::algorithms::{HashSettings, RalbSettings, VnswrrSettings};
 use crate::backends::{Entry, locate_sockets};
 use crate::error::ConfigError;
 use crate::forms::{Block, Time, Within};
@@ -144,14 +145,23 @@ impl Default for Retries {
 }
 
 impl PoolConfig {
+    /// Those of other algorithms are left out, so that an edit of them rebuilds nothing.
+    pub fn algorithm_settings(&self) -> Settings {
+        match self.algorithm {
+            Algorithm::Vnswrr => Settings::Vnswrr { max_init: self.vnswrr.max_init as usize },
+            Algorithm::Ralb => Settings::Ralb(self.ralb.dispatch),
+            _ => Settings::None,
+        }
+    }
+
     /// Whether RALB's weights are computed, to be used or only shown.
     pub fn runs_ralb(&self) -> bool {
-        self.algorithm == Algorithm::Ralb || self.ralb.shadow
+        self.algorithm.definition().weights == Weights::Steered || self.ralb.shadow
     }
 
     /// Whether RALB's weights are used.
     pub fn is_steered(&self) -> bool {
-        self.algorithm == Algorithm::Ralb && !self.ralb.shadow
+        self.algorithm.definition().weights == Weights::Steered && !self.ralb.shadow
     }
 
     pub fn ralb_controller(&self) -> Option<Controller> {

@@ -1,9 +1,9 @@
 //! Settings that are valid, but do nothing where they stand or seldom mean what their author thinks.
 
+use evenkeel_algorithms::Weights;
+
 use crate::route_actions::HeaderEdits;
-use crate::{
-    Algorithm, Config, HealthCheckConfig, HostPattern, PoolConfig, ProbeKind, RouteConfig,
-};
+use crate::{Config, HealthCheckConfig, HostPattern, PoolConfig, ProbeKind, RouteConfig};
 
 impl Config {
     /// Each is a key's path, the warning and the likely fix.
@@ -66,8 +66,8 @@ fn of_pool(pool: &PoolConfig) -> Vec<String> {
     let mut warnings = without_effect([
         (
             "backends[].weight",
-            weights_differ && pool.algorithm == Algorithm::RoundRobin,
-            "with `algorithm: round_robin`, unlike with `vnswrr` or `swrr`",
+            weights_differ && pool.algorithm.definition().weights == Weights::Equal,
+            &format!("with `algorithm: {}`, unlike with `vnswrr` or `swrr`", pool.algorithm.name()),
         ),
         (
             "tls.ca",

@@ -21,7 +21,7 @@ use crate::router::Upstream;
 pub struct Attempts {
     upstream: Handle<Upstream>,
     /// The pool's settings when the request came. Holding the snapshot instead would keep its
-    /// selectors in memory for as long as a slow request lasts.
+    /// balancers in memory for as long as a slow request lasts.
     pub config: Handle<PoolConfig>,
     hash_key: Option<Vec<u8>>,
     /// Set if the client's connection is bound to a backend of this pool, or is to be.

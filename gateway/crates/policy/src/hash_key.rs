@@ -1,6 +1,6 @@
 use std::net::IpAddr;
 
-use evenkeel_config::{Algorithm, HashKey, PoolConfig};
+use evenkeel_config::{HashKey, PoolConfig};
 
 use crate::message::{Fields, RequestHead};
 use crate::path;
@@ -11,7 +11,7 @@ pub fn extract(
     request: &RequestHead<'_, impl Fields + ?Sized>,
     client: IpAddr,
 ) -> Option<Vec<u8>> {
-    let found = match (pool.algorithm == Algorithm::Hash).then_some(&pool.hash.key)? {
+    let found = match pool.algorithm.definition().needs_key.then_some(&pool.hash.key)? {
         HashKey::ClientIp => match client.to_canonical() {
             IpAddr::V4(ip) => ip.octets().to_vec(),
             IpAddr::V6(ip) => ip.octets().to_vec(),
@@ -32,6 +32,8 @@ pub fn extract(
 
 #[cfg(test)]
 mod tests {
+    use evenkeel_config::Algorithm;
+
     use super::*;
     use crate::message::testing::with_request;
 

@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use evenkeel_config::{Algorithm, PoolConfig};
+use evenkeel_config::PoolConfig;
 use lb_algos::ralb::{Outcome, Pending};
 use tokio::time::Instant;
 
@@ -43,7 +43,7 @@ impl Lease {
             ralb: config.runs_ralb().then(|| backend.signals.begin()),
             told: None,
             tells_ralb: config.runs_ralb(),
-            tells_latency: config.algorithm == Algorithm::Latency,
+            tells_latency: config.algorithm.definition().needs_latency,
             overdue_after: config.ralb.interval / 10,
         })
     }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use evenkeel_config::{Address, Algorithm, BackendParams, PoolConfig};
+use evenkeel_algorithms::Weights;
+use evenkeel_config::{Address, BackendParams, PoolConfig};
 
 use crate::backend::{Backend, Conditions, DRAINED, EJECTED, UNHEALTHY, UNPROBED};
 use crate::overrides::Override;
@@ -40,10 +41,10 @@ impl Member {
         )
     }
 
-    /// The weight that the selector goes by.
+    /// The weight that the balancer goes by.
     pub(crate) fn selection_weight(&self, config: &PoolConfig) -> f64 {
-        match config.algorithm {
-            Algorithm::RoundRobin => self.weight().min(1).into(),
+        match config.algorithm.definition().weights {
+            Weights::Equal => self.weight().min(1).into(),
             _ if config.is_steered() => self.ralb_weight(),
             _ => self.weight().into(),
         }

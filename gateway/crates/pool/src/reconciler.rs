@@ -13,7 +13,7 @@ use crate::backend::{Health, UNHEALTHY, UNPROBED};
 use crate::backend_set::{BackendSet, Newcomers};
 use crate::overrides::Overrides;
 use crate::pool::{Pool, STOPPED};
-use crate::selection::{Selection, SelectorSpec};
+use crate::selection::{BalancerSpec, Selection};
 use crate::snapshot::Snapshot;
 use crate::snapshot_diff::SnapshotDiff;
 use crate::{ejection, tiers};
@@ -75,7 +75,7 @@ impl Reconciler {
             let snapshot = self.reconcile(built.as_ref(), started);
             let selections = || snapshot.tiers.iter().map(|(_, selection)| selection);
 
-            // While changes come faster than builds end, the interim selector serves and one build a tick is tried.
+            // While changes come faster than builds end, the interim balancer serves and one build a tick is tried.
             if built.is_some_and(|built| !selections().any(|used| Arc::ptr_eq(used, &built))) {
                 may_build = false;
             }
@@ -144,7 +144,7 @@ impl Reconciler {
         let tiers = tiers::plan(&members, config.panic_threshold_percent).into_iter().map(|tier| {
             let in_tier: Vec<_> =
                 tier.indices.iter().map(|&index| &members[index as usize]).collect();
-            (tier, SelectorSpec::new(&config, &in_tier).select(&known, !pool.is_open.load(Relaxed)))
+            (tier, BalancerSpec::new(&config, &in_tier).select(&known, !pool.is_open.load(Relaxed)))
         });
         let snapshot = Arc::new(Snapshot {
             tiers: tiers.collect(),

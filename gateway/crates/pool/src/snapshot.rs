@@ -7,8 +7,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use evenkeel_algorithms::Attempt;
 use evenkeel_config::{Address, PoolConfig};
-use lb_algos::{Admission, Fleet, Pick};
+use lb_algos::{Admission, Fleet};
 use rand::RngExt;
 use tokio::time::Instant;
 
@@ -19,7 +20,7 @@ use crate::per_thread::Shared;
 use crate::selection::Selection;
 use crate::tiers::Tier;
 
-/// Settings, members and selectors at one moment. Health and drains are read live from the
+/// Settings, members and balancers at one moment. Health and drains are read live from the
 /// backends' records, so a snapshot skips a backend from the instant that it is found dead.
 #[derive(Default)]
 pub struct Snapshot {
@@ -84,18 +85,13 @@ impl Snapshot {
     /// Out of line, so that a profile shows what selection costs.
     #[inline(never)]
     fn pick(&self, tried: &[Address], key: Option<&[u8]>, now: Instant) -> Option<&Member> {
-        let rng = &mut rand::rng();
+        let (attempt, rng) = (Attempt { is_retry: !tried.is_empty(), key }, &mut rand::rng());
         for (tier, selection) in &self.tiers {
             if tier.is_for_retries_only() && tried.is_empty() {
                 break;
             }
             let fleet = TierView { snapshot: self, tier, tried, now };
-            let mut pick =
-                if tried.is_empty() { Pick::first(&fleet, rng) } else { Pick::retry(&fleet, rng) };
-            if let Some(key) = key {
-                pick = pick.with_key(key);
-            }
-            if let Some(index) = selection.selector.pick(pick) {
+            if let Some(index) = selection.balancer.choose(&fleet, attempt, rng) {
                 return Some(fleet.member(index));
             }
         }
@@ -108,7 +104,7 @@ impl Snapshot {
     }
 }
 
-/// One tier, as one attempt's selector sees it.
+/// One tier, as one attempt's balancer sees it.
 struct TierView<'a, 'b> {
     snapshot: &'a Snapshot,
     tier: &'a Tier,

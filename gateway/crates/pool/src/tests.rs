@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use evenkeel_algorithms::Weights;
 use evenkeel_config::{Address, Algorithm, BackendParams, Config};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -139,7 +140,7 @@ async fn survivors_get_their_shares_under_periodic_churn() {
                 let sent = rig.distribute::<4>(requests_a_change);
                 counts.iter_mut().zip(sent).for_each(|(count, more)| *count += more);
             }
-            let is_weighted = *algorithm != Algorithm::RoundRobin;
+            let is_weighted = algorithm.definition().weights != Weights::Equal;
             assert_about(counts, if is_weighted { [500, 500, 1_000, 1_500] } else { [800; 4] });
         }
     }

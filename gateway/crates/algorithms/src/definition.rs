@@ -1,0 +1,82 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::balancer::Balancer;
+
+/// A cycle up to this long is walked to a random start in about a millisecond.
+const QUICK_CYCLE: u64 = 16_384;
+
+/// All that the rest of the gateway knows of an algorithm.
+pub struct Definition {
+    /// Called whenever the usable backends, their weights or the settings change. It runs on the pool's
+    /// reconciler, never on a request thread.
+    pub build: fn(&Input<'_>) -> Box<dyn Balancer>,
+    /// If so, `build` runs in the background, and until it ends requests are shared by weight.
+    pub is_slow_to_build: fn(&Input<'_>) -> bool,
+    pub weights: Weights,
+    /// Whether each request's `hash.key` is extracted for it.
+    pub needs_key: bool,
+    /// Whether response times are kept, for `Fleet::latency`.
+    pub needs_latency: bool,
+}
+
+impl Definition {
+    /// An algorithm that is quick to build, and needs nothing but the configured weights.
+    pub(crate) const fn new(build: fn(&Input<'_>) -> Box<dyn Balancer>) -> Self {
+        Self {
+            build,
+            is_slow_to_build: |_| false,
+            weights: Weights::Configured,
+            needs_key: false,
+            needs_latency: false,
+        }
+    }
+}
+
+/// Which weights an algorithm is built with.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Weights {
+    /// The operator's, else the listed ones.
+    Configured,
+    /// 1 for each backend.
+    Equal,
+    /// The configured ones, times the factors that RALB's controller updates on a timer.
+    Steered,
+}
+
+/// What a balancer is built from.
+pub struct Input<'a> {
+    /// One for each backend, and none is 0. The balancer answers with indexes into this.
+    pub weights: &'a [u32],
+    /// The address of the backend at an index, as `IP:PORT` or `unix:PATH`.
+    pub address: &'a dyn Fn(usize) -> String,
+    pub settings: Settings,
+    /// The pool has yet to serve a request, so a fixed start cannot draw a herd.
+    pub is_before_traffic: bool,
+    /// The balancer that this one replaces, if only the weights have changed.
+    pub previous: Option<&'a dyn Balancer>,
+}
+
+impl Input<'_> {
+    /// Whether it takes long to walk the weighted cycle to a random start.
+    pub(crate) fn has_long_cycle(&self) -> bool {
+        self.weights.iter().copied().map(u64::from).sum::<u64>() > QUICK_CYCLE
+    }
+}
+
+/// What the algorithm's own block in a pool's configuration says about building it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Settings {
+    None,
+    Vnswrr { max_init: usize },
+    Ralb(Dispatch),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Dispatch {
+    /// By a low-discrepancy sequence.
+    Smooth,
+    /// At random, as RALB was published.
+    Random,
+}
