@@ -1,9 +1,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use evenkeel_config::{
-    Config, PoolConfig, RouteConfig, SourceConfig, parse_backend_file, read_document,
-};
+use evenkeel_config::{Config, PoolConfig, SourceConfig, parse_backend_file, read_document};
 
 use crate::state_file::StateFile;
 
@@ -50,9 +48,8 @@ impl Check {
                 if listener.tls.is_some() { " with TLS" } else { "" }
             )
         }));
-        lines.extend(
-            config.routes.iter().map(|route| format!("route {route} -> {}", destination(route))),
-        );
+        lines
+            .extend(config.routes.iter().map(|route| format!("route {route} -> {}", route.action)));
         // The order of listeners and routes means nothing, so it must not show.
         lines.sort_unstable();
         lines.extend(
@@ -62,14 +59,6 @@ impl Check {
         lines.extend(config.metrics.address.iter().map(|address| format!("metrics {address}")));
         Ok(writeln!(std::io::stdout(), "configuration is valid\n{}", lines.join("\n"))?)
     }
-}
-
-fn destination(route: &RouteConfig) -> String {
-    let redirect = route
-        .redirect
-        .iter()
-        .map(|redirect| format!("redirect to {}", redirect.to.as_deref().unwrap_or("https")));
-    redirect.chain(route.pool.clone()).collect::<Vec<_>>().join(", then ")
 }
 
 fn summary(pool: &PoolConfig) -> String {

@@ -182,9 +182,11 @@ impl Reloader {
     /// A pool that loses a route and gets other sources may be turning into another service. Requests
     /// that took its old routes must not reach its new backends, not even in a retry.
     fn pin_repurposed_pools(&self, old: &Config, new: &Config, pools: &RunningPools) {
-        let kept: HashSet<_> = new.routes.iter().map(|r| (&r.host, &r.path, &r.pool)).collect();
-        let lost = old.routes.iter().filter(|r| !kept.contains(&(&r.host, &r.path, &r.pool)));
-        for name in lost.filter_map(|route| route.pool.as_ref()) {
+        let kept: HashSet<_> =
+            new.routes.iter().map(|r| (&r.host, &r.path, r.action.pool())).collect();
+        let lost =
+            old.routes.iter().filter(|r| !kept.contains(&(&r.host, &r.path, r.action.pool())));
+        for name in lost.filter_map(|route| route.action.pool()) {
             let before = &self.pools[name];
             if pools.get(name).is_some_and(|pool| !pool.has_sources_of(before)) {
                 before.upstream.pin();

@@ -76,7 +76,7 @@ impl Config {
             config.check_listeners()?;
             config.finish_listeners(directory).map_err(|error| error.under("listeners"))?;
             config.finish_pools(directory).map_err(|error| error.under("pools"))?;
-            config.check_routes().map_err(|error| error.under("routes"))?;
+            config.finish_routes().map_err(|error| error.under("routes"))?;
             let token_file = config.admin.as_mut().and_then(|admin| admin.token_file.as_mut());
             let log = config.access_log.as_mut().and_then(|log| log.path.as_mut());
             for path in token_file.into_iter().chain(log).chain(&mut config.server.state_file) {
@@ -169,14 +169,15 @@ impl Config {
         Ok(())
     }
 
-    fn check_routes(&self) -> Result<(), ConfigError> {
+    fn finish_routes(&mut self) -> Result<(), ConfigError> {
         if self.routes.is_empty() {
             return Err(ConfigError::new("needs at least one route, as in `- pool: NAME`"));
         }
         let mut seen = HashMap::new();
-        for (index, route) in self.routes.iter().enumerate() {
-            route.validate().map_err(|error| error.at_index(index))?;
-            if let Some(pool) = route.pool.as_ref().filter(|&pool| !self.pools.contains_key(pool)) {
+        for (index, route) in self.routes.iter_mut().enumerate() {
+            route.finish().map_err(|error| error.at_index(index))?;
+            let route = &*route;
+            if let Some(pool) = route.action.pool().filter(|&pool| !self.pools.contains_key(pool)) {
                 let names: Vec<&str> = self.pools.keys().map(String::as_str).collect();
                 let error = match pool.contains(':') {
                     true => ConfigError::new(
@@ -187,7 +188,7 @@ impl Config {
                 return Err(error.under("pool").at_index(index));
             }
             if let Some(first) =
-                seen.insert((&route.host, &route.path, route.is_only_for_plain()), index)
+                seen.insert((&route.host, &route.path, route.action.is_only_for_plain()), index)
             {
                 let message = format!(
                     "{route} is already matched by routes[{first}]; give one another `host` or `path`"

@@ -2,6 +2,7 @@
 
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
+mod action;
 mod address;
 mod advice;
 mod algorithms;
@@ -14,7 +15,7 @@ mod health;
 mod pool;
 mod reader;
 mod route;
-mod route_actions;
+mod route_options;
 mod schema;
 mod server;
 mod sources;
@@ -28,6 +29,7 @@ mod warnings;
 
 pub use evenkeel_algorithms::Algorithm;
 
+pub use self::action::{Action, Redirect};
 pub use self::address::Address;
 pub use self::algorithms::{HashKey, RalbSettings};
 pub use self::backends::{
@@ -40,7 +42,7 @@ pub use self::forms::parse_duration;
 pub use self::health::{HealthCheckConfig, ProbeKind};
 pub use self::pool::{MAX_ATTEMPTS, PoolConfig, Protocol};
 pub use self::route::{HostPattern, RouteConfig};
-pub use self::route_actions::{HeaderEdits, RateLimit, Redirect, is_same_to_cgi};
+pub use self::route_options::{HeaderEdits, RateLimit, is_same_to_cgi};
 pub use self::schema::{backends_schema, config_schema};
 pub use self::server::{AccessLogConfig, ClientTimeouts, LogFormat, PerBackend, ServerConfig};
 pub use self::sources::{

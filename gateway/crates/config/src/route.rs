@@ -5,9 +5,10 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
+use crate::action::{Action, Redirect};
 use crate::error::{ConfigError, shorten};
 use crate::forms::{Block, Size};
-use crate::route_actions::{HeaderEdits, RateLimit, Redirect};
+use crate::route_options::{HeaderEdits, RateLimit};
 use crate::values::{HostName, from_text};
 
 /// Which requests to match, and what to do with them.
@@ -25,10 +26,13 @@ pub struct RouteConfig {
     ))]
     pub path: String,
     /// The name of the pool that serves these requests.
-    pub pool: Option<String>,
+    pool: Option<String>,
     /// `https` sends plain requests to TLS. An origin sends every request there.
     #[serde(default, with = "Block::<Redirect>")]
-    pub redirect: Option<Redirect>,
+    redirect: Option<Redirect>,
+    /// What `pool` and `redirect` come to.
+    #[serde(skip)]
+    pub action: Action,
     /// Take `path` off the front before passing the request on.
     #[serde(default)]
     pub strip_prefix: bool,
@@ -50,31 +54,16 @@ pub struct RouteConfig {
 }
 
 impl RouteConfig {
-    /// Whether all that it does is send plain requests to HTTPS.
-    pub fn is_only_for_plain(&self) -> bool {
-        self.pool.is_none() && self.redirect.as_ref().is_some_and(|redirect| redirect.to.is_none())
-    }
-
-    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
+    /// Checks what no single value can, and sets `action`.
+    pub(crate) fn finish(&mut self) -> Result<(), ConfigError> {
+        self.action = Action::new(self.pool.take(), self.redirect.take())?;
         let host = self.request_headers.set.iter().find(|(name, _)| name.1 == http::header::HOST);
         let is_host =
             |value: &[u8]| !value.contains(&b'@') && http::uri::Authority::try_from(value).is_ok();
-        match (&self.pool, &self.redirect) {
-            (None, None) => Err(ConfigError::new(
-                "needs `pool` or `redirect`; if it has one below, take the `-` off that line",
-            )),
-            (Some(_), Some(Redirect { to: Some(_), .. })) => Err(ConfigError::new(
-                "would never be used, since every request is redirected; remove it",
-            )
-            .under("pool")),
-            (_, Some(Redirect { to: Some(_), port: Some(_), .. })) => {
-                Err(ConfigError::new("belongs in `to`").under("port").under("redirect"))
-            }
-            _ if host.is_some_and(|(_, value)| !is_host(value.0.as_bytes())) => {
-                Err(ConfigError::new("Host must be HOST or HOST:PORT").under("request_headers"))
-            }
-            _ => Ok(()),
+        if host.is_some_and(|(_, value)| !is_host(value.0.as_bytes())) {
+            return Err(ConfigError::new("Host must be HOST or HOST:PORT").under("request_headers"));
         }
+        Ok(())
     }
 }
 

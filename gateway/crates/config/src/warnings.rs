@@ -2,7 +2,7 @@
 
 use evenkeel_algorithms::Weights;
 
-use crate::route_actions::HeaderEdits;
+use crate::route_options::HeaderEdits;
 use crate::{Config, HealthCheckConfig, HostPattern, PoolConfig, ProbeKind, RouteConfig};
 
 impl Config {
@@ -50,7 +50,7 @@ fn of_route(route: &RouteConfig) -> Vec<String> {
             )
         }));
     }
-    if route.pool.is_none() {
+    if route.action.pool().is_none() {
         let HeaderEdits { set, remove } = &route.request_headers;
         warnings.extend(without_effect([
             ("request_headers", !set.is_empty() || !remove.is_empty(), "without `pool`"),

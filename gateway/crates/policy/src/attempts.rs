@@ -16,7 +16,7 @@ use crate::message::Fields;
 use crate::refusal::Refusal;
 use crate::response_edits::ResponseEdits;
 use crate::retry::{Blame, FailedAttempt, Retry, Stage};
-use crate::router::Upstream;
+use crate::upstream::Upstream;
 
 pub struct Attempts {
     upstream: Handle<Upstream>,

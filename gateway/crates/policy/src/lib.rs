@@ -27,11 +27,13 @@ mod request;
 mod request_edits;
 mod response_edits;
 mod retry;
+mod route;
+mod route_table;
 mod router;
-mod routes;
 mod routing;
 #[cfg(test)]
 mod tests;
+mod upstream;
 mod validation;
 
 use std::sync::Arc;
@@ -56,8 +58,9 @@ pub use self::reply::Reply;
 pub use self::request::{Outcome, RequestState};
 pub use self::request_edits::{RequestEdits, asks_for_tunnel, expects_continue};
 pub use self::retry::Stage;
-pub use self::router::{Router, Upstream};
+pub use self::router::Router;
 pub use self::routing::Routing;
+pub use self::upstream::Upstream;
 
 /// The policy of one configuration. A reload replaces it, and a request may begin under one and finish
 /// under the next: it carries its route and pool with it.

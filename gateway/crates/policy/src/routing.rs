@@ -10,7 +10,8 @@ use crate::client::{Client, Peer};
 use crate::fallback::Fallback;
 use crate::message::{Fields, RequestHead};
 use crate::refusal::Refusal;
-use crate::router::{Route, Router};
+use crate::route::Route;
+use crate::router::Router;
 use crate::{fast_path, path, validation};
 
 pub struct Routing {

@@ -5,7 +5,7 @@ use http::{Method, Version};
 use crate::message::{Fields, RequestHead, decimal};
 use crate::path;
 use crate::refusal::Refusal;
-use crate::routes::without_port;
+use crate::route_table::without_port;
 
 /// Pingora refuses a target or a field's name that is a little longer.
 pub const MAX_PART_BYTES: usize = 65_000;

@@ -51,9 +51,9 @@ pub fn check_routes(
     };
     let unusable: HashMap<String, String> = pools.iter().filter_map(why_unusable).collect();
     let served: HashMap<_, _> =
-        old.routes.iter().filter_map(|r| Some(((&r.host, &r.path), r.pool.as_ref()?))).collect();
+        old.routes.iter().filter_map(|r| Some(((&r.host, &r.path), r.action.pool()?))).collect();
     for route in &new.routes {
-        if let Some((pool, why)) = route.pool.as_ref().and_then(|pool| unusable.get_key_value(pool))
+        if let Some((pool, why)) = route.action.pool().and_then(|pool| unusable.get_key_value(pool))
             && let Some(&before) = served.get(&(&route.host, &route.path))
             && running[before].pool.snapshot.load().members.iter().any(Member::is_up)
         {

@@ -3,7 +3,7 @@
 use evenkeel_config::HostPattern;
 use foldhash::HashMap;
 
-pub struct Routes<T> {
+pub struct RouteTable<T> {
     exact: HashMap<String, Paths<T>>,
     under: HashMap<String, Paths<T>>,
     any: Paths<T>,
@@ -24,13 +24,13 @@ impl<T> Default for Paths<T> {
     }
 }
 
-impl<T> Default for Routes<T> {
+impl<T> Default for RouteTable<T> {
     fn default() -> Self {
         Self { exact: HashMap::default(), under: HashMap::default(), any: Paths::default() }
     }
 }
 
-impl<T> Routes<T> {
+impl<T> RouteTable<T> {
     pub fn insert(&mut self, host: &HostPattern, prefix: &str, target: T) {
         let paths = match host {
             HostPattern::Exact(name) => self.exact.entry(name.clone()).or_default(),
@@ -88,7 +88,7 @@ mod tests {
 
     #[test]
     fn the_most_exact_host_and_then_the_longest_prefix_wins() {
-        let mut routes = Routes::default();
+        let mut routes = RouteTable::default();
         for (host, path, name) in [
             (HostPattern::Exact("api.example.com".into()), "/v1", "v1"),
             (HostPattern::Exact("api.example.com".into()), "/v1/admin", "admin"),
@@ -125,7 +125,7 @@ mod tests {
             prefixes in proptest::collection::vec("(/[ab]{1,2}){0,3}", 0..8),
             path in "(/[ab]{0,2}){1,4}",
         ) {
-            let mut routes = Routes::default();
+            let mut routes = RouteTable::default();
             prefixes.iter().for_each(|prefix| routes.insert(&HostPattern::Any, prefix, prefix));
             let matching = prefixes.iter().filter(|prefix| format!("{path}/").starts_with(&format!("{prefix}/")));
             proptest::prop_assert_eq!(routes.find("", &path).copied(), matching.max_by_key(|prefix| prefix.len()));

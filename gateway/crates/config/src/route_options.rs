@@ -1,4 +1,4 @@
-//! What a route may do besides choosing a pool.
+//! What a route may add to its action: header edits and a rate limit.
 
 use std::collections::BTreeMap;
 
@@ -10,59 +10,8 @@ use serde::{Deserialize, Deserializer};
 
 use crate::advice::for_joined_key;
 use crate::error::shorten;
-use crate::forms::{Port, Within, port, with_shorthand};
+use crate::forms::Within;
 use crate::values::from_text;
-
-const REDIRECT_STATUSES: [u16; 5] = [301, 302, 303, 307, 308];
-
-/// May be written as its `to` alone.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[schemars(transform = with_shorthand)]
-pub struct Redirect {
-    /// `https` for the same host over TLS, or an origin. The path and query are kept.
-    #[serde(deserialize_with = "origin")]
-    #[schemars(with = "String", extend(
-        "examples" = ["https", "https://www.example.com"],
-        "pattern" = r"^(https|https?://[^/?#]+/?)$",
-        "patternErrorMessage" = "Expected https, or an origin with no path.",
-    ))]
-    pub to: Option<String>,
-    /// For `https`, where that is not on 443.
-    #[serde(default, deserialize_with = "port")]
-    #[schemars(with = "Port")]
-    pub port: Option<u16>,
-    /// The status to answer with. 307 and 308 keep the method.
-    #[serde(default = "permanent", deserialize_with = "redirect_status")]
-    #[schemars(with = "i32", extend("enum" = REDIRECT_STATUSES))]
-    pub status: u16,
-}
-
-/// Unlike 301, it keeps the method and the body.
-fn permanent() -> u16 {
-    308
-}
-
-/// `None` stands for `https`.
-fn origin<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
-    from_text(deserializer, |text| match url::Url::parse(text) {
-        _ if text.eq_ignore_ascii_case("https") => Ok(None),
-        Ok(url) if url.as_str() == url.origin().ascii_serialization() + "/" => {
-            Ok(Some(url.origin().ascii_serialization()))
-        }
-        _ => Err("expected `https`, or an origin such as https://www.example.com, with no path; \
-                  the request's own is kept"
-            .into()),
-    })
-}
-
-fn redirect_status<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u16, D::Error> {
-    match u16::deserialize(deserializer)? {
-        status if REDIRECT_STATUSES.contains(&status) => Ok(status),
-        other => {
-            Err(D::Error::custom(format!("expected 301, 302, 303, 307 or 308, found {other}")))
-        }
-    }
-}
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -1,0 +1,26 @@
+use std::sync::{Arc, OnceLock};
+
+use evenkeel_pool::{Pool, Snapshot};
+
+/// A pool as routes lead to it. A reload that gives the pool other sources makes a new one.
+pub struct Upstream {
+    pub pool: Arc<Pool>,
+    pinned: OnceLock<Arc<Snapshot>>,
+}
+
+impl Upstream {
+    pub fn new(pool: Arc<Pool>) -> Self {
+        Self { pool, pinned: OnceLock::new() }
+    }
+
+    /// Keeps every request that has been or will be routed here to the pool's present backends.
+    pub fn pin(&self) {
+        self.pinned.get_or_init(|| self.pool.snapshot.load_full());
+    }
+
+    pub(crate) fn with_snapshot<T>(&self, read: impl FnOnce(&Snapshot) -> T) -> T {
+        // In this order: a snapshot with the new sources is published only after the pin is set.
+        let live = self.pool.snapshot.load();
+        read(self.pinned.get().unwrap_or(&live))
+    }
+}
