@@ -48,7 +48,7 @@ async fn a_client_that_stops_reading_is_cut_off() {
     client.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
     client.read_u8().await.unwrap();
     eventually("the connection is closed", async || {
-        gateway.metric("connections{").await == Some(0.0)
+        gateway.metric("connections ").await == Some(0.0)
     })
     .await;
     assert_eq!(gateway.backend(&a).await["failures"], 0);
@@ -68,7 +68,7 @@ async fn slow_clients_at_the_cap_make_room_for_others() {
             slow.push(client);
         }
         gateway.until_served().await;
-        eventually("the cap holds", async || gateway.metric("connections{").await.unwrap() <= 5.0)
+        eventually("the cap holds", async || gateway.metric("connections ").await.unwrap() <= 5.0)
             .await;
         assert!(gateway.metric("shed_connections_total").await.unwrap() >= 15.0);
     }

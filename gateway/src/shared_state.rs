@@ -1,5 +1,4 @@
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
@@ -42,7 +41,7 @@ impl SharedState {
         Ok(Self {
             generation: ArcSwap::from_pointee(Generation::empty(config.clone(), counters.clone())),
             counters,
-            metrics: Arc::default(),
+            metrics: Arc::new(ProcessMetrics::new()?),
             overrides: Arc::default(),
             state_file: config.server.state_file.as_deref().map(StateFile::new).transpose()?,
             journal: Journal::default(),
@@ -73,7 +72,7 @@ impl SharedState {
                     .is_some_and(|pool| pool.snapshot.load().member(address).is_some())
             };
             let has_expired = self.overrides.expire(Instant::now(), is_present);
-            if has_expired || self.metrics.state_file_failing.load(Relaxed) {
+            if has_expired || self.metrics.is_state_file_failing() {
                 self.save_overrides().await;
             }
         }

@@ -73,7 +73,7 @@ impl StateFile {
                 *self.is_loaded.lock() = true;
             }
             Err(error) => {
-                metrics.state_file_failing.store(true, Relaxed);
+                metrics.state_file_failing.set(1);
                 tracing::error!("starting without overrides: {error:#}");
             }
         }
@@ -94,7 +94,9 @@ impl StateFile {
         let saved = self.write(overrides);
         let saved =
             saved.map_err(|error| format!("overrides will not survive a restart: {error:#}"));
-        match (&saved, metrics.state_file_failing.swap(saved.is_err(), Relaxed)) {
+        let was_failing = metrics.is_state_file_failing();
+        metrics.state_file_failing.set(saved.is_err().into());
+        match (&saved, was_failing) {
             (Err(error), false) => tracing::error!("{error}"),
             (Ok(()), true) => tracing::info!("overrides are saved again"),
             _ => {}

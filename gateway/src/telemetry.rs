@@ -3,6 +3,7 @@
 mod access_log;
 mod backend_metrics;
 mod exposition;
+mod families;
 mod log;
 mod metrics;
 mod process_metrics;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -48,7 +47,7 @@ impl ConnectionTable {
     pub fn admit(self: &Arc<Self>, cap: usize, stall_limit: Duration) -> Option<ConnectionGuard> {
         let mut state = self.state.lock();
         if state.open.len() >= cap {
-            self.metrics.shed_connections.fetch_add(1, Relaxed);
+            self.metrics.shed_connections.inc();
             state.evict(stall_limit)?;
         }
         let (id, connection) = (state.next_id, Arc::new(Connection::new()));
@@ -56,7 +55,7 @@ impl ConnectionTable {
         state.by_thread[thread] += 1;
         state.next_id += 1;
         state.open.insert(id, connection.clone());
-        self.metrics.connections.fetch_add(1, Relaxed);
+        self.metrics.connections.inc();
         Some(ConnectionGuard { connection, thread, table: self.clone(), id })
     }
 }
@@ -92,7 +91,7 @@ impl Drop for ConnectionGuard {
         let mut state = self.table.state.lock();
         state.open.remove(&self.id);
         state.by_thread[self.thread] -= 1;
-        self.table.metrics.connections.fetch_sub(1, Relaxed);
+        self.table.metrics.connections.dec();
     }
 }
 
@@ -102,7 +101,7 @@ mod tests {
 
     #[test]
     fn connections_go_to_the_thread_with_the_fewest() {
-        let table = Arc::new(ConnectionTable::new(Arc::default(), 4));
+        let table = Arc::new(ConnectionTable::new(ProcessMetrics::new().unwrap().into(), 4));
         let admit = |_| table.admit(100, Duration::ZERO).unwrap();
         assert_eq!((0..5).map(|n| admit(n).thread).collect::<Vec<_>>(), [0, 1, 2, 3, 0]);
         let mut open: Vec<_> = (0..40).map(admit).collect();

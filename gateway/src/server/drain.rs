@@ -1,6 +1,5 @@
 //! The waits between closing the listeners and exiting.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
@@ -15,7 +14,7 @@ pub async fn wait_for_clients(shared: &SharedState) {
     let in_flight = || shared.counters.in_flight();
     tracing::info!(in_flight = in_flight(), "draining");
     let drain_timeout = shared.generation().config.server.drain_timeout;
-    let is_drained = || shared.metrics.connections.load(Relaxed) == 0 && in_flight() == 0;
+    let is_drained = || shared.metrics.connections.get() == 0 && in_flight() == 0;
     match timeout(drain_timeout, until(is_drained)).await {
         Ok(()) => tracing::info!("drained"),
         Err(_) => tracing::warn!(in_flight = in_flight(), "drain_timeout has passed"),

@@ -7,8 +7,8 @@ use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::thread::Thread;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use evenkeel_config::AccessLogConfig;
 use evenkeel_policy::{AccessLog, AccessRecord};
 use evenkeel_pool::PerThread;
 use parking_lot::Mutex;
+use prometheus::IntCounter;
 use tokio::time::Instant;
 
 /// How much of one thread's may wait for the disk.
@@ -38,7 +39,7 @@ struct State {
     is_writing: AtomicBool,
     must_reopen: AtomicBool,
     is_closed: AtomicBool,
-    dropped: Arc<AtomicU64>,
+    dropped: IntCounter,
 }
 
 #[derive(Default)]
@@ -58,7 +59,7 @@ fn open(config: &AccessLogConfig) -> anyhow::Result<File> {
 
 impl AccessLogFile {
     /// Lines that are lost are counted in `dropped`.
-    pub fn open(config: AccessLogConfig, dropped: Arc<AtomicU64>) -> anyhow::Result<Self> {
+    pub fn open(config: AccessLogConfig, dropped: IntCounter) -> anyhow::Result<Self> {
         let file = open(&config)?;
         let state = Arc::new(State {
             config,
@@ -94,7 +95,7 @@ impl AccessLog for AccessLogFile {
     fn write(&self, record: &AccessRecord<'_>, now: Instant) {
         let Backlog { text, ends } = &mut *self.state.backlogs.local().lock();
         if text.len() >= MAX_BACKLOG_BYTES {
-            self.state.dropped.fetch_add(1, Relaxed);
+            self.state.dropped.inc();
             return;
         }
         record.write_line(&self.state.config, text);
@@ -132,7 +133,7 @@ impl State {
                 several => file.write_all(&merged(several)),
             };
             if let Err(error) = &written {
-                self.dropped.fetch_add(taken.iter().map(|b| b.ends.len() as u64).sum(), Relaxed);
+                self.dropped.inc_by(taken.iter().map(|b| b.ends.len() as u64).sum());
                 if !was_failing {
                     tracing::error!("cannot write the access log: {error}");
                 }

@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::exposition::{COUNTER, Exposition, GAUGE, count};
 
-/// A pool, its snapshot and its label.
-pub(super) type Scraped<'a> = (&'a Pool, Arc<Snapshot>, String);
+/// A pool, and the one snapshot of it that a scrape reads.
+pub(super) type Scraped<'a> = (&'a Pool, Arc<Snapshot>);
 
 /// A name, a kind, a help text, and the way to read a backend's sample if it has one.
 type Family =
@@ -66,16 +66,17 @@ struct Row {
     responses: f64,
 }
 
-pub(super) fn write(out: &mut Exposition, pools: &[Scraped<'_>], detail: PerBackend) {
+pub(super) fn render(pools: &[Scraped<'_>], detail: PerBackend) -> String {
     if detail == PerBackend::None {
-        return;
+        return String::new();
     }
+    let mut out = Exposition::default();
     let is_basic = detail == PerBackend::Basic;
     let (families, now) = (if is_basic { &FAMILIES[..BASIC] } else { &FAMILIES }, Instant::now());
     let mut rows = Vec::new();
-    for (_, snapshot, pool) in pools {
+    for (pool, snapshot) in pools {
         rows.extend(snapshot.members.iter().map(|member| Row {
-            labels: format!("{pool},backend=\"{}\"", member.backend.address),
+            labels: format!("pool=\"{}\",backend=\"{}\"", pool.name, member.backend.address),
             samples: std::array::from_fn(|index| families.get(index)?.3(member, snapshot, now)),
             response_seconds: count(&member.backend.counters.response_micros) / 1e6,
             responses: count(&member.backend.counters.responses),
@@ -97,4 +98,5 @@ pub(super) fn write(out: &mut Exposition, pools: &[Scraped<'_>], detail: PerBack
             out.part("_count", &row.labels, row.responses);
         }
     }
+    out.text
 }

@@ -9,7 +9,7 @@ pub(super) fn count(counter: &AtomicU64) -> f64 {
     counter.load(Relaxed) as f64
 }
 
-/// Prometheus's text format, written straight into one buffer. The `prometheus` crate's model would
+/// Prometheus's text format for the backends' series, written straight into one buffer. The `prometheus` crate's model would
 /// take several allocations for each of a large fleet's hundreds of thousands of samples.
 ///
 /// Label values are not escaped: pool names and addresses cannot hold a character that needs it.
@@ -21,10 +21,9 @@ pub(super) struct Exposition {
 
 impl Exposition {
     /// Starts the family `evenkeel_NAME`.
-    pub fn family(&mut self, name: &'static str, kind: &str, help: &str) -> &mut Self {
+    pub fn family(&mut self, name: &'static str, kind: &str, help: &str) {
         self.family = name;
         let _ = writeln!(self.text, "# HELP evenkeel_{name} {help}\n# TYPE evenkeel_{name} {kind}");
-        self
     }
 
     /// `labels` is what stands between the braces.

@@ -1,22 +1,61 @@
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use prometheus::process_collector::ProcessCollector;
+use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
 
 /// The process's own figures. Those of requests, pools and backends live with them.
-#[derive(Default)]
 pub struct ProcessMetrics {
-    pub dropped_log_lines: Arc<AtomicU64>,
-    pub connections: AtomicU64,
-    pub shed_connections: AtomicU64,
-    pub state_file_failing: AtomicBool,
-    pub(super) good_reloads: AtomicU64,
-    pub(super) failed_reloads: AtomicU64,
-    pub(super) last_reload_failed: AtomicBool,
+    pub connections: IntGauge,
+    pub shed_connections: IntCounter,
+    pub dropped_log_lines: IntCounter,
+    pub state_file_failing: IntGauge,
+    reloads: IntCounterVec,
+    last_reload_failed: IntGauge,
+    pub(super) registry: Registry,
 }
 
 impl ProcessMetrics {
+    pub fn new() -> prometheus::Result<Self> {
+        let registry = Registry::new();
+        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("evenkeel");
+        let gauge = |opts| prometheus::register_int_gauge_with_registry!(opts, registry);
+        let counter = |opts| prometheus::register_int_counter_with_registry!(opts, registry);
+        registry.register(Box::new(ProcessCollector::for_self()))?;
+        let version = env!("CARGO_PKG_VERSION");
+        gauge(opts("build_info", "The version.").const_label("version", version))?.set(1);
+        let reloads = IntCounterVec::new(opts("reloads_total", "Reloads by result."), &["result"])?;
+        registry.register(Box::new(reloads.clone()))?;
+        // Both series exist from the start, so that `increase` sees the first reload.
+        for result in ["success", "failure"] {
+            reloads.with_label_values(&[result]);
+        }
+        Ok(Self {
+            connections: gauge(opts("connections", "Open client connections."))?,
+            shed_connections: counter(opts(
+                "shed_connections_total",
+                "Connections closed or refused at max_connections.",
+            ))?,
+            dropped_log_lines: counter(opts(
+                "access_log_dropped_lines_total",
+                "Lines lost to a slow or failing log.",
+            ))?,
+            state_file_failing: gauge(opts(
+                "state_file_failing",
+                "1 while overrides cannot be kept in state_file.",
+            ))?,
+            last_reload_failed: gauge(opts(
+                "last_reload_failed",
+                "1 if the last reload was refused.",
+            ))?,
+            reloads,
+            registry,
+        })
+    }
+
     pub fn record_reload(&self, succeeded: bool) {
-        if succeeded { &self.good_reloads } else { &self.failed_reloads }.fetch_add(1, Relaxed);
-        self.last_reload_failed.store(!succeeded, Relaxed);
+        self.reloads.with_label_values(&[if succeeded { "success" } else { "failure" }]).inc();
+        self.last_reload_failed.set((!succeeded).into());
+    }
+
+    pub fn is_state_file_failing(&self) -> bool {
+        self.state_file_failing.get() != 0
     }
 }

@@ -3,7 +3,6 @@
 //! `web/types.js` describes the same JSON.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{Query, State};
@@ -124,7 +123,7 @@ impl Data {
             now: since_1970,
             readiness,
             permission,
-            is_state_file_failing: shared.metrics.state_file_failing.load(Relaxed),
+            is_state_file_failing: shared.metrics.is_state_file_failing(),
             algorithms: offered.iter().map(|algorithm| algorithm.name()).collect(),
             pool: chosen.map(|(pool, summary)| Detail::of(pool, summary.clone(), query)),
             overview: Overview::of(summaries, &query.pool_search),
