@@ -1,5 +1,6 @@
 //! The same requests through a real nginx and through the gateway, on the file imported from it.
 
+use std::net::IpAddr;
 use std::process::Command;
 use std::time::Duration;
 
@@ -130,7 +131,7 @@ async fn upstreams_share_and_fail_over_as_they_did() {
         upstream limping {{ least_conn; server {dead} max_fails=2; server {b}; }}
         upstream gone {{ server {dead}; }}
         upstream by_ip {{ ip_hash; server {a}; server {b}; server {c}; }}
-        upstream by_user {{ hash $http_x_user consistent; server {a}; server {b}; server {c}; }}
+        upstream by_user {{ hash $http_x_user; server {a}; server {b}; server {c}; }}
         server {{
             listen {address};
             location /weighted/ {{ proxy_pass http://weighted; }}
@@ -167,6 +168,46 @@ async fn upstreams_share_and_fail_over_as_they_did() {
     })
     .await;
     assert_eq!(outcomes, ["AABACAAAABACAA", "DDDD", "BBBB", "502", "9", "9"]);
+}
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn consistent_hash_puts_each_key_where_it_was() {
+    let ([a, b, c, d, e], address, dead) = (backends().await, unused_address(), unused_address());
+    let keys = "uri request_uri host remote_addr binary_remote_addr http_x_user cookie_id";
+    let servers = format!(
+        "server {c} weight=3; server {a}; server {dead}; server {b} weight=2; server {e} down; \
+         server {d};"
+    );
+    let each = |text: &dyn Fn(&str) -> String| keys.split(' ').map(text).collect::<String>();
+    let http = format!(
+        "{} server {{ listen {address}; {} }}",
+        each(&|key| format!("upstream {key} {{ hash ${key} consistent; {servers} }}\n")),
+        each(&|key| format!("location /{key}/ {{ proxy_pass http://{key}; }}\n")),
+    );
+    let clients: Vec<_> = (1..=100)
+        .map(|n| client().local_address(IpAddr::from([127, 0, 0, n])).build().unwrap())
+        .collect();
+    let outcomes = through_both(Site::new(), &http, async || {
+        let mut outcomes = Vec::new();
+        for key in keys.split(' ') {
+            let mut places = String::new();
+            for (n, client) in clients.iter().enumerate() {
+                let request = (client.get(format!("http://{address}/{key}/a%20b//c%2F{n}?q={n}")))
+                    .header("host", format!("Site-{n}.test:81"))
+                    .header("x-user", format!("user {n}"))
+                    .header("cookie", format!("theme=dark; id={n}"))
+                    .header("connection", "close");
+                places += &request.send().await.unwrap().text().await.unwrap();
+            }
+            outcomes.push(format!("{key}: {places}"));
+        }
+        outcomes
+    })
+    .await;
+    for places in outcomes {
+        assert!(["B", "C"].iter().all(|name| places.contains(name)) && !places.contains('E'));
+    }
 }
 
 #[tokio::test]

@@ -70,6 +70,7 @@ pub enum Settings {
     None,
     Vnswrr { max_init: usize },
     Ralb(Dispatch),
+    Hash(Ring),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -79,4 +80,14 @@ pub enum Dispatch {
     Smooth,
     /// At random, as RALB was published.
     Random,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Ring {
+    /// Rendezvous hashing: even shares, and little memory.
+    #[default]
+    Rendezvous,
+    /// Puts each key where nginx's `hash ... consistent` does.
+    Ketama,
 }

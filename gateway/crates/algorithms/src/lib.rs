@@ -10,6 +10,7 @@ mod definition;
 mod hash;
 mod latency;
 mod least_conn;
+mod pingora_selection;
 mod ralb;
 mod random;
 mod round_robin;
@@ -17,7 +18,7 @@ mod swrr;
 mod vnswrr;
 
 pub use self::balancer::{Attempt, Balancer};
-pub use self::definition::{Definition, Dispatch, Input, Settings, Weights};
+pub use self::definition::{Definition, Dispatch, Input, Ring, Settings, Weights};
 
 macro_rules! algorithms {
     ($($(#[$description:meta])* $variant:ident => $module:ident,)*) => {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use evenkeel_algorithms::Dispatch;
+use evenkeel_algorithms::{Dispatch, Ring};
 use http::HeaderName;
 use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::uri::PathAndQuery;
@@ -31,20 +31,26 @@ impl Default for VnswrrSettings {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HashSettings {
-    /// What to hash: `client_ip`, `path`, `header:NAME` or `cookie:NAME`.
+    /// What to hash: `client_ip`, `path`, `uri` (the path with its query), `host`, `header:NAME` or
+    /// `cookie:NAME`. `binary_client_ip` is for nginx's `$binary_remote_addr`.
     pub key: HashKey,
+    /// How keys are placed.
+    pub ring: Ring,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, JsonSchema)]
 #[schemars(with = "String", extend(
-    "examples" = ["client_ip", "path", "header:X-User", "cookie:session"],
-    "pattern" = r"^(client_ip|path|(header|cookie): ?\S+)$",
-    "patternErrorMessage" = "Expected client_ip, path, header:NAME or cookie:NAME.",
+    "examples" = ["client_ip", "path", "uri", "host", "header:X-User", "cookie:session"],
+    "pattern" = r"^((binary_)?client_ip|path|uri|host|(header|cookie): ?\S+)$",
+    "patternErrorMessage" = "Expected client_ip, path, uri, host, header:NAME or cookie:NAME.",
 ))]
 pub enum HashKey {
     #[default]
     ClientIp,
+    BinaryClientIp,
     Path,
+    Uri,
+    Host,
     Header(HeaderName),
     Cookie(String),
 }
@@ -53,7 +59,10 @@ impl Serialize for HashKey {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {
             Self::ClientIp => serializer.serialize_str("client_ip"),
+            Self::BinaryClientIp => serializer.serialize_str("binary_client_ip"),
             Self::Path => serializer.serialize_str("path"),
+            Self::Uri => serializer.serialize_str("uri"),
+            Self::Host => serializer.serialize_str("host"),
             Self::Header(name) => serializer.collect_str(&format_args!("header:{name}")),
             Self::Cookie(name) => serializer.collect_str(&format_args!("cookie:{name}")),
         }
@@ -67,11 +76,14 @@ impl<'de> Deserialize<'de> for HashKey {
             // A cookie's name is a token, as a header's is, but keeps its letter case.
             match (&*kind.trim().to_ascii_lowercase(), name.trim(), name.trim().parse()) {
                 ("client_ip", "", _) => Ok(Self::ClientIp),
+                ("binary_client_ip", "", _) => Ok(Self::BinaryClientIp),
                 ("path", "", _) => Ok(Self::Path),
+                ("uri", "", _) => Ok(Self::Uri),
+                ("host", "", _) => Ok(Self::Host),
                 ("header", _, Ok(name)) => Ok(Self::Header(name)),
                 ("cookie", name, Ok(_)) => Ok(Self::Cookie(name.to_owned())),
                 _ => Err(format!(
-                    "expected client_ip, path, header:NAME or cookie:NAME, found `{}`",
+                    "expected client_ip, path, uri, host, header:NAME or cookie:NAME, found `{}`",
                     shorten(text)
                 )),
             }

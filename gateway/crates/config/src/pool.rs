@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 
-use evenkeel_algorithms::{Algorithm, Settings, Weights};
+use evenkeel_algorithms::{Algorithm, Ring, Settings, Weights};
 use lb_algos::ralb::Controller;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -150,6 +150,7 @@ impl PoolConfig {
         match self.algorithm {
             Algorithm::Vnswrr => Settings::Vnswrr { max_init: self.vnswrr.max_init as usize },
             Algorithm::Ralb => Settings::Ralb(self.ralb.dispatch),
+            Algorithm::Hash => Settings::Hash(self.hash.ring),
             _ => Settings::None,
         }
     }
@@ -198,6 +199,13 @@ impl PoolConfig {
             .under("keepalive"));
         }
         locate_sockets(&mut self.backends, directory).map_err(|error| error.under("backends"))?;
+        let is_socket = |entry: &Entry| matches!(entry.endpoint, Endpoint::Unix(_));
+        if self.algorithm_settings() == Settings::Hash(Ring::Ketama)
+            && let Some(index) = self.backends.iter().position(is_socket)
+        {
+            let message = "a Unix socket has no place on a ketama ring; leave `hash.ring` out";
+            return Err(ConfigError::new(message).at_index(index).under("backends"));
+        }
         let only_name = self.only_host_name();
         if let Some(tls) = &mut self.tls {
             tls.sni = tls.sni.take().or(only_name);

@@ -55,7 +55,7 @@ fn errors_give_the_line_the_key_and_the_fix() {
         ("slow_start: 18446744073709551615s 1000ms", "too long for a time"),
         ("'health_check':", "write `{}` for the defaults"),
         ("discovery: [{type: file, path: ''}]", "discovery[0].path: is empty"),
-        ("hash: {key: 'cookie:'}", "hash.key: expected client_ip, path, header:NAME"),
+        ("hash: {key: 'cookie:'}", "hash.key: expected client_ip, path, uri, host, header:NAME"),
         ("ralb: {header: Content-Length}", "ralb.header: expected a header of its own"),
         ("tls: {ca: lost.pem}", "tls.ca: /etc/evenkeel/lost.pem: cannot be read"),
         ("tls: {cert: a.pem}", "needs both `cert` and `key`"),

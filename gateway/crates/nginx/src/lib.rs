@@ -7,6 +7,7 @@
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
 mod access;
+mod balancing;
 mod certificates;
 mod directive;
 mod files;

@@ -6,11 +6,11 @@ use anyhow::Result;
 use evenkeel_config::Endpoint;
 
 use crate::directive::{Directive, Loss, printable};
-use crate::health_check;
 use crate::scope::Scope;
 use crate::target::endpoint;
-use crate::values::{self, clamped, number, parameter, time_to_yaml, variable_suffix};
+use crate::values::{self, clamped, number, parameter, time_to_yaml};
 use crate::yaml::{Map, Yaml};
+use crate::{balancing, health_check};
 
 /// What nginx sets for a group of backends, as opposed to a location.
 #[derive(Clone)]
@@ -74,6 +74,8 @@ impl Upstream {
             block.remark(Loss::Dropped, "has no server that carries over");
             return Ok(None);
         };
+        let servers: Vec<_> =
+            listed.iter().map(|(server, address, _)| (*server, address.clone())).collect();
         let mut members = BTreeMap::<Endpoint, Member>::new();
         for (server, address, member) in listed {
             if member.params != params {
@@ -92,7 +94,7 @@ impl Upstream {
                 .then(|| time_to_yaml(params.fail_timeout_ms)),
         );
         let backends: Vec<_> = members.iter().map(|(at, member)| member.to_yaml(at)).collect();
-        let settings = algorithm(block)?
+        let settings = balancing::method(block, &servers)?
             .with("backends", backends)
             .with("passive_health", passive)
             .with("slow_start", Some(params.slow_start_ms).filter(|&ms| ms > 0).map(time_to_yaml));
@@ -186,59 +188,4 @@ impl Member {
             false => Map::default().with("address", address.to_string()).and(params).into(),
         }
     }
-}
-
-/// As in nginx, the last method named is the one used.
-fn algorithm(block: &Directive) -> Result<Map> {
-    let named = |name: &str| Map::default().with("algorithm", name);
-    let hashed = |key: &str| named("hash").with("hash", Map::default().with("key", key));
-    let mut chosen = named("swrr");
-    for method in block.children() {
-        let nearest = |name| {
-            method.remark(Loss::Changed, format!("becomes `{name}`, the nearest algorithm"));
-            named(name)
-        };
-        chosen = match (&*method.name, parameter(method.first())) {
-            ("vnswrr", ("", _) | ("max_init", "0")) => named("vnswrr"),
-            ("vnswrr", ("max_init", text)) => {
-                let max_init = clamped(method, number(method, text)?, 1..=65_536);
-                named("vnswrr").with("vnswrr", Map::default().with("max_init", max_init))
-            }
-            ("least_conn", ("", _)) => named("least_conn"),
-            ("random", ("", _)) => named("random"),
-            ("ip_hash", ("", _)) => hashed("client_ip"),
-            ("vnswrr" | "least_conn" | "ip_hash", _) => {
-                return Err(method.invalid("has an unknown argument; is a `;` missing?"));
-            }
-            ("random", _) => nearest("least_conn"),
-            ("least_time" | "fair", _) => nearest("latency"),
-            ("hash" | "consistent_hash", _) => {
-                hash_key(method).map_or(named("swrr"), |k| hashed(&k))
-            }
-            _ => continue,
-        };
-        method.read();
-    }
-    Ok(chosen)
-}
-
-fn hash_key(method: &Directive) -> Option<String> {
-    let key = values::without_braces(method.first());
-    let header = variable_suffix(&key, "$http_").map(|n| format!("header:{}", n.replace('_', "-")));
-    let cookie = variable_suffix(&key, "$cookie_").map(|name| format!("cookie:{name}"));
-    let found = match &*key {
-        "$remote_addr" | "$binary_remote_addr" => Some("client_ip".into()),
-        "$uri" | "$document_uri" => Some("path".into()),
-        "$host" => Some("header:host".into()),
-        "$request_uri" => {
-            method.remark(Loss::Changed, "goes by the path, without the query");
-            Some("path".into())
-        }
-        _ => header.or(cookie),
-    };
-    if found.is_none() {
-        let text = "has a key other than the client, the path, a header or a cookie; swrr is used";
-        method.remark(Loss::Dropped, text);
-    }
-    found
 }

@@ -109,6 +109,12 @@ pub fn resolved(target: &[u8]) -> Option<Vec<u8>> {
     Some([&simplified(path, true, true)?, &target[path.len()..]].concat())
 }
 
+/// nginx's `$uri`: the path resolved, with `%2F` taken for a slash, and then percent-decoded.
+pub fn decoded(target: &[u8]) -> Option<Vec<u8>> {
+    let path = canonical(without_query(target)).replace("%2F", "/");
+    Some(percent_encoding::percent_decode(&simplified(path.as_bytes(), true, true)?).collect())
+}
+
 fn simplified(path: &[u8], merges_slashes: bool, resolves_dots: bool) -> Option<Vec<u8>> {
     let (mut kept, mut ends_in_slash) = (Vec::new(), false);
     for segment in path.split(|&byte| byte == b'/').skip(1) {
