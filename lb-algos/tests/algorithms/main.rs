@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used, reason = "the helpers are test code too")]
 
+#[cfg(feature = "pingora")]
+mod example_proxy;
 mod hash;
 mod load_aware;
 mod ralb;
