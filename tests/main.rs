@@ -7,6 +7,7 @@ mod agent;
 mod balancing;
 mod clients;
 mod commands;
+mod compatibility;
 mod compression;
 mod connection_reuse;
 mod discovery;

@@ -88,16 +88,6 @@ async fn overrides_outlive_a_kill_with_a_state_file() {
 }
 
 #[tokio::test]
-async fn version_1_of_the_state_file_is_read() {
-    let site = Site::new();
-    site.write("state.json", include_str!("data/state-v1.json"));
-    let pool = with_pool("backends: [127.0.0.1:9001, '[::1]:9002']");
-    let gateway = site.start(&format!("server: {{state_file: state.json}}\n{pool}")).await;
-    assert_eq!(gateway.backend("127.0.0.1:9001").await["weight"], 7);
-    assert_eq!(gateway.backend("[::1]:9002").await["state"], "drain");
-}
-
-#[tokio::test]
 async fn a_damaged_state_file_is_reported_and_never_overwritten() {
     let [a, b] = backends().await;
     let config = format!(

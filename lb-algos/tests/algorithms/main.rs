@@ -7,6 +7,7 @@ mod example_proxy;
 mod hash;
 mod load_aware;
 mod ralb;
+mod released_api;
 mod scan;
 mod skipping;
 #[cfg(feature = "pingora")]
