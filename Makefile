@@ -8,8 +8,9 @@ CARGO_FLAGS := --workspace --locked
 
 .PHONY: demo build package test lint interop pgo bench simulate build-tools
 
-demo: build ## A gateway, backends and traffic; try ARGS="--algorithm vnswrr --duration 20s"
-	target/release/evenkeel demo $(ARGS)
+# Unoptimized, since that builds in a third of the time and the demo's traffic is light.
+demo: build-tools ## A gateway, backends and traffic; try ARGS="--algorithm vnswrr --duration 20s"
+	cargo run --locked --package gateway -- demo $(ARGS)
 
 build: build-tools ## target/release/evenkeel
 	cargo build $(CARGO_FLAGS) --release
@@ -40,7 +41,7 @@ interop: build-tools ## The tests against real programs, and a slow one
 	FAST_PATH=false cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1 \
 		interop::clients interop::nginx
 
-pgo: target/pgo/evenkeel ## The fastest build, with full LTO and a profile
+pgo: target/pgo/evenkeel ## The fastest build, guided by a profile
 
 # Cargo knows when the sources have changed: it then writes the plain build anew.
 target/release/evenkeel: build ;
@@ -53,10 +54,11 @@ target/pgo/evenkeel: target/release/evenkeel scripts/pgo Cargo.toml \
 # PGO=1          measure the build of `make pgo`, with the plain one beside it
 # TENGINE=PATH   run that Tengine as well
 ONLY := peers picks cold-start reuse churn changes steering pool
+PUBLISH := target/release/bench publish
 PEERS := target/release/bench peers $(if $(TENGINE),--tengine $(TENGINE)) \
 	$(if $(TUNED),--build target/pgo --beside target/release)
 
-bench: build $(if $(TUNED),pgo) ## Writes docs/performance.md and its plots, in about an hour
+bench: build $(if $(TUNED),pgo) ## Writes docs/performance.md and docs/benchmarks.md, in about an hour
 	@scripts/install nginx haproxy wrk h2load
 	@scripts/install perf || echo "Without perf there will be no profile."
 ifeq ($(QUICK),1)
@@ -64,10 +66,9 @@ ifeq ($(QUICK),1)
 else
 	@for name in $(ONLY); do \
 		case $$name in \
-			peers) $(PEERS) --plots docs/plots ;; \
-			pool) cargo bench $(CARGO_FLAGS) --quiet --bench pool ;; \
-			*) target/release/bench $$name ;; \
-		esac | target/release/bench publish docs/performance.md; \
+			peers) $(PEERS) --plots docs/plots | $(PUBLISH) docs/performance.md ;; \
+			*) target/release/bench $$name | $(PUBLISH) docs/benchmarks.md ;; \
+		esac; \
 	done
 endif
 
