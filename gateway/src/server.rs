@@ -88,7 +88,7 @@ impl Server {
         let is_stopped = is_upgrade && signals.is_stop_pending();
         ensure!(!is_stopped, "stopped before taking over; the running gateway goes on");
 
-        shared.generation().pools.values().for_each(|pool| pool.open());
+        shared.generation().pools.values().for_each(|pool| pool.mark_serving());
         let service = Service::start(&shared, sockets.proxy)?;
         if let Some(predecessor) = predecessor {
             predecessor.replace(&shared).await;

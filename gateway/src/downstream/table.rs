@@ -44,7 +44,11 @@ impl ConnectionTable {
     /// At the cap, room is made by closing the connection that has waited longest for a request's
     /// head, or else one whose request has been waiting on the client for over `stall_limit`. So slow
     /// clients cannot keep others out. `None` if all are at work.
-    pub fn admit(self: &Arc<Self>, cap: usize, stall_limit: Duration) -> Option<ConnectionGuard> {
+    pub fn register(
+        self: &Arc<Self>,
+        cap: usize,
+        stall_limit: Duration,
+    ) -> Option<ConnectionGuard> {
         let mut state = self.state.lock();
         if state.open.len() >= cap {
             self.metrics.shed_connections.inc();
@@ -102,7 +106,7 @@ mod tests {
     #[test]
     fn connections_go_to_the_thread_with_the_fewest() {
         let table = Arc::new(ConnectionTable::new(ProcessMetrics::new().unwrap().into(), 4));
-        let admit = |_| table.admit(100, Duration::ZERO).unwrap();
+        let admit = |_| table.register(100, Duration::ZERO).unwrap();
         assert_eq!((0..5).map(|n| admit(n).thread).collect::<Vec<_>>(), [0, 1, 2, 3, 0]);
         let mut open: Vec<_> = (0..40).map(admit).collect();
         assert_eq!(table.state.lock().by_thread, [10; 4]);

@@ -11,7 +11,7 @@ mod http2;
 mod relay;
 mod request;
 mod response;
-mod upload;
+mod upstream_request;
 mod wire;
 
 use std::sync::Arc;

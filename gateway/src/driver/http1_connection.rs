@@ -8,7 +8,7 @@ use std::task::{Poll, ready};
 
 use bytes::{Buf, BytesMut};
 use evenkeel_policy::message::{Fields, RequestHead, decimal};
-use evenkeel_policy::{Fallback, Peer, Refusal};
+use evenkeel_policy::{DownstreamPeer, PingoraReason, Refusal};
 use http::{Method, Version};
 use httparse::{Header, Status};
 use scopeguard::ScopeGuard;
@@ -28,7 +28,7 @@ const HEAD_READ_BYTES: usize = 16 << 10;
 enum Dispatch {
     /// Its head has been taken off the input.
     Fast(Http1Request),
-    Pingora(Fallback),
+    Pingora(PingoraReason),
     /// The head has yet to end.
     Incomplete,
 }
@@ -39,7 +39,7 @@ impl Drivers {
         &self,
         mut socket: ClientSocket,
         mut input: BytesMut,
-        peer: &Peer,
+        peer: &DownstreamPeer,
         max_head_bytes: usize,
     ) -> Option<()> {
         let mut timer = Timer::default();
@@ -49,7 +49,7 @@ impl Drivers {
                     self.fast.serve_http1(request, &mut socket, &mut input, &mut timer).await?;
                 }
                 Dispatch::Pingora(reason) => {
-                    self.shared.counters.drivers.count_fallback(reason);
+                    self.shared.counters.drivers.count_pingora(reason);
                     // Boxed, so that an idle connection does not carry Pingora's state for a request.
                     (socket, input) =
                         Box::pin(self.pingora.serve_http1(socket, input, peer)).await?;
@@ -69,7 +69,7 @@ impl Drivers {
         &self,
         input: &mut BytesMut,
         connection: &Arc<Connection>,
-        peer: &Peer,
+        peer: &DownstreamPeer,
         max_head_bytes: usize,
     ) -> Dispatch {
         // Empty lines may come before a request (RFC 9112, section 2.2).
@@ -101,7 +101,7 @@ impl Drivers {
                 None => refused(Refusal::Malformed),
             },
         };
-        if let Some(reason) = routing.fallback {
+        if let Some(reason) = routing.pingora_reason {
             if let Some(mut repaired) = repair::for_pingora(&head) {
                 repaired.extend_from_slice(&input[head_length..]);
                 *input = repaired;
@@ -122,7 +122,7 @@ impl Drivers {
         &self,
         socket: &mut ClientSocket,
         input: &mut BytesMut,
-        peer: &Peer,
+        peer: &DownstreamPeer,
         max_head_bytes: usize,
     ) -> Option<()> {
         let connection = socket.connection().clone();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 use evenkeel_policy::message::{Fields, RequestHead};
-use evenkeel_policy::{Fallback, Peer, Refusal};
+use evenkeel_policy::{DownstreamPeer, PingoraReason, Refusal};
 use h2::RecvStream;
 use h2::server::SendResponse;
 
@@ -21,7 +21,7 @@ const MAX_STREAMS: u32 = 100;
 struct Http2Connection {
     drivers: Arc<Drivers>,
     connection: Arc<Connection>,
-    peer: Peer,
+    peer: DownstreamPeer,
 }
 
 impl Drivers {
@@ -30,7 +30,7 @@ impl Drivers {
         self: &Arc<Self>,
         socket: ClientSocket,
         early: BytesMut,
-        peer: Peer,
+        peer: DownstreamPeer,
         max_head_bytes: usize,
     ) -> Option<()> {
         let connection = socket.connection().clone();
@@ -89,8 +89,10 @@ impl Http2Connection {
         let lacks_length = !stream.is_body_done()
             && !routing.is_malformed
             && head.fields.value("content-length").is_none();
-        if let Some(reason) = routing.fallback.or(lacks_length.then_some(Fallback::UnknownLength)) {
-            drivers.shared.counters.drivers.count_fallback(reason);
+        if let Some(reason) =
+            routing.pingora_reason.or(lacks_length.then_some(PingoraReason::UnknownLength))
+        {
+            drivers.shared.counters.drivers.count_pingora(reason);
             tokio::spawn(async move {
                 let Self { drivers, connection, peer } = &*this;
                 Box::pin(drivers.pingora.serve_stream(parts, stream, connection, peer)).await;

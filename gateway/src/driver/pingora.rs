@@ -22,7 +22,7 @@ use std::task::Poll;
 use bytes::BytesMut;
 use evenkeel_config::MAX_ATTEMPTS;
 use evenkeel_policy::message::RequestHead;
-use evenkeel_policy::{Peer, Refusal};
+use evenkeel_policy::{DownstreamPeer, Refusal};
 use http::{HeaderMap, Method, Version};
 use pingora_core::apps::HttpServerApp;
 use pingora_core::protocols::http::ServerSession;
@@ -69,7 +69,7 @@ impl PingoraDriver {
         &self,
         socket: ClientSocket,
         input: BytesMut,
-        peer: &Peer,
+        peer: &DownstreamPeer,
     ) -> Option<(ClientSocket, BytesMut)> {
         let scope = RequestScope::new(&self.shared, socket.connection(), peer);
         let mut session = ServerSession::new_http1(ClientStream::boxed(socket, &scope));
@@ -88,7 +88,7 @@ impl PingoraDriver {
         head: http::request::Parts,
         stream: Http2Stream,
         connection: &Arc<Connection>,
-        peer: &Peer,
+        peer: &DownstreamPeer,
     ) {
         let scope = RequestScope::new(&self.shared, connection, peer);
         let session = Http2Session::boxed(head.into(), stream, scope.clone());

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use evenkeel_policy::{Peer, Refusal};
+use evenkeel_policy::{DownstreamPeer, Refusal};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -34,7 +34,7 @@ pub struct ClientConnection {
 /// A connection after its handshakes.
 struct Established {
     transport: Transport,
-    peer: Peer,
+    peer: DownstreamPeer,
     is_http2: bool,
     /// What had to be read to tell the protocol.
     early: BytesMut,
@@ -141,7 +141,7 @@ impl ClientConnection {
         connection.established();
         Some(Established {
             transport,
-            peer: Peer::new(peer, settings.tls.is_some()),
+            peer: DownstreamPeer::new(peer, settings.tls.is_some()),
             is_http2,
             early,
         })

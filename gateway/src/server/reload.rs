@@ -116,7 +116,7 @@ impl Reloader {
     }
 
     async fn wait_for_new_sources(&self, pools: &RunningPools) {
-        let added = pools.iter().flat_map(|(name, pool)| pool.sources_beyond(self.pools.get(name)));
+        let added = pools.iter().flat_map(|(name, pool)| pool.sources_not_in(self.pools.get(name)));
         let tried = join_all(added.map(Source::tried).collect::<Vec<_>>());
         let _ = timeout(checks::SOURCE_TIMEOUT, tried).await;
     }
@@ -125,7 +125,8 @@ impl Reloader {
     async fn probe_changed_pools(&self, pools: &RunningPools) -> BTreeMap<String, InitialHealth> {
         let changed = pools.iter().filter(|&(name, pool)| {
             let before = self.pools.get(name);
-            before.is_none_or(|before| before.config != pool.config || !before.has_sources_of(pool))
+            before
+                .is_none_or(|before| before.config != pool.config || !before.has_same_sources(pool))
         });
         let probes = changed.map(|(name, pool)| {
             pool.check_new_backends(FIRST_CHECK_TIMEOUT).map(|health| (name.clone(), health))
@@ -142,11 +143,11 @@ impl Reloader {
         let previous = self.shared.generation().clone();
         let listeners = ListenerSettings::all(&config)?;
         let access_log = self.open_log(&config, &previous).await?;
-        let upstreams = pools.iter().map(|(name, pool)| (name.as_str(), pool.upstream.clone()));
+        let pool_refs = pools.iter().map(|(name, pool)| (name.as_str(), pool.pool_ref.clone()));
         let policy = Policy {
             router: Router::new(
                 config.clone(),
-                &upstreams.collect(),
+                &pool_refs.collect(),
                 Some(&previous.policy.router),
             ),
             counters: self.shared.counters.clone(),
@@ -188,8 +189,8 @@ impl Reloader {
             old.routes.iter().filter(|r| !kept.contains(&(&r.host, &r.path, r.action.pool())));
         for name in lost.filter_map(|route| route.action.pool()) {
             let before = &self.pools[name];
-            if pools.get(name).is_some_and(|pool| !pool.has_sources_of(before)) {
-                before.upstream.pin();
+            if pools.get(name).is_some_and(|pool| !pool.has_same_sources(before)) {
+                before.pool_ref.pin();
             }
         }
     }
@@ -207,9 +208,9 @@ impl Reloader {
 async fn apply_changes(pools: &RunningPools, changed: BTreeMap<String, InitialHealth>) {
     let applied = changed.into_iter().map(|(name, initial_health)| {
         let running = &pools[&name];
-        running.pool.open();
+        running.pool.mark_serving();
         running.apply(initial_health);
-        running.pool.settled().map(|()| running.pool.mark_warm())
+        running.pool.settled().map(|()| running.pool.mark_initialized())
     });
     join_all(applied.collect::<Vec<_>>()).await;
 }

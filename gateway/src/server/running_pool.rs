@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_config::{Address, DnsServer, PoolConfig};
-use evenkeel_policy::Upstream;
+use evenkeel_policy::PoolRef;
 use evenkeel_pool::{InitialHealth, Overrides, Pool};
 use futures::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
@@ -21,7 +21,7 @@ pub type RunningPools = BTreeMap<String, RunningPool>;
 pub struct RunningPool {
     pub pool: Arc<Pool>,
     /// Shared with its predecessor if they have the same sources.
-    pub upstream: Arc<Upstream>,
+    pub pool_ref: Arc<PoolRef>,
     pub config: Arc<PoolConfig>,
     pub sources: Vec<Arc<Source>>,
     tasks: Arc<[AbortOnDropHandle<()>; 4]>,
@@ -57,9 +57,9 @@ impl RunningPool {
         });
         let sources: Vec<_> = sources.collect();
         let is_same = sources.iter().map(Arc::as_ptr).eq(running.iter().map(Arc::as_ptr));
-        let kept = previous.filter(|_| is_same).map(|previous| previous.upstream.clone());
-        let upstream = kept.unwrap_or_else(|| Arc::new(Upstream::new(pool.clone())));
-        Self { sources, pool, upstream, config: Arc::new(config.clone()), tasks }
+        let kept = previous.filter(|_| is_same).map(|previous| previous.pool_ref.clone());
+        let pool_ref = kept.unwrap_or_else(|| Arc::new(PoolRef::new(pool.clone())));
+        Self { sources, pool, pool_ref, config: Arc::new(config.clone()), tasks }
     }
 
     pub fn apply(&self, initial_health: InitialHealth) {
@@ -67,12 +67,12 @@ impl RunningPool {
         self.pool.configure(self.config.clone(), sources, initial_health);
     }
 
-    pub fn has_sources_of(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.upstream, &other.upstream)
+    pub fn has_same_sources(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.pool_ref, &other.pool_ref)
     }
 
     /// The sources that `other` does not have.
-    pub fn sources_beyond(&self, other: Option<&Self>) -> impl Iterator<Item = &Source> {
+    pub fn sources_not_in(&self, other: Option<&Self>) -> impl Iterator<Item = &Source> {
         let others = other.map_or(&[][..], |other| &other.sources);
         let is_own = move |source: &&Arc<Source>| !others.iter().any(|o| Arc::ptr_eq(o, source));
         self.sources.iter().filter(is_own).map(|source| &**source)
@@ -99,7 +99,7 @@ impl RunningPool {
         async move {
             let is_whole = tokio::time::timeout(SLOW_SOURCE_TIMEOUT, tried.clone()).await.is_ok();
             first_checks(&pool).await;
-            pool.mark_warm();
+            pool.mark_initialized();
             if !is_whole {
                 tried.await;
                 first_checks(&pool).await;

@@ -139,7 +139,7 @@ impl Acceptor {
     fn admit(&self, (socket, peer): (TcpStream, SocketAddr), index: usize) {
         let settings = self.drivers.shared.generation().listeners[index].clone();
         let cap = settings.server.max_connections.map_or(self.default_cap, |cap| cap as usize);
-        match self.table.admit(cap, settings.server.client_timeouts.head) {
+        match self.table.register(cap, settings.server.client_timeouts.head) {
             Some(guard) => {
                 let (drivers, draining) = (self.drivers.clone(), self.draining.clone());
                 let thread = &self.threads[guard.thread];

@@ -108,7 +108,7 @@ impl Predecessor {
         let UpgradeState { pools, overrides } = std::mem::take(&mut self.state);
         let own = &shared.generation().pools.clone();
         shared.overrides.replace(overrides);
-        own.values().for_each(|pool| pool.open());
+        own.values().for_each(|pool| pool.mark_serving());
         let restore = |(name, state): (String, PoolState)| Some(state.restore(own.get(&name)?));
         join_all(pools.into_iter().filter_map(restore)).await;
     }

@@ -67,7 +67,7 @@ fn request_counters(out: &mut Families, counters: &RequestCounters) {
     let help = "Requests by driver; for Pingora, by why they did not take the fast path.";
     out.family("driver_requests_total", COUNTER, help);
     out.sample(&[("driver", "fast"), ("reason", "")], counters.drivers.fast_total() as f64);
-    for (reason, total) in counters.drivers.fallback_totals() {
+    for (reason, total) in counters.drivers.pingora_totals() {
         out.sample(&[("driver", "pingora"), ("reason", reason)], total as f64);
     }
     out.family("refusals_total", COUNTER, "Requests and connections turned away, by cause.");

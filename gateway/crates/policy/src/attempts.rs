@@ -4,35 +4,35 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel_config::{Address, PoolConfig, Protocol};
-use evenkeel_pool::{Fault, Handle, Lease};
+use evenkeel_pool::{Fault, Lease, LocalRef};
 use tokio::time::Instant;
 
 use crate::access_record::Attempt;
-use crate::binding::Bindings;
+use crate::affinity::ConnectionAffinity;
 use crate::failure::{Failure, FailureKind};
 use crate::failure_log::request_failed;
 use crate::load_report::LoadReport;
 use crate::message::Fields;
+use crate::pool_ref::PoolRef;
 use crate::refusal::Refusal;
 use crate::response_edits::ResponseEdits;
 use crate::retry::{Blame, FailedAttempt, Retry, Stage};
-use crate::upstream::Upstream;
 
 pub struct Attempts {
-    upstream: Handle<Upstream>,
+    pool_ref: LocalRef<PoolRef>,
     /// The pool's settings when the request came. Holding the snapshot instead would keep its
     /// balancers in memory for as long as a slow request lasts.
-    pub config: Handle<PoolConfig>,
+    pub config: LocalRef<PoolConfig>,
     hash_key: Option<Vec<u8>>,
     /// Set if the client's connection is bound to a backend of this pool, or is to be.
-    bindings: Option<Arc<Bindings>>,
+    affinity: Option<Arc<ConnectionAffinity>>,
     lease: Option<Lease>,
     tried: Vec<Address>,
     count: u32,
     /// Kept only for the access log.
     history: Option<Vec<Attempt>>,
     has_reported: bool,
-    has_refused_upload: bool,
+    should_stop_upload: bool,
     is_on_reused_connection: bool,
     /// The last attempt met a pooled connection that the backend had closed.
     met_stale_connection: bool,
@@ -44,24 +44,24 @@ pub struct Attempts {
 
 impl Attempts {
     pub(crate) fn new(
-        upstream: Handle<Upstream>,
-        config: Handle<PoolConfig>,
+        pool_ref: LocalRef<PoolRef>,
+        config: LocalRef<PoolConfig>,
         hash_key: Option<Vec<u8>>,
-        bindings: Option<Arc<Bindings>>,
+        affinity: Option<Arc<ConnectionAffinity>>,
         is_logged: bool,
         now: Instant,
     ) -> Self {
         Self {
-            upstream,
+            pool_ref,
             config,
             hash_key,
-            bindings,
+            affinity,
             lease: None,
             tried: Vec::new(),
             count: 0,
             history: is_logged.then(Vec::new),
             has_reported: false,
-            has_refused_upload: false,
+            should_stop_upload: false,
             is_on_reused_connection: false,
             met_stale_connection: false,
             failure_status: 503,
@@ -72,9 +72,9 @@ impl Attempts {
     /// Leases the next backend.
     pub fn next_backend(&mut self, now: Instant) -> Result<Address, Failure> {
         (self.lease, self.last_upload, self.is_on_reused_connection) = (None, now, false);
-        let (pool, key) = (&self.upstream.pool, self.hash_key.as_deref());
-        let bound = self.bindings.as_ref().and_then(|bindings| bindings.backend_in(&pool.name));
-        let lease = self.upstream.with_snapshot(|snapshot| {
+        let (pool, key) = (&self.pool_ref.pool, self.hash_key.as_deref());
+        let bound = self.affinity.as_ref().and_then(|affinity| affinity.backend_in(&pool.name));
+        let lease = self.pool_ref.with_snapshot(|snapshot| {
             let bound = bound.filter(|_| self.count == 0).and_then(|b| snapshot.lease_of(b, now));
             bound.or_else(|| snapshot.lease(&self.tried, key, now)).or_else(|| {
                 // A stale connection says nothing against its backend, which may be the only one.
@@ -93,7 +93,7 @@ impl Attempts {
         }
         self.count += 1;
         let backend = self.lease.insert(lease).backend().address;
-        self.bindings.iter().for_each(|bindings| bindings.bind(&pool.name, backend));
+        self.affinity.iter().for_each(|affinity| affinity.bind(&pool.name, backend));
         if let Some(history) = &mut self.history {
             history.push(Attempt { backend, status: None, duration: None, error: None });
         }
@@ -110,7 +110,7 @@ impl Attempts {
     }
 
     pub fn is_bound(&self) -> bool {
-        self.bindings.is_some()
+        self.affinity.is_some()
     }
 
     /// Whether the backend's connection is to be kept. A sign-in cannot do without.
@@ -123,18 +123,18 @@ impl Attempts {
     pub fn connection_group(&self) -> u64 {
         let lease = self.lease.as_ref().filter(|_| self.config.protocol == Protocol::Http2);
         let timeouts = lease.map_or(0, |lease| lease.backend().counters.timeouts.load(Relaxed));
-        self.bindings.as_ref().map_or(0, |bindings| bindings.group) ^ u64::from(timeouts)
+        self.affinity.as_ref().map_or(0, |affinity| affinity.group) ^ u64::from(timeouts)
     }
 
     /// Once an answer of 300 or more is complete, a backend gets no more of the body. After a success
     /// it may still want the rest.
-    pub fn has_refused_upload(&self) -> bool {
-        self.has_refused_upload
+    pub fn should_stop_upload(&self) -> bool {
+        self.should_stop_upload
     }
 
     pub fn connected(&mut self, is_reused: bool) {
         self.is_on_reused_connection = is_reused;
-        self.upstream.pool.traffic.record_connection(is_reused);
+        self.pool_ref.pool.traffic.record_connection(is_reused);
     }
 
     pub(crate) fn history(&self) -> &[Attempt] {
@@ -158,12 +158,12 @@ impl Attempts {
         let has_report = self.take_report(fields);
         if let Some(lease) = self.lease.as_mut().filter(|_| status >= 200 || status == 101) {
             lease.responded(status, now);
-            self.has_refused_upload = refuses_upload(status);
+            self.should_stop_upload = stops_upload(status);
             if is_grpc_refusal(fields) {
-                lease.refused(now);
+                lease.record_grpc_failure(now);
             }
             if self.config.passive_health.statuses.contains(status) {
-                self.upstream.pool.record_failure(lease, Fault::Status(status), &self.config);
+                self.pool_ref.pool.record_failure(lease, Fault::Status(status), &self.config);
             }
             self.logged(now).into_iter().for_each(|attempt| attempt.status = Some(status));
         }
@@ -173,7 +173,7 @@ impl Attempts {
     /// Takes a response's trailers, and gives the edits that strip their load report.
     pub fn receive_trailers(&mut self, trailers: &impl Fields, now: Instant) -> ResponseEdits<'_> {
         if let Some(lease) = self.lease.as_mut().filter(|_| is_grpc_refusal(trailers)) {
-            lease.refused(now);
+            lease.record_grpc_failure(now);
         }
         ResponseEdits::of_trailers(self.take_report(trailers).then_some(&self.config.ralb))
     }
@@ -184,7 +184,7 @@ impl Attempts {
         if let (Some(report), Some(lease)) = (report, &self.lease)
             && !std::mem::replace(&mut self.has_reported, true)
         {
-            report.record(&self.upstream.pool, lease.backend());
+            report.record(&self.pool_ref.pool, lease.backend());
         }
         report.is_some()
     }
@@ -210,7 +210,7 @@ impl Attempts {
             client_silence: now - self.last_upload,
         };
         let (verdict, pool, address) =
-            (attempt.judge(), &self.upstream.pool, lease.backend().address);
+            (attempt.judge(), &self.pool_ref.pool, lease.backend().address);
         if let Blame::Backend(fault) = verdict.blame {
             pool.record_failure(lease, fault, &self.config);
         }
@@ -231,7 +231,7 @@ impl Attempts {
     }
 }
 
-pub fn refuses_upload(status: u16) -> bool {
+pub fn stops_upload(status: u16) -> bool {
     status >= 300
 }
 

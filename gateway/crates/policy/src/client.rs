@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use evenkeel_config::{ServerConfig, is_same_to_cgi};
 use smallvec::SmallVec;
 
-use crate::binding::Bindings;
+use crate::affinity::ConnectionAffinity;
 use crate::message::{Fields, is_among};
 
 const FOR: &str = "X-Forwarded-For";
@@ -16,25 +16,25 @@ const REQUEST_ID: &str = "X-Request-Id";
 const MAX_ID_BYTES: usize = 128;
 
 /// The other end of a connection: the socket's peer, or the source in its PROXY header.
-pub struct Peer {
+pub struct DownstreamPeer {
     ip: IpAddr,
     is_secure: bool,
     /// `ip`, printed once for all the connection's requests.
     text: SmallVec<[u8; 16]>,
-    pub(crate) bindings: OnceLock<Arc<Bindings>>,
+    pub(crate) affinity: OnceLock<Arc<ConnectionAffinity>>,
 }
 
-impl Peer {
+impl DownstreamPeer {
     pub fn new(ip: IpAddr, is_secure: bool) -> Self {
         let ip = ip.to_canonical();
         let text = SmallVec::from_slice(ip.to_string().as_bytes());
-        Self { ip, is_secure, text, bindings: OnceLock::new() }
+        Self { ip, is_secure, text, affinity: OnceLock::new() }
     }
 
-    /// A copy for one request, with the same bindings.
+    /// A copy for one request, with the same affinity.
     pub fn share(&self) -> Self {
-        let bindings = self.bindings.get_or_init(Bindings::new).clone().into();
-        Self { text: self.text.clone(), bindings, ..*self }
+        let affinity = self.affinity.get_or_init(ConnectionAffinity::new).clone().into();
+        Self { text: self.text.clone(), affinity, ..*self }
     }
 }
 
@@ -48,7 +48,11 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn of(fields: &(impl Fields + ?Sized), peer: &Peer, server: &ServerConfig) -> Self {
+    pub fn of(
+        fields: &(impl Fields + ?Sized),
+        peer: &DownstreamPeer,
+        server: &ServerConfig,
+    ) -> Self {
         let peer_is_trusted = server.trusts(peer.ip);
         let claims = peer_is_trusted.then_some(fields);
         let believed = |name| claims?.value(name);
@@ -85,7 +89,7 @@ impl Client {
     pub fn forwarded_fields(
         &self,
         fields: &(impl Fields + ?Sized),
-        peer: &Peer,
+        peer: &DownstreamPeer,
         authority: &str,
         mut add: impl FnMut(&str, &[u8]),
     ) {

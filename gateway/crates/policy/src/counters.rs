@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use evenkeel_pool::{PerThread, Traffic};
 
-use crate::fallback::DriverRequests;
+use crate::pingora_reason::DriverRequests;
 use crate::refusal::Refusals;
 
 /// What is counted of requests, besides the traffic of each pool. It outlives reloads.
@@ -22,7 +22,7 @@ pub(crate) struct InFlight {
 }
 
 impl RequestCounters {
-    pub(crate) fn begin_request(&self) -> InFlight {
+    pub(crate) fn count_in_flight(&self) -> InFlight {
         InFlight { _counted: self.in_flight.local().clone() }
     }
 

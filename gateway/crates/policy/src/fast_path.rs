@@ -4,18 +4,18 @@
 use evenkeel_config::{PoolConfig, Protocol, RouteConfig};
 use http::{Method, Version};
 
-use crate::binding::is_for_connection;
-use crate::fallback::Fallback;
+use crate::affinity::is_for_connection;
 use crate::message::{Fields, RequestHead, decimal, is_among};
+use crate::pingora_reason::PingoraReason;
 use crate::validation::{MAX_PART_BYTES, is_valid_host};
 
 /// A head that passes is valid too.
-pub fn for_head(request: &RequestHead<'_, impl Fields + ?Sized>) -> Option<Fallback> {
+pub fn reason_in_head(request: &RequestHead<'_, impl Fields + ?Sized>) -> Option<PingoraReason> {
     if request.version == Version::HTTP_10 {
-        return Some(Fallback::Http10);
+        return Some(PingoraReason::Http10);
     }
     if request.method == Method::CONNECT || !is_plain_target(request.target) {
-        return Some(Fallback::Target);
+        return Some(PingoraReason::Target);
     }
     let (mut hosts, mut lengths, mut connections, mut are_plain) = (0, 0, 0, true);
     for (name, value) in request.fields.lines() {
@@ -31,13 +31,13 @@ pub fn for_head(request: &RequestHead<'_, impl Fields + ?Sized>) -> Option<Fallb
             are_plain &=
                 [&b"keep-alive"[..], b"close"].iter().any(|o| value.eq_ignore_ascii_case(o));
         } else if is("transfer-encoding") {
-            return Some(Fallback::UnknownLength);
+            return Some(PingoraReason::UnknownLength);
         } else if is("upgrade") {
-            return Some(Fallback::Upgrade);
+            return Some(PingoraReason::Upgrade);
         } else if is("expect") {
-            return Some(Fallback::Expect);
+            return Some(PingoraReason::Expect);
         } else if is("authorization") && is_for_connection(value) {
-            return Some(Fallback::ConnectionAuth);
+            return Some(PingoraReason::ConnectionAuth);
         }
         are_plain &= name.len() <= MAX_PART_BYTES;
     }
@@ -45,7 +45,7 @@ pub fn for_head(request: &RequestHead<'_, impl Fields + ?Sized>) -> Option<Fallb
         Some(authority) => hosts == 0 && is_valid_host(authority.as_bytes()),
         None => hosts == 1,
     };
-    (!are_plain || !has_host || lengths > 1 || connections > 1).then_some(Fallback::Headers)
+    (!are_plain || !has_host || lengths > 1 || connections > 1).then_some(PingoraReason::Headers)
 }
 
 /// A path, with nothing in it that should have been percent-encoded and that parsers differ over.
@@ -55,17 +55,17 @@ fn is_plain_target(target: &[u8]) -> bool {
     target.starts_with(b"/") && target.len() <= MAX_PART_BYTES && target.iter().all(is_plain)
 }
 
-pub fn for_route(route: &RouteConfig, pool: Option<&PoolConfig>) -> Option<Fallback> {
+pub fn reason_in_route(route: &RouteConfig, pool: Option<&PoolConfig>) -> Option<PingoraReason> {
     match pool? {
-        PoolConfig { protocol: Protocol::Http2, .. } => Some(Fallback::BackendHttp2),
-        PoolConfig { tls: Some(_), .. } => Some(Fallback::BackendTls),
-        _ => route.compression.then_some(Fallback::Compression),
+        PoolConfig { protocol: Protocol::Http2, .. } => Some(PingoraReason::BackendHttp2),
+        PoolConfig { tls: Some(_), .. } => Some(PingoraReason::BackendTls),
+        _ => route.compression.then_some(PingoraReason::Compression),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use Fallback::*;
+    use PingoraReason::*;
 
     use super::*;
     use crate::message::testing::with_request;
@@ -99,7 +99,7 @@ mod tests {
             ("PUT / 1.1|Host: a|Expect: 100-continue", Some(Expect)),
         ] {
             #[allow(clippy::redundant_closure, reason = "the function alone has fixed lifetimes")]
-            let found = with_request(request, |head| for_head(head));
+            let found = with_request(request, |head| reason_in_head(head));
             assert_eq!(found, expected, "{request}");
         }
     }

@@ -6,20 +6,21 @@
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
 mod access_record;
+mod affinity;
 mod attempts;
-mod binding;
 mod client;
 mod compression;
 mod counters;
 mod failure;
 mod failure_log;
-mod fallback;
 mod fast_path;
 mod framing;
 mod hash_key;
 pub mod load_report;
 pub mod message;
 mod path;
+mod pingora_reason;
+mod pool_ref;
 mod rate_limit;
 mod refusal;
 mod reply;
@@ -33,7 +34,6 @@ mod router;
 mod routing;
 #[cfg(test)]
 mod tests;
-mod upstream;
 mod validation;
 
 use std::sync::Arc;
@@ -42,17 +42,18 @@ use tokio::time::Instant;
 
 use self::access_record::LoggedRequest;
 pub use self::access_record::{AccessLog, AccessRecord};
-pub use self::attempts::{Attempts, refuses_upload};
-pub use self::client::Peer;
+pub use self::attempts::{Attempts, stops_upload};
+pub use self::client::DownstreamPeer;
 pub use self::compression::Compressor;
 pub use self::counters::RequestCounters;
 pub use self::failure::{Failure, FailureKind};
 pub use self::failure_log::may_log_failure;
-pub use self::fallback::Fallback;
 pub use self::framing::Framing;
 pub use self::load_report::LoadReport;
 use self::message::{Fields, RequestHead};
 pub use self::path::destination;
+pub use self::pingora_reason::PingoraReason;
+pub use self::pool_ref::PoolRef;
 pub use self::refusal::Refusal;
 pub use self::reply::Reply;
 pub use self::request::{Outcome, RequestState};
@@ -60,7 +61,6 @@ pub use self::request_edits::{RequestEdits, asks_for_tunnel, expects_continue};
 pub use self::retry::Stage;
 pub use self::router::Router;
 pub use self::routing::Routing;
-pub use self::upstream::Upstream;
 
 /// The policy of one configuration. A reload replaces it, and a request may begin under one and finish
 /// under the next: it carries its route and pool with it.
@@ -71,7 +71,11 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn route(&self, request: &RequestHead<'_, impl Fields + ?Sized>, peer: &Peer) -> Routing {
+    pub fn route(
+        &self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        peer: &DownstreamPeer,
+    ) -> Routing {
         Routing::of(request, peer, &self.router)
     }
 
@@ -79,7 +83,7 @@ impl Policy {
     pub fn refuse(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
-        peer: &Peer,
+        peer: &DownstreamPeer,
         refusal: Refusal,
     ) -> Routing {
         Routing::malformed(request, peer, &self.router, refusal)
@@ -89,21 +93,21 @@ impl Policy {
     pub fn record_refusal(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
-        peer: &Peer,
+        peer: &DownstreamPeer,
         refusal: Refusal,
         (started, now): (Instant, Instant),
     ) {
-        let (state, _) = self.admit(request, self.refuse(request, peer, refusal), started);
+        let (state, _) = self.begin_request(request, self.refuse(request, peer, refusal), started);
         let outcome = Outcome { status: Some(refusal.status()), ..Outcome::default() };
         self.finish(state, outcome, None, now);
     }
 
     /// Begins a request, which either goes to a pool or gets the gateway's own answer. It counts as in
     /// flight until its state is dropped.
-    pub fn admit(
+    pub fn begin_request(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
-        Routing { routed, refusal, pool, bindings, .. }: Routing,
+        Routing { routed, refusal, pool, affinity, .. }: Routing,
         now: Instant,
     ) -> (RequestState, Result<Attempts, Reply>) {
         let logged = self.access_log.is_some().then(|| {
@@ -113,13 +117,13 @@ impl Policy {
         let route = routed.route.as_deref().ok_or(refusal.unwrap_or(Refusal::NoRoute));
         let admitted = route.map_err(Reply::from).and_then(|route| {
             route.admit(request, routed.resolved_target.as_deref(), &routed.client, now)?;
-            let (upstream, config) = route.upstream.as_ref().zip(pool).ok_or(Refusal::NoRoute)?;
+            let (pool_ref, config) = route.pool_ref.as_ref().zip(pool).ok_or(Refusal::NoRoute)?;
             let key = hash_key::extract(&config, request, routed.client.ip);
-            Ok(Attempts::new(upstream.handle(), config, key, bindings, logged.is_some(), now))
+            Ok(Attempts::new(pool_ref.local_ref(), config, key, affinity, logged.is_some(), now))
         });
         let refusal = admitted.as_ref().err().and_then(|reply| reply.refusal);
         let state = RequestState {
-            _in_flight: self.counters.begin_request(),
+            _in_flight: self.counters.count_in_flight(),
             started: now,
             method: request.method.clone(),
             version: request.version,

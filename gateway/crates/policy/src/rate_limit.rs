@@ -32,7 +32,7 @@ impl RateLimiter {
 
     /// Counts a request, or says how long the client must wait. An IPv6 client is its /64, since it
     /// may use any address in it.
-    pub fn admit(&self, client: IpAddr, now: Instant) -> Result<(), Duration> {
+    pub fn check(&self, client: IpAddr, now: Instant) -> Result<(), Duration> {
         let client = match client {
             IpAddr::V6(ip) => Ipv6Addr::from_bits(ip.to_bits() & !u128::from(u64::MAX)).into(),
             ip => ip,
@@ -66,7 +66,7 @@ mod tests {
         let (limiter, start) =
             (RateLimiter::new(RateLimit { per_second: 2.0, burst: Some(3) }), Instant::now());
         let at = |client: &str, millis| {
-            limiter.admit(client.parse().unwrap(), start + Duration::from_millis(millis))
+            limiter.check(client.parse().unwrap(), start + Duration::from_millis(millis))
         };
         assert!((1..=3).all(|host| at(&format!("2001:db8::{host}"), 0).is_ok()));
         assert_eq!(at("2001:db8::9", 100), Err(Duration::from_millis(400)));
@@ -81,9 +81,9 @@ mod tests {
     fn a_flood_of_clients_bounds_memory_and_frees_no_active_one() {
         let (limiter, now) =
             (RateLimiter::new(RateLimit { per_second: 1.0, burst: None }), Instant::now());
-        let admit = |client: u32| limiter.admit(Ipv4Addr::from(client).into(), now).is_ok();
-        assert!(admit(0));
-        assert!((1..200_000).all(|client| admit(client) && (client % 1_000 != 0 || !admit(0))));
+        let check = |client: u32| limiter.check(Ipv4Addr::from(client).into(), now).is_ok();
+        assert!(check(0));
+        assert!((1..200_000).all(|client| check(client) && (client % 1_000 != 0 || !check(0))));
         let mut sizes = limiter.shards.iter().flat_map(|s| s.lock().each_ref().map(HashMap::len));
         assert!(sizes.all(|size| size <= GENERATION));
     }

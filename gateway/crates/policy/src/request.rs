@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::access_record::{AccessLog, AccessRecord, LoggedRequest};
 use crate::attempts::Attempts;
-use crate::client::Peer;
+use crate::client::DownstreamPeer;
 use crate::compression::CompressionEdits;
 use crate::counters::{InFlight, RequestCounters};
 use crate::failure::{Failure, FailureKind};
@@ -55,7 +55,7 @@ impl RequestState {
     pub fn request_edits<'a, F: Fields + ?Sized>(
         &'a self,
         request: &'a RequestHead<'a, F>,
-        peer: &'a Peer,
+        peer: &'a DownstreamPeer,
         attempts: &'a Attempts,
     ) -> RequestEdits<'a, F> {
         RequestEdits::new(request, peer, &self.routed, attempts)
@@ -114,7 +114,7 @@ impl RequestState {
     }
 
     /// Records a failed attempt. Returns whether to make another.
-    pub fn retries(
+    pub fn record_failure_and_decide_retry(
         &self,
         failure: &Failure,
         stage: Stage,
@@ -171,7 +171,7 @@ impl RequestState {
         now: Instant,
     ) {
         let pool =
-            self.routed.route.as_ref().and_then(|route| Some(&route.upstream.as_ref()?.pool));
+            self.routed.route.as_ref().and_then(|route| Some(&route.pool_ref.as_ref()?.pool));
         let (status, duration) = (outcome.status.unwrap_or(CLIENT_LEFT), now - self.started);
         pool.map_or(&counters.unrouted, |pool| &pool.traffic).record(status, duration);
         self.refusal.into_iter().for_each(|refusal| counters.refusals.count(refusal));

@@ -6,7 +6,7 @@ use evenkeel_config::{HeaderEdits, PoolConfig, Protocol};
 use http::Version;
 
 use crate::attempts::Attempts;
-use crate::client::{Client, Peer};
+use crate::client::{Client, DownstreamPeer};
 use crate::message::{Edits, Fields, RequestHead, is_among};
 use crate::path;
 use crate::routing::Routed;
@@ -49,7 +49,7 @@ pub struct RequestEdits<'a, F: ?Sized> {
     /// `None` if it stays as it is.
     pub target: Option<Vec<u8>>,
     request: &'a RequestHead<'a, F>,
-    peer: &'a Peer,
+    peer: &'a DownstreamPeer,
     client: &'a Client,
     route: &'a HeaderEdits,
     authority: &'a str,
@@ -68,7 +68,7 @@ pub struct RequestEdits<'a, F: ?Sized> {
 impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
     pub(crate) fn new(
         request: &'a RequestHead<'a, F>,
-        peer: &'a Peer,
+        peer: &'a DownstreamPeer,
         routed: &'a Routed,
         attempts: &Attempts,
     ) -> Self {

@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use evenkeel_config::{Action, Redirect, RouteConfig};
-use evenkeel_pool::Shared;
+use evenkeel_pool::ShardedArc;
 use tokio::time::Instant;
 
 use crate::client::Client;
 use crate::message::{Fields, RequestHead, decimal};
 use crate::path;
+use crate::pool_ref::PoolRef;
 use crate::rate_limit::RateLimiter;
 use crate::refusal::Refusal;
 use crate::reply::Reply;
 use crate::route_table::without_port;
-use crate::upstream::Upstream;
 
 pub struct Route {
     pub config: RouteConfig,
-    pub upstream: Option<Shared<Upstream>>,
+    pub pool_ref: Option<ShardedArc<PoolRef>>,
     pub limiter: Option<Arc<RateLimiter>>,
 }
 
@@ -31,7 +31,7 @@ impl Route {
         client: &Client,
         now: Instant,
     ) -> Result<(), Reply> {
-        if let Some(Err(wait)) = self.limiter.as_ref().map(|limiter| limiter.admit(client.ip, now))
+        if let Some(Err(wait)) = self.limiter.as_ref().map(|limiter| limiter.check(client.ip, now))
         {
             let (reply, seconds) = (Reply::from(Refusal::RateLimit), wait.as_secs_f64().ceil());
             return Err(reply.with("Retry-After", seconds.to_string().into()));

@@ -4,20 +4,20 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use evenkeel_config::{Config, HostPattern};
-use evenkeel_pool::{Handle, Shared};
+use evenkeel_pool::{LocalRef, ShardedArc};
 
 use crate::path;
+use crate::pool_ref::PoolRef;
 use crate::rate_limit::RateLimiter;
 use crate::refusal::Refusal;
 use crate::route::Route;
 use crate::route_table::RouteTable;
-use crate::upstream::Upstream;
 
 pub struct Router {
     pub config: Arc<Config>,
-    plain: RouteTable<Arc<Shared<Route>>>,
+    plain: RouteTable<Arc<ShardedArc<Route>>>,
     /// Without the routes that only redirect to HTTPS, which would loop.
-    secure: RouteTable<Arc<Shared<Route>>>,
+    secure: RouteTable<Arc<ShardedArc<Route>>>,
     limiters: HashMap<(HostPattern, String, Option<String>), Arc<RateLimiter>>,
 }
 
@@ -25,7 +25,7 @@ impl Router {
     /// An unchanged rate limit carries on from `previous`.
     pub fn new(
         config: Arc<Config>,
-        upstreams: &HashMap<&str, Arc<Upstream>>,
+        pool_refs: &HashMap<&str, Arc<PoolRef>>,
         previous: Option<&Self>,
     ) -> Self {
         let (mut plain, mut secure, mut limiters) =
@@ -47,10 +47,10 @@ impl Router {
                 limiters.insert(key, limiter.clone());
                 limiter
             });
-            let upstream = route.action.pool().and_then(|pool| upstreams.get(pool)).cloned();
+            let pool_ref = route.action.pool().and_then(|pool| pool_refs.get(pool)).cloned();
             let built =
-                Route { config: route.clone(), upstream: upstream.map(Shared::from), limiter };
-            let built = Arc::new(Shared::from(Arc::new(built)));
+                Route { config: route.clone(), pool_ref: pool_ref.map(ShardedArc::from), limiter };
+            let built = Arc::new(ShardedArc::from(Arc::new(built)));
             let prefix = path::canonical(route.path.as_bytes());
             if !route.action.is_only_for_plain() {
                 secure.insert(&route.host, &prefix, built.clone());
@@ -67,11 +67,11 @@ impl Router {
         is_secure: bool,
         authority: &str,
         target: &[u8],
-    ) -> Result<(Handle<Route>, Option<Vec<u8>>), Refusal> {
+    ) -> Result<(LocalRef<Route>, Option<Vec<u8>>), Refusal> {
         let routes = if is_secure { &self.secure } else { &self.plain };
         let path = path::canonical(path::without_query(target));
         if path::has_one_reading(&path) {
-            return Ok((routes.find(authority, &path).ok_or(Refusal::NoRoute)?.handle(), None));
+            return Ok((routes.find(authority, &path).ok_or(Refusal::NoRoute)?.local_ref(), None));
         }
         if path.contains("%00") {
             return Err(Refusal::Target);
@@ -79,19 +79,19 @@ impl Router {
         let find = |path: &str| routes.find(authority, path);
         let as_sent = sole_route(target, find);
         if let Ok(route) = as_sent {
-            return Ok((route.handle(), None));
+            return Ok((route.local_ref(), None));
         }
         let resolved = path::resolved(target).ok_or(Refusal::AmbiguousPath)?;
         let route = if resolved == target { as_sent } else { sole_route(&resolved, find) };
-        Ok((route?.handle(), Some(resolved)))
+        Ok((route?.local_ref(), Some(resolved)))
     }
 }
 
 /// The route of `target`, if every reading has that one and none climbs out of a stripped prefix.
 fn sole_route<'a>(
     target: &[u8],
-    find: impl Fn(&str) -> Option<&'a Arc<Shared<Route>>>,
-) -> Result<&'a Shared<Route>, Refusal> {
+    find: impl Fn(&str) -> Option<&'a Arc<ShardedArc<Route>>>,
+) -> Result<&'a ShardedArc<Route>, Refusal> {
     let path = path::canonical(path::without_query(target));
     let route = find(&path).ok_or(Refusal::NoRoute)?;
     // A route's own path may hold `%2F`, `;` or `//`. Without them it leads nowhere, which is safe.

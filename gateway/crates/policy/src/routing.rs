@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use evenkeel_config::{ClientTimeouts, PoolConfig};
-use evenkeel_pool::Handle;
+use evenkeel_pool::LocalRef;
 
-use crate::binding::{self, Bindings};
-use crate::client::{Client, Peer};
-use crate::fallback::Fallback;
+use crate::affinity::{self, ConnectionAffinity};
+use crate::client::{Client, DownstreamPeer};
 use crate::message::{Fields, RequestHead};
+use crate::pingora_reason::PingoraReason;
 use crate::refusal::Refusal;
 use crate::route::Route;
 use crate::router::Router;
@@ -18,10 +18,10 @@ pub struct Routing {
     pub(crate) routed: Routed,
     pub(crate) refusal: Option<Refusal>,
     /// The settings of the route's pool.
-    pub(crate) pool: Option<Handle<PoolConfig>>,
-    pub(crate) bindings: Option<Arc<Bindings>>,
+    pub(crate) pool: Option<LocalRef<PoolConfig>>,
+    pub(crate) affinity: Option<Arc<ConnectionAffinity>>,
     /// Why the fast path may not serve the request; `None` if it may.
-    pub fallback: Option<Fallback>,
+    pub pingora_reason: Option<PingoraReason>,
     /// It is refused, and nothing that follows it on an HTTP/1 connection can be trusted.
     pub is_malformed: bool,
     pub client_timeouts: ClientTimeouts,
@@ -30,7 +30,7 @@ pub struct Routing {
 /// The part of it that lasts as long as the request.
 pub(crate) struct Routed {
     pub client: Client,
-    pub route: Option<Handle<Route>>,
+    pub route: Option<LocalRef<Route>>,
     /// In place of a target with `//` or dot segments.
     pub resolved_target: Option<Vec<u8>>,
     /// The head has none of what the fast path declines.
@@ -40,14 +40,14 @@ pub(crate) struct Routed {
 impl Routing {
     pub(crate) fn of(
         request: &RequestHead<'_, impl Fields + ?Sized>,
-        peer: &Peer,
+        peer: &DownstreamPeer,
         router: &Router,
     ) -> Self {
         let server = &router.config.server;
         if request.size() as u64 > server.max_header_size {
             return Self::malformed(request, peer, router, Refusal::HeadTooLarge);
         }
-        let unusual = fast_path::for_head(request);
+        let unusual = fast_path::reason_in_head(request);
         if let Some(Err(refusal)) = unusual.map(|_| validation::check(request)) {
             return Self::malformed(request, peer, router, refusal);
         }
@@ -58,23 +58,23 @@ impl Routing {
                 Ok((route, resolved_target)) => (Some(route), resolved_target, None),
                 Err(refusal) => (None, None, Some(refusal)),
             };
-        let upstream = route.as_ref().and_then(|route| route.upstream.as_ref());
+        let pool_ref = route.as_ref().and_then(|route| route.pool_ref.as_ref());
         let pool =
-            upstream.map(|upstream| upstream.with_snapshot(|snapshot| snapshot.config.handle()));
-        let was_bound = || peer.bindings.get()?.backend_in(&upstream?.pool.name);
-        let is_bound =
-            (unusual.is_some() && binding::signs_in(request.fields)) || was_bound().is_some();
-        let fallback = (!server.fast_path)
-            .then_some(Fallback::Disabled)
+            pool_ref.map(|pool_ref| pool_ref.with_snapshot(|snapshot| snapshot.config.local_ref()));
+        let was_bound = || peer.affinity.get()?.backend_in(&pool_ref?.pool.name);
+        let is_bound = (unusual.is_some() && affinity::authenticates_connection(request.fields))
+            || was_bound().is_some();
+        let pingora_reason = (!server.fast_path)
+            .then_some(PingoraReason::Disabled)
             .or(unusual)
-            .or(is_bound.then_some(Fallback::ConnectionAuth))
-            .or_else(|| fast_path::for_route(&route.as_ref()?.config, pool.as_deref()));
+            .or(is_bound.then_some(PingoraReason::ConnectionAuth))
+            .or_else(|| fast_path::reason_in_route(&route.as_ref()?.config, pool.as_deref()));
         Self {
             routed: Routed { client, route, resolved_target, is_ordinary: unusual.is_none() },
             refusal,
             pool,
-            bindings: is_bound.then(|| peer.bindings.get_or_init(Bindings::new).clone()),
-            fallback,
+            affinity: is_bound.then(|| peer.affinity.get_or_init(ConnectionAffinity::new).clone()),
+            pingora_reason,
             is_malformed: false,
             client_timeouts: server.client_timeouts,
         }
@@ -82,7 +82,7 @@ impl Routing {
 
     pub(crate) fn malformed(
         request: &RequestHead<'_, impl Fields + ?Sized>,
-        peer: &Peer,
+        peer: &DownstreamPeer,
         router: &Router,
         refusal: Refusal,
     ) -> Self {
@@ -91,8 +91,8 @@ impl Routing {
             routed: Routed { client, route: None, resolved_target: None, is_ordinary: false },
             refusal: Some(refusal),
             pool: None,
-            bindings: None,
-            fallback: None,
+            affinity: None,
+            pingora_reason: None,
             is_malformed: true,
             client_timeouts: router.config.server.client_timeouts,
         }

@@ -33,8 +33,8 @@ impl Rig {
             .map(|port| (Address::Ip(([127, 0, 0, 1], port).into()), BackendParams::default()));
         pool.offer(&source, listed.into()).unwrap();
         pool.settled().await;
-        let upstreams = HashMap::from([("app", Arc::new(Upstream::new(pool.clone())))]);
-        let router = Router::new(config, &upstreams, None);
+        let pool_refs = HashMap::from([("app", Arc::new(PoolRef::new(pool.clone())))]);
+        let router = Router::new(config, &pool_refs, None);
         Self {
             policy: Policy { router, counters: Arc::default(), access_log: None },
             pool,
@@ -44,7 +44,7 @@ impl Rig {
 
     fn admit(&self, request: &str) -> (RequestState, Result<Attempts, Reply>) {
         with_request(request, |request| {
-            self.policy.admit(request, self.policy.route(request, &peer()), Instant::now())
+            self.policy.begin_request(request, self.policy.route(request, &peer()), Instant::now())
         })
     }
 
@@ -54,8 +54,8 @@ impl Rig {
     }
 }
 
-fn peer() -> Peer {
-    Peer::new([10, 0, 0, 1].into(), false)
+fn peer() -> DownstreamPeer {
+    DownstreamPeer::new([10, 0, 0, 1].into(), false)
 }
 
 #[tokio::test]
@@ -225,7 +225,12 @@ async fn attempts_go_to_other_backends_until_none_or_no_allowance_is_left() {
                 Ok(backend) => tried.push(backend),
                 Err(failure) => break failure,
             }
-            if !state.retries(&Failure::new(kind, ""), stage, &mut attempts, now) {
+            if !state.record_failure_and_decide_retry(
+                &Failure::new(kind, ""),
+                stage,
+                &mut attempts,
+                now,
+            ) {
                 break Failure::new(kind, "");
             }
         };

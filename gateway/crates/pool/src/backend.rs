@@ -21,7 +21,7 @@ pub(crate) const UNPROBED: Conditions = 2;
 pub(crate) const UNHEALTHY: Conditions = 4;
 pub(crate) const EJECTED: Conditions = 8;
 /// This one does not keep it from serving: it joined a running pool and has yet to pass a check.
-pub(crate) const UNPROVEN: Conditions = 16;
+pub(crate) const NEVER_HEALTHY: Conditions = 16;
 
 const NO_RAMP: u64 = u64::MAX;
 
@@ -124,7 +124,7 @@ impl Backend {
             Health::Unhealthy { .. } => UNHEALTHY,
         };
         if conditions == 0 {
-            self.set_condition(UNPROVEN, false);
+            self.set_condition(NEVER_HEALTHY, false);
         }
         self.replace_conditions(UNPROBED | UNHEALTHY, conditions)
     }

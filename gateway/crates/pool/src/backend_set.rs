@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use evenkeel_config::Address;
 use tokio::time::Instant;
 
-use crate::backend::{Backend, DRAINED, Health, InitialHealth, UNPROVEN};
+use crate::backend::{Backend, DRAINED, Health, InitialHealth, NEVER_HEALTHY};
 use crate::ejection::due_back;
 use crate::member::Member;
 use crate::overrides::Override;
@@ -62,7 +62,7 @@ impl BackendSet {
                 Some(member) => member.backend.clone(),
                 None => {
                     joined += 1;
-                    self.admit(address, newcomers, now)
+                    self.add_backend(address, newcomers, now)
                 }
             };
             let overridden = overrides.get(&address).copied().unwrap_or_default();
@@ -76,14 +76,19 @@ impl BackendSet {
         (joined, left.len())
     }
 
-    fn admit(&mut self, address: Address, newcomers: &Newcomers, now: Instant) -> Arc<Backend> {
+    fn add_backend(
+        &mut self,
+        address: Address,
+        newcomers: &Newcomers,
+        now: Instant,
+    ) -> Arc<Backend> {
         let backend = match self.departed.remove(&address) {
             Some(member) => member.backend,
             None => Arc::new(Backend::new(address, now)),
         };
         backend.track_ramp(false, Default::default(), now);
         if newcomers.is_checked {
-            backend.set_condition(UNPROVEN, newcomers.are_late);
+            backend.set_condition(NEVER_HEALTHY, newcomers.are_late);
             backend.update_health(|health| match health {
                 Health::Unhealthy { .. } => health.clone(),
                 _ => newcomers.initial_health.get(&address).cloned().unwrap_or(Health::Unprobed),

@@ -102,9 +102,9 @@ fn extend(
     now: Instant,
     fits: impl Fn(&Line) -> bool,
 ) -> &mut Line {
-    let is_open = |line: &Line| now - line.last <= MAX_GAP && now - line.first <= MAX_SPAN;
+    let is_serving = |line: &Line| now - line.last <= MAX_GAP && now - line.first <= MAX_SPAN;
     let latest = lines.iter().rposition(|line| line.change == change);
-    let line = match latest.filter(|&at| is_open(&lines[at]) && fits(&lines[at])) {
+    let line = match latest.filter(|&at| is_serving(&lines[at]) && fits(&lines[at])) {
         Some(at) => lines.remove(at),
         None => {
             let mut of_kind = (0..lines.len()).rev().filter(|&at| lines[at].change == change);

@@ -19,10 +19,10 @@ pub struct Lease {
     has_failed: bool,
     /// The algorithms that wait to hear how the attempt went.
     ralb: Option<Pending>,
-    tells_latency: bool,
+    records_latency: bool,
     /// What they have been told.
-    told: Option<Outcome>,
-    tells_ralb: bool,
+    recorded: Option<Outcome>,
+    records_for_ralb: bool,
     /// A client that gives up after this long tells them of a hung backend. Clients' timeouts are
     /// often the shortest in play, and nothing else would.
     overdue_after: Duration,
@@ -41,9 +41,9 @@ impl Lease {
             has_responded: false,
             has_failed: false,
             ralb: config.runs_ralb().then(|| backend.signals.begin()),
-            told: None,
-            tells_ralb: config.runs_ralb(),
-            tells_latency: config.algorithm.definition().needs_latency,
+            recorded: None,
+            records_for_ralb: config.runs_ralb(),
+            records_latency: config.algorithm.definition().needs_latency,
             overdue_after: config.ralb.interval / 10,
         })
     }
@@ -67,7 +67,7 @@ impl Lease {
         counters.responses.fetch_add(1, Relaxed);
         counters.response_micros.fetch_add((now - self.started).as_micros() as u64, Relaxed);
         let is_refusal = status == 429 || status >= 500;
-        self.tell_algorithms(if is_refusal { Outcome::Failed } else { Outcome::Served }, now);
+        self.record_outcome(if is_refusal { Outcome::Failed } else { Outcome::Served }, now);
     }
 
     /// Holds `fault` against the backend. An attempt fails at most once. Returns whether the backend
@@ -76,7 +76,7 @@ impl Lease {
         if std::mem::replace(&mut self.has_failed, true) {
             return false;
         }
-        self.tell_algorithms(Outcome::Failed, Instant::now());
+        self.record_outcome(Outcome::Failed, Instant::now());
         self.backend.counters.failures.fetch_add(1, Relaxed);
         self.backend.counters.timeouts.fetch_add((fault == Fault::Timeout).into(), Relaxed);
         let began = self.backend.micros_since_created(self.started);
@@ -84,22 +84,24 @@ impl Lease {
     }
 
     /// The response says, in a way of its own protocol, that the backend could not do the work.
-    pub fn refused(&mut self, now: Instant) {
-        self.tell_algorithms(Outcome::Failed, now);
+    pub fn record_grpc_failure(&mut self, now: Instant) {
+        self.record_outcome(Outcome::Failed, now);
     }
 
     /// A failure stands, and can overturn a success.
-    fn tell_algorithms(&mut self, outcome: Outcome, now: Instant) {
-        if self.told == Some(Outcome::Failed) {
+    fn record_outcome(&mut self, outcome: Outcome, now: Instant) {
+        if self.recorded == Some(Outcome::Failed) {
             return;
         }
-        self.told = Some(outcome);
+        self.recorded = Some(outcome);
         match self.ralb.take() {
             Some(pending) => self.backend.signals.end(pending, outcome),
-            None if self.tells_ralb && outcome == Outcome::Failed => self.backend.signals.retract(),
+            None if self.records_for_ralb && outcome == Outcome::Failed => {
+                self.backend.signals.retract()
+            }
             None => {}
         }
-        if self.tells_latency && outcome != Outcome::Abandoned {
+        if self.records_latency && outcome != Outcome::Abandoned {
             let clock = Duration::from_micros(self.backend.micros_since_created(now));
             self.backend.latency.observe(clock, now - self.started, outcome == Outcome::Served);
         }
@@ -108,10 +110,10 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.told.is_none() && (self.tells_ralb || self.tells_latency) {
+        if self.recorded.is_none() && (self.records_for_ralb || self.records_latency) {
             let now = Instant::now();
             let was_overdue = now - self.started >= self.overdue_after;
-            self.tell_algorithms(
+            self.record_outcome(
                 if was_overdue { Outcome::Failed } else { Outcome::Abandoned },
                 now,
             );

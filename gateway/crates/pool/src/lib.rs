@@ -37,7 +37,7 @@ pub use self::lease::Lease;
 pub use self::member::Member;
 pub use self::overrides::{Override, Overrides};
 pub use self::passive_health::Fault;
-pub use self::per_thread::{Handle, PerThread, Shared};
+pub use self::per_thread::{LocalRef, PerThread, ShardedArc};
 pub use self::pool::{Pool, Pools};
 pub use self::pool_state::PoolState;
 pub use self::probe_scheduler::{NextProbe, ProbeScheduler};

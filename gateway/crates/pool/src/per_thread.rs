@@ -35,7 +35,7 @@ impl<T: Send + Sync> PerThread<T> {
 
 /// An `Arc` that every request takes a reference to. Each thread counts its own references.
 #[derive(Default)]
-pub struct Shared<T: Send + Sync> {
+pub struct ShardedArc<T: Send + Sync> {
     value: Arc<T>,
     handles: PerThread<ThreadCount<T>>,
 }
@@ -44,22 +44,22 @@ pub struct Shared<T: Send + Sync> {
 #[allow(clippy::redundant_allocation)]
 type ThreadCount<T> = Arc<Arc<T>>;
 
-/// Keeps the value of a [`Shared`] alive.
-pub struct Handle<T>(ThreadCount<T>);
+/// Keeps the value of a [`ShardedArc`] alive.
+pub struct LocalRef<T>(ThreadCount<T>);
 
-impl<T: Send + Sync> Shared<T> {
-    pub fn handle(&self) -> Handle<T> {
-        Handle(self.handles.local_or(|| Arc::new(self.value.clone())).clone())
+impl<T: Send + Sync> ShardedArc<T> {
+    pub fn local_ref(&self) -> LocalRef<T> {
+        LocalRef(self.handles.local_or(|| Arc::new(self.value.clone())).clone())
     }
 }
 
-impl<T: Send + Sync> From<Arc<T>> for Shared<T> {
+impl<T: Send + Sync> From<Arc<T>> for ShardedArc<T> {
     fn from(value: Arc<T>) -> Self {
         Self { value, handles: PerThread::default() }
     }
 }
 
-impl<T: Send + Sync> Deref for Shared<T> {
+impl<T: Send + Sync> Deref for ShardedArc<T> {
     type Target = Arc<T>;
 
     fn deref(&self) -> &Arc<T> {
@@ -67,7 +67,7 @@ impl<T: Send + Sync> Deref for Shared<T> {
     }
 }
 
-impl<T> Deref for Handle<T> {
+impl<T> Deref for LocalRef<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -82,8 +82,8 @@ mod tests {
     #[test]
     fn handles_count_once_for_their_thread_and_free_the_value_with_the_last() {
         let value = Arc::new(7);
-        let shared = Shared::from(value.clone());
-        let handles = [(); 9].map(|()| shared.handle());
+        let shared = ShardedArc::from(value.clone());
+        let handles = [(); 9].map(|()| shared.local_ref());
         assert_eq!(Arc::strong_count(&value), 3);
         drop(shared);
         assert_eq!((*handles[0], Arc::strong_count(&value)), (7, 2));

@@ -38,8 +38,8 @@ pub struct Pool {
     /// Calls of `wake` so far, and how many of them the snapshot reflects.
     pub(crate) requested: AtomicU64,
     pub(crate) published: watch::Sender<u64>,
-    pub(crate) is_open: AtomicBool,
-    pub(crate) is_warm: AtomicBool,
+    pub(crate) is_serving: AtomicBool,
+    pub(crate) is_initialized: AtomicBool,
 }
 
 #[derive(Default)]
@@ -68,8 +68,8 @@ impl Pool {
             changed: Notify::new(),
             requested: AtomicU64::new(0),
             published: watch::Sender::new(0),
-            is_open: AtomicBool::new(false),
-            is_warm: AtomicBool::new(false),
+            is_serving: AtomicBool::new(false),
+            is_initialized: AtomicBool::new(false),
         }
     }
 
@@ -166,12 +166,12 @@ impl Pool {
     }
 
     /// From now on the pool may get requests, so SWRR no longer starts at the head of its cycle.
-    pub fn open(&self) {
-        self.is_open.store(true, Relaxed);
+    pub fn mark_serving(&self) {
+        self.is_serving.store(true, Relaxed);
     }
 
     /// First discovery and the first health pass have ended: backends that join now are new.
-    pub fn mark_warm(&self) {
-        self.is_warm.store(true, Relaxed);
+    pub fn mark_initialized(&self) {
+        self.is_initialized.store(true, Relaxed);
     }
 }

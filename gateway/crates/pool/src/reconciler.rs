@@ -112,8 +112,9 @@ impl Reconciler {
         let (config, initial_health) =
             (inputs.config.clone(), std::mem::take(&mut inputs.initial_health));
         drop(inputs);
-        let (is_checked, is_warm) = (config.health_check.is_some(), pool.is_warm.load(Relaxed));
-        let newcomers = Newcomers { is_checked, are_late: is_warm, initial_health };
+        let (is_checked, is_initialized) =
+            (config.health_check.is_some(), pool.is_initialized.load(Relaxed));
+        let newcomers = Newcomers { is_checked, are_late: is_initialized, initial_health };
         let (joined, left) = self.backend_set.update(lists, pool.overrides(), &newcomers, now);
         let members = self.backend_set.members.clone();
         if joined + left > 0 {
@@ -127,13 +128,13 @@ impl Reconciler {
         }
 
         self.next_readmission = ejection::review(&pool.name, &members, &config, now);
-        let slow_start = if is_warm { config.slow_start } else { Duration::ZERO };
+        let slow_start = if is_initialized { config.slow_start } else { Duration::ZERO };
         for member in members.iter() {
             if !is_checked && member.backend.conditions() & (UNPROBED | UNHEALTHY) != 0 {
                 member.backend.update_health(|_| Health::PRESUMED);
             }
             if member.backend.track_ramp(member.is_up(), slow_start, now)
-                && let Some(controller) = config.ralb_controller().filter(|_| is_warm)
+                && let Some(controller) = config.ralb_controller().filter(|_| is_initialized)
             {
                 controller.admit(&member.backend.signals);
             }
@@ -144,7 +145,10 @@ impl Reconciler {
         let tiers = tiers::plan(&members, config.panic_threshold_percent).into_iter().map(|tier| {
             let in_tier: Vec<_> =
                 tier.indices.iter().map(|&index| &members[index as usize]).collect();
-            (tier, BalancerSpec::new(&config, &in_tier).select(&known, !pool.is_open.load(Relaxed)))
+            (
+                tier,
+                BalancerSpec::new(&config, &in_tier).select(&known, !pool.is_serving.load(Relaxed)),
+            )
         });
         let snapshot = Arc::new(Snapshot {
             tiers: tiers.collect(),

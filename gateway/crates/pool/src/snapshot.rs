@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use crate::backend::UNPROBED;
 use crate::lease::Lease;
 use crate::member::Member;
-use crate::per_thread::Shared;
+use crate::per_thread::ShardedArc;
 use crate::selection::Selection;
 use crate::tiers::Tier;
 
@@ -24,7 +24,7 @@ use crate::tiers::Tier;
 /// backends' records, so a snapshot skips a backend from the instant that it is found dead.
 #[derive(Default)]
 pub struct Snapshot {
-    pub config: Shared<PoolConfig>,
+    pub config: ShardedArc<PoolConfig>,
     /// In address order. The same object for as long as no list or override changes.
     pub members: Arc<[Member]>,
     /// No longer listed, but perhaps with requests in flight.

@@ -49,10 +49,10 @@ impl Rig {
             overrides,
             _reconciler,
         };
-        rig.pool.open();
+        rig.pool.mark_serving();
         rig.configure(settings);
         rig.list((0..).zip(params.iter().copied())).await;
-        rig.pool.mark_warm();
+        rig.pool.mark_initialized();
         rig
     }
 
@@ -248,7 +248,7 @@ async fn unprobed_primaries_serve_after_verified_ones_and_before_backups() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn health_counts_before_the_keeper_has_run() {
+async fn health_counts_before_the_reconciler_has_run() {
     let rig = Rig::new("health_check: {}", &[PLAIN; 2]).await;
     rig.set_health(0, true);
     rig.set_health(1, false);
@@ -365,7 +365,7 @@ async fn booting_newcomers_cause_no_panic_and_nobody_ramps_in_one() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_rota_comes_round_to_everyone_however_fast_newcomers_arrive() {
+async fn the_probe_schedule_comes_round_to_everyone_however_fast_newcomers_arrive() {
     let rig = Rig::new("", &[PLAIN; 2]).await;
     let (mut probe_scheduler, mut turns) = (ProbeScheduler::default(), 0);
     for second in 0..60 {

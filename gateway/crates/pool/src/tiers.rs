@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::backend::{Conditions, EJECTED, UNHEALTHY, UNPROBED, UNPROVEN};
+use crate::backend::{Conditions, EJECTED, NEVER_HEALTHY, UNHEALTHY, UNPROBED};
 use crate::member::{Member, UnavailableReason};
 
 const ILL_HEALTH: Conditions = UNHEALTHY | EJECTED;
@@ -31,7 +31,7 @@ struct Rank {
     unprobed: Vec<u32>,
     failing: Vec<u32>,
     /// Newcomers that have failed every check so far, as when they are still booting.
-    unproven: Vec<u32>,
+    never_healthy: Vec<u32>,
 }
 
 /// Rank by rank, the verified members and then the unprobed ones; last, the ejected.
@@ -46,8 +46,10 @@ pub(crate) fn plan(members: &[Member], panic_threshold_percent: u32) -> Vec<Tier
         let group: fn(&mut Rank) -> &mut Vec<u32> = match unavailable_reason {
             None => |rank| &mut rank.verified,
             Some(UnavailableReason::Unprobed) => |rank| &mut rank.unprobed,
-            Some(UnavailableReason::Unhealthy) if member.backend.conditions() & UNPROVEN != 0 => {
-                |rank| &mut rank.unproven
+            Some(UnavailableReason::Unhealthy)
+                if member.backend.conditions() & NEVER_HEALTHY != 0 =>
+            {
+                |rank| &mut rank.never_healthy
             }
             Some(UnavailableReason::Unhealthy | UnavailableReason::Ejected) => {
                 |rank| &mut rank.failing
@@ -65,11 +67,12 @@ pub(crate) fn plan(members: &[Member], panic_threshold_percent: u32) -> Vec<Tier
     let serving = ranks.values().position(is_usable).unwrap_or(0);
 
     let mut tiers = Vec::new();
-    for (position, Rank { verified, unprobed, failing, unproven }) in
+    for (position, Rank { verified, unprobed, failing, never_healthy }) in
         ranks.into_values().enumerate()
     {
-        // Scaling up must not cause a panic, so the unproven count only if there are no others.
-        let failing = if verified.is_empty() && failing.is_empty() { unproven } else { failing };
+        // Scaling up must not cause a panic, so the never_healthy count only if there are no others.
+        let failing =
+            if verified.is_empty() && failing.is_empty() { never_healthy } else { failing };
         let judged = verified.len() + failing.len();
         if position == serving && verified.len() * 100 < judged * panic_threshold_percent as usize {
             let mut indices = [verified, failing].concat();

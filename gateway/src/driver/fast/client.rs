@@ -22,7 +22,7 @@ pub trait Client {
     fn poll_body(&mut self, cx: &mut Context<'_>, into: &mut Vec<u8>) -> Poll<Result<(), Failure>>;
 
     /// After the body, is ready if the client has left.
-    fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<Failure>;
+    fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<Failure>;
 
     /// How long a wait for a part of the body may take, where the protocol has such a limit.
     fn read_timeout(&self) -> Option<Duration>;

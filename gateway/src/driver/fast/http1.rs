@@ -140,7 +140,7 @@ impl Client for Http1Client<'_> {
         Poll::Ready(if count == 0 { Err(Failure::closed(ClientLeft)) } else { Ok(()) })
     }
 
-    fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
+    fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
         while !self.has_seen_next_request {
             let mut space = [0; 64];
             let mut buffer = ReadBuf::new(&mut space);

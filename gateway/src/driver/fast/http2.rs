@@ -21,7 +21,7 @@ impl Client for Http2Stream {
         self.poll_body(cx).map_ok(|piece| into.extend_from_slice(&piece.unwrap_or_default()))
     }
 
-    fn poll_left(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
+    fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
         self.poll_reset(cx)
     }
 

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::buffer::Buffer;
 use super::client::{Client, StatusLine};
 use super::response::{self, BodyDecoder, Head, InvalidHead};
-use super::upload::Upload;
+use super::upstream_request::UpstreamRequest;
 use crate::driver::timer::Timer;
 use crate::upstream::Socket;
 
@@ -18,7 +18,7 @@ pub struct Relay<'a, C> {
     pub backend: &'a mut Socket,
     pub state: &'a RequestState,
     pub attempts: &'a mut Attempts,
-    pub upload: &'a mut Upload,
+    pub upload: &'a mut UpstreamRequest,
     pub timer: &'a mut Timer,
 }
 
@@ -92,7 +92,7 @@ impl<C: Client> Relay<'_, C> {
                 return Poll::Ready(read.map_err(|error| Failure::io(FailureKind::Closed, &error)));
             }
             if self.client.is_body_done()
-                && let Poll::Ready(failure) = self.client.poll_left(cx)
+                && let Poll::Ready(failure) = self.client.poll_disconnect(cx)
             {
                 return Poll::Ready(Err(failure));
             }
@@ -105,13 +105,13 @@ impl<C: Client> Relay<'_, C> {
     async fn finish_upload(&mut self) -> Result<bool, Failure> {
         let mut waiting_since = None;
         poll_fn(|cx| {
-            let wants_more = !self.attempts.has_refused_upload();
+            let wants_more = !self.attempts.should_stop_upload();
             if wants_more {
                 self.advance_upload(cx, &mut waiting_since)?;
             }
             let is_sent = self.client.is_body_done() && !self.upload.waits_on_backend();
-            if is_sent || !wants_more || self.upload.is_refused() {
-                return Poll::Ready(Ok(is_sent && !self.upload.is_refused()));
+            if is_sent || !wants_more || self.upload.has_write_failed() {
+                return Poll::Ready(Ok(is_sent && !self.upload.has_write_failed()));
             }
             // The backend has answered, so only the client can still fail the request.
             self.poll_timeout(cx, &mut waiting_since).map(|failure| match failure.kind {
@@ -138,7 +138,7 @@ impl<C: Client> Relay<'_, C> {
     /// The limit is that of whoever is being waited for.
     fn poll_timeout(&mut self, cx: &mut Context<'_>, since: &mut Option<Instant>) -> Poll<Failure> {
         let timeouts = &self.attempts.config.timeouts;
-        let waits_on_client = !self.client.is_body_done() && !self.upload.is_refused();
+        let waits_on_client = !self.client.is_body_done() && !self.upload.has_write_failed();
         let (limit, kind, text) = match self.client.read_timeout() {
             _ if self.upload.waits_on_backend() => {
                 (timeouts.write, FailureKind::WriteTimeout, "write timeout")

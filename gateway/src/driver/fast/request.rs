@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use evenkeel_config::ClientTimeouts;
 use evenkeel_policy::message::{Fields, RequestHead};
 use evenkeel_policy::{
-    Attempts, Failure, Framing, Outcome, Peer, Reply, RequestState, Routing, Stage,
+    Attempts, DownstreamPeer, Failure, Framing, Outcome, Reply, RequestState, Routing, Stage,
 };
 use scopeguard::ScopeGuard;
 use tokio::time::Instant;
@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::batch::after_ready_tasks;
 use super::client::{Client, StatusLine};
 use super::relay::Relay;
-use super::upload::Upload;
+use super::upstream_request::UpstreamRequest;
 use crate::downstream::{Connection, Serving};
 use crate::driver::pingora;
 use crate::driver::timer::Timer;
@@ -25,7 +25,7 @@ use crate::upstream::{self, IdleConnections};
 pub struct Request {
     serving: Serving,
     state: RequestState,
-    admitted: Result<(Attempts, Upload), Reply>,
+    admitted: Result<(Attempts, UpstreamRequest), Reply>,
     pub timeouts: ClientTimeouts,
     started: Instant,
 }
@@ -36,15 +36,15 @@ impl Request {
         head: &RequestHead<'_, impl Fields + ?Sized>,
         routing: Routing,
         connection: &Arc<Connection>,
-        peer: &Peer,
+        peer: &DownstreamPeer,
     ) -> Box<Self> {
         if !routing.is_malformed {
             shared.counters.drivers.count_fast();
         }
         let (timeouts, started) = (routing.client_timeouts, Instant::now());
-        let (state, admitted) = shared.generation().policy.admit(head, routing, started);
+        let (state, admitted) = shared.generation().policy.begin_request(head, routing, started);
         let admitted = admitted.map(|attempts| {
-            let upload = Upload::new(head, &state.request_edits(head, peer, &attempts));
+            let upload = UpstreamRequest::new(head, &state.request_edits(head, peer, &attempts));
             (attempts, upload)
         });
         Box::new(Self { serving: connection.serve(started), state, admitted, timeouts, started })
@@ -102,7 +102,7 @@ async fn forward(
     client: &mut impl Client,
     state: &RequestState,
     attempts: &mut Attempts,
-    upload: &mut Upload,
+    upload: &mut UpstreamRequest,
     timer: &mut Timer,
     mut now: Instant,
 ) -> Result<(), Failure> {
@@ -133,7 +133,8 @@ async fn forward(
                         return Ok(());
                     }
                     Err(failure) => {
-                        let can_be_resent = upload.is_whole() && client.outcome().status.is_none();
+                        let can_be_resent =
+                            upload.is_replayable() && client.outcome().status.is_none();
                         (
                             failure,
                             Stage::Sent { can_be_resent, was_uploading: !client.is_body_done() },
@@ -143,7 +144,7 @@ async fn forward(
             }
         };
         now = Instant::now();
-        if !state.retries(&failure, stage, attempts, now) {
+        if !state.record_failure_and_decide_retry(&failure, stage, attempts, now) {
             return Err(failure);
         }
     }

@@ -30,7 +30,7 @@ pub struct Context {
     pub compressor: Option<Box<Compressor>>,
     /// The backend's whole refusal has come before the end of the upload. Nothing that happens then is
     /// a failure.
-    pub is_refused: bool,
+    pub has_early_response: bool,
     /// As of the latest hook that noted it.
     pub outcome: Outcome,
     /// The real session, once `logging` has left Pingora an empty one.
@@ -46,7 +46,7 @@ impl Context {
             state: None,
             attempts: None,
             compressor: None,
-            is_refused: false,
+            has_early_response: false,
             outcome: Outcome::default(),
             ended: Mutex::default(),
         }
@@ -64,8 +64,9 @@ impl Context {
         let Some(attempts) = self.attempts.as_ref().filter(|_| !session.is_body_done()) else {
             return;
         };
-        self.is_refused = attempts.has_refused_upload();
-        let limit = if self.is_refused { Duration::ZERO } else { attempts.config.timeouts.read };
+        self.has_early_response = attempts.should_stop_upload();
+        let limit =
+            if self.has_early_response { Duration::ZERO } else { attempts.config.timeouts.read };
         self.scope.stream_timeout.watch(limit, write_timeouts(session, attempts));
     }
 
@@ -78,7 +79,7 @@ impl Context {
         self.end_attempt();
         let failure = failures::failure(&error);
         error.set_retry(self.forwarded().is_ok_and(|(state, attempts)| {
-            state.retries(&failure, stage, attempts, Instant::now())
+            state.record_failure_and_decide_retry(&failure, stage, attempts, Instant::now())
         }));
         error
     }

@@ -50,7 +50,8 @@ impl ProxyHttp for Proxy {
         let (shared, request) = (&context.scope.shared, heads::view(session.req_header()));
         let routing = shared.generation().policy.route(&request, &context.scope.peer);
         let (version, timeouts) = (request.version, routing.client_timeouts);
-        let (state, admitted) = shared.generation().policy.admit(&request, routing, Instant::now());
+        let (state, admitted) =
+            shared.generation().policy.begin_request(&request, routing, Instant::now());
         context.state = Some(state);
         session.set_read_timeout(Some(timeouts.read));
         session.set_write_timeout(Some(timeouts.write));
@@ -151,7 +152,7 @@ impl ProxyHttp for Proxy {
         is_last: bool,
         context: &mut Context,
     ) -> Result<()> {
-        if context.is_refused {
+        if context.has_early_response {
             return Err(Error::new_str("the backend has refused the rest"));
         }
         context.scope.stream_timeout.progress();
@@ -188,7 +189,7 @@ impl ProxyHttp for Proxy {
         response.set_version(Version::HTTP_11);
         heads::edit_response(response, &edits)?;
         let is_empty = matches!(edits.framing, Framing::NoBody { .. } | Framing::Length(0));
-        if attempts.has_refused_upload() && !session.is_body_done() {
+        if attempts.should_stop_upload() && !session.is_body_done() {
             scope.upload.refused();
         } else if status >= 200 {
             scope.upload.stop();
@@ -291,7 +292,7 @@ impl ProxyHttp for Proxy {
         context: &mut Context,
         _: bool,
     ) -> Box<Error> {
-        if context.is_refused {
+        if context.has_early_response {
             context.end_attempt();
             error.set_retry(false);
             return error;
@@ -308,8 +309,9 @@ impl ProxyHttp for Proxy {
         error: &Error,
         context: &mut Context,
     ) -> FailToProxy {
-        let reply =
-            (!context.is_refused).then(|| context.give_up(failures::failure(error))).flatten();
+        let reply = (!context.has_early_response)
+            .then(|| context.give_up(failures::failure(error)))
+            .flatten();
         if let Some(reply) = reply.filter(|_| final_status(session).is_none()) {
             session.set_keepalive(None);
             // If the client has gone as well, nobody is left to tell.

@@ -7,7 +7,7 @@ use std::os::fd::RawFd;
 use std::task::Context;
 use std::time::Duration;
 
-use evenkeel_policy::refuses_upload;
+use evenkeel_policy::stops_upload;
 use nix::sys::socket::{MsgFlags, Shutdown, recv, shutdown};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -77,6 +77,6 @@ impl State {
         let _ = recv(self.socket, &mut start, MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT);
         let mut response = httparse::Response::new(&mut []);
         let _ = response.parse(&start);
-        response.code.is_some_and(refuses_upload)
+        response.code.is_some_and(stops_upload)
     }
 }

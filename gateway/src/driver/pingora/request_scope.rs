@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use evenkeel_policy::Peer;
+use evenkeel_policy::DownstreamPeer;
 use parking_lot::Mutex;
 use pingora_core::protocols::http::ServerSession;
 
@@ -21,7 +21,7 @@ tokio::task_local! {
 pub struct RequestScope {
     pub shared: Arc<SharedState>,
     pub connection: Arc<Connection>,
-    pub peer: Peer,
+    pub peer: DownstreamPeer,
     /// Pingora has accepted the head, and run a hook.
     pub has_begun: AtomicBool,
     pub stream_timeout: StreamTimeout,
@@ -32,7 +32,11 @@ pub struct RequestScope {
 }
 
 impl RequestScope {
-    pub fn new(shared: &Arc<SharedState>, connection: &Arc<Connection>, peer: &Peer) -> Arc<Self> {
+    pub fn new(
+        shared: &Arc<SharedState>,
+        connection: &Arc<Connection>,
+        peer: &DownstreamPeer,
+    ) -> Arc<Self> {
         Arc::new(Self {
             shared: shared.clone(),
             connection: connection.clone(),

@@ -20,8 +20,8 @@ pub fn check_sources(running: &RunningPools, pools: &RunningPools) -> anyhow::Re
     for (name, pool) in pools {
         let Some(before) = running.get(name) else { continue };
         let lists_any = |source: &Source| !source.state.backends().is_empty();
-        if before.sources_beyond(Some(pool)).any(lists_any) {
-            for source in pool.sources_beyond(Some(before)).filter(|source| !lists_any(source)) {
+        if before.sources_not_in(Some(pool)).any(lists_any) {
+            for source in pool.sources_not_in(Some(before)).filter(|source| !lists_any(source)) {
                 if let Some(error) = source_error(source) {
                     bail!("pools.{name}: a source that works would give way to {error}");
                 }

@@ -3,12 +3,12 @@ use std::sync::{Arc, OnceLock};
 use evenkeel_pool::{Pool, Snapshot};
 
 /// A pool as routes lead to it. A reload that gives the pool other sources makes a new one.
-pub struct Upstream {
+pub struct PoolRef {
     pub pool: Arc<Pool>,
     pinned: OnceLock<Arc<Snapshot>>,
 }
 
-impl Upstream {
+impl PoolRef {
     pub fn new(pool: Arc<Pool>) -> Self {
         Self { pool, pinned: OnceLock::new() }
     }

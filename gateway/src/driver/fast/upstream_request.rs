@@ -22,17 +22,17 @@ const MAX_UNSENT_BYTES: usize = 32 << 10;
 const ADDED_BYTES: usize = 256;
 
 /// The edited head, then as much of the body as has come.
-pub struct Upload {
+pub struct UpstreamRequest {
     bytes: Vec<u8>,
     written: usize,
     body_bytes: usize,
     /// Where the `Host` line stands, if it is the backend's address.
     backend_host: Option<Range<usize>>,
     /// The backend takes no more. It may still have answered, so that is no failure yet.
-    is_refused: bool,
+    has_write_failed: bool,
 }
 
-impl Upload {
+impl UpstreamRequest {
     pub fn new<F: Fields + ?Sized>(head: &RequestHead<'_, F>, edits: &RequestEdits<'_, F>) -> Self {
         let mut bytes = Vec::with_capacity(head.size() + ADDED_BYTES);
         let (method, target) =
@@ -45,17 +45,17 @@ impl Upload {
         }
         edits.additions(|name, value| put_field(&mut bytes, name, value));
         bytes.extend_from_slice(b"\r\n");
-        Self { bytes, written: 0, body_bytes: 0, backend_host, is_refused: false }
+        Self { bytes, written: 0, body_bytes: 0, backend_host, has_write_failed: false }
     }
 
     /// Whether all that the client has sent is still at hand.
-    pub fn is_whole(&self) -> bool {
+    pub fn is_replayable(&self) -> bool {
         self.body_bytes <= MAX_RETRY_BYTES
     }
 
     /// Starts over for an attempt on `backend`. It must be whole.
     pub fn rewind(&mut self, backend: Address) {
-        (self.written, self.is_refused) = (0, false);
+        (self.written, self.has_write_failed) = (0, false);
         if let Some(place) = &mut self.backend_host {
             let line = format!("Host: {}\r\n", backend.authority());
             self.bytes.splice(place.clone(), line.bytes());
@@ -64,11 +64,11 @@ impl Upload {
     }
 
     pub fn waits_on_backend(&self) -> bool {
-        !self.is_refused && self.written < self.bytes.len()
+        !self.has_write_failed && self.written < self.bytes.len()
     }
 
-    pub fn is_refused(&self) -> bool {
-        self.is_refused
+    pub fn has_write_failed(&self) -> bool {
+        self.has_write_failed
     }
 
     /// Moves all that it can from the client to the backend, and tells `received` the size of the body
@@ -81,7 +81,7 @@ impl Upload {
         mut received: impl FnMut(usize) -> Result<(), Failure>,
     ) -> Result<bool, Failure> {
         let mut has_moved = false;
-        while !self.is_refused {
+        while !self.has_write_failed {
             // Reading comes first, so that a head and a small body leave in one packet.
             let has_read = self.read(cx, client)?;
             if has_read {
@@ -99,7 +99,7 @@ impl Upload {
         if client.is_body_done() || self.bytes.len() - self.written >= MAX_UNSENT_BYTES {
             return Ok(false);
         }
-        if !self.is_whole() {
+        if !self.is_replayable() {
             self.bytes.drain(..std::mem::take(&mut self.written));
         }
         let before = self.bytes.len();
@@ -114,7 +114,7 @@ impl Upload {
         }
         match Pin::new(backend).poll_write(cx, &self.bytes[self.written..]) {
             Poll::Ready(Ok(written @ 1..)) => self.written += written,
-            Poll::Ready(_) => self.is_refused = true,
+            Poll::Ready(_) => self.has_write_failed = true,
             Poll::Pending => return false,
         }
         true

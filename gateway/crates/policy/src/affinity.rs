@@ -9,13 +9,13 @@ use parking_lot::Mutex;
 use crate::message::Fields;
 
 /// Those of one client connection.
-pub struct Bindings {
+pub struct ConnectionAffinity {
     /// Sets its backend connections apart from all others.
     pub group: u64,
     by_pool: Mutex<Vec<(Arc<str>, Address)>>,
 }
 
-impl Bindings {
+impl ConnectionAffinity {
     pub(crate) fn new() -> Arc<Self> {
         Arc::new(Self { group: rand::random(), by_pool: Mutex::default() })
     }
@@ -33,7 +33,7 @@ impl Bindings {
     }
 }
 
-pub fn signs_in(fields: &(impl Fields + ?Sized)) -> bool {
+pub fn authenticates_connection(fields: &(impl Fields + ?Sized)) -> bool {
     fields.values_of("authorization").any(is_for_connection)
 }
 

@@ -7,7 +7,7 @@ use evenkeel_pool::PerThread;
 
 /// Why a request is left to Pingora.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fallback {
+pub enum PingoraReason {
     Disabled,
     Http10,
     Target,
@@ -21,18 +21,18 @@ pub enum Fallback {
     Compression,
 }
 
-const REASONS: [(Fallback, &str); 11] = [
-    (Fallback::Disabled, "disabled"),
-    (Fallback::Http10, "http_1_0"),
-    (Fallback::Target, "target"),
-    (Fallback::Headers, "headers"),
-    (Fallback::Upgrade, "upgrade"),
-    (Fallback::Expect, "expect"),
-    (Fallback::UnknownLength, "unknown_length"),
-    (Fallback::ConnectionAuth, "connection_auth"),
-    (Fallback::BackendTls, "backend_tls"),
-    (Fallback::BackendHttp2, "backend_http2"),
-    (Fallback::Compression, "compression"),
+const REASONS: [(PingoraReason, &str); 11] = [
+    (PingoraReason::Disabled, "disabled"),
+    (PingoraReason::Http10, "http_1_0"),
+    (PingoraReason::Target, "target"),
+    (PingoraReason::Headers, "headers"),
+    (PingoraReason::Upgrade, "upgrade"),
+    (PingoraReason::Expect, "expect"),
+    (PingoraReason::UnknownLength, "unknown_length"),
+    (PingoraReason::ConnectionAuth, "connection_auth"),
+    (PingoraReason::BackendTls, "backend_tls"),
+    (PingoraReason::BackendHttp2, "backend_http2"),
+    (PingoraReason::Compression, "compression"),
 ];
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ pub struct DriverRequests(PerThread<Counts>);
 #[derive(Default)]
 struct Counts {
     fast: AtomicU64,
-    by_fallback: [AtomicU64; REASONS.len()],
+    by_reason: [AtomicU64; REASONS.len()],
 }
 
 impl DriverRequests {
@@ -49,8 +49,8 @@ impl DriverRequests {
         self.0.local().fast.fetch_add(1, Relaxed);
     }
 
-    pub fn count_fallback(&self, reason: Fallback) {
-        self.0.local().by_fallback[reason as usize].fetch_add(1, Relaxed);
+    pub fn count_pingora(&self, reason: PingoraReason) {
+        self.0.local().by_reason[reason as usize].fetch_add(1, Relaxed);
     }
 
     pub fn fast_total(&self) -> u64 {
@@ -58,9 +58,9 @@ impl DriverRequests {
     }
 
     /// Each reason's label and count.
-    pub fn fallback_totals(&self) -> impl Iterator<Item = (&'static str, u64)> {
+    pub fn pingora_totals(&self) -> impl Iterator<Item = (&'static str, u64)> {
         REASONS.into_iter().map(|(reason, label)| {
-            let counts = self.0.iter().map(|all| all.by_fallback[reason as usize].load(Relaxed));
+            let counts = self.0.iter().map(|all| all.by_reason[reason as usize].load(Relaxed));
             (label, counts.sum())
         })
     }
