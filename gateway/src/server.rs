@@ -121,7 +121,8 @@ impl Server {
         let successor = loop {
             tokio::select! {
                 _ = self.signals.reload.recv() => {
-                    // A full queue holds a reload that has yet to read the file.
+                    // Nobody awaits the result. If the queue is full, a reload in it will read the
+                    // latest file, so this one can be dropped.
                     let _ = self.admin.reloads.try_send(oneshot::channel().0);
                 }
                 _ = self.signals.reopen_log.recv() => reopen_access_log(&self.admin.shared),

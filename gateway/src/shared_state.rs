@@ -55,7 +55,8 @@ impl SharedState {
         self.generation.load()
     }
 
-    /// Puts routes, pools, listener settings, the log and the token in force, in one swap.
+    /// Puts routes, the list of pools, listener settings, the log and the token in force, in one swap.
+    /// Each pool's own settings and backends are in its snapshot, not here.
     pub fn publish(&self, generation: Generation) {
         self.generation.store(Arc::new(generation));
     }

@@ -33,7 +33,7 @@ impl Fetch<'_> {
         while let Some(chunk) = response.chunk().await.map_err(without_url)? {
             body.extend_from_slice(&chunk);
             let limit = self.max_bytes >> 20;
-            ensure!(body.len() <= self.max_bytes, "the answer passes the limit of {limit} MiB");
+            ensure!(body.len() <= self.max_bytes, "the answer exceeds the limit of {limit} MiB");
         }
         Ok((std::mem::take(response.headers_mut()), body))
     }

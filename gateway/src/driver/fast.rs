@@ -1,7 +1,7 @@
 //! The fast path: ordinary requests to plain HTTP/1 backends, relayed from and into byte buffers.
 //!
-//! It decides from the head and the route, before anything is counted, picked or sent. It cannot
-//! choose its responses, so it handles them all.
+//! `Policy::route` chooses it from the head and the route, before anything is counted, picked or sent.
+//! There is no later handover to Pingora, so it must handle every response that a backend may give.
 
 mod batch;
 mod buffer;

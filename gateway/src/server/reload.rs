@@ -1,4 +1,5 @@
-//! Puts a configuration in force: whole, or not at all.
+//! A reload checks everything first, then updates each changed pool, then swaps in the new generation.
+//! One that is refused changes nothing.
 
 mod checks;
 

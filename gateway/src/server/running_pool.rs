@@ -67,6 +67,7 @@ impl RunningPool {
         self.pool.configure(self.config.clone(), sources, initial_health);
     }
 
+    /// [`prepare`](Self::prepare) keeps the `PoolRef` exactly when the sources are the same.
     pub fn has_same_sources(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.pool_ref, &other.pool_ref)
     }

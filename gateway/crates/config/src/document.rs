@@ -106,7 +106,7 @@ fn from_json(json: serde_json::Value) -> Node {
 
 fn parse_yaml(text: &str) -> Result<Option<Node>, ConfigError> {
     if text.bytes().filter(|byte| b",[{".contains(byte)).count() > MAX_COMMAS_AND_BRACKETS {
-        let limit = format!("passes the limit of {MAX_COMMAS_AND_BRACKETS} commas and brackets");
+        let limit = format!("exceeds the limit of {MAX_COMMAS_AND_BRACKETS} commas and brackets");
         return Err(ConfigError::new(limit));
     }
     let mut builder =
@@ -206,7 +206,7 @@ impl<'a> Builder<'a> {
         if self.size > MAX_EXPANDED_BYTES {
             let limit = MAX_EXPANDED_BYTES >> 20;
             return Err(fail(format!(
-                "with its aliases expanded, passes the limit of {limit} MiB"
+                "with its aliases expanded, exceeds the limit of {limit} MiB"
             )));
         }
         let node = Node { line, value };

@@ -158,7 +158,8 @@ impl Config {
         }
         let sources: usize = self.pools.values().map(|pool| pool.discovery.len()).sum();
         if self.pools.len() > MAX_POOLS || sources > MAX_SOURCES {
-            let message = format!("passes the limit of {MAX_POOLS} pools or {MAX_SOURCES} sources");
+            let message =
+                format!("exceeds the limit of {MAX_POOLS} pools or {MAX_SOURCES} sources");
             return Err(ConfigError::new(message));
         }
         for (name, pool) in &mut self.pools {

@@ -94,7 +94,7 @@ fn in_force<'a>(scope: &Scope<'a>, name: &str) -> Result<Vec<&'a Directive>> {
     let all = scope.all(name);
     match all.get(MAX_HEADERS) {
         Some(excess) => {
-            Err(excess.invalid(format!("passes the limit of {MAX_HEADERS} in a block")))
+            Err(excess.invalid(format!("exceeds the limit of {MAX_HEADERS} in a block")))
         }
         None => Ok(all),
     }

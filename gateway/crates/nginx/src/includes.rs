@@ -98,7 +98,7 @@ impl Expansion<'_> {
         self.includes += 1;
         if self.bytes > MAX_DOCUMENT_BYTES || self.includes > MAX_INCLUDES {
             let size = MAX_DOCUMENT_BYTES >> 20;
-            let why = format!("passes the limit of {size} MiB or {MAX_INCLUDES} includes in all");
+            let why = format!("exceeds the limit of {size} MiB or {MAX_INCLUDES} includes in all");
             return Err(include.invalid(why));
         }
         Ok(())

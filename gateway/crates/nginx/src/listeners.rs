@@ -113,7 +113,7 @@ impl<'a> Listeners<'a> {
         }
         chosen.all = by_address.into_values().collect();
         let count = chosen.all.len();
-        ensure!(count <= MAX_LISTENERS, "{count} addresses pass the limit of {MAX_LISTENERS}");
+        ensure!(count <= MAX_LISTENERS, "{count} addresses exceed the limit of {MAX_LISTENERS}");
         for server in servers.iter().filter(|server| server.has_backend() && chosen.admits(server))
         {
             if server.listens.is_empty() || server.hosts.is_empty() && !chosen.is_default(server) {

@@ -106,7 +106,7 @@ fn flatten<'a>(
             _ => return Err(block.invalid("takes a path, perhaps after =, ^~, ~ or ~*")),
         };
         if all.len() >= MAX_LOCATIONS {
-            return Err(block.invalid(format!("passes the limit of {MAX_LOCATIONS} in a server")));
+            return Err(block.invalid(format!("exceeds the limit of {MAX_LOCATIONS} in a server")));
         }
         let scope = scope.enter(block.children());
         if kind == Kind::Prefix {

@@ -70,7 +70,7 @@ impl<'a> Pools<'a> {
         }
         self.backends += upstream.size;
         if self.backends > MAX_BACKENDS as u64 {
-            let why = format!("passes the limit of {MAX_BACKENDS} backends in all pools");
+            let why = format!("exceeds the limit of {MAX_BACKENDS} backends in all pools");
             return Err(target.directive.invalid(why));
         }
         let name = free_name(&self.made, name, variants.len());

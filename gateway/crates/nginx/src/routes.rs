@@ -34,7 +34,10 @@ pub fn build<'a>(
     for &name in &names {
         let Some(host) = Host::settle(name, listeners) else { continue };
         count += host.places.len();
-        ensure!(count <= MAX_ROUTES, "names times locations pass the limit of {MAX_ROUTES} routes");
+        ensure!(
+            count <= MAX_ROUTES,
+            "names times locations exceed the limit of {MAX_ROUTES} routes"
+        );
         hosts.insert(name, host);
     }
 

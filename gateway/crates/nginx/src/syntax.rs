@@ -99,7 +99,7 @@ impl Parser<'_> {
 
     fn word(&mut self) -> Result<String> {
         if *self.words_left == 0 {
-            let why = format!("the files pass the limit of {MAX_WORDS} words");
+            let why = format!("the files exceed the limit of {MAX_WORDS} words");
             return Err(self.error(self.line, &why));
         }
         *self.words_left -= 1;
@@ -128,7 +128,7 @@ impl Parser<'_> {
         }
         if word.len() > MAX_WORD_BYTES {
             let why =
-                format!("a word passes the limit of {MAX_WORD_BYTES} bytes; is a quote open?");
+                format!("a word exceeds the limit of {MAX_WORD_BYTES} bytes; is a quote open?");
             return Err(self.error(self.line, &why));
         }
         self.advance(end);

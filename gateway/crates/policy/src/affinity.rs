@@ -1,4 +1,4 @@
-//! NTLM and Negotiate sign in a connection, not a request. So once a client has sent either to a pool,
+//! NTLM and Negotiate authenticate a connection, not a request. So once a client has sent either to a pool,
 //! its connection is bound to one backend there, over connections that no other client gets.
 
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::message::Fields;
 
-/// Those of one client connection.
+/// The backend in each pool that one client connection is bound to.
 pub struct ConnectionAffinity {
     /// Sets its backend connections apart from all others.
     pub group: u64,

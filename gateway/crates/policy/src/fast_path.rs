@@ -9,7 +9,7 @@ use crate::message::{Fields, RequestHead, decimal, is_among};
 use crate::pingora_reason::PingoraReason;
 use crate::validation::{MAX_PART_BYTES, is_valid_host};
 
-/// A head that passes is valid too.
+/// `None` if the head is fit for the fast path. It is then valid too, and needs no `validation::check`.
 pub fn reason_in_head(request: &RequestHead<'_, impl Fields + ?Sized>) -> Option<PingoraReason> {
     if request.version == Version::HTTP_10 {
         return Some(PingoraReason::Http10);

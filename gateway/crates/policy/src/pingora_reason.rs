@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel_pool::PerThread;
 
-/// Why a request is left to Pingora.
+/// Why a request goes to Pingora's driver. That is decided from its head, before any attempt.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PingoraReason {
     Disabled,

@@ -2,7 +2,8 @@ use std::sync::{Arc, OnceLock};
 
 use evenkeel_pool::{Pool, Snapshot};
 
-/// A pool as routes lead to it. A reload that gives the pool other sources makes a new one.
+/// A route's reference to a pool. A reload that gives the pool other sources makes a new one, and may
+/// pin the old one to the old backends.
 pub struct PoolRef {
     pub pool: Arc<Pool>,
     pinned: OnceLock<Arc<Snapshot>>,

@@ -17,14 +17,14 @@ pub struct Lease {
     started: Instant,
     has_responded: bool,
     has_failed: bool,
-    /// The algorithms that wait to hear how the attempt went.
+    /// RALB's mark for the attempt, until its outcome is known.
     ralb: Option<Pending>,
     records_latency: bool,
-    /// What they have been told.
+    /// The outcome, once it is in the backend's signals and latency.
     recorded: Option<Outcome>,
     records_for_ralb: bool,
-    /// A client that gives up after this long tells them of a hung backend. Clients' timeouts are
-    /// often the shortest in play, and nothing else would.
+    /// An attempt that is cancelled after this long counts as failed for balancing. Clients' timeouts
+    /// are often the shortest in play, so nothing else would show a hung backend.
     overdue_after: Duration,
 }
 
@@ -83,7 +83,7 @@ impl Lease {
         self.backend.passive.fail(fault, began) == Some(config.passive_health.max_fails)
     }
 
-    /// The response says, in a way of its own protocol, that the backend could not do the work.
+    /// The response's gRPC status says that the backend could not do the work.
     pub fn record_grpc_failure(&mut self, now: Instant) {
         self.record_outcome(Outcome::Failed, now);
     }

@@ -111,7 +111,7 @@ impl Pool {
         }
         let total = answer.len() + elsewhere.iter().map(|list| list.len()).sum::<usize>();
         if answer.len() > current.len() && total > MAX_BACKENDS {
-            return Err(format!("the pool would pass the limit of {MAX_BACKENDS} backends"));
+            return Err(format!("the pool would exceed the limit of {MAX_BACKENDS} backends"));
         }
         source.replace(answer);
         self.wake();
@@ -170,7 +170,7 @@ impl Pool {
         self.is_serving.store(true, Relaxed);
     }
 
-    /// First discovery and the first health pass have ended: backends that join now are new.
+    /// First discovery and the first health pass have ended: backends that join now get a slow start.
     pub fn mark_initialized(&self) {
         self.is_initialized.store(true, Relaxed);
     }

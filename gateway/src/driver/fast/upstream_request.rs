@@ -53,7 +53,7 @@ impl UpstreamRequest {
         self.body_bytes <= MAX_RETRY_BYTES
     }
 
-    /// Starts over for an attempt on `backend`. It must be whole.
+    /// Starts over for an attempt on `backend`. It must be replayable.
     pub fn rewind(&mut self, backend: Address) {
         (self.written, self.has_write_failed) = (0, false);
         if let Some(place) = &mut self.backend_host {

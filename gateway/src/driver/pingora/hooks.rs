@@ -321,6 +321,8 @@ impl ProxyHttp for Proxy {
         FailToProxy { error_code: 0, can_reuse_downstream: false }
     }
 
+    /// Pingora's last hook. It takes the session back from Pingora, relays an upgraded connection until
+    /// that closes, and then records the request.
     async fn logging(&self, session: &mut Session, error: Option<&Error>, context: &mut Context) {
         context.end_attempt();
         context.note_outcome(session);
