@@ -177,7 +177,7 @@ async fn consistent_hash_puts_each_key_where_it_was() {
     let keys = "uri request_uri host remote_addr binary_remote_addr http_x_user cookie_id";
     let servers = format!(
         "server {c} weight=3; server {a}; server {dead}; server {b} weight=2; server {e} down; \
-         server {d};"
+         server {d}; server {a};"
     );
     let each = |text: &dyn Fn(&str) -> String| keys.split(' ').map(text).collect::<String>();
     let http = format!(
@@ -196,7 +196,7 @@ async fn consistent_hash_puts_each_key_where_it_was() {
                 let request = (client.get(format!("http://{address}/{key}/a%20b//c%2F{n}?q={n}")))
                     .header("host", format!("Site-{n}.test:81"))
                     .header("x-user", format!("user {n}"))
-                    .header("cookie", format!("theme=dark; id={n}"))
+                    .header("cookie", format!("idea=1; theme=dark, ID = {n} ; a=b"))
                     .header("connection", "close");
                 places += &request.send().await.unwrap().text().await.unwrap();
             }

@@ -10,7 +10,7 @@ pub const DEFINITION: Definition = Definition { needs_key: true, ..Definition::n
 
 /// Pingora's ring numbers its backends with 16 bits. It also takes 1,280 bytes for each unit of weight,
 /// so the same bound on the total weight keeps it near 80 MiB.
-const MAX_RING: u64 = 1 << 16;
+pub const MAX_KETAMA_WEIGHT: u64 = 1 << 16;
 
 /// Neither ring is built in the background: sharing by weight meanwhile would scatter the keys.
 fn build(input: &Input<'_>) -> Box<dyn Balancer> {
@@ -27,9 +27,10 @@ fn build(input: &Input<'_>) -> Box<dyn Balancer> {
 /// seldom changes as backends come and go, and backends past the limit get none.
 fn fitted(weights: &[u32]) -> Vec<u32> {
     let total: u64 = weights.iter().copied().map(u64::from).sum();
-    let divisor = total.div_ceil(MAX_RING).next_power_of_two() as u32;
-    let fit =
-        |(index, weight): (u64, &u32)| if index < MAX_RING { weight.div_ceil(divisor) } else { 0 };
+    let divisor = total.div_ceil(MAX_KETAMA_WEIGHT).next_power_of_two() as u32;
+    let fit = |(index, weight): (u64, &u32)| {
+        if index < MAX_KETAMA_WEIGHT { weight.div_ceil(divisor) } else { 0 }
+    };
     (0..).zip(weights).map(fit).collect()
 }
 

@@ -19,6 +19,7 @@ mod vnswrr;
 
 pub use self::balancer::{Attempt, Balancer};
 pub use self::definition::{Definition, Dispatch, Input, Ring, Settings, Weights};
+pub use self::hash::MAX_KETAMA_WEIGHT;
 
 macro_rules! algorithms {
     ($($(#[$description:meta])* $variant:ident => $module:ident,)*) => {

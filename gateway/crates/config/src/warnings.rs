@@ -1,6 +1,6 @@
 //! Settings that are valid, but do nothing where they stand or seldom mean what their author thinks.
 
-use evenkeel_algorithms::Weights;
+use evenkeel_algorithms::{MAX_KETAMA_WEIGHT, Ring, Settings, Weights};
 
 use crate::route_options::HeaderEdits;
 use crate::{Config, HealthCheckConfig, HostPattern, PoolConfig, ProbeKind, RouteConfig};
@@ -77,6 +77,14 @@ fn of_pool(pool: &PoolConfig) -> Vec<String> {
             "with `insecure_skip_verify`",
         ),
     ]);
+    let total_weight: u64 = pool.backends.iter().map(|entry| u64::from(entry.params.weight)).sum();
+    if pool.algorithm_settings() == Settings::Hash(Ring::Ketama) && total_weight > MAX_KETAMA_WEIGHT
+    {
+        warnings.push(format!(
+            "hash.ring: weights that add up to more than {MAX_KETAMA_WEIGHT} are scaled down, \
+             so keys will not land as in nginx; use smaller weights"
+        ));
+    }
     warnings.extend(pool.health_check.iter().flat_map(of_health_check));
     warnings
 }

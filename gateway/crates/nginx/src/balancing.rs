@@ -9,18 +9,19 @@ use crate::directive::{Directive, Loss};
 use crate::values::{self, clamped, number, parameter, variable_suffix};
 use crate::yaml::Map;
 
-/// As in nginx, the last method named is the one used.
-pub fn method(block: &Directive, servers: &[(&Directive, Endpoint)]) -> Result<Map> {
+/// The pool's keys, and whether they ask for ketama. As in nginx, the last method named is the one used.
+pub fn method(block: &Directive, servers: &[(&Directive, Endpoint)]) -> Result<(Map, bool)> {
     let named = |name: &str| Map::default().with("algorithm", name);
     let hashed = |key: &str, ring: Option<&str>| {
         named("hash").with("hash", Map::default().with("key", key).with("ring", ring))
     };
-    let mut chosen = named("swrr");
+    let (mut chosen, mut has_ring) = (named("swrr"), false);
     for method in block.children() {
         let nearest = |name| {
             method.remark(Loss::Changed, format!("becomes `{name}`, the nearest algorithm"));
             named(name)
         };
+        let mut ring = None;
         chosen = match (&*method.name, parameter(method.first())) {
             ("vnswrr", ("", _) | ("max_init", "0")) => named("vnswrr"),
             ("vnswrr", ("max_init", text)) => {
@@ -38,14 +39,16 @@ pub fn method(block: &Directive, servers: &[(&Directive, Endpoint)]) -> Result<M
             ("hash" | "consistent_hash", _) => {
                 let is_ketama = method.name == "hash" && method.args.len() > 1;
                 hash_key(method, is_ketama).map_or(named("swrr"), |key| {
-                    hashed(&key, (is_ketama && fit_ring(method, servers)).then_some("ketama"))
+                    ring = (is_ketama && fit_ring(method, servers)).then_some("ketama");
+                    hashed(&key, ring)
                 })
             }
             _ => continue,
         };
+        has_ring = ring.is_some();
         method.read();
     }
-    Ok(chosen)
+    Ok((chosen, has_ring))
 }
 
 /// Whether the ketama ring takes all the servers. Remarks on each whose keys will move.

@@ -76,6 +76,7 @@ impl Upstream {
         };
         let servers: Vec<_> =
             listed.iter().map(|(server, address, _)| (*server, address.clone())).collect();
+        let (method, is_ketama) = balancing::method(block, &servers)?;
         let mut members = BTreeMap::<Endpoint, Member>::new();
         for (server, address, member) in listed {
             if member.params != params {
@@ -83,7 +84,7 @@ impl Upstream {
                 server.remark(Loss::Changed, format!("{text}, which are set for a whole pool"));
             }
             match members.entry(address) {
-                Entry::Occupied(first) => first.into_mut().absorb(member, server),
+                Entry::Occupied(first) => first.into_mut().absorb(member, server, is_ketama),
                 Entry::Vacant(place) => _ = place.insert(member),
             }
         }
@@ -94,7 +95,7 @@ impl Upstream {
                 .then(|| time_to_yaml(params.fail_timeout_ms)),
         );
         let backends: Vec<_> = members.iter().map(|(at, member)| member.to_yaml(at)).collect();
-        let settings = balancing::method(block, &servers)?
+        let settings = method
             .with("backends", backends)
             .with("passive_health", passive)
             .with("slow_start", Some(params.slow_start_ms).filter(|&ms| ms > 0).map(time_to_yaml));
@@ -166,10 +167,12 @@ impl Member {
     }
 
     /// nginx lets an address be listed twice.
-    fn absorb(&mut self, again: Self, server: &Directive) {
+    fn absorb(&mut self, again: Self, server: &Directive, is_ketama: bool) {
         server.remark(Loss::Changed, "repeats an address, which a pool lists once");
         match (again.is_down, again.is_backup).cmp(&(self.is_down, self.is_backup)) {
             std::cmp::Ordering::Less => *self = again,
+            // On the ring, the repeat has the very same points.
+            std::cmp::Ordering::Equal if is_ketama => self.weight = self.weight.max(again.weight),
             std::cmp::Ordering::Equal => {
                 self.weight = clamped(server, self.weight + again.weight, 0..=u16::MAX.into());
             }

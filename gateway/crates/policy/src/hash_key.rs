@@ -28,6 +28,14 @@ pub fn extract(
             let host = without_port(path::destination(request)?.0);
             host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase().into()
         }
+        HashKey::Header(name) if is_as_in_nginx => {
+            request.fields.joined(name.as_str(), ", ")?.into()
+        }
+        HashKey::Cookie(name) if is_as_in_nginx => request
+            .fields
+            .values_of("cookie")
+            .find_map(|line| cookie_as_in_nginx(line, name))?
+            .into(),
         HashKey::Header(name) => request.fields.value(name.as_str())?.to_vec(),
         HashKey::Cookie(name) => {
             let lines = request.fields.values_of("cookie");
@@ -39,6 +47,19 @@ pub fn extract(
         }
     };
     Some(found).filter(|found| !found.is_empty())
+}
+
+/// nginx takes the name in any letter case, after a comma too, and with spaces around its `=`. The value
+/// runs to the next semicolon.
+fn cookie_as_in_nginx<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    let mut starts =
+        std::iter::once(0).chain(memchr::memchr2_iter(b';', b',', line).map(|at| at + 1));
+    starts.find_map(|start| {
+        let (own, rest) = line[start..].trim_ascii_start().split_at_checked(name.len())?;
+        let rest = own.eq_ignore_ascii_case(name.as_bytes()).then_some(rest)?;
+        let value = rest.trim_ascii_start().strip_prefix(b"=")?.trim_ascii_start();
+        value.split(|&byte| byte == b';').next()
+    })
 }
 
 #[cfg(test)]
@@ -67,6 +88,7 @@ mod tests {
 
     #[test]
     fn for_ketama_a_key_is_nginxs_variable() {
+        const FIELDS: &str = "Host: Shop.test.:81|X-A: 1|X-A: 2|Cookie: sid2=no, SID = k,1 ; a=b";
         for (key, target, expected) in [
             (HashKey::ClientIp, "/", &b"127.0.0.9"[..]),
             (HashKey::BinaryClientIp, "/", &[127, 0, 0, 9]),
@@ -74,10 +96,12 @@ mod tests {
             (HashKey::Uri, "/a%20b//c?d", b"/a%20b//c?d"),
             (HashKey::Path, "/a%20b//x/../c?d", b"/a b/c"),
             (HashKey::Path, "/a%2F%2Fb%3Fc/%2541", b"/a/b?c/%41"),
+            (HashKey::Header("x-a".parse().unwrap()), "/", b"1, 2"),
+            (HashKey::Cookie("sid".into()), "/", b"k,1 "),
         ] {
             let mut pool = PoolConfig { algorithm: Algorithm::Hash, ..PoolConfig::default() };
             (pool.hash.key, pool.hash.ring) = (key, Ring::Ketama);
-            let found = with_request(&format!("GET {target} 1.1|Host: Shop.test.:81"), |request| {
+            let found = with_request(&format!("GET {target} 1.1|{FIELDS}"), |request| {
                 extract(&pool, request, "::ffff:127.0.0.9".parse().unwrap())
             });
             assert_eq!(found.unwrap(), expected, "{target}");
