@@ -16,7 +16,7 @@ use super::transport::{self, Transport};
 /// How much of a response's body is read.
 const MAX_BODY_BYTES: usize = 64 << 10;
 
-/// Nothing is ever released to its pool, so each inquiry has a new connection.
+/// Nothing is ever released to its pool, so each request has a new connection.
 static CONNECTOR: LazyLock<Connector> = LazyLock::new(|| Connector::new(None));
 
 pub struct ProbeRequest<'a> {

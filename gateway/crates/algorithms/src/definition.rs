@@ -11,7 +11,8 @@ pub struct Definition {
     /// Called whenever the usable backends, their weights or the settings change. It runs on the pool's
     /// reconciler, never on a request thread.
     pub build: fn(&Input<'_>) -> Box<dyn Balancer>,
-    /// If so, `build` runs in the background, and until it ends requests are shared by weight.
+    /// If so, `build` runs in the background, and until it ends requests are shared by weight. That
+    /// would scatter keys, so with `needs_key` the old backends serve on instead.
     pub is_slow_to_build: fn(&Input<'_>) -> bool,
     pub weights: Weights,
     /// Whether each request's `hash.key` is extracted for it.
@@ -60,7 +61,11 @@ pub struct Input<'a> {
 impl Input<'_> {
     /// Whether it takes long to walk the weighted cycle to a random start.
     pub(crate) fn has_long_cycle(&self) -> bool {
-        self.weights.iter().copied().map(u64::from).sum::<u64>() > QUICK_CYCLE
+        self.total_weight() > QUICK_CYCLE
+    }
+
+    pub(crate) fn total_weight(&self) -> u64 {
+        self.weights.iter().copied().map(u64::from).sum()
     }
 }
 

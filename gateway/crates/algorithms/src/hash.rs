@@ -1,23 +1,30 @@
-use lb_algos::{ConsistentHash, Fleet, Random};
+use lb_algos::{ConsistentHash, Random};
 use pingora_load_balancing::selection::Consistent;
-use rand::Rng;
 
-use crate::balancer::{Attempt, Balancer};
+use crate::balancer::Balancer;
 use crate::definition::{Definition, Input, Ring, Settings};
 use crate::pingora_selection::PingoraSelection;
 
-pub const DEFINITION: Definition = Definition { needs_key: true, ..Definition::new(build) };
+pub const DEFINITION: Definition =
+    Definition { needs_key: true, is_slow_to_build, ..Definition::new(build) };
 
 /// Pingora's ring numbers its backends with 16 bits. It also takes 1,280 bytes for each unit of weight,
 /// so the same bound on the total weight keeps it near 80 MiB.
 pub const MAX_KETAMA_WEIGHT: u64 = 1 << 16;
 
-/// Neither ring is built in the background: sharing by weight meanwhile would scatter the keys.
+/// The ring has 160 points for each unit of weight.
+fn is_slow_to_build(input: &Input<'_>) -> bool {
+    input.settings == Settings::Hash(Ring::Ketama) && input.total_weight() > 256
+}
+
 fn build(input: &Input<'_>) -> Box<dyn Balancer> {
     if input.settings == Settings::Hash(Ring::Ketama) {
-        let mut ring = PingoraSelection::new(&Input { weights: &fitted(input.weights), ..*input });
+        let mut ring = PingoraSelection::<Consistent>::keyed(&Input {
+            weights: &fitted(input.weights),
+            ..*input
+        });
         ring.by_weight = Random::new(input.weights);
-        return Box::new(Ketama(ring));
+        return Box::new(ring);
     }
     let addresses = (0..input.weights.len()).map(input.address);
     Box::new(ConsistentHash::new(addresses.zip(input.weights.iter().copied())))
@@ -34,23 +41,12 @@ fn fitted(weights: &[u32]) -> Vec<u32> {
     (0..).zip(weights).map(fit).collect()
 }
 
-struct Ketama(PingoraSelection<Consistent>);
-
-impl Balancer for Ketama {
-    /// The ring would send every request without a key to one backend.
-    fn choose(&self, fleet: &dyn Fleet, attempt: Attempt<'_>, rng: &mut dyn Rng) -> Option<usize> {
-        match attempt.key {
-            Some(_) => self.0.choose(fleet, attempt, rng),
-            None => self.0.by_weight.choose(fleet, attempt, rng),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use lb_algos::Admission;
 
     use super::*;
+    use crate::balancer::Attempt;
 
     fn ketama(weights: &[u32]) -> Box<dyn Balancer> {
         build(&Input {

@@ -20,6 +20,7 @@ pub(crate) struct PingoraSelection<S> {
     selection: Arc<S>,
     /// Takes over when the selection has nothing more to propose.
     pub by_weight: Random,
+    is_keyed: bool,
 }
 
 /// A backend's index in the pool's list, kept in its `ext`.
@@ -38,7 +39,17 @@ impl<S: BackendSelection> PingoraSelection<S> {
         };
         let weighted = input.weights.iter().enumerate().filter(|&(_, &weight)| weight > 0);
         let backends: BTreeSet<_> = weighted.filter_map(backend).collect();
-        Self { selection: Arc::new(S::build(&backends)), by_weight: Random::new(input.weights) }
+        Self {
+            selection: Arc::new(S::build(&backends)),
+            by_weight: Random::new(input.weights),
+            is_keyed: false,
+        }
+    }
+
+    /// For a selection that goes by the key. Requests without one go by weight, since it would send them
+    /// all to one backend.
+    pub fn keyed(input: &Input<'_>) -> Self {
+        Self { is_keyed: true, ..Self::new(input) }
     }
 }
 
@@ -47,6 +58,9 @@ where
     S: BackendSelection<Iter: BackendIter + Send> + Send + Sync + 'static,
 {
     fn choose(&self, fleet: &dyn Fleet, attempt: Attempt<'_>, rng: &mut dyn Rng) -> Option<usize> {
+        if self.is_keyed && attempt.key.is_none() {
+            return self.by_weight.choose(fleet, attempt, rng);
+        }
         let proposals = Proposals {
             iter: Mutex::new(self.selection.iter(attempt.key.unwrap_or_default())),
             by_weight: &self.by_weight,

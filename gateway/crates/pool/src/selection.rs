@@ -6,6 +6,7 @@ use evenkeel_algorithms::{Algorithm, Balancer, Input, Settings, Weights};
 use evenkeel_config::{Address, PoolConfig};
 use lb_algos::Ralb;
 use lb_algos::ralb::{Dispatch, scaled_weights};
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::member::Member;
 
@@ -42,7 +43,7 @@ impl BalancerSpec {
         }
     }
 
-    /// Reuses one of `known` if it fits. If the algorithm is slow to build, the result is an interim
+    /// Reuses one of `known` if it fits. If the algorithm is slow to build, the result may be an interim
     /// selection, so that no change waits for it.
     pub fn select(self, known: &[&Arc<Selection>], is_before_traffic: bool) -> Arc<Selection> {
         if let Some(&same) = known.iter().find(|known| known.spec == self) {
@@ -53,9 +54,13 @@ impl BalancerSpec {
         let previous = previous.map(|previous| &*previous.balancer);
         let input = Input { is_before_traffic, previous, ..self.input(&address) };
         let definition = self.algorithm.definition();
-        let is_interim = (definition.is_slow_to_build)(&input);
+        let is_slow = (definition.is_slow_to_build)(&input);
+        let is_interim = is_slow && !definition.needs_key;
         let balancer = if is_interim {
             Box::new(Ralb::new(&self.weights, Dispatch::Smooth, &mut rand::rng()))
+        } else if is_slow && Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread {
+            // Only this pool's reconciler waits: the runtime's other tasks move to another thread.
+            tokio::task::block_in_place(|| (definition.build)(&input))
         } else {
             (definition.build)(&input)
         };
