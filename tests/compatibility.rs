@@ -33,8 +33,25 @@ async fn a_configuration_with_every_key_means_the_same() {
 
     let read = format!("{:?}", Config::load(&path).unwrap());
     let read = read.replace(site.path("").to_str().unwrap(), "");
-    let fields = read.split([',', '{', '}']).map(|field| field.trim().to_owned());
-    assert_none_lost(include_str!("data/release-1/values.txt"), fields.collect());
+    assert_none_lost(include_str!("data/release-1/values.txt"), paths_and_values(&read));
+}
+
+/// Each value in the `Debug` text of a struct, as in `server.client_timeouts.head = 12s`.
+fn paths_and_values(text: &str) -> Vec<String> {
+    let (mut lines, mut path) = (Vec::new(), Vec::<Vec<&str>>::new());
+    for piece in text.split_inclusive([',', '{', '}', '(', ')', '[', ']']) {
+        let (words, mark) = piece.split_at(piece.len() - 1);
+        let (field, value) = words.rsplit_once(": ").unwrap_or(("", words));
+        let (field, value) = (field.trim(), value.trim());
+        let variant = if mark == "(" && value != "Some" { value } else { "" };
+        path.push([field, variant].into_iter().filter(|step| !step.is_empty()).collect());
+        if "{([".contains(mark) {
+            continue;
+        }
+        lines.extend((!value.is_empty()).then(|| format!("{} = {value}", path.concat().join("."))));
+        path.truncate(path.len() - if mark == "," { 1 } else { 2 });
+    }
+    lines
 }
 
 #[test]
