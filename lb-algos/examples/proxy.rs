@@ -18,6 +18,7 @@ use pingora::lb::selection::BackendSelection;
 use pingora::lb::{Backend, Backends};
 use pingora::prelude::*;
 use pingora::server::ShutdownWatch;
+use pingora::server::configuration::ServerConf;
 use pingora::services::background::BackgroundService;
 use serde::Deserialize;
 
@@ -48,9 +49,14 @@ struct FileDiscovery(PathBuf);
 #[async_trait]
 impl ServiceDiscovery for FileDiscovery {
     async fn discover(&self) -> Result<(BTreeSet<Backend>, HashMap<u64, bool>)> {
-        let listed = read_config(&self.0).inspect_err(|error| eprintln!("{error}"))?.backends;
-        let backends = listed.iter().map(|(at, &weight)| Backend::new_with_weight(at, weight));
-        Ok((backends.collect::<Result<_>>()?, HashMap::new()))
+        let backends = read_config(&self.0).and_then(|config| {
+            config
+                .backends
+                .iter()
+                .map(|(at, &weight)| Backend::new_with_weight(at, weight))
+                .collect()
+        });
+        Ok((backends.inspect_err(|error| eprintln!("{error}"))?, HashMap::new()))
     }
 }
 
@@ -114,7 +120,9 @@ where
     let updates = background_service("discovery and health", balancer);
     let proxy = || Proxy { balancer: updates.task(), feedback: feedback.clone() };
 
-    let mut server = Server::new(None)?;
+    // By default Pingora waits five minutes after SIGTERM, even when idle.
+    let settings = ServerConf { grace_period_seconds: Some(1), ..ServerConf::default() };
+    let mut server = Server::new_with_opt_and_conf(None, settings);
     server.bootstrap();
     let mut service = http_proxy_service(&server.configuration, proxy());
     service.add_tcp(listen);
