@@ -107,8 +107,7 @@ async fn a_newcomer_waits_for_its_check_without_holding_up_discovery() {
     b.on("/healthz", Reply::never());
     let site = Site::new();
     site.write("app.yaml", list([&a]));
-    let pool =
-        "discovery: [{type: file, path: app.yaml}], health_check: {interval: 1h, timeout: 1h}";
+    let pool = "discovery: [{type: file, path: app.yaml}], health_check: {interval: 1h, timeout: 1h}, handover: 0s";
     let gateway = site.start(&with_pool(pool)).await;
     gateway.site.write("app.yaml", list([&a, &b]));
     eventually("B is probed", async || b.got("/healthz").len() == 1).await;

@@ -14,6 +14,7 @@ mod discovery;
 mod dns;
 mod drivers;
 mod early_answers;
+mod handover;
 mod harness;
 mod health;
 mod http2;

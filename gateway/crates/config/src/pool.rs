@@ -40,6 +40,10 @@ pub struct PoolConfig {
     /// How long a backend that enters rotation takes to reach its full share.
     #[serde(with = "Time::<0>")]
     pub slow_start: Duration,
+    /// How long backends that a source has replaced may serve on, while the new ones have yet to pass a
+    /// health check. 0s turns that off.
+    #[serde(with = "Time::<0>")]
+    pub handover: Duration,
     /// Limits on waiting for backends.
     pub timeouts: Timeouts,
     /// Retries on other backends. A request that a backend may have acted on is retried only if its
@@ -70,6 +74,7 @@ impl Default for PoolConfig {
             passive_health: PassiveHealth::default(),
             panic_threshold_percent: 0,
             slow_start: Duration::ZERO,
+            handover: Duration::from_secs(30),
             timeouts: Timeouts::default(),
             retries: Retries::default(),
             keepalive: true,

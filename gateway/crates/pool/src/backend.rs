@@ -134,6 +134,10 @@ impl Backend {
         self.rate.lock().per_second()
     }
 
+    pub(crate) fn age(&self, now: Instant) -> Duration {
+        now - self.created
+    }
+
     pub(crate) fn micros_since_created(&self, time: Instant) -> u64 {
         (time - self.created).as_micros() as u64
     }

@@ -21,6 +21,7 @@ const MAX_SPAN: Duration = Duration::from_secs(60);
 pub enum Change {
     Joined,
     Left,
+    Handover,
     Up,
     Unhealthy,
     Ejected,

@@ -9,6 +9,7 @@
 mod backend;
 mod backend_set;
 mod ejection;
+mod handover;
 mod journal;
 mod lease;
 mod member;

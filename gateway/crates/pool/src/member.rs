@@ -14,6 +14,8 @@ pub struct Member {
     pub backend: Arc<Backend>,
     pub params: BackendParams,
     pub overridden: Override,
+    /// Set if it is no longer listed, but serves through a handover: a factor on its weight.
+    pub handover: Option<f64>,
 }
 
 /// What keeps a member out of rotation, in order of precedence.
@@ -43,11 +45,12 @@ impl Member {
 
     /// The weight that the balancer goes by.
     pub(crate) fn selection_weight(&self, config: &PoolConfig) -> f64 {
-        match config.algorithm.definition().weights {
+        let weight = match config.algorithm.definition().weights {
             Weights::Equal => self.weight().min(1).into(),
             _ if config.is_steered() => self.ralb_weight(),
             _ => self.weight().into(),
-        }
+        };
+        weight * self.handover.unwrap_or(1.0)
     }
 
     pub fn is_ejected(&self) -> bool {

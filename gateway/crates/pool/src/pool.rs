@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use crate::backend::InitialHealth;
+use crate::handover::Leaving;
 use crate::journal::Journal;
 use crate::lease::Lease;
 use crate::overrides::{Override, Overrides};
@@ -49,6 +50,8 @@ pub(crate) struct Inputs {
     pub sources: Vec<Arc<SourceState>>,
     /// Used once, by the next `reconcile`.
     pub initial_health: InitialHealth,
+    /// Likewise, after an upgrade.
+    pub inherited_handover: Vec<Leaving>,
 }
 
 /// What `published` is set to when the reconciler stops.
@@ -80,7 +83,8 @@ impl Pool {
         sources: Vec<Arc<SourceState>>,
         initial_health: InitialHealth,
     ) {
-        *self.inputs.lock() = Inputs { config, sources, initial_health };
+        *self.inputs.lock() =
+            Inputs { config, sources, initial_health, inherited_handover: Vec::new() };
         self.wake();
     }
 

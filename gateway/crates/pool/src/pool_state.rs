@@ -7,7 +7,9 @@ use evenkeel_config::Address;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::backend::Health;
+use crate::backend::{Backend, Health, NEVER_HEALTHY};
+use crate::handover::Leaving;
+use crate::member::Member;
 use crate::passive_health::Fault;
 use crate::{ListedBackend, Pool, SourceState, ejection};
 
@@ -17,6 +19,16 @@ pub struct PoolState {
     /// Each source's label and last good answer.
     lists: Vec<(String, Vec<ListedBackend>)>,
     backends: Vec<BackendState>,
+    #[serde(default)]
+    handover: Vec<LeavingState>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct LeavingState {
+    source: String,
+    listed: ListedBackend,
+    time_left: Duration,
+    former_total_weight: f64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -26,6 +38,9 @@ struct BackendState {
     ejected: Option<(Fault, Duration)>,
     cpu_factor: f64,
     penalty: f64,
+    /// It is new, and has yet to pass a check.
+    #[serde(default)]
+    is_new: bool,
 }
 
 impl PoolState {
@@ -44,9 +59,20 @@ impl PoolState {
                     .map(|e| (e.cause, e.until - now)),
                 cpu_factor: backend.signals.cpu_factor(),
                 penalty: backend.signals.penalty(),
+                is_new: backend.conditions() & NEVER_HEALTHY != 0,
             });
         let list = |source: &Arc<SourceState>| (source.label.clone(), source.backends().to_vec());
-        Self { lists: pool.sources().iter().map(list).collect(), backends: backends.collect() }
+        let handover = snapshot.leaving.iter().map(|leaving| LeavingState {
+            source: leaving.source.label.clone(),
+            listed: (leaving.member.backend.address, leaving.member.params),
+            time_left: leaving.until - now,
+            former_total_weight: leaving.former_total_weight,
+        });
+        Self {
+            lists: pool.sources().iter().map(list).collect(),
+            backends: backends.collect(),
+            handover: handover.collect(),
+        }
     }
 
     /// A source keeps the old answer until it has one of its own, so an upgrade works while a
@@ -59,8 +85,10 @@ impl PoolState {
         }
         pool.settled().await;
         let snapshot = pool.snapshot.load_full();
-        for BackendState { address, health, ejected, cpu_factor, penalty } in self.backends {
+        for BackendState { address, health, ejected, cpu_factor, penalty, is_new } in self.backends
+        {
             let Some(member) = snapshot.member(address) else { continue };
+            member.backend.set_condition(NEVER_HEALTHY, is_new);
             // A failure that either process has seen stands.
             member.backend.update_health(|own| match (own, health) {
                 (Health::Unhealthy { .. }, _) | (_, Health::Unprobed) => own.clone(),
@@ -71,6 +99,22 @@ impl PoolState {
                 ejection::resume(&member.backend, cause, length);
             }
         }
+        let handover = self.handover.into_iter().filter_map(|state| state.resume(pool)).collect();
+        pool.inputs.lock().inherited_handover = handover;
         pool.settled().await;
+    }
+}
+
+impl LeavingState {
+    fn resume(self, pool: &Pool) -> Option<Leaving> {
+        let ((address, params), now) = (self.listed, Instant::now());
+        let backend = Arc::new(Backend::new(address, now));
+        let overridden = pool.overrides().remove(&address).unwrap_or_default();
+        Some(Leaving {
+            member: Member { backend, params, overridden, handover: None },
+            source: pool.sources().into_iter().find(|source| source.label == self.source)?,
+            until: now + self.time_left,
+            former_total_weight: self.former_total_weight,
+        })
     }
 }

@@ -35,7 +35,8 @@ struct Reconciler {
     pool: Arc<Pool>,
     backend_set: BackendSet,
     snapshot_diff: SnapshotDiff,
-    next_readmission: Option<Instant>,
+    /// When an ejection or a handover ends.
+    next_deadline: Option<Instant>,
 }
 
 impl Drop for Reconciler {
@@ -50,7 +51,7 @@ impl Reconciler {
             pool,
             backend_set: BackendSet::default(),
             snapshot_diff: SnapshotDiff::default(),
-            next_readmission: None,
+            next_deadline: None,
         }
     }
 
@@ -61,10 +62,10 @@ impl Reconciler {
         let mut may_build = true;
         loop {
             let mut built = None;
-            let readmission = self.next_readmission;
+            let deadline = self.next_deadline;
             tokio::select! {
                 () = self.pool.changed.notified() => {}
-                () = sleep_until(readmission.unwrap_or_else(Instant::now)), if readmission.is_some() => {}
+                () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
                 Some(selection) = builds.join_next() => built = selection.ok().map(Arc::new),
                 _ = ticks.tick() => {
                     self.sample_rates();
@@ -108,13 +109,17 @@ impl Reconciler {
         let previous = pool.snapshot.load_full();
         previous.mark_outdated();
         let mut inputs = pool.inputs.lock();
-        let lists = inputs.sources.iter().map(|source| source.backends()).collect();
+        let lists =
+            inputs.sources.iter().map(|source| (source.clone(), source.backends())).collect();
         let (config, initial_health) =
             (inputs.config.clone(), std::mem::take(&mut inputs.initial_health));
+        self.backend_set.resume_handover(std::mem::take(&mut inputs.inherited_handover));
         drop(inputs);
         let (is_checked, is_initialized) =
             (config.health_check.is_some(), pool.is_initialized.load(Relaxed));
-        let newcomers = Newcomers { is_checked, are_late: is_initialized, initial_health };
+        let handover = if is_checked { config.handover } else { Duration::ZERO };
+        let newcomers =
+            Newcomers { is_checked, are_late: is_initialized, initial_health, handover };
         let (joined, left) = self.backend_set.update(lists, pool.overrides(), &newcomers, now);
         let members = self.backend_set.members.clone();
         if joined + left > 0 {
@@ -127,7 +132,18 @@ impl Reconciler {
             );
         }
 
-        self.next_readmission = ejection::review(&pool.name, &members, &config, now);
+        let (readmission, handover) =
+            (ejection::review(&pool.name, &members, &config, now), &self.backend_set.handover);
+        self.next_deadline = readmission.into_iter().chain(handover.next_deadline()).min();
+        match (previous.leaving.len(), handover.leaving.len()) {
+            (0, backends @ 1..) => tracing::info!(
+                pool = pool.name,
+                backends,
+                "handover began: removed backends serve until the new ones pass a check"
+            ),
+            (1.., 0) => tracing::info!(pool = pool.name, "handover ended"),
+            _ => {}
+        }
         let slow_start = if is_initialized { config.slow_start } else { Duration::ZERO };
         for member in members.iter() {
             if !is_checked && member.backend.conditions() & (UNPROBED | UNHEALTHY) != 0 {
@@ -155,6 +171,7 @@ impl Reconciler {
             config: config.into(),
             members,
             departed: self.backend_set.departed.values().cloned().collect(),
+            leaving: handover.leaving.values().cloned().collect(),
             is_outdated: AtomicBool::new(false),
         });
         match (previous.is_in_panic(), snapshot.is_in_panic()) {

@@ -32,7 +32,9 @@ impl BalancerSpec {
         let exact = members.iter().map(|member| member.selection_weight(config));
         let weights = match config.algorithm.definition().weights {
             Weights::Steered => scaled_weights(&exact.collect::<Vec<_>>()),
-            Weights::Configured | Weights::Equal => exact.map(|weight| weight as u32).collect(),
+            Weights::Configured | Weights::Equal => {
+                exact.map(|weight| weight.round() as u32).collect()
+            }
         };
         let addresses = members.iter().map(|member| member.backend.address).collect();
         Self {

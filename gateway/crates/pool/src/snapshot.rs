@@ -14,6 +14,7 @@ use rand::RngExt;
 use tokio::time::Instant;
 
 use crate::backend::UNPROBED;
+use crate::handover::Leaving;
 use crate::lease::Lease;
 use crate::member::Member;
 use crate::per_thread::ShardedArc;
@@ -25,10 +26,12 @@ use crate::tiers::Tier;
 #[derive(Default)]
 pub struct Snapshot {
     pub config: ShardedArc<PoolConfig>,
-    /// In address order. The same object for as long as no list or override changes.
+    /// In address order. The same object for as long as no list, override or handover changes.
     pub members: Arc<[Member]>,
     /// No longer listed, but perhaps with requests in flight.
     pub departed: Vec<Member>,
+    /// Those of `members` that are in a handover.
+    pub(crate) leaving: Vec<Leaving>,
     pub(crate) tiers: Vec<(Tier, Arc<Selection>)>,
     pub(crate) is_outdated: AtomicBool,
 }

@@ -73,6 +73,9 @@ impl SnapshotDiff {
                     if old.weight() != member.weight() {
                         note(Change::Weight, member, &|| weight_change(old, member));
                     }
+                    if old.handover.is_none() && member.handover.is_some() {
+                        note(Change::Handover, member, &String::new);
+                    }
                     earlier
                 }
                 None => {

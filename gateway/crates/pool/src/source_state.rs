@@ -32,6 +32,11 @@ impl SourceState {
         Self { kind, label, allow_empty, backends: Mutex::default(), status: Mutex::new(status) }
     }
 
+    /// Kubernetes may give a removed pod's address to another pod at once.
+    pub(crate) fn allows_handover(&self) -> bool {
+        self.kind != "kubernetes"
+    }
+
     pub fn backends(&self) -> Arc<[ListedBackend]> {
         self.backends.lock().clone().unwrap_or_default()
     }

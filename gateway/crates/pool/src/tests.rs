@@ -1,5 +1,7 @@
 //! Whole pools, on a paused clock.
 
+mod handover;
+
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;

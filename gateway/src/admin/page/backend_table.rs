@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::admin::views::BackendView;
 
-const STATES: [&str; 5] = ["up", "unhealthy", "ejected", "drain", "down"];
+const STATES: [&str; 6] = ["up", "handover", "unhealthy", "ejected", "drain", "down"];
 const HOT_CPU: f64 = 0.9;
 /// Below this, a rate over five seconds is too few requests to judge a share by.
 const MIN_TELLING_QPS: f64 = 5.0;

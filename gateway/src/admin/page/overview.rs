@@ -42,6 +42,7 @@ pub(super) enum Health {
 #[derive(Clone, Default, Serialize)]
 struct States {
     up: usize,
+    handover: usize,
     unhealthy: usize,
     ejected: usize,
     drain: usize,
@@ -67,6 +68,7 @@ impl Summary {
             qps += member.backend.qps();
             *match member.state() {
                 "up" => &mut states.up,
+                "handover" => &mut states.handover,
                 "ejected" => &mut states.ejected,
                 "drain" => &mut states.drain,
                 "down" => &mut states.down,
@@ -77,7 +79,7 @@ impl Summary {
         }
         let health = if snapshot.is_in_panic() {
             Health::Panic
-        } else if states.up == 0 {
+        } else if states.up + states.handover == 0 {
             Health::Down
         } else if is_failing {
             Health::Degraded

@@ -11,17 +11,18 @@ use crate::member::{Member, UnavailableReason};
 impl Member {
     /// Its state, as the admin API names it.
     pub fn state(&self) -> &'static str {
-        state_name(self.unavailable_reason(0))
+        self.state_name(self.unavailable_reason(0))
     }
-}
 
-fn state_name(unavailable_reason: Option<UnavailableReason>) -> &'static str {
-    match unavailable_reason {
-        None => "up",
-        Some(UnavailableReason::Drained | UnavailableReason::Weightless) => "drain",
-        Some(UnavailableReason::Down) => "down",
-        Some(UnavailableReason::Unprobed | UnavailableReason::Unhealthy) => "unhealthy",
-        Some(UnavailableReason::Ejected) => "ejected",
+    fn state_name(&self, unavailable_reason: Option<UnavailableReason>) -> &'static str {
+        match unavailable_reason {
+            None if self.handover.is_some() => "handover",
+            None => "up",
+            Some(UnavailableReason::Drained | UnavailableReason::Weightless) => "drain",
+            Some(UnavailableReason::Down) => "down",
+            Some(UnavailableReason::Unprobed | UnavailableReason::Unhealthy) => "unhealthy",
+            Some(UnavailableReason::Ejected) => "ejected",
+        }
     }
 }
 
@@ -62,7 +63,7 @@ impl Snapshot {
     /// The member's state as the admin API names it, and the reason.
     pub fn state(&self, member: &Member, now: Instant) -> (&'static str, Cow<'static, str>) {
         let (backend, unavailable_reason) = (&member.backend, member.unavailable_reason(0));
-        let state = state_name(unavailable_reason);
+        let state = member.state_name(unavailable_reason);
         let reason: Cow<'_, str> = match unavailable_reason {
             None => return (state, self.reason_while_up(member, now)),
             Some(UnavailableReason::Drained) => "drained by the operator".into(),
@@ -98,7 +99,9 @@ impl Snapshot {
 
     fn reason_while_up(&self, member: &Member, now: Instant) -> Cow<'static, str> {
         let (ramp, penalty) = (self.ramp(member, now), self.penalty(member));
-        if member.is_full() {
+        if member.handover.is_some() {
+            "no longer listed; serves until a new backend passes its health check".into()
+        } else if member.is_full() {
             "at max_conns".into()
         } else if ramp < 1.0 {
             format!("in slow start, at {:.0}%", ramp * 100.0).into()

@@ -13,6 +13,7 @@ import { clock, number } from "./format.js";
 const TITLES = {
   joined: ["Joined", "idle"],
   left: ["Left", "idle"],
+  handover: ["Removed, but serving through a handover", "warn"],
   up: ["Back up", "good"],
   unhealthy: ["Unhealthy", "bad"],
   ejected: ["Ejected", "bad"],

@@ -13,7 +13,7 @@ import { bindSearch, changeView, view } from "./view.js";
  */
 
 /** @type {Record<State, Tone>} */
-const TONES = { up: "good", unhealthy: "bad", ejected: "bad", drain: "idle", down: "idle" };
+const TONES = { up: "good", handover: "warn", unhealthy: "bad", ejected: "bad", drain: "idle", down: "idle" };
 
 /** Sends "charted" after the reader has ticked or unticked a row. */
 export const tableEvents = new EventTarget();

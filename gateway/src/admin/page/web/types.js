@@ -1,7 +1,7 @@
 // The JSON of `GET /page/data`, as ../data.rs writes it. Only tsc reads this file.
 
 /**
- * @typedef {"up" | "unhealthy" | "ejected" | "drain" | "down"} State
+ * @typedef {"up" | "handover" | "unhealthy" | "ejected" | "drain" | "down"} State
  * @typedef {"down" | "panic" | "degraded" | "healthy"} Health
  * @typedef {{min: number, mean: number, max: number}} Spread
  * @typedef {{kind: "granted" | "needs_token"} | {kind: "refused", why: string}} Permission
@@ -65,8 +65,8 @@
  */
 
 /**
- * @typedef {"joined" | "left" | "up" | "unhealthy" | "ejected" | "drained" | "down" | "weight"
- *   | "algorithm" | "panic_began" | "panic_ended" | "source_failed" | "source_recovered"
+ * @typedef {"joined" | "left" | "handover" | "up" | "unhealthy" | "ejected" | "drained" | "down"
+ *   | "weight" | "algorithm" | "panic_began" | "panic_ended" | "source_failed" | "source_recovered"
  *   | "started" | "reloaded" | "reload_refused"} Change
  */
 
