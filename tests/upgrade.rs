@@ -107,3 +107,15 @@ async fn an_upgrade_that_is_interrupted_leaves_the_old_process_serving() {
     assert_eq!(successor.exit().await.code(), Some(1));
     assert_eq!(gateway.order(1).await, "A");
 }
+
+#[tokio::test]
+async fn a_slow_start_goes_on_in_the_new_process() {
+    let [a, b] = backends().await;
+    let config = on_fixed_ports(&with_pool(format!("backends: [{a}], slow_start: 1h")));
+    let mut gateway = Gateway::start(&config).await;
+    gateway.reload(&config.replace("backends: [", &format!("backends: [{b}, "))).await;
+    let before = gateway.effective_weight(&b).await;
+    gateway.upgrade().await;
+    assert!((before..0.1).contains(&gateway.effective_weight(&b).await));
+    assert_eq!(gateway.effective_weight(&a).await, 1.0);
+}

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use evenkeel_config::Address;
@@ -23,7 +23,7 @@ pub(crate) const EJECTED: Conditions = 8;
 /// This one does not keep it from serving: it joined a running pool and has yet to pass a check.
 pub(crate) const NEVER_HEALTHY: Conditions = 16;
 
-const NO_RAMP: u64 = u64::MAX;
+const NO_RAMP: i64 = i64::MAX;
 
 /// What outlives snapshots, weights, algorithms and reloads.
 pub struct Backend {
@@ -36,8 +36,8 @@ pub struct Backend {
     pub(crate) passive: PassiveHealth,
     pub(crate) rate: Mutex<Rate>,
     created: Instant,
-    /// Microseconds after `created`.
-    ramp_start: AtomicU64,
+    /// Microseconds after `created`; negative if it began in the process before an upgrade.
+    ramp_start: AtomicI64,
     was_usable: AtomicBool,
 }
 
@@ -87,7 +87,7 @@ impl Backend {
             passive: PassiveHealth::default(),
             rate: Mutex::new(Rate::new(now)),
             created: now,
-            ramp_start: AtomicU64::new(NO_RAMP),
+            ramp_start: AtomicI64::new(NO_RAMP),
             was_usable: AtomicBool::new(false),
         }
     }
@@ -144,22 +144,25 @@ impl Backend {
 
     /// The share of its turns that slow start leaves the backend.
     pub fn ramp(&self, window: Duration, now: Instant) -> f64 {
-        match self.ramp_start.load(Relaxed) {
-            NO_RAMP => 1.0,
-            start => lb_algos::ramp(now - (self.created + Duration::from_micros(start)), window),
-        }
+        self.ramp_age(now).map_or(1.0, |age| lb_algos::ramp(age, window))
     }
 
-    /// Starts the ramp when the backend turns usable, and forgets it once it is over. Returns whether
-    /// it has just turned usable.
+    /// How long it has been in slow start, if it is.
+    pub(crate) fn ramp_age(&self, now: Instant) -> Option<Duration> {
+        let start = Some(self.ramp_start.load(Relaxed)).filter(|&start| start != NO_RAMP)?;
+        Some(Duration::from_micros(self.micros_since_created(now).saturating_sub_signed(start)))
+    }
+
+    pub(crate) fn start_ramp(&self, age: Duration, now: Instant) {
+        let start = self.micros_since_created(now) as i64 - age.as_micros() as i64;
+        self.ramp_start.store(start, Relaxed);
+    }
+
+    /// Forgets a ramp that is over. Returns whether the backend has just turned usable.
     pub(crate) fn track_ramp(&self, is_usable: bool, window: Duration, now: Instant) -> bool {
-        let has_entered = !self.was_usable.swap(is_usable, Relaxed) && is_usable;
-        if has_entered {
-            self.ramp_start.store(self.micros_since_created(now), Relaxed);
-        }
         if !is_usable || self.ramp(window, now) >= 1.0 {
             self.ramp_start.store(NO_RAMP, Relaxed);
         }
-        has_entered
+        !self.was_usable.swap(is_usable, Relaxed) && is_usable
     }
 }

@@ -41,6 +41,8 @@ struct BackendState {
     /// It is new, and has yet to pass a check.
     #[serde(default)]
     is_new: bool,
+    #[serde(default)]
+    ramp_age: Option<Duration>,
 }
 
 impl PoolState {
@@ -59,6 +61,7 @@ impl PoolState {
                     .map(|e| (e.cause, e.until - now)),
                 cpu_factor: backend.signals.cpu_factor(),
                 penalty: backend.signals.penalty(),
+                ramp_age: backend.ramp_age(now),
                 is_new: backend.conditions() & NEVER_HEALTHY != 0,
             });
         let list = |source: &Arc<SourceState>| (source.label.clone(), source.backends().to_vec());
@@ -85,7 +88,8 @@ impl PoolState {
         }
         pool.settled().await;
         let snapshot = pool.snapshot.load_full();
-        for BackendState { address, health, ejected, cpu_factor, penalty, is_new } in self.backends
+        for BackendState { address, health, ejected, cpu_factor, penalty, is_new, ramp_age } in
+            self.backends
         {
             let Some(member) = snapshot.member(address) else { continue };
             member.backend.set_condition(NEVER_HEALTHY, is_new);
@@ -95,6 +99,7 @@ impl PoolState {
                 (_, inherited) => inherited,
             });
             member.backend.signals.restore(cpu_factor, penalty);
+            ramp_age.into_iter().for_each(|age| member.backend.start_ramp(age, Instant::now()));
             if let Some((cause, length)) = ejected {
                 ejection::resume(&member.backend, cause, length);
             }

@@ -144,15 +144,15 @@ impl Reconciler {
             (1.., 0) => tracing::info!(pool = pool.name, "handover ended"),
             _ => {}
         }
-        let slow_start = if is_initialized { config.slow_start } else { Duration::ZERO };
         for member in members.iter() {
             if !is_checked && member.backend.conditions() & (UNPROBED | UNHEALTHY) != 0 {
                 member.backend.update_health(|_| Health::PRESUMED);
             }
-            if member.backend.track_ramp(member.is_up(), slow_start, now)
-                && let Some(controller) = config.ralb_controller().filter(|_| is_initialized)
-            {
-                controller.admit(&member.backend.signals);
+            if member.backend.track_ramp(member.is_up(), config.slow_start, now) && is_initialized {
+                if !config.slow_start.is_zero() {
+                    member.backend.start_ramp(Duration::ZERO, now);
+                }
+                config.ralb_controller().iter().for_each(|c| c.admit(&member.backend.signals));
             }
         }
 
