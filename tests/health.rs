@@ -197,3 +197,34 @@ async fn running_out_of_descriptors_is_not_held_against_backends() {
     assert!(!gateway.process.output().contains("unhealthy"));
     assert_eq!(gateway.shares(4).await, "A2 B2");
 }
+
+#[tokio::test]
+async fn a_hung_backend_is_ejected_though_clients_give_up_first() {
+    let [a, b, c] = backends().await;
+    c.on("/", Reply::never());
+    let gateway =
+        Gateway::with_pool(format!("backends: [{a}, {b}, {c}], health_check: {{}}")).await;
+    let get =
+        || gateway.request(reqwest::Method::GET, "/").timeout(Duration::from_millis(300)).send();
+    eventually("it is ejected", async || {
+        futures::future::join_all((0..9).map(|_| get())).await;
+        gateway.backend(&c).await["state"] == "ejected"
+    })
+    .await;
+    gateway.until_logged("leaves requests unanswered while its peers answer theirs").await;
+    assert_eq!(gateway.shares(4).await, "A2 B2");
+}
+
+#[tokio::test]
+async fn with_outliers_a_backend_that_only_answers_5xx_is_ejected() {
+    let [a, b] = backends().await;
+    b.always(Reply::status(503));
+    let pool = format!("backends: [{a}, {b}], passive_health: {{outliers: true}}");
+    let gateway = Gateway::with_pool(pool).await;
+    eventually("it is ejected", async || {
+        gateway.get("/").await;
+        gateway.backend(&b).await["state"] == "ejected"
+    })
+    .await;
+    assert!(gateway.metric("backend_responses_5xx_total").await >= Some(5.0));
+}

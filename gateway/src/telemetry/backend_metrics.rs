@@ -16,7 +16,7 @@ pub(super) type Scraped<'a> = (&'a Pool, Arc<Snapshot>);
 type Family =
     (&'static str, &'static str, &'static str, fn(&Member, &Snapshot, Instant) -> Option<f64>);
 
-const FAMILIES: [Family; 10] = [
+const FAMILIES: [Family; 11] = [
     ("backend_requests_total", COUNTER, "Attempts sent to the backend.", |m, _, _| {
         Some(count(&m.backend.counters.requests))
     }),
@@ -26,6 +26,9 @@ const FAMILIES: [Family; 10] = [
     ("backend_up", GAUGE, "1 if the backend's state is up.", |m, _, _| Some(m.is_up().into())),
     ("backend_failures_total", COUNTER, "Attempts that the backend failed.", |m, _, _| {
         Some(count(&m.backend.counters.failures))
+    }),
+    ("backend_responses_5xx_total", COUNTER, "Its answers with a 5xx status.", |m, _, _| {
+        Some(count(&m.backend.counters.responses_5xx))
     }),
     ("backend_in_flight", GAUGE, "Attempts under way.", |m, _, _| {
         Some(m.backend.counters.in_flight.load(Relaxed).into())

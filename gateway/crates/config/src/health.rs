@@ -106,6 +106,8 @@ pub struct PassiveHealth {
     pub max_ejected_percent: u32,
     /// Responses that count as failures too.
     pub statuses: Statuses,
+    /// Also eject a backend whose share of 5xx answers and failures stands out from its pool's.
+    pub outliers: bool,
 }
 
 impl Default for PassiveHealth {
@@ -115,6 +117,7 @@ impl Default for PassiveHealth {
             fail_timeout: Duration::from_secs(10),
             max_ejected_percent: 50,
             statuses: Statuses::default(),
+            outliers: false,
         }
     }
 }

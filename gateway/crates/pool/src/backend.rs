@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64};
 use std::time::Duration;
 
 use evenkeel_config::Address;
@@ -11,8 +11,8 @@ use lb_algos::ralb::Signals;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::counters::{Counters, RecentCounts};
 use crate::passive_health::PassiveHealth;
-use crate::rate::Rate;
 
 /// Why a backend may not serve, as bits, so that a pick reads them all in one load.
 pub(crate) type Conditions = u8;
@@ -34,23 +34,14 @@ pub struct Backend {
     conditions: AtomicU8,
     health: Mutex<Health>,
     pub(crate) passive: PassiveHealth,
-    pub(crate) rate: Mutex<Rate>,
+    pub(crate) recent: Mutex<RecentCounts>,
     created: Instant,
     /// Microseconds after `created`; negative if it began in the process before an upgrade.
     ramp_start: AtomicI64,
     was_usable: AtomicBool,
-}
-
-#[derive(Default)]
-pub struct Counters {
-    pub in_flight: AtomicU32,
-    /// The failures that were read or write timeouts.
-    pub timeouts: AtomicU32,
-    pub requests: AtomicU64,
-    pub failures: AtomicU64,
-    pub responses: AtomicU64,
-    /// Summed time from the pick to the response's head.
-    pub response_micros: AtomicU64,
+    /// While its latest answer is an error or a 429, when that came, in microseconds after `created`.
+    /// Otherwise 0.
+    refused_at: AtomicU64,
 }
 
 /// The verdict of the active check.
@@ -85,10 +76,11 @@ impl Backend {
             conditions: AtomicU8::new(0),
             health: Mutex::new(Health::PRESUMED),
             passive: PassiveHealth::default(),
-            rate: Mutex::new(Rate::new(now)),
+            recent: Mutex::new(RecentCounts::new(now)),
             created: now,
             ramp_start: AtomicI64::new(NO_RAMP),
             was_usable: AtomicBool::new(false),
+            refused_at: AtomicU64::new(0),
         }
     }
 
@@ -131,7 +123,25 @@ impl Backend {
 
     /// Requests a second over the last few seconds.
     pub fn qps(&self) -> f64 {
-        self.rate.lock().per_second()
+        self.recent.lock().qps()
+    }
+
+    pub(crate) fn record_answer(&self, is_refusal: bool, now: Instant) {
+        if is_refusal {
+            self.refused_at.store(self.micros_since_created(now).max(1), Relaxed);
+        } else if self.refused_at.load(Relaxed) != 0 {
+            self.refused_at.store(0, Relaxed);
+        }
+    }
+
+    /// Its requests in flight, for balancing. One that fails at once would look idle, so for a second
+    /// after a refusal, or until it serves a request, it looks full.
+    pub(crate) fn load(&self, now: Instant) -> u32 {
+        let refused_at = self.refused_at.load(Relaxed);
+        if refused_at != 0 && self.micros_since_created(now) < refused_at + 1_000_000 {
+            return u16::MAX.into();
+        }
+        self.counters.in_flight.load(Relaxed)
     }
 
     pub(crate) fn age(&self, now: Instant) -> Duration {

@@ -57,7 +57,12 @@ pub(crate) fn review(
         }
         eligible += 1;
         let failed = backend.passive.failed_in_a_row();
-        if until.is_some() || (1..=failed).contains(&config.max_fails) {
+        let suspicion = backend.passive.evidence.lock().suspicion.take();
+        let has_failed = (1..=failed).contains(&config.max_fails);
+        if let Some(fault) = suspicion.filter(|_| !has_failed) {
+            backend.passive.set_last_fault(fault);
+        }
+        if until.is_some() || has_failed || suspicion.is_some() {
             claims.push((backend, until));
         }
     }

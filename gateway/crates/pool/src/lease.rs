@@ -1,3 +1,4 @@
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -17,6 +18,9 @@ pub struct Lease {
     started: Instant,
     has_responded: bool,
     has_failed: bool,
+    is_error: bool,
+    /// One bit, chosen by the request's key; 0 unless the algorithm is keyed.
+    key_bit: u64,
     /// RALB's mark for the attempt, until its outcome is known.
     ralb: Option<Pending>,
     records_latency: bool,
@@ -40,12 +44,21 @@ impl Lease {
             started: now,
             has_responded: false,
             has_failed: false,
+            is_error: false,
+            key_bit: 0,
             ralb: config.runs_ralb().then(|| backend.signals.begin()),
             recorded: None,
             records_for_ralb: config.runs_ralb(),
             records_latency: config.algorithm.definition().needs_latency,
             overdue_after: config.ralb.interval / 10,
         })
+    }
+
+    /// Requests without a key are spread by weight, so each counts as another key.
+    pub(crate) fn note_key(&mut self, key: Option<&[u8]>) {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        self.key_bit = 1 << (key.map_or_else(rand::random, |key| hasher.hash_one(key)) % 64);
+        self.backend.counters.unanswered_keys.fetch_or(self.key_bit, Relaxed);
     }
 
     pub fn backend(&self) -> &Backend {
@@ -66,7 +79,12 @@ impl Lease {
         let counters = &self.backend.counters;
         counters.responses.fetch_add(1, Relaxed);
         counters.response_micros.fetch_add((now - self.started).as_micros() as u64, Relaxed);
+        if status >= 500 {
+            counters.responses_5xx.fetch_add(1, Relaxed);
+            self.count_error(status);
+        }
         let is_refusal = status == 429 || status >= 500;
+        self.backend.record_answer(is_refusal, now);
         self.record_outcome(if is_refusal { Outcome::Failed } else { Outcome::Served }, now);
     }
 
@@ -76,7 +94,10 @@ impl Lease {
         if std::mem::replace(&mut self.has_failed, true) {
             return false;
         }
-        self.record_outcome(Outcome::Failed, Instant::now());
+        let now = Instant::now();
+        self.count_error(0);
+        self.backend.record_answer(true, now);
+        self.record_outcome(Outcome::Failed, now);
         self.backend.counters.failures.fetch_add(1, Relaxed);
         self.backend.counters.timeouts.fetch_add((fault == Fault::Timeout).into(), Relaxed);
         let began = self.backend.micros_since_created(self.started);
@@ -85,7 +106,18 @@ impl Lease {
 
     /// The response's gRPC status says that the backend could not do the work.
     pub fn record_grpc_failure(&mut self, now: Instant) {
+        self.count_error(0);
+        self.backend.record_answer(true, now);
         self.record_outcome(Outcome::Failed, now);
+    }
+
+    fn count_error(&mut self, status: u16) {
+        if !std::mem::replace(&mut self.is_error, true) {
+            let counters = &self.backend.counters;
+            counters.errors.fetch_add(1, Relaxed);
+            counters.last_error_status.store(status, Relaxed);
+            counters.error_keys.fetch_or(self.key_bit, Relaxed);
+        }
     }
 
     /// A failure stands, and can overturn a success.
@@ -118,7 +150,10 @@ impl Drop for Lease {
                 now,
             );
         }
-        if self.has_responded && !self.has_failed {
+        if !self.has_responded {
+            self.backend.counters.unanswered.fetch_add(1, Relaxed);
+            self.backend.counters.abandoned.fetch_add((!self.has_failed).into(), Relaxed);
+        } else if !self.has_failed {
             self.backend.passive.succeed(self.backend.micros_since_created(self.started));
         }
         self.backend.counters.in_flight.fetch_sub(1, Relaxed);

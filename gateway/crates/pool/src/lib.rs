@@ -8,18 +8,19 @@
 
 mod backend;
 mod backend_set;
+mod counters;
 mod ejection;
 mod handover;
 mod journal;
 mod lease;
 mod member;
+mod outliers;
 mod overrides;
 mod passive_health;
 mod per_thread;
 mod pool;
 mod pool_state;
 mod probe_scheduler;
-mod rate;
 mod reconciler;
 mod retry_budget;
 mod selection;
@@ -31,6 +32,7 @@ mod source_state;
 mod tests;
 mod tiers;
 mod traffic;
+mod window;
 
 pub use self::backend::{Backend, Health, InitialHealth};
 pub use self::journal::{Change, Example, Journal, Line};

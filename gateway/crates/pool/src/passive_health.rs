@@ -8,7 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-/// A failed attempt that was the backend's doing.
+/// What is held against a backend.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Fault {
     Unreachable,
@@ -16,6 +16,9 @@ pub enum Fault {
     Timeout,
     Broken,
     Status(u16),
+    /// Findings about many attempts, against the rest of the pool.
+    Unanswered,
+    ErrorRate,
 }
 
 impl Fault {
@@ -32,6 +35,10 @@ impl fmt::Display for Fault {
             Self::ConnectTimeout => f.write_str("timed out connecting"),
             Self::Timeout => f.write_str("timed out"),
             Self::Broken => f.write_str("closed the connection or sent an invalid response"),
+            Self::Unanswered => {
+                f.write_str("leaves requests unanswered while its peers answer theirs")
+            }
+            Self::ErrorRate => f.write_str("has far more errors than its peers"),
             Self::Status(status) => write!(f, "answered {status}"),
         }
     }
@@ -43,6 +50,19 @@ pub(crate) struct PassiveHealth {
     /// When the latest attempt that succeeded began, on the backend's own clock.
     latest_success: AtomicU64,
     history: Mutex<History>,
+    /// Only the reconciler uses it.
+    pub evidence: Mutex<Evidence>,
+}
+
+/// What `outliers` remembers of a backend from second to second.
+#[derive(Default)]
+pub(crate) struct Evidence {
+    pub unanswered_in_a_row: f64,
+    pub silent_seconds: f64,
+    /// Decaying counts of the attempts that it ended, and of the errors among them.
+    pub ended: f64,
+    pub errors: f64,
+    pub suspicion: Option<Fault>,
 }
 
 #[derive(Default)]

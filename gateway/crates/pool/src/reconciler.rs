@@ -16,9 +16,9 @@ use crate::pool::{Pool, STOPPED};
 use crate::selection::{BalancerSpec, Selection};
 use crate::snapshot::Snapshot;
 use crate::snapshot_diff::SnapshotDiff;
-use crate::{ejection, tiers};
+use crate::{ejection, outliers, tiers};
 
-/// How often rates are sampled, and inputs that woke nobody are picked up.
+/// How often counters are sampled, and inputs that woke nobody are picked up.
 const TICK: Duration = Duration::from_secs(1);
 const MAX_PAUSE: Duration = Duration::from_millis(50);
 
@@ -68,7 +68,7 @@ impl Reconciler {
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
                 Some(selection) = builds.join_next() => built = selection.ok().map(Arc::new),
                 _ = ticks.tick() => {
-                    self.sample_rates();
+                    self.sample_counters();
                     may_build = true;
                 }
             }
@@ -95,11 +95,12 @@ impl Reconciler {
         }
     }
 
-    fn sample_rates(&self) {
+    fn sample_counters(&self) {
         let now = Instant::now();
         for member in self.backend_set.members.iter() {
-            member.backend.rate.lock().sample(now, member.backend.counters.requests.load(Relaxed));
+            member.backend.recent.lock().sample(&member.backend.counters, now);
         }
+        outliers::find(&self.backend_set.members, &self.pool.snapshot.load().config);
     }
 
     /// Publishes a snapshot of the inputs as they are now.

@@ -73,7 +73,10 @@ impl Snapshot {
     pub fn lease(&self, tried: &[Address], key: Option<&[u8]>, now: Instant) -> Option<Lease> {
         // A round is lost only when another request wins a place under `max_conns`.
         loop {
-            if let Some(lease) = Lease::take(self.pick(tried, key, now)?, &self.config, now) {
+            if let Some(mut lease) = Lease::take(self.pick(tried, key, now)?, &self.config, now) {
+                if self.config.algorithm.definition().needs_key {
+                    lease.note_key(key);
+                }
                 return Some(lease);
             }
         }
@@ -134,7 +137,7 @@ impl Fleet for TierView<'_, '_> {
     }
 
     fn in_flight(&self, index: usize) -> u32 {
-        self.member(index).backend.counters.in_flight.load(Relaxed)
+        self.member(index).backend.load(self.now)
     }
 
     fn latency(&self, index: usize) -> Option<Duration> {

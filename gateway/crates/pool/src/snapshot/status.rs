@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::Snapshot;
 use crate::backend::Health;
 use crate::member::{Member, UnavailableReason};
+use crate::passive_health::Fault;
 
 impl Member {
     /// Its state, as the admin API names it.
@@ -83,7 +84,12 @@ impl Snapshot {
             Some(UnavailableReason::Ejected) => {
                 let reason = backend.passive.last_ejection().map(|ejection| {
                     let seconds = (ejection.until - now).as_secs_f64().ceil();
-                    format!("failed requests in a row ({}); back in {seconds}s", ejection.cause)
+                    match ejection.cause {
+                        cause @ (Fault::Unanswered | Fault::ErrorRate) => {
+                            format!("{cause}; back in {seconds}s")
+                        }
+                        cause => format!("failed requests in a row ({cause}); back in {seconds}s"),
+                    }
                 });
                 reason.unwrap_or_default().into()
             }
