@@ -27,6 +27,7 @@ mod metrics;
 mod operator;
 mod parity;
 mod proxying;
+mod queue;
 mod ralb;
 mod refusals;
 mod reload;

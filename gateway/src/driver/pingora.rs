@@ -6,6 +6,7 @@ mod heads;
 mod hooks;
 mod http2_session;
 mod last_edits;
+mod queueing;
 mod refused_upload;
 pub mod repair;
 mod request_scope;

@@ -1,5 +1,6 @@
 //! Figures that are read at the time of a scrape, in the `prometheus` crate's data model.
 
+use evenkeel_pool::{DURATION_BOUNDS, Durations};
 use prometheus::proto::{
     Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType,
 };
@@ -30,8 +31,7 @@ impl Families {
         self.push(labels, metric);
     }
 
-    /// `cumulative` has a count for each of `bounds`, and then the count of all.
-    pub fn histogram(&mut self, labels: &Labels<'_>, bounds: &[f64], cumulative: &[u64], sum: f64) {
+    pub fn histogram(&mut self, labels: &Labels<'_>, durations: &Durations) {
         let bucket = |(&bound, &count)| {
             let mut bucket = Bucket::default();
             bucket.set_upper_bound(bound);
@@ -39,9 +39,10 @@ impl Families {
             bucket
         };
         let (mut histogram, mut metric) = (Histogram::default(), Metric::default());
-        histogram.set_bucket(bounds.iter().zip(cumulative).map(bucket).collect());
-        histogram.set_sample_count(cumulative.last().copied().unwrap_or(0));
-        histogram.set_sample_sum(sum);
+        histogram
+            .set_bucket(DURATION_BOUNDS.iter().zip(&durations.cumulative).map(bucket).collect());
+        histogram.set_sample_count(durations.count());
+        histogram.set_sample_sum(durations.total_seconds);
         metric.set_histogram(histogram);
         self.push(labels, metric);
     }

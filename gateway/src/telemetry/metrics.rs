@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel_config::Config;
 use evenkeel_policy::RequestCounters;
-use evenkeel_pool::{DURATION_BOUNDS, Pools, ProbeScheduler, Snapshot, SourceState, Traffic};
+use evenkeel_pool::{Pools, ProbeScheduler, Snapshot, SourceState, Traffic};
 use lb_algos::ralb::Basis;
 use prometheus::TextEncoder;
 use prometheus::proto::MetricType::{COUNTER, GAUGE, HISTOGRAM};
@@ -31,6 +31,7 @@ pub fn render_metrics(
     certificates(&mut out, config);
     traffic(&mut out, &pools, &counters.unrouted);
     request_counters(&mut out, counters);
+    queues(&mut out, &pools);
     pool_health(&mut out, &pools);
     feedback(&mut out, &pools);
     discovery(&mut out, &pools);
@@ -49,8 +50,7 @@ fn traffic(out: &mut Families, pools: &[Scraped<'_>], unrouted: &Traffic) {
     }
     out.family("request_duration_seconds", HISTOGRAM, "Time from a request's head to its end.");
     for (traffic, pool) in routed() {
-        let counts: Vec<_> = traffic.cumulative_durations().collect();
-        out.histogram(&[pool], &DURATION_BOUNDS, &counts, traffic.total_seconds());
+        out.histogram(&[pool], &traffic.durations());
     }
     out.family("retries_total", COUNTER, "Attempts after a request's first.");
     routed().for_each(|(traffic, pool)| out.sample(&[pool], traffic.retries.load(Relaxed) as f64));
@@ -74,6 +74,15 @@ fn request_counters(out: &mut Families, counters: &RequestCounters) {
     for (cause, total) in counters.refusals.totals() {
         out.sample(&[("cause", cause)], total as f64);
     }
+}
+
+fn queues(out: &mut Families, pools: &[Scraped<'_>]) {
+    let with_queue = pools.iter().filter(|(_, snapshot)| snapshot.config.queue.is_some());
+    let queues = with_queue.map(|(pool, _)| (&pool.queue, [("pool", &*pool.name)]));
+    out.family("queue_length", GAUGE, "Requests that wait for a backend to have room.");
+    queues.clone().for_each(|(queue, labels)| out.sample(&labels, queue.length().into()));
+    out.family("queue_wait_seconds", HISTOGRAM, "Time spent in the queue, however it ended.");
+    queues.for_each(|(queue, labels)| out.histogram(&labels, &queue.waits()));
 }
 
 fn pool_health(out: &mut Families, pools: &[Scraped<'_>]) {

@@ -40,7 +40,7 @@ pub use self::error::ConfigError;
 pub use self::file::{Config, MAX_LISTENERS};
 pub use self::forms::parse_duration;
 pub use self::health::{HealthCheckConfig, ProbeKind};
-pub use self::pool::{MAX_ATTEMPTS, PoolConfig, Protocol};
+pub use self::pool::{MAX_ATTEMPTS, PoolConfig, Protocol, QueueConfig};
 pub use self::route::{HostPattern, RouteConfig};
 pub use self::route_options::{HeaderEdits, RateLimit, is_same_to_cgi};
 pub use self::schema::{backends_schema, config_schema};

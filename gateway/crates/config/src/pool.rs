@@ -49,6 +49,9 @@ pub struct PoolConfig {
     /// Retries on other backends. A request that a backend may have acted on is retried only if its
     /// method is idempotent.
     pub retries: Retries,
+    /// Hold requests, in order, while all backends are at `max_conns`. Default: none, so 503 at once.
+    #[serde(with = "Block::<QueueConfig>")]
+    pub queue: Option<QueueConfig>,
     /// Reuse connections to backends.
     pub keepalive: bool,
     /// What to speak to backends.
@@ -77,6 +80,7 @@ impl Default for PoolConfig {
             handover: Duration::from_secs(30),
             timeouts: Timeouts::default(),
             retries: Retries::default(),
+            queue: None,
             keepalive: true,
             protocol: Protocol::Http1,
             tls: None,
@@ -146,6 +150,23 @@ pub struct Retries {
 impl Default for Retries {
     fn default() -> Self {
         Self { attempts: 3, budget_percent: 20 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct QueueConfig {
+    /// How long a request may wait before it gets 503.
+    #[serde(with = "Time::<1>")]
+    pub timeout: Duration,
+    /// The most requests that may wait. Further ones get 503 at once.
+    #[serde(with = "Within::<1, 1_000_000>")]
+    pub max: u32,
+}
+
+impl Default for QueueConfig {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(5), max: 1_000 }
     }
 }
 

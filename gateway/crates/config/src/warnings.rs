@@ -70,6 +70,13 @@ fn of_pool(pool: &PoolConfig) -> Vec<String> {
             &format!("with `algorithm: {}`, unlike with `vnswrr` or `swrr`", pool.algorithm.name()),
         ),
         (
+            "queue",
+            pool.queue.is_some()
+                && pool.discovery.is_empty()
+                && pool.backends.iter().all(|entry| entry.params.max_conns == 0),
+            "unless backends have `max_conns`",
+        ),
+        (
             "tls.ca",
             pool.tls
                 .as_ref()

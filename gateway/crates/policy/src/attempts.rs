@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel_config::{Address, PoolConfig, Protocol};
-use evenkeel_pool::{Fault, Lease, LocalRef};
+use evenkeel_pool::{Fault, Lease, LocalRef, QueueError};
 use tokio::time::Instant;
 
 use crate::access_record::Attempt;
@@ -69,25 +69,56 @@ impl Attempts {
         }
     }
 
-    /// Leases the next backend.
-    pub fn next_backend(&mut self, now: Instant) -> Result<Address, Failure> {
-        (self.lease, self.last_upload, self.is_on_reused_connection) = (None, now, false);
+    /// Leases the next backend. `None` means that the request must [wait](Self::wait_for_backend).
+    pub fn next_backend(&mut self, now: Instant) -> Result<Option<Address>, Failure> {
+        self.lease = None;
+        if self.config.queue.is_some() && self.count == 0 && self.pool_ref.pool.queue.length() > 0 {
+            return Ok(None);
+        }
+        self.try_lease(now).map(|lease| Ok(self.begin_attempt(lease?, now))).transpose()
+    }
+
+    /// Waits in the pool's queue. Dropping the future leaves the queue.
+    pub async fn wait_for_backend(&mut self) -> Result<Address, Failure> {
+        let (queue, config) = (&self.pool_ref.pool.queue, self.config.queue.unwrap_or_default());
+        let waited = queue.wait(config, self.count > 0, || self.try_lease(Instant::now())).await;
+        let lease = waited.map_err(|error| match error {
+            QueueError::Full => Failure::new(FailureKind::QueueFull, Refusal::QueueFull.text()),
+            QueueError::TimedOut => {
+                Failure::new(FailureKind::QueueTimeout, Refusal::QueueTimeout.text())
+            }
+        })??;
+        Ok(self.begin_attempt(lease, Instant::now()))
+    }
+
+    /// `None` if the backends are full, and the pool has a queue.
+    fn try_lease(&self, now: Instant) -> Option<Result<Lease, Failure>> {
         let (pool, key) = (&self.pool_ref.pool, self.hash_key.as_deref());
         let bound = self.affinity.as_ref().and_then(|affinity| affinity.backend_in(&pool.name));
-        let lease = self.pool_ref.with_snapshot(|snapshot| {
+        // A stale connection says nothing against its backend, which may be the only one.
+        let without_stale = self.tried.split_last().filter(|_| self.met_stale_connection);
+        let without_stale = without_stale.map(|(_, earlier)| earlier);
+        self.pool_ref.with_snapshot(|snapshot| {
             let bound = bound.filter(|_| self.count == 0).and_then(|b| snapshot.lease_of(b, now));
-            bound.or_else(|| snapshot.lease(&self.tried, key, now)).or_else(|| {
-                // A stale connection says nothing against its backend, which may be the only one.
-                let (_, earlier) = self.tried.split_last().filter(|_| self.met_stale_connection)?;
-                snapshot.lease(earlier, key, now)
-            })
-        });
-        let Some(lease) = lease else {
+            let lease = (bound.or_else(|| snapshot.lease(&self.tried, key, now)))
+                .or_else(|| snapshot.lease(without_stale?, key, now));
+            if let Some(lease) = lease {
+                return Some(Ok(lease));
+            }
+            let tried = without_stale.unwrap_or(&self.tried);
+            if self.config.queue.is_some() && snapshot.is_worth_waiting_for(tried) {
+                return None;
+            }
             if self.count == 0 {
                 request_failed(&pool.name, None, "no usable backend");
             }
-            return Err(Failure::new(FailureKind::NoBackend, Refusal::NoBackend.text()));
-        };
+            Some(Err(Failure::new(FailureKind::NoBackend, Refusal::NoBackend.text())))
+        })
+    }
+
+    fn begin_attempt(&mut self, lease: Lease, now: Instant) -> Address {
+        (self.last_upload, self.is_on_reused_connection) = (now, false);
+        let pool = &self.pool_ref.pool;
         if self.count > 0 {
             pool.traffic.retries.fetch_add(1, Relaxed);
         }
@@ -97,7 +128,7 @@ impl Attempts {
         if let Some(history) = &mut self.history {
             history.push(Attempt { backend, status: None, duration: None, error: None });
         }
-        Ok(backend)
+        backend
     }
 
     pub fn backend(&self) -> Option<Address> {

@@ -31,6 +31,8 @@ pub enum FailureKind {
     LocalLimit,
 
     NoBackend,
+    QueueFull,
+    QueueTimeout,
     ClientLeft,
     ClientTimeout,
     ClientInvalid,
@@ -71,8 +73,8 @@ impl FailureKind {
             ConnectTimeout => Some(Fault::ConnectTimeout),
             ReadTimeout | WriteTimeout => Some(Fault::Timeout),
             Closed | NeverBegun | InvalidHead | InvalidResponse => Some(Fault::Broken),
-            LocalLimit | NoBackend | ClientLeft | ClientTimeout | ClientInvalid | BodyTooLarge
-            | CutOff | Internal => None,
+            LocalLimit | NoBackend | QueueFull | QueueTimeout | ClientLeft | ClientTimeout
+            | ClientInvalid | BodyTooLarge | CutOff | Internal => None,
         }
     }
 

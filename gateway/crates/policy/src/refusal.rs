@@ -26,11 +26,13 @@ pub enum Refusal {
     BodyTooLarge,
     BodyTimeout,
     NoBackend,
+    QueueFull,
+    QueueTimeout,
     CutOff,
 }
 
 /// In the order of the variants: the metric's label, the status, and the log's text.
-const CAUSES: [(Refusal, &str, u16, &str); 20] = {
+const CAUSES: [(Refusal, &str, u16, &str); 22] = {
     use Refusal::*;
     [
         (ProxyProtocol, "proxy_protocol", 400, "the PROXY header is invalid or not trusted"),
@@ -52,6 +54,8 @@ const CAUSES: [(Refusal, &str, u16, &str); 20] = {
         (BodyTooLarge, "body_too_large", 413, "the body exceeds max_body_size"),
         (BodyTimeout, "body_timeout", 408, "the client stalled its upload"),
         (NoBackend, "no_backend", 503, "no usable backend is left"),
+        (QueueFull, "queue_full", 503, "all backends are at max_conns, and the queue is full"),
+        (QueueTimeout, "queue_timeout", 503, "no backend had room within queue.timeout"),
         (CutOff, "cut_off", 499, "cut off by max_connections or drain_timeout"),
     ]
 };

@@ -142,6 +142,8 @@ impl RequestState {
             (BodyTooLarge, _) => Some(Refusal::BodyTooLarge),
             (_, Some(408)) => Some(Refusal::BodyTimeout),
             (NoBackend, Some(503)) => Some(Refusal::NoBackend),
+            (QueueFull, Some(503)) => Some(Refusal::QueueFull),
+            (QueueTimeout, Some(503)) => Some(Refusal::QueueTimeout),
             _ => None,
         });
         self.cause.get_or_insert_with(|| match failure.kind {

@@ -222,7 +222,7 @@ async fn attempts_go_to_other_backends_until_none_or_no_allowance_is_left() {
             (rig.forward(&format!("{method} / 1.1|Host: a")), vec![]);
         let failure = loop {
             match attempts.next_backend(now) {
-                Ok(backend) => tried.push(backend),
+                Ok(backend) => tried.extend(backend),
                 Err(failure) => break failure,
             }
             if !state.record_failure_and_decide_retry(

@@ -10,11 +10,14 @@ use tokio::time::Instant;
 use crate::backend::Backend;
 use crate::member::Member;
 use crate::passive_health::Fault;
+use crate::queue::Queue;
 
 /// One attempt on one backend. It counts as in flight until dropped, so a cancelled request leaks
 /// nothing. Dropped after a response and with no failure, it is a success.
 pub struct Lease {
     backend: Arc<Backend>,
+    /// To be told when the attempt ends.
+    queue: Option<Arc<Queue>>,
     started: Instant,
     has_responded: bool,
     has_failed: bool,
@@ -34,13 +37,19 @@ pub struct Lease {
 
 impl Lease {
     /// `None` if another request has just taken the last place under `max_conns`.
-    pub(crate) fn take(member: &Member, config: &PoolConfig, now: Instant) -> Option<Self> {
+    pub(crate) fn take(
+        member: &Member,
+        config: &PoolConfig,
+        queue: Option<&Arc<Queue>>,
+        now: Instant,
+    ) -> Option<Self> {
         let backend = &member.backend;
         let one_more = |in_flight: u32| (in_flight < member.capacity()).then(|| in_flight + 1);
         backend.counters.in_flight.fetch_update(Relaxed, Relaxed, one_more).ok()?;
         backend.counters.requests.fetch_add(1, Relaxed);
         Some(Self {
             backend: backend.clone(),
+            queue: queue.filter(|_| member.params.max_conns != 0).cloned(),
             started: now,
             has_responded: false,
             has_failed: false,
@@ -157,5 +166,6 @@ impl Drop for Lease {
             self.backend.passive.succeed(self.backend.micros_since_created(self.started));
         }
         self.backend.counters.in_flight.fetch_sub(1, Relaxed);
+        self.queue.iter().for_each(|queue| queue.notify_of_room());
     }
 }

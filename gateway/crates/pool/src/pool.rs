@@ -17,6 +17,7 @@ use crate::journal::Journal;
 use crate::lease::Lease;
 use crate::overrides::{Override, Overrides};
 use crate::passive_health::Fault;
+use crate::queue::Queue;
 use crate::retry_budget::RetryBudget;
 use crate::snapshot::Snapshot;
 use crate::source_state::{ListedBackend, SourceState};
@@ -29,6 +30,7 @@ pub struct Pool {
     pub name: String,
     pub traffic: Traffic,
     pub journal: Journal,
+    pub queue: Arc<Queue>,
     retry_budget: RetryBudget,
     pub snapshot: ArcSwap<Snapshot>,
     /// What RALB's last update had to go on; `None` where it does not run.
@@ -63,6 +65,7 @@ impl Pool {
             name: name.to_owned(),
             traffic: Traffic::default(),
             journal: Journal::default(),
+            queue: Arc::default(),
             retry_budget: Default::default(),
             snapshot: ArcSwap::from_pointee(Snapshot::default()),
             ralb_basis: Mutex::default(),
@@ -146,7 +149,7 @@ impl Pool {
 
     /// Takes one retry from the budget, if there is one left.
     pub fn spend_retry(&self, config: &PoolConfig) -> bool {
-        let requests = self.traffic.cumulative_durations().last().unwrap_or(0);
+        let requests = self.traffic.durations().count();
         self.retry_budget.spend(
             config.retries.budget_percent,
             requests,

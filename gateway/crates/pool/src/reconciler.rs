@@ -169,6 +169,7 @@ impl Reconciler {
         });
         let snapshot = Arc::new(Snapshot {
             tiers: tiers.collect(),
+            queue: config.queue.map(|_| pool.queue.clone()),
             config: config.into(),
             members,
             departed: self.backend_set.departed.values().cloned().collect(),
@@ -185,6 +186,7 @@ impl Reconciler {
             _ => {}
         }
         pool.snapshot.store(snapshot.clone());
+        pool.queue.notify_of_room();
         self.snapshot_diff.compare(pool, &previous, &snapshot, now);
         pool.published.send_replace(requested);
         snapshot

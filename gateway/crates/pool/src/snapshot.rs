@@ -18,6 +18,7 @@ use crate::handover::Leaving;
 use crate::lease::Lease;
 use crate::member::Member;
 use crate::per_thread::ShardedArc;
+use crate::queue::Queue;
 use crate::selection::Selection;
 use crate::tiers::Tier;
 
@@ -32,6 +33,8 @@ pub struct Snapshot {
     pub departed: Vec<Member>,
     /// Those of `members` that are in a handover.
     pub(crate) leaving: Vec<Leaving>,
+    /// Set if the pool has `queue`.
+    pub(crate) queue: Option<Arc<Queue>>,
     pub(crate) tiers: Vec<(Tier, Arc<Selection>)>,
     pub(crate) is_outdated: AtomicBool,
 }
@@ -73,7 +76,7 @@ impl Snapshot {
     pub fn lease(&self, tried: &[Address], key: Option<&[u8]>, now: Instant) -> Option<Lease> {
         // A round is lost only when another request wins a place under `max_conns`.
         loop {
-            if let Some(mut lease) = Lease::take(self.pick(tried, key, now)?, &self.config, now) {
+            if let Some(mut lease) = self.take(self.pick(tried, key, now)?, now) {
                 if self.config.algorithm.definition().needs_key {
                     lease.note_key(key);
                 }
@@ -85,7 +88,22 @@ impl Snapshot {
     /// That very backend, if it may serve.
     pub fn lease_of(&self, address: Address, now: Instant) -> Option<Lease> {
         let member = self.member(address).filter(|member| self.is_serving(member))?;
-        Lease::take(member, &self.config, now)
+        self.take(member, now)
+    }
+
+    pub(crate) fn take(&self, member: &Member, now: Instant) -> Option<Lease> {
+        Lease::take(member, &self.config, self.queue.as_ref(), now)
+    }
+
+    /// Whether a request that got no lease is kept out only by `max_conns`.
+    pub fn is_worth_waiting_for(&self, tried: &[Address]) -> bool {
+        let mut tiers = self.tiers.iter().filter(|(tier, _)| !tier.is_for_retries_only());
+        tiers.any(|(tier, _)| {
+            tier.indices.iter().map(|&index| &self.members[index as usize]).any(|member| {
+                member.unavailable_reason(tier.tolerated).is_none()
+                    && !tried.contains(&member.backend.address)
+            })
+        })
     }
 
     /// Out of line, so that a profile shows what selection costs.

@@ -83,7 +83,7 @@ impl Rig {
     }
 
     fn lease_on(&self, port: u16) -> Lease {
-        Lease::take(&self.member(port), &self.pool.snapshot.load().config, Instant::now()).unwrap()
+        self.pool.snapshot.load().take(&self.member(port), Instant::now()).unwrap()
     }
 
     /// How many of `requests` each of the first `N` ports gets.

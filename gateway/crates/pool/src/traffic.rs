@@ -4,12 +4,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::histogram::{Durations, Histogram};
 use crate::per_thread::PerThread;
-
-/// The upper bounds of the duration histogram, in seconds.
-pub const DURATION_BOUNDS: [f64; 15] =
-    [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0];
-const BUCKETS: usize = DURATION_BOUNDS.len() + 1;
 
 /// A pool's request counters: plain atomics, so that a request looks nothing up.
 #[derive(Default)]
@@ -25,9 +21,7 @@ pub struct Traffic {
 struct Counts {
     /// By the first digit, then by the other two.
     by_status: [OnceLock<Box<[AtomicU64]>>; 10],
-    /// Not cumulative.
-    by_duration: [AtomicU64; BUCKETS],
-    micros: AtomicU64,
+    durations: Histogram,
     /// New ones, then reused ones.
     connections: [AtomicU64; 2],
 }
@@ -39,10 +33,7 @@ impl Traffic {
             let class = class.get_or_init(|| (0..100).map(|_| AtomicU64::new(0)).collect());
             class[status % 100].fetch_add(1, Relaxed);
         }
-        let seconds = duration.as_secs_f64();
-        let bucket = DURATION_BOUNDS.iter().take_while(|&&bound| bound < seconds).count();
-        counts.by_duration[bucket].fetch_add(1, Relaxed);
-        counts.micros.fetch_add(duration.as_micros() as u64, Relaxed);
+        counts.durations.record(duration);
     }
 
     pub fn record_connection(&self, is_reused: bool) {
@@ -61,16 +52,8 @@ impl Traffic {
         statuses
     }
 
-    /// The requests within each bound, then all of them.
-    pub fn cumulative_durations(&self) -> impl Iterator<Item = u64> {
-        (0..BUCKETS).scan(0, |sum, bucket| {
-            *sum += self.sum(|counts| &counts.by_duration[bucket]);
-            Some(*sum)
-        })
-    }
-
-    pub fn total_seconds(&self) -> f64 {
-        self.sum(|counts| &counts.micros) as f64 / 1e6
+    pub fn durations(&self) -> Durations {
+        Durations::of(self.by_thread.iter().map(|counts| &counts.durations))
     }
 
     /// The attempts on reused connections, or those on new ones.
@@ -96,7 +79,7 @@ mod tests {
             scope.spawn(|| [200, 999].map(record));
         });
         assert_eq!(traffic.statuses(), [(200, 2), (999, 1)].into());
-        assert!(traffic.cumulative_durations().take(4).eq([0, 0, 3, 3]));
-        assert_eq!(traffic.total_seconds(), 0.006);
+        assert!(traffic.durations().cumulative.starts_with(&[0, 0, 3, 3]));
+        assert_eq!(traffic.durations().total_seconds, 0.006);
     }
 }

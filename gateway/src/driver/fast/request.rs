@@ -1,9 +1,10 @@
 //! A request that the fast path has taken, from its admission through its attempts to its record.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use evenkeel_config::ClientTimeouts;
+use evenkeel_config::{Address, ClientTimeouts};
 use evenkeel_policy::message::{Fields, RequestHead};
 use evenkeel_policy::{
     Attempts, DownstreamPeer, Failure, Framing, Outcome, Reply, RequestState, Routing, Stage,
@@ -107,7 +108,14 @@ async fn forward(
     mut now: Instant,
 ) -> Result<(), Failure> {
     loop {
-        let address = attempts.next_backend(now)?;
+        let address = match attempts.next_backend(now)? {
+            Some(address) => address,
+            None => {
+                let address = Box::pin(wait_in_queue(client, attempts, upload)).await?;
+                now = Instant::now();
+                address
+            }
+        };
         let may_reuse = attempts.config.keepalive && !attempts.needs_new_connection();
         let kept = may_reuse.then(|| idle.take(address, now)).flatten();
         let (is_reused, timeout) = (kept.is_some(), attempts.config.timeouts.connect);
@@ -147,6 +155,18 @@ async fn forward(
         if !state.record_failure_and_decide_retry(&failure, stage, attempts, now) {
             return Err(failure);
         }
+    }
+}
+
+async fn wait_in_queue(
+    client: &mut impl Client,
+    attempts: &mut Attempts,
+    upload: &mut UpstreamRequest,
+) -> Result<Address, Failure> {
+    tokio::select! {
+        biased;
+        failure = poll_fn(|cx| upload.poll_disconnect(cx, client)) => Err(failure),
+        address = attempts.wait_for_backend() => address,
     }
 }
 

@@ -27,7 +27,7 @@ use tokio::time::Instant;
 use super::context::{Context, final_status, write_timeouts};
 use super::last_edits::LastEdits;
 use super::request_scope::SCOPE;
-use super::{failures, heads};
+use super::{failures, heads, queueing};
 use crate::upstream::{self, IdleConnections};
 
 pub struct Proxy {
@@ -84,7 +84,10 @@ impl ProxyHttp for Proxy {
     ) -> Result<Box<HttpPeer>> {
         let scope = context.scope.clone();
         let (_, attempts) = context.forwarded()?;
-        let backend = attempts.next_backend(Instant::now()).map_err(failures::error)?;
+        let backend = match attempts.next_backend(Instant::now()).map_err(failures::error)? {
+            Some(backend) => backend,
+            None => Box::pin(queueing::wait_for_backend(session, attempts)).await?,
+        };
         let config = &attempts.config;
         let mut peer = Box::new(upstream::peer(backend, config)?);
         peer.group_key ^= attempts.connection_group();
