@@ -73,3 +73,25 @@ async fn slow_clients_at_the_cap_make_room_for_others() {
         assert!(gateway.metric("shed_connections_total").await.unwrap() >= 15.0);
     }
 }
+
+#[tokio::test]
+async fn at_the_cap_a_new_client_waits_and_an_active_one_is_not_cut() {
+    const GET: &[u8] = b"GET / HTTP/1.1\r\nHost: a\r\n\r\n";
+    let [a] = backends().await;
+    let gateway = limited("max_connections: 1", &a).await;
+    let exchange = async |client: &mut TcpStream| {
+        client.write_all(GET).await.unwrap();
+        assert_contains(&read_until(client, "\r\n\r\nA").await, " 200 ");
+    };
+    let mut active = TcpStream::connect(gateway.address).await.unwrap();
+    exchange(&mut active).await;
+    let mut newcomer = TcpStream::connect(gateway.address).await.unwrap();
+    eventually("it waits", async || gateway.metric("waiting_listeners").await == Some(1.0)).await;
+    for _ in 0..15 {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        exchange(&mut active).await;
+    }
+    drop(active);
+    exchange(&mut newcomer).await;
+    assert_eq!(gateway.metric("shed_connections_total").await, Some(0.0));
+}

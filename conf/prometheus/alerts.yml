@@ -41,11 +41,13 @@ groups:
           description: The access log's `error` tells the gateway's own 502, 503 and 504 from the backends'.
 
       - alert: EvenkeelSheddingConnections
-        expr: rate(evenkeel_shed_connections_total[2m]) > 1
+        expr: |
+          rate(evenkeel_shed_connections_total[2m]) > 1
+          or avg_over_time(evenkeel_waiting_listeners[2m]) > 0.5
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} is closing or refusing client connections."
+          summary: "{{ $labels.instance }} is closing client connections, or keeping new ones waiting."
           description: It is at `server.max_connections`. Raise that and the descriptor limit, or add gateways.
 
       - alert: EvenkeelCertificateAboutToExpire

@@ -185,3 +185,14 @@ tests:
         exp_samples:
           - {labels: '{alertname="EvenkeelCertificateAboutToExpire", severity="critical"}', value: 1}
           - {labels: '{alertname="EvenkeelCertificateExpiring", severity="warning"}', value: 2}
+
+  - name: new clients wait at max_connections
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'evenkeel_waiting_listeners{job="evenkeel", instance="a"}', values: 1x10}
+    promql_expr_test:
+      - eval_time: 8m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelSheddingConnections", severity="critical"}', value: 1}

@@ -9,6 +9,6 @@ mod metrics;
 mod process_metrics;
 
 pub use self::access_log::AccessLogFile;
-pub use self::log::{accept_failed, connection_refused, init_log};
+pub use self::log::{accept_failed, at_max_connections, connection_refused, init_log};
 pub use self::metrics::render_metrics;
 pub use self::process_metrics::ProcessMetrics;

@@ -5,16 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::connection::{Connection, Phase};
 use crate::telemetry::ProcessMetrics;
 
 /// How many connections are looked at to find one that can make room.
 const SEARCH: usize = 128;
+/// At the cap, how long a connection may take over a request's head, and how long it may be idle.
+const HEAD_GRACE: Duration = Duration::from_secs(1);
+const IDLE_GRACE: Duration = Duration::from_secs(5);
 
 pub struct ConnectionTable {
     metrics: Arc<ProcessMetrics>,
     state: Mutex<State>,
+    /// Tells a listener at the cap that a connection has closed.
+    pub closed: Notify,
 }
 
 #[derive(Default)]
@@ -38,12 +44,12 @@ pub struct ConnectionGuard {
 impl ConnectionTable {
     pub fn new(metrics: Arc<ProcessMetrics>, threads: usize) -> Self {
         let state = State { by_thread: vec![0; threads], ..State::default() };
-        Self { metrics, state: Mutex::new(state) }
+        Self { metrics, state: Mutex::new(state), closed: Notify::new() }
     }
 
-    /// At the cap, room is made by closing the connection that has waited longest for a request's
-    /// head, or else one whose request has been waiting on the client for over `stall_limit`. So slow
-    /// clients cannot keep others out. `None` if all are at work.
+    /// `None` if the table is at `cap` and no connection may be closed to make room. One may if it has
+    /// long been silent, or if its request has waited on the client for over `stall_limit`. So slow
+    /// clients cannot keep others out, and an active one is never cut.
     pub fn register(
         self: &Arc<Self>,
         cap: usize,
@@ -51,8 +57,8 @@ impl ConnectionTable {
     ) -> Option<ConnectionGuard> {
         let mut state = self.state.lock();
         if state.open.len() >= cap {
-            self.metrics.shed_connections.inc();
             state.evict(stall_limit)?;
+            self.metrics.shed_connections.inc();
         }
         let (id, connection) = (state.next_id, Arc::new(Connection::new()));
         let thread = state.least_busy_thread();
@@ -79,9 +85,13 @@ impl State {
         let candidates = searched.filter_map(|(&id, connection)| {
             cursor = id + 1;
             let (phase, since) = connection.phase();
-            let is_serving = matches!(phase, Phase::Serving(_));
-            (!is_serving || (connection.waits_on_client() && since.elapsed() > stall_limit))
-                .then_some((is_serving, since, id))
+            let allowed = match phase {
+                Phase::New | Phase::Head => HEAD_GRACE,
+                Phase::Idle => IDLE_GRACE,
+                Phase::Serving(_) if connection.waits_on_client() => stall_limit,
+                Phase::Serving(_) => return None,
+            };
+            (since.elapsed() > allowed).then_some((matches!(phase, Phase::Serving(_)), since, id))
         });
         let chosen = candidates.min();
         self.cursor = cursor;
@@ -96,6 +106,7 @@ impl Drop for ConnectionGuard {
         state.open.remove(&self.id);
         state.by_thread[self.thread] -= 1;
         self.table.metrics.connections.dec();
+        self.table.closed.notify_one();
     }
 }
 

@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::client_connection::ClientConnection;
 use super::listeners::Bound;
-use crate::downstream::ConnectionTable;
+use crate::downstream::{ConnectionGuard, ConnectionTable, ListenerSettings};
 use crate::driver::Drivers;
 use crate::shared_state::SharedState;
 use crate::upstream::IdleConnections;
@@ -30,6 +30,8 @@ const THREAD_NAME: &str = "proxy";
 const MAX_DEFAULT_IDLE_CONNECTIONS: usize = 65_536;
 /// The pause after a failed accept, which means that descriptors or memory have run out.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// At `max_connections`, how often to look for a connection that has been silent for too long.
+const ROOM_CHECK: Duration = Duration::from_millis(20);
 
 /// A thread finishes one batch of events before it asks for the next, so that a batch's state stays in
 /// the cache. Tokio's defaults, 1,024 and 61, cost up to a tenth more CPU under load.
@@ -123,7 +125,7 @@ impl Acceptor {
                 accepted = listener.accept() => accepted,
             };
             match accepted {
-                Ok(accepted) => self.admit(accepted, index),
+                Ok(accepted) => self.admit(accepted, index).await,
                 Err(error) => {
                     crate::telemetry::accept_failed(&error);
                     tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -132,31 +134,46 @@ impl Acceptor {
         }
         // Closing the listener would reset those that the kernel has already taken.
         while let Some(Ok(accepted)) = listener.accept().now_or_never() {
-            self.admit(accepted, index);
+            self.admit(accepted, index).await;
         }
     }
 
-    fn admit(&self, (socket, peer): (TcpStream, SocketAddr), index: usize) {
+    /// Waits for room under `max_connections`. Later clients wait in the kernel's backlog meanwhile.
+    async fn admit(&self, (socket, peer): (TcpStream, SocketAddr), index: usize) {
+        let (settings, guard) = match self.try_register(index) {
+            Some(registered) => registered,
+            None => self.wait_for_room(index).await,
+        };
+        let (drivers, draining) = (self.drivers.clone(), self.draining.clone());
+        let thread = &self.threads[guard.thread];
+        let client = ClientConnection { drivers, settings, guard: Arc::new(guard), draining };
+        let peer = peer.ip().to_canonical();
+        if thread.id() == Handle::current().id() {
+            thread.spawn(client.run(socket, peer));
+        } else if let Ok(socket) = socket.into_std() {
+            // Its events must wake the thread that serves it.
+            let _in_runtime = thread.enter();
+            let moved = TcpStream::from_std(socket);
+            drop(moved.map(|socket| thread.spawn(client.run(socket, peer))));
+        }
+    }
+
+    fn try_register(&self, index: usize) -> Option<(Arc<ListenerSettings>, ConnectionGuard)> {
         let settings = self.drivers.shared.generation().listeners[index].clone();
         let cap = settings.server.max_connections.map_or(self.default_cap, |cap| cap as usize);
-        match self.table.register(cap, settings.server.client_timeouts.head) {
-            Some(guard) => {
-                let (drivers, draining) = (self.drivers.clone(), self.draining.clone());
-                let thread = &self.threads[guard.thread];
-                let client =
-                    ClientConnection { drivers, settings, guard: Arc::new(guard), draining };
-                let peer = peer.ip().to_canonical();
-                if thread.id() == Handle::current().id() {
-                    thread.spawn(client.run(socket, peer));
-                } else if let Ok(socket) = socket.into_std() {
-                    // Its events must wake the thread that serves it.
-                    let _in_runtime = thread.enter();
-                    let moved = TcpStream::from_std(socket);
-                    drop(moved.map(|socket| thread.spawn(client.run(socket, peer))));
-                }
-            }
-            None => {
-                crate::telemetry::connection_refused(peer.ip(), "max_connections are all at work")
+        let guard = self.table.register(cap, settings.server.client_timeouts.head)?;
+        Some((settings, guard))
+    }
+
+    async fn wait_for_room(&self, index: usize) -> (Arc<ListenerSettings>, ConnectionGuard) {
+        crate::telemetry::at_max_connections();
+        let waiting = &self.drivers.shared.metrics.waiting_listeners;
+        waiting.inc();
+        scopeguard::defer!(waiting.dec());
+        loop {
+            let _ = tokio::time::timeout(ROOM_CHECK, self.table.closed.notified()).await;
+            if let Some(registered) = self.try_register(index) {
+                return registered;
             }
         }
     }

@@ -33,6 +33,12 @@ pub fn connection_refused(peer: std::net::IpAddr, why: &str) {
     }
 }
 
+pub fn at_max_connections() {
+    if may_log_failure() {
+        tracing::warn!("at max_connections: new clients wait");
+    }
+}
+
 pub fn accept_failed(error: &std::io::Error) {
     if may_log_failure() {
         tracing::error!("cannot accept a connection: {error}");

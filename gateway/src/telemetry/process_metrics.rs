@@ -4,6 +4,7 @@ use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry};
 /// The process's own figures. Those of requests, pools and backends live with them.
 pub struct ProcessMetrics {
     pub connections: IntGauge,
+    pub waiting_listeners: IntGauge,
     pub shed_connections: IntCounter,
     pub dropped_log_lines: IntCounter,
     pub state_file_failing: IntGauge,
@@ -29,9 +30,13 @@ impl ProcessMetrics {
         }
         Ok(Self {
             connections: gauge(opts("connections", "Open client connections."))?,
+            waiting_listeners: gauge(opts(
+                "waiting_listeners",
+                "Listeners whose new clients wait at max_connections.",
+            ))?,
             shed_connections: counter(opts(
                 "shed_connections_total",
-                "Connections closed or refused at max_connections.",
+                "Silent or slow connections closed at max_connections.",
             ))?,
             dropped_log_lines: counter(opts(
                 "access_log_dropped_lines_total",
