@@ -1,5 +1,10 @@
 //! Replacing the process while it serves.
 
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+
 use crate::harness::*;
 
 /// An upgrade finds the running gateway by its address, so that must be fixed.
@@ -118,4 +123,22 @@ async fn a_slow_start_goes_on_in_the_new_process() {
     gateway.upgrade().await;
     assert!((before..0.1).contains(&gateway.effective_weight(&b).await));
     assert_eq!(gateway.effective_weight(&a).await, 1.0);
+}
+
+#[tokio::test]
+async fn an_idle_client_is_answered_by_the_old_process_rather_than_reset() {
+    const POST: &[u8] = b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\n\r\n";
+    let [a] = backends().await;
+    let mut gateway = Gateway::start(&on_fixed_ports(&with_pool(format!("backends: [{a}]")))).await;
+    let mut client = TcpStream::connect(gateway.address).await.unwrap();
+    client.write_all(POST).await.unwrap();
+    read_until(&mut client, "\r\n\r\nA").await;
+    let _successor = gateway.site.run_with(&["--upgrade"]);
+    gateway.until_logged("draining").await;
+    // Longer than a shutdown leaves an idle connection open.
+    tokio::time::sleep(Duration::from_millis(1_200)).await;
+    client.write_all(POST).await.unwrap();
+    assert_contains(&read_until(&mut client, "\r\n\r\nA").await, "Connection: close");
+    drop(client);
+    assert!(gateway.process.exit().await.success());
 }

@@ -28,6 +28,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 use self::admin_listeners::AdminListeners;
+use self::client_connection::Drain;
 use self::listeners::Listeners;
 use self::reload::{Reloader, load_config};
 use self::service::Service;
@@ -140,13 +141,13 @@ impl Server {
         drop(self.successor);
         if let Some(successor) = successor {
             tracing::info!("a new process has taken over");
-            self.service.drain();
+            self.service.drain(Drain::Upgrade);
             self.admin_listeners.drain().await;
             shared.state_file.iter().for_each(StateFile::retire);
             successor.send_final_overrides(shared).await;
         } else {
             *shared.readiness.lock() = Readiness::Draining;
-            self.service.drain();
+            self.service.drain(Drain::Shutdown);
             let _ = sd_notify::notify(&[NotifyState::Stopping]);
         }
         let mut clients_gone = std::pin::pin!(drain::wait_for_clients(shared));

@@ -20,15 +20,22 @@ use crate::driver::Drivers;
 use crate::telemetry::connection_refused;
 
 const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-/// While draining, a connection is closed once it has been idle this long. A busy client's next
-/// request comes sooner, and is answered with `Connection: close` rather than cut off in flight.
+/// In a shutdown, a connection is closed once it has been idle this long.
 const DRAIN_IDLE: Duration = Duration::from_millis(500);
+
+/// In either, a client's next request is answered with `Connection: close`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Drain {
+    Shutdown,
+    /// Idle connections stay, since a close can cross a request on its way. Nobody waits for this process.
+    Upgrade,
+}
 
 pub struct ClientConnection {
     pub drivers: Arc<Drivers>,
     pub settings: Arc<ListenerSettings>,
     pub guard: Arc<ConnectionGuard>,
-    pub draining: watch::Receiver<bool>,
+    pub draining: watch::Receiver<Option<Drain>>,
 }
 
 /// A connection after its handshakes.
@@ -61,7 +68,8 @@ impl ClientConnection {
         let timeouts = self.settings.server.client_timeouts;
         let mut draining = self.draining.clone();
         loop {
-            let is_draining = *draining.borrow_and_update();
+            let drain = *draining.borrow_and_update();
+            let is_draining = drain.is_some();
             if is_draining {
                 self.guard.connection.begin_drain();
             }
@@ -69,7 +77,8 @@ impl ClientConnection {
             let allowed = match phase {
                 Phase::Serving(_) => None,
                 Phase::New | Phase::Idle
-                    if is_draining && !self.guard.connection.is_backed_up.load(Relaxed) =>
+                    if drain == Some(Drain::Shutdown)
+                        && !self.guard.connection.is_backed_up.load(Relaxed) =>
                 {
                     Some(DRAIN_IDLE)
                 }

@@ -19,7 +19,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::{oneshot, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::client_connection::ClientConnection;
+use super::client_connection::{ClientConnection, Drain};
 use super::listeners::Bound;
 use crate::downstream::{ConnectionGuard, ConnectionTable, ListenerSettings};
 use crate::driver::Drivers;
@@ -42,7 +42,7 @@ const MAX_POLLS_A_BATCH: u32 = 1_024;
 pub struct Service {
     _running: Vec<oneshot::Sender<()>>,
     _sweeper: AbortOnDropHandle<()>,
-    draining: watch::Sender<bool>,
+    draining: watch::Sender<Option<Drain>>,
 }
 
 struct Acceptor {
@@ -50,7 +50,7 @@ struct Acceptor {
     threads: Vec<Handle>,
     table: Arc<ConnectionTable>,
     default_cap: usize,
-    draining: watch::Receiver<bool>,
+    draining: watch::Receiver<Option<Drain>>,
 }
 
 impl Service {
@@ -74,7 +74,7 @@ impl Service {
             "starting"
         );
 
-        let (draining, is_draining) = watch::channel(false);
+        let (draining, is_draining) = watch::channel(None);
         let table = Arc::new(ConnectionTable::new(shared.metrics.clone(), threads));
         let idle_connections = Arc::new(IdleConnections::new(idle, threads));
         let drivers = Drivers::new(shared.clone(), idle_connections.clone());
@@ -96,8 +96,8 @@ impl Service {
     }
 
     /// Closes the listeners. Each connection closes once it has nothing to do.
-    pub fn drain(&self) {
-        self.draining.send_replace(true);
+    pub fn drain(&self, drain: Drain) {
+        self.draining.send_replace(Some(drain));
     }
 }
 
@@ -121,7 +121,7 @@ impl Acceptor {
         loop {
             let accepted = tokio::select! {
                 biased;
-                _ = draining.wait_for(|&is_draining| is_draining) => break,
+                _ = draining.wait_for(Option::is_some) => break,
                 accepted = listener.accept() => accepted,
             };
             match accepted {
