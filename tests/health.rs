@@ -228,3 +228,53 @@ async fn with_outliers_a_backend_that_only_answers_5xx_is_ejected() {
     .await;
     assert!(gateway.metric("backend_responses_5xx_total").await >= Some(5.0));
 }
+
+#[tokio::test]
+async fn a_passed_check_ends_an_ejection_for_failed_connects() {
+    let [a, mut b] = backends().await;
+    let health = "health_check: {interval: 20ms, fall: 1000}, passive_health: {fail_timeout: 1h}";
+    let gateway = Gateway::with_pool(format!("backends: [{a}, {b}], {health}")).await;
+    b.stop().await;
+    gateway.order(12).await;
+    gateway.until_state(&b, "ejected").await;
+    b.restart().await;
+    gateway.until_state(&b, "up").await;
+}
+
+#[tokio::test]
+async fn a_backend_that_fails_requests_is_probed_out_of_turn() {
+    let ([a], dead) = (backends().await, unused_address());
+    let mut b = Backend::start('B', dead).await;
+    // The backups stretch the interval to over three minutes, and get no request.
+    let crowd = (0..200).map(|_| format!("{{address: {}, backup: true}}", unused_address()));
+    let gateway = Gateway::with_pool(format!(
+        "backends: [{a}, {b}, {}], passive_health: {{max_fails: 0}}, \
+         health_check: {{interval: 50ms, max_per_second: 1}}",
+        crowd.collect::<Vec<_>>().join(", ")
+    ))
+    .await;
+    b.stop().await;
+    gateway.order(4).await;
+    gateway.until_state(&b, "unhealthy").await;
+}
+
+#[tokio::test]
+async fn many_checked_pools_become_ready_with_few_descriptors_and_no_false_verdict() {
+    let ([a, b, c], site) = (backends().await, Site::new());
+    let pool =
+        |n| format!("  p{n}: {{backends: [{a}, {b}, {c}], health_check: {{timeout: 20s}}}}\n");
+    site.configure(&format!(
+        "routes: [{{pool: p0}}]\npools:\n{}",
+        (0..1_500).map(pool).collect::<String>()
+    ));
+    let mut limited = std::process::Command::new("sh");
+    limited.args(["-c", r#"ulimit -n 256 && exec "$0" run -c evenkeel.yaml"#]);
+    let mut process =
+        Process::spawn(limited.arg(evenkeel().get_program()).current_dir(site.path("")));
+    let (address, admin) =
+        (logged_address(&mut process, "proxy").await, logged_address(&mut process, "admin").await);
+    let gateway = Gateway { process, site, address, admin };
+    gateway.until_logged(" ready").await;
+    assert_eq!(gateway.metric("pool_backends_up").await, Some(4_500.0));
+    assert_eq!(gateway.metric(r#"health_check_interval_seconds{pool="p0"}"#).await, Some(2.25));
+}

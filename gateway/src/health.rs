@@ -1,17 +1,19 @@
 //! Active health checks: one task a pool decides whom to probe when.
 //!
 //! Routine probes follow a [`ProbeScheduler`]. First probes have a queue and a limit of their own, and start
-//! at once.
+//! at once. Where the interval is stretched, a backend that shows trouble is probed out of turn.
 
+mod budget;
 mod grpc;
 mod probe;
 mod verdict;
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_config::{Address, PoolConfig};
+use evenkeel_config::{Address, HealthCheckConfig, PoolConfig};
 use evenkeel_policy::LoadReport;
 use evenkeel_pool::{
     Backend, Health, InitialHealth, Member, NextProbe, Pool, ProbeScheduler, Snapshot,
@@ -22,6 +24,8 @@ use rand::RngExt;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use self::budget::Demand;
+pub use self::budget::probe_permit;
 use self::probe::Probe;
 use self::verdict::Outcome;
 
@@ -43,10 +47,11 @@ pub async fn run(pool: Arc<Pool>) {
             continue;
         };
         prober.follow(&snapshot.members);
-        let next_probe = prober.launch_due(&snapshot);
+        let next_probe = prober.launch_due(&pool, &snapshot);
         drop(snapshot);
         tokio::select! {
             _ = publications.changed() => {}
+            () = pool.suspects.added() => {}
             () = sleep_until(next_probe.unwrap_or_else(Instant::now)), if next_probe.is_some() => {}
             Some(Ok(done)) = prober.first.join_next() => prober.judge(&pool, done),
             Some(Ok(done)) = prober.routine.join_next() => prober.judge(&pool, done),
@@ -79,15 +84,33 @@ struct Prober {
     first: JoinSet<FinishedProbe>,
     routine: JoinSet<FinishedProbe>,
     scheduler: ProbeScheduler,
+    demand: Demand,
+    is_stretched: bool,
+    /// Those to probe out of turn, by when.
+    out_of_turn: BTreeMap<(Instant, usize), Arc<Backend>>,
+    /// When each was last probed out of turn, for as long as that is within the interval.
+    recently_probed: HashMap<usize, Instant>,
 }
 
 fn identity(backend: &Arc<Backend>) -> usize {
     Arc::as_ptr(backend).addr()
 }
 
+fn probe_task(
+    probe: &Arc<Probe>,
+    backend: Arc<Backend>,
+) -> impl Future<Output = FinishedProbe> + use<> {
+    let probe = probe.clone();
+    async move { (backend.clone(), probe.run(backend.address).await) }
+}
+
 impl Prober {
     fn new(probe: Probe) -> Self {
         Self {
+            demand: Demand::new(probe.config.max_per_second),
+            is_stretched: false,
+            out_of_turn: BTreeMap::new(),
+            recently_probed: HashMap::new(),
             probe: Arc::new(probe),
             members: Arc::default(),
             newcomers: VecDeque::new(),
@@ -112,31 +135,56 @@ impl Prober {
         self.newcomers.rotate_left(rand::rng().random_range(0..=self.newcomers.len()));
     }
 
-    /// Returns when the next routine probe is due; `None` if that waits for something else.
-    fn launch_due(&mut self, snapshot: &Snapshot) -> Option<Instant> {
-        let task = |backend: Arc<Backend>| {
-            let probe = self.probe.clone();
-            async move { (backend.clone(), probe.run(backend.address).await) }
-        };
+    /// Returns when the next probe is due; `None` if that waits for something else.
+    fn launch_due(&mut self, pool: &Pool, snapshot: &Snapshot) -> Option<Instant> {
+        let HealthCheckConfig { interval, max_per_second, .. } = self.probe.config;
+        let own = ProbeScheduler::period(snapshot, interval, max_per_second);
+        let period =
+            own.mul_f64(self.demand.stretch(self.members.len() as f64 / own.as_secs_f64()));
+        *pool.check_interval.lock() = Some(period);
+        self.is_stretched = period > interval;
         while self.first.len() < MAX_IN_FLIGHT
             && let Some(backend) = self.newcomers.pop_front()
         {
-            self.first.spawn(task(backend));
+            self.first.spawn(probe_task(&self.probe, backend));
         }
+        let next_out_of_turn = self.launch_out_of_turn(pool);
         while self.routine.len() < MAX_IN_FLIGHT {
-            match self.scheduler.next(
-                snapshot,
-                self.probe.config.interval,
-                self.probe.config.max_per_second,
-            ) {
-                NextProbe::Now(backend) if self.busy.insert(identity(&backend)) => {
-                    self.routine.spawn(task(backend));
-                }
-                NextProbe::Now(_) => {}
-                NextProbe::Wait(until) => return until,
+            match self.scheduler.next(snapshot, period, max_per_second) {
+                NextProbe::Now(backend) => self.launch(backend),
+                NextProbe::Wait(until) => return until.into_iter().chain(next_out_of_turn).min(),
             }
         }
         None
+    }
+
+    /// A backend that has failed a request is probed at once, but at most once an interval.
+    fn launch_out_of_turn(&mut self, pool: &Pool) -> Option<Instant> {
+        let (now, suspects) = (Instant::now(), pool.suspects.take());
+        if self.is_stretched && !suspects.is_empty() {
+            self.recently_probed.retain(|_, at| now - *at < self.probe.config.interval);
+            for backend in suspects {
+                if let Entry::Vacant(entry) = self.recently_probed.entry(identity(&backend)) {
+                    entry.insert(now);
+                    self.out_of_turn.insert((now, identity(&backend)), backend);
+                }
+            }
+        }
+        while self.routine.len() < MAX_IN_FLIGHT {
+            let entry = self.out_of_turn.first_entry()?;
+            if entry.key().0 > now {
+                return Some(entry.key().0);
+            }
+            let backend = entry.remove();
+            self.launch(backend);
+        }
+        None
+    }
+
+    fn launch(&mut self, backend: Arc<Backend>) {
+        if self.busy.insert(identity(&backend)) {
+            self.routine.spawn(probe_task(&self.probe, backend));
+        }
     }
 
     fn judge(&mut self, pool: &Pool, (backend, (outcome, fields)): FinishedProbe) {
@@ -147,7 +195,28 @@ impl Prober {
         }
         self.busy.remove(&identity(&backend));
         let was_unprobed = backend.is_unprobed();
-        if !backend.update_health(|health| verdict::next(health, &outcome, &self.probe.config)) {
+        let config = &self.probe.config;
+        let has_changed = backend.update_health(|health| verdict::next(health, &outcome, config));
+        match backend.health() {
+            // A check of another port says nothing of the connects that failed.
+            Health::Healthy { failed_in_a_row: 0 }
+                if matches!(outcome, Outcome::Pass)
+                    && backend
+                        .end_ejection(has_changed && !was_unprobed, config.port.is_none()) =>
+            {
+                pool.wake()
+            }
+            // It is on its way to another verdict, which must not wait for the stretched interval.
+            Health::Healthy { failed_in_a_row: 1.. }
+            | Health::Unhealthy { passed_in_a_row: 1.., .. }
+                if self.is_stretched =>
+            {
+                let due = (Instant::now() + config.interval, identity(&backend));
+                self.out_of_turn.insert(due, backend.clone());
+            }
+            _ => {}
+        }
+        if !has_changed {
             return;
         }
         let (name, address) = (pool.name.as_str(), backend.address);

@@ -59,7 +59,7 @@ impl Server {
     pub async fn start(path: &Path, is_upgrade: bool) -> anyhow::Result<Self> {
         let mut signals = Signals::take().context("cannot handle signals")?;
         let config = Arc::new(load_config(path)?);
-        crate::upstream::check_system_cas()?;
+        crate::upstream::create_connectors()?;
         let admin_token = config.read_admin_token()?;
         let shared = Arc::new(SharedState::new(&config)?);
         let how = if is_upgrade { "in an upgrade; earlier changes are in the log" } else { "" };

@@ -12,4 +12,19 @@ pub use self::errors::{describe, is_local_error};
 pub use self::idle::IdleConnections;
 pub use self::probe_request::{ProbeRequest, ProbeResponse};
 pub use self::services::{http_client, without_url};
-pub use self::transport::{Transport, check_system_cas, peer};
+pub use self::transport::{Transport, peer};
+
+/// Pingora's connectors panic if they cannot read the system's CAs, as when descriptors have run out. So
+/// they are made at the start, after a check.
+pub fn create_connectors() -> anyhow::Result<()> {
+    let mut roots = rustls::RootCertStore::empty();
+    pingora_core::tls::load_platform_certs_incl_env_into_store(&mut roots).map_err(|error| {
+        anyhow::anyhow!(
+            "cannot read the system's CAs; is SSL_CERT_FILE right? {}",
+            error.root_cause()
+        )
+    })?;
+    std::sync::LazyLock::force(&connection::CONNECTOR);
+    std::sync::LazyLock::force(&probe_request::CONNECTOR);
+    Ok(())
+}

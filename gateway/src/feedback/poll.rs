@@ -63,6 +63,7 @@ async fn poll_one(pool: Arc<Pool>, config: Arc<PoolConfig>, backend: Arc<Backend
         }
         request.send().await
     };
+    let _permit = crate::health::probe_permit().await;
     let cause = match timeout(TIMEOUT, ask).await {
         Ok(Ok(response)) if (200..300).contains(&response.status) => {
             let report = LoadReport::in_fields(&response.fields, config.ralb.header.as_ref());

@@ -1,17 +1,13 @@
 //! One check of one backend, always on a new connection: that is what a request may need too.
 
-use std::sync::LazyLock;
-
 use evenkeel_config::{Address, BackendTls, HealthCheckConfig, PoolConfig, ProbeKind, Protocol};
 use http::HeaderMap;
 use pingora_core::Result;
-use pingora_core::connectors::TransportConnector;
 
+use super::budget::probe_permit;
 use super::grpc;
 use super::verdict::Outcome;
 use crate::upstream::{self, ProbeRequest, Transport};
-
-static TCP: LazyLock<TransportConnector> = LazyLock::new(|| TransportConnector::new(None));
 
 #[derive(PartialEq)]
 pub(super) struct Probe {
@@ -33,8 +29,8 @@ impl Probe {
     /// Also gives the response's fields, which may hold a load report.
     pub async fn run(&self, address: Address) -> (Outcome, HeaderMap) {
         let address = address.with_port(self.config.port);
-        let timeout = self.config.timeout;
-        let outcome = match tokio::time::timeout(timeout, self.check(address)).await {
+        let (timeout, _permit) = (self.config.timeout, probe_permit().await);
+        let outcome = match tokio::time::timeout(timeout, Box::pin(self.check(address))).await {
             Ok(Ok(answered)) => return answered,
             Ok(Err(error)) if upstream::is_local_error(&error) => Outcome::Void,
             Ok(Err(error)) => Outcome::Fail(upstream::describe(&error)),
@@ -49,7 +45,7 @@ impl Probe {
         let mut transport = if *plain { Transport::PLAIN } else { as_the_pool };
         let request = match kind {
             ProbeKind::Tcp => {
-                TCP.new_stream(&transport.peer(address)?).await?;
+                upstream::connect_unpooled(&transport.peer(address)?).await?;
                 return Ok((Outcome::Pass, HeaderMap::new()));
             }
             ProbeKind::Http => ProbeRequest::get(address, path.as_str())?,

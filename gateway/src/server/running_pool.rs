@@ -111,8 +111,9 @@ impl RunningPool {
 
 /// Returns once the present backends have had their first checks, and the results are in force.
 async fn first_checks(pool: &Pool) {
+    let mut publications = pool.publications();
     pool.settled().await;
-    for member in pool.snapshot.load().members.clone().iter() {
+    for member in pool.snapshot.load_full().members.iter() {
         let is_listed = || {
             pool.snapshot
                 .load()
@@ -120,7 +121,7 @@ async fn first_checks(pool: &Pool) {
                 .is_some_and(|m| Arc::ptr_eq(&m.backend, &member.backend))
         };
         while member.backend.is_unprobed() && is_listed() && !pool.has_stopped() {
-            tokio::time::sleep(Duration::from_millis(2)).await;
+            let _ = publications.changed().await;
         }
     }
     pool.settled().await;

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel_config::Config;
 use evenkeel_policy::RequestCounters;
-use evenkeel_pool::{Pools, ProbeScheduler, Snapshot, SourceState, Traffic};
+use evenkeel_pool::{Pools, Snapshot, SourceState, Traffic};
 use lb_algos::ralb::Basis;
 use prometheus::TextEncoder;
 use prometheus::proto::MetricType::{COUNTER, GAUGE, HISTOGRAM};
@@ -103,10 +103,11 @@ fn pool_health(out: &mut Families, pools: &[Scraped<'_>]) {
         Some(s.members.iter().filter(|member| member.is_up()).count() as f64)
     });
     each("pool_panic", "1 while health is ignored.", |s| Some(s.is_in_panic().into()));
-    each("health_check_interval_seconds", "The interval as max_per_second leaves it.", |s| {
-        let check = s.config.health_check.as_ref()?;
-        Some(ProbeScheduler::period(s, check.interval, check.max_per_second).as_secs_f64())
-    });
+    out.family("health_check_interval_seconds", GAUGE, "The interval as the limits leave it.");
+    for (pool, _) in pools.iter().filter(|(_, snapshot)| snapshot.config.health_check.is_some()) {
+        let interval = pool.check_interval.lock().map(|interval| interval.as_secs_f64());
+        interval.into_iter().for_each(|seconds| out.sample(&[("pool", &pool.name)], seconds));
+    }
 }
 
 fn feedback(out: &mut Families, pools: &[Scraped<'_>]) {

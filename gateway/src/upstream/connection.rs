@@ -20,10 +20,11 @@ const LOCAL_ERRORS: [Errno; 9] = {
     [EMFILE, ENFILE, ENOBUFS, ENOMEM, ENOSPC, EADDRNOTAVAIL, EADDRINUSE, EACCES, EPERM]
 };
 
+pub(super) static CONNECTOR: LazyLock<TransportConnector> =
+    LazyLock::new(|| TransportConnector::new(None));
+
 /// With TLS, if `peer` has that.
 pub async fn connect_unpooled(peer: &HttpPeer) -> Result<Stream> {
-    static CONNECTOR: LazyLock<TransportConnector> =
-        LazyLock::new(|| TransportConnector::new(None));
     CONNECTOR.new_stream(peer).await
 }
 

@@ -17,7 +17,7 @@ use super::transport::{self, Transport};
 const MAX_BODY_BYTES: usize = 64 << 10;
 
 /// Nothing is ever released to its pool, so each request has a new connection.
-static CONNECTOR: LazyLock<Connector> = LazyLock::new(|| Connector::new(None));
+pub(super) static CONNECTOR: LazyLock<Connector> = LazyLock::new(|| Connector::new(None));
 
 pub struct ProbeRequest<'a> {
     pub address: Address,

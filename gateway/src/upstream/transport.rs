@@ -1,6 +1,5 @@
 //! How to reach a backend, as Pingora's connectors take it.
 
-use anyhow::anyhow;
 use evenkeel_config::{Address, BackendTls, PoolConfig, Protocol};
 use pingora_core::upstreams::peer::HttpPeer;
 
@@ -52,16 +51,6 @@ impl<'a> Transport<'a> {
         }
         Ok(peer)
     }
-}
-
-/// Pingora's connectors panic if they cannot read the system's CAs.
-pub fn check_system_cas() -> anyhow::Result<()> {
-    let loaded = pingora_core::tls::load_platform_certs_incl_env_into_store(
-        &mut rustls::RootCertStore::empty(),
-    );
-    loaded.map_err(|error| {
-        anyhow!("cannot read the system's CAs; is SSL_CERT_FILE right? {}", error.root_cause())
-    })
 }
 
 /// A backend, with its pool's timeouts: Pingora's defaults are none at all.

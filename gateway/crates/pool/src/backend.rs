@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::counters::{Counters, RecentCounts};
-use crate::passive_health::PassiveHealth;
+use crate::passive_health::{Fault, PassiveHealth};
 
 /// Why a backend may not serve, as bits, so that a pick reads them all in one load.
 pub(crate) type Conditions = u8;
@@ -119,6 +119,14 @@ impl Backend {
             self.set_condition(NEVER_HEALTHY, false);
         }
         self.replace_conditions(UNPROBED | UNHEALTHY, conditions)
+    }
+
+    /// Call it when a check has passed. An ejection ends early if the backend has failed its checks since,
+    /// and so has been away, or if it was for failed connects and the check made the same connect. Returns
+    /// whether one did.
+    pub fn end_ejection(&self, has_recovered: bool, is_same_address: bool) -> bool {
+        let ends = |cause: Fault| has_recovered || (is_same_address && cause.is_conclusive());
+        self.conditions() & EJECTED != 0 && self.passive.end_ejection_if(ends, Instant::now())
     }
 
     /// Requests a second over the last few seconds.

@@ -70,7 +70,7 @@ impl Lease {
         self.backend.counters.unanswered_keys.fetch_or(self.key_bit, Relaxed);
     }
 
-    pub fn backend(&self) -> &Backend {
+    pub fn backend(&self) -> &Arc<Backend> {
         &self.backend
     }
 
@@ -97,11 +97,11 @@ impl Lease {
         self.record_outcome(if is_refusal { Outcome::Failed } else { Outcome::Served }, now);
     }
 
-    /// Holds `fault` against the backend. An attempt fails at most once. Returns whether the backend
-    /// has just reached `max_fails`.
-    pub(crate) fn fail(&mut self, fault: Fault, config: &PoolConfig) -> bool {
+    /// Holds `fault` against the backend. An attempt fails at most once. Returns the backend's failures in a
+    /// row, if this one counts.
+    pub(crate) fn fail(&mut self, fault: Fault) -> Option<u32> {
         if std::mem::replace(&mut self.has_failed, true) {
-            return false;
+            return None;
         }
         let now = Instant::now();
         self.count_error(0);
@@ -110,7 +110,7 @@ impl Lease {
         self.backend.counters.failures.fetch_add(1, Relaxed);
         self.backend.counters.timeouts.fetch_add((fault == Fault::Timeout).into(), Relaxed);
         let began = self.backend.micros_since_created(self.started);
-        self.backend.passive.fail(fault, began) == Some(config.passive_health.max_fails)
+        self.backend.passive.fail(fault, began)
     }
 
     /// The response's gRPC status says that the backend could not do the work.

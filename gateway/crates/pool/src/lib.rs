@@ -30,6 +30,7 @@ mod severity;
 mod snapshot;
 mod snapshot_diff;
 mod source_state;
+mod suspects;
 #[cfg(test)]
 mod tests;
 mod tiers;

@@ -117,6 +117,12 @@ impl PassiveHealth {
         self.history.lock().last_ejection
     }
 
+    pub fn end_ejection_if(&self, ends: impl Fn(Fault) -> bool, now: Instant) -> bool {
+        let mut history = self.history.lock();
+        let ejection = history.last_ejection.as_mut().filter(|ejection| ends(ejection.cause));
+        ejection.map(|ejection| ejection.until = now).is_some()
+    }
+
     pub fn eject(&self, fail_timeout: Duration, max_doublings: u32, now: Instant) -> Ejection {
         let mut history = self.history.lock();
         // It is a relapse unless the backend then held up for as long as it had been out.

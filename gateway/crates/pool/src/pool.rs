@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use evenkeel_config::{Address, MAX_BACKENDS, PoolConfig};
@@ -21,6 +22,7 @@ use crate::queue::Queue;
 use crate::retry_budget::RetryBudget;
 use crate::snapshot::Snapshot;
 use crate::source_state::{ListedBackend, SourceState};
+use crate::suspects::Suspects;
 use crate::traffic::Traffic;
 
 /// The pools of one configuration, by name.
@@ -31,6 +33,9 @@ pub struct Pool {
     pub traffic: Traffic,
     pub journal: Journal,
     pub queue: Arc<Queue>,
+    pub suspects: Suspects,
+    /// The time between one backend's health checks, as the limits on probes leave it.
+    pub check_interval: Mutex<Option<Duration>>,
     retry_budget: RetryBudget,
     pub snapshot: ArcSwap<Snapshot>,
     /// What RALB's last update had to go on; `None` where it does not run.
@@ -66,6 +71,8 @@ impl Pool {
             traffic: Traffic::default(),
             journal: Journal::default(),
             queue: Arc::default(),
+            suspects: Suspects::default(),
+            check_interval: Mutex::default(),
             retry_budget: Default::default(),
             snapshot: ArcSwap::from_pointee(Snapshot::default()),
             ralb_basis: Mutex::default(),
@@ -142,7 +149,11 @@ impl Pool {
 
     /// Holds `fault` against the leased backend, and has the reconciler eject it if that is due.
     pub fn record_failure(&self, lease: &mut Lease, fault: Fault, config: &PoolConfig) {
-        if lease.fail(fault, config) {
+        let failed_in_a_row = lease.fail(fault);
+        if failed_in_a_row == Some(1) && config.health_check.is_some() {
+            self.suspects.add(lease.backend());
+        }
+        if failed_in_a_row == Some(config.passive_health.max_fails) {
             self.wake();
         }
     }
