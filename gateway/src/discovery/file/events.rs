@@ -15,9 +15,9 @@ use tokio::sync::Notify;
 /// A writer that has been silent for this long is taken to keep the file open for good.
 const WRITER_TIMEOUT: Duration = Duration::from_secs(30);
 
-type Subscribers = HashMap<PathBuf, Vec<(PathBuf, Weak<Activity>)>>;
+type Subscribers = HashMap<PathBuf, HashMap<PathBuf, Vec<Weak<Activity>>>>;
 
-/// By directory. Never held while calling the watcher, whose thread takes it too.
+/// By directory, then by file. Never held while calling the watcher, whose thread takes it too.
 static SUBSCRIBERS: LazyLock<Mutex<Subscribers>> = LazyLock::new(Mutex::default);
 static WATCHER: LazyLock<Option<Mutex<RecommendedWatcher>>> = LazyLock::new(|| {
     let watcher =
@@ -46,8 +46,8 @@ impl Activity {
     }
 }
 
-/// Follows `path`, and the file that it links to, until `activity` is dropped. Call it again now and
-/// then: the link may have moved, or the directory may have been made anew.
+/// Follows `path`, and the file that it links to, until `activity` is dropped. Call it again when
+/// the file has changed: the link may have moved, or the directory may have been made anew.
 pub(super) fn subscribe(path: &Path, activity: &Arc<Activity>) {
     let Some(watcher) = &*WATCHER else { return };
     let link = std::path::absolute(path)
@@ -57,17 +57,17 @@ pub(super) fn subscribe(path: &Path, activity: &Arc<Activity>) {
     for file in link.into_iter().chain(target) {
         let Some(directory) = file.parent() else { continue };
         let mut subscribers = SUBSCRIBERS.lock();
-        if !subscribers.contains_key(directory) {
-            subscribers.retain(|directory, _| directory.exists());
+        // Those that have ended go now and then, so that the cost stays constant for each call.
+        if rand::random_ratio(1, 1_024) {
+            subscribers.retain(|_, files| {
+                files.retain(|_, all| all.iter().any(|other| other.strong_count() > 0));
+                !files.is_empty()
+            });
         }
-        let here = subscribers.entry(directory.to_owned()).or_default();
-        here.retain(|(_, other)| other.strong_count() > 0);
-        if !here
-            .iter()
-            .any(|(known, other)| *known == file && other.as_ptr() == Arc::as_ptr(activity))
-        {
-            here.push((file.clone(), Arc::downgrade(activity)));
-        }
+        let all =
+            subscribers.entry(directory.to_owned()).or_default().entry(file.clone()).or_default();
+        all.retain(|other| other.strong_count() > 0 && other.as_ptr() != Arc::as_ptr(activity));
+        all.push(Arc::downgrade(activity));
         drop(subscribers);
         // Polling goes on regardless.
         let _ = watcher.lock().watch(directory, RecursiveMode::NonRecursive);
@@ -77,31 +77,29 @@ pub(super) fn subscribe(path: &Path, activity: &Arc<Activity>) {
 fn dispatch(event: &Event) {
     let subscribers = SUBSCRIBERS.lock();
     for path in &event.paths {
-        let neighbours = path.parent().and_then(|directory| subscribers.get(directory));
-        for (file, activity) in neighbours.into_iter().flatten() {
-            let Some(activity) = activity.upgrade() else { continue };
+        let Some(files) = path.parent().and_then(|directory| subscribers.get(directory)) else {
+            continue;
+        };
+        for activity in files.get(path).into_iter().flatten().filter_map(Weak::upgrade) {
             match event.kind {
                 // Only inotify reports the close that ends a write.
-                EventKind::Modify(ModifyKind::Data(_))
-                    if file == path && cfg!(target_os = "linux") =>
-                {
+                EventKind::Modify(ModifyKind::Data(_)) if cfg!(target_os = "linux") => {
                     *activity.unfinished_write.lock() = Some(Instant::now());
                 }
                 EventKind::Access(AccessKind::Close(AccessMode::Write))
                 | EventKind::Modify(ModifyKind::Name(_))
                 | EventKind::Create(_)
-                | EventKind::Remove(_)
-                    if file == path =>
-                {
+                | EventKind::Remove(_) => {
                     *activity.unfinished_write.lock() = None;
                     activity.changed.notify_one();
                 }
-                // A ConfigMap changes by the renaming of a link beside the file.
-                EventKind::Modify(ModifyKind::Name(_)) if path.is_symlink() => {
-                    activity.changed.notify_one()
-                }
                 _ => {}
             }
+        }
+        // A ConfigMap changes by the renaming of a link beside the file.
+        if matches!(event.kind, EventKind::Modify(ModifyKind::Name(_))) && path.is_symlink() {
+            let neighbours = files.values().flatten().filter_map(Weak::upgrade);
+            neighbours.for_each(|activity| activity.changed.notify_one());
         }
     }
 }
