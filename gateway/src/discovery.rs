@@ -2,6 +2,7 @@
 //!
 //! A source is a [`Feed`] of lists. Host names in any list are resolved here, each on its own TTL.
 
+mod at_most;
 mod consul;
 mod dns;
 mod feed;

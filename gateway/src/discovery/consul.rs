@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
-use evenkeel_config::{BackendParams, ConsulSource, Endpoint, Entry};
+use evenkeel_config::{BackendParams, ConsulSource, Endpoint, Entry, MAX_BACKENDS};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::at_most::AtMost;
 use super::feed::{Feed, backoff};
 use super::fetch::{Fetch, TIMEOUT};
 
@@ -34,7 +35,7 @@ pub(super) struct ConsulFeed {
 struct Instance {
     node: Node,
     service: Service,
-    checks: Option<Vec<Check>>,
+    checks: Option<AtMost<Check, 1_000>>,
 }
 
 #[derive(Deserialize)]
@@ -50,7 +51,7 @@ struct Service {
     address: String,
     #[serde(default)]
     port: i64,
-    ports: Option<Vec<NamedPort>>,
+    ports: Option<AtMost<NamedPort, 64>>,
     weights: Option<Weights>,
 }
 
@@ -72,26 +73,37 @@ struct Weights {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Check {
-    status: String,
+    status: Status,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Passing,
+    Warning,
+    #[serde(other)]
+    Worse,
 }
 
 impl Instance {
     /// `None` if the worst of the node's and the service's checks is worse than a warning.
     fn weight(&self) -> Option<u16> {
         let weights = self.service.weights.as_ref().unwrap_or(&Weights { passing: 1, warning: 1 });
-        self.checks.iter().flatten().try_fold(weights.passing, |weight, check| {
-            match &*check.status {
-                "passing" => Some(weight),
-                "warning" => Some(weights.warning),
-                _ => None,
-            }
-        })
+        self.checks.iter().flat_map(|checks| &checks.0).try_fold(
+            weights.passing,
+            |weight, check| match check.status {
+                Status::Passing => Some(weight),
+                Status::Warning => Some(weights.warning),
+                Status::Worse => None,
+            },
+        )
     }
 
     fn endpoint(&self) -> Option<Endpoint> {
         let Service { address, port, ports, .. } = &self.service;
         let host = if address.is_empty() { &self.node.address } else { address };
-        let default_port = || ports.iter().flatten().find(|port| port.default).map(|p| p.port);
+        let default_port =
+            || ports.iter().flat_map(|ports| &ports.0).find(|port| port.default).map(|p| p.port);
         let port = if *port == 0 { default_port()? } else { *port };
         Endpoint::new(host, port.try_into().ok()?).ok()
     }
@@ -128,7 +140,7 @@ impl ConsulFeed {
         let index = header("x-consul-index").and_then(|index| index.parse::<u64>().ok());
         let index =
             index.context("the answer has no X-Consul-Index; is this Consul's HTTP port?")?;
-        let instances: Vec<Instance> =
+        let AtMost::<Instance, { 2 * MAX_BACKENDS }>(instances) =
             tokio::task::spawn_blocking(move || serde_json::from_slice(&body))
                 .await?
                 .context("the answer is not a list of instances")?;

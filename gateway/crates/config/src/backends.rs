@@ -115,6 +115,15 @@ pub(crate) fn locate_sockets(entries: &mut [Entry], directory: &Path) -> Result<
 }
 
 fn parse_entries(bytes: &[u8], syntax: Syntax) -> Result<Vec<Entry>, ConfigError> {
+    let (mut entries, mut count) = (Vec::new(), 0..);
+    let mut take = |item: &Node| {
+        let index = count.next().unwrap_or_default();
+        add_item(item, &mut entries).map_err(|error| error.at_index(index).on_line(item.line))?;
+        if entries.len() > MAX_BACKENDS { Err(too_many_backends()) } else { Ok(()) }
+    };
+    if matches!(syntax, Syntax::Json) && document::for_each_json_item(bytes, &mut take)? {
+        return Ok(entries);
+    }
     let root = document::parse_if_any(bytes, syntax)?
         .ok_or_else(|| ConfigError::new("is empty; write `[]` for a list of no backends"))?;
     let Value::List(items) = &root.value else {
@@ -128,13 +137,7 @@ fn parse_entries(bytes: &[u8], syntax: Syntax) -> Result<Vec<Entry>, ConfigError
         let message = format!("expected a list of backends; {fix}");
         return Err(ConfigError::new(message).on_line(root.line));
     };
-    let mut entries = Vec::with_capacity(items.len().min(MAX_BACKENDS));
-    for (index, item) in items.iter().enumerate() {
-        add_item(item, &mut entries).map_err(|error| error.at_index(index).on_line(item.line))?;
-        if entries.len() > MAX_BACKENDS {
-            return Err(too_many_backends());
-        }
-    }
+    items.iter().try_for_each(take)?;
     Ok(entries)
 }
 

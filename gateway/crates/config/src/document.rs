@@ -9,6 +9,9 @@ use std::path::Path;
 use std::rc::Rc;
 
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput};
+use serde::Deserializer;
+use serde::de::{Error, SeqAccess, Visitor};
+use serde_json::value::RawValue;
 
 use crate::advice;
 use crate::error::{ConfigError, Step, shorten};
@@ -22,6 +25,8 @@ const MAX_DEPTH: usize = 32;
 /// The YAML parser may hold a whole bracketed list as tokens, at 400 bytes an item, before it gives
 /// out the first.
 const MAX_COMMAS_AND_BRACKETS: usize = 1_000_000;
+/// Room for one Prometheus group with all of a pool's targets.
+const MAX_COMMAS_IN_AN_ITEM: usize = 200_000;
 const JSON_RULES: &str =
     "JSON is one whole value, with double quotes, no comments and no trailing commas";
 
@@ -69,6 +74,68 @@ pub(crate) fn parse(bytes: &[u8], syntax: Syntax) -> Result<Node, ConfigError> {
 
 /// `None` for a text that holds no value.
 pub(crate) fn parse_if_any(bytes: &[u8], syntax: Syntax) -> Result<Option<Node>, ConfigError> {
+    let text = as_text(bytes)?;
+    check_commas(text, MAX_COMMAS_AND_BRACKETS)?;
+    match syntax {
+        Syntax::Yaml => parse_yaml(text),
+        Syntax::Json if text.trim().is_empty() => Ok(None),
+        Syntax::Json => {
+            serde_json::from_str(text).map(|json| Some(from_json(json))).map_err(not_json)
+        }
+    }
+}
+
+/// If `bytes` are a JSON list, gives `take` its items one at a time, and stops at the first error. The
+/// whole tree would take up to 100 times the size of the text. Returns whether it is a list.
+pub(crate) fn for_each_json_item(
+    bytes: &[u8],
+    mut take: impl FnMut(&Node) -> Result<(), ConfigError>,
+) -> Result<bool, ConfigError> {
+    let text = as_text(bytes)?;
+    if !text.trim_start().starts_with('[') {
+        return Ok(false);
+    }
+    let mut refusal = None;
+    let items = Items(|item: &RawValue| {
+        let taken = check_commas(item.get(), MAX_COMMAS_IN_AN_ITEM)
+            .and_then(|()| serde_json::from_str(item.get()).map_err(not_json))
+            .and_then(|json| take(&from_json(json)));
+        taken.map_err(|error| refusal = Some(error))
+    });
+    let mut parser = serde_json::Deserializer::from_str(text);
+    let parsed = parser.deserialize_seq(items).and_then(|()| parser.end());
+    parsed.map(|()| true).map_err(|error| refusal.unwrap_or_else(|| not_json(error)))
+}
+
+struct Items<F>(F);
+
+impl<'de, F: FnMut(&RawValue) -> Result<(), ()>> Visitor<'de> for Items<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
+        while let Some(item) = items.next_element()? {
+            self.0(item).map_err(|()| A::Error::custom("refused"))?;
+        }
+        Ok(())
+    }
+}
+
+fn not_json(error: serde_json::Error) -> ConfigError {
+    ConfigError::new(format!("not valid JSON: {error}; {JSON_RULES}"))
+}
+
+fn check_commas(text: &str, limit: usize) -> Result<(), ConfigError> {
+    if text.bytes().filter(|byte| b",[{".contains(byte)).count() > limit {
+        return Err(ConfigError::new(format!("exceeds the limit of {limit} commas and brackets")));
+    }
+    Ok(())
+}
+
+fn as_text(bytes: &[u8]) -> Result<&str, ConfigError> {
     if bytes.len() > MAX_DOCUMENT_BYTES {
         let limit = MAX_DOCUMENT_BYTES >> 20;
         return Err(ConfigError::new(format!("is larger than the limit of {limit} MiB")));
@@ -79,14 +146,7 @@ pub(crate) fn parse_if_any(bytes: &[u8], syntax: Syntax) -> Result<Option<Node>,
     if text.contains('\0') {
         return Err(ConfigError::new("holds NUL bytes: it is damaged, or not saved as UTF-8"));
     }
-    let text = text.trim_start_matches('\u{feff}');
-    match syntax {
-        Syntax::Yaml => parse_yaml(text),
-        Syntax::Json if text.trim().is_empty() => Ok(None),
-        Syntax::Json => serde_json::from_str(text)
-            .map(|json| Some(from_json(json)))
-            .map_err(|error| ConfigError::new(format!("not valid JSON: {error}; {JSON_RULES}"))),
-    }
+    Ok(text.trim_start_matches('\u{feff}'))
 }
 
 /// The nodes have line 0, which stands for unknown.
@@ -105,10 +165,6 @@ fn from_json(json: serde_json::Value) -> Node {
 }
 
 fn parse_yaml(text: &str) -> Result<Option<Node>, ConfigError> {
-    if text.bytes().filter(|byte| b",[{".contains(byte)).count() > MAX_COMMAS_AND_BRACKETS {
-        let limit = format!("exceeds the limit of {MAX_COMMAS_AND_BRACKETS} commas and brackets");
-        return Err(ConfigError::new(limit));
-    }
     let mut builder =
         Builder { text, parser: Parser::new_from_str(text), anchors: HashMap::new(), size: 0 };
     let mut root = None;

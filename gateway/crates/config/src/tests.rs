@@ -209,3 +209,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_json_list_is_refused_at_its_first_bad_item_without_being_read_whole() {
+    let wide = format!(r#"[{{"targets": [], "labels": {{"a": [{}0]}}}}]"#, "0,".repeat(200_000));
+    for (text, cause) in [
+        (r#"["a:1", 0, junk"#, "[1]"),
+        (r#"[{"a": 0}, junk"#, "unknown key `a`"),
+        (r#"["a:1", junk"#, "not valid JSON"),
+        (r#"["a:1"] junk"#, "not valid JSON"),
+        (&wide, "limit of 200000 commas"),
+    ] {
+        let error = parse_backend_list(text.as_bytes(), Syntax::Json).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
