@@ -166,3 +166,27 @@ async fn chunked_uploads_among_other_requests_cost_no_idle_connection() {
     // Each driver has its own.
     assert_eq!(connections, if has_fast_path() { 2 } else { 1 });
 }
+
+#[tokio::test]
+async fn a_removed_backends_idle_connection_is_closed() {
+    if !has_fast_path() {
+        return;
+    }
+    let ([a], closed) = (backends().await, std::sync::Arc::<tokio::sync::Notify>::default());
+    let told = closed.clone();
+    let old = serve_raw(move |mut stream| {
+        let told = told.clone();
+        async move {
+            read_until(&mut stream, "\r\n\r\n").await;
+            stream.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
+            let _ = stream.read_u8().await;
+            told.notify_one();
+        }
+    })
+    .await;
+    let gateway =
+        Gateway::with_pool(format!("backends: [{old}], timeouts: {{upstream_idle: 1h}}")).await;
+    assert_eq!(gateway.get("/").await.0, 204);
+    gateway.reload(&with_pool(format!("backends: [{a}]"))).await;
+    tokio::time::timeout(DEADLINE, closed.notified()).await.unwrap();
+}

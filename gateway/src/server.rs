@@ -11,6 +11,7 @@ mod reload;
 mod running_pool;
 mod service;
 mod signals;
+mod sweeper;
 mod upgrade;
 
 use std::net::SocketAddr;

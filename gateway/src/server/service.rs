@@ -80,8 +80,10 @@ impl Service {
         let drivers = Drivers::new(shared.clone(), idle_connections.clone());
         let started: io::Result<(Vec<_>, Vec<_>)> = (0..threads).map(|_| start_thread()).collect();
         let (threads, running) = started.context("cannot start the request threads")?;
-        let (drivers, sweeper) =
-            (Arc::new(drivers), tokio::spawn(idle_connections.sweep_forever()));
+        let (drivers, sweeper) = (
+            Arc::new(drivers),
+            tokio::spawn(super::sweeper::run(idle_connections, shared.clone())),
+        );
         let service =
             Self { _running: running, _sweeper: AbortOnDropHandle::new(sweeper), draining };
         let acceptor =

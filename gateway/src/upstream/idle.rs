@@ -4,11 +4,11 @@
 //! a backend takes another thread's: otherwise a large fleet would need a connection for each backend
 //! and thread, and under light traffic most would expire unused.
 
+use std::collections::HashSet;
 use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use dashmap::DashMap;
 use evenkeel_config::Address;
@@ -21,7 +21,6 @@ use tokio::time::Instant;
 
 use super::connection::Socket;
 
-const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// So many that a request waits for only a sliver of a sweep.
 const SHARDS: usize = 64;
 /// Moving a connection between threads costs three system calls. So once in this many reuses a thread
@@ -151,17 +150,23 @@ impl IdleConnections {
         }
     }
 
-    /// Never returns. Run it off the request threads.
-    pub async fn sweep_forever(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(SWEEP_EVERY).await;
-            let idle = self.clone();
-            // Thousands can expire at once, and each close is a system call.
-            let _ = tokio::task::spawn_blocking(move || idle.sweep(Instant::now())).await;
+    /// Closes those whose backend is not in `listed`.
+    pub fn close_others(&self, listed: &HashSet<Address>) {
+        for thread in self.by_thread.iter() {
+            // They close when this is dropped, with no lock held.
+            let mut removed = Vec::new();
+            thread.by_backend.retain(|backend, list| {
+                if !listed.contains(backend) {
+                    removed.extend(list.drain(..));
+                }
+                !list.is_empty()
+            });
+            thread.count.fetch_sub(removed.len(), Relaxed);
         }
     }
 
-    fn sweep(&self, now: Instant) {
+    /// Thousands can expire at once, and each close is a system call: run it on a blocking thread.
+    pub fn sweep(&self, now: Instant) {
         self.by_thread.iter().for_each(|thread| thread.sweep(self.room(), now));
     }
 }
@@ -179,7 +184,7 @@ impl ThreadConnections {
     }
 
     /// Closes those that have expired, or that their backends have closed. At the limit, the tenth
-    /// that is next to expire goes too, so that removed backends' connections keep no others out.
+    /// that is next to expire goes too, so that seldom used connections keep no others out.
     fn sweep(&self, room: usize, now: Instant) {
         let mut horizon = now;
         if self.count.load(Relaxed) >= room {
@@ -200,6 +205,8 @@ impl ThreadConnections {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
