@@ -187,3 +187,14 @@ async fn replacing_every_backend_under_load_fails_no_request() {
         assert!(('A'..='F').all(|name| answers.contains(name)), "{}", Gateway::tally(&answers));
     }
 }
+
+#[tokio::test]
+async fn the_gateway_is_not_ready_while_a_pools_only_source_has_never_answered() {
+    let [a] = backends().await;
+    let gateway = Site::new().launch(&with_pool(FROM_FILE)).await;
+    gateway.until_discovery_fails(1).await;
+    assert_eq!(gateway.admin_get("/readyz").await.0, 503);
+    gateway.site.write("app.yaml", list([&a]));
+    eventually("it is ready", async || gateway.admin_get("/readyz").await.0 == 200).await;
+    assert_eq!(gateway.order(1).await, "A");
+}

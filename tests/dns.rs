@@ -40,15 +40,16 @@ async fn a_name_that_fails_harms_only_its_pool_and_traffic_follows_a_move() {
     let port = a.address.port();
     let b = Backend::start('B', (own_ip(), port).into()).await;
     dns.point("moving.test", a.address);
-    let gateway = Gateway::start(&format!(
-        "server: {{dns_servers: [{}]}}
+    let gateway = Site::new()
+        .launch(&format!(
+            "server: {{dns_servers: [{}]}}
 routes: [{{pool: app}}, {{path: /late, pool: late}}]
 pools:
   app: {{backends: ['moving.test:{port}']}}
   late: {{backends: ['late.test:{port}']}}",
-        dns.address
-    ))
-    .await;
+            dns.address
+        ))
+        .await;
     assert_eq!(gateway.order(1).await, "A");
     assert_eq!(gateway.get("/late").await.0, 503);
     gateway.until_logged("late.test has no address").await;

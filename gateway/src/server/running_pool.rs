@@ -13,6 +13,8 @@ use crate::{feedback, health};
 
 /// How long a starting pool waits for a slow source before it treats joining backends as new.
 const SLOW_SOURCE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a pool whose sources fail keeps the gateway from being ready.
+const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub type RunningPools = BTreeMap<String, RunningPool>;
 
@@ -92,11 +94,13 @@ impl RunningPool {
         health::check_once(newcomers, &self.config, time_limit).await
     }
 
-    /// Returns once each source has tried, and each backend known by then has had its first check.
+    /// Returns once each source has tried, and each backend known by then has had its first check. A pool
+    /// with no backend also waits for a source that fails to answer.
     pub fn warm_up(&self) -> impl Future<Output = ()> + use<> {
         let tried = futures::future::join_all(self.sources.iter().map(|source| source.tried()));
         let pool = self.pool.clone();
-        let tried = tried.shared();
+        let (tried, deadline) =
+            (tried.shared(), tokio::time::Instant::now() + FIRST_ANSWER_TIMEOUT);
         async move {
             let is_whole = tokio::time::timeout(SLOW_SOURCE_TIMEOUT, tried.clone()).await.is_ok();
             first_checks(&pool).await;
@@ -105,8 +109,24 @@ impl RunningPool {
                 tried.await;
                 first_checks(&pool).await;
             }
+            if tokio::time::timeout_at(deadline, first_answer(&pool)).await == Ok(true) {
+                first_checks(&pool).await;
+            }
         }
     }
+}
+
+/// Waits while the pool has no backend and a source has never answered. Returns whether it had to.
+async fn first_answer(pool: &Pool) -> bool {
+    let (mut publications, mut has_waited) = (pool.publications(), false);
+    while pool.snapshot.load().members.is_empty()
+        && !pool.sources().iter().all(|source| source.has_answered())
+        && !pool.has_stopped()
+    {
+        let _ = publications.changed().await;
+        has_waited = true;
+    }
+    has_waited
 }
 
 /// Returns once the present backends have had their first checks, and the results are in force.

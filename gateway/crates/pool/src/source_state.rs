@@ -41,6 +41,10 @@ impl SourceState {
         self.backends.lock().clone().unwrap_or_default()
     }
 
+    pub fn has_answered(&self) -> bool {
+        self.backends.lock().is_some()
+    }
+
     pub(crate) fn replace(&self, backends: Arc<[ListedBackend]>) {
         *self.backends.lock() = Some(backends);
     }
