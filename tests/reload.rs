@@ -217,3 +217,20 @@ async fn a_retry_follows_a_reload_unless_its_pool_has_become_another_service() {
         assert_eq!(tokio::join!(gateway.get("/"), reloading).0.0, status);
     }
 }
+
+#[tokio::test]
+async fn the_reload_command_fails_with_the_reason() {
+    let [a, b] = backends().await;
+    let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
+    let reload =
+        async |pid: u32| crate::commands::run(&["reload", "--pid", &pid.to_string()]).await;
+    let config = with_pool(format!("backends: [{b}]"));
+    gateway.site.configure(&format!("server: {{threads: 7}}\n{config}"));
+    let (code, output) = reload(gateway.process.id()).await;
+    assert_eq!(code, Some(1));
+    assert_contains(&output, "server.threads: a change here needs a restart");
+    gateway.site.configure(&config);
+    assert_eq!(reload(gateway.process.id()).await, (Some(0), String::new()));
+    assert_eq!(gateway.order(1).await, "B");
+    assert_contains(&reload(std::process::id()).await.1, "no gateway is running");
+}

@@ -7,6 +7,7 @@ mod check;
 mod completions;
 mod demo;
 mod import_nginx;
+mod reload;
 mod run;
 mod schema;
 mod status;
@@ -37,6 +38,7 @@ pub struct Cli {
 enum Command {
     Run(run::Run),
     Check(check::Check),
+    Reload(reload::Reload),
     Demo(demo::Demo),
     Status(status::Status),
     Backend(backend::Backend),
@@ -63,6 +65,7 @@ impl Cli {
                 Command::ImportNginx(command) => command.execute(),
                 Command::Schema(command) => command.execute(),
                 Command::Completions(command) => command.execute(Self::command()),
+                Command::Reload(command) => command.execute().await,
                 Command::Demo(command) => command.execute().await,
                 Command::Status(command) => command.execute().await,
                 Command::Agent(command) => command.execute().await,

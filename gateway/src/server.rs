@@ -8,6 +8,7 @@ mod drain;
 mod listeners;
 mod proxy_protocol;
 mod reload;
+mod reload_socket;
 mod running_pool;
 mod service;
 mod signals;
@@ -32,6 +33,7 @@ use self::admin_listeners::AdminListeners;
 use self::client_connection::Drain;
 use self::listeners::Listeners;
 use self::reload::{Reloader, load_config};
+pub use self::reload_socket::request_reload;
 use self::service::Service;
 use self::signals::Signals;
 use self::upgrade::{Predecessor, Successor};
@@ -78,6 +80,7 @@ impl Server {
         shared.state_file.iter().for_each(|file| file.load(&shared.overrides, &shared.metrics));
         let reloader = Reloader::start(path, config, admin_token, shared.clone()).await?;
         let (reloads, reload_requests) = mpsc::channel(16);
+        let reload_socket = reload_socket::listen(reloads.clone());
         let admin = Arc::new(Admin::new(shared.clone(), reloads));
         let mut admin_listeners = AdminListeners::new(sockets.admin, sockets.metrics);
         match &mut predecessor {
@@ -104,6 +107,7 @@ impl Server {
 
         let mut tasks = JoinSet::new();
         tasks.spawn(reloader.serve_reloads(reload_requests));
+        tasks.spawn(reload_socket);
         tasks.spawn(shared.clone().maintain_overrides());
         tasks.spawn(warm_up.map(move |()| become_ready(&shared)));
         Ok(Self {
