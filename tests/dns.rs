@@ -106,3 +106,26 @@ async fn editing_a_source_while_dns_is_down_keeps_the_names_addresses() {
     gateway.reload(&config(true)).await;
     assert_eq!(gateway.shares(4).await, "A2 B2");
 }
+
+#[tokio::test]
+async fn servers_are_asked_in_order_and_the_next_only_when_one_fails() {
+    let ([a], first, second) =
+        (backends().await, DnsServer::start().await, DnsServer::start().await);
+    let b = Backend::start('B', (own_ip(), a.address.port()).into()).await;
+    first.point("app.test", a.address);
+    second.point("app.test", b.address);
+    let (port, servers) = (a.address.port(), format!("[{}, {}]", first.address, second.address));
+    let source = format!(
+        "{{type: dns, name: app.test, port: {port}, servers: {servers}, allow_empty: true}}"
+    );
+    let gateway = Gateway::with_pool(format!("discovery: [{source}]")).await;
+    for trouble in [Zone::Refused, Zone::ServerFailure, Zone::Silence] {
+        gateway.until_members(&[&a]).await;
+        first.set("app.test", trouble);
+        gateway.until_members(&[&b]).await;
+        first.point("app.test", a.address);
+    }
+    assert_eq!(gateway.metric("discovery_errors_total").await, Some(0.0));
+    first.set("app.test", Zone::Addresses(Vec::new()));
+    gateway.until_members(&[]).await;
+}

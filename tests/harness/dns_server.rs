@@ -18,6 +18,7 @@ use super::own_ip;
 pub enum Zone {
     Addresses(Vec<IpAddr>),
     ServerFailure,
+    Refused,
     Silence,
 }
 
@@ -87,6 +88,7 @@ fn answer(names: &Names, query: &[u8]) -> Option<Message> {
     match names.lock().get(&question.name().to_ascii().to_lowercase()) {
         None => answer.metadata.response_code = ResponseCode::NXDomain,
         Some(Zone::ServerFailure) => answer.metadata.response_code = ResponseCode::ServFail,
+        Some(Zone::Refused) => answer.metadata.response_code = ResponseCode::Refused,
         Some(Zone::Silence) => return None,
         Some(Zone::Addresses(addresses)) => {
             let data = addresses.iter().map(|&ip| RData::from(ip));

@@ -1,11 +1,12 @@
 //! DNS lookups that tell "there is no such record" from "nobody knows right now".
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use evenkeel_config::{DnsServer, HostName};
+use evenkeel_config::{DnsServer, HostName, MAX_BACKENDS};
 use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts};
 use hickory_resolver::lookup::Lookup;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
@@ -23,6 +24,7 @@ const MAX_REFRESH: Duration = Duration::from_secs(30);
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// How long `/etc/resolv.conf` and `/etc/hosts` are trusted before they are read again.
 const SETUP_LIFE: Duration = Duration::from_secs(10);
+const RESOLV_CONF: &str = "/etc/resolv.conf";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Family {
@@ -37,10 +39,13 @@ pub(super) struct Resolver {
     servers: Vec<DnsServer>,
     tcp_only: bool,
     setup: Mutex<Option<Arc<Setup>>>,
+    /// What each name came to with its search suffix, when it was last found.
+    full_names: Mutex<HashMap<Name, Name>>,
 }
 
 struct Setup {
-    client: TokioResolver,
+    /// One for each server, in order.
+    clients: Vec<TokioResolver>,
     hosts: Hosts,
     search: Vec<Name>,
     ndots: usize,
@@ -49,7 +54,12 @@ struct Setup {
 
 impl Resolver {
     pub fn new(servers: &[DnsServer], tcp_only: bool) -> Self {
-        Self { servers: servers.to_vec(), tcp_only, setup: Mutex::default() }
+        Self {
+            servers: servers.to_vec(),
+            tcp_only,
+            setup: Mutex::default(),
+            full_names: Mutex::default(),
+        }
     }
 
     /// The addresses, sorted, and when to ask again. None means that the name really has none.
@@ -73,9 +83,6 @@ impl Resolver {
     }
 
     /// The records of the first of `types` that the name has; `None` if it has none.
-    ///
-    /// The search list is walked here. Hickory would go on past a timeout or SERVFAIL, and report
-    /// the next suffix's NXDOMAIN as if the name were gone.
     pub async fn lookup(
         &self,
         name: &HostName,
@@ -87,19 +94,17 @@ impl Resolver {
         if let Some(lookup) = types.iter().find_map(in_hosts) {
             return Ok(Some(lookup));
         }
-        for candidate in setup.candidates(&name) {
-            for &kind in types {
-                match setup.client.lookup(candidate.clone(), kind).await {
-                    Ok(lookup) if lookup.answers().iter().any(|r| r.record_type() == kind) => {
-                        return Ok(Some(lookup));
-                    }
-                    Err(error) if error.is_nx_domain() => break,
-                    Err(error) if !error.is_no_records_found() => return Err(error.into()),
-                    _ => {}
-                }
+        let own = self.full_names.lock().get(&name).cloned();
+        let found =
+            walk(setup.candidates(&name), own.as_ref(), |full| setup.ask(full, types)).await?;
+        Ok(found.map(|(full_name, lookup)| {
+            let mut full_names = self.full_names.lock();
+            if full_names.len() >= MAX_BACKENDS {
+                full_names.clear();
             }
-        }
-        Ok(None)
+            full_names.insert(name, full_name);
+            lookup
+        }))
     }
 
     fn setup(&self) -> anyhow::Result<Arc<Setup>> {
@@ -108,7 +113,8 @@ impl Resolver {
             return Ok(setup.clone());
         }
         let (config, mut options) = if self.servers.is_empty() {
-            system_conf::read_system_conf().context("cannot use /etc/resolv.conf")?
+            let text = std::fs::read_to_string(RESOLV_CONF).unwrap_or_default();
+            parse_resolv_conf(&text).with_context(|| format!("cannot use {RESOLV_CONF}"))?
         } else {
             let servers = self.servers.iter().map(|&DnsServer(address)| {
                 let mut server = NameServerConfig::udp_and_tcp(address.ip());
@@ -129,19 +135,72 @@ impl Resolver {
         // Callers keep answers for as long as they are good, so a cache could only make them older.
         options.cache_size = 0;
         options.use_hosts_file = ResolveHosts::Never;
-        (options.timeout, options.attempts) = (TIMEOUT, 1);
+        (options.timeout, options.attempts) = (TIMEOUT, 0);
         let ndots = options.ndots;
-        let config = ResolverConfig::from_name_servers(servers);
-        let client = TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
-            .with_options(options)
-            .build()?;
+        let client = |server| {
+            let config = ResolverConfig::from_name_servers(vec![server]);
+            TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
+                .with_options(options.clone())
+                .build()
+        };
+        let clients = servers.into_iter().map(client).collect::<Result<_, _>>()?;
         let hosts = Hosts::from_system().unwrap_or_default();
-        let setup = Setup { client, hosts, search, ndots, made: Instant::now() };
+        let setup = Setup { clients, hosts, search, ndots, made: Instant::now() };
         Ok(current.insert(Arc::new(setup)).clone())
     }
 }
 
+/// Without a `nameserver`, the local machine is asked, as resolv.conf(5) says.
+fn parse_resolv_conf(text: &str) -> anyhow::Result<(ResolverConfig, ResolverOpts)> {
+    let has_server = text.lines().any(|line| line.trim_start().starts_with("nameserver"));
+    let default = if has_server { "" } else { "\nnameserver 127.0.0.1\n" };
+    Ok(system_conf::parse_resolv_conf(format!("{text}{default}"))?)
+}
+
+/// The first of the search list's `candidates` that exists, with its records.
+///
+/// It goes on past a suffix that fails, unless that is the name's `own` from last time: a later one may be
+/// another service. After a failure it never reports the name as gone, as Hickory's walk would.
+async fn walk<T, F: Future<Output = anyhow::Result<Option<T>>>>(
+    candidates: Vec<Name>,
+    own: Option<&Name>,
+    ask: impl Fn(Name) -> F,
+) -> anyhow::Result<Option<(Name, T)>> {
+    let mut failure = None;
+    for candidate in candidates {
+        match ask(candidate.clone()).await {
+            Ok(Some(found)) => return Ok(Some((candidate, found))),
+            Ok(None) => {}
+            Err(error) if own == Some(&candidate) => return Err(error),
+            Err(error) => _ = failure.get_or_insert(error),
+        }
+    }
+    failure.map_or(Ok(None), Err)
+}
+
 impl Setup {
+    /// Asks the servers in order, as glibc does: the next one only after a timeout, SERVFAIL or REFUSED.
+    async fn ask(&self, name: Name, types: &[RecordType]) -> anyhow::Result<Option<Lookup>> {
+        let mut failure = anyhow::anyhow!("no DNS server is set");
+        'servers: for client in &self.clients {
+            for &kind in types {
+                match client.lookup(name.clone(), kind).await {
+                    Ok(lookup) if lookup.answers().iter().any(|r| r.record_type() == kind) => {
+                        return Ok(Some(lookup));
+                    }
+                    Err(error) if error.is_nx_domain() => break,
+                    Err(error) if !error.is_no_records_found() => {
+                        failure = error.into();
+                        continue 'servers;
+                    }
+                    _ => {}
+                }
+            }
+            return Ok(None);
+        }
+        Err(failure)
+    }
+
     /// The full names to try, in the order of resolv.conf(5).
     fn candidates(&self, name: &Name) -> Vec<Name> {
         if name.is_fqdn() {
@@ -161,4 +220,47 @@ impl Setup {
 pub(super) fn refresh_after<'a>(records: impl IntoIterator<Item = &'a Record>) -> Duration {
     let ttl = records.into_iter().map(|record| record.ttl).min().unwrap_or(0);
     jittered(Duration::from_secs(ttl.into()).clamp(MIN_REFRESH, MAX_REFRESH))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each suffix has the name (`+`), lacks it (`-`) or fails (`!`). `own` had it last time.
+    #[tokio::test]
+    async fn a_failing_suffix_is_passed_over_unless_the_name_was_found_there() {
+        let name = |index: usize| Name::from_ascii(format!("app.s{index}.")).unwrap();
+        for (suffixes, own, expected) in [
+            ("!-+", None, Ok(Some(2))),
+            ("!-+", Some(2), Ok(Some(2))),
+            ("!-+", Some(0), Err(())),
+            ("!--", None, Err(())),
+            ("---", Some(1), Ok(None)),
+        ] {
+            let ask = |asked: Name| async move {
+                let index = (0..3).position(|index| name(index) == asked).unwrap();
+                anyhow::ensure!(&suffixes[index..=index] != "!", "SERVFAIL");
+                Ok((&suffixes[index..=index] == "+").then_some(index))
+            };
+            let found = walk((0..3).map(name).collect(), own.map(name).as_ref(), ask).await;
+            assert_eq!(
+                found.map(|found| Some(found?.1)).map_err(drop),
+                expected,
+                "{suffixes} {own:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn without_a_nameserver_the_local_one_is_asked() {
+        for (text, server) in
+            [("", "127.0.0.1"), ("search a", "127.0.0.1"), ("nameserver ::1", "::1")]
+        {
+            let (_, _, servers) = parse_resolv_conf(text).unwrap().0.into_parts();
+            assert_eq!(
+                servers.iter().map(|found| found.ip.to_string()).collect::<Vec<_>>(),
+                [server]
+            );
+        }
+    }
 }
