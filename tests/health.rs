@@ -269,11 +269,8 @@ async fn many_checked_pools_become_ready_with_few_descriptors_and_no_false_verdi
     ));
     let mut limited = std::process::Command::new("sh");
     limited.args(["-c", r#"ulimit -n 256 && exec "$0" run -c evenkeel.yaml"#]);
-    let mut process =
-        Process::spawn(limited.arg(evenkeel().get_program()).current_dir(site.path("")));
-    let (address, admin) =
-        (logged_address(&mut process, "proxy").await, logged_address(&mut process, "admin").await);
-    let gateway = Gateway { process, site, address, admin };
+    let process = Process::spawn(limited.arg(evenkeel().get_program()).current_dir(site.path("")));
+    let gateway = site.attach(process).await;
     gateway.until_logged(" ready").await;
     assert_eq!(gateway.metric("pool_backends_up").await, Some(4_500.0));
     assert_eq!(gateway.metric(r#"health_check_interval_seconds{pool="p0"}"#).await, Some(2.25));

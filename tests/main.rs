@@ -20,6 +20,7 @@ mod health;
 mod http2;
 mod import_nginx;
 mod interop;
+mod kubernetes;
 mod life_cycle;
 mod limits;
 mod load_reports;

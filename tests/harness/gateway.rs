@@ -97,7 +97,12 @@ impl Site {
     /// Returns once the gateway listens.
     pub async fn launch(self, config: &str) -> Gateway {
         self.configure(config);
-        let mut process = self.run();
+        let process = self.run();
+        self.attach(process).await
+    }
+
+    /// For a gateway that was started in another way. Returns once it listens.
+    pub async fn attach(self, mut process: Process) -> Gateway {
         let address = logged_address(&mut process, "proxy").await;
         let admin = logged_address(&mut process, "admin").await;
         Gateway { process, site: self, address, admin }

@@ -1,0 +1,83 @@
+//! From EndpointSlices to backends.
+
+use std::collections::BTreeMap;
+
+use anyhow::bail;
+use evenkeel_config::{BackendParams, Endpoint, Entry, ServicePort};
+use k8s_openapi::api::discovery::v1::EndpointSlice;
+
+/// What one EndpointSlice gives.
+#[derive(Default)]
+pub struct Slice {
+    is_ipv6: bool,
+    ready: Vec<Endpoint>,
+    terminating: Vec<Endpoint>,
+    fault: Option<String>,
+}
+
+impl Slice {
+    pub fn read(slice: &EndpointSlice, wanted: Option<&ServicePort>) -> Self {
+        let mut read = Self { is_ipv6: slice.address_type == "IPv6", ..Self::default() };
+        let port = match target_port(slice, wanted) {
+            Ok(port) => port,
+            Err(fault) => return Self { fault: slice.endpoints.first().map(|_| fault), ..read },
+        };
+        for endpoint in &slice.endpoints {
+            let conditions = endpoint.conditions.clone().unwrap_or_default();
+            let address =
+                endpoint.addresses.first().and_then(|host| Endpoint::new(host, port).ok());
+            if conditions.ready.unwrap_or(true) {
+                read.ready.extend(address);
+            } else if conditions.serving.unwrap_or(true) && conditions.terminating.unwrap_or(false)
+            {
+                read.terminating.extend(address);
+            }
+        }
+        read
+    }
+}
+
+fn target_port(slice: &EndpointSlice, wanted: Option<&ServicePort>) -> Result<u16, String> {
+    let ports = slice.ports.as_deref().unwrap_or_default();
+    let found = match (wanted, ports) {
+        // A headless Service need not declare ports.
+        (Some(ServicePort::Number(number)), []) => return Ok(*number),
+        (Some(ServicePort::Number(number)), _) => {
+            ports.iter().find(|port| port.port == Some(i32::from(*number)))
+        }
+        (Some(ServicePort::Named(name)), _) => ports.iter().find(|p| p.name.as_ref() == Some(name)),
+        (None, [only]) => Some(only),
+        (None, _) => None,
+    };
+    found.and_then(|port| u16::try_from(port.port?).ok()).ok_or_else(|| {
+        let offered: Vec<_> = (ports.iter())
+            .map(|p| format!("{} ({})", p.port.unwrap_or(0), p.name.as_deref().unwrap_or_default()))
+            .collect();
+        format!("`port` must name one of the pods' ports: {}", offered.join(", "))
+    })
+}
+
+/// As kube-proxy: the ready endpoints, or else the terminating ones that still serve. IPv6 slices
+/// count only without IPv4 ones, since a dual-stack pod is in both.
+pub fn entries(slices: &BTreeMap<String, Slice>) -> anyhow::Result<Vec<Entry>> {
+    let tiers: [fn(&Slice) -> &[Endpoint]; 2] = [|slice| &slice.ready, |slice| &slice.terminating];
+    for tier in tiers {
+        for is_ipv6 in [false, true] {
+            let entries: Vec<_> = (slices.values())
+                .filter(|slice| slice.is_ipv6 == is_ipv6)
+                .flat_map(tier)
+                .map(|endpoint| Entry {
+                    endpoint: endpoint.clone(),
+                    params: BackendParams::default(),
+                })
+                .collect();
+            if !entries.is_empty() {
+                return Ok(entries);
+            }
+        }
+    }
+    match slices.values().find_map(|slice| slice.fault.as_ref()) {
+        Some(fault) => bail!("{fault}"),
+        None => Ok(Vec::new()),
+    }
+}
