@@ -91,7 +91,9 @@ fn open(definition: &Definition) -> (Box<dyn Feed>, Arc<Resolver>, Family) {
     let resolver = Arc::new(Resolver::new(&definition.dns_servers, false));
     let feed: Box<dyn Feed> = match definition.origin.clone() {
         Origin::Backends(entries) => Box::new(Fixed(Some(entries))),
-        Origin::Discovery(SourceConfig::File(source)) => Box::new(file::FileFeed::new(source.path)),
+        Origin::Discovery(SourceConfig::File(source)) => {
+            Box::new(file::FileFeed::new(source.path, source.port))
+        }
         Origin::Discovery(SourceConfig::Http(source)) => Box::new(http::HttpFeed::new(source)),
         Origin::Discovery(SourceConfig::Consul(source)) => {
             Box::new(consul::ConsulFeed::new(source))

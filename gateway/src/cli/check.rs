@@ -34,7 +34,7 @@ impl Check {
         for source in config.pools.values().flat_map(|pool| &pool.discovery) {
             if let SourceConfig::File(file) = source
                 && let Err(error) = read_document(&file.path)
-                    .and_then(|bytes| parse_backend_file(&file.path, &bytes))
+                    .and_then(|bytes| parse_backend_file(&file.path, &bytes, file.port))
             {
                 eprintln!("warning: {error}");
             }

@@ -29,6 +29,7 @@ type Content = Result<Vec<u8>, String>;
 
 pub(super) struct FileFeed {
     path: PathBuf,
+    port: Option<u16>,
     activity: Arc<Activity>,
     /// The content last judged, and what was wrong with it.
     last: Option<(Content, Option<String>)>,
@@ -74,8 +75,8 @@ async fn on_blocking_thread<T: Send + 'static>(
 }
 
 impl FileFeed {
-    pub fn new(path: PathBuf) -> Self {
-        Self { path, activity: Arc::default(), last: None, stamp: None }
+    pub fn new(path: PathBuf, port: Option<u16>) -> Self {
+        Self { path, port, activity: Arc::default(), last: None, stamp: None }
     }
 
     async fn read(&mut self) -> anyhow::Result<Content> {
@@ -137,10 +138,10 @@ impl Feed for FileFeed {
                 (None, None) => {}
             }
         };
-        let path = self.path.clone();
+        let (path, port) = (self.path.clone(), self.port);
         let (parsed, content) = on_blocking_thread(move || {
             let parse =
-                |bytes: &Vec<u8>| parse_backend_file(&path, bytes).map_err(|e| e.to_string());
+                |bytes: &Vec<u8>| parse_backend_file(&path, bytes, port).map_err(|e| e.to_string());
             (content.as_ref().map_err(String::clone).and_then(parse), content)
         })
         .await?;

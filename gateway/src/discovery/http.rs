@@ -50,8 +50,10 @@ impl Feed for HttpFeed {
         } else {
             Syntax::Yaml
         };
+        let port = source.port;
         let (entries, body) =
-            tokio::task::spawn_blocking(move || (parse_backend_list(&body, syntax), body)).await?;
+            tokio::task::spawn_blocking(move || (parse_backend_list(&body, syntax, port), body))
+                .await?;
         let entries = entries.context("the answer")?;
         self.last_good = Some(body);
         Ok(Some(entries))

@@ -1,12 +1,13 @@
 //! Lists of backends: a pool's `backends`, a discovery file, an HTTP source's answer.
 
 use std::collections::BTreeMap;
+use std::net::Ipv6Addr;
 use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::document::{self, Node, Syntax, Value};
+use crate::document::{self, Field, Node, Syntax, Value};
 use crate::error::ConfigError;
 use crate::forms::with_shorthand;
 use crate::values::Endpoint;
@@ -98,9 +99,14 @@ enum FileItem {
     Group(TargetGroup),
 }
 
-/// Parses a registry's answer: a list like `backends`, or one of Prometheus target groups.
-pub fn parse_backend_list(bytes: &[u8], syntax: Syntax) -> Result<Vec<Entry>, ConfigError> {
-    let entries = parse_entries(bytes, syntax)?;
+/// Parses a registry's answer: a list like `backends`, or one of Prometheus target groups. `port` is for
+/// addresses that have none.
+pub fn parse_backend_list(
+    bytes: &[u8],
+    syntax: Syntax,
+    port: Option<u16>,
+) -> Result<Vec<Entry>, ConfigError> {
+    let entries = parse_entries(bytes, syntax, port)?;
     if entries.iter().any(|entry| matches!(entry.endpoint, Endpoint::Unix(_))) {
         return Err(ConfigError::new("only local files may name Unix sockets"));
     }
@@ -114,11 +120,17 @@ pub(crate) fn locate_sockets(entries: &mut [Entry], directory: &Path) -> Result<
     entries.iter_mut().enumerate().try_for_each(locate)
 }
 
-fn parse_entries(bytes: &[u8], syntax: Syntax) -> Result<Vec<Entry>, ConfigError> {
+fn parse_entries(
+    bytes: &[u8],
+    syntax: Syntax,
+    port: Option<u16>,
+) -> Result<Vec<Entry>, ConfigError> {
     let (mut entries, mut count) = (Vec::new(), 0..);
     let mut take = |item: &Node| {
         let index = count.next().unwrap_or_default();
-        add_item(item, &mut entries).map_err(|error| error.at_index(index).on_line(item.line))?;
+        let completed = port.map(|port| with_port(item, port));
+        add_item(completed.as_ref().unwrap_or(item), &mut entries)
+            .map_err(|error| error.at_index(index).on_line(item.line))?;
         if entries.len() > MAX_BACKENDS { Err(too_many_backends()) } else { Ok(()) }
     };
     if matches!(syntax, Syntax::Json) && document::for_each_json_item(bytes, &mut take)? {
@@ -142,13 +154,43 @@ fn parse_entries(bytes: &[u8], syntax: Syntax) -> Result<Vec<Entry>, ConfigError
 }
 
 /// Like [`parse_backend_list`], for the `bytes` of a local file.
-pub fn parse_backend_file(path: &Path, bytes: &[u8]) -> Result<Vec<Entry>, ConfigError> {
+pub fn parse_backend_file(
+    path: &Path,
+    bytes: &[u8],
+    port: Option<u16>,
+) -> Result<Vec<Entry>, ConfigError> {
     let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
     let syntax = if is_json { Syntax::Json } else { Syntax::Yaml };
-    let mut entries = parse_entries(bytes, syntax).map_err(|error| error.in_file(path))?;
+    let mut entries = parse_entries(bytes, syntax, port).map_err(|error| error.in_file(path))?;
     locate_sockets(&mut entries, path.parent().unwrap_or(path))
         .map_err(|error| error.in_file(path))?;
     Ok(entries)
+}
+
+/// An item, with `port` added to each address in it that has none.
+fn with_port(node: &Node, port: u16) -> Node {
+    let value = match &node.value {
+        Value::Text(host) if host.trim().parse::<Ipv6Addr>().is_ok() => {
+            Value::Text(format!("[{}]:{port}", host.trim()).into())
+        }
+        Value::Text(host) if !host.contains(':') || host.trim().ends_with(']') => {
+            Value::Text(format!("{}:{port}", host.trim()).into())
+        }
+        Value::List(targets) => {
+            Value::List(targets.iter().map(|one| with_port(one, port)).collect())
+        }
+        Value::Map(fields) => {
+            let complete = |field: &Field| match &*field.key.to_ascii_lowercase() {
+                "address" | "targets" => {
+                    Field { node: with_port(&field.node, port), ..field.clone() }
+                }
+                _ => field.clone(),
+            };
+            Value::Map(fields.iter().map(complete).collect())
+        }
+        other => other.clone(),
+    };
+    Node { line: node.line, value }
 }
 
 fn add_item(item: &Node, entries: &mut Vec<Entry>) -> Result<(), ConfigError> {

@@ -33,6 +33,10 @@ pub struct FileSource {
     /// A list like `backends`, or of Prometheus file_sd groups, in YAML or JSON.
     #[schemars(example = &"backends.yaml")]
     pub path: PathBuf,
+    /// For addresses that have none.
+    #[serde(default, deserialize_with = "port")]
+    #[schemars(with = "Port")]
+    pub port: Option<u16>,
     /// Use an answer that leaves the pool with no backends, rather than keep the last one.
     #[serde(default)]
     allow_empty: bool,
@@ -43,6 +47,10 @@ pub struct HttpSource {
     /// Answers a GET with a list like `backends`, or as for Prometheus http_sd.
     #[schemars(extend("examples" = ["http://127.0.0.1:9000/targets"]))]
     pub url: HttpUrl,
+    /// For addresses that have none.
+    #[serde(default, deserialize_with = "port")]
+    #[schemars(with = "Port")]
+    pub port: Option<u16>,
     /// The time between requests.
     #[serde(default = "five_seconds", with = "Time::<10>")]
     pub interval: Duration,

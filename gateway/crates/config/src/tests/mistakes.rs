@@ -139,7 +139,7 @@ fn in_a_pool() {
 fn in_a_discovery_file() {
     let refusal = |name: &'static str| {
         move |text: &str| {
-            parse_backend_file(Path::new(name), text.as_bytes()).err().map(|e| e.to_string())
+            parse_backend_file(Path::new(name), text.as_bytes(), None).err().map(|e| e.to_string())
         }
     };
     assert_fixes(
