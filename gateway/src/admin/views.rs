@@ -80,6 +80,12 @@ pub(super) fn warnings(pool: &Pool, snapshot: &Snapshot) -> Vec<String> {
     let mut warnings: Vec<String> = (pool.sources().iter())
         .filter_map(|source| Some(format!("{}: {}", source.label, source.error()?)))
         .collect();
+    if !snapshot.members.is_empty() && snapshot.members.iter().all(|m| m.params.weight == 0) {
+        let has_consul = pool.sources().iter().any(|source| source.kind == "consul");
+        let cause =
+            if has_consul { ", which is Consul's weight for those in `warning`" } else { "" };
+        warnings.push(format!("every backend is listed with weight 0{cause}"));
+    }
     if snapshot.is_in_panic() {
         warnings.push("fewer healthy than panic_threshold_percent: health is ignored".into());
     }

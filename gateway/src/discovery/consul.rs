@@ -1,6 +1,7 @@
 //! Consul's `/v1/health/service`, followed with blocking queries:
 //! <https://developer.hashicorp.com/consul/api-docs/features/blocking>.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -28,6 +29,9 @@ pub(super) struct ConsulFeed {
     /// When the bucket of queries will be full again.
     bucket_full_at: Instant,
     last_unusable: usize,
+    /// Those of the last answer, failing ones too.
+    last_instances: HashSet<Endpoint>,
+    was_weightless: bool,
 }
 
 #[derive(Deserialize)]
@@ -112,10 +116,18 @@ impl Instance {
 impl ConsulFeed {
     pub fn new(source: ConsulSource) -> Self {
         let bucket_full_at = Instant::now();
-        Self { source, index: 0, failures_in_a_row: 0, bucket_full_at, last_unusable: 0 }
+        Self {
+            source,
+            index: 0,
+            failures_in_a_row: 0,
+            bucket_full_at,
+            last_unusable: 0,
+            last_instances: HashSet::new(),
+            was_weightless: false,
+        }
     }
 
-    async fn query(&mut self) -> anyhow::Result<Option<Vec<Entry>>> {
+    async fn fetch_instances(&mut self) -> anyhow::Result<Vec<Instance>> {
         let source = &self.source;
         let mut url = source.address.with_path(&["v1", "health", "service", &source.service]);
         url.query_pairs_mut()
@@ -145,18 +157,43 @@ impl ConsulFeed {
                 .await?
                 .context("the answer is not a list of instances")?;
         self.index = if index < self.index { 0 } else { index.max(1) };
+        Ok(instances)
+    }
+
+    async fn query(&mut self) -> anyhow::Result<Option<Vec<Entry>>> {
+        let endpoints = |all: &[Instance]| all.iter().filter_map(Instance::endpoint).collect();
+        let was_blocking = self.index != 0;
+        let mut instances = self.fetch_instances().await?;
+        // Consul serves a blocking query from a stream, and that never says when a token has hidden
+        // instances. A plain query does.
+        if was_blocking
+            && self.source.token_file.is_some()
+            && !self.last_instances.is_subset(&endpoints(&instances))
+        {
+            self.index = 0;
+            instances = self.fetch_instances().await?;
+        }
+        self.last_instances = endpoints(&instances);
+        let service = self.source.service.as_str();
 
         // One bad registration must not freeze the rest.
         let unusable = instances.iter().filter(|instance| instance.endpoint().is_none()).count();
         if std::mem::replace(&mut self.last_unusable, unusable) < unusable {
-            let service = source.service.as_str();
             tracing::warn!(service, "ignoring {unusable} Consul instances with no address or port");
         }
         let entries = instances.iter().filter_map(|instance| {
             let params = BackendParams { weight: instance.weight()?, ..BackendParams::default() };
             Some(Entry { endpoint: instance.endpoint()?, params })
         });
-        Ok(Some(entries.collect()))
+        let entries: Vec<_> = entries.collect();
+        let is_weightless = !entries.is_empty() && entries.iter().all(|e| e.params.weight == 0);
+        if !std::mem::replace(&mut self.was_weightless, is_weightless) && is_weightless {
+            tracing::warn!(
+                service,
+                "every Consul instance is in `warning`, with a warning weight of 0"
+            );
+        }
+        Ok(Some(entries))
     }
 }
 
