@@ -1,5 +1,6 @@
 //! CPU counters of the Linux kernel: proc_stat(5), and the CPU controller of cgroup v2 and v1.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -82,10 +83,23 @@ fn cgroup(directory: &Path) -> Option<Reading> {
             .find_map(|found| Some((found.clone(), number(&found.join("cpuacct.usage"))? / 1e9)))?,
     };
     let directory = directory.canonicalize().ok()?;
-    let limits = directory.ancestors().flat_map(|level| [quota(level), cpuset(level)]).flatten();
+    let hierarchies =
+        [directory.clone(), in_controller(&directory, "cpu"), in_controller(&directory, "cpuset")];
+    let levels = hierarchies.iter().flat_map(|own| own.ancestors());
+    let limits = levels.flat_map(|level| [quota(level), cpuset(level)]).flatten();
     let online = cpu_count(&text(Path::new("/sys/devices/system/cpu/online")).unwrap_or_default());
     let cpus = limits.chain(online).reduce(f64::min)?;
     Some(Reading::Cgroup { used_seconds, cpus, at: Instant::now() })
+}
+
+/// Under v1, the same cgroup in another controller's hierarchy.
+fn in_controller(directory: &Path, controller: &str) -> PathBuf {
+    let is_accounting =
+        |step: &OsStr| step.to_string_lossy().split(',').any(|name| name == "cpuacct");
+    directory
+        .iter()
+        .map(|step| if is_accounting(step) { controller.as_ref() } else { step })
+        .collect()
 }
 
 /// In CPUs; `None` without a quota, which v2 writes as `max` and v1 as -1.
@@ -104,7 +118,8 @@ fn quota(directory: &Path) -> Option<f64> {
 }
 
 fn cpuset(directory: &Path) -> Option<f64> {
-    cpu_count(&text(&directory.join("cpuset.cpus.effective"))?)
+    let read = |name| text(&directory.join(name));
+    cpu_count(&read("cpuset.cpus.effective").or_else(|| read("cpuset.effective_cpus"))?)
 }
 
 /// The size of a list such as `0-3,8`.
@@ -170,5 +185,19 @@ mod tests {
             assert_eq!((used_seconds, cpus), (2.0, expected));
         }
         assert_eq!(cpu_count("0-3,8,10-11\n"), Some(7.0));
+    }
+
+    #[test]
+    fn under_v1_the_cpu_set_is_in_a_hierarchy_of_its_own() {
+        let root = tempfile::tempdir().unwrap();
+        for (file, text) in
+            [("cpu,cpuacct/app/cpuacct.usage", "0"), ("cpuset/app/cpuset.effective_cpus", "1\n")]
+        {
+            let path = root.path().join(file);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+        }
+        let reading = cgroup(&root.path().join("cpu,cpuacct/app"));
+        assert!(matches!(reading, Some(Reading::Cgroup { cpus: 1.0, .. })));
     }
 }
