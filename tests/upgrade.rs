@@ -1,5 +1,6 @@
 //! Replacing the process while it serves.
 
+use std::os::linux::net::SocketAddrExt;
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
@@ -141,4 +142,20 @@ async fn an_idle_client_is_answered_by_the_old_process_rather_than_reset() {
     assert_contains(&read_until(&mut client, "\r\n\r\nA").await, "Connection: close");
     drop(client);
     assert!(gateway.process.exit().await.success());
+}
+
+#[tokio::test]
+async fn systemd_is_reached_on_an_abstract_socket_too() {
+    let (site, name) = (Site::new(), format!("evenkeel-test-{}", unused_address()));
+    let address = std::os::unix::net::SocketAddr::from_abstract_name(&name).unwrap();
+    let systemd = std::os::unix::net::UnixDatagram::bind_addr(&address).unwrap();
+    systemd.set_read_timeout(Some(DEADLINE)).unwrap();
+    site.configure(&with_pool("backends: [127.0.0.1:1]"));
+    let mut run = evenkeel();
+    run.args(["run", "-c"])
+        .arg(site.path("evenkeel.yaml"))
+        .env("NOTIFY_SOCKET", format!("@{name}"));
+    let (_gateway, mut message) = (Process::spawn(&mut run), [0; 8]);
+    systemd.recv(&mut message).unwrap();
+    assert_eq!(&message, b"READY=1\n");
 }

@@ -13,6 +13,7 @@ mod running_pool;
 mod service;
 mod signals;
 mod sweeper;
+mod systemd;
 mod upgrade;
 
 use std::net::SocketAddr;
@@ -24,7 +25,6 @@ use anyhow::{Context, ensure};
 use evenkeel_pool::Change;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use sd_notify::NotifyState;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
@@ -153,7 +153,7 @@ impl Server {
         } else {
             *shared.readiness.lock() = Readiness::Draining;
             self.service.drain(Drain::Shutdown);
-            let _ = sd_notify::notify(&[NotifyState::Stopping]);
+            systemd::notify("STOPPING=1");
         }
         let mut clients_gone = std::pin::pin!(drain::wait_for_clients(shared));
         loop {
@@ -178,8 +178,7 @@ fn become_ready(shared: &SharedState) {
     let mut readiness = shared.readiness.lock();
     if *readiness == Readiness::Starting {
         *readiness = Readiness::Ready;
-        // Outside systemd this does nothing.
-        let _ = sd_notify::notify(&[NotifyState::Ready]);
+        systemd::notify("READY=1");
         tracing::info!("ready");
     }
 }

@@ -26,7 +26,6 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
-use sd_notify::NotifyState;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
@@ -116,7 +115,7 @@ impl Predecessor {
     /// Tells it to drain, and takes over its overrides and the state file.
     pub async fn replace(self, shared: &Arc<SharedState>) {
         // Before the old process exits, or systemd would take the service for ended.
-        let _ = sd_notify::notify(&[NotifyState::MainPid(std::process::id())]);
+        super::systemd::notify(&format!("MAINPID={}", std::process::id()));
         if let Some(overrides) = self.request_drain().await {
             shared.overrides.replace(overrides);
             shared.generation().pools.values().for_each(|pool| pool.wake());
