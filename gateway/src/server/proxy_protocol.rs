@@ -7,6 +7,8 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 const V2_SIGNATURE: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
 const V2_FIXED_BYTES: usize = 16;
+/// The version and the command.
+const V2_LOCAL: u8 = 0x20;
 const V1_MAX_BYTES: usize = 107;
 
 /// The source that the header gives; `Ok(None)` if it gives none, as for a health check.
@@ -23,6 +25,10 @@ pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<IpAddr
         read_to(&mut header, V2_FIXED_BYTES).await?;
         let length = V2_FIXED_BYTES + usize::from(u16::from_be_bytes([header[14], header[15]]));
         read_to(&mut header, length).await?;
+        // Its family and addresses are to be ignored, even if they disagree with its length.
+        if header[V2_SIGNATURE.len()] == V2_LOCAL {
+            return Ok(None);
+        }
         let header = v2::Header::try_from(&header[..]).map_err(|_| MALFORMED)?;
         return Ok(match (header.command, header.addresses) {
             (v2::Command::Proxy, v2::Addresses::IPv4(addresses)) => {
@@ -59,6 +65,12 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    #[test]
+    fn a_local_header_may_name_a_family_and_have_no_address() {
+        let header = [V2_SIGNATURE, &[V2_LOCAL, 0x11, 0, 0]].concat();
+        assert_eq!(block_on(read(&mut &header[..])), Ok(None));
+    }
 
     proptest! {
         #![proptest_config(proptest::test_runner::Config::with_cases(2_000))]
