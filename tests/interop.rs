@@ -8,4 +8,5 @@ mod editors;
 mod install;
 mod kubernetes;
 mod nginx;
+mod openssl;
 mod prometheus;

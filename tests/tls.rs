@@ -98,3 +98,17 @@ async fn backends_are_verified_and_shown_a_client_certificate() {
     gateway.reload(&config(&verified)).await;
     assert_eq!(gateway.get("/").await.0, 502);
 }
+
+#[tokio::test]
+async fn on_a_host_without_cas_the_log_gives_the_real_cause() {
+    let ([a], site) = (backends().await, Site::new());
+    site.write("none.pem", "")
+        .configure(&with_pool(format!("backends: [{a}], tls: {{insecure_skip_verify: true}}")));
+    let mut run = evenkeel();
+    run.args(["run", "-c"])
+        .arg(site.path("evenkeel.yaml"))
+        .env("SSL_CERT_FILE", site.path("none.pem"));
+    let gateway = site.attach(Process::spawn(&mut run)).await;
+    assert_eq!(gateway.get("/").await.0, 502);
+    gateway.until_logged("the system has no CA certificates").await;
+}

@@ -142,7 +142,7 @@ impl Reloader {
         pools: &RunningPools,
     ) -> anyhow::Result<Generation> {
         let previous = self.shared.generation().clone();
-        let listeners = ListenerSettings::all(&config)?;
+        let listeners = ListenerSettings::all(&config, &previous.listeners)?;
         let access_log = self.open_log(&config, &previous).await?;
         let pool_refs = pools.iter().map(|(name, pool)| (name.as_str(), pool.pool_ref.clone()));
         let policy = Policy {

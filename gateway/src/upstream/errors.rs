@@ -1,6 +1,7 @@
 //! What one of Pingora's errors means.
 
 use pingora_core::{Error, ErrorType};
+use rustls::client::VerifierBuilderError;
 
 /// Whether the gateway itself was short of descriptors or ports, or was forbidden to connect.
 pub fn is_local_error(error: &Error) -> bool {
@@ -14,12 +15,18 @@ pub fn is_local_error(error: &Error) -> bool {
 /// so only the kind of error and the system's message are used.
 pub fn describe(error: &Error) -> String {
     let root: &(dyn std::error::Error + 'static) = error.root_cause();
-    let mut causes = std::iter::successors(Some(root), |&cause| cause.source());
-    if let Some(io) = causes.find_map(|cause| cause.downcast_ref::<std::io::Error>()) {
+    let causes = || std::iter::successors(Some(root), |&cause| cause.source());
+    if let Some(io) = causes().find_map(|cause| cause.downcast_ref::<std::io::Error>()) {
         return io.to_string();
     }
     if let Some(reason) = root.downcast_ref::<h2::Error>().and_then(h2::Error::reason) {
         return format!("HTTP/2 {reason:?}");
+    }
+    if causes()
+        .any(|cause| matches!(cause.downcast_ref(), Some(VerifierBuilderError::NoRootAnchors)))
+    {
+        // Pingora builds a verifier even where it is told not to verify.
+        return "the system has no CA certificates; install them or set tls.ca, even with insecure_skip_verify".into();
     }
     if matches!(error.etype(), ErrorType::TLSHandshakeFailure | ErrorType::InvalidCert) {
         // No request has been sent yet, so there is nothing to quote.

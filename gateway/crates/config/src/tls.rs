@@ -116,14 +116,15 @@ fn read_pair(
     let pair = read_pem(key).and_then(|pem| {
         let der = PrivateKeyDer::from_pem_slice(&pem)
             .map_err(|_| about(key, "expected a private key in PEM, without a passphrase"))?;
-        let certified = CertifiedKey::from_der(chain, der.clone_key(), &crypto_provider());
-        let unfit = |error| {
-            about(
-                key,
-                format!("does not go with the first certificate of {}: {error}", cert.display()),
-            )
-        };
-        Ok((certified.map_err(unfit)?, der))
+        let kinds = "RSA of 2,048 to 4,096 bits, ECDSA on P-256 or P-384, or Ed25519";
+        let signer = (crypto_provider().key_provider.load_private_key(der.clone_key()))
+            .map_err(|_| about(key, format!("this kind of key is not supported; use {kinds}")))?;
+        // Not by rustls, which refuses an X.509 v1 certificate that clients may well take.
+        if signer.public_key().is_some_and(|own| *own != *parse_x509(&chain[0]).public_key().raw) {
+            let problem = format!("does not go with the first certificate of {}", cert.display());
+            return Err(about(key, problem));
+        }
+        Ok((CertifiedKey::new(chain, signer), der))
     });
     pair.map_err(|error| error.under("key"))
 }
@@ -144,7 +145,13 @@ impl ListenerTls {
                 GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
                 _ => None,
             });
-            let (names, expires) = (names.collect(), leaf.validity().not_after.timestamp());
+            let mut names: Vec<_> = names.collect();
+            if alternatives.is_none() {
+                let common_names =
+                    leaf.subject().iter_common_name().filter_map(|name| name.as_str().ok());
+                names.extend(common_names.map(str::to_ascii_lowercase));
+            }
+            let expires = leaf.validity().not_after.timestamp();
             self.loaded.push(Certificate { names, expires, key: Arc::new(certified.clone()) });
         }
         Ok(())

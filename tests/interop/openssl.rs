@@ -1,0 +1,72 @@
+//! Certificates that OpenSSL makes, and OpenSSL as a client.
+
+use std::process::Command;
+
+use crate::harness::*;
+
+async fn openssl(site: &Site, arguments: &str) -> String {
+    let mut command = Command::new("openssl");
+    let mut process = Process::spawn(command.current_dir(site.path("")).args(arguments.split(' ')));
+    process.exit().await;
+    process.output()
+}
+
+/// Writes `STEM.pem` and `STEM.key`. The name is only its subject's.
+async fn self_signed(site: &Site, stem: &str, name: &str, key: &str) {
+    let files = format!("-keyout {stem}.key -out {stem}.pem");
+    openssl(site, &format!("req -x509 -nodes -newkey {key} -subj /CN={name} {files}")).await;
+}
+
+fn with_certificates(stems: &[&str]) -> String {
+    let files: Vec<_> =
+        stems.iter().map(|stem| format!("{{cert: {stem}.pem, key: {stem}.key}}")).collect();
+    let tls = format!("tls: {{certificates: [{}]}}", files.join(", "));
+    format!(
+        "listeners: [{{address: 127.0.0.1:0, {tls}}}]\n{}",
+        with_pool("backends: [127.0.0.1:1]")
+    )
+}
+
+async fn connect(gateway: &Gateway, options: &str) -> String {
+    openssl(&gateway.site, &format!("s_client -connect {} {options}", gateway.address)).await
+}
+
+const P256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn each_client_gets_a_certificate_that_it_can_use() {
+    let site = Site::new();
+    self_signed(&site, "ecdsa", "shop.test", P256).await;
+    self_signed(&site, "rsa", "shop.test", "rsa:2048").await;
+    // Without extensions, OpenSSL 3.0 signs a request as X.509 v1.
+    openssl(
+        &site,
+        &format!("req -nodes -newkey {P256} -subj /CN=old.test -keyout old.key -out csr"),
+    )
+    .await;
+    openssl(&site, "x509 -req -in csr -signkey old.key -out old.pem").await;
+    let gateway = site.start(&with_certificates(&["ecdsa", "rsa", "old"])).await;
+    for (options, expected) in [
+        ("-servername shop.test", "Peer signature type: ECDSA"),
+        ("-servername shop.test -sigalgs rsa_pss_rsae_sha256", "Peer signature type: RSA"),
+        ("-noservername -tls1_2 -cipher ECDHE-RSA-AES128-GCM-SHA256", "Peer signature type: RSA"),
+        ("-servername old.test", "old.test"),
+    ] {
+        assert_contains(&connect(&gateway, options).await, expected);
+    }
+
+    self_signed(&gateway.site, "p521", "shop.test", "ec -pkeyopt ec_paramgen_curve:P-521").await;
+    assert_contains(&gateway.try_reload(&with_certificates(&["p521"])).await.1, "kind of key");
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn a_session_is_resumed_after_a_reload() {
+    let (site, config) = (Site::new(), with_certificates(&["site"]));
+    self_signed(&site, "site", "shop.test", P256).await;
+    let gateway = site.start(&config).await;
+    assert_contains(&connect(&gateway, "-tls1_2 -sess_out session").await, "\nNew, ");
+    gateway.reload(&config).await;
+    assert_contains(&connect(&gateway, "-tls1_2 -sess_in session").await, "\nReused, ");
+}
