@@ -212,8 +212,13 @@ fn check_version(root: &document::Node) -> Result<(), ConfigError> {
 
 /// A pool's name goes into URLs, labels and logs as it is.
 fn check_pool_name(name: &str) -> Result<(), ConfigError> {
-    let allowed = |c: char| c.is_alphanumeric() || "-_.:".contains(c);
-    if name.len() <= 128 && name.chars().all(allowed) && name.contains(char::is_alphanumeric) {
+    // Letters include the marks that many scripts put on them.
+    let allowed =
+        |c: char| c.is_alphanumeric() || unicode_ident::is_xid_continue(c) || "-_.:".contains(c);
+    if name.chars().count() <= 128
+        && name.chars().all(allowed)
+        && name.contains(char::is_alphanumeric)
+    {
         Ok(())
     } else {
         Err(ConfigError::new("a pool's name is up to 128 letters, digits, `-`, `_`, `.` and `:`"))

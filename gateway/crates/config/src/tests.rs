@@ -234,3 +234,15 @@ fn a_sources_port_fills_in_where_an_address_has_none() {
     let found: Vec<_> = entries.iter().map(|entry| entry.endpoint.to_string()).collect();
     assert_eq!(found, ["a:80", "b:1", "[::1]:80", "10.0.0.1:80", "[::2]:80", "[::3]:1"]);
 }
+
+#[test]
+fn a_pools_name_may_be_in_any_script() {
+    for (name, is_valid) in
+        [("हिन्दी", true), (&*"池".repeat(128), true), (&"池".repeat(129), false), ("a b", false)]
+    {
+        let text = format!(
+            "{{listeners: [{{address: '127.0.0.1:0'}}], routes: [{{pool: {name}}}], pools: {{{name}: {{backends: ['a:1']}}}}}}"
+        );
+        assert_eq!(Config::parse(text.as_bytes(), Path::new("")).is_ok(), is_valid, "{name}");
+    }
+}
