@@ -77,7 +77,7 @@ async fn without_reports_it_deals_by_weight_says_so_and_lets_a_backend_climb_bac
         Gateway::with_pool(format!("algorithm: ralb, ralb: {{interval: 1s}}, {listed}")).await;
     assert!((73..=77).contains(&gateway.order(100).await.matches('A').count()));
     gateway.until_logged("RALB has no CPU reports").await;
-    assert_contains(&gateway.cli("status").await.1, "dealing by configured weight");
+    assert_contains(&gateway.cli("status").await.1, "going by configured weight");
     assert_eq!(gateway.metric("ralb_has_reports").await, Some(0.0));
 
     gateway.patch(&b, r#"{"drain": true}"#).await;

@@ -174,7 +174,7 @@ async fn a_bad_question_is_refused_with_its_cause() {
         ("sort=luck".to_owned(), "sort"),
         ("page=-1".to_owned(), "page"),
         (format!("search={}", "a".repeat(201)), "at most 200 characters"),
-        (format!("watch={}", "a%0A".repeat(9)), "at most 8 backends"),
+        (format!("watch={}", "a%0A".repeat(10)), "at most 9 backends"),
     ] {
         let (status, body) = gateway.admin_get(&format!("/page/data?{query}")).await;
         assert_eq!(status, 400);
@@ -188,4 +188,53 @@ async fn outside_the_demo_the_page_cannot_swap_the_algorithm() {
     assert_eq!(data(&gateway, "").await["algorithms"], json!([]));
     let swap = gateway.admin_request(Method::PUT, "/page/algorithm").json("swrr");
     assert_eq!(swap.send().await.unwrap().status(), 403);
+}
+
+#[tokio::test]
+async fn a_pool_is_judged_by_what_its_clients_get() {
+    let ([fine, broken], dead) = (backends().await, unused_address());
+    broken.on("/half", Reply::status(500));
+    let gateway = Gateway::start(&format!(
+        "routes: [{{path: /half, pool: half}}, {{path: /whole, pool: whole}}]
+pools:
+  calm: {{backends: [{fine}]}}
+  half: {{backends: [{fine}, {broken}], health_check: {{}}}}
+  whole: {{backends: [{dead}]}}"
+    ))
+    .await;
+    eventually("both are failing", async || {
+        for path in ["/half", "/half", "/whole"] {
+            gateway.get(path).await;
+        }
+        let pools = &data(&gateway, "").await["overview"]["pools"];
+        column(pools, "name") == ["whole", "half", "calm"]
+            && column(pools, "health") == ["failing", "failing", "healthy"]
+            && listed(&gateway, "pool=half&search=failing+localhost").await == addresses(&[&broken])
+    })
+    .await;
+    assert_eq!(listed(&gateway, "pool=half").await, addresses(&[&broken, &fine]));
+    let (_, status) = gateway.cli("status").await;
+    assert_contains(status.lines().next().unwrap(), "FAILING");
+    assert_contains(
+        &status,
+        &format!("100% of requests got a 5xx; the worst is {dead}: could not connect"),
+    );
+    assert_contains(&status, &format!("the worst is {broken}: answered 500"));
+}
+
+#[tokio::test]
+async fn a_lapsed_ejection_is_a_trial_and_an_upgrade_dates_nothing_anew() {
+    let ([a, b], dead) = (backends().await, unused_address());
+    let pool = format!(
+        "backends: [{a}, {b}, {dead}], passive_health: {{max_fails: 1, fail_timeout: 200ms}}"
+    );
+    let mut gateway = Gateway::start(&crate::upgrade::on_fixed_ports(&with_pool(pool))).await;
+    gateway.order(3).await;
+    assert_eq!(
+        until_change(&gateway, "tried_again").await["detail"],
+        "being tried again after an ejection"
+    );
+    gateway.patch(&b, r#"{"drain": true}"#).await;
+    gateway.upgrade().await;
+    assert_eq!(column(&data(&gateway, "").await["changes"], "change"), ["started"]);
 }

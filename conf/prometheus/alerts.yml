@@ -38,7 +38,19 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Pool {{ $labels.pool }} answers {{ $value | humanizePercentage }} of requests with 5xx.
-          description: The access log's `error` tells the gateway's own 502, 503 and 504 from the backends'.
+          description: >-
+            {{ with printf "job_pool_backend:evenkeel_backend_errors:top_rate5m{job=%q,pool=%q}" $labels.job $labels.pool | query }}The
+            worst backend is {{ . | first | label "backend" }}. {{ end }}The status page gives the cause.
+
+      - alert: EvenkeelClientsGivingUp
+        expr: |
+          job_pool:evenkeel_abandoned_per_request:ratio_rate5m > 0.05
+          and on (job, pool) job_pool:evenkeel_requests:rate5m >= 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Clients of pool {{ $labels.pool }} give up on {{ $value | humanizePercentage }} of requests.
+          description: Backends hang or are too slow. The status page names the worst. Exempt pools of long polls.
 
       - alert: EvenkeelSheddingConnections
         expr: |

@@ -17,6 +17,12 @@ groups:
           )
           / (job_pool:evenkeel_requests:rate5m > 0)
 
+      # 499 is a client that left before its answer.
+      - record: job_pool:evenkeel_abandoned_per_request:ratio_rate5m
+        expr: |
+          sum by (job, pool) (job_pool_code:evenkeel_requests:rate5m{code="499"})
+          / (job_pool:evenkeel_requests:rate5m > 0)
+
       - record: job_pool:evenkeel_retries_per_request:ratio_rate5m
         expr: |
           sum by (job, pool) (rate(evenkeel_retries_total[5m]))
@@ -39,6 +45,13 @@ groups:
       # Only for backends that have failed, which keeps it small.
       - record: job_pool_backend:evenkeel_backend_failures:rate5m
         expr: sum by (job, pool, backend) (rate(evenkeel_backend_failures_total[5m]) > 0)
+
+      # The backend with the most failures and 5xx answers, for an alert to name.
+      - record: job_pool_backend:evenkeel_backend_errors:top_rate5m
+        expr: |
+          topk by (job, pool) (1, sum by (job, pool, backend) (
+            (rate(evenkeel_backend_failures_total[5m]) + rate(evenkeel_backend_responses_5xx_total[5m])) > 0
+          ))
 
       - record: job_pool_backend:evenkeel_backend_response_seconds:mean5m
         expr: |

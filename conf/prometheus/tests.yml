@@ -72,6 +72,10 @@ tests:
       - *busy
       - series: evenkeel_requests_total{job="evenkeel", instance="b", pool="app", code="502"}
         values: 0+600x20 12000x19
+      - {series: 'evenkeel_backend_failures_total{job="evenkeel", pool="app", backend="10.0.0.1:80"}', values: 0+6x20}
+      - {series: 'evenkeel_backend_responses_5xx_total{job="evenkeel", pool="app", backend="10.0.0.1:80"}', values: 0x20}
+      - {series: 'evenkeel_backend_failures_total{job="evenkeel", pool="app", backend="10.0.0.2:80"}', values: 0x20}
+      - {series: 'evenkeel_backend_responses_5xx_total{job="evenkeel", pool="app", backend="10.0.0.2:80"}', values: 0+594x20}
     alert_rule_test:
       - eval_time: 10m
         alertname: EvenkeelErrorRatioHigh
@@ -79,7 +83,7 @@ tests:
           - exp_labels: {job: evenkeel, pool: app, severity: critical}
             exp_annotations:
               summary: Pool app answers 10% of requests with 5xx.
-              description: The access log's `error` tells the gateway's own 502, 503 and 504 from the backends'.
+              description: The worst backend is 10.0.0.2:80. The status page gives the cause.
     promql_expr_test:
       - {eval_time: 4m, expr: *firing, exp_samples: []}
       - {eval_time: 26m, expr: *firing, exp_samples: []}
@@ -196,3 +200,15 @@ tests:
         expr: *firing
         exp_samples:
           - {labels: '{alertname="EvenkeelSheddingConnections", severity="critical"}', value: 1}
+
+  - name: a tenth of clients give up
+    interval: 1m
+    input_series:
+      - *up
+      - *busy
+      - {series: 'evenkeel_requests_total{job="evenkeel", pool="app", code="499"}', values: 0+600x20}
+    promql_expr_test:
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelClientsGivingUp", severity="critical"}', value: 1}

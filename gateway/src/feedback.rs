@@ -29,7 +29,7 @@ pub async fn run(pool: Arc<Pool>) {
             (_, Some(Basis::NoReports)) => {
                 tracing::warn!(
                     pool = pool.name,
-                    "RALB has no CPU reports: dealing by configured weight"
+                    "RALB has no CPU reports: going by configured weight"
                 );
             }
             (Some(Basis::NoReports), Some(_)) => {

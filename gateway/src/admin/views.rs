@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel_config::Address;
-use evenkeel_pool::{Member, Override, Pool, Snapshot};
+use evenkeel_pool::{Assessment, Member, Override, Pool, PoolHealth, Snapshot};
 use lb_algos::ralb::Basis;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -13,6 +13,8 @@ use tokio::time::Instant;
 pub struct PoolView {
     pub name: String,
     pub algorithm: Cow<'static, str>,
+    #[serde(default)]
+    pub health: PoolHealth,
     /// What is wrong with the pool as a whole, for people.
     #[serde(default)]
     pub warnings: Vec<String>,
@@ -34,6 +36,8 @@ pub struct BackendView {
     pub in_flight: u32,
     pub requests: u64,
     pub failures: u64,
+    #[serde(default)]
+    pub responses_5xx: u64,
     pub qps: f64,
     pub cpu: Option<f64>,
     /// Where RALB runs, in shadow mode too.
@@ -66,10 +70,12 @@ pub struct ErrorView {
 impl PoolView {
     pub fn of(pool: &Pool) -> Self {
         let (snapshot, now) = (pool.snapshot.load_full(), Instant::now());
+        let Assessment { health, trouble, .. } = Assessment::of(pool, &snapshot);
         Self {
+            health,
             name: pool.name.clone(),
             algorithm: snapshot.config.algorithm.name().into(),
-            warnings: warnings(pool, &snapshot),
+            warnings: trouble.into_iter().chain(warnings(pool, &snapshot)).collect(),
             backends: snapshot.members.iter().map(|m| BackendView::of(&snapshot, m, now)).collect(),
         }
     }
@@ -91,16 +97,23 @@ pub(super) fn warnings(pool: &Pool, snapshot: &Snapshot) -> Vec<String> {
     }
     let basis = pool.ralb_basis.lock().filter(|_| snapshot.config.runs_ralb());
     warnings.extend(basis.and_then(|basis| match basis {
-        Basis::NoReports => Some("RALB has no CPU reports: dealing by configured weight".into()),
+        Basis::NoReports => Some("RALB has no CPU reports: going by configured weight".into()),
         Basis::NearlyIdle => Some("under 5% CPU: RALB lets its CPU factors fade to 1".into()),
         _ => None,
     }));
     if snapshot.config.ralb.shadow {
         warnings.push("RALB is in shadow mode: its weights are shown, not used".into());
     }
-    let absent = pool.overrides().into_keys().filter(|&address| snapshot.member(address).is_none());
+    let absent = absent_overrides(pool, snapshot);
     warnings.extend(absent.map(|address| format!("{address} is absent, and has an override")));
     warnings
+}
+
+pub(super) fn absent_overrides<'a>(
+    pool: &Pool,
+    snapshot: &'a Snapshot,
+) -> impl Iterator<Item = Address> + use<'a> {
+    pool.overrides().into_keys().filter(|&address| snapshot.member(address).is_none())
 }
 
 impl BackendView {
@@ -119,6 +132,7 @@ impl BackendView {
             in_flight: counters.in_flight.load(Relaxed),
             requests: counters.requests.load(Relaxed),
             failures: counters.failures.load(Relaxed),
+            responses_5xx: counters.responses_5xx.load(Relaxed),
             qps: member.backend.qps(),
             cpu: signals.cpu(),
             ralb: snapshot.config.runs_ralb().then(|| RalbView {

@@ -12,7 +12,7 @@ use crate::admin::views::PoolView;
 
 /// Show a running gateway's pools
 ///
-/// Gives each backend's state, with the reason for it, and its weight and load. The gateway needs an
+/// The worst pool comes first. Gives each backend's state, with the reason for it, and its weight and load. The gateway needs an
 /// `admin` block in its configuration.
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -77,7 +77,9 @@ impl Status {
         if self.gateways.urls.len() > 1 {
             writeln!(out, "gateway {gateway}")?;
         }
-        for pool in serde_json::from_value::<Vec<PoolView>>(pools)? {
+        let mut pools: Vec<PoolView> = serde_json::from_value(pools)?;
+        pools.sort_by_key(|pool| pool.health);
+        for pool in pools {
             table::write_pool(&mut out, &pool)?;
         }
         Ok(out)

@@ -2,6 +2,7 @@
 
 use std::io::{IsTerminal, Write};
 
+use evenkeel_pool::PoolHealth;
 use tabwriter::TabWriter;
 
 use crate::admin::views::{BackendView, PoolView};
@@ -15,7 +16,14 @@ pub fn write_pool(out: &mut Vec<u8>, pool: &PoolView) -> std::io::Result<()> {
     let up = pool.backends.iter().filter(|backend| backend.state == "up").count();
     let qps = pool.backends.iter().fold(0.0, |sum, backend| sum + backend.qps);
     let (name, algorithm, count) = (&pool.name, &pool.algorithm, pool.backends.len());
-    writeln!(out, "pool {name}: {algorithm}, {up} of {count} up, {qps:.1} requests a second")?;
+    let flag = match pool.health {
+        PoolHealth::Healthy => String::new(),
+        health => format!(", {health:?}").to_uppercase(),
+    };
+    writeln!(
+        out,
+        "pool {name}: {algorithm}, {up} of {count} up, {qps:.1} requests a second{flag}"
+    )?;
     for warning in &pool.warnings {
         writeln!(out, "warning: {}", printable(warning))?;
     }

@@ -27,7 +27,7 @@ mod token;
 mod values;
 mod warnings;
 
-pub use evenkeel_algorithms::{Algorithm, Ring};
+pub use evenkeel_algorithms::{Algorithm, Ring, Weights};
 
 pub use self::action::{Action, Redirect};
 pub use self::address::Address;

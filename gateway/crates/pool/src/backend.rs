@@ -11,7 +11,7 @@ use lb_algos::ralb::Signals;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::counters::{Counters, RecentCounts};
+use crate::counters::{Counters, Gains, RecentCounts};
 use crate::passive_health::{Fault, PassiveHealth};
 
 /// Why a backend may not serve, as bits, so that a pick reads them all in one load.
@@ -42,6 +42,13 @@ pub struct Backend {
     /// While its latest answer is an error or a 429, when that came, in microseconds after `created`.
     /// Otherwise 0.
     refused_at: AtomicU64,
+}
+
+/// A backend's attempts of the last few seconds that failed, got a 5xx or were abandoned.
+pub(crate) struct RecentTrouble {
+    pub count: f64,
+    pub share: f64,
+    pub cause: String,
 }
 
 /// The verdict of the active check.
@@ -127,6 +134,26 @@ impl Backend {
     pub fn end_ejection(&self, has_recovered: bool, is_same_address: bool) -> bool {
         let ends = |cause: Fault| has_recovered || (is_same_address && cause.is_conclusive());
         self.conditions() & EJECTED != 0 && self.passive.end_ejection_if(ends, Instant::now())
+    }
+
+    /// `None` if every attempt of the last few seconds was served.
+    pub(crate) fn recent_trouble(&self) -> Option<RecentTrouble> {
+        let Gains { attempts, errors, abandoned, .. } = self.recent.lock().in_window();
+        let count = Some(errors + abandoned).filter(|&count| count > 0.0)?;
+        let cause = match (self.counters.last_error_status.load(Relaxed), self.passive.last_fault())
+        {
+            _ if abandoned > errors => "its clients gave up waiting".into(),
+            (0, Some(fault)) => fault.to_string(),
+            (0, None) => "answered with a gRPC failure".into(),
+            (status, _) => Fault::Status(status).to_string(),
+        };
+        Some(RecentTrouble { count, share: count / attempts.max(count), cause })
+    }
+
+    /// Whether an ejection has run out, and it has served no request since.
+    pub(crate) fn is_on_trial(&self) -> bool {
+        let ended = self.passive.last_ejection().map(|last| self.micros_since_created(last.until));
+        ended.is_some_and(|ended| !self.passive.has_succeeded_since(ended))
     }
 
     /// Requests a second over the last few seconds.

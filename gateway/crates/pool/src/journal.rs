@@ -23,6 +23,8 @@ pub enum Change {
     Left,
     Handover,
     Up,
+    /// An ejection has run out.
+    TriedAgain,
     Unhealthy,
     Ejected,
     Drained,
@@ -88,6 +90,10 @@ impl Journal {
         } else {
             line.has_more = true;
         }
+    }
+
+    pub(crate) fn clear(&self) {
+        self.0.lock().clear();
     }
 
     /// Oldest first.

@@ -6,6 +6,7 @@
 
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
+mod assessment;
 mod backend;
 mod backend_set;
 mod counters;
@@ -37,6 +38,7 @@ mod tiers;
 mod traffic;
 mod window;
 
+pub use self::assessment::{Assessment, PoolHealth};
 pub use self::backend::{Backend, Health, InitialHealth};
 pub use self::histogram::{DURATION_BOUNDS, Durations};
 pub use self::journal::{Change, Example, Journal, Line};

@@ -101,6 +101,10 @@ impl PassiveHealth {
         Some(self.failed_in_a_row.fetch_add(1, Relaxed).saturating_add(1))
     }
 
+    pub fn has_succeeded_since(&self, micros: u64) -> bool {
+        self.latest_success.load(Relaxed) >= micros
+    }
+
     pub fn failed_in_a_row(&self) -> u32 {
         self.failed_in_a_row.load(Relaxed)
     }

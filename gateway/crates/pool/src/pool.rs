@@ -24,6 +24,7 @@ use crate::snapshot::Snapshot;
 use crate::source_state::{ListedBackend, SourceState};
 use crate::suspects::Suspects;
 use crate::traffic::Traffic;
+use crate::window::Window;
 
 /// The pools of one configuration, by name.
 pub type Pools = BTreeMap<String, Arc<Pool>>;
@@ -31,6 +32,8 @@ pub type Pools = BTreeMap<String, Arc<Pool>>;
 pub struct Pool {
     pub name: String,
     pub traffic: Traffic,
+    /// Ten seconds of [`Traffic::outcomes`].
+    pub(crate) recent: Mutex<Window<11, 3>>,
     pub journal: Journal,
     pub queue: Arc<Queue>,
     pub suspects: Suspects,
@@ -69,6 +72,7 @@ impl Pool {
         Self {
             name: name.to_owned(),
             traffic: Traffic::default(),
+            recent: Mutex::new(Window::new(tokio::time::Instant::now())),
             journal: Journal::default(),
             queue: Arc::default(),
             suspects: Suspects::default(),

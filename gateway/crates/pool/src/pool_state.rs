@@ -107,6 +107,8 @@ impl PoolState {
         let handover = self.handover.into_iter().filter_map(|state| state.resume(pool)).collect();
         pool.inputs.lock().inherited_handover = handover;
         pool.settled().await;
+        // All that it has noted so far happened earlier, in the other process.
+        pool.journal.clear();
     }
 }
 

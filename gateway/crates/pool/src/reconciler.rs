@@ -100,6 +100,7 @@ impl Reconciler {
         for member in self.backend_set.members.iter() {
             member.backend.recent.lock().sample(&member.backend.counters, now);
         }
+        self.pool.recent.lock().sample(now, self.pool.traffic.outcomes());
         outliers::find(&self.backend_set.members, &self.pool.snapshot.load().config);
     }
 

@@ -80,7 +80,13 @@ impl SnapshotDiff {
                 }
                 None => {
                     note(Change::Joined, member, &String::new);
-                    Some(UnavailableReason::Unprobed)
+                    // An override that it comes with was made earlier.
+                    let is_overridden = member.overridden != Default::default();
+                    if is_overridden {
+                        unavailable_reason
+                    } else {
+                        Some(UnavailableReason::Unprobed)
+                    }
                 }
             };
             if let Some(change) = change_of_state(earlier, unavailable_reason) {
@@ -109,6 +115,7 @@ fn change_of_state(
         // Awaiting and passing the first check are part of joining.
         Some(UnavailableReason::Unprobed) => None,
         None if before == Some(UnavailableReason::Unprobed) => None,
+        None if before == Some(UnavailableReason::Ejected) => Some(Change::TriedAgain),
         None => Some(Change::Up),
         Some(UnavailableReason::Drained | UnavailableReason::Weightless) => Some(Change::Drained),
         Some(UnavailableReason::Down) => Some(Change::Down),

@@ -33,7 +33,8 @@ pub(super) enum Order {
     Weight,
 }
 
-/// Words that must all occur in a backend's address or reason. A state's name matches that state
+/// Words that must all occur in a backend's row: its address, its badge or its reason. `localhost` finds
+/// loopback addresses. A state's name matches that state
 /// alone, and `override` the backends that have one.
 pub(super) struct Search {
     states: Vec<String>,
@@ -63,6 +64,8 @@ pub(super) struct Row {
     share: Option<f64>,
     intended_share: f64,
     is_strained: bool,
+    /// It is in rotation, and fails many requests.
+    is_failing: bool,
 }
 
 /// Over the backends that are meant to get traffic.
@@ -106,11 +109,16 @@ impl<'a> BackendTable<'a> {
     /// The indexes of the members that match.
     pub fn find(&self, search: &Search) -> Vec<usize> {
         let mut text = String::new();
-        let mut has_words = |member: &Member| {
+        let mut has_words = |member: &Member, index| {
             let (address, (_, reason)) =
                 (member.backend.address, self.snapshot.state(member, self.now));
             text.clear();
             let _ = write!(text, "{address} {reason}");
+            text.extend((self.severity(index) == Severity::Degraded).then_some(" strained"));
+            text.extend(self.is_failing(index).then_some(" failing"));
+            text.extend(
+                matches!(address, Address::Ip(ip) if ip.ip().is_loopback()).then_some(" localhost"),
+            );
             text.make_ascii_lowercase();
             search.words.iter().all(|word| text.contains(word))
         };
@@ -118,7 +126,7 @@ impl<'a> BackendTable<'a> {
             let member = &self.snapshot.members[index];
             (search.states.is_empty() || search.states.iter().any(|state| state == member.state()))
                 && (!search.wants_override || member.overridden != Default::default())
-                && (search.words.is_empty() || has_words(member))
+                && (search.words.is_empty() || has_words(member, index))
         };
         (0..self.readings.len()).filter(is_match).collect()
     }
@@ -156,6 +164,7 @@ impl<'a> BackendTable<'a> {
             backend: BackendView::of(self.snapshot, &self.snapshot.members[index], self.now),
             share: (self.total_qps > 0.0).then(|| qps / self.total_qps),
             intended_share,
+            is_failing: self.is_failing(index),
             is_strained: self.severity(index) == Severity::Degraded,
         }
     }
@@ -170,13 +179,19 @@ impl<'a> BackendTable<'a> {
             Order::Qps => reading.qps,
             Order::Cpu => reading.cpu?,
             Order::InFlight => counters.in_flight.load(Relaxed).into(),
-            Order::Failures => counters.failures.load(Relaxed) as f64,
+            Order::Failures => {
+                (counters.failures.load(Relaxed) + counters.responses_5xx.load(Relaxed)) as f64
+            }
             Order::Weight => member.weight().into(),
         })
     }
 
     fn intended_qps(&self, reading: &Reading) -> f64 {
         reading.intended_share * self.total_qps
+    }
+
+    fn is_failing(&self, index: usize) -> bool {
+        self.snapshot.members[index].is_up() && self.severity(index) == Severity::Failing
     }
 
     fn severity(&self, index: usize) -> Severity {

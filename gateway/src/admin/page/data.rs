@@ -2,6 +2,7 @@
 //!
 //! `web/types.js` describes the same JSON.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use axum::extract::rejection::QueryRejection;
@@ -22,11 +23,13 @@ use crate::admin::access::Permission;
 use crate::admin::api::ApiError;
 use crate::admin::render::render;
 use crate::admin::state::Admin;
+use crate::admin::views::absent_overrides;
 use crate::shared_state::Readiness;
 
 const PAGE_SIZE: usize = 50;
 const MAX_SEARCH_CHARS: usize = 200;
-const MAX_WATCHED: usize = 8;
+/// Those in the charts, and the one that a dialog is about.
+const MAX_WATCHED: usize = 9;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -73,6 +76,8 @@ struct Detail {
     page_size: usize,
     rows: Vec<Row>,
     watched: Vec<Row>,
+    /// The first few backends that are absent, and have an override.
+    absent: Vec<Address>,
 }
 
 #[derive(Serialize)]
@@ -107,7 +112,10 @@ impl Data {
         let (shared, generation) = (&admin.shared, admin.shared.generation());
         let pools = &generation.pools;
         let mut summaries: Vec<_> = pools.values().map(|pool| Summary::of(pool)).collect();
-        summaries.sort_by_key(|summary| summary.health);
+        // In steps of a tenth, so that noise does not shuffle the cards.
+        summaries.sort_by_key(|summary| {
+            (summary.health, Reverse((summary.bad_share * 10.0).ceil() as u8))
+        });
         let is_chosen = |summary: &&Summary| query.pool.iter().all(|name| *name == summary.name);
         let chosen =
             summaries.iter().find(is_chosen).map(|summary| (&pools[&summary.name], summary));
@@ -156,6 +164,7 @@ impl Detail {
             page,
             page_size: PAGE_SIZE,
             rows: backend_table.rows(found, query.sort, query.reverse, range),
+            absent: absent_overrides(pool, &snapshot).take(MAX_WATCHED).collect(),
             watched: watched.filter_map(|address| backend_table.row_of(address)).collect(),
         }
     }

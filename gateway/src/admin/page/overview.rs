@@ -1,6 +1,7 @@
 //! Each pool in a few figures.
 
-use evenkeel_pool::{Pool, Severity};
+use evenkeel_config::Weights;
+use evenkeel_pool::{Assessment, Pool, PoolHealth};
 use serde::Serialize;
 
 use crate::admin::views::warnings;
@@ -20,23 +21,16 @@ pub(super) struct Overview {
 pub(super) struct Summary {
     pub name: String,
     algorithm: &'static str,
-    pub health: Health,
+    pub health: PoolHealth,
+    #[serde(skip)]
+    pub bad_share: f64,
+    trouble: Option<String>,
+    /// Whether the algorithm goes by weights other than 0.
+    is_weighted: bool,
     backends: usize,
     states: States,
     qps: f64,
     warnings: Vec<String>,
-}
-
-/// Worst first.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Health {
-    /// No backend is up.
-    Down,
-    Panic,
-    /// A backend or a source is failing. What is out of rotation on purpose does not count.
-    Degraded,
-    Healthy,
 }
 
 #[derive(Clone, Default, Serialize)]
@@ -63,7 +57,6 @@ impl Summary {
     pub fn of(pool: &Pool) -> Self {
         let snapshot = pool.snapshot.load_full();
         let (mut states, mut qps) = (States::default(), 0.0);
-        let mut is_failing = pool.sources().iter().any(|source| source.error().is_some());
         for member in snapshot.members.iter() {
             qps += member.backend.qps();
             *match member.state() {
@@ -74,18 +67,8 @@ impl Summary {
                 "down" => &mut states.down,
                 _ => &mut states.unhealthy,
             } += 1;
-            is_failing =
-                is_failing || !member.is_up() && snapshot.severity(member) == Severity::Failing;
         }
-        let health = if snapshot.is_in_panic() {
-            Health::Panic
-        } else if states.up + states.handover == 0 {
-            Health::Down
-        } else if is_failing {
-            Health::Degraded
-        } else {
-            Health::Healthy
-        };
+        let Assessment { health, bad_share, trouble } = Assessment::of(pool, &snapshot);
         let mut warnings = warnings(pool, &snapshot);
         if warnings.len() > MAX_WARNINGS {
             let more = warnings.drain(MAX_WARNINGS..).count();
@@ -95,6 +78,9 @@ impl Summary {
             name: pool.name.clone(),
             algorithm: snapshot.config.algorithm.name(),
             health,
+            bad_share,
+            trouble,
+            is_weighted: snapshot.config.algorithm.definition().weights != Weights::Equal,
             backends: snapshot.members.len(),
             states,
             qps,

@@ -105,10 +105,19 @@ impl Snapshot {
 
     fn reason_while_up(&self, member: &Member, now: Instant) -> Cow<'static, str> {
         let (ramp, penalty) = (self.ramp(member, now), self.penalty(member));
-        if member.handover.is_some() {
+        if let Some(trouble) = self.failing_requests(member) {
+            format!(
+                "{:.0}% of its recent requests failed: {}",
+                trouble.share * 100.0,
+                trouble.cause
+            )
+            .into()
+        } else if member.handover.is_some() {
             "no longer listed; serves until a new backend passes its health check".into()
         } else if member.is_full() {
             "at max_conns".into()
+        } else if member.backend.is_on_trial() {
+            "being tried again after an ejection".into()
         } else if ramp < 1.0 {
             format!("in slow start, at {:.0}%", ramp * 100.0).into()
         } else if member.params.rank > 0 {

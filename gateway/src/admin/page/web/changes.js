@@ -15,6 +15,7 @@ const TITLES = {
   left: ["Left", "idle"],
   handover: ["Removed, but serving through a handover", "warn"],
   up: ["Back up", "good"],
+  tried_again: ["Being tried again", "warn"],
   unhealthy: ["Unhealthy", "bad"],
   ejected: ["Ejected", "bad"],
   drained: ["Drained", "warn"],

@@ -2,12 +2,12 @@
 
 /** @import {Detail, Row} from "./types.js" */
 
-/** One for each `--line-N` of theme.css; also the most that the gateway will watch. */
+/** One for each `--line-N` of theme.css. */
 const MAX_LINES = 8;
 
 /** @param {Row} row */
 function isTroubled(row) {
-  return row.is_strained || row.state === "unhealthy" || row.state === "ejected";
+  return row.is_strained || row.is_failing || row.state === "unhealthy" || row.state === "ejected";
 }
 
 /** The top of the table, until the reader ticks or unticks a row. */

@@ -10,7 +10,7 @@ import { bindSearch, fieldsOf, view } from "./view.js";
  */
 
 /** @type {Record<Health, Tone>} */
-const TONES = { healthy: "good", degraded: "warn", panic: "bad", down: "bad" };
+const TONES = { healthy: "good", degraded: "warn", panic: "bad", failing: "bad", down: "bad" };
 
 const showCards = liveList(part("#pool-cards"), (/** @type {Summary} */ pool) => pool.name, card);
 bindSearch(find("#pool-search", HTMLInputElement), "pool_search");
@@ -18,8 +18,8 @@ bindSearch(find("#pool-search", HTMLInputElement), "pool_search");
 function card() {
   const element = copyOf("#pool-card");
   /** @param {Summary} pool */
-  const update = ({ name, algorithm, health, backends, states, qps }) => {
-    element.title = name;
+  const update = ({ name, algorithm, health, trouble, backends, states, qps }) => {
+    element.title = trouble ? `${name}: ${trouble}` : name;
     element.setAttribute("href", `#${fieldsOf({ pool: name, pool_search: view.pool_search })}`);
     element.setAttribute("aria-current", String(name === view.pool));
     setText(part(".name", element), name);
@@ -45,10 +45,11 @@ export function showPools({ total, matches, pools }) {
  * @param {number | null} errorShare
  */
 export function showSummary({ summary, cpu }, errorShare) {
-  const { name, algorithm, health, backends, states, qps } = summary;
+  const { name, algorithm, health, trouble, backends, states, qps } = summary;
   setText(part("#pool-name"), name);
   setText(part("#pool-health"), health, TONES[health]);
   setText(part("#pool-algorithm"), algorithm);
+  setText(part("#pool-trouble"), trouble ? `${trouble[0]?.toUpperCase()}${trouble.slice(1)}.` : "");
   setText(part("#figure-up"), `${number(states.up)} of ${number(backends)}`);
   setText(part("#figure-qps"), number(qps));
   setText(part("#figure-errors"), share(errorShare), errorShare ? "bad" : undefined);

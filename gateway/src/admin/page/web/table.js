@@ -91,8 +91,7 @@ function tableRow() {
     };
 
     setText(cell(".address"), row.address);
-    const state = row.is_strained ? `${row.state}, strained` : row.state;
-    setText(cell(".badge"), state, row.is_strained ? "warn" : TONES[row.state]);
+    setText(cell(".badge"), ...badge(row));
     setText(cell(".reason"), row.reason);
     const along = (/** @type {number} */ value) => `${fullShare && (100 * value) / fullShare}%`;
     cell(".fill").style.width = along(row.share ?? 0);
@@ -101,9 +100,10 @@ function tableRow() {
     setText(cell(".qps"), number(row.qps));
     setText(cell(".cpu"), percent(row.cpu));
     setText(cell(".in-flight"), number(row.in_flight));
-    setText(cell(".failures"), number(row.failures));
+    setText(cell(".count"), number(row.failures));
+    setText(cell(".answers"), row.responses_5xx ? `${number(row.responses_5xx)} × 5xx` : "");
     setText(cell(".set"), number(row.weight));
-    setText(cell("small"), weightNote(row));
+    setText(cell(".note"), weightNote(row));
 
     setText(cell(".drain"), row.override?.drain ? "Undrain" : "Drain");
     cell(".reset").hidden = row.override === null;
@@ -118,6 +118,15 @@ function tableRow() {
     }
   };
   return { element, update };
+}
+
+/**
+ * @param {Row} row
+ * @returns {[string, Tone]}
+ */
+function badge({ state, is_failing: isFailing, is_strained: isStrained }) {
+  if (isFailing) return [`${state}, failing`, "bad"];
+  return isStrained ? [`${state}, strained`, "warn"] : [state, TONES[state]];
 }
 
 /** @param {Row} row */

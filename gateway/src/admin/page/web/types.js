@@ -2,7 +2,7 @@
 
 /**
  * @typedef {"up" | "handover" | "unhealthy" | "ejected" | "drain" | "down"} State
- * @typedef {"down" | "panic" | "degraded" | "healthy"} Health
+ * @typedef {"down" | "failing" | "panic" | "degraded" | "healthy"} Health
  * @typedef {{min: number, mean: number, max: number}} Spread
  * @typedef {{kind: "granted" | "needs_token"} | {kind: "refused", why: string}} Permission
  * @typedef {{total: number, matches: number, pools: Summary[]}} Overview
@@ -26,6 +26,8 @@
  * @property {string} name
  * @property {string} algorithm
  * @property {Health} health
+ * @property {string | null} trouble
+ * @property {boolean} is_weighted
  * @property {number} backends
  * @property {Record<State, number>} states
  * @property {number} qps
@@ -44,6 +46,7 @@
  * @property {number} page_size
  * @property {Row[]} rows
  * @property {Row[]} watched
+ * @property {string[]} absent
  */
 
 /**
@@ -57,17 +60,19 @@
  * @property {{weight: number | null, drain: boolean} | null} override
  * @property {number} in_flight
  * @property {number} failures
+ * @property {number} responses_5xx
  * @property {number} qps
  * @property {number | null} cpu
  * @property {number | null} share
  * @property {number} intended_share
  * @property {boolean} is_strained
+ * @property {boolean} is_failing
  */
 
 /**
  * @typedef {"joined" | "left" | "handover" | "up" | "unhealthy" | "ejected" | "drained" | "down"
- *   | "weight" | "algorithm" | "panic_began" | "panic_ended" | "source_failed" | "source_recovered"
- *   | "started" | "reloaded" | "reload_refused"} Change
+ *   | "tried_again" | "weight" | "algorithm" | "panic_began" | "panic_ended"
+ *   | "source_failed" | "source_recovered" | "started" | "reloaded" | "reload_refused"} Change
  */
 
 /**

@@ -1,0 +1,88 @@
+//! How a pool is doing: by what its clients get, and then by the states of its backends.
+
+use serde::{Deserialize, Serialize};
+
+use crate::member::Member;
+use crate::pool::Pool;
+use crate::severity::Severity;
+use crate::snapshot::Snapshot;
+
+/// The shares of bad requests at which the shipped alerts fire, too.
+const FAILING_SHARE: f64 = 0.05;
+const DEGRADED_SHARE: f64 = 0.01;
+/// Fewer clients than this may have left for reasons of their own.
+const MIN_ABANDONED: u32 = 5;
+
+/// Worst first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PoolHealth {
+    /// No backend is up.
+    Down,
+    /// Many clients get errors, or give up.
+    Failing,
+    Panic,
+    /// Some clients do, or a backend or a source is failing. What is out of rotation on purpose does not
+    /// count.
+    Degraded,
+    #[default]
+    Healthy,
+}
+
+pub struct Assessment {
+    pub health: PoolHealth,
+    /// Of the last ten seconds' requests, those that got a 5xx or whose client left first.
+    pub bad_share: f64,
+    /// What clients get, the backend most to blame and the cause; `None` while clients are well served.
+    pub trouble: Option<String>,
+}
+
+impl Assessment {
+    /// O(n) in the backends.
+    pub fn of(pool: &Pool, snapshot: &Snapshot) -> Self {
+        let [requests, errors, abandoned] = pool.recent.lock().gains();
+        let abandoned = if abandoned < MIN_ABANDONED { 0 } else { abandoned };
+        let share = |count: u32| f64::from(count) / f64::from(requests.max(1));
+        let bad_share = share(errors + abandoned);
+        let is_failing = |member| snapshot.severity(member) == Severity::Failing;
+        let health = if !snapshot.is_in_panic() && !snapshot.members.iter().any(Member::is_up) {
+            PoolHealth::Down
+        } else if bad_share >= FAILING_SHARE {
+            PoolHealth::Failing
+        } else if snapshot.is_in_panic() {
+            PoolHealth::Panic
+        } else if bad_share >= DEGRADED_SHARE
+            || snapshot.members.iter().any(is_failing)
+            || pool.sources().iter().any(|source| source.error().is_some())
+        {
+            PoolHealth::Degraded
+        } else {
+            PoolHealth::Healthy
+        };
+        let trouble = (bad_share >= DEGRADED_SHARE).then(|| {
+            let outcomes = [(errors, "got a 5xx"), (abandoned, "were abandoned by their clients")];
+            let outcomes = outcomes.into_iter().filter(|&(count, _)| count > 0);
+            let outcomes: Vec<_> = outcomes
+                .map(|(count, what)| {
+                    format!("{:.0}% of requests {what}", (100.0 * share(count)).ceil())
+                })
+                .collect();
+            format!("in the last 10 s, {}{}", outcomes.join(" and "), blame(pool, snapshot))
+        });
+        Self { health, bad_share, trouble }
+    }
+}
+
+fn blame(pool: &Pool, snapshot: &Snapshot) -> String {
+    let troubles = snapshot.members.iter().filter_map(|m| Some((m, m.backend.recent_trouble()?)));
+    match troubles.max_by(|(_, a), (_, b)| a.count.total_cmp(&b.count)) {
+        Some((member, trouble)) => {
+            format!("; the worst is {}: {}", member.backend.address, trouble.cause)
+        }
+        None if !snapshot.members.iter().any(Member::is_up) => "; no backend is up".into(),
+        None if pool.queue.length() > 0 || snapshot.members.iter().any(Member::is_full) => {
+            "; backends are at max_conns".into()
+        }
+        None => String::new(),
+    }
+}
