@@ -77,7 +77,7 @@ async fn a_backend_is_drained_by_mouse_and_reweighted_by_keyboard() {
     page.until("#changes li", "Drained").await;
     assert_eq!(gateway.shares(4).await, "A4");
     let focus = page.evaluate("document.activeElement.ariaLabel").await;
-    assert_eq!(focus, format!("Undrain {b}"), "the focus follows a row that moves");
+    assert_eq!(focus, format!("Undrain {b}"), "the focus stays");
 
     page.click(&control("Drain", &a)).await;
     page.until("dialog", "No other backend of this pool is up").await;
@@ -111,7 +111,7 @@ async fn the_token_is_asked_for_once_and_can_be_forgotten() {
 
     page.click(&control("Drain", &a)).await;
     page.press(&format!("wrong{ENTER}")).await;
-    page.until("#change-error", "admin.token_file").await;
+    page.until("#change-error", "That token was refused").await;
     assert_eq!(gateway.backend(&a).await["state"], "up");
     page.press(&format!("s3cret{ENTER}")).await;
     page.click(&control("Undrain", &a)).await;
@@ -226,5 +226,86 @@ pools:
     page.visit("about:blank").await;
     page.visit(link.as_str().unwrap()).await;
     page.until("#rows tr", &crowd(12_345)).await;
+    page.assert_console_is_clean().await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn the_page_opens_on_the_pool_whose_clients_fail_and_keeps_each_pools_charts() {
+    let [a, b] = backends().await;
+    b.on("/", Reply::status(500));
+    let gateway = Gateway::start(&format!(
+        "routes: [{{pool: shop}}]
+pools:
+  calm: {{backends: [{a}]}}
+  shop: {{backends: [{a}, {b}], health_check: {{}}}}"
+    ))
+    .await;
+    let _load = Load::start(&gateway);
+    eventually("it fails", async || gateway.cli("status").await.1.contains("FAILING")).await;
+    let page = open(&gateway).await;
+    assert_eq!(page.texts(".pool-card .badge").await, ["failing", "healthy"]);
+    assert_eq!(page.evaluate("location.hash").await, "#pool=shop");
+    page.until("#pool-trouble", &format!("{b}: answered 500")).await;
+    page.until("#rows .badge", "up, failing").await;
+    page.until("#rows .failures", "× 5xx").await;
+    page.screenshot("failing").await;
+
+    let points =
+        "document.querySelector('#qps-chart .line')?.getAttribute('d').split(/[LM]/).length ?? 0";
+    eventually("lines grow", async || page.evaluate(points).await.as_u64() > Some(4)).await;
+    for pool in ["calm", "shop"] {
+        page.click(&format!(".pool-card[href='#pool={pool}']")).await;
+        page.until("#pool-name", pool).await;
+    }
+    assert!(page.evaluate(points).await.as_u64() > Some(4));
+    page.assert_console_is_clean().await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn a_mistyped_weight_changes_nothing_and_the_dialogs_warnings_are_live() {
+    let [a, b] = backends().await;
+    let gateway = Gateway::with_pool(format!("algorithm: round_robin, backends: [{a}, {b}]")).await;
+    let page = open(&gateway).await;
+    for (typed, message) in [("1,5", "whole"), ("5k", "whole"), ("abc", "whole"), ("", "already")] {
+        page.click(&control("Weight", &a)).await;
+        page.until("#change-warning", "has no effect").await;
+        page.press(&format!("{typed}{ENTER}")).await;
+        page.until("#change-error", message).await;
+        page.press(ESCAPE).await;
+    }
+    assert_eq!(gateway.backend(&a).await["override"], Value::Null);
+
+    page.click(&control("Drain", &a)).await;
+    gateway.patch(&b, r#"{"drain": true}"#).await;
+    page.until("#change-warning", "No other backend of this pool is up").await;
+    page.press(ESCAPE).await;
+    for weight in [5, 50, 7] {
+        gateway.patch(&a, &format!(r#"{{"weight": {weight}}}"#)).await;
+    }
+    page.until("#changes li", "1 to 7").await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn a_row_stays_put_when_changed_and_an_absent_backends_override_can_be_reset() {
+    let [a, b, c] = backends().await;
+    let gateway = Gateway::with_pool(format!("backends: [{a}, {b}, {c}]")).await;
+    let page = open(&gateway).await;
+    for (action, outcome, focus) in [("Drain", "2 of 3", "Undrain"), ("Reset", "3 of 3", "Drain")] {
+        page.click(&control(action, &c)).await;
+        confirm(&page).await;
+        page.until("#figure-up", outcome).await;
+        assert_eq!(page.texts("#rows .address").await[2], c.to_string());
+        assert_eq!(page.evaluate("document.activeElement.ariaLabel").await, format!("{focus} {c}"));
+    }
+
+    gateway.patch(&b, r#"{"drain": true}"#).await;
+    gateway.reload(&with_pool(format!("backends: [{a}]"))).await;
+    page.click("#absent button").await;
+    page.until("dialog", &format!("Reset {b}")).await;
+    confirm(&page).await;
+    eventually("it is gone", async || page.texts("#absent button").await.is_empty()).await;
     page.assert_console_is_clean().await;
 }

@@ -74,19 +74,21 @@ impl Journal {
         line.examples = vec![Example { backend: None, detail }];
     }
 
-    /// Calls `detail` only if the backend becomes an example, so a mass change allocates little.
+    /// Calls `detail` only if the backend becomes an example, so a mass change allocates little. It is given
+    /// the backend's earlier detail on the same line.
     pub(crate) fn note_backend(
         &self,
         change: Change,
         address: Address,
-        detail: impl FnOnce() -> String,
+        detail: impl FnOnce(Option<&str>) -> String,
         now: Instant,
     ) {
         let mut lines = self.0.lock();
         let line = extend(&mut lines, change, now, |_| true);
-        line.examples.retain(|example| example.backend != Some(address));
+        let earlier = line.examples.extract_if(.., |one| one.backend == Some(address)).next();
         if line.examples.len() < MAX_EXAMPLES {
-            line.examples.push(Example { backend: Some(address), detail: shorten(&detail()) });
+            let detail = detail(earlier.as_ref().map(|earlier| &*earlier.detail));
+            line.examples.push(Example { backend: Some(address), detail: shorten(&detail) });
         } else {
             line.has_more = true;
         }
@@ -136,7 +138,12 @@ mod tests {
     use super::*;
 
     fn note(journal: &Journal, change: Change, port: u16, now: Instant) {
-        journal.note_backend(change, Address::Ip(([127, 0, 0, 1], port).into()), String::new, now);
+        journal.note_backend(
+            change,
+            Address::Ip(([127, 0, 0, 1], port).into()),
+            |_| String::new(),
+            now,
+        );
     }
 
     fn counts(journal: &Journal) -> Vec<(Change, u64)> {

@@ -57,7 +57,7 @@ impl SnapshotDiff {
         now: Instant,
     ) {
         let note = |change, member: &Member, detail: &dyn Fn() -> String| {
-            journal.note_backend(change, member.backend.address, detail, now);
+            journal.note_backend(change, member.backend.address, |_| detail(), now);
         };
         let reasons = std::mem::replace(&mut self.reasons, Vec::with_capacity(after.members.len()));
         let mut unmatched = before.members.iter().zip(reasons).peekable();
@@ -71,7 +71,8 @@ impl SnapshotDiff {
             let earlier = match unmatched.next_if(|(old, _)| old.backend.address == address) {
                 Some((old, earlier)) => {
                     if old.weight() != member.weight() {
-                        note(Change::Weight, member, &|| weight_change(old, member));
+                        let detail = |earlier: Option<&str>| weight_change(earlier, old, member);
+                        journal.note_backend(Change::Weight, address, detail, now);
                     }
                     if old.handover.is_none() && member.handover.is_some() {
                         note(Change::Handover, member, &String::new);
@@ -97,13 +98,15 @@ impl SnapshotDiff {
     }
 }
 
-fn weight_change(old: &Member, new: &Member) -> String {
+/// A run of changes reads from its first weight to its last.
+fn weight_change(earlier: Option<&str>, old: &Member, new: &Member) -> String {
     let by = if old.overridden.weight == new.overridden.weight {
         "as listed"
     } else {
         "by the operator"
     };
-    format!("{} to {}, {by}", old.weight(), new.weight())
+    let first = earlier.and_then(|text| text.split(' ').next()?.parse().ok());
+    format!("{} to {}, {by}", first.unwrap_or(old.weight()), new.weight())
 }
 
 fn change_of_state(

@@ -7,11 +7,12 @@ import { override, Refusal, swapAlgorithm } from "./gateway.js";
 import { token } from "./token.js";
 
 /**
- * @import {Data, Row, Summary} from "./types.js"
+ * @import {Data, Detail} from "./types.js"
  * @typedef {keyof typeof ACTIONS} Action
  */
 
 const TOAST_MS = 8000;
+const MAX_WEIGHT = 65535;
 
 const ACTIONS = {
   drain: {
@@ -27,7 +28,7 @@ const ACTIONS = {
   weight: {
     verb: "Reweight",
     effect: "On this gateway, the weight replaces the listed one until you reset it.",
-    change: () => ({ weight: weight.valueAsNumber }),
+    change: () => ({ weight: Number(weight.value) }),
   },
   reset: {
     verb: "Reset",
@@ -44,9 +45,12 @@ const weight = find("#weight", HTMLInputElement);
 const tokenInput = find("#change-token", HTMLInputElement);
 const confirmation = part("#change-confirm");
 const showAlgorithms = choiceList(part("#algorithms"), swap);
+const showAbsent = choiceList(part("#absent"), (address) => offerChange("reset", address));
 
-/** @type {{action: Action, pool: Summary, row: Row, isSent: boolean} | null} */
+/** @type {{action: Action, pool: string, address: string, isSent: boolean} | null} */
 let offer = null;
+/** @type {Detail | null} The pool on the page, as last heard. */
+let shown = null;
 let needsToken = false;
 let toastTimer = 0;
 
@@ -56,6 +60,11 @@ part("#change-form").addEventListener("submit", (event) => {
   void send();
 });
 weight.addEventListener("input", warn);
+// A key that is held from opening the dialog must not confirm it.
+dialog.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && event.repeat) event.preventDefault();
+});
+
 
 /** @param {Data} data */
 export function showControls({ permission, algorithms, pool }) {
@@ -64,22 +73,25 @@ export function showControls({ permission, algorithms, pool }) {
   part("#pool-algorithm").hidden = algorithms.length > 0;
   const current = pool?.summary.algorithm;
   showAlgorithms(algorithms.map((value) => ({ value, label: value, isChosen: value === current })));
+  showAbsent((pool?.absent ?? []).map((value) => ({ value, label: `Reset ${value}` })));
+  shown = pool;
+  warn();
 }
 
 /**
  * @param {Action} action
- * @param {Summary} pool
- * @param {Row} row
+ * @param {string} address
  */
-export function offerChange(action, pool, row) {
+export function offerChange(action, address) {
+  if (!shown) return;
   const { verb, effect } = ACTIONS[action];
-  offer = { action, pool, row, isSent: false };
-  setText(part("#change-title"), `${verb} ${row.address} in ${pool.name}?`);
+  offer = { action, pool: shown.summary.name, address, isSent: false };
+  setText(part("#change-title"), `${verb} ${address} in ${offer.pool}?`);
   setText(part("#change-effect"), effect);
   setText(part("#change-error"), "");
   setText(confirmation, verb);
   confirmation.removeAttribute("aria-disabled");
-  weight.value = String(row.weight);
+  weight.value = String(offeredRow()?.weight ?? "");
   showField(weight, action === "weight");
   askForToken(needsToken && !token.get());
   warn();
@@ -87,34 +99,57 @@ export function offerChange(action, pool, row) {
   if (action === "weight") weight.select();
 }
 
+function offeredRow() {
+  return [...(shown?.rows ?? []), ...(shown?.watched ?? [])].find((row) => row.address === offer?.address);
+}
+
+/** Runs with each answer too, since the pool can change while the dialog is open. */
 function warn() {
-  if (!offer) return;
-  const { action, pool, row } = offer;
-  const takesItOut = action === "drain" || (action === "weight" && weight.valueAsNumber === 0);
-  const isLast = row.state === "up" && pool.states.up === 1;
-  setText(part("#change-warning"), takesItOut && isLast ? "No other backend of this pool is up." : "");
+  if (!offer || !shown) return;
+  const { states, algorithm, is_weighted: isWeighted } = shown.summary;
+  const isReweighted = offer.action === "weight";
+  const takesItOut = offer.action === "drain" || (isReweighted && /^\s*0+\s*$/.test(weight.value));
+  const isServing = ["up", "handover"].includes(offeredRow()?.state ?? "");
+  let warning = "";
+  if (takesItOut && isServing && states.up + states.handover === 1) {
+    warning = "No other backend of this pool is up.";
+  } else if (isReweighted && !isWeighted) {
+    warning = `Under ${algorithm}, a weight other than 0 has no effect.`;
+  }
+  setText(part("#change-warning"), warning);
+}
+
+/** Empty if the typed weight is fit to send. */
+function weightFault() {
+  if (!/^\s*\d{1,5}\s*$/.test(weight.value) || Number(weight.value) > MAX_WEIGHT) {
+    return `Type a whole number from 0 to ${MAX_WEIGHT}.`;
+  }
+  return Number(weight.value) === offeredRow()?.weight ? "That is its weight already." : "";
 }
 
 async function send() {
   const sent = offer;
   if (!sent || sent.isSent) return;
-  const { action, pool, row } = sent;
+  const { action, pool, address } = sent;
+  const fault = action === "weight" && weightFault();
+  if (fault) return setText(part("#change-error"), fault);
   const isOnScreen = () => dialog.open && offer === sent;
   if (!tokenInput.disabled) token.set(tokenInput.value);
   tokenInput.value = "";
   sent.isSent = true;
   confirmation.setAttribute("aria-disabled", "true");
   try {
-    const answer = await override(pool.name, row.address, ACTIONS[action].change());
+    const answer = await override(pool, address, ACTIONS[action].change());
     if (isOnScreen()) dialog.close();
     const outcome = answer.state ? `${answer.state}, weight ${number(answer.weight ?? 0)}` : "not listed";
-    toast(`${row.address}: ${outcome}. ${answer.warning ?? ""}`);
+    toast(`${address}: ${outcome}. ${answer.warning ?? ""}`);
     controlEvents.dispatchEvent(new Event("change"));
   } catch (error) {
     const isTokenWrong = error instanceof Refusal && error.status === 401;
-    const why = isTokenWrong ? "This needs the token of admin.token_file." : explain(error);
+    const lack = token.get() ? "That token was refused. It must be" : "This needs a token:";
+    const why = isTokenWrong ? `${lack} the one in admin.token_file.` : explain(error);
     if (isTokenWrong) token.set("");
-    if (!isOnScreen()) return toast(`${row.address}: ${why}`);
+    if (!isOnScreen()) return toast(`${address}: ${why}`);
     sent.isSent = false;
     confirmation.removeAttribute("aria-disabled");
     setText(part("#change-error"), why);

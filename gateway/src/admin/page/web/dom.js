@@ -60,10 +60,14 @@ export function liveList(parent, keyOf, create) {
       shown.set(keyOf(item), entry);
     }
     for (const [key, { element }] of earlier) if (!shown.has(key)) element.remove();
+    // The others move around the one with the focus, which would lose a key that is down if it moved.
     let place = parent.firstChild;
     for (const { element } of shown.values()) {
-      if (element === place) place = place.nextSibling;
-      else parent.insertBefore(element, place);
+      if (element === place || (element.contains(focused) && element.isConnected)) {
+        place = element.nextSibling;
+      } else {
+        parent.insertBefore(element, place);
+      }
     }
     if (focused !== document.activeElement) {
       const heir = focused?.isConnected ? focused : parent.closest("[tabindex]");
@@ -85,10 +89,10 @@ export function textList(parent, tag, className = "") {
   });
 }
 
-/** @typedef {{value: string, label: string, isChosen: boolean}} Choice */
+/** @typedef {{value: string, label: string, isChosen?: boolean}} Choice */
 
 /**
- * A {@link liveList} of toggle buttons.
+ * A {@link liveList} of buttons. Those with `isChosen` are toggles.
  * @param {HTMLElement} parent
  * @param {(value: string) => void} choose
  * @returns {(choices: Choice[]) => void}
@@ -100,7 +104,7 @@ export function choiceList(parent, choose) {
     /** @param {Choice} choice */
     const update = ({ value, label, isChosen }) => {
       element.value = value;
-      element.setAttribute("aria-pressed", String(isChosen));
+      element.ariaPressed = isChosen === undefined ? null : String(isChosen);
       setText(element, label);
     };
     return { element, update };

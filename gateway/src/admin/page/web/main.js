@@ -10,14 +10,17 @@ import { fetchData, Refusal } from "./gateway.js";
 import { PoolHistory } from "./history.js";
 import { noteAnswer, noteFailure } from "./liveness.js";
 import { showPools, showSummary } from "./pools.js";
-import { showTable, tableEvents } from "./table.js";
-import { fieldsOf, view, viewEvents } from "./view.js";
+import { heldAddress, showTable, tableEvents } from "./table.js";
+import { fieldsOf, setOpeningPool, view, viewEvents } from "./view.js";
 
 /** @import {Data} from "./types.js" */
 
 const POLL_EVERY_MS = 1000;
+const MAX_KEPT_POOLS = 20;
 
 const showNotices = textList(part("#notices"), "p", "notice");
+/** @type {Map<string, {history: PoolHistory, charted: Charted}>} By pool, the latest seen last. */
+const allTrends = new Map();
 let trends = trendsOf("");
 /** @type {{data: Data, time: number} | null} */
 let latest = null;
@@ -28,7 +31,11 @@ let wake = () => {};
 
 /** @param {string} pool */
 function trendsOf(pool) {
-  return { pool, history: new PoolHistory(), charted: new Charted() };
+  const found = allTrends.get(pool) ?? { history: new PoolHistory(), charted: new Charted() };
+  allTrends.delete(pool);
+  allTrends.set(pool, found);
+  for (const old of [...allTrends.keys()].slice(0, -MAX_KEPT_POOLS)) allTrends.delete(old);
+  return found;
 }
 
 /** @param {Data} data */
@@ -37,8 +44,8 @@ function accept(data) {
   firstEdition ||= data.edition;
   if (!data.pool) return;
   // The worst pool is chosen once; the page does not jump when another becomes worse.
-  view.pool = data.pool.summary.name;
-  if (trends.pool !== view.pool) trends = trendsOf(view.pool);
+  if (!view.pool) setOpeningPool(data.pool.summary.name);
+  trends = trendsOf(view.pool);
   trends.history.record(data.pool, latest.time);
   trends.charted.follow(data.pool);
 }
@@ -79,7 +86,9 @@ function noticesOf({ edition, readiness, permission, pool, is_state_file_failing
 
 async function poll() {
   const [question, asked] = [fieldsOf(view), prompts];
-  question.set("watch", trends.charted.addresses.join("\n"));
+  // By now the reader may have turned to another pool, which has lines of its own.
+  const { charted } = allTrends.get(view.pool) ?? trends;
+  question.set("watch", [...charted.addresses, heldAddress() ?? []].flat().join("\n"));
   let data;
   try {
     data = await fetchData(question);

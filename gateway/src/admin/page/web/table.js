@@ -3,13 +3,13 @@
 import { offerChange } from "./controls.js";
 import { choiceList, copyOf, find, liveList, part, setText } from "./dom.js";
 import { number, percent, share } from "./format.js";
-import { bindSearch, changeView, view } from "./view.js";
+import { bindSearch, changeView, view, viewEvents } from "./view.js";
 
 /**
  * @import {Charted} from "./charted.js"
  * @import {Tone} from "./dom.js"
  * @import {Detail, Row, State} from "./types.js"
- * @typedef {{row: Row, pool: Detail, fullShare: number, charted: Charted}} Entry
+ * @typedef {{row: Row, fullShare: number, charted: Charted}} Entry
  */
 
 /** @type {Record<State, Tone>} */
@@ -25,6 +25,10 @@ const showStates = choiceList(part("#states"), (state) => {
   changeView({ search: view.search === state ? "" : state, page: 0 });
 });
 let [page, lastPage] = [0, 0];
+/** @type {{address: string, index: number} | null} */
+let held = null;
+
+viewEvents.addEventListener("change", () => (held = null));
 
 bindSearch(search, "search", { page: 0 });
 addEventListener("keydown", (event) => {
@@ -71,7 +75,20 @@ export function showTable(pool, charted) {
     else column.removeAttribute("aria-sort");
   }
   const fullShare = 1.1 * Math.max(0, ...rows.flatMap((row) => [row.share ?? 0, row.intended_share]));
-  showRows(rows.map((row) => ({ row, pool, fullShare, charted })));
+  showRows(withHeldRow(pool).map((row) => ({ row, fullShare, charted })));
+}
+
+/** The row that the reader has acted on. It stays in its place until they turn to something else. */
+export function heldAddress() {
+  return held?.address;
+}
+
+/** @param {Detail} pool */
+function withHeldRow({ rows, watched }) {
+  const row = [...rows, ...watched].find(({ address }) => address === held?.address);
+  if (!held || !row) return rows;
+  const others = rows.filter((other) => other !== row);
+  return [...others.slice(0, held.index), row, ...others.slice(held.index)];
 }
 
 function tableRow() {
@@ -80,7 +97,7 @@ function tableRow() {
   const tick = find("input", HTMLInputElement, element);
 
   /** @param {Entry} entry */
-  const update = ({ row, pool, fullShare, charted }) => {
+  const update = ({ row, fullShare, charted }) => {
     const colour = charted.colourOf(row.address);
     element.style.setProperty("--line", colour);
     tick.checked = colour !== "";
@@ -106,6 +123,7 @@ function tableRow() {
     setText(cell(".note"), weightNote(row));
 
     setText(cell(".drain"), row.override?.drain ? "Undrain" : "Drain");
+    if (row.override === null && document.activeElement === cell(".reset")) cell(".drain").focus();
     cell(".reset").hidden = row.override === null;
     for (const [selector, action] of /** @type {const} */ ([
       [".drain", row.override?.drain ? "undrain" : "drain"],
@@ -114,7 +132,10 @@ function tableRow() {
     ])) {
       const button = cell(selector);
       button.setAttribute("aria-label", `${button.textContent} ${row.address}`);
-      button.onclick = () => offerChange(action, pool.summary, row);
+      button.onclick = () => {
+        held = { address: row.address, index: [...part("#rows").children].indexOf(element) };
+        offerChange(action, row.address);
+      };
     }
   };
   return { element, update };

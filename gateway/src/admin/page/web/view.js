@@ -44,6 +44,15 @@ export function changeView(change) {
 }
 
 /**
+ * Puts the pool that the gateway chose in the URL, so that a copy of that shows the same.
+ * @param {string} pool
+ */
+export function setOpeningPool(pool) {
+  view.pool = pool;
+  history.replaceState(null, "", `#${fieldsOf(view)}`);
+}
+
+/**
  * Keeps a search box and a field of the view the same.
  * @param {HTMLInputElement} input
  * @param {"search" | "pool_search"} field
