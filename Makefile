@@ -6,7 +6,7 @@ SHELL := bash
 TUNED := $(filter 1,$(PGO))
 CARGO_FLAGS := --workspace --locked
 
-.PHONY: demo build package test lint interop pgo bench simulate build-tools
+.PHONY: demo build package test lint interop soak pgo bench simulate build-tools
 
 # Unoptimized, since that builds in a third of the time and the demo's traffic is light.
 demo: build-tools ## A gateway, backends and traffic; try ARGS="--algorithm vnswrr --duration 20s"
@@ -40,6 +40,10 @@ interop: build-tools ## The tests against real programs, and a slow one
 	cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1
 	FAST_PATH=false cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1 \
 		interop::clients interop::nginx
+
+soak: build ## Ten minutes of faults under traffic; `make test` runs 15 s of it. Try SOAK_SEED=2
+	EVENKEEL=$(CURDIR)/target/release/evenkeel SOAK_SECONDS=$${SOAK_SECONDS:-600} \
+		cargo test $(CARGO_FLAGS) --test e2e -- --nocapture soak::
 
 pgo: target/pgo/evenkeel ## The fastest build, guided by a profile
 

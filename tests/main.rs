@@ -35,6 +35,7 @@ mod reload;
 mod routes;
 mod schema;
 mod sign_in;
+mod soak;
 mod status_page;
 mod targets;
 mod tls;

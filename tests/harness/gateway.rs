@@ -29,8 +29,10 @@ pub fn has_fast_path() -> bool {
     std::env::var("FAST_PATH").map_or(true, |value| value.parse().unwrap())
 }
 
+/// The build that `EVENKEEL` names, or else the tests' own.
 pub fn evenkeel() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_evenkeel"));
+    let mut command =
+        Command::new(std::env::var_os("EVENKEEL").unwrap_or(env!("CARGO_BIN_EXE_evenkeel").into()));
     command.env_clear();
     command
 }
