@@ -6,6 +6,7 @@ mod cold_start;
 mod handshakes;
 mod load;
 mod origin;
+mod overload;
 mod page;
 mod peers;
 mod picks;
@@ -44,6 +45,8 @@ enum Benchmark {
     Churn,
     /// How long one change of a large pool takes to be in force
     Changes,
+    /// A burst, a cap on connections and an upgrade, beside HAProxy
+    Overload,
     /// RALB through the real gateway: foreign load, throttling, hangs, kills and real CPU
     Steering,
     /// A backend that `steering` starts
@@ -80,6 +83,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Reuse => reuse::run(),
         Benchmark::Churn => churn::run(),
         Benchmark::Changes => changes::run(),
+        Benchmark::Overload => overload::run(),
         Benchmark::Steering => steering::run(),
         Benchmark::Backend(backend) => backend.serve(),
         Benchmark::Simulate { directory, quick } => simulator::write_report(&directory, quick),
