@@ -62,7 +62,17 @@ pub(crate) struct Evidence {
     /// Decaying counts of the attempts that it ended, and of the errors among them.
     pub ended: f64,
     pub errors: f64,
+    pub confirmation: Option<Confirmation>,
     pub suspicion: Option<Fault>,
+}
+
+/// A finding that must be made once more, on new attempts.
+#[derive(Clone, Copy)]
+pub(crate) struct Confirmation {
+    pub fault: Fault,
+    /// The share of bad attempts that the backend will get if the requests are to blame.
+    pub expected_share: f64,
+    pub seconds: u8,
 }
 
 #[derive(Default)]

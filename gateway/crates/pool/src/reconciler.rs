@@ -101,7 +101,9 @@ impl Reconciler {
             member.backend.recent.lock().sample(&member.backend.counters, now);
         }
         self.pool.recent.lock().sample(now, self.pool.traffic.outcomes());
-        outliers::find(&self.backend_set.members, &self.pool.snapshot.load().config);
+        let snapshot = self.pool.snapshot.load();
+        let is_confirming = outliers::find(&self.backend_set.members, &snapshot.config);
+        snapshot.skips_turns.store(is_confirming, Relaxed);
     }
 
     /// Publishes a snapshot of the inputs as they are now.
@@ -176,6 +178,7 @@ impl Reconciler {
             departed: self.backend_set.departed.values().cloned().collect(),
             leaving: handover.leaving.values().cloned().collect(),
             is_outdated: AtomicBool::new(false),
+            skips_turns: previous.skips_turns.load(Relaxed).into(),
         });
         match (previous.is_in_panic(), snapshot.is_in_panic()) {
             (false, true) => {

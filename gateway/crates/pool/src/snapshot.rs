@@ -37,6 +37,8 @@ pub struct Snapshot {
     pub(crate) queue: Option<Arc<Queue>>,
     pub(crate) tiers: Vec<(Tier, Arc<Selection>)>,
     pub(crate) is_outdated: AtomicBool,
+    /// Set while `outliers` confirms a finding.
+    pub(crate) skips_turns: AtomicBool,
 }
 
 impl Snapshot {
@@ -74,9 +76,13 @@ impl Snapshot {
     /// A backend for a request that has already been to `tried`; `None` if none may serve. `key` is
     /// for `hash`.
     pub fn lease(&self, tried: &[Address], key: Option<&[u8]>, now: Instant) -> Option<Lease> {
-        // A round is lost only when another request wins a place under `max_conns`.
+        // A round is lost when its turn is skipped, or another request wins a place under `max_conns`.
         loop {
-            if let Some(mut lease) = self.take(self.pick(tried, key, now)?, now) {
+            let member = self.pick(tried, key, now)?;
+            if self.skips_turns.load(Relaxed) && rand::random() {
+                continue;
+            }
+            if let Some(mut lease) = self.take(member, now) {
                 if self.config.algorithm.definition().needs_key {
                     lease.note_key(key);
                 }

@@ -46,12 +46,12 @@ async fn a_hung_backend_is_ejected_within_seconds_whether_or_not_clients_give_up
         for hang in [GIVEN_UP, (None, 60_000)] {
             let end = |port, request, _| if port == 0 && request >= 300 { hang } else { FINE };
             let (ejected, to_first) =
-                run(&format!("algorithm: {}", algorithm.name()), 9, |n| n, end).await;
+                run(&format!("algorithm: {}", algorithm.name()), 15, |n| n, end).await;
             // An algorithm that goes by load may stop sending to it before there is enough to go on.
-            let is_avoided = ejected.is_empty() && to_first < 60;
+            let is_avoided = ejected.iter().all(|&(port, _)| port == 0) && to_first < 80;
             assert!(
-                is_avoided || matches!(ejected[..], [(0, 3..=7)]),
-                "{algorithm:?}: {ejected:?}"
+                is_avoided || matches!(ejected[..], [(0, 3..=10)]),
+                "{algorithm:?}: {ejected:?}, {to_first}"
             );
         }
     }
@@ -80,6 +80,17 @@ async fn what_the_whole_pool_shares_ejects_nobody() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn bad_requests_in_step_with_the_rotation_eject_nobody() {
+    for bad in [GIVEN_UP, (None, 8_000), (Some(500), 1)] {
+        for (algorithm, period) in [("vnswrr", 10), ("swrr", 5), ("round_robin", 10)] {
+            let settings = format!("algorithm: {algorithm}, passive_health: {{outliers: true}}");
+            let end = |_, request, _| if request % period == 0 { bad } else { FINE };
+            assert_eq!(run(&settings, 40, |n| n, end).await.0, [], "{bad:?}, {algorithm}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn one_clients_bad_requests_do_not_eject_the_backend_that_its_key_leads_to() {
     for bad in [GIVEN_UP, (Some(500), 1)] {
         let settings = "algorithm: hash, passive_health: {outliers: true}";
@@ -96,7 +107,8 @@ async fn a_backend_that_fails_fast_draws_no_extra_traffic_and_is_an_outlier() {
     for algorithm in Algorithm::value_variants() {
         let settings =
             format!("algorithm: {}, passive_health: {{outliers: true}}", algorithm.name());
-        let (ejected, _) = run(&settings, 12, |n| n, end).await;
+        // Least connections sends it about a request a second, so the evidence comes slowly.
+        let (ejected, _) = run(&settings, 25, |n| n, end).await;
         assert!(matches!(ejected[..], [(0, _)]), "{algorithm:?}: {ejected:?}");
     }
 }
@@ -104,6 +116,6 @@ async fn a_backend_that_fails_fast_draws_no_extra_traffic_and_is_an_outlier() {
 #[tokio::test(start_paused = true)]
 async fn the_cap_holds_for_hung_backends() {
     let end = |port, _, _| if port < 3 { GIVEN_UP } else { FINE };
-    let (ejected, _) = run("passive_health: {max_ejected_percent: 20}", 9, |n| n, end).await;
+    let (ejected, _) = run("passive_health: {max_ejected_percent: 20}", 11, |n| n, end).await;
     assert_eq!(ejected.len(), 2);
 }
