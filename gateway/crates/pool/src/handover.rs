@@ -50,15 +50,17 @@ impl Handover {
         window: Duration,
         now: Instant,
     ) -> bool {
-        if self.leaving.is_empty() {
-            return false;
-        }
+        let Some(deadline) = self.next_deadline() else { return false };
+        let began = deadline.checked_sub(window).unwrap_or(now);
+        // One that has been failing for long replaces nothing, unless the pool has no other.
+        let is_any_up = listed.iter().any(Member::is_up);
+        let is_new = |member: &Member| !is_any_up || member.backend.age(began) < window;
         let mut ranks: BTreeMap<u8, Capacity> = BTreeMap::new();
         for member in listed {
             let (rank, weight) = (ranks.entry(member.params.rank).or_default(), member.weight());
             if member.is_up() {
                 rank.up_weight += f64::from(weight);
-            } else if is_pending(member, window, now) {
+            } else if is_pending(member) && is_new(member) {
                 rank.pending += 1;
                 rank.pending_weight += f64::from(weight);
             }
@@ -101,9 +103,8 @@ impl Capacity {
     }
 }
 
-fn is_pending(member: &Member, window: Duration, now: Instant) -> bool {
+fn is_pending(member: &Member) -> bool {
     use UnavailableReason::{Unhealthy, Unprobed};
     matches!(member.unavailable_reason(0), Some(Unprobed | Unhealthy))
         && member.backend.conditions() & NEVER_HEALTHY != 0
-        && member.backend.age(now) < window
 }

@@ -77,6 +77,19 @@ async fn a_removal_is_immediate_without_a_recent_newcomer_or_when_turned_off() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_swap_in_two_steps_has_its_whole_time_from_the_removal() {
+    for pause in [7, 60] {
+        let rig = checked("handover: 10s", 2).await;
+        rig.swap_to(0..4).await;
+        rig.probe(2..4, false).await;
+        sleep(Duration::from_secs(pause)).await;
+        rig.swap_to(2..4).await;
+        sleep(Duration::from_millis(9_900)).await;
+        assert_eq!(rig.distribute(2), [1, 1]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn kubernetes_and_a_replaced_source_hand_nothing_over() {
     let mut rig = checked("", 1).await;
     for (port, is_new_source) in [(1, true), (2, false)] {
