@@ -92,6 +92,12 @@ pub(super) fn warnings(pool: &Pool, snapshot: &Snapshot) -> Vec<String> {
             if has_consul { ", which is Consul's weight for those in `warning`" } else { "" };
         warnings.push(format!("every backend is listed with weight 0{cause}"));
     }
+    if let Some((count, until)) = snapshot.handover() {
+        let seconds = (until - Instant::now()).as_secs() + 1;
+        warnings.push(format!(
+            "handover: until the new backends pass a check, {count} removed will serve for up to {seconds} s more"
+        ));
+    }
     if snapshot.is_in_panic() {
         warnings.push("fewer healthy than panic_threshold_percent: health is ignored".into());
     }

@@ -145,6 +145,12 @@ impl Reconciler {
                 backends,
                 "handover began: removed backends serve until the new ones pass a check"
             ),
+            (1.., 0) if previous.leaving.iter().any(|leaving| leaving.until <= now) => {
+                tracing::warn!(
+                    pool = pool.name,
+                    "handover timed out: new backends have not passed a check"
+                )
+            }
             (1.., 0) => tracing::info!(pool = pool.name, "handover ended"),
             _ => {}
         }

@@ -63,6 +63,11 @@ impl Snapshot {
         if ramp < 1.0 && self.is_in_panic() { 1.0 } else { ramp }
     }
 
+    /// How many removed backends serve on, and when the last of them must leave.
+    pub fn handover(&self) -> Option<(usize, Instant)> {
+        Some((self.leaving.len(), self.leaving.iter().map(|leaving| leaving.until).max()?))
+    }
+
     /// Whether `member` is in the tier that gets the traffic.
     pub fn is_serving(&self, member: &Member) -> bool {
         let address_of = |&index: &u32| self.members[index as usize].backend.address;
