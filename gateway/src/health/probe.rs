@@ -1,13 +1,18 @@
 //! One check of one backend, always on a new connection: that is what a request may need too.
 
+use std::time::Duration;
+
 use evenkeel_config::{Address, BackendTls, HealthCheckConfig, PoolConfig, ProbeKind, Protocol};
 use http::HeaderMap;
 use pingora_core::Result;
+use tokio::time::Instant;
 
 use super::budget::probe_permit;
 use super::grpc;
 use super::verdict::Outcome;
 use crate::upstream::{self, ProbeRequest, Transport};
+
+const MIN_LATENESS: Duration = Duration::from_millis(20);
 
 #[derive(PartialEq)]
 pub(super) struct Probe {
@@ -30,10 +35,13 @@ impl Probe {
     pub async fn run(&self, address: Address) -> (Outcome, HeaderMap) {
         let address = address.with_port(self.config.port);
         let (timeout, _permit) = (self.config.timeout, probe_permit().await);
-        let outcome = match tokio::time::timeout(timeout, Box::pin(self.check(address))).await {
+        let deadline = Instant::now() + timeout;
+        let outcome = match tokio::time::timeout_at(deadline, Box::pin(self.check(address))).await {
             Ok(Ok(answered)) => return answered,
             Ok(Err(error)) if upstream::is_local_error(&error) => Outcome::Void,
             Ok(Err(error)) => Outcome::Fail(upstream::describe(&error)),
+            // A timer that is this late shows that the gateway was too busy to run the check.
+            Err(_) if deadline.elapsed() > (timeout / 10).max(MIN_LATENESS) => Outcome::Void,
             Err(_) => Outcome::Fail(format!("no whole answer within {timeout:?}")),
         };
         (outcome, HeaderMap::new())
