@@ -34,7 +34,7 @@ impl Queue {
         is_retry: bool,
         mut attempt: impl FnMut() -> Option<T>,
     ) -> Result<T, QueueError> {
-        let one_more = |length: u32| (length < config.max).then_some(length + 1);
+        let one_more = |length: u32| (is_retry || length < config.max).then_some(length + 1);
         self.length.fetch_update(Relaxed, Relaxed, one_more).map_err(|_| QueueError::Full)?;
         let _leave = scopeguard::guard(Instant::now(), |since| {
             self.length.fetch_sub(1, Relaxed);
