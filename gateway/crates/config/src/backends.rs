@@ -136,7 +136,7 @@ fn parse_entries(
     if matches!(syntax, Syntax::Json) && document::for_each_json_item(bytes, &mut take)? {
         return Ok(entries);
     }
-    let root = document::parse_if_any(bytes, syntax)?
+    let root = document::parse_list(bytes, syntax)?
         .ok_or_else(|| ConfigError::new("is empty; write `[]` for a list of no backends"))?;
     let Value::List(items) = &root.value else {
         let fix = match &root.value {

@@ -26,7 +26,7 @@ const MAX_DEPTH: usize = 32;
 /// out the first.
 const MAX_COMMAS_AND_BRACKETS: usize = 1_000_000;
 /// Room for one Prometheus group with all of a pool's targets.
-const MAX_COMMAS_IN_AN_ITEM: usize = 200_000;
+const MAX_COMMAS_IN_AN_ITEM: usize = 250_000;
 const JSON_RULES: &str =
     "JSON is one whole value, with double quotes, no comments and no trailing commas";
 
@@ -73,7 +73,7 @@ pub(crate) fn parse(bytes: &[u8], syntax: Syntax) -> Result<Node, ConfigError> {
 }
 
 /// `None` for a text that holds no value.
-pub(crate) fn parse_if_any(bytes: &[u8], syntax: Syntax) -> Result<Option<Node>, ConfigError> {
+fn parse_if_any(bytes: &[u8], syntax: Syntax) -> Result<Option<Node>, ConfigError> {
     let text = as_text(bytes)?;
     check_commas(text, MAX_COMMAS_AND_BRACKETS)?;
     match syntax {
@@ -105,6 +105,45 @@ pub(crate) fn for_each_json_item(
     let mut parser = serde_json::Deserializer::from_str(text);
     let parsed = parser.deserialize_seq(items).and_then(|()| parser.end());
     parsed.map(|()| true).map_err(|error| refusal.unwrap_or_else(|| not_json(error)))
+}
+
+/// As [`parse_if_any`], for what should be a list and is no JSON list. Junk costs no more memory than a
+/// valid list.
+pub(crate) fn parse_list(bytes: &[u8], syntax: Syntax) -> Result<Option<Node>, ConfigError> {
+    let text = as_text(bytes)?;
+    match (check_commas(text, MAX_COMMAS_IN_AN_ITEM), syntax) {
+        (Ok(()), _) => parse_if_any(bytes, syntax),
+        (Err(_), Syntax::Json) => Err(ConfigError::new("expected a list, which begins with `[`")),
+        (Err(_), Syntax::Yaml) => {
+            check_commas(text, MAX_COMMAS_AND_BRACKETS)?;
+            let is_preamble = |line: &&str| {
+                matches!(line.trim(), "" | "---") || line.trim_start().starts_with('#')
+            };
+            let start = text.split_inclusive('\n').take_while(is_preamble).map(str::len).sum();
+            let (preamble, list) = text.split_at(start);
+            let is_bracketed = list.trim_start().starts_with('[');
+            check_bracketed_items(list, is_bracketed.into())?;
+            // After `---` a bracketed list cannot be a key, so the parser gives out its items as it reads.
+            parse_yaml(&[preamble, if is_bracketed { "--- " } else { "" }, list].concat())
+        }
+    }
+}
+
+/// Limits the commas and brackets of each bracketed value that is nested in `outer` brackets.
+fn check_bracketed_items(text: &str, outer: usize) -> Result<(), ConfigError> {
+    let (mut depth, mut start) = (0_usize, 0);
+    for (at, bracket) in text.match_indices(['[', '{', ']', '}']) {
+        if matches!(bracket, "[" | "{") {
+            start = if depth == outer { at } else { start };
+            depth += 1;
+        } else {
+            depth = depth.saturating_sub(1);
+            if depth == outer {
+                check_commas(&text[std::mem::replace(&mut start, at)..at], MAX_COMMAS_IN_AN_ITEM)?;
+            }
+        }
+    }
+    if depth > outer { check_commas(&text[start..], MAX_COMMAS_IN_AN_ITEM) } else { Ok(()) }
 }
 
 struct Items<F>(F);

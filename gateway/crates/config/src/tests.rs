@@ -212,18 +212,34 @@ proptest! {
 
 #[test]
 fn a_json_list_is_refused_at_its_first_bad_item_without_being_read_whole() {
-    let wide = format!(r#"[{{"targets": [], "labels": {{"a": [{}0]}}}}]"#, "0,".repeat(200_000));
+    let wide = format!(r#"[{{"targets": [], "labels": {{"a": [{}0]}}}}]"#, "0,".repeat(250_000));
     for (text, cause) in [
         (r#"["a:1", 0, junk"#, "[1]"),
         (r#"[{"a": 0}, junk"#, "unknown key `a`"),
         (r#"["a:1", junk"#, "not valid JSON"),
         (r#"["a:1"] junk"#, "not valid JSON"),
-        (&wide, "limit of 200000 commas"),
+        (&wide, "limit of 250000 commas"),
     ] {
         let error =
             parse_backend_list(text.as_bytes(), Syntax::Json, None).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn large_junk_is_refused_before_it_is_parsed_and_a_large_bracketed_list_is_read() {
+    let pairs = "a: 0,".repeat(300_000);
+    for (text, syntax, cause) in [
+        (format!("[[{pairs}0]]"), Syntax::Yaml, "limit of 250000 commas"),
+        (format!("- [{pairs}"), Syntax::Yaml, "limit of 250000 commas"),
+        (format!(r#"{{"x": [{}0]}}"#, "0,".repeat(300_000)), Syntax::Json, "expected a list"),
+    ] {
+        let error = parse_backend_list(text.as_bytes(), syntax, None).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    let item = |port| format!("{{address: '[::1]:{port}', weight: 2, down: false}},\r\n");
+    let text = format!("# A list\r\n---\r\n[{}]", (1..=60_000).map(item).collect::<String>());
+    assert_eq!(parse_backend_list(text.as_bytes(), Syntax::Yaml, None).unwrap().len(), 60_000);
 }
 
 #[test]
