@@ -20,7 +20,10 @@ groups:
       # 499 is a client that left before its answer.
       - record: job_pool:evenkeel_abandoned_per_request:ratio_rate5m
         expr: |
-          sum by (job, pool) (job_pool_code:evenkeel_requests:rate5m{code="499"})
+          (
+            sum by (job, pool) (job_pool_code:evenkeel_requests:rate5m{code="499"})
+            or 0 * job_pool:evenkeel_requests:rate5m
+          )
           / (job_pool:evenkeel_requests:rate5m > 0)
 
       - record: job_pool:evenkeel_retries_per_request:ratio_rate5m
