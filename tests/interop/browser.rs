@@ -73,7 +73,8 @@ async fn a_backend_is_drained_by_mouse_and_reweighted_by_keyboard() {
     page.click(&control("Drain", &b)).await;
     page.until("dialog", &format!("Drain {b} in app?")).await;
     confirm(&page).await;
-    page.until("#rows tr", "drained by the operator").await;
+    let drained = format!("#rows tr:has({})", control("Undrain", &b));
+    page.until(&drained, "drained by the operator").await;
     page.until("#changes li", "Drained").await;
     assert_eq!(gateway.shares(4).await, "A4");
     let focus = page.evaluate("document.activeElement.ariaLabel").await;
@@ -252,7 +253,7 @@ pools:
     page.screenshot("failing").await;
 
     let points =
-        "document.querySelector('#qps-chart .line')?.getAttribute('d').split(/[LM]/).length ?? 0";
+        "document.querySelector('#qps-chart .line')?.getAttribute('d').split(',').length ?? 0";
     eventually("lines grow", async || page.evaluate(points).await.as_u64() > Some(4)).await;
     for pool in ["calm", "shop"] {
         page.click(&format!(".pool-card[href='#pool={pool}']")).await;
