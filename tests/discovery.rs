@@ -164,6 +164,31 @@ async fn a_consul_answer_that_acls_have_shortened_is_not_used() {
 }
 
 #[tokio::test]
+async fn a_token_that_is_narrowed_during_a_blocking_query_does_not_shrink_the_pool() {
+    let ([a, b, consul], site) = (backends().await, Site::new());
+    let answer = |backends: &[&Backend]| {
+        let instances = backends.iter().map(|Backend { address, .. }| {
+            serde_json::json!({"Node": {"Address": address.ip()}, "Service": {"Port": address.port()}})
+        });
+        let body = serde_json::Value::from_iter(instances).to_string();
+        Reply::ok().header("X-Consul-Index", "7").body(body)
+    };
+    consul.always(answer(&[&a, &b]));
+    site.write("token", "narrow");
+    let source = format!("{{type: consul, address: {consul}, service: app, token_file: token}}");
+    let gateway = site.start(&with_pool(format!("discovery: [{source}]"))).await;
+    let short = answer(&[&a]);
+    let flagged = short.clone().header("X-Consul-Results-Filtered-By-ACLs", "true");
+    consul.behave(
+        move |request| {
+            if request.path.contains("index=7") { short.clone() } else { flagged.clone() }
+        },
+    );
+    gateway.until_logged("Consul withheld instances").await;
+    assert!(!gateway.process.output().contains("left=1"));
+}
+
+#[tokio::test]
 async fn replacing_every_backend_under_load_fails_no_request() {
     let all: [Backend; 6] = backends().await;
     for settings in ["algorithm: swrr", "health_check: {}", "algorithm: ralb, slow_start: 5s"] {

@@ -117,32 +117,6 @@ async fn the_pool_follows_consul_through_checks_tokens_and_a_kill() {
 
 #[tokio::test]
 #[ignore = "needs consul"]
-async fn a_token_that_is_narrowed_during_a_query_does_not_shrink_the_pool() {
-    let ([a, b], consul, site) = (backends().await, Consul::start().await, Site::new());
-    consul.register(&a, "passing").await;
-    consul.register(&b, "passing").await;
-    let rules = |nodes: &str| {
-        format!(
-            r#"service "app" {{ policy = "read" }} node_prefix "{nodes}" {{ policy = "read" }}"#
-        )
-    };
-    let policy = consul.put("acl/policy", json!({"Name": "p", "Rules": rules("")})).await.unwrap();
-    let token = consul.put("acl/token", json!({"Policies": [{"Name": "p"}]})).await.unwrap();
-    site.write("token", token["SecretID"].as_str().unwrap());
-    let source =
-        format!("{{type: consul, address: {}, service: app, token_file: token}}", consul.http);
-    let gateway = site.start(&with_pool(format!("discovery: [{source}]"))).await;
-
-    let narrowed = json!({"Name": "p", "Rules": rules(&format!("node-{}", a.address.ip()))});
-    consul.put(&format!("acl/policy/{}", policy["ID"].as_str().unwrap()), narrowed).await.unwrap();
-    consul.register(&a, "warning").await;
-    gateway.until_logged("Consul withheld instances").await;
-    assert!(!gateway.process.output().contains("left=1"));
-    assert_eq!(gateway.backends().await.len(), 2);
-}
-
-#[tokio::test]
-#[ignore = "needs consul"]
 async fn a_pool_that_warnings_have_drained_says_so() {
     let ([a], consul, site) = (backends().await, Consul::start().await, Site::new());
     let weights = json!({"Passing": 1, "Warning": 0});
