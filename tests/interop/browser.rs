@@ -278,6 +278,13 @@ async fn a_mistyped_weight_changes_nothing_and_the_dialogs_warnings_are_live() {
     }
     assert_eq!(gateway.backend(&a).await["override"], Value::Null);
 
+    page.click(&control("Weight", &a)).await;
+    page.press("9").await;
+    page.repeat_enter().await;
+    page.until("#change-warning", "has no effect").await;
+    page.press(ESCAPE).await;
+    assert_eq!(gateway.backend(&a).await["override"], Value::Null);
+
     page.click(&control("Drain", &a)).await;
     gateway.patch(&b, r#"{"drain": true}"#).await;
     page.until("#change-warning", "No other backend of this pool is up").await;

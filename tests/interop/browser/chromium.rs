@@ -149,6 +149,14 @@ impl Chromium {
         self.call("/actions", json!({"actions": [keyboard]})).await;
     }
 
+    /// One more stroke of an Enter that is held down.
+    pub async fn repeat_enter(&self) {
+        let stroke = json!({
+            "type": "keyDown", "key": "Enter", "text": "\r", "windowsVirtualKeyCode": 13, "autoRepeat": true,
+        });
+        self.devtools("Input.dispatchKeyEvent", stroke).await;
+    }
+
     /// Writes `target/tmp/status-page/NAME.png`, for a person to look at.
     pub async fn screenshot(&self, name: &str) {
         let picture = self.devtools("Page.captureScreenshot", json!({})).await;
