@@ -68,13 +68,12 @@ pub enum Syntax {
 }
 
 pub(crate) fn parse(bytes: &[u8], syntax: Syntax) -> Result<Node, ConfigError> {
-    parse_if_any(bytes, syntax)?
+    parse_if_any(as_text(bytes)?, syntax)?
         .ok_or_else(|| ConfigError::new("is empty; it needs `listeners`, `routes` and `pools`"))
 }
 
 /// `None` for a text that holds no value.
-fn parse_if_any(bytes: &[u8], syntax: Syntax) -> Result<Option<Node>, ConfigError> {
-    let text = as_text(bytes)?;
+fn parse_if_any(text: &str, syntax: Syntax) -> Result<Option<Node>, ConfigError> {
     check_commas(text, MAX_COMMAS_AND_BRACKETS)?;
     match syntax {
         Syntax::Yaml => parse_yaml(text),
@@ -112,7 +111,7 @@ pub(crate) fn for_each_json_item(
 pub(crate) fn parse_list(bytes: &[u8], syntax: Syntax) -> Result<Option<Node>, ConfigError> {
     let text = as_text(bytes)?;
     match (check_commas(text, MAX_COMMAS_IN_AN_ITEM), syntax) {
-        (Ok(()), _) => parse_if_any(bytes, syntax),
+        (Ok(()), _) => parse_if_any(text, syntax),
         (Err(_), Syntax::Json) => Err(ConfigError::new("expected a list, which begins with `[`")),
         (Err(_), Syntax::Yaml) => {
             check_commas(text, MAX_COMMAS_AND_BRACKETS)?;
