@@ -29,7 +29,7 @@ pub(super) struct ConsulFeed {
     /// When the bucket of queries will be full again.
     bucket_full_at: Instant,
     last_unusable: usize,
-    /// Those of the last answer, failing ones too.
+    /// Those of the last answer, failing ones too. Kept only with a token.
     last_instances: HashSet<Endpoint>,
     was_weightless: bool,
 }
@@ -161,19 +161,20 @@ impl ConsulFeed {
     }
 
     async fn query(&mut self) -> anyhow::Result<Option<Vec<Entry>>> {
-        let endpoints = |all: &[Instance]| all.iter().filter_map(Instance::endpoint).collect();
         let was_blocking = self.index != 0;
         let mut instances = self.fetch_instances().await?;
         // Consul serves a blocking query from a stream, and that never says when a token has hidden
         // instances. A plain query does.
-        if was_blocking
-            && self.source.token_file.is_some()
-            && !self.last_instances.is_subset(&endpoints(&instances))
-        {
-            self.index = 0;
-            instances = self.fetch_instances().await?;
+        if self.source.token_file.is_some() {
+            let endpoints = |all: &[Instance]| all.iter().filter_map(Instance::endpoint).collect();
+            let mut found = endpoints(&instances);
+            if was_blocking && !self.last_instances.is_subset(&found) {
+                self.index = 0;
+                instances = self.fetch_instances().await?;
+                found = endpoints(&instances);
+            }
+            self.last_instances = found;
         }
-        self.last_instances = endpoints(&instances);
         let service = self.source.service.as_str();
 
         // One bad registration must not freeze the rest.
