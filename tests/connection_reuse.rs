@@ -20,8 +20,8 @@ async fn connections_are_reused_across_more_backends_than_pingora_would_hold() {
     }
     let site = Site::new();
     site.write("app.yaml", "[]");
-    let pool = with_pool("discovery: [{type: file, path: app.yaml}]");
-    let gateway = site.start(&format!("server: {{threads: 1}}\n{pool}")).await;
+    let pool = with_pool_on_one_thread("discovery: [{type: file, path: app.yaml}]");
+    let gateway = site.start(&pool).await;
     assert_eq!(gateway.get("/").await.0, 503);
     gateway.site.write("app.yaml", list(&fleet));
     eventually("the pool has grown", async || gateway.backends().await.len() == 300).await;
@@ -79,7 +79,7 @@ async fn a_connection_with_an_unfinished_exchange_or_stray_bytes_is_not_reused()
         "/stray" => Reply::status(204),
         _ => Reply::ok(),
     });
-    let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
+    let gateway = Gateway::start(&with_pool_on_one_thread(format!("backends: [{a}]"))).await;
     for (path, awaited) in [("/endless", "first"), ("/silent", ""), ("/stray", "\r\n\r\n")] {
         let mut client = TcpStream::connect(gateway.address).await.unwrap();
         let request = format!("GET {path} HTTP/1.1\r\nHost: a\r\n\r\n");

@@ -85,7 +85,7 @@ async fn on_a_connection_that_closes_a_get_is_repeated_and_a_post_is_not() {
     a.behave(
         |request| if request.earlier_on_connection > 0 { Reply::hang_up() } else { Reply::ok() },
     );
-    let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
+    let gateway = Gateway::start(&with_pool_on_one_thread(format!("backends: [{a}]"))).await;
     assert_eq!(gateway.order(20).await, "A".repeat(20));
     assert!(a.got("/").len() > 20);
 

@@ -31,8 +31,9 @@ async fn counters_overrides_cursors_and_requests_in_flight_survive_sighup() {
     let [a, b, c] = backends().await;
     let gate = Arc::default();
     a.on("/held", Reply::ok().when(&gate));
-    let config =
-        |more: &str| with_pool(format!("algorithm: swrr, backends: [{a}, {b}, {c}], {more}"));
+    let config = |more: &str| {
+        with_pool_on_one_thread(format!("algorithm: swrr, backends: [{a}, {b}, {c}], {more}"))
+    };
     let gateway = Gateway::start(&config("")).await;
     let reloading = async {
         eventually("A holds the request", async || a.got("/held").len() == 1).await;
@@ -46,7 +47,7 @@ async fn counters_overrides_cursors_and_requests_in_flight_survive_sighup() {
     assert_eq!(gateway.order(5).await, "BCABC");
 
     gateway.patch(&b, r#"{"weight": 3}"#).await;
-    gateway.reload(&with_pool(format!("backends: [{a}, {b}]"))).await;
+    gateway.reload(&with_pool_on_one_thread(format!("backends: [{a}, {b}]"))).await;
     assert_eq!(gateway.shares(8).await, "A2 B6");
     assert_eq!(gateway.backend(&b).await["requests"], 8);
     let opened = gateway.metric(r#"upstream_connections_total{pool="app",reused="false"}"#).await;

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::{CLIENT, DEADLINE, Process, eventually};
+use super::{CLIENT, DEADLINE, Process, assert_contains, eventually, read_chunks};
 
 /// A directory for a configuration and the files that it names.
 pub struct Site(TempDir);
@@ -40,6 +40,12 @@ pub fn evenkeel() -> Command {
 /// A whole file whose only route leads to the pool `app`, with `settings` in flow style.
 pub fn with_pool(settings: impl Display) -> String {
     format!("routes: [{{pool: app}}]\npools:\n  app: {{{settings}}}\n")
+}
+
+/// As [`with_pool`], for a test that counts connections to backends. Between threads, reuse is a race
+/// that Pingora's pool sometimes loses.
+pub fn with_pool_on_one_thread(settings: impl Display) -> String {
+    format!("server: {{threads: 1}}\n{}", with_pool(settings))
 }
 
 impl Site {
@@ -165,8 +171,21 @@ impl Gateway {
         assert!(std::mem::replace(&mut self.process, successor).exit().await.success());
     }
 
+    /// Returns once the gateway has closed the connection. An answer arrives before its request is
+    /// counted and its backend released, so a test that went on at once would race with that.
     pub async fn get(&self, path: &str) -> (u16, String) {
-        status_and_body(self.request(Method::GET, path)).await
+        let host = self.address;
+        let answer =
+            self.raw(format!("GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n"));
+        let answer = answer.await;
+        let (head, body) = answer.split_once("\r\n\r\n").expect("an answer");
+        let (head, mut body) = (head.to_lowercase(), body.to_owned());
+        if head.contains("transfer-encoding: chunked") {
+            body = String::from_utf8(read_chunks(&mut body.as_bytes()).await.unwrap()).unwrap();
+        } else if head.contains("content-length: ") {
+            assert_contains(&head, &format!("content-length: {}", body.len()));
+        }
+        (head[9..12].parse().unwrap(), body)
     }
 
     /// The names of the backends that answer `count` requests in a row.
