@@ -31,7 +31,7 @@ async fn a_configuration_with_every_key_means_the_same() {
     let summary = run(&["check", "-c", path.to_str().unwrap()]).await;
     assert_eq!(summary, (Some(0), include_str!("data/release-1/check.txt").into()));
 
-    let read = format!("{:?}", Config::load(&path).unwrap());
+    let read = format!("{:?}", Config::load(&path, None).unwrap());
     let read = read.replace(site.path("").to_str().unwrap(), "");
     assert_none_lost(include_str!("data/release-1/values.txt"), paths_and_values(&read));
 }

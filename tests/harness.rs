@@ -1,5 +1,6 @@
 //! What the scenarios are built from. Everything here stops when it is dropped.
 
+mod answer;
 mod authority;
 mod backend;
 mod dns_server;
@@ -13,6 +14,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
+pub use answer::Answer;
 pub use authority::{Authority, tls_acceptor};
 pub use backend::{Backend, Reply, backends, list, read_chunks, read_until, serve_raw};
 pub use dns_server::{DnsServer, Zone};

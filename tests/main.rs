@@ -3,17 +3,22 @@
 #![allow(clippy::unwrap_used, reason = "the harness is test code too")]
 
 mod access_log;
+mod actions;
 mod agent;
 mod balancing;
 mod clients;
 mod commands;
 mod compatibility;
 mod compression;
+mod configuration;
 mod connection_reuse;
 mod discovery;
 mod dns;
 mod drivers;
 mod early_answers;
+mod explain;
+mod files;
+mod guards;
 mod handover;
 mod harness;
 mod health;
@@ -32,11 +37,13 @@ mod queue;
 mod ralb;
 mod refusals;
 mod reload;
+mod retries;
 mod routes;
 mod schema;
 mod sign_in;
 mod soak;
 mod status_page;
+mod sticky;
 mod targets;
 mod tls;
 mod tunnels;

@@ -60,7 +60,7 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> Response {
     let (generation, shared) = (admin.shared.generation().clone(), admin.shared.clone());
     render(move || {
         let (config, pools) = (&generation.config, &generation.pools);
-        match render_metrics(config, pools, &shared.counters, &shared.metrics) {
+        match render_metrics(config, pools, &generation.policy, &shared.metrics) {
             Ok(text) => Ok((format, text)),
             Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
         }

@@ -6,6 +6,7 @@ mod backend;
 mod check;
 mod completions;
 mod demo;
+mod explain;
 mod import_nginx;
 mod reload;
 mod run;
@@ -38,6 +39,7 @@ pub struct Cli {
 enum Command {
     Run(run::Run),
     Check(check::Check),
+    Explain(explain::Explain),
     Reload(reload::Reload),
     Demo(demo::Demo),
     Status(status::Status),
@@ -62,6 +64,7 @@ impl Cli {
             match self.command {
                 Command::Run(command) => command.execute().await,
                 Command::Check(command) => command.execute(),
+                Command::Explain(command) => command.execute().await,
                 Command::ImportNginx(command) => command.execute(),
                 Command::Schema(command) => command.execute(),
                 Command::Completions(command) => command.execute(Self::command()),

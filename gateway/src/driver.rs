@@ -8,6 +8,7 @@ mod http1_connection;
 mod http2_connection;
 mod http2_stream;
 mod pingora;
+mod services;
 mod timer;
 
 use std::sync::Arc;

@@ -4,6 +4,7 @@
 
 mod admin;
 mod cli;
+mod config_source;
 mod discovery;
 mod downstream;
 mod driver;

@@ -17,7 +17,6 @@ mod systemd;
 mod upgrade;
 
 use std::net::SocketAddr;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,12 +31,13 @@ use tokio::time::{Instant, timeout};
 use self::admin_listeners::AdminListeners;
 use self::client_connection::Drain;
 use self::listeners::Listeners;
-use self::reload::{Reloader, load_config};
+use self::reload::Reloader;
 pub use self::reload_socket::request_reload;
 use self::service::Service;
 use self::signals::Signals;
 use self::upgrade::{Predecessor, Successor};
 use crate::admin::Admin;
+use crate::config_source::ConfigSource;
 use crate::shared_state::{Readiness, SharedState};
 use crate::state_file::StateFile;
 
@@ -59,9 +59,9 @@ pub struct Server {
 impl Server {
     /// Returns once the listeners accept. Anything wrong with the file or an address fails at once,
     /// and in an upgrade leaves the running process as it was.
-    pub async fn start(path: &Path, is_upgrade: bool) -> anyhow::Result<Self> {
+    pub async fn start(source: ConfigSource, is_upgrade: bool) -> anyhow::Result<Self> {
         let mut signals = Signals::take().context("cannot handle signals")?;
-        let config = Arc::new(load_config(path)?);
+        let config = Arc::new(source.load()?);
         crate::upstream::create_connectors()?;
         let admin_token = config.read_admin_token()?;
         let shared = Arc::new(SharedState::new(&config)?);
@@ -78,7 +78,7 @@ impl Server {
         let admin_address = sockets.admin.as_ref().map(|(address, _)| *address);
 
         shared.state_file.iter().for_each(|file| file.load(&shared.overrides, &shared.metrics));
-        let reloader = Reloader::start(path, config, admin_token, shared.clone()).await?;
+        let reloader = Reloader::start(source, config, admin_token, shared.clone()).await?;
         let (reloads, reload_requests) = mpsc::channel(16);
         let reload_socket = reload_socket::listen(reloads.clone());
         let admin = Arc::new(Admin::new(shared.clone(), reloads));

@@ -2,6 +2,8 @@
 
 mod connection;
 mod errors;
+mod exchange;
+pub mod failures;
 mod idle;
 mod probe_request;
 mod services;
@@ -9,8 +11,9 @@ mod transport;
 
 pub use self::connection::{Socket, connect, connect_unpooled};
 pub use self::errors::{describe, is_local_error};
+pub use self::exchange::{ProbeResponse, SUBREQUESTS, exchange, move_host_to_uri};
 pub use self::idle::IdleConnections;
-pub use self::probe_request::{ProbeRequest, ProbeResponse};
+pub use self::probe_request::ProbeRequest;
 pub use self::services::{http_client, without_url};
 pub use self::transport::{Transport, peer};
 
@@ -26,5 +29,6 @@ pub fn create_connectors() -> anyhow::Result<()> {
     })?;
     std::sync::LazyLock::force(&connection::CONNECTOR);
     std::sync::LazyLock::force(&probe_request::CONNECTOR);
+    std::sync::LazyLock::force(&SUBREQUESTS);
     Ok(())
 }

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::{CLIENT, DEADLINE, Process, assert_contains, eventually, read_chunks};
+use super::{Answer, CLIENT, DEADLINE, Process, eventually};
 
 /// A directory for a configuration and the files that it names.
 pub struct Site(TempDir);
@@ -171,21 +171,21 @@ impl Gateway {
         assert!(std::mem::replace(&mut self.process, successor).exit().await.success());
     }
 
-    /// Returns once the gateway has closed the connection. An answer arrives before its request is
-    /// counted and its backend released, so a test that went on at once would race with that.
     pub async fn get(&self, path: &str) -> (u16, String) {
-        let host = self.address;
-        let answer =
-            self.raw(format!("GET {path} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n"));
-        let answer = answer.await;
-        let (head, body) = answer.split_once("\r\n\r\n").expect("an answer");
-        let (head, mut body) = (head.to_lowercase(), body.to_owned());
-        if head.contains("transfer-encoding: chunked") {
-            body = String::from_utf8(read_chunks(&mut body.as_bytes()).await.unwrap()).unwrap();
-        } else if head.contains("content-length: ") {
-            assert_contains(&head, &format!("content-length: {}", body.len()));
+        let answer = self.ask(&format!("GET {path}|Host: {}", self.address)).await;
+        (answer.status, answer.body)
+    }
+
+    /// See [`Answer::of`].
+    pub async fn ask(&self, request: &str) -> Answer {
+        Answer::of(self.address, request).await
+    }
+
+    /// Each is a request and the [`Answer::summary`] that it must get.
+    pub async fn assert_answers(&self, cases: &[(&str, &str)]) {
+        for (request, expected) in cases {
+            assert_eq!(self.ask(request).await.summary().trim_end(), *expected, "{request}");
         }
-        (head[9..12].parse().unwrap(), body)
     }
 
     /// The names of the backends that answer `count` requests in a row.

@@ -37,6 +37,7 @@ impl Head {
     fn new<'a>(line: &str, fields: impl Iterator<Item = (&'a str, &'a str)>) -> Self {
         let fields = fields.map(|(name, value)| match name.to_lowercase() {
             name if name == "date" && !value.contains("1970") => (name, "now".to_owned()),
+            name if name == "x-request-id" && value.len() == 32 => (name, "random".to_owned()),
             name => (name, value.to_owned()),
         });
         let mut head = Self { line: line.to_owned(), fields: fields.collect() };

@@ -1,8 +1,8 @@
 use std::io::Write;
-use std::path::PathBuf;
 
-use evenkeel_config::{Config, PoolConfig, SourceConfig, parse_backend_file, read_document};
+use evenkeel_config::{PoolConfig, SourceConfig, parse_backend_file, read_document};
 
+use crate::config_source::ConfigSource;
 use crate::state_file::StateFile;
 
 /// Validate a configuration file without binding, and summarise it
@@ -17,14 +17,13 @@ Examples:
   # Reload a running gateway only if its file is valid
   evenkeel check -c evenkeel.yaml && kill -HUP \"$PID\"")]
 pub struct Check {
-    /// The configuration file
-    #[arg(short, long, value_name = "FILE")]
-    config: PathBuf,
+    #[command(flatten)]
+    config: ConfigSource,
 }
 
 impl Check {
     pub fn execute(self) -> anyhow::Result<()> {
-        let config = Config::load(&self.config)?;
+        let config = self.config.load()?;
         config.read_admin_token()?;
         config.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
         let state_file = config.server.state_file.as_deref().map(StateFile::new).transpose()?;
@@ -48,9 +47,10 @@ impl Check {
                 if listener.tls.is_some() { " with TLS" } else { "" }
             )
         }));
-        lines
-            .extend(config.routes.iter().map(|route| format!("route {route} -> {}", route.action)));
-        // The order of listeners and routes means nothing, so it must not show.
+        lines.extend(
+            config.routes.iter().map(|route| format!("route {route} -> {}", route.outcome())),
+        );
+        // Most of the file's order means nothing, so it does not show.
         lines.sort_unstable();
         lines.extend(
             config.pools.iter().map(|(name, pool)| format!("pool {name}: {}", summary(pool))),

@@ -13,6 +13,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, interval_at};
 
 use super::table;
 use crate::admin::views::PoolView;
+use crate::config_source::ConfigSource;
 use crate::server::Server;
 use crate::telemetry::init_log;
 use crate::upstream::http_client;
@@ -59,7 +60,8 @@ impl Demo {
         let directory = tempfile::Builder::new().prefix("evenkeel-demo-").tempdir()?;
         let path = directory.path().join("evenkeel.yaml");
         file::create(&path, self.algorithm, &backends)?;
-        let server = Server::start(&path, false).await?;
+        let server =
+            Server::start(ConfigSource { path: path.clone(), expand_env: false }, false).await?;
         let proxy = server.listeners[0];
         let guide =
             guide(proxy, server.admin_address.context("the demo has no admin listener")?, &path);

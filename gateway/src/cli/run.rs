@@ -1,5 +1,4 @@
-use std::path::PathBuf;
-
+use crate::config_source::ConfigSource;
 use crate::server::Server;
 use crate::telemetry::init_log;
 
@@ -26,9 +25,8 @@ The smallest file:
     app:
       backends: [127.0.0.1:9001, 127.0.0.1:9002]")]
 pub struct Run {
-    /// The configuration file
-    #[arg(short, long, value_name = "FILE")]
-    config: PathBuf,
+    #[command(flatten)]
+    config: ConfigSource,
     /// Take the listeners over from the running gateway, which then drains and exits
     #[arg(long)]
     upgrade: bool,
@@ -37,7 +35,7 @@ pub struct Run {
 impl Run {
     pub async fn execute(self) -> anyhow::Result<()> {
         let _flush = init_log("info");
-        Server::start(&self.config, self.upgrade).await?.run().await;
+        Server::start(self.config, self.upgrade).await?.run().await;
         Ok(())
     }
 }

@@ -1,13 +1,16 @@
 use std::sync::Arc;
 
-use evenkeel_config::{Config, ServerConfig};
+use evenkeel_config::{Config, ListenerId, Networks, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
 use super::tls::{self, Resumption};
 
 /// How one listener treats new connections. A connection keeps those that it was accepted under.
 pub struct ListenerSettings {
+    pub id: ListenerId,
     pub server: Arc<ServerConfig>,
+    /// Who may send a PROXY header.
+    pub trusted_proxies: Networks,
     pub tls: Option<TlsAcceptor>,
     resumption: Resumption,
     pub h2c: bool,
@@ -23,7 +26,9 @@ impl ListenerSettings {
                 let kept = previous.get(index).map(|previous| previous.resumption.clone());
                 let resumption = kept.map_or_else(Resumption::new, Ok)?;
                 Ok(Arc::new(Self {
+                    id: listener.id(),
                     server: server.clone(),
+                    trusted_proxies: listener.trusted_proxies(&server).clone(),
                     tls: listener
                         .tls
                         .as_ref()

@@ -1,7 +1,7 @@
 //! The driver on Pingora's `ProxyHttp`. It can serve every request.
 
 mod context;
-mod failures;
+mod file_response;
 mod heads;
 mod hooks;
 mod http2_session;
@@ -12,6 +12,7 @@ pub mod repair;
 mod request_scope;
 mod stream;
 mod stream_timeout;
+mod total_timeout;
 mod tunnel;
 
 use std::future::poll_fn;
@@ -32,7 +33,6 @@ use pingora_proxy::{HttpProxy, http_proxy};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-pub use self::failures::failure;
 use self::hooks::Proxy;
 use self::http2_session::Http2Session;
 use self::request_scope::{RequestScope, SCOPE};
@@ -104,6 +104,9 @@ impl PingoraDriver {
                 return Poll::Ready(());
             }
             scope.upload.poll(cx);
+            if scope.total_timeout.poll_last_resort(cx).is_ready() {
+                return Poll::Ready(());
+            }
             scope.stream_timeout.poll_stuck(cx)
         })
         .await;

@@ -34,6 +34,8 @@ pub enum Drain {
 pub struct ClientConnection {
     pub drivers: Arc<Drivers>,
     pub settings: Arc<ListenerSettings>,
+    /// The one that the listener is bound to.
+    pub port: u16,
     pub guard: Arc<ConnectionGuard>,
     pub draining: watch::Receiver<Option<Drain>>,
 }
@@ -120,7 +122,7 @@ impl ClientConnection {
             connection.head_has_begun();
         }
         if settings.proxy_protocol {
-            let source = if settings.server.trusts(peer) {
+            let source = if settings.trusted_proxies.contains(peer) {
                 proxy_protocol::read(&mut socket).await
             } else {
                 Err("it is not in trusted_proxies")
@@ -150,7 +152,7 @@ impl ClientConnection {
         connection.established();
         Some(Established {
             transport,
-            peer: DownstreamPeer::new(peer, settings.tls.is_some()),
+            peer: DownstreamPeer::new(peer, settings.tls.is_some(), settings.id, self.port),
             is_http2,
             early,
         })

@@ -4,12 +4,11 @@
 mod checks;
 
 use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use evenkeel_config::{Config, ConfigError, Token};
+use evenkeel_config::{Config, RouteConfig, Token};
 use evenkeel_policy::{AccessLog, Policy, Router};
 use evenkeel_pool::{Change, InitialHealth};
 use futures::FutureExt;
@@ -20,6 +19,7 @@ use tokio::time::{Instant, timeout};
 
 use super::running_pool::{RunningPool, RunningPools};
 use crate::admin::ReloadRequest;
+use crate::config_source::ConfigSource;
 use crate::discovery::Source;
 use crate::downstream::ListenerSettings;
 use crate::generation::Generation;
@@ -31,17 +31,9 @@ const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long the access log may take to open.
 const LOG_OPEN_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A long list of backends takes far more memory to parse than to hold, and the allocator would keep
-/// that for as long as the thread stays quiet.
-pub fn load_config(path: &Path) -> Result<Config, ConfigError> {
-    let config = Config::load(path);
-    mimalloc::collect(true);
-    config
-}
-
 /// Builds and publishes each [`Generation`], and owns the tasks of the pools in force.
 pub struct Reloader {
-    path: PathBuf,
+    source: ConfigSource,
     pools: RunningPools,
     shared: Arc<SharedState>,
 }
@@ -49,12 +41,12 @@ pub struct Reloader {
 impl Reloader {
     /// Publishes the first generation. Its pools are still waiting for discovery and health checks.
     pub async fn start(
-        path: &Path,
+        source: ConfigSource,
         config: Arc<Config>,
         admin_token: Option<Token>,
         shared: Arc<SharedState>,
     ) -> anyhow::Result<Self> {
-        let mut reloader = Self { path: path.into(), pools: RunningPools::new(), shared };
+        let mut reloader = Self { source, pools: RunningPools::new(), shared };
         let pools = reloader.prepare_pools(&config);
         let generation = reloader.build_generation(config, admin_token, &pools).await?;
         pools.values().for_each(|pool| pool.apply(InitialHealth::new()));
@@ -86,8 +78,8 @@ impl Reloader {
     }
 
     async fn reload(&mut self) -> anyhow::Result<()> {
-        let (path, old) = (self.path.clone(), self.shared.generation().config.clone());
-        let config = Arc::new(spawn_blocking(move || load_config(&path)).await??);
+        let (source, old) = (self.source.clone(), self.shared.generation().config.clone());
+        let config = Arc::new(spawn_blocking(move || source.load()).await??);
         checks::check_reloadable(&old, &config)?;
         let admin_token = config.read_admin_token()?;
 
@@ -184,11 +176,11 @@ impl Reloader {
     /// A pool that loses a route and gets other sources may be turning into another service. Requests
     /// that took its old routes must not reach its new backends, not even in a retry.
     fn pin_repurposed_pools(&self, old: &Config, new: &Config, pools: &RunningPools) {
-        let kept: HashSet<_> =
-            new.routes.iter().map(|r| (&r.host, &r.path, r.action.pool())).collect();
-        let lost =
-            old.routes.iter().filter(|r| !kept.contains(&(&r.host, &r.path, r.action.pool())));
-        for name in lost.filter_map(|route| route.action.pool()) {
+        fn links(route: &RouteConfig) -> impl Iterator<Item = (String, &str)> {
+            route.pools().map(|(_, pool)| (route.identity(), pool))
+        }
+        let kept: HashSet<_> = new.routes.iter().flat_map(links).collect();
+        for (_, name) in old.routes.iter().flat_map(links).filter(|link| !kept.contains(link)) {
             let before = &self.pools[name];
             if pools.get(name).is_some_and(|pool| !pool.has_same_sources(before)) {
                 before.pool_ref.pin();

@@ -89,10 +89,10 @@ impl Service {
         let acceptor =
             Arc::new(Acceptor { drivers, threads, table, default_cap, draining: is_draining });
         let listeners = sockets.into_iter().enumerate().zip(acceptor.threads.iter().cycle());
-        for ((index, (_, socket)), thread) in listeners {
+        for ((index, (address, socket)), thread) in listeners {
             let _in_runtime = thread.enter();
             let listener = TcpListener::from_std(socket)?;
-            thread.spawn(acceptor.clone().accept(listener, index));
+            thread.spawn(acceptor.clone().accept(listener, index, address.port()));
         }
         Ok(service)
     }
@@ -118,7 +118,7 @@ fn start_thread() -> io::Result<(Handle, oneshot::Sender<()>)> {
 
 impl Acceptor {
     /// `index` is the listener's place in a generation's `listeners`.
-    async fn accept(self: Arc<Self>, listener: TcpListener, index: usize) {
+    async fn accept(self: Arc<Self>, listener: TcpListener, index: usize, port: u16) {
         let mut draining = self.draining.clone();
         loop {
             let accepted = tokio::select! {
@@ -127,7 +127,7 @@ impl Acceptor {
                 accepted = listener.accept() => accepted,
             };
             match accepted {
-                Ok(accepted) => self.admit(accepted, index).await,
+                Ok(accepted) => self.admit(accepted, index, port).await,
                 Err(error) => {
                     crate::telemetry::accept_failed(&error);
                     tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -136,19 +136,19 @@ impl Acceptor {
         }
         // Closing the listener would reset those that the kernel has already taken.
         while let Some(Ok(accepted)) = listener.accept().now_or_never() {
-            self.admit(accepted, index).await;
+            self.admit(accepted, index, port).await;
         }
     }
 
     /// Waits for room under `max_connections`. Later clients wait in the kernel's backlog meanwhile.
-    async fn admit(&self, (socket, peer): (TcpStream, SocketAddr), index: usize) {
+    async fn admit(&self, (socket, peer): (TcpStream, SocketAddr), index: usize, port: u16) {
         let (settings, guard) = match self.try_register(index) {
             Some(registered) => registered,
             None => self.wait_for_room(index).await,
         };
         let (drivers, draining) = (self.drivers.clone(), self.draining.clone());
         let thread = &self.threads[guard.thread];
-        let client = ClientConnection { drivers, settings, guard: Arc::new(guard), draining };
+        let client = ClientConnection { drivers, settings, port, guard: Arc::new(guard), draining };
         let peer = peer.ip().to_canonical();
         if thread.id() == Handle::current().id() {
             thread.spawn(client.run(socket, peer));

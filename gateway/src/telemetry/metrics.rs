@@ -4,10 +4,11 @@
 //! What requests count is kept for each thread, and summed here. The `prometheus` crate's counters and
 //! histograms would have all threads write the same cache lines.
 
+use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel_config::Config;
-use evenkeel_policy::RequestCounters;
+use evenkeel_policy::{Policy, RequestCounters, Router};
 use evenkeel_pool::{Pools, Snapshot, SourceState, Traffic};
 use lb_algos::ralb::Basis;
 use prometheus::TextEncoder;
@@ -21,7 +22,7 @@ use super::process_metrics::ProcessMetrics;
 pub fn render_metrics(
     config: &Config,
     pools: &Pools,
-    counters: &RequestCounters,
+    Policy { router, counters, .. }: &Policy,
     process: &ProcessMetrics,
 ) -> prometheus::Result<String> {
     let pools: Vec<Scraped<'_>> =
@@ -29,7 +30,9 @@ pub fn render_metrics(
     let mut text = backend_metrics::render(&pools, config.metrics.per_backend);
     let mut out = Families::default();
     certificates(&mut out, config);
-    traffic(&mut out, &pools, &counters.unrouted);
+    let mirrors = config.routes.iter().flat_map(|route| &route.mirror).map(|mirror| &*mirror.pool);
+    traffic(&mut out, &pools, &counters.unrouted, &mirrors.collect());
+    routes(&mut out, router);
     request_counters(&mut out, counters);
     queues(&mut out, &pools);
     pool_health(&mut out, &pools);
@@ -40,7 +43,7 @@ pub fn render_metrics(
     Ok(text)
 }
 
-fn traffic(out: &mut Families, pools: &[Scraped<'_>], unrouted: &Traffic) {
+fn traffic(out: &mut Families, pools: &[Scraped<'_>], unrouted: &Traffic, mirrors: &HashSet<&str>) {
     let routed = || pools.iter().map(|(pool, _)| (&pool.traffic, ("pool", &*pool.name)));
     out.family("requests_total", COUNTER, "Requests by status; with no pool, those with no route.");
     for (traffic, pool) in routed().chain([(unrouted, ("pool", ""))]) {
@@ -54,11 +57,31 @@ fn traffic(out: &mut Families, pools: &[Scraped<'_>], unrouted: &Traffic) {
     }
     out.family("retries_total", COUNTER, "Attempts after a request's first.");
     routed().for_each(|(traffic, pool)| out.sample(&[pool], traffic.retries.load(Relaxed) as f64));
+    out.family("mirror_dropped_total", COUNTER, "Copies that were too large, or too many at once.");
+    for (traffic, pool) in routed().filter(|(_, (_, name))| mirrors.contains(name)) {
+        out.sample(&[pool], traffic.dropped_mirrors.load(Relaxed) as f64);
+    }
     out.family("upstream_connections_total", COUNTER, "Attempts by the connection that they used.");
     for (traffic, pool) in routed() {
         out.sample(&[pool, ("reused", "true")], traffic.connections(true) as f64);
         out.sample(&[pool, ("reused", "false")], traffic.connections(false) as f64);
     }
+}
+
+fn routes(out: &mut Families, router: &Router) {
+    let named = || router.traffic.iter().map(|(name, traffic)| (traffic, ("route", &*name.0)));
+    out.family("route_requests_total", COUNTER, "Requests of named routes, by status.");
+    for (traffic, route) in named() {
+        for (status, count) in traffic.statuses() {
+            out.sample(&[route, ("code", &status.to_string())], count as f64);
+        }
+    }
+    out.family(
+        "route_request_duration_seconds",
+        HISTOGRAM,
+        "Time from a request's head to its end.",
+    );
+    named().for_each(|(traffic, route)| out.histogram(&[route], &traffic.durations()));
 }
 
 fn request_counters(out: &mut Families, counters: &RequestCounters) {

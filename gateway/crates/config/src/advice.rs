@@ -12,7 +12,7 @@ pub(crate) const IMPORT_NGINX: &str =
     "this looks like nginx's syntax, which `evenkeel import-nginx FILE` converts";
 
 const NO_VARIABLES: &str =
-    "variables are not expanded; write the value, or fill the file in with envsubst";
+    "variables are not expanded without --expand-env; between brackets or braces, they need quotes";
 
 /// How many levels, up and down together, a key is likely to have strayed.
 const MAX_STRAY: usize = 2;

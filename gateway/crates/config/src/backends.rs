@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::document::{self, Field, Node, Syntax, Value};
 use crate::error::ConfigError;
-use crate::forms::with_shorthand;
+use crate::shapes::Shorthand;
 use crate::values::Endpoint;
 
 /// The most backends in one pool, and in all the `backends` of one file.
@@ -44,7 +44,7 @@ impl Default for BackendParams {
 
 /// A backend with its weight and options.
 #[derive(Deserialize, JsonSchema)]
-#[schemars(transform = with_shorthand)]
+#[schemars(transform = Shorthand("address"))]
 struct BackendItem {
     address: Endpoint,
     /// Its share, against the other weights. With 0 it gets no requests.

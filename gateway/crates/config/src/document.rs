@@ -19,8 +19,8 @@ use crate::error::{ConfigError, Step, shorten};
 /// The most that a configuration file, or an answer from a discovery source, may hold.
 pub const MAX_DOCUMENT_BYTES: usize = 32 << 20;
 /// The size with every alias written out, where a value counts as its text plus `NODE_BYTES`.
-const MAX_EXPANDED_BYTES: usize = 64 << 20;
-const NODE_BYTES: usize = 16;
+pub(crate) const MAX_EXPANDED_BYTES: usize = 64 << 20;
+pub(crate) const NODE_BYTES: usize = 16;
 const MAX_DEPTH: usize = 32;
 /// The YAML parser may hold a whole bracketed list as tokens, at 400 bytes an item, before it gives
 /// out the first.
@@ -51,7 +51,7 @@ pub(crate) struct Field {
     pub node: Node,
 }
 
-/// Reads at most one byte past the limit, which [`parse`] then refuses.
+/// Reads at most one byte past the limit, which [`as_text`] then refuses.
 pub fn read_document(path: &Path) -> Result<Vec<u8>, ConfigError> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -67,13 +67,8 @@ pub enum Syntax {
     Json,
 }
 
-pub(crate) fn parse(bytes: &[u8], syntax: Syntax) -> Result<Node, ConfigError> {
-    parse_if_any(as_text(bytes)?, syntax)?
-        .ok_or_else(|| ConfigError::new("is empty; it needs `listeners`, `routes` and `pools`"))
-}
-
 /// `None` for a text that holds no value.
-fn parse_if_any(text: &str, syntax: Syntax) -> Result<Option<Node>, ConfigError> {
+pub(crate) fn parse_if_any(text: &str, syntax: Syntax) -> Result<Option<Node>, ConfigError> {
     check_commas(text, MAX_COMMAS_AND_BRACKETS)?;
     match syntax {
         Syntax::Yaml => parse_yaml(text),
@@ -173,7 +168,7 @@ fn check_commas(text: &str, limit: usize) -> Result<(), ConfigError> {
     Ok(())
 }
 
-fn as_text(bytes: &[u8]) -> Result<&str, ConfigError> {
+pub(crate) fn as_text(bytes: &[u8]) -> Result<&str, ConfigError> {
     if bytes.len() > MAX_DOCUMENT_BYTES {
         let limit = MAX_DOCUMENT_BYTES >> 20;
         return Err(ConfigError::new(format!("is larger than the limit of {limit} MiB")));

@@ -38,8 +38,9 @@ impl ConfigError {
         self
     }
 
+    /// Keeps a file that is already known, which is an included one.
     pub(crate) fn in_file(mut self, file: &Path) -> Self {
-        self.file = Some(file.to_owned());
+        self.file.get_or_insert_with(|| file.to_owned());
         self
     }
 }
@@ -83,14 +84,12 @@ impl serde::de::Error for ConfigError {
 fn missing_key(key: &str) -> ConfigError {
     let value = match key {
         "listeners" => "[{address: 127.0.0.1:8080}]",
-        "routes" => "[{pool: NAME}]",
-        "pools" => "{NAME: {backends: [HOST:PORT]}}",
         "certificates" => "[{cert: FILE, key: FILE}]",
         "address" => "IP:PORT",
-        "cert" | "key" | "path" => "FILE",
-        "name" | "service" => "NAME",
+        "cert" | "key" | "path" | "file" => "FILE",
+        "root" => "DIRECTORY",
+        "name" | "pool" | "service" => "NAME",
         "per_second" => "NUMBER",
-        "to" => "https",
         "url" => "URL",
         _ => "VALUE",
     };

@@ -3,18 +3,24 @@
 use std::collections::{BTreeMap, HashMap};
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::advice;
 use crate::backends::{self, MAX_BACKENDS};
-use crate::document::{self, Syntax, read_document};
+use crate::document::{self, Node, read_document};
+use crate::environment::Environment;
 use crate::error::ConfigError;
 use crate::forms::Block;
+use crate::include::{self, Documents};
+use crate::loader::Loader;
+use crate::page::{ErrorPages, finish_error_pages};
 use crate::pool::PoolConfig;
 use crate::route::RouteConfig;
 use crate::server::{AccessLogConfig, AdminConfig, ListenerConfig, MetricsConfig, ServerConfig};
+use crate::template::Variable;
 use crate::token::Token;
 
 const VERSION: u32 = 1;
@@ -27,7 +33,7 @@ const MAX_SOURCES: usize = 10_000;
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[schemars(title = "Evenkeel configuration", extend("patternProperties" = {
     "^[xX]-": {"description": "Ignored. A place for anchors."},
-}))]
+}, "anyOf" = [{"required": ["routes"]}, {"required": ["include"]}]))]
 pub struct Config {
     /// The version of the file's format.
     #[serde(default, rename = "version")]
@@ -47,44 +53,139 @@ pub struct Config {
     /// Where clients connect.
     #[schemars(length(min = 1, max = MAX_LISTENERS))]
     pub listeners: Vec<ListenerConfig>,
-    /// Where requests go: by exact host, then wildcard, then any; then by the longest path. Their
-    /// order means nothing.
+    /// Files with more `routes` and `pools`, as in `[conf.d/*.yaml]`.
+    #[serde(default)]
+    include: Vec<String>,
+    /// Pages for the gateway's own errors, by status.
+    #[serde(default)]
+    pub error_pages: ErrorPages,
+    /// Where requests go: by exact host, then wildcard, then any; then by `priority`, `exact`, `regex`
+    /// and the longest `path`.
+    #[serde(default)]
     #[schemars(length(min = 1))]
     pub routes: Vec<RouteConfig>,
     /// Groups of backends, by the names that routes use.
+    #[serde(default)]
     pub pools: BTreeMap<String, PoolConfig>,
 }
 
+/// What a file may have, whether it is the main one or included.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fragment {
+    routes: Vec<RouteConfig>,
+    pools: BTreeMap<String, PoolConfig>,
+}
+
 impl Config {
-    pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        let bytes = read_document(path)?;
+    /// With an `environment`, `${NAME}` in values is expanded.
+    pub fn load(path: &Path, environment: Option<Environment>) -> Result<Self, ConfigError> {
         let directory = path.parent().unwrap_or(Path::new(""));
-        Self::parse(&bytes, directory).map_err(|error| error.in_file(path))
+        Self::read(&read_document(path)?, directory, environment)
+            .map_err(|error| error.in_file(path))
     }
 
     /// Relative paths in the text are relative to `directory`.
     pub fn parse(bytes: &[u8], directory: &Path) -> Result<Self, ConfigError> {
-        let root = document::parse(bytes, Syntax::Yaml)?;
-        let read = || {
-            if matches!(&root.value, document::Value::Text(text) if advice::is_nginx(text)) {
-                return Err(ConfigError::new(advice::IMPORT_NGINX));
-            }
-            // Before the rest, whose keys another version may have changed.
-            check_version(&root).map_err(|error| error.under("version"))?;
-            let is_extension = |key: &str| key.starts_with("x-") || key.starts_with("X-");
-            let mut config = Self::deserialize(&root.without(is_extension))?;
-            config.check_listeners()?;
-            config.finish_listeners(directory).map_err(|error| error.under("listeners"))?;
-            config.finish_pools(directory).map_err(|error| error.under("pools"))?;
-            config.finish_routes().map_err(|error| error.under("routes"))?;
-            let token_file = config.admin.as_mut().and_then(|admin| admin.token_file.as_mut());
-            let log = config.access_log.as_mut().and_then(|log| log.path.as_mut());
-            for path in token_file.into_iter().chain(log).chain(&mut config.server.state_file) {
-                *path = directory.join(&*path);
-            }
-            Ok(config)
+        Self::read(bytes, directory, None)
+    }
+
+    fn read(
+        bytes: &[u8],
+        directory: &Path,
+        environment: Option<Environment>,
+    ) -> Result<Self, ConfigError> {
+        let (mut documents, mut loader) = (Documents::new(environment), Loader::default());
+        let is_empty = || ConfigError::new("is empty; it needs `listeners`, `routes` and `pools`");
+        let root = documents.parse(bytes)?.ok_or_else(is_empty)?;
+        let mut config =
+            Self::of_main_file(&root, directory, &mut loader).map_err(|e| root.locate(e))?;
+        let included = include::find(&config.include, directory);
+        let mut roots = HashMap::from([(None, root)]);
+        for file in included.map_err(|error| roots[&None].locate(error.under("include")))? {
+            let file: Arc<Path> = file.into();
+            let mut add = || {
+                let Some(root) = documents.parse(&read_document(&file)?)? else { return Ok(None) };
+                let directory = file.parent().unwrap_or(Path::new(""));
+                let added = Fragment::deserialize(&root)
+                    .and_then(|more| config.add(more, Some(&file), directory, &mut loader));
+                added.map_err(|error| root.locate(error))?;
+                Ok(Some(root))
+            };
+            let root = add().map_err(|error: ConfigError| error.in_file(&file))?;
+            roots.extend(root.map(|root| (Some(file), root)));
+        }
+        if config.routes.is_empty() {
+            let error =
+                ConfigError::new("needs at least one route, as in `routes: [{pool: NAME}]`");
+            return Err(roots[&None].locate(error.under("routes")));
+        }
+        config.check_routes().map_err(|(route, error)| {
+            let (file, index) = &route.position;
+            let error = roots[file].locate(error.at_index(*index).under("routes"));
+            file.iter().fold(error, |error, file| error.in_file(file))
+        })?;
+        config.check_totals().map_err(|error| roots[&None].locate(error.under("pools")))?;
+        Ok(config)
+    }
+
+    fn of_main_file(
+        root: &Node,
+        directory: &Path,
+        loader: &mut Loader,
+    ) -> Result<Self, ConfigError> {
+        if matches!(&root.value, document::Value::Text(text) if advice::is_nginx(text)) {
+            return Err(ConfigError::new(advice::IMPORT_NGINX));
+        }
+        // Before the rest, whose keys another version may have changed.
+        check_version(root).map_err(|error| error.under("version"))?;
+        let mut config = Self::deserialize(root)?;
+        config.check_listeners()?;
+        config.finish_listeners(directory).map_err(|error| error.under("listeners"))?;
+        config.check_totals().map_err(|error| error.under("pools"))?;
+        finish_error_pages(&mut config.error_pages, directory, loader)?;
+        let bodies = config.error_pages.values().flat_map(|page| &page.body);
+        let group =
+            bodies.flat_map(|body| body.variables()).find(|v| matches!(v, Variable::Group(_)));
+        if let Some(Variable::Group(name)) = group {
+            return Err(ConfigError::new(Variable::unknown(name)).under("error_pages"));
+        }
+        let own = Fragment {
+            routes: std::mem::take(&mut config.routes),
+            pools: std::mem::take(&mut config.pools),
         };
-        read().map_err(|error| root.locate(error))
+        config.add(own, None, directory, loader)?;
+        let token_file = config.admin.as_mut().and_then(|admin| admin.token_file.as_mut());
+        let log = config.access_log.as_mut().and_then(|log| log.path.as_mut());
+        for path in token_file.into_iter().chain(log).chain(&mut config.server.state_file) {
+            *path = directory.join(&*path);
+        }
+        Ok(config)
+    }
+
+    fn add(
+        &mut self,
+        Fragment { routes, pools }: Fragment,
+        file: Option<&Arc<Path>>,
+        directory: &Path,
+        loader: &mut Loader,
+    ) -> Result<(), ConfigError> {
+        for (name, mut pool) in pools {
+            let checked = match self.pools.contains_key(&name) {
+                true => Err(ConfigError::new("is defined in an earlier file too; keep one")),
+                false => pool.finish(&name, directory),
+            };
+            checked.map_err(|error| error.under(&name).under("pools"))?;
+            self.pools.insert(name, pool);
+        }
+        for (index, mut route) in routes.into_iter().enumerate() {
+            route.position = (file.cloned(), index);
+            route
+                .finish(directory, loader)
+                .map_err(|error| error.at_index(index).under("routes"))?;
+            self.routes.push(route);
+        }
+        Ok(())
     }
 
     pub fn read_admin_token(&self) -> Result<Option<Token>, ConfigError> {
@@ -103,12 +204,16 @@ impl Config {
     }
 
     fn finish_listeners(&mut self, directory: &Path) -> Result<(), ConfigError> {
+        let mut seen = Vec::new();
         for (index, listener) in self.listeners.iter_mut().enumerate() {
+            listener.ordinal = seen.iter().filter(|&&earlier| earlier == listener.address).count();
+            seen.push(listener.address);
+            let trusts_nobody = listener.trusted_proxies(&self.server).is_empty();
             let checked = match &mut listener.tls {
-                _ if listener.proxy_protocol && self.server.trusted_proxies.is_empty() => {
-                    Err(ConfigError::new("needs server.trusted_proxies, to say who may send it")
-                        .under("proxy_protocol"))
-                }
+                _ if listener.proxy_protocol && trusts_nobody => Err(ConfigError::new(
+                    "needs server.trusted_proxies or its own, to say who may send it",
+                )
+                .under("proxy_protocol")),
                 Some(_) if listener.h2c => {
                     Err(ConfigError::new("leave it out: TLS always offers HTTP/2").under("h2c"))
                 }
@@ -152,7 +257,7 @@ impl Config {
         Ok(())
     }
 
-    fn finish_pools(&mut self, directory: &Path) -> Result<(), ConfigError> {
+    fn check_totals(&self) -> Result<(), ConfigError> {
         if self.pools.values().map(|pool| pool.backends.len()).sum::<usize>() > MAX_BACKENDS {
             return Err(backends::too_many_backends());
         }
@@ -162,42 +267,44 @@ impl Config {
                 format!("exceeds the limit of {MAX_POOLS} pools or {MAX_SOURCES} sources");
             return Err(ConfigError::new(message));
         }
-        for (name, pool) in &mut self.pools {
-            check_pool_name(name)
-                .and_then(|()| pool.finish(directory))
-                .map_err(|error| error.under(name))?;
+        Ok(())
+    }
+
+    fn check_routes(&self) -> Result<(), (&RouteConfig, ConfigError)> {
+        let mut seen = HashMap::new();
+        for route in &self.routes {
+            self.check_names(route).map_err(|error| (route, error))?;
+            let key = (&route.host, &route.path, route.action.is_only_for_plain());
+            if let Some(first) = route.is_plain().then(|| seen.insert(key, route)).flatten() {
+                let first = first.position();
+                let message = format!(
+                    "{route} is already matched by {first}; give one another `host` or `path`"
+                );
+                return Err((route, ConfigError::new(message)));
+            }
         }
         Ok(())
     }
 
-    fn finish_routes(&mut self) -> Result<(), ConfigError> {
-        if self.routes.is_empty() {
-            return Err(ConfigError::new("needs at least one route, as in `- pool: NAME`"));
+    fn check_names(&self, route: &RouteConfig) -> Result<(), ConfigError> {
+        if let Some((key, pool)) = route.pools().find(|&(_, pool)| !self.pools.contains_key(pool)) {
+            let names: Vec<&str> = self.pools.keys().map(String::as_str).collect();
+            let error = match pool.contains(':') {
+                true => ConfigError::new(
+                    "expected the name of one of `pools`; addresses go in that pool's `backends`",
+                ),
+                false => advice::unknown("pool", pool, &names),
+            };
+            return Err(error.under(key));
         }
-        let mut seen = HashMap::new();
-        for (index, route) in self.routes.iter_mut().enumerate() {
-            route.finish().map_err(|error| error.at_index(index))?;
-            let route = &*route;
-            if let Some(pool) = route.action.pool().filter(|&pool| !self.pools.contains_key(pool)) {
-                let names: Vec<&str> = self.pools.keys().map(String::as_str).collect();
-                let error = match pool.contains(':') {
-                    true => ConfigError::new(
-                        "expected the name of one of `pools`; addresses go in that pool's `backends`",
-                    ),
-                    false => advice::unknown("pool", pool, &names),
-                };
-                return Err(error.under("pool").at_index(index));
+        let known = || self.listeners.iter().flat_map(|listener| &listener.name);
+        match route.listeners.iter().flatten().find(|&name| known().all(|own| own != name)) {
+            Some(name) => {
+                let names: Vec<&str> = known().map(|name| &*name.0).collect();
+                Err(advice::unknown("listener", &name.0, &names).under("listeners"))
             }
-            if let Some(first) =
-                seen.insert((&route.host, &route.path, route.action.is_only_for_plain()), index)
-            {
-                let message = format!(
-                    "{route} is already matched by routes[{first}]; give one another `host` or `path`"
-                );
-                return Err(ConfigError::new(message).at_index(index));
-            }
+            None => Ok(()),
         }
-        Ok(())
     }
 }
 
@@ -207,20 +314,5 @@ fn check_version(root: &document::Node) -> Result<(), ConfigError> {
         Some(other) => {
             Err(ConfigError::new(format!("this build reads version {VERSION}, not {other}")))
         }
-    }
-}
-
-/// A pool's name goes into URLs, labels and logs as it is.
-fn check_pool_name(name: &str) -> Result<(), ConfigError> {
-    // Letters include the marks that many scripts put on them.
-    let allowed =
-        |c: char| c.is_alphanumeric() || unicode_ident::is_xid_continue(c) || "-_.:".contains(c);
-    if name.chars().count() <= 128
-        && name.chars().all(allowed)
-        && name.contains(char::is_alphanumeric)
-    {
-        Ok(())
-    } else {
-        Err(ConfigError::new("a pool's name is up to 128 letters, digits, `-`, `_`, `.` and `:`"))
     }
 }

@@ -99,6 +99,26 @@ impl<const MIN_MS: u64> Time<MIN_MS> {
     }
 }
 
+/// A [`Time`] that is absent by default.
+#[derive(JsonSchema)]
+#[schemars(with = "Time::<MIN_MS>")]
+pub(crate) struct OptionalTime<const MIN_MS: u64>;
+
+impl<const MIN_MS: u64> OptionalTime<MIN_MS> {
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<Duration>, D::Error> {
+        Time::<MIN_MS>::deserialize(deserializer).map(Some)
+    }
+
+    pub fn serialize<S: Serializer>(
+        _: &Option<Duration>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        serializer.serialize_none()
+    }
+}
+
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let shown = shorten(text);
     if text.split(|c: char| !c.is_ascii_alphabetic()).any(|unit| unit == "M") {
@@ -229,13 +249,4 @@ impl RequestPath {
     pub fn serialize<S: Serializer>(path: &PathAndQuery, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(path)
     }
-}
-
-/// For a struct that may be written as the value of its first key alone.
-pub(crate) fn with_shorthand(schema: &mut schemars::Schema) {
-    let long = schema.as_value();
-    let first = long["required"][0].as_str().unwrap_or_default();
-    let alternatives = serde_json::json!([long["properties"][first], long]);
-    let description = schema.remove("description");
-    *schema = schemars::json_schema!({"description": description, "anyOf": alternatives});
 }

@@ -7,19 +7,35 @@ mod address;
 mod advice;
 mod algorithms;
 mod backends;
+mod condition;
 mod document;
+mod environment;
 mod error;
 mod file;
+mod files;
 mod forms;
+mod guards;
+mod header_edits;
 mod health;
+mod host_pattern;
+mod htpasswd;
+mod include;
+mod loader;
+mod networks;
+mod page;
+mod pattern;
 mod pool;
 mod reader;
+mod response_rewrites;
 mod route;
-mod route_options;
 mod schema;
 mod server;
+mod shadowing;
+mod shapes;
 mod sources;
+mod sticky;
 mod synonyms;
+mod template;
 #[cfg(test)]
 mod tests;
 mod tls;
@@ -29,25 +45,40 @@ mod warnings;
 
 pub use evenkeel_algorithms::{Algorithm, Ring, Weights};
 
-pub use self::action::{Action, Redirect};
+pub use self::action::{Action, Mirror, Redirect, To};
 pub use self::address::Address;
 pub use self::algorithms::{HashKey, RalbSettings};
 pub use self::backends::{
     BackendParams, Entry, MAX_BACKENDS, parse_backend_file, parse_backend_list,
 };
+pub use self::condition::{Condition, Subject};
 pub use self::document::{MAX_DOCUMENT_BYTES, Syntax, read_document};
+pub use self::environment::Environment;
 pub use self::error::ConfigError;
 pub use self::file::{Config, MAX_LISTENERS};
+pub use self::files::Files;
 pub use self::forms::parse_duration;
+pub use self::guards::{Auth, BasicAuth, RateLimit};
+pub use self::header_edits::{HeaderEdits, ResponseHeaders, is_same_to_cgi};
 pub use self::health::{HealthCheckConfig, ProbeKind};
+pub use self::host_pattern::HostPattern;
+pub use self::htpasswd::Users;
+pub use self::networks::Networks;
+pub use self::page::{ErrorPages, ErrorStatus, Page};
+pub use self::pattern::Pattern;
 pub use self::pool::{MAX_ATTEMPTS, PoolConfig, Protocol, QueueConfig};
-pub use self::route::{HostPattern, RouteConfig};
-pub use self::route_options::{HeaderEdits, RateLimit, is_same_to_cgi};
+pub use self::response_rewrites::{RedirectRewrites, Replacement};
+pub use self::route::{PathMatch, RouteConfig};
 pub use self::schema::{backends_schema, config_schema};
-pub use self::server::{AccessLogConfig, ClientTimeouts, LogFormat, PerBackend, ServerConfig};
+pub use self::server::{
+    AccessLogConfig, ClientTimeouts, ListenerConfig, ListenerId, LogFormat, PerBackend,
+    ServerConfig,
+};
 pub use self::sources::{
     ConsulSource, DnsSource, HttpSource, KubernetesSource, Record, ServicePort, SourceConfig,
 };
+pub use self::sticky::{SameSite, Sticky};
+pub use self::template::{Part, PathTemplate, Template, Variable};
 pub use self::tls::{BackendTls, ListenerTls, crypto_provider};
 pub use self::token::Token;
-pub use self::values::{DnsServer, Endpoint, HostName, HttpUrl};
+pub use self::values::{DnsServer, Endpoint, HostName, HttpUrl, Name};

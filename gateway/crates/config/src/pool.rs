@@ -12,11 +12,12 @@ use serde::{Deserialize, Serialize};
 use crate::algorithms::{HashSettings, RalbSettings, VnswrrSettings};
 use crate::backends::{Entry, locate_sockets};
 use crate::error::ConfigError;
-use crate::forms::{Block, Time, Within};
+use crate::forms::{Block, OptionalTime, Time, Within};
 use crate::health::{HealthCheckConfig, PassiveHealth};
 use crate::sources::{Record, SourceConfig};
+use crate::sticky::Sticky;
 use crate::tls::BackendTls;
-use crate::values::{Endpoint, HostName};
+use crate::values::{Endpoint, HostName, Name, Statuses};
 
 /// A group of backends, and how requests are shared among them.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -52,6 +53,9 @@ pub struct PoolConfig {
     /// Hold requests, in order, while all backends are at `max_conns`. Default: none, so 503 at once.
     #[serde(with = "Block::<QueueConfig>")]
     pub queue: Option<QueueConfig>,
+    /// Keep each client on one backend, by a cookie; `{}` names it `route`. Default: none.
+    #[serde(with = "Block::<Sticky>")]
+    pub sticky: Option<Sticky>,
     /// Reuse connections to backends.
     pub keepalive: bool,
     /// What to speak to backends.
@@ -81,6 +85,7 @@ impl Default for PoolConfig {
             timeouts: Timeouts::default(),
             retries: Retries::default(),
             queue: None,
+            sticky: None,
             keepalive: true,
             protocol: Protocol::Http1,
             tls: None,
@@ -118,6 +123,9 @@ pub struct Timeouts {
     /// For silence on a WebSocket or other tunnel, in place of `read`.
     #[serde(with = "Time::<1>")]
     pub tunnel: Duration,
+    /// For a whole request, with its queueing, retries and response, but not a tunnel. Default: none.
+    #[serde(with = "OptionalTime::<1>")]
+    pub total: Option<Duration>,
 }
 
 impl Default for Timeouts {
@@ -128,6 +136,7 @@ impl Default for Timeouts {
             write: Duration::from_secs(60),
             upstream_idle: Duration::from_secs(30),
             tunnel: Duration::from_secs(3_600),
+            total: None,
         }
     }
 }
@@ -135,21 +144,23 @@ impl Default for Timeouts {
 /// The most attempts that a pool may allow a request.
 pub const MAX_ATTEMPTS: u32 = 16;
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Retries {
     /// The most attempts at a request, counting the first.
     #[serde(with = "Within::<1, MAX_ATTEMPTS>")]
     pub attempts: u32,
-    /// Retries after timeouts and invalid responses, as a share of the pool's requests. 0 turns
-    /// those off.
+    /// Retries after timeouts, invalid responses and `statuses`, as a share of the pool's requests.
+    /// 0 turns those off.
     #[serde(with = "Within::<0, 100>")]
     pub budget_percent: u32,
+    /// Answers after which an idempotent request tries another backend.
+    pub statuses: Statuses,
 }
 
 impl Default for Retries {
     fn default() -> Self {
-        Self { attempts: 3, budget_percent: 20 }
+        Self { attempts: 3, budget_percent: 20, statuses: Statuses::default() }
     }
 }
 
@@ -212,7 +223,18 @@ impl PoolConfig {
     }
 
     /// Checks what no single value can, and resolves relative paths against `directory`.
-    pub(crate) fn finish(&mut self, directory: &Path) -> Result<(), ConfigError> {
+    pub(crate) fn finish(&mut self, name: &str, directory: &Path) -> Result<(), ConfigError> {
+        if !Name::is_valid(name) {
+            return Err(ConfigError::new(format!("a pool's {}", Name::RULE)));
+        }
+        if let Some(sticky) = &mut self.sticky {
+            sticky.finish(name, directory).map_err(|error| error.under("sticky"))?;
+        }
+        if self.retries.statuses.0.iter().any(|range| *range.0.start() < 400) {
+            return Err(ConfigError::new("takes only statuses of 400 and above")
+                .under("statuses")
+                .under("retries"));
+        }
         if self.backends.is_empty() && self.discovery.is_empty() {
             return Err(ConfigError::new(
                 "needs `backends` or `discovery`, as in `backends: [127.0.0.1:9001]`",

@@ -4,6 +4,7 @@
 //! - Numbers and booleans may be quoted.
 //! - A key with no value is an empty list, an empty mapping or an absent option.
 //! - An enum with data is a mapping whose `type` names the variant.
+//! - [`TextOrMap`](crate::shapes::TextOrMap) and [`OneOrList`](crate::shapes::OneOrList) go by the shape of the value.
 
 use serde::de::{self, DeserializeSeed, IntoDeserializer, Visitor};
 use serde::forward_to_deserialize_any;
@@ -16,7 +17,7 @@ type Result<T> = std::result::Result<T, ConfigError>;
 
 const TAG: &str = "type";
 /// The structs that may be written as the value of their first key alone.
-const HAVE_SHORTHAND: [&str; 2] = ["BackendItem", "Redirect"];
+const HAVE_SHORTHAND: [&str; 3] = ["BackendItem", "Condition", "Redirect"];
 
 impl Node {
     fn mismatch(&self, expected: &str) -> ConfigError {
@@ -129,6 +130,11 @@ impl<'de> de::Deserializer<'de> for &Node {
         visitor.visit_u32(self.whole_number(u32::MAX)?)
     }
 
+    fn deserialize_i32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        let fits = |n: f64| n.fract() == 0.0 && n.abs() <= f64::from(i32::MAX);
+        visitor.visit_i32(self.number("a whole number", fits)? as i32)
+    }
+
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         visitor.visit_f64(self.number("a number", |_| true)?)
     }
@@ -140,8 +146,17 @@ impl<'de> de::Deserializer<'de> for &Node {
         }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
-        visitor.visit_newtype_struct(self)
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &str,
+        visitor: V,
+    ) -> Result<V::Value> {
+        match &self.value {
+            Value::Text(text) if name == "Verbatim" => {
+                visitor.visit_newtype_struct((**text).into_deserializer())
+            }
+            _ => visitor.visit_newtype_struct(self),
+        }
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -181,10 +196,18 @@ impl<'de> de::Deserializer<'de> for &Node {
 
     fn deserialize_enum<V: Visitor<'de>>(
         self,
-        _: &str,
+        name: &str,
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value> {
+        let by_shape = match (name, &self.value) {
+            ("TextOrMap", Value::Map(_)) | ("OneOrList", Value::List(_) | Value::Null) => Some(1),
+            ("TextOrMap" | "OneOrList", _) => Some(0),
+            _ => None,
+        };
+        if let Some(index) = by_shape {
+            return visitor.visit_enum(Variant { name: variants[index], rest: Some(self.clone()) });
+        }
         let name_in = |node: &Node| {
             let given = node.text("a name")?;
             choose(given, variants).ok_or_else(|| advice::unknown("value", given, variants))
@@ -201,7 +224,7 @@ impl<'de> de::Deserializer<'de> for &Node {
     }
 
     forward_to_deserialize_any! {
-        i8 i16 i32 i64 u8 u64 f32 char str string bytes byte_buf unit unit_struct tuple
+        i8 i16 i64 u8 u64 f32 char str string bytes byte_buf unit unit_struct tuple
         tuple_struct identifier
     }
 }

@@ -1,118 +1,226 @@
 //! One item of `routes`.
 
+mod checks;
+mod order;
+
+use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
-use crate::action::{Action, Redirect};
-use crate::error::{ConfigError, shorten};
+pub use self::order::PathMatch;
+use crate::action::{Action, Mirror, Redirect, Share};
+use crate::condition::{Condition, MethodName, Subject};
+use crate::error::shorten;
+use crate::files::Files;
 use crate::forms::{Block, Size};
-use crate::route_options::{HeaderEdits, RateLimit};
-use crate::values::{HostName, from_text};
+use crate::guards::{Auth, BasicAuth, RateLimit};
+use crate::header_edits::{HeaderEdits, ResponseHeaders};
+use crate::host_pattern::HostPattern;
+use crate::networks::Networks;
+use crate::page::{ErrorPages, Page};
+use crate::pattern::Pattern;
+use crate::response_rewrites::{CookieRewrites, RedirectRewrites};
+use crate::shapes::Many;
+use crate::template::{PathTemplate, Template};
+use crate::values::{Name, from_text};
 
 /// Which requests to match, and what to do with them.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[schemars(extend("anyOf" = [{"required": ["pool"]}, {"required": ["redirect"]}]))]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("anyOf" = [
+    {"required": ["pool"]}, {"required": ["split"]}, {"required": ["redirect"]},
+    {"required": ["respond"]}, {"required": ["files"]},
+]))]
 pub struct RouteConfig {
+    /// The `route` label of metrics, and a field of the log. Routes may share one.
+    pub name: Option<Name>,
+    /// The names of the listeners that it is served on. Default: all.
+    #[serde(with = "Block::<Vec<Name>>")]
+    pub listeners: Option<Vec<Name>>,
     /// A name, or `"*.example.com"` for every name under a domain. Default: any.
-    #[serde(default)]
     pub host: HostPattern,
     /// A prefix by whole segments: `/v1` matches `/v1/users`, not `/v12`.
-    #[serde(default, deserialize_with = "path_prefix")]
+    #[serde(deserialize_with = "path_prefix")]
     #[schemars(default = "root", with = "String", extend(
         "pattern" = r"^/[^*?# ]*$",
         "patternErrorMessage" = "Expected a plain prefix that starts with /, with no * or query.",
     ))]
     pub path: String,
+    /// In place of `path`: the whole path.
+    #[serde(deserialize_with = "whole_path")]
+    pub exact: Option<String>,
+    /// In place of `path`: a prefix letter by letter, as in nginx. It may go with `regex`.
+    #[serde(deserialize_with = "whole_path")]
+    pub starts_with: Option<String>,
+    /// In place of `path`: a regex that matches somewhere in the decoded path.
+    #[serde(with = "Block::<Pattern>")]
+    pub regex: Option<Pattern>,
+    /// Default: all. GET does not include HEAD.
+    #[serde(with = "Block::<Vec<MethodName>>")]
+    pub methods: Option<Vec<MethodName>>,
+    /// Conditions on headers, by name.
+    headers: BTreeMap<String, Condition>,
+    /// Conditions on query parameters, by name.
+    query: BTreeMap<String, Condition>,
+    /// Conditions on cookies, by name.
+    cookies: BTreeMap<String, Condition>,
+    /// Conditions on templates, as in `{"{scheme}": http}`.
+    when: Many<BTreeMap<String, Condition>>,
+    /// What `headers`, `query`, `cookies` and `when` come to. All must hold.
+    #[serde(skip)]
+    pub conditions: Vec<(Subject, Condition)>,
+    /// Among the routes of a host, a higher one is tried first.
+    pub priority: i32,
+
     /// The name of the pool that serves these requests.
     pool: Option<String>,
-    /// `https` sends plain requests to TLS. An origin sends every request there.
-    #[serde(default, with = "Block::<Redirect>")]
+    /// In place of `pool`: pools and their shares, as in `{stable: 95, canary: 5}`.
+    #[serde(with = "Block::<BTreeMap<String, Share>>")]
+    split: Option<BTreeMap<String, Share>>,
+    /// `https` sends plain requests to TLS. An origin or a `location` sends every request there.
+    #[serde(with = "Block::<Redirect>")]
     redirect: Option<Redirect>,
-    /// What `pool` and `redirect` come to.
+    /// Answer without a backend.
+    #[serde(with = "Block::<Page>")]
+    respond: Option<Page>,
+    /// Serve files. A request for a missing one goes on to the route's other action.
+    #[serde(with = "Block::<Box<Files>>")]
+    pub files: Option<Box<Files>>,
+    /// For plain requests, ahead of all else.
+    #[serde(skip)]
+    pub https_redirect: Option<Redirect>,
+    /// What `pool`, `split`, `redirect` and `respond` come to.
     #[serde(skip)]
     pub action: Action,
+
     /// Take `path` off the front before passing the request on.
-    #[serde(default)]
     pub strip_prefix: bool,
+    /// What replaces the matched prefix. After `regex`, the whole path, with `{1}` and `{2}`.
+    pub rewrite: Option<PathTemplate>,
+    /// `true` maps a backend's Location back through the Host and the prefix. Or a list of replacements.
+    pub rewrite_redirects: RedirectRewrites,
+    /// Replacements in the cookies that a backend sets.
+    pub rewrite_cookies: Option<CookieRewrites>,
+    /// Copy requests to another pool.
+    #[serde(with = "Block::<Mirror>")]
+    pub mirror: Option<Mirror>,
+    /// Only these clients are served. Others get 403. Default: all.
+    #[serde(with = "Block::<Networks>")]
+    pub allow: Option<Networks>,
+    /// These clients get 403, even if they are in `allow`.
+    pub deny: Networks,
+    /// Ask another service whether each request may pass.
+    #[serde(with = "Block::<Box<Auth>>")]
+    pub auth: Option<Box<Auth>>,
+    /// Ask for a user and a password.
+    #[serde(with = "Block::<BasicAuth>")]
+    pub basic_auth: Option<BasicAuth>,
     /// Edits to what the backend gets.
-    #[serde(default)]
     pub request_headers: HeaderEdits,
-    /// Edits to what the client gets.
-    #[serde(default)]
-    pub response_headers: HeaderEdits,
+    /// Edits to what the client gets, or a list of such edits.
+    pub response_headers: Many<ResponseHeaders>,
+    /// Pages for the gateway's own errors, by status. They override the file's.
+    pub error_pages: ErrorPages,
     /// A larger request body gets 413. 0 is no limit.
-    #[serde(default, with = "Size::<0, { 1 << 50 }>")]
+    #[serde(with = "Size::<0, { 1 << 50 }>")]
     pub max_body_size: u64,
     /// A limit for each client at each gateway, past which it gets 429. Default: none.
-    #[serde(default, with = "Block::<RateLimit>")]
+    #[serde(with = "Block::<RateLimit>")]
     pub rate_limit: Option<RateLimit>,
     /// Compress text, JSON, XML and JavaScript with gzip.
-    #[serde(default)]
     pub compression: bool,
+
+    /// The included file that it is in, and its place in that file's `routes`.
+    #[serde(skip)]
+    pub(crate) position: (Option<Arc<Path>>, usize),
 }
 
 impl RouteConfig {
-    /// Checks what no single value can, and sets `action`.
-    pub(crate) fn finish(&mut self) -> Result<(), ConfigError> {
-        self.action = Action::new(self.pool.take(), self.redirect.take())?;
-        let host = self.request_headers.set.iter().find(|(name, _)| name.1 == http::header::HOST);
-        let is_host =
-            |value: &[u8]| !value.contains(&b'@') && http::uri::Authority::try_from(value).is_ok();
-        if host.is_some_and(|(_, value)| !is_host(value.0.as_bytes())) {
-            return Err(ConfigError::new("Host must be HOST or HOST:PORT").under("request_headers"));
+    /// As in `routes[2]`, after the name of an included file.
+    pub fn position(&self) -> String {
+        match &self.position {
+            (Some(file), index) => format!("{}: routes[{index}]", file.display()),
+            (None, index) => format!("routes[{index}]"),
         }
-        Ok(())
     }
-}
 
-/// Names are in lower case, without a final dot.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
-#[schemars(with = "String", extend(
-    "default" = "*",
-    "pattern" = r"^(\*|(\*\.)?[A-Za-z0-9_][A-Za-z0-9_.-]*|\[?[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*\]?)$",
-    "patternErrorMessage" = "Expected example.com or *.example.com, with no port.",
-))]
-pub enum HostPattern {
-    Exact(String),
-    /// Every name under this domain, at any depth.
-    Under(String),
-    #[default]
-    Any,
-}
-
-impl HostPattern {
-    fn parse(text: &str) -> Result<Self, String> {
-        let name = |text: &str| {
-            HostName::parse(text).map(|name| name.as_str().trim_end_matches('.').to_owned())
-        };
-        let unbracketed = text.trim_start_matches('[').trim_end_matches(']');
-        let pattern = match (text.strip_prefix("*."), unbracketed.parse::<std::net::IpAddr>()) {
-            _ if text == "*" => Ok(Self::Any),
-            (Some(domain), _) => name(domain).map(Self::Under),
-            (_, Ok(ip)) if ip.is_ipv6() => Ok(Self::Exact(format!("[{ip}]"))),
-            (_, Ok(ip)) => Ok(Self::Exact(ip.to_string())),
-            _ => name(text).map(Self::Exact),
-        };
-        pattern.map_err(|_| {
-            let found = shorten(text);
-            let fix = if text.contains([' ', ',']) {
-                "; write a route for each name"
-            } else if text.starts_with('.') {
-                "; write a route for each of the two"
-            } else {
-                ""
-            };
-            let expected = "example.com or \"*.example.com\", with no scheme, port or path";
-            format!("expected {expected}, found `{found}`{fix}")
-        })
+    /// Every pool that it uses, with the key that names it.
+    pub fn pools(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let own = self.action.pools();
+        let key = if own.len() == 1 { "pool" } else { "split" };
+        (own.iter().map(move |(name, _)| (key, &**name)))
+            .chain(self.auth.iter().map(|auth| ("auth", &*auth.pool)))
+            .chain(self.mirror.iter().map(|mirror| ("mirror", &*mirror.pool)))
     }
-}
 
-impl<'de> Deserialize<'de> for HostPattern {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        from_text(deserializer, Self::parse)
+    /// Every template outside the conditions, with its key, and a regex of its own if it has one.
+    pub fn templates(&self) -> Vec<(&'static str, &Template, Option<&Pattern>)> {
+        let mut all = Vec::new();
+        let mut add = |key, template| all.push((key, template, None));
+        self.rewrite.iter().for_each(|path| add("rewrite", &path.0));
+        match &self.action {
+            Action::Redirect(redirect) => {
+                redirect.location.iter().for_each(|url| add("redirect", url))
+            }
+            Action::Respond(page) => page.body.iter().for_each(|body| add("respond", body)),
+            Action::Proxy(_) => {}
+        }
+        self.request_headers.new_fields().for_each(|(_, value)| add("request_headers", value));
+        let responses = self.response_headers.iter().flat_map(|block| block.edits.new_fields());
+        responses.for_each(|(_, value)| add("response_headers", value));
+        self.error_pages
+            .values()
+            .flat_map(|page| &page.body)
+            .for_each(|body| add("error_pages", body));
+        if let Some(files) = &self.files {
+            files.paths.iter().chain(&files.fallback).for_each(|path| add("files", &path.0));
+            let blocks = files.response_headers.iter().flat_map(|blocks| blocks.iter());
+            blocks
+                .flat_map(|block| block.edits.new_fields())
+                .for_each(|(_, value)| add("files", value));
+        }
+        if let Some(auth) = &self.auth {
+            let headers = auth.request_headers.new_fields().map(|(_, value)| value);
+            headers.chain([&auth.path.0]).chain(&auth.sign_in).for_each(|text| add("auth", text));
+        }
+        for (key, rule) in self.replacements() {
+            all.extend(
+                rule.from.iter().chain([&rule.to]).map(|text| (key, text, rule.regex.as_ref())),
+            );
+        }
+        all
+    }
+
+    fn replacements(
+        &self,
+    ) -> impl Iterator<Item = (&'static str, &crate::response_rewrites::Replacement)> {
+        let cookies =
+            self.rewrite_cookies.iter().flat_map(|rules| rules.path.iter().chain(&rules.domain));
+        (self.rewrite_redirects.listed().iter().map(|rule| ("rewrite_redirects", rule)))
+            .chain(cookies.map(|rule| ("rewrite_cookies", rule)))
+    }
+
+    /// All that it does, as `evenkeel check` shows it.
+    pub fn outcome(&self) -> String {
+        let upgrade = if self.https_redirect.is_some() { "redirect to https, then " } else { "" };
+        match &self.files {
+            Some(files) if files.fallback.is_some() => {
+                format!("{upgrade}files in {}", files.root.display())
+            }
+            Some(files) => {
+                format!("{upgrade}files in {}, or else {}", files.root.display(), self.action)
+            }
+            None => format!("{upgrade}{}", self.action),
+        }
+    }
+
+    /// The same for two routes that match the same requests in the same way.
+    pub fn identity(&self) -> String {
+        format!("{self} {:?}", self.conditions)
     }
 }
 
@@ -122,30 +230,46 @@ fn root() -> &'static str {
 
 /// Drops the final slash, so the root is empty.
 fn path_prefix<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    from_text(deserializer, |text| {
-        let fault = if text.starts_with(['~', '^', '=']) {
-            "is not a prefix; write one such as /api, with no modifier or regular expression"
-        } else if !text.starts_with('/') {
-            "must start with /"
-        } else if text.contains('*') {
-            "is a prefix, not a pattern; leave out the *"
-        } else if text.contains(['?', '#']) || text.contains(|c: char| !c.is_ascii_graphic()) {
-            "may hold no query, and must be percent-encoded as a client would send it"
-        } else {
-            return Ok(text.trim_end_matches('/').to_owned());
-        };
-        Err(format!("`{}` {fault}", shorten(text)))
-    })
+    from_text(deserializer, |text| Ok(checked_path(text)?.trim_end_matches('/').to_owned()))
 }
 
-/// What the route matches, as in `*.example.com/v1`.
+fn whole_path<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    from_text(deserializer, |text| Ok(Some(checked_path(text)?.to_owned())))
+}
+
+fn checked_path(text: &str) -> Result<&str, String> {
+    let fault = if text.starts_with(['~', '^', '=']) {
+        "is not a path; write one such as /api, with no modifier, in `path` or `exact`, or else use `regex`"
+    } else if !text.starts_with('/') {
+        "must start with /"
+    } else if text.contains('*') {
+        "is a path, not a pattern; leave out the *, or use `regex`"
+    } else if text.contains(['?', '#']) || text.contains(|c: char| !c.is_ascii_graphic()) {
+        "may hold no query, and must be percent-encoded as a client would send it"
+    } else {
+        return Ok(text);
+    };
+    Err(format!("`{}` {fault}", shorten(text)))
+}
+
+/// What the route matches, as in `*.example.com/v1`. Conditions show without their values, which may be
+/// secret.
 impl fmt::Display for RouteConfig {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.host {
-            HostPattern::Exact(name) => f.write_str(name)?,
-            HostPattern::Under(domain) => write!(f, "*.{domain}")?,
-            HostPattern::Any => f.write_str("*")?,
+        write!(f, "{}", self.host)?;
+        match (&self.exact, &self.starts_with) {
+            (Some(exact), _) => write!(f, "{exact} exactly")?,
+            (_, Some(start)) => write!(f, "{start}*")?,
+            _ if self.regex.is_some() => {}
+            _ => f.write_str(if self.path.is_empty() { "/" } else { &self.path })?,
         }
-        f.write_str(if self.path.is_empty() { "/" } else { &self.path })
+        self.regex.iter().try_for_each(|regex| write!(f, " ~ {regex}"))?;
+        let mut list = |word, items: Vec<String>| match items.is_empty() {
+            true => Ok(()),
+            false => write!(f, " {word} {}", items.join(", ")),
+        };
+        list("for", self.methods.iter().flatten().map(|method| method.0.to_string()).collect())?;
+        list("by", self.conditions.iter().map(|(subject, _)| subject.to_string()).collect())?;
+        list("on", self.listeners.iter().flatten().map(|name| name.0.to_string()).collect())
     }
 }

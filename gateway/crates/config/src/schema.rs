@@ -38,6 +38,9 @@ fn tidy(schema: &mut Schema) {
     if schema.get("default").is_some_and(Value::is_null) {
         schema.remove("default");
     }
+    if schema.get("description").is_some_and(|description| description == "") {
+        schema.remove("description");
+    }
     if let Some(Value::String(description)) = schema.get_mut("description") {
         *description = description.replace('\n', " ");
     }
@@ -83,7 +86,7 @@ mod tests {
     type Place<'a> = &'a dyn Fn(Value) -> Value;
 
     fn read(file: &Value) -> Result<String, String> {
-        let root = document::parse(file.to_string().as_bytes(), Syntax::Json).unwrap();
+        let root = document::parse_if_any(&file.to_string(), Syntax::Json).unwrap().unwrap();
         Config::deserialize(&root).map(|config| format!("{config:?}")).map_err(|e| e.to_string())
     }
 
@@ -124,8 +127,12 @@ mod tests {
         if let Some(item) = schema.get("items") {
             keys += compare(item, &|value| place(json!([value])));
         }
-        if let Some(entry @ Value::Object(_)) = schema.get("additionalProperties") {
-            keys += compare(entry, &|value| place(json!({"name": value})));
+        let by_pattern =
+            schema["patternProperties"].as_object().into_iter().flat_map(|all| all.values());
+        for entry in
+            by_pattern.chain(schema.get("additionalProperties")).filter(|entry| entry.is_object())
+        {
+            keys += compare(entry, &|value| place(json!({"502": value})));
         }
         for (key, property) in schema["properties"].as_object().into_iter().flatten() {
             let with = |value| {

@@ -1,17 +1,17 @@
 //! The blocks that concern the whole process: `server`, `listeners`, `admin`, `metrics`, `access_log`.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::error::shorten;
 use crate::forms::{Bind, Block, Size, Time, Within};
+use crate::header_edits::FieldName;
+use crate::networks::Networks;
 use crate::tls::ListenerTls;
-use crate::values::{DnsServer, from_text};
+use crate::values::{DnsServer, Name};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -36,7 +36,7 @@ pub struct ServerConfig {
     /// Limits on waiting for clients.
     pub client_timeouts: ClientTimeouts,
     /// Whose X-Forwarded-* and PROXY headers are believed.
-    pub trusted_proxies: Vec<Network>,
+    pub trusted_proxies: Networks,
     /// A file that keeps operator overrides across restarts. Default: none.
     pub state_file: Option<PathBuf>,
     /// For host names, wherever a source gives no `servers`. Default: the system's.
@@ -53,16 +53,10 @@ impl Default for ServerConfig {
             max_connections: None,
             max_header_size: 64 << 10,
             client_timeouts: ClientTimeouts::default(),
-            trusted_proxies: Vec::new(),
+            trusted_proxies: Networks::default(),
             state_file: None,
             dns_servers: Vec::new(),
         }
-    }
-}
-
-impl ServerConfig {
-    pub fn trusts(&self, ip: IpAddr) -> bool {
-        self.trusted_proxies.iter().any(|network| network.0.contains(&ip))
     }
 }
 
@@ -90,37 +84,43 @@ impl Default for ClientTimeouts {
     }
 }
 
-/// A CIDR block, or one address.
-#[derive(Clone, Copy, Debug, JsonSchema)]
-#[schemars(with = "String", example = &"10.0.0.0/8")]
-pub struct Network(IpNet);
-
-impl<'de> Deserialize<'de> for Network {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        from_text(deserializer, |text| {
-            let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-            network.map(Self).map_err(|_| {
-                format!("expected an IP or a block such as 10.0.0.0/8, found `{}`", shorten(text))
-            })
-        })
-    }
-}
-
 /// An address that takes clients.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct ListenerConfig {
     /// `IP:PORT`. 0.0.0.0 is every IPv4 interface, and port 0 takes a free one.
     #[serde(with = "Bind")]
     pub address: SocketAddr,
+    /// For the `listeners` of routes. Several listeners may share one.
+    pub name: Option<Name>,
     /// Without `tls`, also take HTTP/2 with prior knowledge.
     #[serde(default)]
     pub h2c: bool,
-    /// Require a PROXY header, which only `server.trusted_proxies` may send.
+    /// Require a PROXY header, which only `trusted_proxies` may send.
     #[serde(default)]
     pub proxy_protocol: bool,
     /// Serve HTTPS, with HTTP/2. Default: plain HTTP.
     #[serde(default, with = "Block::<ListenerTls>")]
     pub tls: Option<ListenerTls>,
+    /// Whose X-Forwarded-* and PROXY headers are believed here. Default: the server's.
+    pub trusted_proxies: Option<Networks>,
+    /// Where trusted proxies put the client's address. Default: X-Forwarded-For.
+    pub client_ip_header: Option<FieldName>,
+    /// How many earlier listeners have the same address, which only port 0 allows.
+    #[serde(skip)]
+    pub(crate) ordinal: usize,
+}
+
+/// What a listener is known by from one configuration to the next.
+pub type ListenerId = (SocketAddr, usize);
+
+impl ListenerConfig {
+    pub fn id(&self) -> ListenerId {
+        (self.address, self.ordinal)
+    }
+
+    pub fn trusted_proxies<'a>(&'a self, server: &'a ServerConfig) -> &'a Networks {
+        self.trusted_proxies.as_ref().unwrap_or(&server.trusted_proxies)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

@@ -87,7 +87,7 @@ fn errors_give_the_line_the_key_and_the_fix() {
     assert_refused(&format!("{file}---\n{file}"), "a second YAML document");
     assert_refused(&format!("{file}\0slow_start: 1s"), "NUL");
     for (route, expected) in [
-        ("{}", "needs `pool` or `redirect`"),
+        ("{}", "needs `pool`, `split`"),
         ("{redirect: 'https://a.test/path'}", "with no path"),
         ("{pool: app, max_body_size: 10 bits}", "expected a size"),
         ("{pool: app, request_headers: {remove: [Content-Length]}}", "frames the message"),

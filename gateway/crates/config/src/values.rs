@@ -19,6 +19,36 @@ pub(crate) fn from_text<'de, D: Deserializer<'de>, T>(
     parse(&String::deserialize(deserializer)?).map_err(D::Error::custom)
 }
 
+/// Up to 128 letters, digits, `-`, `_`, `.` and `:`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
+#[schemars(with = "String", example = &"public")]
+pub struct Name(pub Arc<str>);
+
+impl Name {
+    /// A name goes into URLs, labels and logs as it is.
+    pub(crate) fn is_valid(name: &str) -> bool {
+        // Letters include the marks that many scripts put on them.
+        let allowed = |c: char| {
+            c.is_alphanumeric() || unicode_ident::is_xid_continue(c) || "-_.:".contains(c)
+        };
+        name.chars().count() <= 128
+            && name.chars().all(allowed)
+            && name.contains(char::is_alphanumeric)
+    }
+
+    pub(crate) const RULE: &str = "name is up to 128 letters, digits, `-`, `_`, `.` and `:`";
+}
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_text(deserializer, |text| {
+            Self::is_valid(text)
+                .then(|| Self(text.into()))
+                .ok_or_else(|| format!("a {}", Self::RULE))
+        })
+    }
+}
+
 /// `IP` or `IP:PORT`.
 #[derive(Clone, Copy, Debug, PartialEq, JsonSchema)]
 #[schemars(with = "String", example = &"127.0.0.1:53")]

@@ -1,18 +1,30 @@
 //! Settings that are valid, but do nothing where they stand or seldom mean what their author thinks.
 
+use std::collections::HashMap;
+
 use evenkeel_algorithms::{MAX_KETAMA_WEIGHT, Ring, Settings, Weights};
 
-use crate::route_options::HeaderEdits;
-use crate::{Config, HealthCheckConfig, HostPattern, PoolConfig, ProbeKind, RouteConfig};
+use crate::response_rewrites::RedirectRewrites;
+use crate::template::Template;
+use crate::{
+    Action, Config, HealthCheckConfig, HostPattern, PoolConfig, ProbeKind, RouteConfig, Variable,
+    shadowing,
+};
 
 impl Config {
     /// Each is a key's path, the warning and the likely fix.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        for (index, route) in self.routes.iter().enumerate() {
-            warnings
-                .extend(of_route(route).iter().map(|warning| format!("routes[{index}].{warning}")));
+        for route in &self.routes {
+            warnings.extend(
+                of_route(route).iter().map(|warning| format!("{}.{warning}", route.position())),
+            );
         }
+        warnings.extend(shadowing::hidden(&self.routes).into_iter().map(|(route, earlier)| {
+            let (own, other) = (route.position(), earlier.position());
+            format!("{own}: can never match, since {other} takes all its requests; remove it, or raise its `priority`")
+        }));
+        warnings.extend(self.clashing_cookies());
         for (name, pool) in &self.pools {
             warnings.extend(of_pool(pool).iter().map(|warning| format!("pools.{name}.{warning}")));
         }
@@ -28,6 +40,28 @@ impl Config {
         }
         warnings
     }
+
+    /// A browser keeps one cookie of a name and path for a host. The pools of one split may share it.
+    fn clashing_cookies(&self) -> Vec<String> {
+        let (mut first_routes, mut warnings) = (HashMap::new(), Vec::new());
+        for route in &self.routes {
+            for pool in route.action.serving_pools() {
+                let Some(sticky) = &self.pools[pool].sticky else { continue };
+                let first = *first_routes
+                    .entry((&route.host, &sticky.cookie, &sticky.path))
+                    .or_insert(route);
+                if first.action.pools().iter().all(|(other, _)| other != pool) {
+                    warnings.push(format!(
+                        "pools.{pool}.sticky.cookie: overwrites that of the pool of {}; give it another name",
+                        first.position()
+                    ));
+                }
+            }
+        }
+        warnings.sort_unstable();
+        warnings.dedup();
+        warnings
+    }
 }
 
 fn of_route(route: &RouteConfig) -> Vec<String> {
@@ -38,23 +72,46 @@ fn of_route(route: &RouteConfig) -> Vec<String> {
     if route.path.ends_with(['$', ';']) || route.path.contains('{') {
         warnings.push("path: is matched letter for letter; write only the plain prefix".into());
     }
-    for (key, HeaderEdits { set, .. }) in
-        [("request_headers", &route.request_headers), ("response_headers", &route.response_headers)]
-    {
-        let with_variable = set.iter().filter(|(_, value)| has_variable(value.0.as_bytes()));
-        warnings.extend(with_variable.map(|(name, _)| {
-            format!(
-                "{key}.set.{}: is sent as written, since variables are not expanded; \
-                 Host, X-Forwarded-* and X-Request-Id need no setting",
-                name.0
-            )
-        }));
+    let responses = route.response_headers.iter().map(|block| ("response_headers", &block.edits));
+    for (key, edits) in responses.chain([("request_headers", &route.request_headers)]) {
+        for (name, _) in edits.new_fields().filter(|(_, value)| looks_like_template(value)) {
+            let verb = if edits.sets(name) { "set" } else { "add" };
+            warnings.push(format!(
+                "{key}.{verb}.{name}: is sent as written, since variables are not expanded in plain text; \
+                 write `{{template: \"{{client_ip}}\"}}`, or run with --expand-env"
+            ));
+        }
     }
-    if route.action.pool().is_none() {
-        let HeaderEdits { set, remove } = &route.request_headers;
+    if matches!(&route.action, Action::Redirect(to) if to.location.iter().any(looks_like_template))
+    {
+        warnings.push(
+            "redirect.location: is sent as written; for variables, write `{template: \"/a{uri}\"}`"
+                .into(),
+        );
+    }
+    if route.rewrite.as_ref().is_some_and(|path| path.0.literals().any(|text| text.contains("$1")))
+    {
+        warnings.push("rewrite: sends `$1` as written; a group is `{1}`".into());
+    }
+    if let Some(files) = route.files.as_ref().filter(|files| !files.root.is_dir()) {
+        warnings.push(format!(
+            "files.root: {} is not a directory, so every file is missing",
+            files.root.display()
+        ));
+    }
+    if route.action.pools().is_empty() {
+        let edits = &route.request_headers;
+        let rewrites_redirects = !matches!(route.rewrite_redirects, RedirectRewrites::None);
         warnings.extend(without_effect([
-            ("request_headers", !set.is_empty() || !remove.is_empty(), "without `pool`"),
+            (
+                "request_headers",
+                !edits.adds_nothing() || !edits.remove.is_empty(),
+                "without `pool`",
+            ),
             ("max_body_size", route.max_body_size != 0, "without `pool`"),
+            ("mirror", route.mirror.is_some(), "without `pool`"),
+            ("rewrite_redirects", rewrites_redirects, "without `pool`"),
+            ("rewrite_cookies", route.rewrite_cookies.is_some(), "without `pool`"),
         ]));
     }
     warnings
@@ -125,6 +182,12 @@ fn without_effect<const N: usize>(rows: [(&str, bool, &str); N]) -> Vec<String> 
         .collect()
 }
 
-fn has_variable(value: &[u8]) -> bool {
-    matches!(value, [b'$', b'a'..=b'z', ..]) || value.windows(2).any(|pair| pair == b"${")
+/// Plain text with what nginx, a shell or a template would take for a variable.
+fn looks_like_template(value: &Template) -> bool {
+    value.as_literal().is_some_and(|text| {
+        let is_known = |variable: &Variable| !matches!(variable, Variable::Group(_));
+        matches!(text.as_bytes(), [b'$', b'a'..=b'z', ..])
+            || ["${", "$request_uri", "$host"].iter().any(|mark| text.contains(mark))
+            || Template::parse(text).is_ok_and(|template| template.variables().any(is_known))
+    })
 }

@@ -68,6 +68,7 @@ pub struct AccessRecord<'a> {
     pub bytes_received: usize,
     pub bytes_sent: usize,
     pub duration: Duration,
+    pub route: Option<&'a str>,
     pub pool: Option<&'a str>,
     pub attempts: &'a [Attempt],
     pub cause: Option<&'a str>,
@@ -107,6 +108,7 @@ struct Json<'a> {
     seconds: f64,
     referer: Option<Cow<'a, str>>,
     user_agent: Option<Cow<'a, str>>,
+    route: Option<&'a str>,
     pool: Option<&'a str>,
     attempts: &'a [Attempt],
     error: Option<&'a str>,
@@ -137,6 +139,7 @@ impl AccessRecord<'_> {
             seconds: seconds(self.duration),
             referer: referer.map(String::from_utf8_lossy),
             user_agent: request.user_agent.as_deref().map(String::from_utf8_lossy),
+            route: self.route,
             pool: self.pool,
             attempts: self.attempts,
             error: self.cause,
@@ -166,6 +169,7 @@ impl AccessRecord<'_> {
         }
         write_quoted(line, Some(&attempts[..]).filter(|text| !text.is_empty()));
         write_quoted(line, self.cause.map(str::as_bytes));
+        self.route.iter().for_each(|name| write_quoted(line, Some(name.as_bytes())));
     }
 }
 

@@ -1,7 +1,9 @@
 //! One request's attempts: which backend is next, and what each one's end is recorded as.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use evenkeel_config::{Address, PoolConfig, Protocol};
 use evenkeel_pool::{Fault, Lease, LocalRef, QueueError};
@@ -12,25 +14,32 @@ use crate::affinity::ConnectionAffinity;
 use crate::failure::{Failure, FailureKind};
 use crate::failure_log::request_failed;
 use crate::load_report::LoadReport;
-use crate::message::Fields;
+use crate::message::{Fields, RequestHead};
 use crate::pool_ref::PoolRef;
 use crate::refusal::Refusal;
 use crate::response_edits::ResponseEdits;
 use crate::retry::{Blame, FailedAttempt, Retry, Stage};
+use crate::{hash_key, sticky};
 
 pub struct Attempts {
-    pool_ref: LocalRef<PoolRef>,
+    pub(crate) pool_ref: LocalRef<PoolRef>,
     /// The pool's settings when the request came. Holding the snapshot instead would keep its
     /// balancers in memory for as long as a slow request lasts.
     pub config: LocalRef<PoolConfig>,
     hash_key: Option<Vec<u8>>,
     /// Set if the client's connection is bound to a backend of this pool, or is to be.
-    affinity: Option<Arc<ConnectionAffinity>>,
+    pub(crate) affinity: Option<Arc<ConnectionAffinity>>,
+    /// The backend of the request's sticky cookie.
+    sticky: Option<Address>,
+    /// Of `timeouts.total`.
+    pub deadline: Option<Instant>,
     lease: Option<Lease>,
+    /// Taken before an answer is given up for its status, so that a retry is certain to have a backend.
+    next_lease: Option<Box<Lease>>,
     tried: Vec<Address>,
     count: u32,
     /// Kept only for the access log.
-    history: Option<Vec<Attempt>>,
+    pub(crate) history: Option<Vec<Attempt>>,
     has_reported: bool,
     should_stop_upload: bool,
     is_on_reused_connection: bool,
@@ -46,20 +55,25 @@ impl Attempts {
     pub(crate) fn new(
         pool_ref: LocalRef<PoolRef>,
         config: LocalRef<PoolConfig>,
-        hash_key: Option<Vec<u8>>,
-        affinity: Option<Arc<ConnectionAffinity>>,
-        is_logged: bool,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        client: IpAddr,
         now: Instant,
     ) -> Self {
         Self {
+            hash_key: hash_key::extract(&config, request, client),
+            sticky: config
+                .sticky
+                .as_ref()
+                .and_then(|own| sticky::backend(own, &pool_ref, request.fields)),
+            deadline: config.timeouts.total.map(|total| now + total),
             pool_ref,
             config,
-            hash_key,
-            affinity,
+            affinity: None,
             lease: None,
+            next_lease: None,
             tried: Vec::new(),
             count: 0,
-            history: is_logged.then(Vec::new),
+            history: None,
             has_reported: false,
             should_stop_upload: false,
             is_on_reused_connection: false,
@@ -72,6 +86,9 @@ impl Attempts {
     /// Leases the next backend. `None` means that the request must [wait](Self::wait_for_backend).
     pub fn next_backend(&mut self, now: Instant) -> Result<Option<Address>, Failure> {
         self.lease = None;
+        if let Some(lease) = self.next_lease.take() {
+            return Ok(Some(self.begin_attempt(*lease, now)));
+        }
         if self.config.queue.is_some() && self.count == 0 && self.pool_ref.pool.queue.length() > 0 {
             return Ok(None);
         }
@@ -80,7 +97,9 @@ impl Attempts {
 
     /// Waits in the pool's queue. Dropping the future leaves the queue.
     pub async fn wait_for_backend(&mut self) -> Result<Address, Failure> {
-        let (queue, config) = (&self.pool_ref.pool.queue, self.config.queue.unwrap_or_default());
+        let (queue, mut config) =
+            (&self.pool_ref.pool.queue, self.config.queue.unwrap_or_default());
+        config.timeout = self.within_deadline(config.timeout, Instant::now());
         let waited = queue.wait(config, self.count > 0, || self.try_lease(Instant::now())).await;
         let lease = waited.map_err(|error| match error {
             QueueError::Full => Failure::new(FailureKind::QueueFull, Refusal::QueueFull.text()),
@@ -99,13 +118,15 @@ impl Attempts {
         let without_stale = self.tried.split_last().filter(|_| self.met_stale_connection);
         let without_stale = without_stale.map(|(_, earlier)| earlier);
         self.pool_ref.with_snapshot(|snapshot| {
-            let bound = bound.filter(|_| self.count == 0).and_then(|b| snapshot.lease_of(b, now));
+            let tried = without_stale.unwrap_or(&self.tried);
+            let bound =
+                bound.filter(|_| self.count == 0).or(self.sticky.filter(|b| !tried.contains(b)));
+            let bound = bound.and_then(|backend| snapshot.lease_of(backend, now));
             let lease = (bound.or_else(|| snapshot.lease(&self.tried, key, now)))
                 .or_else(|| snapshot.lease(without_stale?, key, now));
             if let Some(lease) = lease {
                 return Some(Ok(lease));
             }
-            let tried = without_stale.unwrap_or(&self.tried);
             if self.config.queue.is_some() && snapshot.is_worth_waiting_for(tried) {
                 return None;
             }
@@ -190,6 +211,7 @@ impl Attempts {
         if let Some(lease) = self.lease.as_mut().filter(|_| status >= 200 || status == 101) {
             lease.responded(status, now);
             self.should_stop_upload = stops_upload(status);
+            self.deadline.take_if(|_| status == 101);
             if is_grpc_refusal(fields) {
                 lease.record_grpc_failure(now);
             }
@@ -199,6 +221,40 @@ impl Attempts {
             self.logged(now).into_iter().for_each(|attempt| attempt.status = Some(status));
         }
         has_report
+    }
+
+    /// Whether the answer that has just come is given up for another backend's. The request must be fit to
+    /// be repeated.
+    pub(crate) fn retries_status(&mut self, status: u16, now: Instant) -> bool {
+        let retries = &self.config.retries;
+        if !retries.statuses.contains(status) || self.count >= retries.attempts || self.is_bound() {
+            return false;
+        }
+        let tried: Vec<_> = self.tried.iter().copied().chain(self.backend()).collect();
+        let lease = self.pool_ref.with_snapshot(|snapshot| {
+            let is_allowed = snapshot.is_worth_waiting_for(&tried)
+                && self.pool_ref.pool.spend_retry(&self.config);
+            is_allowed.then(|| snapshot.lease(&tried, self.hash_key.as_deref(), now))?
+        });
+        self.next_lease = lease.map(Box::new);
+        self.next_lease.is_some()
+    }
+
+    /// The `Set-Cookie` for a client that has no backend yet, or whose backend has gone or failed it. One
+    /// that was only full is kept.
+    pub(crate) fn sticky_cookie(&self, is_secure: bool) -> Option<Vec<u8>> {
+        let (settings, backend) = (self.config.sticky.as_ref()?, self.backend()?);
+        let moves = self.sticky.is_none_or(|own| own != backend && self.tried.contains(&own));
+        moves.then(|| sticky::cookie(settings, backend, is_secure))
+    }
+
+    /// `timeout`, or the time that is left if that is less.
+    pub fn within_deadline(&self, timeout: Duration, now: Instant) -> Duration {
+        self.deadline.map_or(timeout, |deadline| timeout.min(deadline - now))
+    }
+
+    pub fn is_overdue(&self, now: Instant) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= now)
     }
 
     /// Takes a response's trailers, and gives the edits that strip their load report.
@@ -228,6 +284,14 @@ impl Attempts {
         is_idempotent: bool,
         now: Instant,
     ) -> bool {
+        if failure.kind == FailureKind::RetriedStatus {
+            self.tried.extend(self.backend());
+            (self.met_stale_connection, self.has_reported) = (false, false);
+            return true;
+        }
+        if self.is_overdue(now) {
+            return false;
+        }
         if let Some(attempt) = self.logged(now) {
             attempt.error = failure.kind.is_upstream().then(|| failure.text.clone());
         }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 
-use evenkeel_config::{ServerConfig, is_same_to_cgi};
+use evenkeel_config::{ListenerConfig, ListenerId, ServerConfig, is_same_to_cgi};
 use smallvec::SmallVec;
 
 use crate::affinity::ConnectionAffinity;
@@ -19,16 +19,19 @@ const MAX_ID_BYTES: usize = 128;
 pub struct DownstreamPeer {
     ip: IpAddr,
     is_secure: bool,
+    pub(crate) listener: ListenerId,
+    /// The one that the listener is bound to.
+    pub(crate) port: u16,
     /// `ip`, printed once for all the connection's requests.
     text: SmallVec<[u8; 16]>,
     pub(crate) affinity: OnceLock<Arc<ConnectionAffinity>>,
 }
 
 impl DownstreamPeer {
-    pub fn new(ip: IpAddr, is_secure: bool) -> Self {
+    pub fn new(ip: IpAddr, is_secure: bool, listener: ListenerId, port: u16) -> Self {
         let ip = ip.to_canonical();
         let text = SmallVec::from_slice(ip.to_string().as_bytes());
-        Self { ip, is_secure, text, affinity: OnceLock::new() }
+        Self { ip, is_secure, listener, port, text, affinity: OnceLock::new() }
     }
 
     /// A copy for one request, with the same affinity.
@@ -52,14 +55,18 @@ impl Client {
         fields: &(impl Fields + ?Sized),
         peer: &DownstreamPeer,
         server: &ServerConfig,
+        listener: Option<&ListenerConfig>,
     ) -> Self {
-        let peer_is_trusted = server.trusts(peer.ip);
+        let trusted = listener.map_or(&server.trusted_proxies, |own| own.trusted_proxies(server));
+        let peer_is_trusted = trusted.contains(peer.ip);
         let claims = peer_is_trusted.then_some(fields);
         let believed = |name| claims?.value(name);
         let mut ip = peer.ip;
-        if let Some(chain) = claims.and_then(|claims| claims.joined(FOR, ",")) {
+        let header =
+            || listener.and_then(|own| own.client_ip_header.as_ref()).map_or(FOR, |name| &name.0);
+        if let Some(chain) = claims.and_then(|claims| claims.joined(header(), ",")) {
             for hop in chain.rsplit(|&byte| byte == b',').map_while(parse_hop) {
-                if !server.trusts(ip) {
+                if !trusted.contains(ip) {
                     break;
                 }
                 ip = hop;
@@ -74,6 +81,10 @@ impl Client {
             request_id: given_id.map_or_else(new_id, SmallVec::from_slice),
             peer_is_trusted,
         }
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.is_secure { "https" } else { "http" }
     }
 
     /// Whether a field of the client's gives way to [`Self::forwarded_fields`], or is not believed.
@@ -100,7 +111,7 @@ impl Client {
         }
         let lacks = |name| claims.and_then(|claims| claims.value(name)).is_none();
         if lacks(PROTO) {
-            add(PROTO, if self.is_secure { b"https" } else { b"http" });
+            add(PROTO, self.scheme().as_bytes());
         }
         if lacks(HOST) && !authority.is_empty() {
             add(HOST, authority.as_bytes());

@@ -30,6 +30,11 @@ pub enum FailureKind {
     /// The gateway is short of descriptors, memory or ports, or is forbidden to connect.
     LocalLimit,
 
+    /// The answer's status is in `retries.statuses`, and another backend is ready.
+    RetriedStatus,
+    TotalTimeout,
+    /// The route answers by closing the connection.
+    Dropped,
     NoBackend,
     QueueFull,
     QueueTimeout,
@@ -46,6 +51,10 @@ impl Failure {
     pub const INVALID_HEAD: Self = Self::new(FailureKind::InvalidHead, "invalid HTTP head");
     pub const READ_TIMEOUT: Self = Self::new(FailureKind::ReadTimeout, "read timeout");
     pub const WRITE_TIMEOUT: Self = Self::new(FailureKind::WriteTimeout, "write timeout");
+    pub const TOTAL_TIMEOUT: Self =
+        Self::new(FailureKind::TotalTimeout, "the request exceeds timeouts.total");
+    pub const RETRIED_STATUS: Self = Self::new(FailureKind::RetriedStatus, "a status to retry");
+    pub const DROPPED: Self = Self::new(FailureKind::Dropped, "closed by the route");
 
     pub fn cut_off() -> Self {
         Self::new(FailureKind::CutOff, Refusal::CutOff.text())
@@ -73,8 +82,9 @@ impl FailureKind {
             ConnectTimeout => Some(Fault::ConnectTimeout),
             ReadTimeout | WriteTimeout => Some(Fault::Timeout),
             Closed | NeverBegun | InvalidHead | InvalidResponse => Some(Fault::Broken),
-            LocalLimit | NoBackend | QueueFull | QueueTimeout | ClientLeft | ClientTimeout
-            | ClientInvalid | BodyTooLarge | CutOff | Internal => None,
+            LocalLimit | RetriedStatus | TotalTimeout | Dropped | NoBackend | QueueFull
+            | QueueTimeout | ClientLeft | ClientTimeout | ClientInvalid | BodyTooLarge | CutOff
+            | Internal => None,
         }
     }
 

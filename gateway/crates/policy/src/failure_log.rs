@@ -30,3 +30,9 @@ pub(crate) fn request_failed(pool: &str, backend: Option<Address>, cause: &str) 
         None => tracing::warn!(pool, "request failed: {cause}"),
     }
 }
+
+pub(crate) fn file_failed(error: &std::io::Error) {
+    if may_log_failure() {
+        tracing::warn!("a file cannot be served: {error}");
+    }
+}

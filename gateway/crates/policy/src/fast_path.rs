@@ -2,6 +2,7 @@
 //! repair, or that two servers could read differently.
 
 use evenkeel_config::{PoolConfig, Protocol, RouteConfig};
+use evenkeel_pool::LocalRef;
 use http::{Method, Version};
 
 use crate::affinity::is_for_connection;
@@ -55,12 +56,26 @@ fn is_plain_target(target: &[u8]) -> bool {
     target.starts_with(b"/") && target.len() <= MAX_PART_BYTES && target.iter().all(is_plain)
 }
 
-pub fn reason_in_route(route: &RouteConfig, pool: Option<&PoolConfig>) -> Option<PingoraReason> {
-    match pool? {
+#[inline]
+pub fn reason_in_route(
+    route: &RouteConfig,
+    pools: &[LocalRef<PoolConfig>],
+    fields: &(impl Fields + ?Sized),
+) -> Option<PingoraReason> {
+    if route.auth.is_some() || route.basic_auth.is_some() {
+        return Some(PingoraReason::Auth);
+    }
+    if route.files.is_some() {
+        return Some(PingoraReason::Files);
+    }
+    if route.mirror.is_some() && fields.value("content-length").and_then(decimal).unwrap_or(0) > 0 {
+        return Some(PingoraReason::Mirror);
+    }
+    pools.iter().find_map(|pool| match **pool {
         PoolConfig { protocol: Protocol::Http2, .. } => Some(PingoraReason::BackendHttp2),
         PoolConfig { tls: Some(_), .. } => Some(PingoraReason::BackendTls),
         _ => route.compression.then_some(PingoraReason::Compression),
-    }
+    })
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ pub fn destination<'a>(
 
 /// Splits a request target into its authority, if it is in absolute form, and its path and query.
 /// `None` if it is neither that nor in origin form.
-fn split_target(target: &[u8]) -> Option<(Option<&str>, Cow<'_, [u8]>)> {
+pub fn split_target(target: &[u8]) -> Option<(Option<&str>, Cow<'_, [u8]>)> {
     if target.starts_with(b"/") {
         return Some((None, target.into()));
     }
@@ -39,6 +39,27 @@ fn split_target(target: &[u8]) -> Option<(Option<&str>, Cow<'_, [u8]>)> {
 
 pub fn without_query(target: &[u8]) -> &[u8] {
     target.split(|&byte| byte == b'?').next().unwrap_or_default()
+}
+
+/// Without the `?`.
+pub fn query(target: &[u8]) -> &[u8] {
+    target.get(without_query(target).len() + 1..).unwrap_or_default()
+}
+
+/// Where the byte at `index` of the decoded `text` starts in the encoded one.
+pub fn offset_of(text: &[u8], index: usize) -> usize {
+    (0..index).fold(0, |at, _| match text.get(at..) {
+        Some([b'%', high, low, ..]) if high.is_ascii_hexdigit() && low.is_ascii_hexdigit() => {
+            at + 3
+        }
+        _ => (at + 1).min(text.len()),
+    })
+}
+
+/// Whether a backend might read one of its segments as `..`.
+pub fn may_climb(target: &[u8]) -> bool {
+    let path = canonical(without_query(target));
+    path.contains("..") && path.replace("%2F", "/").split(['/', '\\', ';']).any(|part| part == "..")
 }
 
 /// The strict reading: one spelling for each character, and only `/` separates segments.

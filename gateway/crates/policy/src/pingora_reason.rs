@@ -19,9 +19,12 @@ pub enum PingoraReason {
     BackendTls,
     BackendHttp2,
     Compression,
+    Auth,
+    Files,
+    Mirror,
 }
 
-const REASONS: [(PingoraReason, &str); 11] = [
+const REASONS: [(PingoraReason, &str); 14] = [
     (PingoraReason::Disabled, "disabled"),
     (PingoraReason::Http10, "http_1_0"),
     (PingoraReason::Target, "target"),
@@ -33,6 +36,9 @@ const REASONS: [(PingoraReason, &str); 11] = [
     (PingoraReason::BackendTls, "backend_tls"),
     (PingoraReason::BackendHttp2, "backend_http2"),
     (PingoraReason::Compression, "compression"),
+    (PingoraReason::Auth, "auth"),
+    (PingoraReason::Files, "files"),
+    (PingoraReason::Mirror, "mirror"),
 ];
 
 #[derive(Default)]

@@ -23,6 +23,10 @@ pub enum Refusal {
     AmbiguousPath,
     NoRoute,
     RateLimit,
+    AddressDenied,
+    BasicAuth,
+    AuthDenied,
+    AuthFailed,
     BodyTooLarge,
     BodyTimeout,
     NoBackend,
@@ -32,7 +36,7 @@ pub enum Refusal {
 }
 
 /// In the order of the variants: the metric's label, the status, and the log's text.
-const CAUSES: [(Refusal, &str, u16, &str); 22] = {
+const CAUSES: [(Refusal, &str, u16, &str); 26] = {
     use Refusal::*;
     [
         (ProxyProtocol, "proxy_protocol", 400, "the PROXY header is invalid or not trusted"),
@@ -51,6 +55,10 @@ const CAUSES: [(Refusal, &str, u16, &str); 22] = {
         (AmbiguousPath, "ambiguous_path", 400, "the path could be read as leaving its route"),
         (NoRoute, "no_route", 404, "no route"),
         (RateLimit, "rate_limit", 429, "the client exceeds rate_limit"),
+        (AddressDenied, "address_denied", 403, "the client is in deny, or not in allow"),
+        (BasicAuth, "basic_auth", 401, "the user or the password is missing or wrong"),
+        (AuthDenied, "auth_denied", 403, "the auth service did not let the request pass"),
+        (AuthFailed, "auth_failed", 500, "the guard could not reach a verdict"),
         (BodyTooLarge, "body_too_large", 413, "the body exceeds max_body_size"),
         (BodyTimeout, "body_timeout", 408, "the client stalled its upload"),
         (NoBackend, "no_backend", 503, "no usable backend is left"),

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use evenkeel_config::{HeaderEdits, Protocol};
+use evenkeel_config::{Protocol, RedirectRewrites, ResponseHeaders};
 use http::{Method, Version};
 use tokio::time::Instant;
 
@@ -15,14 +15,15 @@ use crate::failure::{Failure, FailureKind};
 use crate::framing::Framing;
 use crate::message::{Fields, RequestHead};
 use crate::refusal::Refusal;
-use crate::reply::{Reply, ReplyFields};
-use crate::request_edits::{RequestEdits, is_http2};
-use crate::response_edits::ResponseEdits;
+use crate::reply::{CLOSE, Reply, ReplyFields, ReplyKind};
+use crate::request_edits::{AuthResult, RequestEdits, is_http2};
+use crate::response_edits::{ResponseEdits, RouteEdits};
+use crate::response_rewrites;
 use crate::retry::Stage;
 use crate::routing::Routed;
 
 /// nginx's status for a client that left before its answer. It appears only in metrics and logs.
-const CLIENT_LEFT: u16 = 499;
+pub(crate) const CLIENT_LEFT: u16 = 499;
 
 pub struct RequestState {
     pub(crate) _in_flight: InFlight,
@@ -30,11 +31,25 @@ pub struct RequestState {
     pub(crate) method: Method,
     pub(crate) version: Version,
     pub(crate) routed: Routed,
+    /// Which of the route's pools the request counts for.
+    pub(crate) pool: Option<usize>,
+    pub(crate) auth: Option<Box<AuthResult>>,
+    /// What is recorded if the client is sent no status.
+    pub(crate) silent_status: u16,
     /// `None` without an access log.
     pub(crate) logged: Option<Box<LoggedRequest>>,
     pub(crate) refusal: Option<Refusal>,
     /// Why the gateway answered itself, or the request ended early.
     pub(crate) cause: Option<Cow<'static, str>>,
+}
+
+/// What a driver knows of a request when a response comes.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    /// It asked for another protocol.
+    pub may_switch: bool,
+    /// All of its body has come, and is still at hand.
+    pub can_be_resent: bool,
 }
 
 /// What has passed between a driver and its client.
@@ -58,7 +73,7 @@ impl RequestState {
         peer: &'a DownstreamPeer,
         attempts: &'a Attempts,
     ) -> RequestEdits<'a, F> {
-        RequestEdits::new(request, peer, &self.routed, attempts)
+        RequestEdits::new(request, peer, &self.routed, self.auth.as_deref(), attempts)
     }
 
     /// The client has sent more of its body, `total` bytes in all.
@@ -76,12 +91,12 @@ impl RequestState {
     }
 
     /// Takes the head of a backend's response, interim or final, and gives what turns it into the
-    /// client's. `may_switch` says whether the request asked for another protocol.
+    /// client's.
     pub fn receive<'a>(
         &'a self,
         status: u16,
         fields: &(impl Fields + ?Sized),
-        may_switch: bool,
+        Progress { may_switch, can_be_resent }: Progress,
         attempts: &'a mut Attempts,
         now: Instant,
     ) -> Result<ResponseEdits<'a>, Failure> {
@@ -90,9 +105,34 @@ impl RequestState {
         }
         let framing = Framing::of(status, self.is_head(), fields).ok_or(Failure::INVALID_HEAD)?;
         let has_report = attempts.receive(status, fields, now);
+        if status >= 400
+            && can_be_resent
+            && self.method.is_idempotent()
+            && attempts.retries_status(status, now)
+        {
+            return Err(Failure::RETRIED_STATUS);
+        }
         let report = has_report.then_some(&attempts.config.ralb);
-        let route = self.response_headers().filter(|_| status >= 200);
-        let mut edits = ResponseEdits::new(fields, framing, report, route);
+        let blocks = if status >= 200 { self.response_headers() } else { &[] };
+        let mut edits =
+            ResponseEdits::new(fields, framing, report, self.route_edits(blocks, status));
+        if let Some(route) = self.routed.route.as_ref().filter(|_| status >= 200 || status == 101) {
+            let config = &route.config;
+            if !matches!(config.rewrite_redirects, RedirectRewrites::None)
+                || config.rewrite_cookies.is_some()
+            {
+                edits.rewritten = response_rewrites::rewritten(
+                    route,
+                    self.routed.variables(),
+                    attempts.backend(),
+                    fields,
+                );
+            }
+            if attempts.config.sticky.is_some() || self.auth.is_some() {
+                let sticky = attempts.sticky_cookie(self.routed.client.is_secure);
+                edits.cookies = self.auth_cookies().iter().cloned().chain(sticky).collect();
+            }
+        }
         edits.is_switch = status == 101;
         // A 426 must say what to upgrade to (RFC 9110, section 15.5.22).
         edits.keeps_upgrade = matches!(status, 101 | 426) && self.version != Version::HTTP_2;
@@ -126,10 +166,22 @@ impl RequestState {
 
     /// Ends the request on `failure`. Returns the answer for a client that is still there, which the
     /// driver sends unless a response has begun.
-    pub fn give_up(&mut self, failure: Failure, attempts: Option<&Attempts>) -> Option<Reply> {
+    pub fn give_up(
+        &mut self,
+        failure: Failure,
+        attempts: Option<&Attempts>,
+        now: Instant,
+    ) -> Option<Reply> {
         use FailureKind::*;
+        let is_overdue = attempts.is_some_and(|attempts| attempts.is_overdue(now));
+        let failure =
+            if is_overdue && failure.kind != ClientLeft { Failure::TOTAL_TIMEOUT } else { failure };
+        if failure.kind == Dropped {
+            self.silent_status = CLOSE;
+        }
         let status = match (failure.kind, attempts) {
-            (ClientLeft | CutOff, _) => None,
+            (ClientLeft | CutOff | Dropped, _) => None,
+            (TotalTimeout, _) => Some(504),
             (ClientTimeout, _) => Some(408),
             (ClientInvalid, _) => Some(400),
             (BodyTooLarge, _) => Some(413),
@@ -152,16 +204,30 @@ impl RequestState {
             }
             _ => failure.text,
         });
-        status.map(Reply::status)
+        status.map(|status| Reply::status(status).finish(&self.routed))
     }
 
     /// The fields of an answer of the gateway's own, as additions to an empty head.
     pub fn reply_fields<'a>(&'a self, reply: &'a Reply) -> ReplyFields<'a> {
-        ReplyFields { reply, route: self.response_headers().unwrap_or(HeaderEdits::NONE) }
+        let files = self.routed.route.as_ref().and_then(|route| route.config.files.as_ref());
+        let of_files = files.filter(|_| reply.kind == ReplyKind::File { is_fallback: false });
+        let blocks = of_files.and_then(|files| files.response_headers.as_deref());
+        let route =
+            self.route_edits(blocks.unwrap_or(self.response_headers()), reply.status.as_u16());
+        ReplyFields { reply, route, cookies: self.auth_cookies() }
     }
 
-    fn response_headers(&self) -> Option<&HeaderEdits> {
-        self.routed.route.as_ref().map(|route| &route.config.response_headers)
+    fn response_headers(&self) -> &[ResponseHeaders] {
+        self.routed.route.as_ref().map_or(&[], |route| &route.config.response_headers)
+    }
+
+    #[inline]
+    fn route_edits<'a>(&'a self, blocks: &'a [ResponseHeaders], status: u16) -> RouteEdits<'a> {
+        RouteEdits { blocks, status, variables: self.routed.variables() }
+    }
+
+    fn auth_cookies(&self) -> &[Vec<u8>] {
+        self.auth.as_ref().map_or(&[], |result| &result.cookies)
     }
 
     pub(crate) fn record(
@@ -172,10 +238,13 @@ impl RequestState {
         log: Option<&dyn AccessLog>,
         now: Instant,
     ) {
-        let pool =
-            self.routed.route.as_ref().and_then(|route| Some(&route.pool_ref.as_ref()?.pool));
-        let (status, duration) = (outcome.status.unwrap_or(CLIENT_LEFT), now - self.started);
+        let route = self.routed.route.as_deref();
+        let pool = route.and_then(|route| Some(&route.pools.get(self.pool?)?.pool));
+        let (status, duration) = (outcome.status.unwrap_or(self.silent_status), now - self.started);
         pool.map_or(&counters.unrouted, |pool| &pool.traffic).record(status, duration);
+        if let Some(traffic) = route.and_then(|route| route.traffic.as_ref()) {
+            traffic.record(status, duration);
+        }
         self.refusal.into_iter().for_each(|refusal| counters.refusals.count(refusal));
         if let Some(request) = &self.logged
             && let Some(log) = log
@@ -188,6 +257,7 @@ impl RequestState {
                 bytes_received: outcome.body_bytes_received,
                 bytes_sent: outcome.body_bytes_sent,
                 duration,
+                route: route.and_then(|route| Some(&*route.config.name.as_ref()?.0)),
                 pool: pool.map(|pool| &*pool.name),
                 attempts: attempts.map_or(&[], Attempts::history),
                 cause: self.cause.as_deref(),

@@ -2,14 +2,17 @@
 
 use std::borrow::Cow;
 
-use evenkeel_config::{HeaderEdits, PoolConfig, Protocol};
+use evenkeel_config::{Auth, HeaderEdits, PoolConfig, Protocol, is_same_to_cgi};
 use http::Version;
 
 use crate::attempts::Attempts;
 use crate::client::{Client, DownstreamPeer};
 use crate::message::{Edits, Fields, RequestHead, is_among};
 use crate::path;
+use crate::render::Place;
 use crate::routing::Routed;
+use crate::validation::is_valid_host;
+use crate::variables::Variables;
 
 /// What concerns only the client's connection (RFC 9110, section 7.6.1).
 const HOP_BY_HOP: [&str; 10] = [
@@ -45,6 +48,15 @@ pub fn expects_continue(fields: &(impl Fields + ?Sized)) -> bool {
     fields.has_item("expect", "100-continue")
 }
 
+/// What the service of `auth` has answered.
+#[derive(Default)]
+pub(crate) struct AuthResult {
+    /// For the backend.
+    pub fields: Vec<(String, Vec<u8>)>,
+    /// For the client.
+    pub cookies: Vec<Vec<u8>>,
+}
+
 pub struct RequestEdits<'a, F: ?Sized> {
     /// `None` if it stays as it is.
     pub target: Option<Vec<u8>>,
@@ -52,6 +64,9 @@ pub struct RequestEdits<'a, F: ?Sized> {
     peer: &'a DownstreamPeer,
     client: &'a Client,
     route: &'a HeaderEdits,
+    variables: Variables<'a>,
+    /// The names that only `auth` may give, and the fields that it gave.
+    auth: Option<(&'a Auth, &'a AuthResult)>,
     authority: &'a str,
     is_tunnel: bool,
     /// gRPC needs `TE: trailers`, which can be honoured only from HTTP/2 to HTTP/2.
@@ -70,14 +85,14 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
         request: &'a RequestHead<'a, F>,
         peer: &'a DownstreamPeer,
         routed: &'a Routed,
+        auth: Option<&'a AuthResult>,
         attempts: &Attempts,
     ) -> Self {
         let (pool, route, fields) = (&attempts.config, routed.route.as_deref(), request.fields);
         let (authority, sent) = path::destination(request).unwrap_or_default();
-        let target = routed.resolved_target.as_deref().unwrap_or(&sent);
-        let differs =
-            routed.resolved_target.is_some() || !matches!(request.target, [b'/' | b'*', ..]);
-        let rewritten = route.and_then(|route| route.rewritten(target));
+        let target = routed.target.as_deref().unwrap_or(&sent);
+        let differs = routed.target.is_some() || !matches!(request.target, [b'/' | b'*', ..]);
+        let rewritten = route.and_then(|route| route.stripped(target));
         let target = rewritten.or_else(|| differs.then(|| target.to_vec()));
         let (is_from_http2, is_for_http2) =
             (request.version == Version::HTTP_2, pool.protocol == Protocol::Http2);
@@ -90,6 +105,8 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
             length: (!routed.is_ordinary).then(|| fields.items("content-length").nth(1)).flatten(),
             keeps_alive: attempts.keeps_alive() || is_for_http2,
             route: route.map_or(HeaderEdits::NONE, |route| &route.config.request_headers),
+            variables: routed.variables(),
+            auth: auth.and_then(|result| Some((route?.config.auth.as_deref()?, result))),
             client: &routed.client,
             target,
             request,
@@ -98,13 +115,24 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
         }
     }
 
+    /// For a request of the gateway's own, which opens no tunnel. `route` replaces the route's edits.
+    pub(crate) fn for_subrequest(self, route: Option<&'a HeaderEdits>) -> Self {
+        Self { is_tunnel: false, route: route.unwrap_or(self.route), ..self }
+    }
+
     /// An HTTP/1.0 client may send no `Host`, and a route may remove it. But a backend needs one, so
     /// each attempt then adds its backend's address.
     pub fn lacks_host(&self) -> bool {
         let is_given = self.request.authority.is_some()
             || self.replaces_host
             || self.request.fields.value("host").is_some();
-        !self.route.sets("host") && (!is_given || self.route.names("host"))
+        match self.route.sets("host").then(|| self.route.value_set_for("host")).flatten() {
+            Some(host) => {
+                host.as_literal().is_none()
+                    && !is_valid_host(&self.variables.render(host, Place::Header))
+            }
+            None => !is_given || self.route.names("host"),
+        }
     }
 }
 
@@ -113,6 +141,7 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
         is_among(name, &HOP_BY_HOP)
             || self.client.replaces(name)
             || self.route.names_to_cgi(name)
+            || self.auth.is_some_and(|(auth, _)| auth.copy_headers.iter().any(|own| is_same_to_cgi(&own.0, name)))
             || (self.length.is_some() && is_among(name, &["content-length"]))
             || (self.replaces_host && is_among(name, &["host"]))
             || (self.joined_cookies.is_some() && is_among(name, &["cookie"]))
@@ -122,7 +151,10 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
 
     fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
         let mut add_unless_edited = |name: &str, value: &[u8]| {
-            if !self.route.names(name) {
+            let is_copied = |(_, result): (_, &AuthResult)| {
+                result.fields.iter().any(|(own, _)| own.eq_ignore_ascii_case(name))
+            };
+            if !self.route.names(name) && !self.auth.is_some_and(is_copied) {
                 add(name, value);
             }
         };
@@ -136,7 +168,18 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
         }
         let fields = self.request.fields;
         self.client.forwarded_fields(fields, self.peer, self.authority, add_unless_edited);
-        self.route.set_fields().for_each(|(name, value)| add(name, value));
+        if let Some((_, result)) = self.auth {
+            result
+                .fields
+                .iter()
+                .filter(|(name, _)| !self.route.names(name))
+                .for_each(|(n, value)| add(n, value));
+        }
+        self.variables.new_fields(self.route, |name, value| {
+            if !is_among(name, &["host"]) || !self.lacks_host() {
+                add(name, value);
+            }
+        });
         if self.is_tunnel {
             add("Connection", b"Upgrade");
             add("Upgrade", &tunnel_protocols(fields).collect::<Vec<_>>().join(&b", "[..]));

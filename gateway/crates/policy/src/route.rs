@@ -1,87 +1,174 @@
-//! One route, and what its action does with a request.
+//! One route, ready to serve.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
-use evenkeel_config::{Action, Redirect, RouteConfig};
-use evenkeel_pool::ShardedArc;
-use tokio::time::Instant;
+use evenkeel_config::{ErrorPages, PathMatch, RedirectRewrites, RouteConfig, Variable};
+use evenkeel_pool::{ShardedArc, Traffic};
+use lb_algos::{Admission, Pick, Selector, Swrr};
 
-use crate::client::Client;
-use crate::message::{Fields, RequestHead, decimal};
 use crate::path;
 use crate::pool_ref::PoolRef;
 use crate::rate_limit::RateLimiter;
-use crate::refusal::Refusal;
-use crate::reply::Reply;
-use crate::route_table::without_port;
+use crate::render::Place;
+use crate::variables::Variables;
 
 pub struct Route {
+    /// With the file's error pages among its own.
     pub config: RouteConfig,
-    pub pool_ref: Option<ShardedArc<PoolRef>>,
+    /// Its `exact`, `starts_with` or `path`, in canonical form.
+    pub prefix: String,
+    /// In the order of the action's.
+    pub pools: Vec<ShardedArc<PoolRef>>,
+    pub auth_pool: Option<ShardedArc<PoolRef>>,
+    pub mirror_pool: Option<ShardedArc<PoolRef>>,
+    pub state: RouteState,
+    /// Set if it has a name.
+    pub traffic: Option<Arc<Traffic>>,
+    /// Those that it needs of each request.
+    pub variables: Vec<Variable>,
+    /// Its host and path decide alone.
+    pub is_unconditional: bool,
+    /// It takes a path apart or shows it to another service, so dot segments must be gone by then.
+    pub needs_resolved_path: bool,
+}
+
+/// What outlives a reload that leaves the route's conditions alone.
+#[derive(Clone, Default)]
+pub struct RouteState {
     pub limiter: Option<Arc<RateLimiter>>,
+    split: Option<Arc<Split>>,
+    /// The requests that could have been mirrored.
+    pub mirror_turns: Option<Arc<AtomicU64>>,
+}
+
+struct Split {
+    shares: Vec<(String, u32)>,
+    order: Swrr,
+}
+
+impl RouteState {
+    pub fn is_needed_by(config: &RouteConfig) -> bool {
+        config.rate_limit.is_some() || config.action.pools().len() > 1 || config.mirror.is_some()
+    }
+
+    pub fn new(config: &RouteConfig, previous: Option<&Self>) -> Self {
+        let (previous, shares) = (previous.cloned().unwrap_or_default(), config.action.pools());
+        let limiter = config.rate_limit.map(|settings| {
+            let kept = previous.limiter.filter(|kept| kept.settings == settings);
+            kept.unwrap_or_else(|| Arc::new(RateLimiter::new(settings)))
+        });
+        let split = (shares.len() > 1).then(|| {
+            previous.split.filter(|kept| kept.shares == shares).unwrap_or_else(|| {
+                let weights: Vec<_> = shares.iter().map(|&(_, weight)| weight).collect();
+                Arc::new(Split { shares: shares.into(), order: Swrr::new(&weights) })
+            })
+        });
+        let mirror_turns =
+            config.mirror.as_ref().map(|_| previous.mirror_turns.unwrap_or_default());
+        Self { limiter, split, mirror_turns }
+    }
 }
 
 impl Route {
-    /// Counts the request against the rate limit, and gives the answer that it gets in place of a
-    /// backend's, if any.
-    pub(crate) fn admit(
-        &self,
-        request: &RequestHead<'_, impl Fields + ?Sized>,
-        resolved_target: Option<&[u8]>,
-        client: &Client,
-        now: Instant,
-    ) -> Result<(), Reply> {
-        if let Some(Err(wait)) = self.limiter.as_ref().map(|limiter| limiter.check(client.ip, now))
-        {
-            let (reply, seconds) = (Reply::from(Refusal::RateLimit), wait.as_secs_f64().ceil());
-            return Err(reply.with("Retry-After", seconds.to_string().into()));
+    pub fn new(
+        config: &RouteConfig,
+        error_pages: &ErrorPages,
+        pool_refs: &HashMap<&str, Arc<PoolRef>>,
+        state: RouteState,
+        traffic: Option<Arc<Traffic>>,
+    ) -> Self {
+        let mut config = config.clone();
+        for (status, page) in error_pages {
+            config.error_pages.entry(*status).or_insert_with(|| page.clone());
         }
-        match &self.config.action {
-            Action::Redirect(redirect) => Err(self.redirect(redirect, request, resolved_target)),
-            Action::Proxy { https_redirect: Some(redirect), .. } if !client.is_secure => {
-                Err(self.redirect(redirect, request, resolved_target))
-            }
-            Action::Proxy { .. } => {
-                let length = request.fields.items("content-length").next().and_then(decimal);
-                if length.is_some_and(|length| self.is_too_large(length)) {
-                    return Err(Refusal::BodyTooLarge.into());
-                }
-                Ok(())
-            }
+        let pool = |name: &str| pool_refs.get(name).cloned().map(ShardedArc::from);
+        let prefix = config.exact.as_ref().or(config.starts_with.as_ref()).unwrap_or(&config.path);
+        let variables = variables_of(&config);
+        Self {
+            prefix: path::canonical(prefix.as_bytes()).into(),
+            pools: config.action.pools().iter().filter_map(|(name, _)| pool(name)).collect(),
+            auth_pool: config.auth.as_ref().and_then(|auth| pool(&auth.pool)),
+            mirror_pool: config.mirror.as_ref().and_then(|mirror| pool(&mirror.pool)),
+            is_unconditional: (config.listeners.is_none() && config.methods.is_none())
+                && (config.regex.is_none() && config.conditions.is_empty())
+                && !config.action.is_only_for_plain(),
+            needs_resolved_path: (config.rewrite.is_some()
+                || config.files.is_some()
+                || config.auth.is_some())
+                || variables.iter().any(|variable| matches!(variable, Variable::Group(_))),
+            variables,
+            config,
+            state,
+            traffic,
         }
     }
 
-    fn redirect(
-        &self,
-        redirect: &Redirect,
-        request: &RequestHead<'_, impl Fields + ?Sized>,
-        resolved_target: Option<&[u8]>,
-    ) -> Reply {
-        let (authority, target) = path::destination(request).unwrap_or_default();
-        let target = resolved_target.unwrap_or(&target);
-        let Some(origin) = origin(redirect, authority) else { return Refusal::Host.into() };
-        // A request sent to HTTPS must find this route again.
-        let stripped = redirect.to.as_ref().and_then(|_| self.rewritten(target));
-        let location = [origin.as_bytes(), stripped.as_deref().unwrap_or(target)].concat();
-        Reply::status(redirect.status).with("Location", location)
+    /// The index of the pool whose turn it is.
+    pub(crate) fn next_pool(&self) -> usize {
+        let pick = |split: &Arc<Split>| {
+            split.order.pick(Pick::first(&|_| Admission::Full, &mut rand::rng()))
+        };
+        self.state.split.as_ref().and_then(pick).unwrap_or(0)
     }
 
     pub fn is_too_large(&self, body_bytes: u64) -> bool {
         self.config.max_body_size != 0 && body_bytes > self.config.max_body_size
     }
 
-    /// `None` if the target stays as it is.
-    pub(crate) fn rewritten(&self, target: &[u8]) -> Option<Vec<u8>> {
-        self.config
-            .strip_prefix
-            .then(|| path::strip_segments(target, self.config.path.matches('/').count()))
+    /// `None` without `strip_prefix`.
+    #[inline]
+    pub(crate) fn stripped(&self, target: &[u8]) -> Option<Vec<u8>> {
+        self.config.strip_prefix.then(|| match self.config.path_match() {
+            PathMatch::Segments(prefix) => {
+                path::strip_segments(target, prefix.matches('/').count())
+            }
+            _ => {
+                let rest = &target[self.prefix_end(target)..];
+                [b"/", rest.strip_prefix(b"/").unwrap_or(rest)].concat()
+            }
+        })
+    }
+
+    /// `None` without `rewrite`. One with a `?` gives the whole query, and any other keeps the request's.
+    pub(crate) fn rewritten(&self, target: &[u8], variables: Variables<'_>) -> Option<Vec<u8>> {
+        let template = &self.config.rewrite.as_ref()?.0;
+        let new = variables.render(template, Place::Url);
+        let (old_path, mut start) = (path::without_query(target), path::without_query(&new));
+        let query = match template.gives_query() {
+            true => Some(&new[start.len()..]).filter(|query| *query != b"?").unwrap_or_default(),
+            false => &target[old_path.len()..],
+        };
+        let rest = match self.config.path_match() {
+            PathMatch::Exact(_) | PathMatch::Regex => &[][..],
+            _ if template.variables().any(|v| matches!(v, Variable::Path | Variable::Uri)) => &[],
+            _ => &old_path[self.prefix_end(old_path)..],
+        };
+        if matches!(self.config.path_match(), PathMatch::Segments(_)) && !rest.is_empty() {
+            start = start.strip_suffix(b"/").unwrap_or(start);
+        }
+        let root: &[u8] = if start.first().or(rest.first()) == Some(&b'/') { b"" } else { b"/" };
+        Some([root, start, rest, query].concat())
+    }
+
+    /// Where the route's prefix ends in a target that it has matched.
+    fn prefix_end(&self, target: &[u8]) -> usize {
+        let decoded_bytes = self.prefix.len() - 2 * self.prefix.matches('%').count();
+        path::offset_of(target, decoded_bytes)
     }
 }
 
-fn origin(redirect: &Redirect, authority: &str) -> Option<String> {
-    redirect.to.clone().or_else(|| {
-        authority.parse::<http::uri::Authority>().ok()?;
-        let port = redirect.port.filter(|&port| port != 443).map(|port| format!(":{port}"));
-        Some(format!("https://{}{}", without_port(authority), port.unwrap_or_default()))
-    })
+fn variables_of(config: &RouteConfig) -> Vec<Variable> {
+    let mut variables = Vec::new();
+    if matches!(config.rewrite_redirects, RedirectRewrites::Inverse) {
+        variables = vec![Variable::Scheme, Variable::Header(http::header::HOST)];
+    }
+    for variable in config.templates().into_iter().flat_map(|(_, template, _)| template.variables())
+    {
+        if !variables.contains(variable) {
+            variables.push(variable.clone());
+        }
+    }
+    variables
 }

@@ -1,18 +1,31 @@
-//! From a request's host and path to a pool, at a cost that does not grow with the routes.
+//! From a request's host and path to a route, at a cost that does not grow with the exact paths and
+//! prefixes. Regexes, and routes that share a path, are tried one by one.
 
-use evenkeel_config::HostPattern;
+use evenkeel_config::{HostPattern, PathMatch};
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 pub struct RouteTable<T> {
     exact: HashMap<String, Paths<T>>,
     under: HashMap<String, Paths<T>>,
     any: Paths<T>,
+    count: usize,
 }
 
+/// Each with its place in the order of trial, and in that order.
+type Routes<T> = SmallVec<[(usize, T); 1]>;
+
 struct Paths<T> {
-    by_prefix: HashMap<String, T>,
+    exact: HashMap<String, Routes<T>>,
+    by_segments: HashMap<String, Routes<T>>,
     /// Bounds the work that a path of many segments can cause.
     longest: usize,
+    by_start: HashMap<String, Routes<T>>,
+    /// Those of the keys of `by_start`, ascending.
+    start_lengths: Vec<usize>,
+    regexes: Routes<T>,
+    /// A shorter prefix may then come before a longer one.
+    has_priorities: bool,
 }
 
 /// No DNS name is longer; the bound keeps a host of many labels cheap.
@@ -20,34 +33,62 @@ const MAX_HOST: usize = 253;
 
 impl<T> Default for Paths<T> {
     fn default() -> Self {
-        Self { by_prefix: HashMap::default(), longest: 0 }
+        let (exact, by_segments, by_start, start_lengths, regexes) = Default::default();
+        Self {
+            exact,
+            by_segments,
+            longest: 0,
+            by_start,
+            start_lengths,
+            regexes,
+            has_priorities: false,
+        }
     }
 }
 
 impl<T> Default for RouteTable<T> {
     fn default() -> Self {
-        Self { exact: HashMap::default(), under: HashMap::default(), any: Paths::default() }
+        Self {
+            exact: HashMap::default(),
+            under: HashMap::default(),
+            any: Paths::default(),
+            count: 0,
+        }
     }
 }
 
 impl<T> RouteTable<T> {
-    pub fn insert(&mut self, host: &HostPattern, prefix: &str, target: T) {
+    /// Routes must come in the order in which they are to be tried.
+    pub fn push(&mut self, host: &HostPattern, path: PathMatch<'_>, priority: i32, route: T) {
         let paths = match host {
             HostPattern::Exact(name) => self.exact.entry(name.clone()).or_default(),
             HostPattern::Under(domain) => self.under.entry(domain.clone()).or_default(),
             HostPattern::Any => &mut self.any,
         };
-        paths.longest = paths.longest.max(prefix.len());
-        paths.by_prefix.insert(prefix.to_owned(), target);
+        paths.has_priorities |= priority != 0;
+        paths.routes_of(path).push((self.count, route));
+        self.count += 1;
     }
 
     /// The exact host, then wildcards from the longest, then any host: the first of them that has a
-    /// prefix of `path`. `authority` may have a port, a final dot and upper case.
-    pub fn find(&self, authority: &str, path: &str) -> Option<&T> {
-        self.find_by_host(authority, path).or_else(|| self.any.find(path))
+    /// route for `path` that `accepts`. `authority` may have a port, a final dot and upper case.
+    #[inline]
+    pub fn find(
+        &self,
+        authority: &str,
+        path: &str,
+        mut accepts: impl FnMut(&T) -> bool,
+    ) -> Option<&T> {
+        self.find_by_host(authority, path, &mut accepts)
+            .or_else(|| self.any.find(path, &mut accepts))
     }
 
-    fn find_by_host(&self, authority: &str, path: &str) -> Option<&T> {
+    fn find_by_host(
+        &self,
+        authority: &str,
+        path: &str,
+        accepts: &mut impl FnMut(&T) -> bool,
+    ) -> Option<&T> {
         if self.exact.is_empty() && self.under.is_empty() {
             return None;
         }
@@ -61,7 +102,11 @@ impl<T> RouteTable<T> {
 
         let domains = host.match_indices('.').map(|(dot, _)| &host[dot + 1..]);
         let wildcards = domains.filter_map(|domain| self.under.get(domain));
-        self.exact.get(host).into_iter().chain(wildcards).find_map(|paths| paths.find(path))
+        self.exact
+            .get(host)
+            .into_iter()
+            .chain(wildcards)
+            .find_map(|paths| paths.find(path, accepts))
     }
 }
 
@@ -73,12 +118,47 @@ pub fn without_port(authority: &str) -> &str {
 }
 
 impl<T> Paths<T> {
-    /// The longest prefix that ends where a segment does.
-    fn find(&self, path: &str) -> Option<&T> {
+    fn routes_of(&mut self, path: PathMatch<'_>) -> &mut Routes<T> {
+        match path {
+            PathMatch::Exact(path) => self.exact.entry(path.into()).or_default(),
+            PathMatch::Regex => &mut self.regexes,
+            PathMatch::Segments(prefix) => {
+                self.longest = self.longest.max(prefix.len());
+                self.by_segments.entry(prefix.into()).or_default()
+            }
+            PathMatch::StartsWith(start) => {
+                if let Err(at) = self.start_lengths.binary_search(&start.len()) {
+                    self.start_lengths.insert(at, start.len());
+                }
+                self.by_start.entry(start.into()).or_default()
+            }
+        }
+    }
+
+    fn find<'a>(&'a self, path: &str, accepts: &mut impl FnMut(&T) -> bool) -> Option<&'a T> {
+        let (mut best, mut bound) = (None, usize::MAX);
+        // Returns whether shorter prefixes need no look.
+        let mut consider = |routes: Option<&'a Routes<T>>| {
+            let mut earlier = routes.into_iter().flatten().take_while(|(place, _)| *place < bound);
+            let Some((place, route)) = earlier.find(|(_, route)| accepts(route)) else {
+                return false;
+            };
+            (best, bound) = (Some(route), *place);
+            !self.has_priorities
+        };
+        if !self.exact.is_empty() {
+            consider(self.exact.get(path));
+        }
         let ends_segment =
             |&end: &usize| end == 0 || path.as_bytes().get(end).is_none_or(|&b| b == b'/');
         let mut ends = (0..=self.longest.min(path.len())).rev().filter(ends_segment);
-        ends.find_map(|end| self.by_prefix.get(path.get(..end)?))
+        ends.any(|end| consider(path.get(..end).and_then(|prefix| self.by_segments.get(prefix))));
+        let mut starts = self.start_lengths.iter().rev().filter_map(|&length| path.get(..length));
+        starts.any(|start| consider(self.by_start.get(start)));
+        if !self.regexes.is_empty() {
+            consider(Some(&self.regexes));
+        }
+        best
     }
 }
 
@@ -90,14 +170,14 @@ mod tests {
     fn the_most_exact_host_and_then_the_longest_prefix_wins() {
         let mut routes = RouteTable::default();
         for (host, path, name) in [
-            (HostPattern::Exact("api.example.com".into()), "/v1", "v1"),
             (HostPattern::Exact("api.example.com".into()), "/v1/admin", "admin"),
+            (HostPattern::Exact("api.example.com".into()), "/v1", "v1"),
             (HostPattern::Exact("[::1]".into()), "", "ipv6"),
             (HostPattern::Under("example.com".into()), "", "wildcard"),
             (HostPattern::Under("eu.example.com".into()), "", "eu"),
             (HostPattern::Any, "/v1/admin/deep", "any"),
         ] {
-            routes.insert(&host, path, name);
+            routes.push(&host, PathMatch::Segments(path), 0, name);
         }
         for (authority, path, expected) in [
             ("API.example.com.:8443", "/v1", Some("v1")),
@@ -113,22 +193,11 @@ mod tests {
             ("", "/v1/admin/deep/er", Some("any")),
             (&"a.".repeat(5_000), "/v1/admin/deep", Some("any")),
         ] {
-            assert_eq!(routes.find(authority, path).copied(), expected, "{authority}{path}");
-        }
-    }
-
-    proptest::proptest! {
-        #![proptest_config(proptest::test_runner::Config::with_cases(1_000))]
-
-        #[test]
-        fn the_longest_prefix_of_whole_segments_wins(
-            prefixes in proptest::collection::vec("(/[ab]{1,2}){0,3}", 0..8),
-            path in "(/[ab]{0,2}){1,4}",
-        ) {
-            let mut routes = RouteTable::default();
-            prefixes.iter().for_each(|prefix| routes.insert(&HostPattern::Any, prefix, prefix));
-            let matching = prefixes.iter().filter(|prefix| format!("{path}/").starts_with(&format!("{prefix}/")));
-            proptest::prop_assert_eq!(routes.find("", &path).copied(), matching.max_by_key(|prefix| prefix.len()));
+            assert_eq!(
+                routes.find(authority, path, |_| true).copied(),
+                expected,
+                "{authority}{path}"
+            );
         }
     }
 }

@@ -1,84 +1,123 @@
 //! The routes in force, and where each leads.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use evenkeel_config::{Config, HostPattern};
-use evenkeel_pool::{LocalRef, ShardedArc};
+use evenkeel_config::{Config, ListenerConfig, ListenerId, Name, PathMatch, RouteConfig};
+use evenkeel_pool::{LocalRef, ShardedArc, Traffic};
 
-use crate::path;
+use crate::message::Fields;
 use crate::pool_ref::PoolRef;
-use crate::rate_limit::RateLimiter;
 use crate::refusal::Refusal;
-use crate::route::Route;
+use crate::route::{Route, RouteState};
 use crate::route_table::RouteTable;
+use crate::variables::RequestView;
+use crate::{matching, path};
 
 pub struct Router {
     pub config: Arc<Config>,
-    plain: RouteTable<Arc<ShardedArc<Route>>>,
-    /// Without the routes that only redirect to HTTPS, which would loop.
-    secure: RouteTable<Arc<ShardedArc<Route>>>,
-    limiters: HashMap<(HostPattern, String, Option<String>), Arc<RateLimiter>>,
+    pub(crate) routes: RouteTable<ShardedArc<Route>>,
+    /// It gives the file's error pages to requests that have no route.
+    pub(crate) unrouted: Option<ShardedArc<Route>>,
+    /// The counters of named routes.
+    pub traffic: BTreeMap<Name, Arc<Traffic>>,
+    /// Empty unless a listener has settings that requests heed.
+    listeners: Vec<ListenerConfig>,
+    states: HashMap<(String, bool), RouteState>,
+    has_regexes: bool,
 }
 
 impl Router {
-    /// An unchanged rate limit carries on from `previous`.
+    /// Counters, and the state of unchanged rate limits and splits, carry on from `previous`.
     pub fn new(
         config: Arc<Config>,
         pool_refs: &HashMap<&str, Arc<PoolRef>>,
         previous: Option<&Self>,
     ) -> Self {
-        let (mut plain, mut secure, mut limiters) =
-            (RouteTable::default(), RouteTable::default(), HashMap::new());
-        // Redirects come last, to replace a pool's route for the same place among the plain ones.
-        let (redirects, others): (Vec<_>, Vec<_>) =
-            config.routes.iter().partition(|route| route.action.is_only_for_plain());
-        for route in others.into_iter().chain(redirects) {
-            let limiter = route.rate_limit.map(|settings| {
-                let key = (
-                    route.host.clone(),
-                    route.path.clone(),
-                    route.action.pool().map(str::to_owned),
-                );
-                let kept = previous
-                    .and_then(|p| p.limiters.get(&key))
-                    .filter(|kept| kept.settings == settings);
-                let limiter = kept.cloned().unwrap_or_else(|| Arc::new(RateLimiter::new(settings)));
-                limiters.insert(key, limiter.clone());
-                limiter
-            });
-            let pool_ref = route.action.pool().and_then(|pool| pool_refs.get(pool)).cloned();
-            let built =
-                Route { config: route.clone(), pool_ref: pool_ref.map(ShardedArc::from), limiter };
-            let built = Arc::new(ShardedArc::from(Arc::new(built)));
-            let prefix = path::canonical(route.path.as_bytes());
-            if !route.action.is_only_for_plain() {
-                secure.insert(&route.host, &prefix, built.clone());
-            }
-            plain.insert(&route.host, &prefix, built);
+        let mut router = Self {
+            config: config.clone(),
+            routes: RouteTable::default(),
+            unrouted: None,
+            traffic: Default::default(),
+            listeners: Vec::new(),
+            states: HashMap::new(),
+            has_regexes: false,
+        };
+        let mut ordered: Vec<_> = config.routes.iter().collect();
+        ordered.sort_by_cached_key(|route| route.rank());
+        for route in ordered {
+            let built = router.build(route, pool_refs, previous);
+            let prefix = built.prefix.clone();
+            let path = match route.path_match() {
+                PathMatch::Exact(_) => PathMatch::Exact(&prefix),
+                PathMatch::Regex => PathMatch::Regex,
+                PathMatch::Segments(_) => PathMatch::Segments(&prefix),
+                PathMatch::StartsWith(_) => PathMatch::StartsWith(&prefix),
+            };
+            router.has_regexes |= route.regex.is_some();
+            router.routes.push(&route.host, path, route.priority, built);
         }
-        Self { config, plain, secure, limiters }
+        router.unrouted = (!config.error_pages.is_empty())
+            .then(|| router.build(&RouteConfig::default(), pool_refs, None));
+        let is_heeded = |l: &&ListenerConfig| {
+            l.name.is_some() || l.trusted_proxies.is_some() || l.client_ip_header.is_some()
+        };
+        router.listeners = config.listeners.iter().filter(is_heeded).cloned().collect();
+        router
     }
 
-    /// `target` is the path and query as the client sent them. It is served only in a form that no
-    /// backend could read as leaving the route: as it is, or else resolved, and then that is returned.
-    pub fn find(
+    fn build(
+        &mut self,
+        config: &RouteConfig,
+        pool_refs: &HashMap<&str, Arc<PoolRef>>,
+        previous: Option<&Self>,
+    ) -> ShardedArc<Route> {
+        let mut state = RouteState::default();
+        if RouteState::is_needed_by(config) {
+            let key = (config.identity(), config.action.is_only_for_plain());
+            state =
+                RouteState::new(config, previous.and_then(|previous| previous.states.get(&key)));
+            self.states.entry(key).or_insert(state.clone());
+        }
+        let traffic = config.name.as_ref().map(|name| {
+            let kept = || previous.and_then(|previous| previous.traffic.get(name)).cloned();
+            self.traffic.entry(name.clone()).or_insert_with(|| kept().unwrap_or_default()).clone()
+        });
+        Arc::new(Route::new(config, &self.config.error_pages, pool_refs, state, traffic)).into()
+    }
+
+    /// `None` for one that has the default settings.
+    #[inline]
+    pub(crate) fn listener(&self, id: &ListenerId) -> Option<&ListenerConfig> {
+        self.listeners.iter().find(|listener| listener.id() == *id)
+    }
+
+    /// A target is served only in a form that no backend could read as leaving the route: as it is, or
+    /// else resolved, and then that is returned.
+    pub(crate) fn find(
         &self,
-        is_secure: bool,
-        authority: &str,
-        target: &[u8],
+        request: &RequestView<'_, impl Fields + ?Sized>,
+        listener: Option<&Name>,
     ) -> Result<(LocalRef<Route>, Option<Vec<u8>>), Refusal> {
-        let routes = if is_secure { &self.secure } else { &self.plain };
+        let find = |path: &str| {
+            self.routes.find(request.authority, path, |route| {
+                route.is_unconditional || matching::check(route, request, listener, path).is_ok()
+            })
+        };
+        let target = request.target;
         let path = path::canonical(path::without_query(target));
         if path::has_one_reading(&path) {
-            return Ok((routes.find(authority, &path).ok_or(Refusal::NoRoute)?.local_ref(), None));
+            return Ok((find(&path).ok_or(Refusal::NoRoute)?.local_ref(), None));
         }
         if path.contains("%00") {
             return Err(Refusal::Target);
         }
-        let find = |path: &str| routes.find(authority, path);
+        // Regex engines differ over whether `.` and `$` match at a line feed.
+        if self.has_regexes && path.contains("%0A") {
+            return Err(Refusal::AmbiguousPath);
+        }
         let as_sent = sole_route(target, find);
-        if let Ok(route) = as_sent {
+        if let Some(route) = as_sent.ok().filter(|route| !route.needs_resolved_path) {
             return Ok((route.local_ref(), None));
         }
         let resolved = path::resolved(target).ok_or(Refusal::AmbiguousPath)?;
@@ -90,19 +129,22 @@ impl Router {
 /// The route of `target`, if every reading has that one and none climbs out of a stripped prefix.
 fn sole_route<'a>(
     target: &[u8],
-    find: impl Fn(&str) -> Option<&'a Arc<ShardedArc<Route>>>,
+    find: impl Fn(&str) -> Option<&'a ShardedArc<Route>>,
 ) -> Result<&'a ShardedArc<Route>, Refusal> {
     let path = path::canonical(path::without_query(target));
     let route = find(&path).ok_or(Refusal::NoRoute)?;
     // A route's own path may hold `%2F`, `;` or `//`. Without them it leads nowhere, which is safe.
     let stays = |reading: String| {
-        find(&reading).map_or(!path.contains(".."), |other| Arc::ptr_eq(route, other))
+        find(&reading).map_or(!path.contains(".."), |other| std::ptr::eq(route, other))
     };
     let stays_inside = |stripped: Vec<u8>| {
         let stripped = path::canonical(path::without_query(&stripped));
         path::readings(&stripped).all(|reading| reading.is_some())
     };
-    let is_sole = path::readings(&path).all(|reading| reading.is_some_and(stays))
-        && route.rewritten(target).is_none_or(stays_inside);
-    is_sole.then_some(&**route).ok_or(Refusal::AmbiguousPath)
+    let mut readings: Vec<_> = path::readings(&path).collect();
+    readings.sort_unstable();
+    readings.dedup();
+    let is_sole = readings.into_iter().all(|reading| reading.is_some_and(stays))
+        && route.stripped(target).is_none_or(stays_inside);
+    is_sole.then_some(route).ok_or(Refusal::AmbiguousPath)
 }

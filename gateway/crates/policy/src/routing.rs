@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use evenkeel_config::{ClientTimeouts, PoolConfig};
+use evenkeel_config::{ClientTimeouts, PoolConfig, Variable};
 use evenkeel_pool::LocalRef;
+use smallvec::SmallVec;
 
 use crate::affinity::{self, ConnectionAffinity};
 use crate::client::{Client, DownstreamPeer};
@@ -12,14 +13,13 @@ use crate::pingora_reason::PingoraReason;
 use crate::refusal::Refusal;
 use crate::route::Route;
 use crate::router::Router;
-use crate::{fast_path, path, validation};
+use crate::variables::{RequestView, Variables};
+use crate::{fast_path, matching, path, validation};
 
 pub struct Routing {
     pub(crate) routed: Routed,
+    pub(crate) destination: Destination,
     pub(crate) refusal: Option<Refusal>,
-    /// The settings of the route's pool.
-    pub(crate) pool: Option<LocalRef<PoolConfig>>,
-    pub(crate) affinity: Option<Arc<ConnectionAffinity>>,
     /// Why the fast path may not serve the request; `None` if it may.
     pub pingora_reason: Option<PingoraReason>,
     /// It is refused, and nothing that follows it on an HTTP/1 connection can be trusted.
@@ -27,14 +27,56 @@ pub struct Routing {
     pub client_timeouts: ClientTimeouts,
 }
 
+/// The part of it that admission uses up.
+#[derive(Default)]
+pub struct Destination {
+    /// The settings of the route's pools, by which the driver was chosen.
+    pub(crate) pools: SmallVec<[LocalRef<PoolConfig>; 1]>,
+    pub(crate) affinity: Option<Arc<ConnectionAffinity>>,
+}
+
 /// The part of it that lasts as long as the request.
 pub(crate) struct Routed {
     pub client: Client,
     pub route: Option<LocalRef<Route>>,
-    /// In place of a target with `//` or dot segments.
-    pub resolved_target: Option<Vec<u8>>,
+    /// In place of the client's: resolved, and from admission on also rewritten.
+    pub target: Option<Vec<u8>>,
+    /// Those of the route's `variables`.
+    pub values: Vec<Vec<u8>>,
     /// The head has none of what the fast path declines.
     pub is_ordinary: bool,
+}
+
+impl Routed {
+    #[inline]
+    pub fn variables(&self) -> Variables<'_> {
+        Variables {
+            names: self.route.as_ref().map_or(&[], |route| &route.variables),
+            values: &self.values,
+        }
+    }
+
+    /// Gives values to the variables that `value_of` knows.
+    pub fn learn(&mut self, value_of: impl Fn(&Variable) -> Option<Vec<u8>>) {
+        let names = self.route.iter().flat_map(|route| &route.variables);
+        for (name, value) in names.zip(&mut self.values) {
+            value_of(name).into_iter().for_each(|learned| *value = learned);
+        }
+    }
+}
+
+/// `resolved` is the target that the request is routed by, if that is not the client's.
+fn values(
+    route: &Route,
+    request: &RequestView<'_, impl Fields + ?Sized>,
+    resolved: Option<&[u8]>,
+) -> Vec<Vec<u8>> {
+    let path = path::without_query(resolved.unwrap_or(request.target));
+    let needs_path = resolved.is_none() && route.variables.contains(&Variable::Path);
+    let tidied = needs_path.then(|| path::resolved(path)).flatten();
+    let path = tidied.as_deref().unwrap_or(path);
+    let groups = matching::groups(&route.config, request, path).unwrap_or_default();
+    route.variables.iter().map(|variable| request.value(variable, path, &groups).into()).collect()
 }
 
 impl Routing {
@@ -51,29 +93,43 @@ impl Routing {
         if let Some(Err(refusal)) = unusual.map(|_| validation::check(request)) {
             return Self::malformed(request, peer, router, refusal);
         }
-        let client = Client::of(request.fields, peer, server);
-        let (authority, target) = path::destination(request).unwrap_or_default();
-        let (route, resolved_target, refusal) =
-            match router.find(client.is_secure, authority, &target) {
-                Ok((route, resolved_target)) => (Some(route), resolved_target, None),
-                Err(refusal) => (None, None, Some(refusal)),
+        let listener = router.listener(&peer.listener);
+        let client = Client::of(request.fields, peer, server, listener);
+        let (authority, sent) = path::destination(request).unwrap_or_default();
+        let view = RequestView { head: request, peer, client: &client, authority, target: &sent };
+        let (route, target, refusal) =
+            match router.find(&view, listener.and_then(|l| l.name.as_ref())) {
+                Ok((route, resolved)) => (Some(route), resolved, None),
+                Err(refusal) => {
+                    (router.unrouted.as_ref().map(|route| route.local_ref()), None, Some(refusal))
+                }
             };
-        let pool_ref = route.as_ref().and_then(|route| route.pool_ref.as_ref());
-        let pool =
-            pool_ref.map(|pool_ref| pool_ref.with_snapshot(|snapshot| snapshot.config.local_ref()));
-        let was_bound = || peer.affinity.get()?.backend_in(&pool_ref?.pool.name);
+        let values = match &route {
+            Some(route) if !route.variables.is_empty() => values(route, &view, target.as_deref()),
+            _ => Vec::new(),
+        };
+        let pool_refs = route.as_ref().map_or(&[][..], |route| &route.pools);
+        let mut pools = SmallVec::new();
+        for pool_ref in pool_refs {
+            pools.push(pool_ref.with_snapshot(|snapshot| snapshot.config.local_ref()));
+        }
+        let was_bound = |affinity: &Arc<ConnectionAffinity>| {
+            pool_refs.iter().any(|pool_ref| affinity.backend_in(&pool_ref.pool.name).is_some())
+        };
         let is_bound = (unusual.is_some() && affinity::authenticates_connection(request.fields))
-            || was_bound().is_some();
+            || peer.affinity.get().is_some_and(was_bound);
         let pingora_reason = (!server.fast_path)
             .then_some(PingoraReason::Disabled)
             .or(unusual)
             .or(is_bound.then_some(PingoraReason::ConnectionAuth))
-            .or_else(|| fast_path::reason_in_route(&route.as_ref()?.config, pool.as_deref()));
+            .or_else(|| {
+                fast_path::reason_in_route(&route.as_ref()?.config, &pools, request.fields)
+            });
+        let affinity = is_bound.then(|| peer.affinity.get_or_init(ConnectionAffinity::new).clone());
         Self {
-            routed: Routed { client, route, resolved_target, is_ordinary: unusual.is_none() },
+            routed: Routed { client, route, target, values, is_ordinary: unusual.is_none() },
+            destination: Destination { pools, affinity },
             refusal,
-            pool,
-            affinity: is_bound.then(|| peer.affinity.get_or_init(ConnectionAffinity::new).clone()),
             pingora_reason,
             is_malformed: false,
             client_timeouts: server.client_timeouts,
@@ -86,12 +142,19 @@ impl Routing {
         router: &Router,
         refusal: Refusal,
     ) -> Self {
-        let client = Client::of(request.fields, peer, &router.config.server);
+        let client = Client::of(
+            request.fields,
+            peer,
+            &router.config.server,
+            router.listener(&peer.listener),
+        );
+        let route = router.unrouted.as_ref().map(|route| route.local_ref());
+        let view = RequestView { head: request, peer, client: &client, authority: "", target: b"" };
+        let values = route.as_ref().map(|route| values(route, &view, None)).unwrap_or_default();
         Self {
-            routed: Routed { client, route: None, resolved_target: None, is_ordinary: false },
+            routed: Routed { client, route, target: None, values, is_ordinary: false },
+            destination: Destination::default(),
             refusal: Some(refusal),
-            pool: None,
-            affinity: None,
             pingora_reason: None,
             is_malformed: true,
             client_timeouts: router.config.server.client_timeouts,

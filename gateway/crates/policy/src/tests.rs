@@ -1,12 +1,15 @@
 //! Whole requests through the policy, with no socket.
 
 mod paths;
+mod routes;
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use evenkeel_config::{Address, BackendParams, Config};
 use evenkeel_pool::{Pool, SourceState};
+use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::message::testing::{edited, fields, with_request};
@@ -44,7 +47,10 @@ impl Rig {
 
     fn admit(&self, request: &str) -> (RequestState, Result<Attempts, Reply>) {
         with_request(request, |request| {
-            self.policy.begin_request(request, self.policy.route(request, &peer()), Instant::now())
+            let (routing, now) = (self.policy.route(request, &peer()), Instant::now());
+            let (mut state, destination) = self.policy.begin_request(request, routing, now);
+            let admitted = state.admit(request, destination, now);
+            (state, admitted)
         })
     }
 
@@ -54,8 +60,22 @@ impl Rig {
     }
 }
 
+/// It only routes: its pool `p` is not running.
+fn policy_of(routes: &str) -> Policy {
+    let file = format!(
+        "{{listeners: [{{address: '127.0.0.1:0', name: own}}, {{address: '127.0.0.2:0', name: other}}], \
+         routes: [{routes}], pools: {{p: {{backends: ['a:1']}}}}}}"
+    );
+    let config = Arc::new(Config::parse(file.as_bytes(), Path::new("")).unwrap());
+    Policy {
+        router: Router::new(config, &HashMap::new(), None),
+        counters: Arc::default(),
+        access_log: None,
+    }
+}
+
 fn peer() -> DownstreamPeer {
-    DownstreamPeer::new([10, 0, 0, 1].into(), false)
+    DownstreamPeer::new([10, 0, 0, 1].into(), false, (([127, 0, 0, 1], 0).into(), 0), 8080)
 }
 
 #[tokio::test]
@@ -74,8 +94,8 @@ async fn a_request_is_admitted_or_gets_the_gateways_own_answer() {
         ("", "GET /a/../../b 1.0", "400 "),
         ("", &long, "431 "),
         (&limited, "PUT / 1.0|Content-Length: 5", "admitted"),
-        (&limited, "PUT / 1.0|Content-Length: 6", "413 Content-Length: 22|X-A: b"),
-        (moved, "GET /a?b 1.1|Host: a.test:81", "|Location: https://a.test:8443/a?b"),
+        (&limited, "PUT / 1.0|Content-Length: 6", "|Content-Length: 22|X-A: b"),
+        (moved, "GET /a?b 1.1|Host: a.test:81", "308 Location: https://a.test:8443/a?b"),
         (moved, "GET / 1.0", "400 "),
     ] {
         let (state, admitted) = Rig::new("max_header_size: 1024", route, "").await.admit(request);
@@ -200,7 +220,13 @@ async fn a_response_is_edited_for_its_client() {
         let ((state, mut attempts), response) =
             (rig.forward("GET / 1.1|Host: a"), fields(response));
         attempts.next_backend(Instant::now()).unwrap();
-        let edits = state.receive(status, &response[..], false, &mut attempts, Instant::now());
+        let edits = state.receive(
+            status,
+            &response[..],
+            Progress::default(),
+            &mut attempts,
+            Instant::now(),
+        );
         assert_eq!(edits.ok().map(|edits| edited(&response[..], &edits)).as_deref(), expected);
     }
 }
@@ -234,7 +260,8 @@ async fn attempts_go_to_other_backends_until_none_or_no_allowance_is_left() {
                 break Failure::new(kind, "");
             }
         };
-        let status = state.give_up(failure, Some(&attempts)).map(|reply| reply.status.as_u16());
+        let status =
+            state.give_up(failure, Some(&attempts), now).map(|reply| reply.status.as_u16());
         let outcome = Outcome { status, ..Outcome::default() };
         rig.policy.finish(state, outcome, Some(attempts), now);
         tried.dedup();

@@ -67,6 +67,12 @@ impl<T: Send + Sync> Deref for ShardedArc<T> {
     }
 }
 
+impl<T> Clone for LocalRef<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<T> Deref for LocalRef<T> {
     type Target = T;
 

@@ -179,6 +179,7 @@ impl Reconciler {
         let snapshot = Arc::new(Snapshot {
             tiers: tiers.collect(),
             queue: config.queue.map(|_| pool.queue.clone()),
+            sticky_tokens: previous.next_sticky_tokens(&members, &config),
             config: config.into(),
             members,
             departed: self.backend_set.departed.values().cloned().collect(),

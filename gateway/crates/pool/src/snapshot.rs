@@ -2,6 +2,7 @@
 
 mod status;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,12 +37,39 @@ pub struct Snapshot {
     /// Set if the pool has `queue`.
     pub(crate) queue: Option<Arc<Queue>>,
     pub(crate) tiers: Vec<(Tier, Arc<Selection>)>,
+    /// Empty unless the pool has `sticky`.
+    pub(crate) sticky_tokens: Arc<StickyTokens>,
     pub(crate) is_outdated: AtomicBool,
     /// Set while `outliers` confirms a finding.
     pub(crate) skips_turns: AtomicBool,
 }
 
+/// Indexes into `members`.
+type StickyTokens = HashMap<u64, u32>;
+
 impl Snapshot {
+    /// Those of the next snapshot, which are this one's unless the members or the key have changed.
+    pub(crate) fn next_sticky_tokens(
+        &self,
+        members: &Arc<[Member]>,
+        config: &PoolConfig,
+    ) -> Arc<StickyTokens> {
+        if Arc::ptr_eq(members, &self.members) && config.sticky == self.config.sticky {
+            return self.sticky_tokens.clone();
+        }
+        let tokens = config
+            .sticky
+            .iter()
+            .flat_map(|sticky| members.iter().map(|m| sticky.token(m.backend.address)));
+        Arc::new(tokens.zip(0..).collect())
+    }
+
+    /// The backend that a sticky cookie stands for, if it may serve.
+    pub fn sticky_backend(&self, token: u64) -> Option<Address> {
+        let member = &self.members[*self.sticky_tokens.get(&token)? as usize];
+        self.is_serving(member).then_some(member.backend.address)
+    }
+
     pub(crate) fn mark_outdated(&self) {
         self.is_outdated.store(true, Relaxed);
     }

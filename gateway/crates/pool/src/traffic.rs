@@ -8,11 +8,12 @@ use std::time::Duration;
 use crate::histogram::{Durations, Histogram};
 use crate::per_thread::PerThread;
 
-/// A pool's request counters: plain atomics, so that a request looks nothing up.
+/// A pool's or a route's request counters: plain atomics, so that a request looks nothing up.
 #[derive(Default)]
 pub struct Traffic {
     by_thread: PerThread<Counts>,
     pub retries: AtomicU64,
+    pub dropped_mirrors: AtomicU64,
     pub malformed_reports: AtomicU64,
     pub failed_polls: AtomicU64,
 }

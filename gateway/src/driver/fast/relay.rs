@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::task::{Context, Poll};
 
-use evenkeel_policy::{Attempts, Failure, FailureKind, RequestState};
+use evenkeel_policy::{Attempts, Failure, FailureKind, Progress, RequestState};
 use tokio::time::Instant;
 
 use super::buffer::Buffer;
@@ -75,8 +75,10 @@ impl<C: Client> Relay<'_, C> {
     /// Gives the head to the policy, and queues it for the client. `None` for an interim one.
     fn take_head(&mut self, head: &Head<'_>) -> Result<Option<Response>, Failure> {
         let Head { status, reason, fields, .. } = *head;
+        let can_be_resent = self.client.is_body_done() && self.upload.is_replayable();
+        let progress = Progress { may_switch: false, can_be_resent };
         let edits =
-            self.state.receive(status.as_u16(), fields, false, self.attempts, Instant::now())?;
+            self.state.receive(status.as_u16(), fields, progress, self.attempts, Instant::now())?;
         self.client.queue_head(StatusLine { status, reason }, fields, &edits, edits.framing)?;
         let body = BodyDecoder::new(edits.framing);
         Ok((!status.is_informational()).then(|| Response { body, keeps_alive: head.keeps_alive() }))

@@ -1,8 +1,10 @@
 //! A request that the fast path has taken, from its admission through its attempts to its record.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 
 use evenkeel_config::{Address, ClientTimeouts};
 use evenkeel_policy::message::{Fields, RequestHead};
@@ -10,16 +12,17 @@ use evenkeel_policy::{
     Attempts, DownstreamPeer, Failure, Framing, Outcome, Reply, RequestState, Routing, Stage,
 };
 use scopeguard::ScopeGuard;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::batch::after_ready_tasks;
 use super::client::{Client, StatusLine};
 use super::relay::Relay;
 use super::upstream_request::UpstreamRequest;
 use crate::downstream::{Connection, Serving};
-use crate::driver::pingora;
+use crate::driver::services::send_mirror;
 use crate::driver::timer::Timer;
 use crate::shared_state::SharedState;
+use crate::upstream::failures::failure;
 use crate::upstream::{self, IdleConnections};
 
 /// It needs the client's head no more.
@@ -43,8 +46,10 @@ impl Request {
             shared.counters.drivers.count_fast();
         }
         let (timeouts, started) = (routing.client_timeouts, Instant::now());
-        let (state, admitted) = shared.generation().policy.begin_request(head, routing, started);
-        let admitted = admitted.map(|attempts| {
+        let (mut state, destination) =
+            shared.generation().policy.begin_request(head, routing, started);
+        let admitted = state.admit(head, destination, started).map(|attempts| {
+            state.mirror(head, peer).into_iter().for_each(send_mirror);
             let upload = UpstreamRequest::new(head, &state.request_edits(head, peer, &attempts));
             (attempts, upload)
         });
@@ -69,7 +74,15 @@ impl Request {
         let served = match admitted {
             Ok((attempts, upload)) => {
                 serving.0.is_uploading.store(!client.is_body_done(), Relaxed);
-                forward(idle, *client, state, attempts, upload, timer, *started).await
+                let deadline = attempts.deadline;
+                let mut forward =
+                    pin!(forward(idle, *client, state, attempts, upload, timer, *started));
+                let mut deadline = deadline.map(|deadline| Box::pin(sleep_until(deadline)));
+                poll_fn(|cx| match deadline.as_mut().map(|sleep| sleep.as_mut().poll(cx)) {
+                    Some(Poll::Ready(())) => Poll::Ready(Err(Failure::TOTAL_TIMEOUT)),
+                    _ => forward.as_mut().poll(cx),
+                })
+                .await
             }
             Err(reply) => Box::pin(send_reply(*client, state, reply, timer)).await,
         };
@@ -88,7 +101,8 @@ impl Request {
     }
 
     fn give_up(&mut self, failure: Failure) -> Option<Reply> {
-        self.state.give_up(failure, self.admitted.as_ref().ok().map(|(attempts, _)| attempts))
+        let attempts = self.admitted.as_ref().ok().map(|(attempts, _)| attempts);
+        self.state.give_up(failure, attempts, Instant::now())
     }
 
     fn finish(self, outcome: Outcome, shared: &SharedState) {
@@ -124,7 +138,7 @@ async fn forward(
             None => Box::pin(upstream::connect(address, timeout)).await,
         };
         let (failure, stage) = match connected {
-            Err(error) => (pingora::failure(&error.into_up()), Stage::Connecting),
+            Err(error) => (failure(&error.into_up()), Stage::Connecting),
             Ok(mut backend) => {
                 attempts.connected(is_reused);
                 upload.rewind(address);
@@ -176,10 +190,13 @@ async fn send_reply(
     reply: &Reply,
     timer: &mut Timer,
 ) -> Result<(), Failure> {
-    let body = if state.is_head() { String::new() } else { reply.body() };
+    if reply.closes() {
+        return Err(Failure::DROPPED);
+    }
+    let body = if state.is_head() { &[][..] } else { &reply.body };
     let reason = reply.status.canonical_reason().unwrap_or_default();
     let (line, framing) =
         (StatusLine { status: reply.status, reason }, Framing::Length(body.len() as u64));
     client.queue_head(line, &[], &state.reply_fields(reply), framing)?;
-    client.send(body.as_bytes(), true, timer).await
+    client.send(body, true, timer).await
 }

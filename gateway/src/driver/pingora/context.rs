@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use evenkeel_policy::{Attempts, Compressor, Failure, Outcome, Reply, RequestState, Stage};
+use evenkeel_policy::message::Fields;
+use evenkeel_policy::{Attempts, Compressor, Failure, Mirror, Outcome, Reply, RequestState, Stage};
 use http::Version;
 use http::header::CONTENT_LENGTH;
 use parking_lot::Mutex;
@@ -14,10 +15,11 @@ use pingora_http::ResponseHeader;
 use pingora_proxy::Session;
 use tokio::time::Instant;
 
+use super::heads;
 use super::request_scope::RequestScope;
 use super::stream::ClientStream;
-use super::{failures, heads};
 use crate::downstream::Serving;
+use crate::upstream::failures;
 
 /// The request is recorded when this is dropped, if it has not been.
 pub struct Context {
@@ -27,6 +29,8 @@ pub struct Context {
     pub state: Option<RequestState>,
     /// `None` unless the request goes to a pool.
     pub attempts: Option<Attempts>,
+    /// While it waits for the rest of the body.
+    pub mirror: Option<Box<Mirror>>,
     pub compressor: Option<Box<Compressor>>,
     /// The backend's whole refusal has come before the end of the upload. Nothing that happens then is
     /// a failure.
@@ -45,6 +49,7 @@ impl Context {
             scope: scope.clone(),
             state: None,
             attempts: None,
+            mirror: None,
             compressor: None,
             has_early_response: false,
             outcome: Outcome::default(),
@@ -85,7 +90,7 @@ impl Context {
     }
 
     pub fn give_up(&mut self, failure: Failure) -> Option<Reply> {
-        self.state.as_mut()?.give_up(failure, self.attempts.as_ref())
+        self.state.as_mut()?.give_up(failure, self.attempts.as_ref(), Instant::now())
     }
 
     /// What the client's connection needs to know before a final response.
@@ -94,7 +99,9 @@ impl Context {
         // Without chunks, only a close can end it.
         let has_no_end =
             version == Version::HTTP_10 && !response.headers.contains_key(CONTENT_LENGTH);
-        if has_no_end || self.scope.connection.is_draining() {
+        // Pingora reads only the first `Connection` line.
+        let is_last = session.req_header().headers.has_item("connection", "close");
+        if has_no_end || is_last || self.scope.connection.is_draining() {
             session.set_keepalive(None);
         }
         if version != Version::HTTP_2 && !session.is_body_done() {
@@ -104,11 +111,13 @@ impl Context {
 
     pub async fn send_reply(&self, session: &mut Session, reply: Reply) -> Result<()> {
         let Some(state) = &self.state else { return Ok(()) };
+        if reply.closes() {
+            return Err(failures::error(Failure::DROPPED));
+        }
         let head = heads::of_reply(state, &reply)?;
         self.prepare_connection(session, &head);
         session.write_response_header(Box::new(head), false).await?;
-        let body = if state.is_head() { String::new() } else { reply.body() };
-        session.write_response_body(Some(body.into()), true).await
+        session.write_response_body(Some(reply.body).filter(|_| !state.is_head()), true).await
     }
 
     pub fn note_outcome(&mut self, session: &Session) {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use evenkeel_config::Protocol;
-use evenkeel_policy::{self as policy, Compressor, Framing, Stage};
+use evenkeel_policy::{self as policy, Admitted, Compressor, Framing, Progress, Stage};
 use futures::FutureExt;
 use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, Version};
@@ -27,8 +27,9 @@ use tokio::time::Instant;
 use super::context::{Context, final_status, write_timeouts};
 use super::last_edits::LastEdits;
 use super::request_scope::SCOPE;
-use super::{failures, heads, queueing};
-use crate::upstream::{self, IdleConnections};
+use super::{file_response, heads, queueing};
+use crate::driver::services::{Io, send_mirror};
+use crate::upstream::{self, IdleConnections, failures};
 
 pub struct Proxy {
     pub idle_connections: Arc<IdleConnections>,
@@ -50,15 +51,30 @@ impl ProxyHttp for Proxy {
         let (shared, request) = (&context.scope.shared, heads::view(session.req_header()));
         let routing = shared.generation().policy.route(&request, &context.scope.peer);
         let (version, timeouts) = (request.version, routing.client_timeouts);
-        let (state, admitted) =
+        let (state, destination) =
             shared.generation().policy.begin_request(&request, routing, Instant::now());
-        context.state = Some(state);
+        let (state, peer) = (context.state.insert(state), &context.scope.peer);
+        let admitted = state.admit_with(&request, peer, destination, &Io).await;
+        if matches!(admitted, Admitted::Forward(_)) {
+            context.mirror = state.mirror(&request, peer);
+        }
         session.set_read_timeout(Some(timeouts.read));
         session.set_write_timeout(Some(timeouts.write));
         match admitted {
-            Ok(attempts) => context.attempts = Some(attempts),
-            Err(reply) => return context.send_reply(session, reply).await.map(|()| true),
+            Admitted::Forward(attempts) => {
+                context.scope.total_timeout.set(attempts.deadline);
+                context.attempts = Some(attempts);
+            }
+            Admitted::Reply(reply) => {
+                return context.send_reply(session, reply).await.map(|()| true);
+            }
+            Admitted::File(reply, body) => {
+                return Box::pin(file_response::send(session, context, reply, body))
+                    .await
+                    .map(|()| true);
+            }
         }
+        context.mirror.take_if(|_| session.is_body_done()).into_iter().for_each(send_mirror);
         if version == Version::HTTP_10 {
             LastEdits::of(session);
             session.set_ignore_info_resp(true);
@@ -91,6 +107,18 @@ impl ProxyHttp for Proxy {
         let config = &attempts.config;
         let mut peer = Box::new(upstream::peer(backend, config)?);
         peer.group_key ^= attempts.connection_group();
+        if attempts.deadline.is_some() {
+            let options = &mut peer.options;
+            let limits = [
+                &mut options.connection_timeout,
+                &mut options.read_timeout,
+                &mut options.write_timeout,
+            ];
+            limits
+                .into_iter()
+                .flatten()
+                .for_each(|limit| *limit = attempts.within_deadline(*limit, Instant::now()));
+        }
         let is_tunnel = policy::asks_for_tunnel(&heads::view(session.req_header()), config);
         if is_tunnel || (attempts.needs_new_connection() && !attempts.is_bound()) {
             // Under this key Pingora has no connection, and it will keep none.
@@ -172,6 +200,11 @@ impl ProxyHttp for Proxy {
             let (state, attempts) = context.forwarded()?;
             state.uploaded(total, attempts, Instant::now()).map_err(failures::error)?;
         }
+        if let Some(mirror) = context.mirror.take() {
+            context.mirror =
+                mirror.collect(piece.as_deref().unwrap_or_default(), session.body_bytes_read());
+            context.mirror.take_if(|_| is_last).into_iter().for_each(send_mirror);
+        }
         Ok(())
     }
 
@@ -187,7 +220,9 @@ impl ProxyHttp for Proxy {
         let may_switch = status == 101
             && response.version == Version::HTTP_11
             && policy::asks_for_tunnel(&heads::view(session.req_header()), &attempts.config);
-        let edits = state.receive(status, &response.headers, may_switch, attempts, Instant::now());
+        let can_be_resent = session.is_body_done() && !session.as_ref().retry_buffer_truncated();
+        let progress = Progress { may_switch, can_be_resent };
+        let edits = state.receive(status, &response.headers, progress, attempts, Instant::now());
         let edits = edits.map_err(failures::error)?;
         response.set_version(Version::HTTP_11);
         heads::edit_response(response, &edits)?;
@@ -199,6 +234,9 @@ impl ProxyHttp for Proxy {
         }
         scope.stream_timeout.progress();
         scope.tunnel.has_switched.store(may_switch, Relaxed);
+        if may_switch {
+            scope.total_timeout.set(None);
+        }
         if status >= 200 && is_empty {
             context.answered(session);
         }
@@ -312,6 +350,7 @@ impl ProxyHttp for Proxy {
         error: &Error,
         context: &mut Context,
     ) -> FailToProxy {
+        context.scope.total_timeout.set(None);
         let reply = (!context.has_early_response)
             .then(|| context.give_up(failures::failure(error)))
             .flatten();
@@ -328,6 +367,7 @@ impl ProxyHttp for Proxy {
     /// that closes, and then records the request.
     async fn logging(&self, session: &mut Session, error: Option<&Error>, context: &mut Context) {
         context.end_attempt();
+        context.scope.total_timeout.set(None);
         context.note_outcome(session);
         if session.req_header().version != Version::HTTP_2 {
             let empty = ServerSession::new_http1(Box::new(Cursor::new(Vec::<u8>::new())));

@@ -17,10 +17,10 @@ use pingora_core::protocols::l4::socket::SocketAddr;
 use pingora_core::{Error, Result};
 use pingora_http::{RequestHeader, ResponseHeader};
 
-use super::failures;
 use super::request_scope::RequestScope;
 use crate::driver::http2_stream::{Http2Stream, NOT_IN_HTTP2};
 use crate::driver::timer::Timer;
+use crate::upstream::failures;
 
 /// As in Pingora's own sessions.
 const MAX_RETRY_BYTES: usize = 64 << 10;
@@ -64,7 +64,7 @@ impl Session for Http2Session {
 
     async fn read_body_bytes(&mut self) -> Result<Option<Bytes>> {
         let read = poll_fn(|cx| match self.stream.poll_body(cx) {
-            Poll::Pending => self.scope.stream_timeout.poll_timeout(cx).map(Err),
+            Poll::Pending => self.scope.poll_timeout(cx).map(Err),
             read => read,
         });
         let piece = read.await.map_err(of_client)?;
@@ -81,7 +81,7 @@ impl Session for Http2Session {
             return self.read_body_bytes().await;
         }
         let failure = poll_fn(|cx| match self.stream.poll_reset(cx) {
-            Poll::Pending => self.scope.stream_timeout.poll_timeout(cx),
+            Poll::Pending => self.scope.poll_timeout(cx),
             reset => reset,
         });
         Err(of_client(failure.await))

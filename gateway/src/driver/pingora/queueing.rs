@@ -6,7 +6,7 @@ use evenkeel_policy::message::{Fields, decimal};
 use pingora_core::{Error, Result};
 use pingora_proxy::Session;
 
-use super::failures;
+use crate::upstream::failures;
 
 /// A body up to this size fits Pingora's retry buffer, from which an attempt then sends it.
 const MAX_BUFFERED_BYTES: u64 = 32 << 10;

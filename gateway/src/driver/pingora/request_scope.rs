@@ -3,13 +3,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::task::{Context, Poll};
 
-use evenkeel_policy::DownstreamPeer;
+use evenkeel_policy::{DownstreamPeer, Failure};
 use parking_lot::Mutex;
 use pingora_core::protocols::http::ServerSession;
 
 use super::refused_upload::UploadWatch;
 use super::stream_timeout::StreamTimeout;
+use super::total_timeout::TotalTimeout;
 use super::tunnel::Handover;
 use crate::downstream::Connection;
 use crate::shared_state::SharedState;
@@ -25,6 +27,7 @@ pub struct RequestScope {
     /// Pingora has accepted the head, and run a hook.
     pub has_begun: AtomicBool,
     pub stream_timeout: StreamTimeout,
+    pub total_timeout: TotalTimeout,
     pub upload: UploadWatch,
     pub tunnel: Arc<Handover>,
     /// An HTTP/1 session that has ended well.
@@ -43,9 +46,18 @@ impl RequestScope {
             peer: peer.share(),
             has_begun: false.into(),
             stream_timeout: StreamTimeout::default(),
+            total_timeout: TotalTimeout::default(),
             upload: UploadWatch::default(),
             tunnel: Arc::default(),
             reusable: Mutex::default(),
         })
+    }
+
+    /// For a read of the client that has to wait.
+    pub fn poll_timeout(&self, cx: &mut Context<'_>) -> Poll<Failure> {
+        match self.total_timeout.poll_timeout(cx) {
+            Poll::Pending => self.stream_timeout.poll_timeout(cx),
+            overdue => overdue,
+        }
     }
 }

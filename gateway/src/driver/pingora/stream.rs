@@ -14,9 +14,9 @@ use pingora_core::protocols::{
 };
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter, ReadBuf};
 
-use super::failures;
 use super::request_scope::RequestScope;
 use crate::downstream::ClientSocket;
+use crate::upstream::failures;
 
 /// Lets a response's head and a small body leave in one packet.
 const WRITE_BUFFER_BYTES: usize = 1460;
@@ -55,9 +55,7 @@ impl AsyncRead for ClientStream {
         // error will show in the next write.
         let _ = Pin::new(&mut *io).poll_flush(cx);
         match Pin::new(io).poll_read(cx, buffer) {
-            Poll::Pending => {
-                scope.stream_timeout.poll_timeout(cx).map(|f| Err(failures::io_error(f)))
-            }
+            Poll::Pending => scope.poll_timeout(cx).map(|f| Err(failures::io_error(f))),
             read => read,
         }
     }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use evenkeel_config::Config;
+use evenkeel_config::{Config, RouteConfig};
 use evenkeel_pool::{Health, InitialHealth, Member};
 
 use crate::discovery::Source;
@@ -50,12 +50,25 @@ pub fn check_routes(
         Some((name.clone(), why.unwrap_or_else(|| "its sources list none".into())))
     };
     let unusable: HashMap<String, String> = pools.iter().filter_map(why_unusable).collect();
+    if unusable.is_empty() {
+        return Ok(());
+    }
+    let is_up = |pool: &str| running[pool].pool.snapshot.load().members.iter().any(Member::is_up);
+    let needed = |route: &RouteConfig| -> Vec<String> {
+        route
+            .action
+            .serving_pools()
+            .chain(route.auth.iter().map(|auth| &*auth.pool))
+            .map(str::to_owned)
+            .collect()
+    };
     let served: HashMap<_, _> =
-        old.routes.iter().filter_map(|r| Some(((&r.host, &r.path), r.action.pool()?))).collect();
+        old.routes.iter().map(|route| (route.identity(), needed(route))).collect();
     for route in &new.routes {
-        if let Some((pool, why)) = route.action.pool().and_then(|pool| unusable.get_key_value(pool))
-            && let Some(&before) = served.get(&(&route.host, &route.path))
-            && running[before].pool.snapshot.load().members.iter().any(Member::is_up)
+        if let Some((pool, why)) =
+            needed(route).iter().find_map(|pool| unusable.get_key_value(pool))
+            && let Some(before) = served.get(&route.identity()).filter(|pools| !pools.is_empty())
+            && before.iter().all(|pool| is_up(pool))
         {
             bail!("route {route} has backends, and pool {pool} would give it none: {why}");
         }

@@ -1,34 +1,29 @@
 //! Which route a path takes, and in what form it is sent.
 
-use std::collections::HashMap;
-use std::path::Path;
-use std::sync::Arc;
-
-use evenkeel_config::Config;
 use percent_encoding::percent_decode;
 use proptest::prelude::*;
 
+use super::{peer, policy_of};
+use crate::Policy;
 use crate::Refusal::{self, AmbiguousPath, NoRoute, Target};
-use crate::Router;
+use crate::message::testing::with_request;
 
 const PREFIXES: [&str; 4] = ["", "/a", "/a/b", "/s"];
 
 /// The route `/s` strips its prefix.
-fn router(prefixes: &[&str]) -> Router {
+fn router(prefixes: &[&str]) -> Policy {
     let route = |path| format!("{{path: {path}/, pool: p, strip_prefix: {}}}", path == "/s");
-    let routes = prefixes.iter().copied().map(route).collect::<Vec<_>>().join(", ");
-    let file = format!(
-        "{{listeners: [{{address: '127.0.0.1:0'}}], routes: [{routes}], pools: {{p: {{backends: ['a:1']}}}}}}"
-    );
-    let config = Config::parse(file.as_bytes(), Path::new("")).unwrap();
-    Router::new(Arc::new(config), &HashMap::new(), None)
+    policy_of(&prefixes.iter().copied().map(route).collect::<Vec<_>>().join(", "))
 }
 
 /// The route's prefix, and what its backend is sent.
-fn route(router: &Router, target: &str) -> Result<(String, String), Refusal> {
-    let (route, resolved) = router.find(false, "a", target.as_bytes())?;
-    let target = resolved.unwrap_or(target.into());
-    let sent = route.rewritten(&target).unwrap_or(target);
+fn route(policy: &Policy, target: &str) -> Result<(String, String), Refusal> {
+    let routing =
+        with_request(&format!("GET {target} 1.1|Host: a"), |head| policy.route(head, &peer()));
+    routing.refusal.map_or(Ok(()), Err)?;
+    let (route, target) =
+        (routing.routed.route.unwrap(), routing.routed.target.unwrap_or(target.into()));
+    let sent = route.stripped(&target).unwrap_or(target);
     Ok((route.config.path.clone(), String::from_utf8(sent).unwrap()))
 }
 

@@ -3,7 +3,7 @@
 use evenkeel_policy::{Failure, FailureKind};
 use pingora_core::{Error, ErrorSource, ErrorType};
 
-use crate::upstream;
+use super::errors::{describe, is_local_error};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}", .0.text)]
@@ -24,7 +24,7 @@ pub fn failure(error: &Error) -> Failure {
     let in_io = || root.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref();
     match root.downcast_ref().or_else(in_io) {
         Some(PolicyError(failure)) => failure.clone(),
-        None => Failure { kind: kind(error), text: upstream::describe(error).into() },
+        None => Failure { kind: kind(error), text: describe(error).into() },
     }
 }
 
@@ -33,7 +33,7 @@ fn kind(error: &Error) -> FailureKind {
     let h2 = error.root_cause().downcast_ref::<h2::Error>();
     match (error.esource(), error.etype()) {
         (ErrorSource::Upstream, kind) => match kind {
-            _ if upstream::is_local_error(error) => FailureKind::LocalLimit,
+            _ if is_local_error(error) => FailureKind::LocalLimit,
             ConnectRefused | ConnectNoRoute | ConnectError | TLSHandshakeFailure | InvalidCert => {
                 FailureKind::Unreachable
             }

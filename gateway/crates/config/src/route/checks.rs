@@ -1,0 +1,217 @@
+//! What no single value of a route can check.
+
+use std::path::Path;
+
+use super::RouteConfig;
+use crate::action::{Action, Redirect};
+use crate::condition::Subject;
+use crate::error::{ConfigError, shorten};
+use crate::loader::Loader;
+use crate::page::finish_error_pages;
+use crate::pattern::Pattern;
+use crate::response_rewrites::RedirectRewrites;
+use crate::template::{Template, Variable};
+
+type Result<T = ()> = std::result::Result<T, ConfigError>;
+
+const MAX_CONDITIONS: usize = 64;
+
+fn ensure(holds: bool, key: &str, message: &str) -> Result {
+    if holds { Ok(()) } else { Err(ConfigError::new(message).under(key)) }
+}
+
+impl RouteConfig {
+    /// Also sets `conditions` and `action`, and reads the files that the route names.
+    pub(crate) fn finish(&mut self, directory: &Path, loader: &mut Loader) -> Result {
+        self.check_path()?;
+        self.gather_conditions()?;
+        self.choose_action()?;
+        self.check_edits()?;
+        self.check_variables()?;
+        if let Action::Respond(page) = &mut self.action {
+            page.finish(directory, loader).map_err(|error| error.under("respond"))?;
+        }
+        if let Some(files) = &mut self.files {
+            files.finish(directory).map_err(|error| error.under("files"))?;
+        }
+        if let Some(basic) = &mut self.basic_auth {
+            basic.users =
+                loader.users(&directory.join(&basic.file)).map_err(|e| e.under("basic_auth"))?;
+        }
+        finish_error_pages(&mut self.error_pages, directory, loader)
+    }
+
+    fn check_path(&self) -> Result {
+        let by_letters = self.regex.is_some() || self.starts_with.is_some();
+        if [!self.path.is_empty(), self.exact.is_some(), by_letters]
+            .iter()
+            .filter(|is| **is)
+            .count()
+            > 1
+        {
+            return Err(ConfigError::new(
+                "takes one of `path`, `exact`, `starts_with` and `regex`",
+            ));
+        }
+        let is_empty = "is empty, so nothing would match; leave it out for all";
+        ensure(self.methods.as_ref().is_none_or(|all| !all.is_empty()), "methods", is_empty)?;
+        ensure(self.listeners.as_ref().is_none_or(|all| !all.is_empty()), "listeners", is_empty)
+    }
+
+    fn gather_conditions(&mut self) -> Result {
+        type Read = fn(&str) -> std::result::Result<Subject, String>;
+        let header: Read = |name| {
+            name.parse()
+                .map(Subject::Header)
+                .map_err(|_| format!("`{}` is not a header's name", shorten(name)))
+        };
+        let template: Read = |text| match Template::parse(text)? {
+            template if template.as_literal().is_some() => {
+                Err("has no variable; write one in braces, as in \"{scheme}\"".into())
+            }
+            template => Ok(Subject::Template(template)),
+        };
+        let named: [(_, Read, _); 3] = [
+            ("headers", header, std::mem::take(&mut self.headers)),
+            ("query", |name| Ok(Subject::Parameter(name.into())), std::mem::take(&mut self.query)),
+            ("cookies", |name| Ok(Subject::Cookie(name.into())), std::mem::take(&mut self.cookies)),
+        ];
+        let when = std::mem::take(&mut self.when).0.into_iter().map(|map| ("when", template, map));
+        for (key, read, conditions) in named.into_iter().chain(when) {
+            for (name, condition) in conditions {
+                let subject = condition.check().map_err(str::to_owned).and_then(|()| read(&name));
+                let subject =
+                    subject.map_err(|why| ConfigError::new(why).under(&name).under(key))?;
+                if let Subject::Template(template) = &subject {
+                    let is_late = |variable: &Variable| {
+                        matches!(variable, Variable::User | Variable::Auth(_))
+                    };
+                    ensure(
+                        !template.variables().any(is_late),
+                        key,
+                        "is judged before `user` and `auth:NAME` are known",
+                    )?;
+                    self.check_groups(key, template, None)?;
+                }
+                self.conditions.push((subject, condition));
+                let limit = format!("exceeds the limit of {MAX_CONDITIONS} conditions in a route");
+                ensure(self.conditions.len() <= MAX_CONDITIONS, key, &limit)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn choose_action(&mut self) -> Result {
+        self.redirect
+            .iter()
+            .try_for_each(Redirect::check)
+            .map_err(|error| error.under("redirect"))?;
+        let mut upgrade = self.redirect.take_if(|redirect| redirect.is_to_https());
+        let split =
+            self.split.take().map(Action::split).transpose().map_err(|e| e.under("split"))?;
+        let mut given = [
+            ("redirect", self.redirect.take().map(Action::Redirect)),
+            ("respond", self.respond.take().map(Action::Respond)),
+            ("split", split),
+            ("pool", self.pool.take().map(|pool| Action::Proxy(vec![(pool, 1)]))),
+        ]
+        .into_iter()
+        .filter_map(|(key, action)| Some((key, action?)));
+        let has_fallback = self.files.as_ref().is_some_and(|files| files.fallback.is_some());
+        self.action = match (given.next(), given.next()) {
+            (Some((first, _)), Some((second, _))) => {
+                let why =
+                    format!("would never be used, since `{first}` takes every request; remove one");
+                return Err(ConfigError::new(why).under(second));
+            }
+            (Some((key, action)), None) => {
+                ensure(
+                    !has_fallback,
+                    key,
+                    "would never be used, since `files` has a `fallback`; remove one",
+                )?;
+                action
+            }
+            _ if self.files.is_some() => Action::default(),
+            _ => Action::Redirect(upgrade.take().ok_or_else(|| {
+                ConfigError::new(
+                    "needs `pool`, `split`, `redirect`, `respond` or `files`; \
+                     if it has one below, take the `-` off that line",
+                )
+            })?),
+        };
+        self.https_redirect = upgrade;
+        Ok(())
+    }
+
+    fn check_edits(&self) -> Result {
+        let strips = self.strip_prefix;
+        ensure(
+            !strips || self.rewrite.is_none(),
+            "strip_prefix",
+            "is `rewrite: /`; keep one of the two",
+        )?;
+        ensure(
+            !strips || self.regex.is_none(),
+            "strip_prefix",
+            "needs a prefix; after `regex`, write `rewrite: /{1}`",
+        )?;
+        let of_auth = self.auth.iter().map(|auth| ("auth", &auth.request_headers));
+        for (key, edits) in of_auth.chain([("request_headers", &self.request_headers)]) {
+            edits.check_for_requests().map_err(|why| ConfigError::new(why).under(key))?;
+        }
+        let mut copied = self.auth.iter().flat_map(|auth| &auth.copy_headers);
+        ensure(
+            copied.all(|name| name.1 != http::header::HOST),
+            "auth",
+            "`copy_headers` cannot take Host",
+        )?;
+        let is_inverse = matches!(self.rewrite_redirects, RedirectRewrites::Inverse);
+        let has_variable = self.rewrite.as_ref().is_some_and(|path| path.0.as_literal().is_none());
+        ensure(
+            !is_inverse || !has_variable || self.regex.is_some(),
+            "rewrite_redirects",
+            "cannot undo a `rewrite` with variables; write a list, as in `[{from: /a/, to: /b/}]`",
+        )?;
+        self.replacements().try_for_each(|(key, rule)| {
+            ensure(
+                rule.from.is_some() != rule.regex.is_some(),
+                key,
+                "each item takes `from` or `regex`",
+            )
+        })
+    }
+
+    fn check_variables(&self) -> Result {
+        self.templates().into_iter().try_for_each(|(key, template, own_regex)| {
+            let needs_auth =
+                template.variables().any(|variable| matches!(variable, Variable::Auth(_)));
+            ensure(
+                !needs_auth || self.auth.is_some(),
+                key,
+                "`auth:NAME` needs the route's `auth`",
+            )?;
+            self.check_groups(key, template, own_regex)
+        })
+    }
+
+    /// Numbers are the groups of `own_regex`, or else of the route's `regex`. Names may be those of the
+    /// conditions so far as well.
+    fn check_groups(&self, key: &str, template: &Template, own_regex: Option<&Pattern>) -> Result {
+        let has_group = |name: &str| {
+            let of_templates = self.conditions.iter().filter_map(|(subject, condition)| {
+                condition.regex.as_ref().filter(|_| matches!(subject, Subject::Template(_)))
+            });
+            own_regex.is_some_and(|regex| regex.has_group(name, true))
+                || self
+                    .regex
+                    .as_ref()
+                    .is_some_and(|regex| regex.has_group(name, own_regex.is_none()))
+                || of_templates.into_iter().any(|regex| regex.has_group(name, false))
+        };
+        template.variables().try_for_each(|variable| match variable {
+            Variable::Group(name) => ensure(has_group(name), key, &Variable::unknown(name)),
+            _ => Ok(()),
+        })
+    }
+}

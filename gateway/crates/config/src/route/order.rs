@@ -1,0 +1,52 @@
+//! The order in which the routes of a host are tried.
+
+use std::cmp::Reverse;
+
+use super::RouteConfig;
+
+/// How a route's path is looked up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PathMatch<'a> {
+    Exact(&'a str),
+    Regex,
+    /// Without a final slash.
+    Segments(&'a str),
+    StartsWith(&'a str),
+}
+
+impl RouteConfig {
+    pub fn path_match(&self) -> PathMatch<'_> {
+        match (&self.exact, &self.regex, &self.starts_with) {
+            (Some(exact), ..) => PathMatch::Exact(exact),
+            (_, Some(_), _) => PathMatch::Regex,
+            (.., Some(start)) => PathMatch::StartsWith(start),
+            _ => PathMatch::Segments(&self.path),
+        }
+    }
+
+    /// The lower is tried first, and of equals the earlier in the file.
+    pub fn rank(&self) -> impl Ord + use<> {
+        let (kind, length) = match self.path_match() {
+            PathMatch::Exact(_) => (0, 0),
+            PathMatch::Regex => (1, 0),
+            // However it is spelled, an escape is one byte.
+            PathMatch::Segments(prefix) | PathMatch::StartsWith(prefix) => {
+                (2, prefix.len().saturating_sub(2 * prefix.matches('%').count()))
+            }
+        };
+        // A redirect to HTTPS takes the plain requests of its twin.
+        let among_equals = self.regex.is_none().then_some((
+            self.methods.is_none(),
+            Reverse(self.conditions.len()),
+            !self.action.is_only_for_plain(),
+        ));
+        (Reverse(self.priority), kind, Reverse(length), among_equals)
+    }
+
+    /// Whether it matches by nothing but `host` and `path`.
+    pub fn is_plain(&self) -> bool {
+        matches!(self.path_match(), PathMatch::Segments(_))
+            && (self.listeners.is_none() && self.methods.is_none() && self.conditions.is_empty())
+            && self.priority == 0
+    }
+}

@@ -1,0 +1,110 @@
+//! `auth`: another service says whether a request may pass.
+
+use evenkeel_config::{Auth, Variable, is_same_to_cgi};
+use http::{HeaderMap, Method};
+
+use crate::client::DownstreamPeer;
+use crate::message::{Fields, RequestHead, is_among};
+use crate::path;
+use crate::refusal::Refusal;
+use crate::render::Place;
+use crate::reply::Reply;
+use crate::request::RequestState;
+use crate::request_edits::AuthResult;
+use crate::subrequest::{Subrequest, Upstream};
+
+/// Only a 2xx passes. A 401, 403 or redirect goes to the client, and anything else is a failure.
+pub async fn check(
+    state: &mut RequestState,
+    request: &RequestHead<'_, impl Fields + ?Sized>,
+    peer: &DownstreamPeer,
+    upstream: &impl Upstream,
+) -> Result<(), Reply> {
+    // From here on, a client's own `copy_headers` are dropped.
+    state.auth = Some(Box::default());
+    let route = state.routed.route.clone().ok_or(Refusal::AuthFailed)?;
+    let (auth, pool_ref) =
+        route.config.auth.as_deref().zip(route.auth_pool.as_ref()).ok_or(Refusal::AuthFailed)?;
+    let (mut question, attempts) =
+        Subrequest::copy(state, request, peer, pool_ref, Some(&auth.request_headers));
+    describe_original(&mut question, state, request, auth);
+    (question.method, question.target) =
+        (Method::GET, state.routed.variables().render(&auth.path.0, Place::Url).into());
+    if path::may_climb(&question.target) {
+        return Err(Refusal::AmbiguousPath.into());
+    }
+    let (status, answer) = question.send(attempts, upstream).await.map_err(|failure| {
+        state.cause = Some(format!("auth: {}", failure.text).into());
+        Refusal::AuthFailed
+    })?;
+    state.routed.learn(|variable| match variable {
+        Variable::Auth(name) => answer.joined(name.as_str(), ", ").map(Vec::from),
+        _ => None,
+    });
+    state.auth = Some(Box::new(result(auth, &answer)));
+    let relayed = |name: &'static str| {
+        answer.values_of(name).fold(Reply::status(status), |reply, value| reply.with(name, value))
+    };
+    let refusal = match (status, &auth.sign_in) {
+        (200..=299, _) => return Ok(()),
+        (401, Some(url)) => match state.routed.variables().render(url, Place::Url) {
+            url if url.is_empty() => relayed("WWW-Authenticate"),
+            url => Reply::status(302).with("Location", url),
+        },
+        (401, None) => relayed("WWW-Authenticate"),
+        (403, _) => Reply::status(403),
+        (301..=303 | 307 | 308, _) if answer.contains_key("location") => relayed("Location"),
+        _ => {
+            state.cause = Some(format!("auth: the service answered {status}").into());
+            return Err(Refusal::AuthFailed.into());
+        }
+    };
+    Err(refusal.because(Refusal::AuthDenied))
+}
+
+/// Services differ over where they look for the client's request, so it is given in all the usual fields.
+/// Not even a trusted proxy may supply them: the verdict must be on what this gateway will pass on.
+fn describe_original(
+    question: &mut Subrequest,
+    state: &RequestState,
+    request: &RequestHead<'_, impl Fields + ?Sized>,
+    auth: &Auth,
+) {
+    let (authority, uri) =
+        (path::destination(request).unwrap_or_default().0.as_bytes(), state.target(request));
+    let (method, scheme) =
+        (request.method.as_str().as_bytes(), state.routed.client.scheme().as_bytes());
+    let original: [(&str, &[u8]); 7] = [
+        ("X-Forwarded-Method", method),
+        ("X-Forwarded-Proto", scheme),
+        ("X-Forwarded-Host", authority),
+        ("X-Forwarded-Uri", &uri),
+        ("X-Original-Method", method),
+        ("X-Original-URI", &uri),
+        ("X-Original-URL", &[scheme, b"://", authority, &uri].concat()),
+    ];
+    // They are about the client's resource, and could turn a 200 into a 304 or 416.
+    let conditional = [
+        "if-match",
+        "if-modified-since",
+        "if-none-match",
+        "if-range",
+        "if-unmodified-since",
+        "range",
+    ];
+    question.fields.retain(|(name, _)| !is_among(name, &conditional));
+    for (name, value) in original.into_iter().filter(|(name, _)| !auth.request_headers.names(name))
+    {
+        question.fields.retain(|(own, _)| !is_same_to_cgi(own, name));
+        question.fields.push((name.into(), value.into()));
+    }
+}
+
+fn result(auth: &Auth, answer: &HeaderMap) -> AuthResult {
+    let copied = auth
+        .copy_headers
+        .iter()
+        .flat_map(|name| answer.values_of(&name.0).map(|value| (name.0.clone(), value.to_vec())));
+    let cookies = answer.values_of("set-cookie").filter(|_| auth.copy_cookies);
+    AuthResult { fields: copied.collect(), cookies: cookies.map(Vec::from).collect() }
+}

@@ -1,0 +1,126 @@
+//! What `evenkeel explain` says of a request. It asks the very code that serves.
+
+use evenkeel_config::{RouteConfig, Variable};
+use tokio::time::Instant;
+
+use crate::client::DownstreamPeer;
+use crate::message::{Edits, Fields, RequestHead};
+use crate::policy::Policy;
+use crate::reply::Reply;
+use crate::request::RequestState;
+use crate::route::Route;
+use crate::subrequest::Subrequest;
+use crate::variables::RequestView;
+use crate::{matching, path};
+
+pub struct Explanation {
+    pub route: Option<RouteConfig>,
+    /// The other routes that the host and path lead to, and why each was not taken.
+    pub passed_over: Vec<(RouteConfig, String)>,
+    /// In place of the client's, where that has `//` or dot segments.
+    pub resolved_target: Option<Vec<u8>>,
+    /// Whether the request gets as far as the route's `basic_auth`, `auth` and `files`.
+    pub is_admitted: bool,
+    pub result: Explained,
+}
+
+pub enum Explained {
+    /// What a backend is sent, if the guards pass and no file is found.
+    Forward(Subrequest),
+    Reply {
+        status: http::StatusCode,
+        fields: Vec<(String, Vec<u8>)>,
+        cause: Option<String>,
+    },
+}
+
+impl Policy {
+    /// It counts against limits and takes turns, so it is not for a policy that serves.
+    pub fn explain(
+        &self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        peer: &DownstreamPeer,
+    ) -> Explanation {
+        let (routing, now) = (self.route(request, peer), Instant::now());
+        let route = routing.routed.route.clone().filter(|_| routing.refusal.is_none());
+        let (mut state, destination) = self.begin_request(request, routing, now);
+        let passed_over = self.passed_over(&state, request, peer, route.as_deref());
+        let resolved_target = state.routed.target.clone().filter(|target| target != request.target);
+        state.routed.learn(|variable| {
+            matches!(variable, Variable::User | Variable::Auth(_))
+                .then(|| format!("({variable})").into())
+        });
+        state.auth =
+            route.as_ref().and_then(|route| route.config.auth.as_ref()).map(|_| Box::default());
+        let checked = state.check_client(request, now).map(drop);
+        let is_admitted = checked.is_ok();
+        let rewritten = checked.and_then(|()| Ok(state.rewrite(request)?));
+        let result = match rewritten.and_then(|()| state.act(request, destination, now)) {
+            Ok(attempts) => Explained::Forward(Subrequest::of(
+                request,
+                state.request_edits(request, peer, &attempts),
+            )),
+            Err(reply) => explained(&mut state, reply),
+        };
+        let route = route.map(|route| route.config.clone());
+        Explanation { route, passed_over, resolved_target, is_admitted, result }
+    }
+
+    fn passed_over(
+        &self,
+        state: &RequestState,
+        head: &RequestHead<'_, impl Fields + ?Sized>,
+        peer: &DownstreamPeer,
+        chosen: Option<&Route>,
+    ) -> Vec<(RouteConfig, String)> {
+        let ((authority, sent), target) =
+            (path::destination(head).unwrap_or_default(), state.target(head));
+        let view =
+            RequestView { head, peer, client: &state.routed.client, authority, target: &sent };
+        let listener =
+            self.router.listener(&peer.listener).and_then(|listener| listener.name.as_ref());
+        let (path, mut others) = (path::canonical(path::without_query(&target)), Vec::new());
+        self.router.routes.find(authority, &path, |route| {
+            let why = match (matching::check(route, &view, listener, &path), chosen) {
+                (_, Some(chosen)) if std::ptr::eq::<Route>(chosen, &***route) => return false,
+                (Err(mismatch), _) => mismatch.to_string(),
+                (Ok(()), Some(chosen)) => {
+                    format!("it matches too, but {}", why_before(&chosen.config, &route.config))
+                }
+                (Ok(()), None) => "it matches one reading of the path".into(),
+            };
+            others.push((route.config.clone(), why));
+            false
+        });
+        others
+    }
+}
+
+fn explained(state: &mut RequestState, reply: Reply) -> Explained {
+    let (reply, mut fields) = (state.answer(reply), Vec::new());
+    state.reply_fields(&reply).additions(|name, value| fields.push((name.into(), value.into())));
+    Explained::Reply {
+        status: reply.status,
+        fields,
+        cause: state.cause.as_deref().map(str::to_owned),
+    }
+}
+
+fn why_before(first: &RouteConfig, other: &RouteConfig) -> &'static str {
+    let kind = |route: &RouteConfig| (route.exact.is_some(), route.regex.is_some());
+    let prefix = |route: &RouteConfig| route.starts_with.as_ref().unwrap_or(&route.path).len();
+    match (kind(first), kind(other)) {
+        _ if first.host != other.host => "a more exact host comes first",
+        _ if first.priority != other.priority => "a higher priority comes first",
+        ((true, _), (false, _)) => "`exact` comes first",
+        ((_, true), (_, false)) => "`regex` comes before prefixes",
+        ((_, true), _) => "it is later in the file",
+        _ if prefix(first) != prefix(other) => "a longer prefix comes first",
+        _ if first.methods.is_some() != other.methods.is_some() => {
+            "a route with `methods` comes first"
+        }
+        _ if first.conditions.len() != other.conditions.len() => "more conditions come first",
+        _ if first.action.is_only_for_plain() => "the redirect to HTTPS takes plain requests",
+        _ => "it is later in the file",
+    }
+}

@@ -1,0 +1,153 @@
+//! `files`: which file a request gets, and what it gets for a directory.
+
+use std::ffi::OsStr;
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use evenkeel_config::{Action, Files, PathTemplate};
+use http::{Method, Request, Response};
+
+use crate::failure_log::file_failed;
+use crate::message::{Fields, RequestHead, is_among};
+use crate::path;
+use crate::render::Place;
+use crate::reply::{Reply, ReplyKind};
+use crate::routing::Routed;
+use crate::services::Services;
+
+/// What it means if a path exists.
+#[derive(Clone, Copy, PartialEq)]
+enum Find {
+    File,
+    Fallback,
+    /// Relative links in its index would break without the final slash.
+    DirectoryWithoutSlash,
+    DirectoryWithoutIndex,
+}
+
+/// `None` if the request goes on to the route's action. `routed_by` is the target before any rewrite, and
+/// `target` the one after.
+pub async fn serve<S: Services>(
+    routed: &Routed,
+    request: &RequestHead<'_, impl Fields + ?Sized>,
+    routed_by: &[u8],
+    target: &[u8],
+    services: &S,
+) -> Result<Option<(Reply, S::Body)>, Reply> {
+    let Some((route, files)) =
+        routed.route.as_ref().and_then(|r| Some((r, r.config.files.as_deref()?)))
+    else {
+        return Ok(None);
+    };
+    let has_no_other_use = files.fallback.is_none()
+        && matches!(&route.config.action, Action::Respond(page) if page.status == Some(404) && !page.has_body());
+    let is_read = matches!(*request.method, Method::GET | Method::HEAD);
+    // A form that posts to a directory means the application.
+    let indexes = if is_read || route.pools.is_empty() { &files.index[..] } else { &[] };
+    let stripped = route.stripped(target);
+    let own =
+        (stripped.as_deref().unwrap_or(target), path::without_query(routed_by).ends_with(b"/"));
+    let (finds, paths): (Vec<_>, Vec<_>) =
+        candidates(files, indexes, routed, own, has_no_other_use).into_iter().unzip();
+    let Some((index, real)) =
+        services.find_file(&files.root, paths.clone()).await.map_err(failed)?
+    else {
+        return Ok(None);
+    };
+    match finds[index] {
+        Find::DirectoryWithoutSlash => {
+            let (path, query) = routed_by.split_at(path::without_query(routed_by).len());
+            Err(Reply::status(301).with("Location", [path, b"/", query].concat()))
+        }
+        Find::DirectoryWithoutIndex => Err(Reply::status(403)),
+        _ if !is_read => Err(Reply::status(405).with("Allow", "GET, HEAD")),
+        find => {
+            let read = async |has_range| {
+                services
+                    .read_file(&real, &paths[index], conditional(request, has_range))
+                    .await
+                    .map_err(failed)
+            };
+            let mut response = read(true).await?;
+            if !is_range_current(request.fields, &response) {
+                response = read(false).await?;
+            }
+            let (head, body) = response.into_parts();
+            let mut reply = Reply::status(head.status.as_u16());
+            if head.status.as_u16() >= 400 {
+                return Err(head
+                    .headers
+                    .values_of("content-range")
+                    .fold(reply, |r, v| r.with("Content-Range", v)));
+            }
+            reply.kind = ReplyKind::File { is_fallback: find == Find::Fallback };
+            Ok(Some((
+                head.headers.lines().fold(reply, |r, (name, value)| r.with(name.to_owned(), value)),
+                body,
+            )))
+        }
+    }
+}
+
+/// Paths under the root, in the order to try them. `own` is the request's, and whether the client ended it
+/// with a slash.
+fn candidates(
+    files: &Files,
+    indexes: &[String],
+    routed: &Routed,
+    (own, has_slash): (&[u8], bool),
+    tells_of_directories: bool,
+) -> Vec<(Find, PathBuf)> {
+    let render = |path: &PathTemplate| routed.variables().render(&path.0, Place::Url).into_owned();
+    let mut targets: Vec<_> = files.paths.iter().map(render).collect();
+    targets.extend(targets.is_empty().then(|| own.to_vec()));
+    let mut all = Vec::new();
+    for path in targets.iter().filter_map(|target| relative(target)) {
+        let is_directory =
+            path.as_os_str().is_empty() || path.as_os_str().as_bytes().ends_with(b"/");
+        all.extend((!is_directory).then(|| (Find::File, path.clone())));
+        let needs_slash = !has_slash && (!is_directory || files.paths.is_empty());
+        let or_slash = |find| if needs_slash { Find::DirectoryWithoutSlash } else { find };
+        all.extend(indexes.iter().map(|name| (or_slash(Find::File), path.join(name))));
+        if tells_of_directories && !indexes.is_empty() {
+            all.push((or_slash(Find::DirectoryWithoutIndex), path.join("./")));
+        }
+    }
+    all.extend(
+        files.fallback.iter().filter_map(|path| Some((Find::Fallback, relative(&render(path))?))),
+    );
+    all
+}
+
+fn relative(target: &[u8]) -> Option<PathBuf> {
+    let decoded = path::decoded(target).filter(|_| !path::may_climb(target))?;
+    Some(OsStr::from_bytes(decoded.strip_prefix(b"/")?).into())
+}
+
+/// The request, with only the fields that bear on a file.
+fn conditional(request: &RequestHead<'_, impl Fields + ?Sized>, has_range: bool) -> Request<()> {
+    let names = ["range", "if-match", "if-modified-since", "if-none-match", "if-unmodified-since"];
+    let lines = request
+        .fields
+        .lines()
+        .filter(|(name, _)| is_among(name, &names[usize::from(!has_range)..]));
+    let builder = Request::builder().method(request.method);
+    lines
+        .fold(builder, |builder, (name, value)| builder.header(name, value))
+        .body(())
+        .unwrap_or_default()
+}
+
+/// A part of a newer file must not be added to an older one (RFC 9110, section 13.1.5).
+fn is_range_current<B>(request: &(impl Fields + ?Sized), response: &Response<B>) -> bool {
+    let is_ranged = matches!(response.status().as_u16(), 206 | 416);
+    request.value("if-range").filter(|_| is_ranged).is_none_or(|known| {
+        ["etag", "last-modified"].iter().any(|name| response.headers().value(name) == Some(known))
+    })
+}
+
+fn failed(error: io::Error) -> Reply {
+    file_failed(&error);
+    Reply::status(if error.kind() == ErrorKind::PermissionDenied { 403 } else { 500 })
+}

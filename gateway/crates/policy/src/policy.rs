@@ -1,0 +1,97 @@
+//! Where a driver begins and ends each request.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use crate::access_record::{AccessLog, LoggedRequest};
+use crate::attempts::Attempts;
+use crate::client::DownstreamPeer;
+use crate::counters::RequestCounters;
+use crate::message::{Fields, RequestHead};
+use crate::path;
+use crate::refusal::Refusal;
+use crate::request::{CLIENT_LEFT, Outcome, RequestState};
+use crate::router::Router;
+use crate::routing::{Destination, Routing};
+
+/// The policy of one configuration. A reload replaces it, and a request may begin under one and finish
+/// under the next: it carries its route and pool with it.
+pub struct Policy {
+    pub router: Router,
+    pub counters: Arc<RequestCounters>,
+    pub access_log: Option<Arc<dyn AccessLog>>,
+}
+
+impl Policy {
+    pub fn route(
+        &self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        peer: &DownstreamPeer,
+    ) -> Routing {
+        Routing::of(request, peer, &self.router)
+    }
+
+    /// For a head that cannot be read whole. `request` is as much as is known of it.
+    pub fn refuse(
+        &self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        peer: &DownstreamPeer,
+        refusal: Refusal,
+    ) -> Routing {
+        Routing::malformed(request, peer, &self.router, refusal)
+    }
+
+    /// Counts and logs such a head, where no answer is left to send.
+    pub fn record_refusal(
+        &self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        peer: &DownstreamPeer,
+        refusal: Refusal,
+        (started, now): (Instant, Instant),
+    ) {
+        let (state, _) = self.begin_request(request, self.refuse(request, peer, refusal), started);
+        let outcome = Outcome { status: Some(refusal.status()), ..Outcome::default() };
+        self.finish(state, outcome, None, now);
+    }
+
+    /// Begins a request, which is then to be [admitted](RequestState::admit). It counts as in flight until
+    /// its state is dropped.
+    #[inline]
+    pub fn begin_request(
+        &self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        Routing { routed, destination, refusal, .. }: Routing,
+        now: Instant,
+    ) -> (RequestState, Destination) {
+        let logged = self.access_log.is_some().then(|| {
+            let (host, target) = path::destination(request).unwrap_or(("", request.target.into()));
+            Box::new(LoggedRequest::new(request, host, &target))
+        });
+        let state = RequestState {
+            _in_flight: self.counters.count_in_flight(),
+            started: now,
+            method: request.method.clone(),
+            version: request.version,
+            routed,
+            pool: (destination.pools.len() == 1).then_some(0),
+            auth: None,
+            silent_status: CLIENT_LEFT,
+            logged,
+            refusal,
+            cause: refusal.map(|refusal| refusal.text().into()),
+        };
+        (state, destination)
+    }
+
+    /// Counts and logs a request, and releases its backend.
+    pub fn finish(
+        &self,
+        state: RequestState,
+        outcome: Outcome,
+        attempts: Option<Attempts>,
+        now: Instant,
+    ) {
+        state.record(outcome, attempts.as_ref(), &self.counters, self.access_log.as_deref(), now);
+    }
+}

@@ -1,0 +1,38 @@
+//! The cookie of `sticky`. It holds a backend's token, which every gateway can work out by itself.
+
+use std::io::Write;
+
+use evenkeel_config::{Address, SameSite, Sticky};
+
+use crate::message::Fields;
+use crate::pool_ref::PoolRef;
+use crate::variables::cookies;
+
+/// The backend that the request's cookie stands for, if that may serve.
+pub fn backend(
+    sticky: &Sticky,
+    pool_ref: &PoolRef,
+    fields: &(impl Fields + ?Sized),
+) -> Option<Address> {
+    let named = cookies(fields).filter(|(name, _)| *name == sticky.cookie.as_bytes());
+    let mut tokens =
+        named.filter_map(|(_, value)| u64::from_str_radix(str::from_utf8(value).ok()?, 16).ok());
+    tokens.find_map(|token| pool_ref.with_snapshot(|snapshot| snapshot.sticky_backend(token)))
+}
+
+/// The value of a `Set-Cookie`. Writing to memory cannot fail.
+pub fn cookie(sticky: &Sticky, backend: Address, is_secure: bool) -> Vec<u8> {
+    let Sticky { cookie, path, .. } = sticky;
+    let mut text =
+        format!("{cookie}={:016x}; Path={path}; HttpOnly", sticky.token(backend)).into_bytes();
+    sticky.domain.iter().for_each(|domain| drop(write!(text, "; Domain={domain}")));
+    sticky.max_age.iter().for_each(|age| drop(write!(text, "; Max-Age={}", age.as_secs())));
+    text.extend_from_slice(match sticky.same_site {
+        Some(SameSite::Strict) => b"; SameSite=Strict",
+        Some(SameSite::Lax) => b"; SameSite=Lax",
+        Some(SameSite::None) => b"; SameSite=None",
+        None => b"",
+    });
+    text.extend_from_slice(if is_secure { b"; Secure" } else { b"" });
+    text
+}

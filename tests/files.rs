@@ -1,0 +1,116 @@
+//! A route's `files`.
+
+use std::fs;
+use std::io::Read;
+use std::os::unix::fs::symlink;
+
+use crate::harness::*;
+
+fn site() -> Site {
+    let site = Site::new();
+    for directory in ["www/docs", "www/empty", "www2"] {
+        fs::create_dir_all(site.path(directory)).unwrap();
+    }
+    site.write("www/index.html", "home")
+        .write("www/docs/index.html", "docs")
+        .write("www/a b.css", "0123456789");
+    site.write("secret", "secret").write("www2/secret", "secret");
+    symlink("www", site.path("current")).unwrap();
+    symlink("docs/index.html", site.path("www/inside.txt")).unwrap();
+    symlink("../www2", site.path("www/outside")).unwrap();
+    symlink("loop", site.path("www/loop")).unwrap();
+    site
+}
+
+#[tokio::test]
+async fn nothing_outside_the_root_is_served() {
+    let routes = "routes: [{files: {root: current}}, {starts_with: /s, rewrite: /, files: {root: www}}, \
+        {path: /by, files: {root: www, paths: '/{query:name}'}}]";
+    let gateway = site().start(routes).await;
+    gateway
+        .assert_answers(&[
+            ("GET /", "200 home"),
+            ("GET /docs/", "200 docs"),
+            ("GET //docs?a", "301 /docs/?a"),
+            ("GET /empty/", "403 403 Forbidden"),
+            ("GET /inside.txt", "200 docs"),
+            ("GET /s/docs/", "200 docs"),
+            ("GET /by?name=index.html", "200 home"),
+            ("POST /index.html|Content-Length: 0", "405 405 Method Not Allowed"),
+        ])
+        .await;
+    let long = format!("/{}", "x".repeat(5_000));
+    for path in "/../secret /%2e%2e/secret /..%2fsecret /docs/..%2f..%2fsecret /..\\secret /outside/secret /outside/ \
+        /loop /index.html/ /index.html%00 /s../secret /s/../secret /by?name=../secret /by?name=..%2Fsecret /%2Fetc/passwd"
+        .split(' ')
+        .chain([&*long])
+    {
+        let answer = gateway.ask(&format!("GET {path}")).await;
+        assert!(matches!(answer.status, 400 | 404), "{path}: {answer:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_file_has_its_type_ranges_and_validators() {
+    let gateway = site().start("routes: [{files: {root: www}}]").await;
+    let whole = gateway.ask("GET /a%20b.css").await;
+    assert_eq!([whole.header("content-type"), whole.body.clone()], ["text/css", "0123456789"]);
+    let (etag, modified) = (whole.header("etag"), whole.header("last-modified"));
+    for (fields, expected) in [
+        (format!("If-None-Match: {etag}"), "304"),
+        (format!("If-Modified-Since: {modified}"), "304"),
+        ("If-None-Match: \"other\"".into(), "200 0123456789"),
+        ("Range: bytes=2-4".into(), "206 234"),
+        (format!("Range: bytes=-2|If-Range: {etag}"), "206 89"),
+        ("Range: bytes=-2|If-Range: \"older\"".into(), "200 0123456789"),
+        ("Range: bytes=0-1,4-5".into(), "200 0123456789"),
+        ("Range: bytes=10-".into(), "416 416 Range Not Satisfiable"),
+    ] {
+        gateway.assert_answers(&[(&format!("GET /a%20b.css|{fields}"), expected)]).await;
+    }
+    let head = gateway.ask("HEAD /a%20b.css").await;
+    assert_eq!([head.header("content-length"), head.body], ["10", ""]);
+}
+
+#[tokio::test]
+async fn a_missing_file_goes_to_the_fallback_or_the_pool() {
+    let [a] = backends().await;
+    let gateway = site()
+        .start(&format!(
+            "routes:
+  - {{files: {{root: www, response_headers: {{set: {{X-From: disk}}}}}}, pool: app, response_headers: {{set: {{X-From: pool}}}}}}
+  - {{path: /spa, strip_prefix: true, files: {{root: www, fallback: /index.html}}}}
+pools: {{app: {{backends: [{a}]}}}}"
+        ))
+        .await;
+    for (request, expected, from) in [
+        ("GET /docs/", "200 docs", "disk"),
+        ("GET /users/1", "200 A", "pool"),
+        ("GET /empty/", "200 A", "pool"),
+        ("POST /|Content-Length: 0", "200 A", "pool"),
+        ("GET /spa/users/1", "200 home", ""),
+        ("GET /spa/docs/", "200 docs", ""),
+        ("GET /spa", "301 /spa/", ""),
+    ] {
+        let answer = gateway.ask(request).await;
+        assert_eq!([answer.summary(), answer.header("x-from")], [expected, from], "{request}");
+    }
+    assert_eq!(gateway.metric(r#"requests_total{pool="app""#).await, Some(3.0));
+}
+
+#[tokio::test]
+async fn a_large_file_arrives_whole_and_compressed_over_either_protocol() {
+    let (site, text) = (site(), "a line of text\n".repeat(200_000));
+    site.write("www/large.txt", &text);
+    let gateway =
+        site.start(&format!("{H2C}\nroutes: [{{files: {{root: www}}, compression: true}}]")).await;
+    for client in [client().http1_only(), client().http2_prior_knowledge()] {
+        let (client, url) =
+            (client.build().unwrap(), format!("http://{}/large.txt", gateway.address));
+        assert!(client.get(&url).send().await.unwrap().text().await.unwrap() == text);
+        let response = client.get(&url).header("accept-encoding", "gzip").send().await.unwrap();
+        let (compressed, mut plain) = (response.bytes().await.unwrap(), String::new());
+        flate2::read::GzDecoder::new(&*compressed).read_to_string(&mut plain).unwrap();
+        assert!(plain == text && compressed.len() < 100_000);
+    }
+}
