@@ -18,8 +18,12 @@ pub struct Import {
 impl Import {
     /// `file` is in `site`, whose path is left out of the report.
     pub fn of(site: &Site, file: &str) -> Self {
-        let mut command = evenkeel();
-        let output = command.current_dir(site.path("")).args(["import-nginx", file]).output();
+        Self::with(site, &[file])
+    }
+
+    fn with(site: &Site, arguments: &[&str]) -> Self {
+        let output =
+            evenkeel().current_dir(site.path("")).arg("import-nginx").args(arguments).output();
         let output = output.unwrap();
         let [yaml, report] = [output.stdout, output.stderr].map(|b| String::from_utf8(b).unwrap());
         let report = report.replace(site.path("").to_str().unwrap(), "");
@@ -137,139 +141,137 @@ fn a_wildcard_includes_in_order_and_skips_hidden_files() {
     let routes: Vec<_> = routes.iter().map(|r| (r["host"].as_str(), r["pool"].as_str())).collect();
     let [first, second] = [Some("10.0.0.1-1"), Some("10.0.0.1-2")];
     assert_eq!(routes, [(Some("s1"), first), (Some("s2"), second), (None, first)]);
-    assert_eq!((import.code, &*import.report), (0, ""));
+    assert_eq!((import.code, import.report.lines().count()), (0, 2), "{}", import.report);
+}
+
+/// Gives the exit status without `--strict`.
+#[track_caller]
+fn assert_listed(line: &str, listed: &str, verdict: &str) -> i32 {
+    let site = Site::new();
+    site.write("nginx.conf", format!("server {{ {PROXY}\n{line}\n}}"));
+    let import = Import::checked(&site, "nginx.conf");
+    assert_contains(&import.report, &format!("nginx.conf:2: {listed}"));
+    assert_contains(import.report.lines().next().unwrap(), verdict);
+    let strict = Import::with(&site, &["--strict", "nginx.conf"]);
+    assert_eq!((strict.code, &strict.yaml), (verdict.contains("differ").into(), &import.yaml));
+    import.code
 }
 
 #[test]
 fn a_lost_access_rule_is_listed_and_the_exit_status_is_1() {
     for (rule, title) in [
-        ("deny 10.0.0.0/8;", "deny"),
-        ("allow 10.0.0.0/8; deny all;", "allow"),
         ("auth_basic staff;", "auth_basic"),
-        ("auth_request /auth;", "auth_request"),
-        ("ssl_verify_client on;", "ssl_verify_client"),
+        ("auth_request /auth; location /auth { fastcgi_pass a:1; }", "auth_request"),
         ("limit_conn clients 10;", "limit_conn"),
         ("limit_req zone=unknown;", "limit_req"),
         ("access_by_lua_block { if x then ngx.exit(403) end }", "access_by_lua_block"),
-        ("if ($http_user_agent ~* bot) { return 444; }", "if"),
-        ("if ($cookie_user = '') { return 302 /login; }", "if"),
-        ("if ($remote_addr != 10.0.0.1) { return 200 maintenance; }", "if"),
-        ("if ($host != a.test) { return 302 https://sso.test/; }", "if"),
-        ("rewrite ^/admin /login redirect;", "rewrite"),
-        ("location ~ ^/admin { return 302 https://sso.test/; }", "location ~ ^/admin"),
-        ("location ~ ^/internal { rewrite ^ /404 last; }", "location ~ ^/internal"),
-        ("location /admin { deny all; }", "location /admin"),
-        (
-            "server_name a; } server { server_name admin.*; return 444; } server { server_name b;",
-            "server_name",
-        ),
+        ("if ($geoip_country_code = XX) { return 444; }", "if"),
+        ("if ($unknown = '') { return 302 /login; }", "if"),
+        ("rewrite ^/(?=admin) /login redirect;", "rewrite"),
+        ("location ~ ^/(?=admin) { return 302 https://sso.test/; }", "location ~ ^/(?=admin)"),
+        ("location ~ (?<!a)b { deny all; }", "location ~ (?<!a)b"),
+        ("} server { server_name ~(?=a); return 444;", "server_name"),
         ("include blocklist.conf;", "include blocklist.conf"),
-        ("location /a/ { internal; proxy_pass http://10.0.0.1; }", "internal"),
-        ("location /a/ { limit_except GET { deny all; } proxy_pass http://a.b; }", "limit_except"),
-        ("location /a/ { return 404; }", "location /a/"),
-        ("location = /a { return 410; }", "location = /a"),
-        ("location = / { auth_basic staff; }", "auth_basic"),
-        (r"location ~ /\.git { deny all; }", "deny"),
-        (r"location ~ \.php$ { return 404; }", r"location ~ \.php$"),
-        ("location ~ ^/a { location /a/b { deny all; } }", "deny"),
+        (
+            "satisfy any; deny all; auth_request /a/; location /a/ { proxy_pass http://a.b; }",
+            "satisfy",
+        ),
+        ("set_real_ip_from 10.0.0.0/8; } server { server_name b;", "set_real_ip_from"),
+        ("location /a/ { set_real_ip_from 10.0.0.0/8; }", "set_real_ip_from"),
+        ("} server { listen 127.0.0.1:80;", "listen 127.0.0.1:80"),
     ] {
-        let import = Import::text(format!("server {{\n{rule}\n{PROXY}\n}}"));
-        assert_contains(&import.report, &format!("nginx.conf:2: access: `{title}` "));
-        assert_eq!(import.code, 1, "{rule}");
-        assert_contains(&import.yaml, "routes:");
+        assert_eq!(
+            assert_listed(rule, &format!("access: `{title}` "), "access differs"),
+            1,
+            "{rule}"
+        );
     }
+}
+
+#[test]
+fn a_difference_in_routing_is_listed_and_fails_only_a_strict_import() {
+    for (line, title) in [
+        ("location /a/ { proxy_pass http://$host; }", "proxy_pass"),
+        ("location /a/ { fastcgi_pass a:1; }", "fastcgi_pass"),
+        ("location /a/ { content_by_lua_block { ngx.say(1) } }", "content_by_lua_block"),
+        ("location /a/ { internal; root /srv; }", "internal"),
+        ("location /a/ { root /srv; autoindex on; }", "autoindex"),
+        (
+            r"location /a/ { root /srv; index index.php; } location ~ \.php$ { fastcgi_pass a:1; }",
+            "location /a/",
+        ),
+        ("if (-f /srv/down) { return 503; }", "if"),
+        ("proxy_intercept_errors on; error_page 500 /a;", "proxy_intercept_errors"),
+        ("error_page 502 = https://b.test/;", "error_page"),
+        ("location ~ ^/a(?=b) { }", "location ~ ^/a(?=b)"),
+    ] {
+        assert_eq!(
+            assert_listed(line, &format!("routing: `{title}` "), "routing differs"),
+            0,
+            "{line}"
+        );
+    }
+    assert_eq!(assert_listed("made_up on;", "dropped: `made_up`", "may differ"), 0);
 }
 
 #[test]
 fn other_losses_are_listed_and_the_exit_status_is_0() {
     for (line, listed) in [
-        ("made_up on;", "dropped: `made_up`"),
-        ("auth_basic off;", "unneeded: `auth_basic`"),
-        ("allow all;", "unneeded: `allow`"),
         ("listen 80 backlog=511;", "changed: `listen 80` loses `backlog`"),
         ("listen 80; listen 443 quic;", "dropped: `listen 443`"),
-        ("server_name www.*;", "dropped: `server_name` loses `www.*`"),
-        ("rewrite ^/old$ /new permanent;", "dropped: `rewrite`"),
-        ("if ($request_method = OPTIONS) { return 204; }", "dropped: `if`"),
-        ("if ($host != a.test) { return 301 http://a.test; }", "dropped: `if`"),
         ("add_header X-Took $request_time;", "dropped: `add_header X-Took`"),
         ("include proxy_params;", "dropped: `include proxy_params`"),
-        (r"location ~* \.css$ { expires 1y; }", r"dropped: `location ~* \.css$`"),
-        ("location = / { return 302 /app; }", "dropped: `location = /`"),
-        ("location @fallback { }", "dropped: `location @fallback`"),
-        ("location /a/ { proxy_pass http://$backend; }", "dropped: `proxy_pass`"),
-        ("location /a/ { proxy_pass http://10.0.0.1/b/; }", "dropped: `proxy_pass`"),
-        ("location /a/ { proxy_pass http://10.0.0.1; sub_filter a b; }", "dropped: `sub_filter`"),
-        ("} server { server_name ~^a; location / { proxy_pass http://a.b; }", "dropped: `server`"),
+        ("expires 1y;", "changed: `expires`"),
+        ("location @unused { }", "unneeded: `location @unused`"),
+        ("sub_filter a b;", "dropped: `sub_filter`"),
+        ("ssi on;", "dropped: `ssi`"),
+        ("proxy_cache all;", "dropped: `proxy_cache`"),
     ] {
-        let import = Import::text(format!("server {{ {PROXY}\n{line}\n}}"));
-        assert_contains(&import.report, &format!("nginx.conf:2: {listed}"));
-        assert_eq!(import.code, 0, "{}", import.report);
+        assert_eq!(assert_listed(line, listed, "routing is as in nginx; access is as in nginx"), 0);
     }
 }
 
 #[tokio::test]
-async fn what_nginx_kept_from_a_backend_stays_closed() {
-    let ([backend], address) = (backends().await, unused_address());
-    let import = Import::text(format!(
-        "proxy_set_header X-Real-IP $remote_addr;
+async fn what_nginx_kept_from_a_client_stays_closed() {
+    let ([backend], address, site) = (backends().await, unused_address(), Site::new());
+    write_nested(&site, "www/index.php", "source");
+    site.write(
+        "nginx.conf",
+        format!(
+            r"proxy_set_header X-Country $geoip_country_code;
         server {{
             listen {address};
-            location / {{ proxy_pass http://{backend}; }}
-            location /admin/ {{ allow 10.0.0.0/8; deny all; proxy_pass http://{backend}; }}
-            location = /secret {{ return 404; }}
-            location /files/ {{ root /srv; }}
-        }}
-        server {{
-            listen {address};
-            server_name staff.test;
-            auth_basic staff;
-            location /wiki/ {{ proxy_pass http://{backend}; }}
-            location /open/ {{ auth_basic off; proxy_pass http://{backend}; }}
+            root www;
+            index index.php;
+            location /open/ {{ proxy_pass http://{backend}; }}
+            location /lua/ {{ access_by_lua_file a.lua; proxy_pass http://{backend}; }}
+            location /geo/ {{ if ($blocked) {{ return 403; }} proxy_pass http://{backend}; }}
+            location ~ \.php$ {{ fastcgi_pass 127.0.0.1:9000; }}
         }}"
-    ));
-    assert_eq!(import.code, 1);
-    let gateway = Gateway::start(&import.yaml).await;
-    for (host, path, status) in [
-        ("any.test", "/", 200),
-        ("any.test", "/admin/users", 503),
-        ("any.test", "/%61dmin/users", 503),
-        ("any.test", "/secret", 503),
-        ("any.test", "/files/a", 503),
-        ("staff.test", "/", 503),
-        ("staff.test", "/wiki/", 503),
-        ("staff.test", "/open/", 200),
-    ] {
-        let request = gateway.request(reqwest::Method::GET, path).header("host", host);
-        let response = request.header("x-real-ip", "10.0.0.1").send().await.unwrap();
-        assert_eq!(response.status(), status, "{host}{path}");
-    }
-    assert_eq!(backend.got("/")[0].header("x-real-ip"), None);
-}
-
-#[test]
-fn a_private_server_is_not_published_beside_a_public_one() {
-    let import = Import::text(format!(
-        "server {{ listen 80; {PROXY} }}
-        server {{ listen 127.0.0.1:81; server_name ops; location / {{ proxy_pass http://ops.test; }} }}"
-    ));
-    assert_contains(&import.report, "nginx.conf:2: access: `server` is left out");
-    assert_eq!(import.code, 1);
-    let routes = import.value()["routes"].as_sequence().unwrap().clone();
-    assert_eq!(routes.iter().map(|route| &route["pool"]).collect::<Vec<_>>(), ["10.0.0.1"]);
-}
-
-#[test]
-fn a_plain_default_server_that_gives_way_to_a_secure_one_is_listed() {
-    let site = Site::new();
-    Authority::new().issue(&site, "b", &["b.test"]);
-    let servers = format!(
-        "server {{ listen 80; server_name a.test; {PROXY} }}
-        server {{ listen 443 ssl; server_name b.test; location / {{ proxy_pass http://10.0.0.2; }}
-            ssl_certificate b.pem; ssl_certificate_key b.key; }}"
+        ),
     );
-    let import = Import::checked(site.write("nginx.conf", servers), "nginx.conf");
-    assert_contains(&import.report, "nginx.conf:1: dropped: `location /` gives way");
+    let import = Import::checked(&site, "nginx.conf");
+    assert_eq!(import.code, 1);
+    let gateway = site.start(&import.yaml).await;
+    for (path, status) in
+        [("/open/", 200), ("/lua/", 503), ("/%67eo/", 503), ("/index.php", 503), ("/", 404)]
+    {
+        assert_eq!(
+            gateway.ask(&format!("GET {path}|X-Country: XX")).await.status,
+            status,
+            "{path}"
+        );
+    }
+    assert_eq!(backend.got("/open/")[0].header("x-country"), None);
+}
+
+#[test]
+fn localhost_has_both_its_addresses() {
+    let import = Import::text("server { location / { proxy_pass http://localhost:81; } }");
+    assert_contains(
+        &import.yaml,
+        r#"backends: [localhost:81, {address: "[::1]:81", backup: true}]"#,
+    );
 }
 
 #[test]
@@ -285,7 +287,9 @@ fn an_upstream_makes_a_pool_for_each_way_that_it_is_used() {
         }",
     );
     let file = import.value();
-    let (routes, pools) = (&file["routes"], &file["pools"]);
+    let routes =
+        file["routes"].as_sequence().unwrap().iter().filter(|route| route["pool"].is_string());
+    let (routes, pools) = (routes.collect::<Vec<_>>(), &file["pools"]);
     assert_eq!([0, 1, 2].map(|at| routes[at]["pool"].as_str().unwrap()), ["tls", "tls", "tls-2"]);
     assert_eq!(routes[0]["rate_limit"]["per_second"], 0.5);
     assert_eq!(routes[0]["rate_limit"]["burst"], 5);
@@ -304,12 +308,13 @@ fn text_stays_text_and_secrets_stay_out_of_the_report() {
             proxy_set_header X-Number 010;
             proxy_set_header Authorization 'Bearer hunter2$suffix';
             set $key hunter2;
-            if ($http_key != hunter2) {{ return 302 /; }}
+            if ($http_key = hunter2) {{ return 302 /; }}
             location /a/ {{ proxy_pass http://me:hunter2@10.0.0.1; }}
             '\u{1b}[2J\\nforged' on;
         }}"
     ));
-    let set = &import.value()["routes"][0]["request_headers"]["set"];
+    let routes = import.value()["routes"].as_sequence().unwrap().clone();
+    let set = &routes.last().unwrap()["request_headers"]["set"];
     assert_eq!(set["X-Note"], "a: [b] # \"c\" &d");
     assert_eq!(set["X-Number"], "010");
     assert!(!import.report.contains("hunter2"), "{}", import.report);
@@ -327,7 +332,7 @@ fn assert_refused(text: impl AsRef<[u8]>, cause: &str) {
 fn a_faulty_file_is_refused_with_the_line_and_the_cause() {
     for (text, cause) in [
         ("", "nginx.conf: nothing to import"),
-        ("server { root /srv; }", "nginx.conf: nothing to import"),
+        ("server { listen unix:/run/a; }", "nginx.conf: nothing to import"),
         ("\nserver {\n", "nginx.conf:2: this block has no `}`"),
         ("\n}", "nginx.conf:2: unexpected `}`"),
         ("server {\nlisten 80\n}", "nginx.conf:2: this directive has no `;`"),
@@ -357,6 +362,7 @@ fn a_file_past_a_limit_is_refused() {
     assert_refused(server(many(201, |n| format!("listen {n};"))), "limit of 200");
     let names = many(400, |n| format!("server_name s{n}; location /{n}/ {{}}"));
     assert_refused(server(names), "limit of 100000 routes");
+    assert_refused(server(many(40, |n| format!("if ($arg_a{n}) {{ set $a {n}; }}"))), "steps");
 
     let site = Site::new();
     site.write("nginx.conf", "include big;".repeat(40)).write("big", "#".repeat(1 << 20));

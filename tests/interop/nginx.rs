@@ -1,5 +1,8 @@
 //! The same requests through a real nginx and through the gateway, on the file imported from it.
 
+mod generated;
+mod routing;
+
 use std::net::IpAddr;
 use std::process::Command;
 use std::time::Duration;
@@ -12,9 +15,23 @@ use tokio::time::timeout;
 use crate::harness::*;
 use crate::import_nginx::Import;
 
-/// Runs `probe` against nginx with `http` as its block, and then against the gateway on the same
-/// addresses. Returns what both gave.
+/// For a file that carries over whole. Returns what both gave.
 async fn through_both(site: Site, http: &str, probe: impl AsyncFn() -> Vec<String>) -> Vec<String> {
+    let (expected, found, import) = through_each(site, http, probe).await;
+    assert!(import.report.starts_with("routing is as in nginx; access is as"), "{}", import.report);
+    for (found, expected) in found.iter().zip(&expected) {
+        assert_eq!(found, expected, "nginx's is on the right, and the file is:\n{}", import.yaml);
+    }
+    found
+}
+
+/// Runs `probe` against nginx with `http` as its block, and then against the gateway on the same
+/// addresses.
+async fn through_each(
+    site: Site,
+    http: &str,
+    probe: impl AsyncFn() -> Vec<String>,
+) -> (Vec<String>, Vec<String>, Import) {
     let own = "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}";
     let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|module| format!("{module}_temp_path {module};"))
@@ -35,11 +52,7 @@ async fn through_both(site: Site, http: &str, probe: impl AsyncFn() -> Vec<Strin
     let import = Import::of(&site, "nginx.conf");
     assert_eq!(import.code, 0, "{}", import.report);
     let _gateway = site.start(&import.yaml).await;
-    let found = probe().await;
-    for (found, expected) in found.iter().zip(&expected) {
-        assert_eq!(found, expected, "nginx's is on the right, and the file is:\n{}", import.yaml);
-    }
-    found
+    (expected, probe().await, import)
 }
 
 /// Each answers with its name and what it was sent.

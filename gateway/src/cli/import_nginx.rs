@@ -6,8 +6,9 @@ use evenkeel_nginx::Import;
 
 /// Print the YAML equivalent of an nginx or Tengine configuration
 ///
-/// Whatever cannot be carried over is listed on stderr, with its file and line. If an access rule is
-/// among that, the YAML is still printed, but the exit status is 1.
+/// The report on stderr says first whether routing or access differs from nginx's. It then lists whatever
+/// cannot be carried over, with its file and line. If access differs, the YAML is still printed, but the
+/// exit status is 1.
 #[derive(clap::Args)]
 pub struct ImportNginx {
     /// nginx.conf, one site's file, or the output of `nginx -T`
@@ -16,22 +17,27 @@ pub struct ImportNginx {
     /// or sites-*]
     #[arg(long, value_name = "DIR")]
     conf_dir: Option<PathBuf>,
+    /// Exit with 1 if routing differs too, or a directive is unknown
+    #[arg(long)]
+    strict: bool,
 }
 
 impl ImportNginx {
     pub fn execute(self) -> Result<()> {
-        let Import { yaml, report, lost_access_rules: lost } =
-            evenkeel_nginx::import(&self.file, self.conf_dir.as_deref())?;
+        let Import { yaml, report } = evenkeel_nginx::import(&self.file, self.conf_dir.as_deref())?;
         // Neither a reader that has left nor a full disk may hide a lost access rule.
         let printed = std::io::stdout().write_all(yaml.as_deref().unwrap_or_default().as_bytes());
-        let listed = std::io::stderr().write_all(report.as_bytes());
+        let listed = std::io::stderr().write_all(report.text.as_bytes());
         if yaml.is_none() {
             let file = self.file.display();
-            bail!(
-                "{file}: nothing to import: no `server` has a proxy or redirect that carries over"
-            );
+            bail!("{file}: nothing to import: it has no `server` that listens on TCP");
         }
+        let lost = report.lost_access_rules;
         ensure!(lost == 0, "access rules lost: {lost}; settle each `access` line before serving");
+        ensure!(
+            !(self.strict && report.differs),
+            "routing may differ from nginx's; the report says where"
+        );
         Ok(printed.and(listed)?)
     }
 }

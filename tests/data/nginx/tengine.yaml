@@ -7,62 +7,124 @@ listeners:
 
 routes:
   - host: example.com
-    pool: trade
-    request_headers: {remove: [X-Real-IP]}
-    response_headers: {set: {X-Frame-Options: DENY}}
-    max_body_size: 20MiB
+    exact: /search
+    redirect: {status: 301, location: {template: "{scheme}://{host}/search/?{query}"}}
+    response_headers: {add: {X-Frame-Options: DENY}}
   - host: example.com
-    path: /cart
-    pool: carts
-    request_headers: {remove: [X-Real-IP]}
-    response_headers: {set: {X-Frame-Options: DENY}}
-    max_body_size: 20MiB
-  - host: example.com
-    path: /search
+    starts_with: /search/
     pool: search
-    strip_prefix: true
+    rewrite: /
     request_headers: {set: {Host: search, X-Team: "search # 2"}}
-    response_headers: {set: {X-Frame-Options: DENY}}
+    rewrite_redirects: [{from: http://search/, to: {template: "{scheme}://{host}/search/"}}]
+    response_headers:
+      add: {X-Frame-Options: DENY}
+      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
   - host: example.com
-    path: /status
-    pool: closed
+    starts_with: /status/
+    respond: {status: 503}   # closed: see the report on `check_status`
+  - host: example.com
+    starts_with: /cart
+    pool: carts
+    request_headers:
+      set:
+        Host: {template: "{host}"}
+        X-Real-IP: {template: "{client_ip}"}
+        X-Forwarded-For: {template: "{forwarded_for}"}
+    rewrite_redirects: [{from: http://carts/, to: {template: "{scheme}://{host}/"}}]
+    max_body_size: 20MiB
+    response_headers:
+      add: {X-Frame-Options: DENY}
+      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
+  - host: example.com
+    pool: trade
+    request_headers:
+      set:
+        Host: {template: "{host}"}
+        X-Real-IP: {template: "{client_ip}"}
+        X-Forwarded-For: {template: "{forwarded_for}"}
+    rewrite_redirects: [{from: http://trade/, to: {template: "{scheme}://{host}/"}}]
+    max_body_size: 20MiB
+    response_headers:
+      add: {X-Frame-Options: DENY}
+      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
+  - host: "*.example.com"
+    exact: /search
+    redirect: {status: 301, location: {template: "{scheme}://{host}/search/?{query}"}}
+    response_headers: {add: {X-Frame-Options: DENY}}
+  - host: "*.example.com"
+    starts_with: /search/
+    pool: search
+    rewrite: /
+    request_headers: {set: {Host: search, X-Team: "search # 2"}}
+    rewrite_redirects: [{from: http://search/, to: {template: "{scheme}://{host}/search/"}}]
+    response_headers:
+      add: {X-Frame-Options: DENY}
+      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
+  - host: "*.example.com"
+    starts_with: /status/
+    respond: {status: 503}   # closed: see the report on `check_status`
+  - host: "*.example.com"
+    starts_with: /cart
+    pool: carts
+    request_headers:
+      set:
+        Host: {template: "{host}"}
+        X-Real-IP: {template: "{client_ip}"}
+        X-Forwarded-For: {template: "{forwarded_for}"}
+    rewrite_redirects: [{from: http://carts/, to: {template: "{scheme}://{host}/"}}]
+    max_body_size: 20MiB
+    response_headers:
+      add: {X-Frame-Options: DENY}
+      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
   - host: "*.example.com"
     pool: trade
-    request_headers: {remove: [X-Real-IP]}
-    response_headers: {set: {X-Frame-Options: DENY}}
+    request_headers:
+      set:
+        Host: {template: "{host}"}
+        X-Real-IP: {template: "{client_ip}"}
+        X-Forwarded-For: {template: "{forwarded_for}"}
+    rewrite_redirects: [{from: http://trade/, to: {template: "{scheme}://{host}/"}}]
     max_body_size: 20MiB
-  - host: "*.example.com"
-    path: /cart
-    pool: carts
-    request_headers: {remove: [X-Real-IP]}
-    response_headers: {set: {X-Frame-Options: DENY}}
-    max_body_size: 20MiB
-  - host: "*.example.com"
-    path: /search
-    pool: search
-    strip_prefix: true
-    request_headers: {set: {Host: search, X-Team: "search # 2"}}
-    response_headers: {set: {X-Frame-Options: DENY}}
-  - host: "*.example.com"
-    path: /status
-    pool: closed
+    response_headers:
+      add: {X-Frame-Options: DENY}
+      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
   # Any other host: nginx's default server
-  - pool: trade
-    request_headers: {remove: [X-Real-IP]}
-    response_headers: {set: {X-Frame-Options: DENY}}
-    max_body_size: 20MiB
-  - path: /cart
-    pool: carts
-    request_headers: {remove: [X-Real-IP]}
-    response_headers: {set: {X-Frame-Options: DENY}}
-    max_body_size: 20MiB
-  - path: /search
+  - exact: /search
+    redirect: {status: 301, location: {template: "{scheme}://{host}/search/?{query}"}}
+    response_headers: {add: {X-Frame-Options: DENY}}
+  - starts_with: /search/
     pool: search
-    strip_prefix: true
+    rewrite: /
     request_headers: {set: {Host: search, X-Team: "search # 2"}}
-    response_headers: {set: {X-Frame-Options: DENY}}
-  - path: /status
-    pool: closed
+    rewrite_redirects: [{from: http://search/, to: {template: "{scheme}://{host}/search/"}}]
+    response_headers:
+      add: {X-Frame-Options: DENY}
+      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
+  - starts_with: /status/
+    respond: {status: 503}   # closed: see the report on `check_status`
+  - starts_with: /cart
+    pool: carts
+    request_headers:
+      set:
+        Host: {template: "{host}"}
+        X-Real-IP: {template: "{client_ip}"}
+        X-Forwarded-For: {template: "{forwarded_for}"}
+    rewrite_redirects: [{from: http://carts/, to: {template: "{scheme}://{host}/"}}]
+    max_body_size: 20MiB
+    response_headers:
+      add: {X-Frame-Options: DENY}
+      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
+  - pool: trade
+    request_headers:
+      set:
+        Host: {template: "{host}"}
+        X-Real-IP: {template: "{client_ip}"}
+        X-Forwarded-For: {template: "{forwarded_for}"}
+    rewrite_redirects: [{from: http://trade/, to: {template: "{scheme}://{host}/"}}]
+    max_body_size: 20MiB
+    response_headers:
+      add: {X-Frame-Options: DENY}
+      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
 
 pools:
   carts:
@@ -73,8 +135,6 @@ pools:
     timeouts: {connect: 3s}
     retries: {attempts: 1}
     keepalive: false
-  closed:   # answers 503, for requests that must not reach a backend
-    backends: [{address: unix:/dev/null, down: true}]
   search:
     algorithm: least_conn
     backends: ["[fd00::1]:9200", search.internal:80]
@@ -86,6 +146,7 @@ pools:
     algorithm: hash
     hash: {key: client_ip}
     backends: [10.0.1.1:80]
+    sticky: {cookie: side, max_age: 1h}
     passive_health: {max_fails: 1}
     keepalive: false
   trade:
@@ -96,8 +157,8 @@ pools:
       - {address: 10.0.0.2:7001, weight: 5, max_conns: 200}
       - {address: 10.0.0.3:7001, backup: true}
       - {address: 10.0.0.4:7001, down: true}
-    passive_health: {max_fails: 3, fail_timeout: 30s}
     slow_start: 1m
+    passive_health: {max_fails: 3, fail_timeout: 30s}
     health_check:
       type: http
       path: /status.html

@@ -1,4 +1,4 @@
-//! Paths of certificates and keys, tried with the configuration's own loader.
+//! Paths of certificates, keys and password files, tried with the configuration's own loader.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -45,6 +45,21 @@ impl<'a> Certificates<'a> {
         Ok(ca.inspect(|files| self.check_readable(files, directive)))
     }
 
+    /// The `file` of `basic_auth`.
+    pub fn users(&self, directive: &Directive) -> Result<Map> {
+        let file = Map::default().with("file", self.absolute(directive.only()?));
+        directive
+            .remark(Loss::Changed, "is read at the start and in each reload, not for each request");
+        let route = Map::default().with("pool", "p").with("basic_auth", file.clone());
+        self.check(&file, route, Map::default(), directive);
+        Ok(file)
+    }
+
+    /// The YAML may be saved anywhere.
+    pub fn absolute(&self, path: &str) -> String {
+        self.directory.join(path).to_string_lossy().into_owned()
+    }
+
     /// For a TLS listener whose certificate is not known.
     pub fn placeholder(&self, listen: &Directive) -> Map {
         let text = "has no certificate that carries over; put yours for site.pem and site.key";
@@ -54,7 +69,6 @@ impl<'a> Certificates<'a> {
         files
     }
 
-    /// Absolute, since the YAML may be saved anywhere.
     fn path(&self, directive: &Directive) -> Result<Option<String>> {
         let text = directive.only()?;
         let is_special = ["data:", "engine:", "store:"].iter().any(|kind| text.starts_with(kind));
@@ -62,17 +76,29 @@ impl<'a> Certificates<'a> {
             directive.remark(Loss::Dropped, "is not the fixed name of a file");
             return Ok(None);
         }
-        Ok(Some(self.directory.join(text).to_string_lossy().into_owned()))
+        Ok(Some(self.absolute(text)))
     }
 
     fn check_readable(&self, files: &Map, directive: &Directive) {
+        self.check(
+            files,
+            Map::default().with("pool", "p"),
+            Map::default().with("tls", files.clone()),
+            directive,
+        );
+    }
+
+    /// Loads a configuration of `route` and a pool with `settings`, one of which names `files`.
+    fn check(&self, files: &Map, route: Map, settings: Map, directive: &Directive) {
         let load = || {
-            let pool = Map::default().with("backends", vec!["a:1"]).with("tls", files.clone());
-            let pools = Map::default().with("pools", Map::default().with("p", pool)).to_document();
-            let text =
-                format!("listeners: [{{address: 127.0.0.1:0}}]\nroutes: [{{pool: p}}]\n{pools}");
+            let pools = Map::default().with("p", settings.with("backends", vec!["a:1"]));
+            let rest =
+                Map::default().with("routes", vec![route]).with("pools", pools).to_document();
+            let text = format!("listeners: [{{address: 127.0.0.1:0}}]\n{rest}");
             let error = Config::parse(text.as_bytes(), Path::new("")).err()?.to_string();
-            Some(error.split_once("pools.p.tls.").map_or(&*error, |(_, cause)| cause).to_owned())
+            let cause =
+                ["pools.p.tls.", "basic_auth."].iter().find_map(|key| error.split_once(key));
+            Some(cause.map_or(&*error, |(_, cause)| cause).to_owned())
         };
         if let Some(fault) = self.faults.borrow_mut().entry(files.clone()).or_insert_with(load) {
             let text = format!("is kept, but `evenkeel check` fails until it loads ({fault})");

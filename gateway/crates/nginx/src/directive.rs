@@ -24,6 +24,10 @@ pub enum Loss {
     Unneeded,
     Changed,
     Dropped,
+    /// It is dropped, and nothing is known of what it does.
+    Unknown,
+    /// Some requests go elsewhere, or get another status, than in nginx.
+    Routing,
     /// It kept requests from a backend.
     Access,
 }
@@ -44,6 +48,10 @@ impl Directive {
 
     pub fn child(&self, name: &str) -> Option<&Self> {
         self.children().iter().find(|child| child.name == name)
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
     }
 
     pub fn words(&self) -> Vec<&str> {

@@ -2,46 +2,60 @@
 //!
 //! The files become one tree of directives. Each translator marks the directives that it reads and
 //! says what it loses of them; [`report`] then lists those remarks and every directive left unread,
-//! so that nothing can be dropped in silence.
+//! so that nothing can be dropped in silence. Routes come from running nginx's own procedure on whole
+//! classes of requests: see [`requests`] and [`phases`].
 
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
 mod access;
+mod address_rules;
 mod balancing;
 mod certificates;
+mod context;
 mod directive;
 mod files;
+mod handler;
 mod headers;
 mod health_check;
-mod hosts;
 mod includes;
 mod listen;
 mod listeners;
-mod location_handler;
 mod locations;
+mod maps;
+mod order;
+mod pcre;
+mod phases;
 mod pools;
 mod process;
 mod proxy_pass;
-mod redirect;
+mod rate_limit;
+mod real_ip;
 mod report;
+mod requests;
+mod response_rewrites;
 mod routes;
 mod scope;
+mod script;
 mod servers;
+mod static_files;
+mod sticky;
 mod syntax;
 mod target;
 mod upstream;
+mod value;
 mod values;
+mod variables;
 mod yaml;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use evenkeel_config::Config;
 
 use self::certificates::Certificates;
+use self::context::Context;
 use self::directive::Directive;
-use self::listeners::Listeners;
-use self::pools::Pools;
+pub use self::report::Report;
 use self::scope::Scope;
 use self::servers::Server;
 use self::yaml::Map;
@@ -49,9 +63,7 @@ use self::yaml::Map;
 pub struct Import {
     /// `None` if no route comes of the file.
     pub yaml: Option<String>,
-    /// A line for each directive that is changed or dropped.
-    pub report: String,
-    pub lost_access_rules: usize,
+    pub report: Report,
 }
 
 /// `conf_dir` is where nginx.conf is, for relative paths.
@@ -59,12 +71,12 @@ pub fn import(file: &Path, conf_dir: Option<&Path>) -> Result<Import> {
     let files = files::Files::open(file, conf_dir)?;
     let tree = includes::expand(&files)?;
     let yaml = translate(&tree, &files.directory)?;
-    let mut report = report::Report::of(&tree);
+    let mut report = Report::of(&tree);
     if yaml.is_some() && tree.iter().all(|directive| directive.name != "http") {
         report.text += "note: this file has no `http` block; access rules, limits and timeouts \
             that it inherits from nginx.conf were not read\n";
     }
-    Ok(Import { yaml, report: report.text, lost_access_rules: report.lost_access_rules })
+    Ok(Import { yaml, report })
 }
 
 /// `None` if no route comes of it.
@@ -74,24 +86,29 @@ fn translate(tree: &[Directive], directory: &Path) -> Result<Option<String>> {
     let http = http.map_or(tree, |http| http.read().children());
     let scope = Scope::new(http);
     let certificates = Certificates::new(directory);
-    let mut pools = Pools::new(http, &certificates)?;
+    let context = Context::new(http, &certificates)?;
     let blocks = http.iter().filter(|directive| directive.name == "server" && directive.is_block());
     let servers: Vec<_> =
-        blocks.map(|block| Server::read(block, &scope, &mut pools)).collect::<Result<_>>()?;
-    let listeners = Listeners::choose(&servers)?;
-    let routes = routes::build(&servers, &listeners, &mut pools)?;
-    if routes.is_empty() {
+        blocks.map(|block| Server::read(block, &scope, &context)).collect::<Result<_>>()?;
+    let listeners = listeners::choose(&servers)?;
+    let routes = routes::build(&servers, &listeners, &context)?;
+    if routes.all.is_empty() {
         return Ok(None);
     }
+    let listeners =
+        listeners.iter().map(|listener| listener.to_yaml(routes.name_listeners, &certificates));
+    let pools = context.pools.into_inner().into_yaml(&routes.all);
     let document = Map::default()
-        .with("server", process::settings(&scope, &listeners)?)
-        .with("listeners", listeners.to_yaml(&certificates)?)
-        .with("routes", routes)
-        .always("pools", pools.into_yaml());
+        .with("server", process::settings(&scope, &servers)?)
+        .with("listeners", listeners.collect::<Result<Vec<_>>>()?)
+        .with("routes", routes.all)
+        .with("pools", pools);
 
-    // Certificates that cannot be read here have been reported, and must not hide other faults.
-    let checked =
-        if certificates.are_usable() { document.clone() } else { document.without("tls", 2) };
+    // Files that cannot be read here have been reported, and must not hide other faults.
+    let checked = match certificates.are_usable() {
+        true => document.clone(),
+        false => document.without("tls", 2).without("basic_auth", 2),
+    };
     Config::parse(checked.to_document().as_bytes(), Path::new(""))
         .context("the result would not be a valid configuration")?;
     Ok(Some(document.to_document()))

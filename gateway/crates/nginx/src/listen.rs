@@ -19,15 +19,6 @@ pub struct Listen<'a> {
     pub has_proxy_protocol: bool,
 }
 
-/// Who can be expected to reach an address, from the most people.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
-    /// Port 80 or 443 of every interface.
-    Public,
-    Limited,
-    Loopback,
-}
-
 impl<'a> Listen<'a> {
     pub fn all_of(server: &'a Directive, scope: &Scope<'a>) -> Result<Vec<Self>> {
         let usual = Self {
@@ -46,7 +37,8 @@ impl<'a> Listen<'a> {
         for source in directives {
             let is_quic = source.args.iter().any(|word| word == "quic" || word == "xquic");
             let Some(address) = address(source.first()).filter(|_| !is_quic) else {
-                source.remark(Loss::Dropped, "is not TCP on an IP address and port");
+                let loss = if is_quic { Loss::Dropped } else { Loss::Routing };
+                source.remark(loss, "is not TCP on an IP address and port");
                 continue;
             };
             let mut listen = Self { source, address, ..usual };
@@ -73,14 +65,6 @@ impl<'a> Listen<'a> {
             all.push(listen);
         }
         Ok(all)
-    }
-
-    pub fn reach(&self) -> Reach {
-        match (self.address.ip(), self.address.port()) {
-            (ip, 80 | 443) if ip.is_unspecified() => Reach::Public,
-            (ip, _) if ip.is_loopback() => Reach::Loopback,
-            _ => Reach::Limited,
-        }
     }
 }
 

@@ -1,7 +1,4 @@
 //! The addresses to listen on, and which server nginx chooses on each.
-//!
-//! The gateway serves every route on every listener. So a server that fewer people could reach than
-//! another is left out, rather than be published with it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::SocketAddr;
@@ -11,48 +8,87 @@ use evenkeel_config::{HostPattern, MAX_LISTENERS};
 
 use crate::certificates::Certificates;
 use crate::directive::Loss;
-use crate::listen::{Listen, Reach};
+use crate::listen::Listen;
+use crate::real_ip::Trust;
 use crate::servers::Server;
 use crate::yaml::Map;
 
-pub struct Listeners<'a> {
-    pub all: Vec<Listener<'a>>,
-    widest: Reach,
-}
-
-pub struct Listener<'a> {
+pub struct Listener<'s, 'a> {
+    pub name: String,
     /// With the flags of every `listen` for the address, as nginx merges them.
     pub listen: Listen<'a>,
-    /// The default first.
-    pub servers: Vec<&'a Server<'a>>,
-    by_host: HashMap<&'a HostPattern, &'a Server<'a>>,
+    /// In the order of the files.
+    pub servers: Vec<&'s Server<'a>>,
+    pub trust: Trust<'a>,
+    default: usize,
+    by_host: HashMap<&'s HostPattern, &'s Server<'a>>,
 }
 
-impl<'a> Listener<'a> {
+pub fn choose<'s, 'a>(servers: &'s [Server<'a>]) -> Result<Vec<Listener<'s, 'a>>> {
+    let mut by_address = BTreeMap::<SocketAddr, Listener<'s, 'a>>::new();
+    for server in servers {
+        for listen in &server.listens {
+            by_address
+                .entry(listen.address)
+                .or_insert_with(|| Listener::new(listen))
+                .add(listen, server);
+        }
+    }
+    let count = by_address.len();
+    ensure!(count <= MAX_LISTENERS, "{count} addresses exceed the limit of {MAX_LISTENERS}");
+    let mut chosen: Vec<Listener<'s, 'a>> = Vec::new();
+    // An address for every interface sorts before the others.
+    for mut listener in by_address.into_values() {
+        if let Some(wider) = chosen.iter().find(|wider| wider.covers(&listener)) {
+            listener.give_way_to(wider);
+            continue;
+        }
+        let stem = format!(
+            "{}-{}",
+            if listener.listen.is_tls { "https" } else { "http" },
+            listener.listen.address.port()
+        );
+        let twins = chosen
+            .iter()
+            .filter(|other| other.listen.address.port() == listener.listen.address.port())
+            .count();
+        listener.name = if twins == 0 { stem } else { format!("{stem}-{}", twins + 1) };
+        listener.trust = Trust::of(&listener.listen, &listener.servers);
+        chosen.push(listener);
+    }
+    Ok(chosen)
+}
+
+impl<'s, 'a> Listener<'s, 'a> {
+    fn new(listen: &Listen<'a>) -> Self {
+        let (name, servers, trust, by_host) = Default::default();
+        Self { name, listen: listen.clone(), servers, trust, default: 0, by_host }
+    }
+
     /// The server that has this very name, or for any host, the default.
-    pub fn owner(&self, host: &HostPattern) -> Option<&'a Server<'a>> {
+    pub fn owner(&self, host: &HostPattern) -> Option<&'s Server<'a>> {
         match host {
-            HostPattern::Any => self.servers.first().copied(),
+            HostPattern::Any => self.servers.get(self.default).copied(),
             _ => self.by_host.get(host).copied(),
         }
     }
 
-    /// The server that nginx would choose.
-    pub fn server_for(&self, host: &HostPattern) -> Option<&'a Server<'a>> {
-        self.owner(host).or_else(|| wider_than(host).iter().find_map(|wider| self.owner(wider)))
-    }
-
-    fn add(&mut self, listen: &Listen<'a>, server: &'a Server<'a>) {
+    fn add(&mut self, listen: &Listen<'a>, server: &'s Server<'a>) {
         self.listen.is_tls |= listen.is_tls;
         self.listen.is_http2 |= listen.is_http2;
         self.listen.has_proxy_protocol |= listen.has_proxy_protocol;
-        self.servers.insert(if listen.is_default { 0 } else { self.servers.len() }, server);
+        if listen.is_default {
+            self.default = self.servers.len();
+        }
+        self.servers.push(server);
         for host in &server.hosts {
-            let first = *self.by_host.entry(host).or_insert(server);
-            if !std::ptr::eq(first, server) {
-                let first = first.block.position();
-                let text = format!("repeats a name of the server at {first}, which nginx prefers");
-                server.block.remark(Loss::Changed, text);
+            let first = self.by_host.entry(host).or_insert(server).block;
+            if !first.is(server.block) {
+                let text = format!(
+                    "repeats a name of the server at {}, which nginx prefers",
+                    first.position()
+                );
+                server.block.remark(Loss::Unneeded, text);
             }
         }
     }
@@ -60,15 +96,28 @@ impl<'a> Listener<'a> {
     /// Whether the gateway's listener on this address would take `other`'s connections too.
     fn covers(&self, other: &Self) -> bool {
         let (own, other) = (self.listen.address, other.listen.address);
-        own != other
-            && own.ip().is_unspecified()
-            && (own.port(), own.is_ipv4()) == (other.port(), other.is_ipv4())
+        own.ip().is_unspecified() && (own.port(), own.is_ipv4()) == (other.port(), other.is_ipv4())
     }
 
-    fn to_yaml(&self, certificates: &Certificates<'_>) -> Result<Map> {
+    fn give_way_to(&self, wider: &Self) {
+        let blocks = |listener: &Self| {
+            listener.servers.iter().map(|s| std::ptr::from_ref(s.block)).collect::<Vec<_>>()
+        };
+        let (address, is_alike) =
+            (wider.listen.address, blocks(self) == blocks(wider) && self.default == wider.default);
+        let listens = self.servers.iter().flat_map(|server| &server.listens);
+        for listen in listens.filter(|listen| listen.address == self.listen.address) {
+            match is_alike {
+                true => listen.source.remark(Loss::Unneeded, format!("is part of the listener on {address}")),
+                false => listen.source.remark(Loss::Access, format!("is left out: its clients get the servers of {address}, which shares its port")),
+            }
+        }
+    }
+
+    pub fn to_yaml(&self, is_named: bool, certificates: &Certificates<'_>) -> Result<Map> {
         let Listen { source, address, is_tls, is_http2, has_proxy_protocol, .. } = self.listen;
         let (mut pairs, mut seen) = (Vec::new(), HashSet::new());
-        for server in self.servers.iter().filter(|_| is_tls) {
+        for server in self.owner(&HostPattern::Any).iter().chain(&self.servers).filter(|_| is_tls) {
             let pair = certificates.pair(&server.scope, "ssl_certificate")?;
             pairs.extend(pair.filter(|pair| seen.insert(pair.clone())));
         }
@@ -77,80 +126,10 @@ impl<'a> Listener<'a> {
         }
         Ok(Map::default()
             .with("address", address.to_string())
+            .with("name", is_named.then_some(&*self.name))
             .with("h2c", (is_http2 && !is_tls).then_some(true))
             .with("proxy_protocol", has_proxy_protocol.then_some(true))
+            .and(self.trust.to_yaml())
             .with("tls", Map::default().with("certificates", pairs)))
     }
-}
-
-impl<'a> Listeners<'a> {
-    pub fn choose(servers: &'a [Server<'a>]) -> Result<Self> {
-        let reaches = servers.iter().filter(|server| server.has_backend()).map(Server::reach);
-        let mut chosen = Self { all: Vec::new(), widest: reaches.min().unwrap_or(Reach::Loopback) };
-        let mut by_address = BTreeMap::<SocketAddr, Listener<'a>>::new();
-        for server in servers {
-            if server.has_backend() && !chosen.admits(server) {
-                let text = "is left out: its routes would be served on more public addresses too; \
-                    give it a gateway of its own";
-                server.block.remark(Loss::Access, text);
-            }
-            for listen in &server.listens {
-                let empty = || Listener {
-                    listen: listen.clone(),
-                    servers: Vec::new(),
-                    by_host: HashMap::new(),
-                };
-                by_address.entry(listen.address).or_insert_with(empty).add(listen, server);
-            }
-        }
-        by_address.retain(|_, listener| {
-            listener.servers.iter().any(|server| server.has_routes() && chosen.admits(server))
-        });
-        for listen in servers.iter().flat_map(|server| &server.listens) {
-            if !by_address.contains_key(&listen.address) {
-                listen.source.remark(Loss::Dropped, "serves nothing that is imported");
-            }
-        }
-        chosen.all = by_address.into_values().collect();
-        let count = chosen.all.len();
-        ensure!(count <= MAX_LISTENERS, "{count} addresses exceed the limit of {MAX_LISTENERS}");
-        for server in servers.iter().filter(|server| server.has_backend() && chosen.admits(server))
-        {
-            if server.listens.is_empty() || server.hosts.is_empty() && !chosen.is_default(server) {
-                server.block.remark(Loss::Dropped, "is left out: no name and address lead to it");
-            }
-        }
-        Ok(chosen)
-    }
-
-    fn is_default(&self, server: &Server<'a>) -> bool {
-        let mut defaults = self.all.iter().filter_map(|listener| listener.servers.first());
-        defaults.any(|&default| std::ptr::eq(default, server))
-    }
-
-    pub fn admits(&self, server: &Server<'_>) -> bool {
-        server.reach() <= self.widest
-    }
-
-    pub fn to_yaml(&self, certificates: &Certificates<'_>) -> Result<Vec<Map>> {
-        let mut items = Vec::new();
-        for listener in &self.all {
-            match self.all.iter().find(|wider| wider.covers(listener)) {
-                None => items.push(listener.to_yaml(certificates)?),
-                Some(wider) => {
-                    let text = format!("is served by the listener on {}", wider.listen.address);
-                    listener.listen.source.remark(Loss::Changed, text);
-                }
-            }
-        }
-        Ok(items)
-    }
-}
-
-/// The patterns that take `host`'s requests when it does not, the nearest first.
-pub fn wider_than(host: &HostPattern) -> Vec<HostPattern> {
-    let (HostPattern::Exact(name) | HostPattern::Under(name)) = host else { return Vec::new() };
-    let domains =
-        name.match_indices('.').map(|(dot, _)| HostPattern::Under(name[dot + 1..].into()));
-    domains.chain([HostPattern::Any]).collect()
 }

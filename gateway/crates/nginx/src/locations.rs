@@ -1,195 +1,215 @@
-//! A server's locations as prefixes of whole segments, and what is lost on the way.
+//! A server's locations, and the order in which nginx searches them.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 
 use crate::access;
+use crate::context::Context;
 use crate::directive::{Directive, Loss};
-use crate::location_handler::{Action, LocationHandler, ServerContext};
-use crate::pools::Pools;
+use crate::requests::{Requests, Test};
 use crate::scope::Scope;
-use crate::target::Target;
 
-/// In one server. Each regex is held against the prefixes.
+/// In one server.
 const MAX_LOCATIONS: usize = 10_000;
 
-/// By a route's `path`: percent-encoded, without a final slash, and empty for the root.
-pub type LocationHandlers<'a> = BTreeMap<String, LocationHandler<'a>>;
-
-/// `path` and its ancestors, the longest first.
-pub fn prefixes(path: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(path), |path| Some(path.rsplit_once('/')?.0))
-}
-
-/// The place whose route would take `path`.
-pub fn covering<'a, 'b>(
-    places: &'b LocationHandlers<'a>,
-    path: &str,
-) -> Option<&'b LocationHandler<'a>> {
-    prefixes(path).find_map(|prefix| places.get(prefix))
-}
-
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
-    Prefix,
+pub enum Kind {
     Exact,
+    Prefix,
     Regex,
     Named,
+    /// The server itself, where no location matches.
+    Server,
 }
 
-struct Location<'a> {
-    block: &'a Directive,
-    kind: Kind,
-    text: &'a str,
-    /// The route's path of the location around it.
-    parent: Option<String>,
-    scope: Scope<'a>,
+pub struct Location<'a> {
+    pub block: &'a Directive,
+    pub kind: Kind,
+    pub text: &'a str,
+    pub scope: Scope<'a>,
+    test: Option<Test>,
+    /// Written with `^~`.
+    skips_regexes: bool,
+    /// A prefix whose requests do not simply try the regexes and then stay with it. A longer prefix under
+    /// such a one must be tried before that one.
+    is_searched_apart: bool,
+    /// Exact ones, then prefixes from the longest, then regexes in order.
+    nested: Vec<Location<'a>>,
 }
 
-pub fn read<'a>(
-    server: &ServerContext<'a, '_>,
-    pools: &mut Pools<'_>,
-) -> Result<LocationHandlers<'a>> {
-    let mut all = Vec::new();
-    flatten(server.block, server.scope, None, &mut all)?;
-    // `/a` and `/a/` make the same route, and the second has nearly all of its requests.
-    all.sort_by_key(|location| (location.kind != Kind::Prefix, !location.text.ends_with('/')));
-    let mut places = LocationHandlers::new();
-    for location in &all {
-        let Location { block, text, scope, .. } = location;
-        let path = route_path(text);
-        match location.kind {
-            Kind::Named => {}
-            Kind::Regex => location.drop_regex(&places),
-            _ if !text.starts_with('/') => {
-                block.remark(Loss::Dropped, "does not start with /");
-            }
-            Kind::Prefix if !places.contains_key(&path) => {
-                let place = LocationHandler::read(block, text, scope, server, pools)?;
-                if matches!(place.action, Action::Refuse | Action::Other) {
-                    block.remark(Loss::Dropped, "has no proxy or redirect that carries over");
-                } else {
-                    block.read();
-                }
-                if !text.ends_with('/') {
-                    let is_closed = matches!(place.action, Action::Refuse | Action::Guarded(..));
-                    let keeps_out = is_closed || location.loss_if_bypassed() == Loss::Access;
-                    let loss = if keeps_out { Loss::Access } else { Loss::Changed };
-                    block.remark(loss, "matches whole segments, so not longer names");
-                }
-                places.insert(path, place);
-            }
-            Kind::Prefix | Kind::Exact => location.drop_exact(path, &mut places)?,
-        }
+/// Where some of the requests end up.
+pub enum Found<'l, 'a> {
+    Location(&'l Location<'a>),
+    /// They lack only the final slash of a location that passes requests on.
+    WithoutSlash(&'l Location<'a>),
+}
+
+pub struct Locations<'a> {
+    server: Location<'a>,
+    pub named: HashMap<&'a str, Location<'a>>,
+}
+
+impl<'a> Locations<'a> {
+    pub fn read(server: &'a Directive, scope: &Scope<'a>, context: &Context<'_>) -> Result<Self> {
+        let (named, nested): (Vec<_>, Vec<_>) = read_level(server, scope, context, &mut 0)?
+            .into_iter()
+            .partition(|l| l.kind == Kind::Named);
+        let server = Location { nested, ..Location::new(server, Kind::Server, "", scope.clone()) };
+        Ok(Self {
+            server,
+            named: named.into_iter().map(|location| (location.text, location)).collect(),
+        })
     }
-    Ok(places)
+
+    /// The parts come in the order in which they are to be matched.
+    pub fn search(
+        &self,
+        requests: Requests,
+        context: &Context<'_>,
+    ) -> Result<Vec<(Requests, Found<'_, 'a>)>> {
+        let mut found = Vec::new();
+        self.server.search(requests, &[], context, &mut found)?;
+        Ok(found)
+    }
+
+    /// For requests whose path is fixed.
+    pub fn taker(
+        &self,
+        requests: Requests,
+        context: &Context<'_>,
+    ) -> Result<Option<&Location<'a>>> {
+        Ok(self
+            .search(requests, context)?
+            .pop()
+            .map(|(_, Found::Location(taker) | Found::WithoutSlash(taker))| taker))
+    }
 }
 
-fn flatten<'a>(
+fn read_level<'a>(
     outer: &'a Directive,
     scope: &Scope<'a>,
-    parent: Option<&str>,
-    all: &mut Vec<Location<'a>>,
-) -> Result<()> {
+    context: &Context<'_>,
+    count: &mut usize,
+) -> Result<Vec<Location<'a>>> {
+    let mut level = Vec::new();
     for block in outer.children().iter().filter(|child| child.name == "location") {
-        let (kind, text) = match block.words()[..] {
-            ["=", text] => (Kind::Exact, text),
-            ["^~", text] => (Kind::Prefix, text),
-            ["~" | "~*", text] => (Kind::Regex, text),
-            [text] if text.starts_with('~') => (Kind::Regex, text),
-            [text] if text.starts_with('@') => (Kind::Named, text),
-            [text] if text.starts_with('=') => (Kind::Exact, &text[1..]),
-            [""] => (Kind::Prefix, "/"),
-            [text] => (Kind::Prefix, text.trim_start_matches("^~")),
-            _ => return Err(block.invalid("takes a path, perhaps after =, ^~, ~ or ~*")),
-        };
-        if all.len() >= MAX_LOCATIONS {
+        *count += 1;
+        if *count > MAX_LOCATIONS {
             return Err(block.invalid(format!("exceeds the limit of {MAX_LOCATIONS} in a server")));
         }
+        let (modifier, text) = match block.words()[..] {
+            [modifier @ ("=" | "^~" | "~" | "~*"), text] => (modifier, text),
+            [text] => {
+                let modifier =
+                    ["=", "^~", "~*", "~"].into_iter().find(|modifier| text.starts_with(modifier));
+                text.split_at(modifier.map_or(0, str::len))
+            }
+            _ => return Err(block.invalid("takes a path, perhaps after =, ^~, ~ or ~*")),
+        };
+        let (kind, test) = match modifier {
+            "=" => (Kind::Exact, Some(Test::Equals(text.into()))),
+            "~" | "~*" => {
+                (Kind::Regex, context.regex(text, modifier == "~*", block)?.map(Test::Matches))
+            }
+            _ if text.starts_with('@') => (Kind::Named, None),
+            _ => (Kind::Prefix, Some(Test::StartsWith(text.into()))),
+        };
         let scope = scope.enter(block.children());
-        if kind == Kind::Prefix {
-            flatten(block, &scope, Some(&route_path(text)), all)?;
+        if kind == Kind::Regex && test.is_none() {
+            let keeps_out = access::may_refuse(block)
+                || access::is_guarded(&scope)
+                || block.children().iter().any(access::may_divert);
+            let text = "has a regex that needs backtracking: other locations take its requests";
+            block.remark(if keeps_out { Loss::Access } else { Loss::Routing }, text);
+            continue;
         }
-        all.push(Location { block, kind, text, parent: parent.map(str::to_owned), scope });
+        let mut nested = read_level(block, &scope, context, count)?;
+        nested.retain(|inner| kind == Kind::Prefix || inner.kind == Kind::Regex);
+        level.push(Location {
+            test,
+            nested,
+            skips_regexes: modifier == "^~",
+            ..Location::new(block, kind, text, scope)
+        });
     }
-    Ok(())
+    level.sort_by_key(|l| {
+        (l.kind as u8, if l.kind == Kind::Prefix { usize::MAX - l.text.len() } else { 0 })
+    });
+    let mut apart = HashSet::new();
+    for prefix in level.iter_mut().rev().filter(|location| location.kind == Kind::Prefix) {
+        let is_under_one = !apart.is_empty()
+            && (0..prefix.text.len())
+                .any(|end| prefix.text.get(..end).is_some_and(|start| apart.contains(start)));
+        prefix.is_searched_apart =
+            prefix.skips_regexes || !prefix.nested.is_empty() || is_under_one;
+        apart.extend(prefix.is_searched_apart.then_some(prefix.text));
+    }
+    Ok(level)
 }
 
 impl<'a> Location<'a> {
-    /// Whether `place` would pass this location's requests on, and not as it does.
-    fn differs_from(&self, place: &LocationHandler<'_>) -> Result<bool> {
-        let Some(proxy) = place.open_proxy() else { return Ok(false) };
-        let intervenes = ["if", "limit_except", "location", "return", "rewrite", "try_files"];
-        let is_direct = access::guards(&self.scope).is_empty()
-            && intervenes.iter().all(|name| self.block.child(name).is_none());
-        let target = Target::directive_in(self.block).map(Target::parse).transpose()?.flatten();
-        let is_alike = target.is_some_and(|target| {
-            target.authority == proxy.upstream && target.uri.is_none_or(|uri| uri == self.text)
+    fn new(block: &'a Directive, kind: Kind, text: &'a str, scope: Scope<'a>) -> Self {
+        Self {
+            block,
+            kind,
+            text,
+            scope,
+            test: None,
+            skips_regexes: false,
+            is_searched_apart: false,
+            nested: Vec::new(),
+        }
+    }
+
+    /// As `ngx_http_core_find_location` does it: an exact match; else the longest prefix, and what is nested
+    /// in it; then the regexes, from the innermost level out. `outer` are those of the levels around.
+    fn search<'l>(
+        &'l self,
+        mut rest: Requests,
+        outer: &[&'l Self],
+        context: &Context<'_>,
+        found: &mut Vec<(Requests, Found<'l, 'a>)>,
+    ) -> Result<()> {
+        context.spend(self.nested.len() + outer.len(), self.block)?;
+        let of = |kind| self.nested.iter().filter(move |location| location.kind == kind);
+        let regexes: Vec<_> = of(Kind::Regex).chain(outer.iter().copied()).collect();
+        let texts: HashSet<_> =
+            of(Kind::Exact).chain(of(Kind::Prefix)).map(|location| location.text).collect();
+        let without_slash = of(Kind::Exact).chain(of(Kind::Prefix)).filter_map(|location| {
+            let bare = location.text.strip_suffix('/').filter(|bare| !texts.contains(bare))?;
+            let passes_on =
+                location.block.children().iter().any(|child| child.name.ends_with("_pass"));
+            passes_on.then(|| (location, Some(Test::Equals(bare.into()))))
         });
-        Ok(!is_direct || !is_alike || proxy.strips_prefix)
-    }
-
-    /// What is lost when another location's backend gets this one's requests.
-    fn loss_if_bypassed(&self) -> Loss {
-        let refuses = access::may_refuse(self.block) || !access::guards(&self.scope).is_empty();
-        let diverts =
-            self.kind == Kind::Regex && self.block.children().iter().any(access::may_divert);
-        if refuses || diverts { Loss::Access } else { Loss::Dropped }
-    }
-
-    fn drop_regex(&self, places: &LocationHandlers<'_>) {
-        let is_in_reach = |path: &str, place: &LocationHandler<'_>| match self.parent.as_deref() {
-            Some(parent) => prefixes(path).any(|prefix| prefix == parent),
-            None => !place.source.first().starts_with("^~"),
-        };
-        let mut open = places.iter().filter(|(_, place)| place.open_proxy().is_some());
-        match open.find(|(path, place)| is_in_reach(path, place)) {
-            Some((_, taker)) => {
-                let taker = taker.source.title();
-                let text = format!("is a regex: its requests may reach the backend of `{taker}`");
-                self.block.remark(self.loss_if_bypassed(), text);
-            }
-            None => self.block.remark(Loss::Dropped, "is a regex, and routes match prefixes"),
-        }
-    }
-
-    /// Also for a prefix whose route is taken, which leaves it little more than its own path.
-    fn drop_exact(&self, path: String, places: &mut LocationHandlers<'a>) -> Result<()> {
-        let why = match self.kind {
-            Kind::Exact => "is exact, and routes match prefixes",
-            _ => "would have the same route as another",
-        };
-        match covering(places, &path) {
-            Some(taker) if self.differs_from(taker)? => {
-                if places.contains_key(&path) {
-                    let taker = taker.source.title();
-                    let text = format!("{why}: its requests reach the backend of `{taker}`");
-                    self.block.remark(self.loss_if_bypassed(), text);
-                    return Ok(());
+        let own = |location: &'l Self| (location, None);
+        let order = (of(Kind::Exact).map(own).chain(without_slash))
+            .chain(of(Kind::Prefix).filter(|prefix| prefix.is_searched_apart).map(own))
+            .chain(regexes.iter().copied().map(own))
+            .chain(of(Kind::Prefix).filter(|prefix| !prefix.is_searched_apart).map(own));
+        let uri = rest.uri.clone();
+        for (location, bare) in order {
+            let Some(test) = bare.as_ref().or(location.test.as_ref()) else { continue };
+            let (part, is_any_left) = rest.divide(&uri, test, true);
+            match part {
+                Some(part) if bare.is_some() => found.push((part, Found::WithoutSlash(location))),
+                Some(part) => {
+                    let outer = if location.skips_regexes { outer } else { &regexes };
+                    location.search(
+                        part,
+                        if location.is_searched_apart { outer } else { &[] },
+                        context,
+                        found,
+                    )?;
                 }
-                let refuses = self.loss_if_bypassed() == Loss::Access;
-                let action = if refuses { Action::Refuse } else { Action::Other };
-                let upgrade = taker.upgrade.clone();
-                places.insert(path, LocationHandler { source: self.block, action, upgrade });
+                None => {}
             }
-            _ => {}
+            if !is_any_left {
+                return Ok(());
+            }
         }
-        self.block.remark(Loss::Dropped, why);
+        context.spend(10, self.block)?;
+        found.push((rest, Found::Location(self)));
         Ok(())
     }
-}
-
-/// A location is written decoded, and a route as a client sends it.
-fn route_path(location: &str) -> String {
-    let mut path = String::new();
-    for byte in location.trim_end_matches('/').bytes() {
-        if byte.is_ascii_graphic() && !b"%?#*".contains(&byte) {
-            path.push(byte.into());
-        } else {
-            let _ = write!(path, "%{byte:02X}");
-        }
-    }
-    path
 }

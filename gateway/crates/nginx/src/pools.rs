@@ -24,8 +24,6 @@ pub struct Pools<'a> {
     backends: u64,
     /// For each upstream or address, the names of its pools by what their locations set.
     variants: HashMap<String, HashMap<Map, String>>,
-    in_use: HashSet<String>,
-    closed: Option<String>,
 }
 
 impl<'a> Pools<'a> {
@@ -37,8 +35,8 @@ impl<'a> Pools<'a> {
                 return Err(block.invalid(format!("is already defined at {}", first.position())));
             }
         }
-        let (made, variants, in_use) = Default::default();
-        Ok(Self { upstreams, certificates, made, backends: 0, variants, in_use, closed: None })
+        let (made, variants) = Default::default();
+        Ok(Self { upstreams, certificates, made, backends: 0, variants })
     }
 
     /// The name of the pool for `target` as `scope` sets it up; `None` if there can be none.
@@ -55,10 +53,14 @@ impl<'a> Pools<'a> {
         let Some(upstream) = upstream else { return Ok(None) };
         let needs_plain_check = target.is_tls || target.is_grpc;
         let check = upstream.health_check.clone();
+        let (retries, failing_statuses) = retries(target, scope, upstream)?;
+        let passive = (!upstream.passive_health.is_empty())
+            .then(|| upstream.passive_health.clone().with("statuses", failing_statuses));
         let mut own = Map::default()
+            .with("passive_health", passive)
             .with("health_check", check.map(|c| c.with("plain", needs_plain_check.then_some(true))))
             .with("timeouts", timeouts(target, scope, upstream)?)
-            .with("retries", retries(target, scope, upstream)?)
+            .with("retries", retries)
             .with("keepalive", (!upstream.keeps_alive && !target.is_grpc).then_some(false))
             .with("protocol", target.is_grpc.then_some("http2"));
         if target.is_tls {
@@ -83,38 +85,23 @@ impl<'a> Pools<'a> {
         Ok(Some(name))
     }
 
-    pub fn mark_used(&mut self, name: &str) {
-        self.in_use.insert(name.to_owned());
-    }
-
-    /// The name of a pool that can never serve. A route has no other way to refuse requests.
-    pub fn closed(&mut self) -> String {
-        if self.closed.is_none() {
-            let name = free_name(&self.made, "closed", 0);
-            let nowhere = Map::default().with("address", "unix:/dev/null").with("down", true);
-            let pool = Yaml::from(Map::default().with("backends", vec![nowhere]));
-            let comment = "answers 503, for requests that must not reach a backend";
-            self.made.insert(name.clone(), pool.commented(comment));
-            self.mark_used(&name);
-            self.closed = Some(name);
-        }
-        self.closed.clone().unwrap_or_default()
-    }
-
     /// Upstreams that no route uses are kept, for routes that have to be written by hand.
-    pub fn into_yaml(mut self) -> Map {
+    pub fn into_yaml(mut self, routes: &[Yaml]) -> Map {
         for (key, (block, upstream)) in self.upstreams {
             if let Some(upstream) = upstream.filter(|_| !self.variants.contains_key(&key)) {
                 let idle = Map::default().with("upstream_idle", upstream.idle_ms.map(time_to_yaml));
                 let settings = (upstream.settings)
+                    .with("passive_health", upstream.passive_health)
                     .with("health_check", upstream.health_check)
                     .with("timeouts", idle)
                     .with("keepalive", (!upstream.keeps_alive).then_some(false));
                 self.made.insert(free_name(&self.made, block.first(), 0), settings.into());
             }
         }
+        let mut in_use = HashSet::new();
+        routes.iter().for_each(|route| route.find_values_of("pool", &mut in_use));
         self.made.into_iter().fold(Map::default(), |pools, (name, pool)| {
-            let is_used = self.in_use.contains(&name);
+            let is_used = in_use.contains(&Yaml::from(&*name));
             pools.always(&name, if is_used { pool } else { pool.commented("no route leads here") })
         })
     }
@@ -163,8 +150,9 @@ fn timeouts(target: &Target<'_>, scope: &Scope<'_>, upstream: &Upstream) -> Resu
         .with("tunnel", (silence > TUNNEL_MS).then(|| time_to_yaml(silence))))
 }
 
-/// Unless it is limited, nginx tries every server.
-fn retries(target: &Target<'_>, scope: &Scope<'_>, upstream: &Upstream) -> Result<Map> {
+/// With the statuses that count against a backend. Unless it is limited, nginx tries every server.
+fn retries(target: &Target<'_>, scope: &Scope<'_>, upstream: &Upstream) -> Result<(Map, Vec<u64>)> {
+    let mut statuses = Vec::new();
     let mut attempts = (upstream.size > 3).then_some(upstream.size);
     if let Some(tries) = scope.one(&target.setting("next_upstream_tries")) {
         let count = values::number(tries, tries.only()?)?;
@@ -172,13 +160,27 @@ fn retries(target: &Target<'_>, scope: &Scope<'_>, upstream: &Upstream) -> Resul
         attempts = Some(count).filter(|&count| count > 0).or(attempts);
     }
     if let Some(cases) = scope.one(&target.setting("next_upstream")) {
-        match cases.words()[..] {
-            ["off"] => attempts = Some(1),
-            ["error", "timeout"] | ["error", "timeout", "invalid_header"] => {}
-            _ => cases.remark(Loss::Changed, "retries after errors and timeouts, never a status"),
+        let has = |word| cases.args.iter().any(|own| own == word);
+        statuses.extend(
+            cases.args.iter().filter_map(|word| word.strip_prefix("http_")?.parse::<u64>().ok()),
+        );
+        statuses.retain(|status| (400..600).contains(status) && !has("off"));
+        if has("off") {
+            attempts = Some(1);
+        } else if !has("error") || !has("timeout") || has("non_idempotent") {
+            cases.remark(
+                Loss::Changed,
+                "retries after errors and timeouts, and only where that is safe",
+            );
+        }
+        if !statuses.is_empty() {
+            cases.remark(Loss::Changed, "retries a status only within `retries.budget_percent`");
         }
     }
-    Ok(Map::default().with("attempts", attempts.map(|count| count.min(MAX_ATTEMPTS.into()))))
+    let retries =
+        Map::default().with("attempts", attempts.map(|count| count.min(MAX_ATTEMPTS.into())));
+    let failing = statuses.iter().copied().filter(|status| !matches!(status, 403 | 404)).collect();
+    Ok((retries.with("statuses", statuses), failing))
 }
 
 /// `wanted` as a pool may be named, with a number if that is taken. The first `known` are.

@@ -13,23 +13,47 @@ const UNNEEDED: &str = "accept_mutex aio check_keepalive_requests check_shm_size
     ssl_dhparam ssl_prefer_server_ciphers ssl_session_ tcp_no types uwsgi_temp_path \
     variables_hash_ worker_ zone";
 
-/// Starts of names, and what to know in their place.
-const HINTS: [(&str, &str); 9] = [
+/// These carry over wherever they have an effect. So one that is left unread has none.
+const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic auth_basic_user_file auth_request \
+    auth_request_set break client_max_body_size deny error_page expires grpc_pass gzip if index limit_except \
+    location map mirror port_in_redirect proxy_connect_timeout proxy_cookie_domain proxy_cookie_path \
+    proxy_hide_header proxy_intercept_errors proxy_next_upstream proxy_next_upstream_tries proxy_pass \
+    proxy_pass_header proxy_read_timeout proxy_redirect proxy_send_timeout proxy_set_header return rewrite root \
+    satisfy server_name_in_redirect set ssl_certificate ssl_certificate_key try_files";
+
+/// Starts of names that change no request's way, and what to know in their place.
+const HINTS: [(&str, &str); 11] = [
     ("access_log log_format", "set `access_log` if you want one"),
-    ("error_log", "the gateway logs to stderr"),
-    ("root alias index try_files autoindex", "the gateway serves no files"),
+    ("error_log rewrite_log", "the gateway logs to stderr"),
     ("fastcgi_ uwsgi_ scgi_", "backends must speak HTTP"),
-    ("ssl_protocols ssl_ciphers ssl_ecdh_curve", "TLS is 1.2 and 1.3, with fixed ciphers"),
-    ("proxy_cache", "the gateway has no cache"),
+    ("ssl_", "TLS has fixed ciphers and settings"),
+    ("proxy_cache proxy_no_cache proxy_ignore_headers proxy_store", "the gateway has no cache"),
+    ("ssi sub_filter charset source_charset add_before add_after", "bodies pass unchanged"),
+    ("gzip_ brotli gunzip", "`compression` has no settings"),
     ("stream mail", "the gateway proxies only HTTP"),
     ("resolver", "see `server.dns_servers`"),
     ("large_client_header_buffers", "see `server.max_header_size`"),
+    (
+        "etag geo http2_ http3 keepalive_ limit_conn_ limit_rate limit_req_ lingering_ more_ proxy_bind \
+         proxy_next_upstream_timeout proxy_socket_keepalive proxy_ssl_ quic_ session_sticky_hide_cookie \
+         split_clients underscores_in_headers",
+        "the gateway has no such setting",
+    ),
 ];
 
+/// Starts of names that do change it.
+const ROUTING: &str = "autoindex disable_symlinks merge_slashes proxy_method proxy_pass_request_ proxy_set_body \
+    recursive_error_pages";
+
+const ALWAYS: &str = "note: unlike nginx, the gateway always sets X-Forwarded-* and X-Request-Id, follows no \
+    X-Accel-Redirect and no link out of a root, and refuses ambiguous paths; see \"Moving from nginx\"\n";
+
 pub struct Report {
-    /// A line a loss: the most serious last, and otherwise in the order of the files.
+    /// The verdict, and then a line a loss: the most serious last, and otherwise in the order of the files.
     pub text: String,
     pub lost_access_rules: usize,
+    /// Some requests may go elsewhere than in nginx, or be let in or kept out otherwise.
+    pub differs: bool,
 }
 
 impl Report {
@@ -40,10 +64,20 @@ impl Report {
         let mut seen = std::collections::HashSet::new();
         lines.retain(|(_, line)| seen.insert(line.clone()));
         lines.sort_by_key(|&(loss, _)| loss);
-        Self {
-            lost_access_rules: lines.iter().filter(|(loss, _)| *loss == Loss::Access).count(),
-            text: lines.into_iter().map(|(_, line)| line).collect(),
-        }
+        let [unknown, routing, access] = [Loss::Unknown, Loss::Routing, Loss::Access]
+            .map(|wanted| lines.iter().filter(|(loss, _)| *loss == wanted).count());
+        let verdict = |count| match (count, unknown) {
+            (0, 0) => "is as in nginx".to_owned(),
+            (0, _) => "may differ, by an unknown directive".into(),
+            (1, _) => "differs, in 1 line".into(),
+            _ => format!("differs, in {count} lines"),
+        };
+        let verdict = format!("routing {}; access {}\n", verdict(routing), verdict(access));
+        let text = [verdict, ALWAYS.into()]
+            .into_iter()
+            .chain(lines.into_iter().map(|(_, line)| line))
+            .collect();
+        Self { text, lost_access_rules: access, differs: unknown + routing + access > 0 }
     }
 }
 
@@ -60,14 +94,17 @@ fn collect(block: &[Directive], lists_all: bool, lines: &mut Vec<(Loss, String)>
             let label = match loss {
                 Loss::Unneeded => "unneeded",
                 Loss::Changed => "changed",
-                Loss::Dropped => "dropped",
+                Loss::Dropped | Loss::Unknown => "dropped",
+                Loss::Routing => "routing",
                 Loss::Access => "access",
             };
             let (position, title) = (directive.position(), directive.title());
             lines.push((*loss, format!("{position}: {label}: `{title}` {text}\n")));
         }
         // Other blocks hold data, as `map` does, or have nothing to do with HTTP.
-        if ["http", "upstream", "server", "location", "if"].contains(&&*directive.name) {
+        if ["http", "upstream", "server", "location", "if", "limit_except"]
+            .contains(&&*directive.name)
+        {
             collect(directive.children(), lists_all && directive.is_read(), lines);
         } else {
             collect_includes(directive.children(), lines);
@@ -85,18 +122,31 @@ fn collect_includes(block: &[Directive], lines: &mut Vec<(Loss, String)>) {
 }
 
 fn verdict(directive: &Directive) -> (Loss, String) {
-    let is_among = |starts: &str| starts.split(' ').any(|start| directive.name.starts_with(start));
-    let opens = directive.first() == "off" || directive.name == "allow";
-    let is_for_websockets = directive.name == "map" && directive.first() == "$http_upgrade";
-    if access::is_rule(directive) {
-        (Loss::Access, "has no equivalent".into())
-    } else if is_among(UNNEEDED) || directive.name == "user" {
+    let name = &*directive.name;
+    let is_among = |starts: &str| starts.split(' ').any(|start| name.starts_with(start));
+    let is_off = directive.first() == "off";
+    if access::is_foreign_rule(directive)
+        || ["limit_req", "set_real_ip_from", "real_ip_header"].contains(&name)
+    {
+        (Loss::Access, "has no equivalent here".into())
+    } else if name == "internal" {
+        (
+            Loss::Routing,
+            "is reached only by X-Accel-Redirect, which the gateway does not follow".into(),
+        )
+    } else if is_among(UNNEEDED) || name == "user" {
         (Loss::Unneeded, "concerns nginx's own workings".into())
-    } else if opens && is_among("allow auth_ access_log") || is_for_websockets {
+    } else if is_off && is_among("auth_ access_log autoindex ssi") {
         (Loss::Unneeded, "asks for what the gateway does anyway".into())
+    } else if CARRIED_OVER.split(' ').any(|known| known == name) {
+        (Loss::Unneeded, "has no effect on any route that is imported".into())
     } else if let Some((_, hint)) = HINTS.iter().find(|(starts, _)| is_among(starts)) {
         (Loss::Dropped, format!("is not carried over; {hint}"))
+    } else if is_among(ROUTING) {
+        (Loss::Routing, "is not carried over".into())
+    } else if name.contains("lua") {
+        (Loss::Unknown, "is not carried over; the gateway runs no Lua".into())
     } else {
-        (Loss::Dropped, "is not carried over".into())
+        (Loss::Unknown, "is not carried over, and is unknown here".into())
     }
 }

@@ -4,14 +4,15 @@ use anyhow::Result;
 use evenkeel_config::Endpoint;
 
 use crate::directive::Directive;
-use crate::values::{accepted, without_braces};
+use crate::value::Value;
+use crate::values::accepted;
 
 pub struct Target<'a> {
     pub directive: &'a Directive,
     /// An upstream's name, `HOST[:PORT]` or `unix:PATH`.
     pub authority: String,
-    /// What replaces the location's prefix.
-    pub uri: Option<String>,
+    /// What follows it, if anything does.
+    pub uri: Option<Value>,
     pub is_tls: bool,
     pub is_grpc: bool,
 }
@@ -22,29 +23,31 @@ impl<'a> Target<'a> {
         location.child("proxy_pass").or_else(|| location.child("grpc_pass"))
     }
 
-    /// `None` if it depends on variables.
-    pub fn parse(directive: &'a Directive) -> Result<Option<Self>> {
-        let url = without_braces(directive.only()?);
-        let url = url.strip_suffix("$request_uri").filter(|u| !u.ends_with('/')).unwrap_or(&url);
-        if url.contains('$') {
-            return Ok(None);
-        }
-        let is_grpc = directive.name == "grpc_pass";
-        let (scheme, rest) = url.split_once("://").unwrap_or(("grpc", url));
+    /// `url` is the argument's value. `None` if its host depends on the request.
+    pub fn parse(directive: &'a Directive, url: &Value) -> Result<Option<Self>> {
+        let (is_grpc, head) = (directive.name == "grpc_pass", url.head());
+        let (scheme, rest) = head.split_once("://").unwrap_or(("grpc", head));
         let is_tls = match (&*scheme.to_ascii_lowercase(), is_grpc) {
             ("http", false) | ("grpc", true) => false,
             ("https", false) | ("grpcs", true) => true,
+            _ if directive.first().contains('$') => return Ok(None),
             _ => return Err(directive.invalid("needs a URL, such as http://127.0.0.1:8080")),
         };
-        let (authority, uri) = match rest.strip_prefix("unix:") {
+        let (authority, path) = match rest.strip_prefix("unix:") {
             Some(path) => rest.split_at("unix:".len() + path.find(':').unwrap_or(path.len())),
             None => rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len())),
         };
-        let uri = Some(uri.trim_start_matches(':').to_owned()).filter(|uri| !uri.is_empty());
-        if uri.is_some() && directive.first().contains('$') {
-            return Ok(None);
-        }
-        Ok(Some(Self { directive, authority: authority.to_owned(), uri, is_tls, is_grpc }))
+        let uri = url.skip(head.len() - path.trim_start_matches(':').len());
+        let starts_path = !uri.head().is_empty()
+            || uri.variables().next().is_none_or(|name| ["uri", "path"].contains(&name));
+        let uri = Some(uri).filter(|uri| uri.size() > 0);
+        Ok(starts_path.then(|| Self {
+            directive,
+            authority: authority.to_owned(),
+            uri,
+            is_tls,
+            is_grpc,
+        }))
     }
 
     pub fn default_port(&self) -> u16 {

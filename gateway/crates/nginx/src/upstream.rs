@@ -10,12 +10,14 @@ use crate::scope::Scope;
 use crate::target::endpoint;
 use crate::values::{self, clamped, number, parameter, time_to_yaml};
 use crate::yaml::{Map, Yaml};
-use crate::{balancing, health_check};
+use crate::{balancing, health_check, sticky};
 
 /// What nginx sets for a group of backends, as opposed to a location.
 #[derive(Clone)]
 pub struct Upstream {
     pub settings: Map,
+    /// Empty for an address that `proxy_pass` gives itself.
+    pub passive_health: Map,
     pub size: u64,
     pub keeps_alive: bool,
     pub idle_ms: Option<u64>,
@@ -58,8 +60,18 @@ impl PoolParams {
 impl Upstream {
     /// For an address that `proxy_pass` gives itself.
     pub fn single(endpoint: &Endpoint) -> Self {
-        let settings = Map::default().with("backends", vec![endpoint.to_string()]);
-        Self { settings, size: 1, keeps_alive: false, idle_ms: None, health_check: None }
+        let ipv6 = ipv6_twin(endpoint)
+            .map(|twin| Map::default().with("address", twin.to_string()).with("backup", true));
+        let backends = [endpoint.to_string().into()].into_iter().chain(ipv6.map(Yaml::from));
+        let settings = Map::default().with("backends", backends.collect::<Vec<_>>());
+        Self {
+            settings,
+            passive_health: Map::default(),
+            size: 1,
+            keeps_alive: false,
+            idle_ms: None,
+            health_check: None,
+        }
     }
 
     /// `None` if it has no server that carries over.
@@ -88,6 +100,12 @@ impl Upstream {
                 Entry::Vacant(place) => _ = place.insert(member),
             }
         }
+        let twins = members.iter().filter_map(|(at, member)| {
+            Some((ipv6_twin(at)?, Member { is_backup: true, ..*member }))
+        });
+        for (twin, member) in twins.collect::<Vec<_>>() {
+            members.entry(twin).or_insert(member);
+        }
         block.read();
         let passive = Map::default().with("max_fails", params.max_fails).with(
             "fail_timeout",
@@ -97,7 +115,7 @@ impl Upstream {
         let backends: Vec<_> = members.iter().map(|(at, member)| member.to_yaml(at)).collect();
         let settings = method
             .with("backends", backends)
-            .with("passive_health", passive)
+            .with("sticky", sticky::read(&scope)?)
             .with("slow_start", Some(params.slow_start_ms).filter(|&ms| ms > 0).map(time_to_yaml));
         let keepalive = scope.one("keepalive");
         if let Some(keepalive) = keepalive {
@@ -107,11 +125,22 @@ impl Upstream {
         let idle = scope.one("keepalive_timeout").map(|idle| values::timeout(idle, idle.only()?));
         Ok(Some(Self {
             settings,
+            passive_health: passive,
             size: members.len() as u64,
             keeps_alive: keepalive.is_some_and(|keepalive| keepalive.first() != "0"),
             idle_ms: idle.transpose()?,
             health_check: health_check::read(&scope)?,
         }))
+    }
+}
+
+/// nginx tries both addresses of `localhost`, and the gateway only a name's IPv4 ones.
+fn ipv6_twin(endpoint: &Endpoint) -> Option<Endpoint> {
+    match endpoint {
+        Endpoint::Name(name, port) if name.as_str() == "localhost" => {
+            Endpoint::new("::1", *port).ok()
+        }
+        _ => None,
     }
 }
 

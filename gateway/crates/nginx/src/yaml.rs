@@ -1,7 +1,9 @@
 //! YAML for people to read and edit: short values on one line, and comments, which `serde_yaml`
 //! cannot write.
 
-const WIDTH: usize = 100;
+use std::collections::HashSet;
+
+const WIDTH: usize = 120;
 const KEYWORDS: [&str; 7] = ["null", "true", "false", "yes", "no", "on", "off"];
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -61,6 +63,18 @@ impl Yaml {
         Self::Commented(Box::new(self), comment.into())
     }
 
+    /// Adds the value of every `key`, at any depth, to `found`.
+    pub fn find_values_of<'a>(&'a self, key: &str, found: &mut HashSet<&'a Self>) {
+        match self {
+            Self::Map(Map(fields)) => fields.iter().for_each(|(own, value)| {
+                found.extend((own == key).then_some(value));
+                value.find_values_of(key, found);
+            }),
+            Self::Commented(value, _) => value.find_values_of(key, found),
+            Self::Scalar(_) | Self::List(_) => {}
+        }
+    }
+
     fn without(&self, unwanted: &str, depth: usize) -> Self {
         match self {
             Self::List(items) if depth > 0 => {
@@ -102,7 +116,7 @@ impl Yaml {
     /// Sections, and the listeners, routes and pools in them, always take a line a key.
     fn if_short(&self, indent: usize, taken: usize) -> Option<String> {
         let line = self.on_one_line()?;
-        let is_atom = matches!(self, Self::Scalar(_)) || line == "{}";
+        let is_atom = matches!(self, Self::Scalar(_)) || line == "{}" || line == "[]";
         (is_atom || indent > 2 && indent + taken + line.len() <= WIDTH).then_some(line)
     }
 }
@@ -138,6 +152,9 @@ fn quoted(text: &str) -> String {
         && !is_number(text);
     if is_plain {
         return text.to_owned();
+    }
+    if text.contains('\\') && text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return format!("'{}'", text.replace('\'', "''"));
     }
     let escape = |c: char| match c {
         '"' | '\\' => format!("\\{c}"),
