@@ -101,10 +101,16 @@ async fn the_yaml_in_the_docs_is_valid() {
         Authority::new()
             .issue(&site, "site", &["example.com"])
             .write("admin.token", "token")
+            .write("htpasswd", "")
+            .write("down.html", "")
             .configure(&config);
         let (code, output) = check(&site.path("evenkeel.yaml")).await;
         assert_eq!(code, Some(0), "{}: {output}", page.display());
-        assert!(!output.contains("has no effect"), "{}: {output}", page.display());
+        assert!(
+            !output.contains("has no effect") && !output.contains("never match"),
+            "{}: {output}",
+            page.display()
+        );
     }
 }
 

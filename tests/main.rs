@@ -35,6 +35,7 @@ mod parity;
 mod proxying;
 mod queue;
 mod ralb;
+mod recipes;
 mod refusals;
 mod reload;
 mod retries;

@@ -46,7 +46,8 @@ async fn gateway_of([a, b]: &[Backend; 2], dead: SocketAddr) -> Gateway {
     let tls = "{certificates: [{cert: site.pem, key: site.key}]}";
     let listeners =
         format!("[{{address: 127.0.0.1:0}}, {{address: {}, tls: {tls}}}]", unused_address());
-    site.start(&format!("listeners: {listeners}\n{pool}")).await
+    let named = pool.replace("{pool: app}", "{name: all, pool: app}");
+    site.start(&format!("listeners: {listeners}\n{named}")).await
 }
 
 struct Prometheus {
@@ -189,6 +190,7 @@ async fn prometheus_answers_every_query_of_the_dashboard_and_the_rules() {
 
 async fn ask_the_dashboard(prometheus: &Prometheus) {
     let mut dashboard = kit("grafana/evenkeel.json")
+        .replace("$__range", "1h")
         .replace("$__rate_interval", "1m")
         .replace("${search:regex}", "");
     for name in ["job", "pool", "backend"] {

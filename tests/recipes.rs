@@ -1,0 +1,82 @@
+//! Each recipe of the manual, as it stands there.
+
+use crate::commands::repository;
+use crate::harness::*;
+
+/// The YAML under `heading`, with A and B for its two backends.
+fn recipe(heading: &str, [a, b]: &[Backend; 2]) -> String {
+    let page = std::fs::read_to_string(repository().join("docs/recipes.md")).unwrap();
+    let block = page.split_once(&format!("## {heading}\n")).unwrap().1.split("```").nth(1).unwrap();
+    let block = block.strip_prefix("yaml").unwrap();
+    block.replace("127.0.0.1:9001", &a.to_string()).replace("127.0.0.1:9002", &b.to_string())
+}
+
+#[tokio::test]
+async fn canary() {
+    let backends = backends().await;
+    let gateway = Gateway::start(&recipe("Canary", &backends)).await;
+    gateway.assert_answers(&[("GET /|X-Canary: 1", "200 B")]).await;
+    assert_eq!([gateway.shares(20).await, gateway.shares(20).await], ["A19 B1"; 2]);
+}
+
+#[tokio::test]
+async fn blue_and_green() {
+    let backends = backends().await;
+    let blue = recipe("Blue and green", &backends);
+    let gateway = Gateway::start(&blue).await;
+    gateway.assert_answers(&[("GET /", "200 A"), ("GET /|Host: green.example.com", "200 B")]).await;
+    let load = Load::start(&gateway);
+    gateway.reload(&blue.replace("blue: 100, green: 0", "blue: 0, green: 100")).await;
+    assert_eq!(gateway.shares(10).await, "B10");
+    load.finish().await;
+}
+
+#[tokio::test]
+async fn single_sign_on() {
+    let backends = backends().await;
+    backends[1].behave(|request| match (&*request.path, request.header("cookie")) {
+        ("/oauth2/auth", Some(user)) => Reply::status(202).header("X-Auth-Request-User", user),
+        ("/oauth2/auth", None) => Reply::status(401),
+        _ => Reply::ok(),
+    });
+    let gateway = Gateway::start(&recipe("Single sign-on", &backends)).await;
+    gateway
+        .assert_answers(&[
+            ("GET /a?b", "302 /oauth2/start?rd=%2Fa%3Fb"),
+            ("GET /oauth2/start?rd=%2Fa%3Fb", "200 B"),
+            ("GET /a|Cookie: ann|X-Auth-Request-Email: forged", "200 A"),
+        ])
+        .await;
+    let told = ["x-auth-request-user", "x-auth-request-email"]
+        .map(|name| backends[0].got("/a")[0].header(name).map(str::to_owned));
+    assert_eq!(told, [Some("ann".into()), None]);
+}
+
+#[tokio::test]
+async fn a_single_page_app() {
+    let (backends, site) = (backends().await, Site::new());
+    std::fs::create_dir_all(site.path("www/assets")).unwrap();
+    site.write("www/index.html", "app").write("www/assets/a.js", "script");
+    let gateway = site.start(&recipe("A single-page app", &backends)).await;
+    for (path, expected, caching) in [
+        ("/users/1", "200 app", "no-cache"),
+        ("/assets/a.js", "200 script", "max-age=31536000, immutable"),
+        ("/assets/old.js", "404 404 Not Found", ""),
+        ("/api/users", "200 A", ""),
+    ] {
+        let answer = gateway.ask(&format!("GET {path}")).await;
+        assert_eq!([answer.summary(), answer.header("cache-control")], [expected, caching]);
+    }
+}
+
+#[tokio::test]
+async fn maintenance() {
+    let (mut backends, site) = (backends().await, Site::new());
+    site.write("down.html", "back soon");
+    let gateway = site.start(&recipe("Maintenance", &backends)).await;
+    let staff = "GET /|Cookie: maintenance=off";
+    gateway.assert_answers(&[("GET /a", "503 back soon"), (staff, "200 A")]).await;
+    assert_eq!(gateway.ask("GET /").await.header("retry-after"), "600");
+    backends[0].stop().await;
+    gateway.assert_answers(&[(staff, "502 back soon")]).await;
+}
