@@ -64,6 +64,8 @@ async fn a_file_has_its_type_ranges_and_validators() {
         (format!("Range: bytes=-2|If-Range: {etag}"), "206 89"),
         ("Range: bytes=-2|If-Range: \"older\"".into(), "200 0123456789"),
         ("Range: bytes=0-1,4-5".into(), "200 0123456789"),
+        ("Range: bytes=-999".into(), "200 0123456789"),
+        ("Range: lines=1-2".into(), "200 0123456789"),
         ("Range: bytes=10-".into(), "416 416 Range Not Satisfiable"),
     ] {
         gateway.assert_answers(&[(&format!("GET /a%20b.css|{fields}"), expected)]).await;

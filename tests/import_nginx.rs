@@ -162,6 +162,7 @@ fn a_lost_access_rule_is_listed_and_the_exit_status_is_1() {
     for (rule, title) in [
         ("auth_basic staff;", "auth_basic"),
         ("auth_request /auth; location /auth { fastcgi_pass a:1; }", "auth_request"),
+        ("auth_basic $realm; auth_basic_user_file users;", "auth_basic"),
         ("limit_conn clients 10;", "limit_conn"),
         ("limit_req zone=unknown;", "limit_req"),
         ("access_by_lua_block { if x then ngx.exit(403) end }", "access_by_lua_block"),
@@ -200,6 +201,14 @@ fn a_difference_in_routing_is_listed_and_fails_only_a_strict_import() {
             r"location /a/ { root /srv; index index.php; } location ~ \.php$ { fastcgi_pass a:1; }",
             "location /a/",
         ),
+        ("location /a/ { root /srv; } location = /a/b/index.html { deny all; }", "location /a/"),
+        ("location /a/ { root /srv; } location ^~ /a/b/index { return 404; }", "location /a/"),
+        (
+            r"location /a/ { root /srv; } location ~ ^/a/(b|c)/.*\.html$ { deny all; }",
+            "location /a/",
+        ),
+        (r"location /a/ { root /srv; } location ~* /b/\w+\.html { deny all; }", "location /a/"),
+        ("error_page 502 /a/page; location /a/ { root /srv; deny all; }", "error_page"),
         ("if (-f /srv/down) { return 503; }", "if"),
         ("proxy_intercept_errors on; error_page 500 /a;", "proxy_intercept_errors"),
         ("error_page 502 = https://b.test/;", "error_page"),
@@ -235,10 +244,13 @@ fn other_losses_are_listed_and_the_exit_status_is_0() {
 async fn what_nginx_kept_from_a_client_stays_closed() {
     let ([backend], address, site) = (backends().await, unused_address(), Site::new());
     write_nested(&site, "www/index.php", "source");
+    write_nested(&site, "www/private/a", "secret");
+    site.write("users", "");
     site.write(
         "nginx.conf",
         format!(
             r"proxy_set_header X-Country $geoip_country_code;
+        map $arg_k $realm {{ default Staff; 1 off; }}
         server {{
             listen {address};
             root www;
@@ -247,15 +259,26 @@ async fn what_nginx_kept_from_a_client_stays_closed() {
             location /lua/ {{ access_by_lua_file a.lua; proxy_pass http://{backend}; }}
             location /geo/ {{ if ($blocked) {{ return 403; }} proxy_pass http://{backend}; }}
             location ~ \.php$ {{ fastcgi_pass 127.0.0.1:9000; }}
+            location /private/ {{ deny all; }}
+            location = /get {{ rewrite ^ /$arg_f last; }}
+            location /staff/ {{ auth_basic $realm; auth_basic_user_file users; proxy_pass http://{backend}; }}
         }}"
         ),
     );
     let import = Import::checked(&site, "nginx.conf");
     assert_eq!(import.code, 1);
     let gateway = site.start(&import.yaml).await;
-    for (path, status) in
-        [("/open/", 200), ("/lua/", 503), ("/%67eo/", 503), ("/index.php", 503), ("/", 404)]
-    {
+    for (path, status) in [
+        ("/open/", 200),
+        ("/lua/", 503),
+        ("/%67eo/", 503),
+        ("/index.php", 503),
+        ("/", 404),
+        ("/get?f=private/a", 403),
+        ("/get?f=private%2Fa", 404),
+        ("/staff/", 401),
+        ("/staff/?k=1", 200),
+    ] {
         assert_eq!(
             gateway.ask(&format!("GET {path}|X-Country: XX")).await.status,
             status,

@@ -205,11 +205,11 @@ async fn each_listener_trusts_whom_it_did() {
 async fn files_and_error_pages_are_served_as_they_were() {
     let ([a], address, dead, site) =
         (echoes().await, unused_address(), unused_address(), Site::new());
-    for directory in ["www/docs", "www/empty", "www/spa", "www/try", "assets"] {
+    for directory in ["www/docs", "www/empty", "www/spa", "www/try/private", "assets"] {
         fs::create_dir_all(site.path(directory)).unwrap();
     }
     for name in "www/index.html www/docs/index.html www/50x.html www/spa/index.html www/spa/a.js www/try/a.txt \
-        www/try/b.html assets/a.css secret"
+        www/try/b.html www/try/private/c assets/a.css secret"
         .split(' ')
     {
         site.write(name, format!("file {name}"));
@@ -233,12 +233,17 @@ async fn files_and_error_pages_are_served_as_they_were() {
             location /dead/ {{ proxy_pass http://{dead}; }}
             location /closed/ {{ error_page 503 @sorry; return 503; }}
             location @sorry {{ return 503 sorry; }}
+            location /paused/ {{ error_page 503 @pause; return 503; }}
+            location @pause {{ rewrite ^(.*)$ /50x.html break; }}
+            location /try/private/ {{ deny all; }}
+            location = /get {{ rewrite ^ /try/$arg_f last; }}
+            location /args/ {{ if ($arg_debug) {{ return 403; }} }}
         }}"
     );
     let requests = gets(
         "/ /index.html /docs /docs?q /docs/ /empty /empty/ /none /static/a.css /static/ /static/none /bare/a.css /bare \
          /one.css /v2/a.css /v2/none /spa/a.js /spa/users/1 /try/a.txt /try/b /try/none?q /try/ /front/x?q /gone/x \
-         /either/x /dead/ /closed/",
+         /either/x /dead/ /closed/ /paused/ /get?f=a.txt /get?f=private/c /args/?DEBUG=1&debug=0 /args/?debug&debug=1",
     ) + "POST /try/a.txt|Content-Length: 0
         POST /try/none|Content-Length: 0
         GET /static/a.css|Range: bytes=5-";

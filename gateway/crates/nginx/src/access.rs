@@ -84,3 +84,16 @@ pub fn may_divert(step: &Directive) -> bool {
         _ => false,
     }
 }
+
+/// The rules in force, each told by where its directive is in memory.
+pub fn rules(scope: &Scope<'_>) -> Vec<*const Directive> {
+    let addresses = scope.peek_hidden_by("deny", "allow").iter();
+    let logins = ["auth_basic", "auth_request"].into_iter().flat_map(|name| scope.peek(name));
+    let all = addresses.chain(logins).copied().chain(foreign_guards(scope));
+    all.filter(|rule| rule.first() != "off").map(std::ptr::from_ref).collect()
+}
+
+/// Whether a client that has passed `passed` passes `rules` too.
+pub fn adds_no_rule(rules: &[*const Directive], passed: &[*const Directive]) -> bool {
+    rules.is_empty() || rules == passed
+}

@@ -30,6 +30,7 @@ mod process;
 mod proxy_pass;
 mod rate_limit;
 mod real_ip;
+mod regex_samples;
 mod report;
 mod requests;
 mod response_rewrites;

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 
-use crate::access;
 use crate::context::Context;
 use crate::directive::{Directive, Loss};
 use crate::requests::{Requests, Test};
 use crate::scope::Scope;
+use crate::{access, regex_samples};
 
 /// In one server.
 const MAX_LOCATIONS: usize = 10_000;
@@ -71,6 +71,21 @@ impl<'a> Locations<'a> {
         let mut found = Vec::new();
         self.server.search(requests, &[], context, &mut found)?;
         Ok(found)
+    }
+
+    /// With a path that each matches, the locations that could match a file and not its directory.
+    pub fn samples(&self) -> Vec<(&Location<'a>, String)> {
+        let (mut all, mut unvisited) = (Vec::new(), vec![&self.server]);
+        while let Some(location) = unvisited.pop() {
+            unvisited.extend(&location.nested);
+            let paths = match &location.test {
+                Some(Test::Matches(regex)) => regex_samples::samples(regex.compiled.0.as_str()),
+                _ => vec![location.text.into()],
+            };
+            all.extend(paths.into_iter().map(|path| (location, path)));
+        }
+        all.retain(|(location, path)| location.kind == Kind::Regex || !path.ends_with('/'));
+        all
     }
 
     /// For requests whose path is fixed.
@@ -149,6 +164,14 @@ fn read_level<'a>(
 }
 
 impl<'a> Location<'a> {
+    /// Whether its own test passes, whatever other locations would take the path first.
+    pub fn matches(&self, path: &str) -> bool {
+        match &self.test {
+            Some(Test::Matches(regex)) => regex.compiled.0.is_match(path.as_bytes()),
+            _ => path == self.text || self.kind == Kind::Prefix && path.starts_with(self.text),
+        }
+    }
+
     fn new(block: &'a Directive, kind: Kind, text: &'a str, scope: Scope<'a>) -> Self {
         Self {
             block,

@@ -4,8 +4,9 @@
 mod content;
 mod error_pages;
 mod guards;
+mod index;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
 use anyhow::Result;
@@ -14,7 +15,7 @@ use crate::context::Context;
 use crate::directive::{Directive, Loss};
 use crate::handler::{Action, Handler, Rule};
 use crate::locations::{Found, Kind, Location};
-use crate::requests::Requests;
+use crate::requests::{Requests, Test};
 use crate::scope::Scope;
 use crate::script::{self, Ending};
 use crate::servers::Server;
@@ -31,8 +32,14 @@ pub struct Phases<'s, 'a> {
     server: &'s Server<'a>,
     context: &'s Context<'a>,
     /// By the address of the `error_page`.
-    pages: RefCell<HashMap<*const Directive, Option<Map>>>,
+    pages: RefCell<HashMap<*const Directive, Page>>,
+    /// The access rules of the location that the latest side trip came to.
+    side_trip_rules: RefCell<Vec<*const Directive>>,
+    samples: OnceCell<Vec<(&'s Location<'a>, String)>>,
 }
+
+/// An entry of `error_pages`, if there is one, and the access rules that nginx puts before it.
+type Page = (Option<Map>, Vec<*const Directive>);
 
 type Rules<'a> = Result<Vec<Rule<'a>>>;
 
@@ -45,7 +52,13 @@ fn each<'a, T>(parts: Vec<T>, mut rules_of: impl FnMut(T) -> Rules<'a>) -> Rules
 
 impl<'s, 'a> Phases<'s, 'a> {
     pub fn new(server: &'s Server<'a>, context: &'s Context<'a>) -> Self {
-        Self { server, context, pages: RefCell::default() }
+        Self {
+            server,
+            context,
+            pages: RefCell::default(),
+            side_trip_rules: RefCell::default(),
+            samples: OnceCell::new(),
+        }
     }
 
     /// In the order in which they are to be matched. The last takes all that is left.
@@ -58,7 +71,31 @@ impl<'s, 'a> Phases<'s, 'a> {
         })
     }
 
-    fn search(&self, requests: Requests) -> Rules<'a> {
+    /// nginx does not decode what a rewrite takes from the query or a header. The gateway would, or the
+    /// backend, and `%2F` would then lead past the locations that the path was tested against.
+    fn search(&self, mut requests: Requests) -> Rules<'a> {
+        let (uri, block) = (requests.uri.clone(), self.server.block);
+        let is_undecoded =
+            |name: &&str| ["query", "header:", "cookie:"].iter().any(|kind| name.starts_with(kind));
+        let mut rules = Vec::new();
+        for name in uri.variables().filter(is_undecoded) {
+            let Some(escape) = self.context.regex("%", false, block)? else { continue };
+            if let (Some(escaped), _) =
+                requests.divide(&Value::variable(name), &Test::Matches(escape), true)
+            {
+                block.remark(
+                    Loss::Changed,
+                    "answers 404 where a rewrite would bring a `%` into the path",
+                );
+                let handler = Handler::new(block, Action::Respond { status: 404, body: None });
+                rules.push(Rule { matcher: escaped.matcher, handler });
+            }
+        }
+        rules.extend(self.search_locations(requests)?);
+        Ok(rules)
+    }
+
+    fn search_locations(&self, requests: Requests) -> Rules<'a> {
         each(self.server.locations.search(requests, self.context)?, |(requests, found)| match found
         {
             Found::Location(location) => self.enter(location, requests),
@@ -220,7 +257,7 @@ impl<'s, 'a> Phases<'s, 'a> {
                     headers::for_responses(None, scope, &requests, self.context)?;
                 if let Action::Respond { status, body: None } = handler.action {
                     handler.error_pages =
-                        self.error_pages(scope, &requests, |own| own == status)?;
+                        self.error_pages(scope, &requests, &[], |own| own == status)?;
                 }
                 Ok(vec![Rule { matcher: requests.matcher, handler }])
             },

@@ -70,7 +70,9 @@ pub async fn serve<S: Services>(
                     .map_err(failed)
             };
             let mut response = read(true).await?;
-            if !is_range_current(request.fields, &response) {
+            if !is_range_current(request.fields, &response)
+                || is_range_moot(request.fields, &response)
+            {
                 response = read(false).await?;
             }
             let (head, body) = response.into_parts();
@@ -145,6 +147,14 @@ fn is_range_current<B>(request: &(impl Fields + ?Sized), response: &Response<B>)
     request.value("if-range").filter(|_| is_ranged).is_none_or(|known| {
         ["etag", "last-modified"].iter().any(|name| response.headers().value(name) == Some(known))
     })
+}
+
+/// The whole file answers a range in another unit, a suffix longer than the file, and any range of an empty
+/// file (RFC 9110, sections 14.1.2 and 14.2). Only one that starts past the end is refused.
+fn is_range_moot<B>(request: &(impl Fields + ?Sized), response: &Response<B>) -> bool {
+    let first = request.value("range").and_then(|range| range.strip_prefix(b"bytes=")?.first());
+    response.status() == 416 && !first.is_some_and(u8::is_ascii_digit)
+        || response.headers().value("content-range").is_some_and(|range| range.ends_with(b"/0"))
 }
 
 fn failed(error: io::Error) -> Reply {

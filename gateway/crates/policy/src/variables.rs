@@ -47,8 +47,10 @@ impl<'a, F: Fields + ?Sized> RequestView<'a, F> {
             Variable::Uri => self.target.into(),
             Variable::RequestId => self.client.request_id[..].into(),
             Variable::Header(name) => self.header(name.as_str()).unwrap_or_default(),
-            Variable::Cookie(name) => any_case(|| cookies(self.head.fields), name).into(),
-            Variable::Parameter(name) => any_case(|| self.parameters(), name).into(),
+            Variable::Cookie(name) => first_value(cookie_pairs(self.head.fields), name).into(),
+            Variable::Parameter(name) => {
+                first_value(path::query(self.target).split(|&byte| byte == b'&'), name).into()
+            }
             Variable::Group(name) => groups.get(name).unwrap_or_default().into(),
             Variable::User | Variable::Auth(_) => Cow::default(),
         }
@@ -70,23 +72,26 @@ impl<'a, F: Fields + ?Sized> RequestView<'a, F> {
 }
 
 pub fn cookies(fields: &(impl Fields + ?Sized)) -> impl Iterator<Item = (&[u8], &[u8])> {
-    let all = fields.values_of("cookie").flat_map(|line| line.split(|&byte| byte == b';'));
-    all.map(name_and_value).map(|(name, value)| (name.trim_ascii(), value.trim_ascii()))
+    cookie_pairs(fields)
+        .map(name_and_value)
+        .map(|(name, value)| (name.trim_ascii(), value.trim_ascii()))
+}
+
+fn cookie_pairs(fields: &(impl Fields + ?Sized)) -> impl Iterator<Item = &[u8]> {
+    fields.values_of("cookie").flat_map(|line| line.split(|&byte| byte == b';'))
 }
 
 pub fn name_and_value(pair: &[u8]) -> (&[u8], &[u8]) {
     memchr::memchr(b'=', pair).map_or((pair, b""), |at| (&pair[..at], &pair[at + 1..]))
 }
 
-/// The first value of `name` as it is written, or else, as in nginx, in any letter case.
-fn any_case<'a, I: Iterator<Item = (&'a [u8], &'a [u8])>>(
-    pairs: impl Fn() -> I,
-    name: &str,
-) -> &'a [u8] {
-    let exact = pairs().find(|(own, _)| *own == name.as_bytes());
-    let found =
-        exact.or_else(|| pairs().find(|(own, _)| own.eq_ignore_ascii_case(name.as_bytes())));
-    found.unwrap_or_default().1
+/// As in nginx: the first `name=`, in any letter case.
+fn first_value<'a>(mut pairs: impl Iterator<Item = &'a [u8]>, name: &str) -> &'a [u8] {
+    let value_of = |pair: &'a [u8]| {
+        let (own, value) = pair.split_at(memchr::memchr(b'=', pair)?);
+        own.trim_ascii().eq_ignore_ascii_case(name.as_bytes()).then(|| value[1..].trim_ascii())
+    };
+    pairs.find_map(value_of).unwrap_or_default()
 }
 
 /// What regexes have captured, by number or name.

@@ -1,11 +1,9 @@
 //! What a location serves: a backend's answer, or files and what stands in for a missing one.
 
-use anyhow::Result;
-
 use super::{Phases, Rules, each};
 use crate::directive::{Directive, Loss};
 use crate::handler::{Action, Files, Handler, Rule};
-use crate::locations::{Kind, Location};
+use crate::locations::Location;
 use crate::requests::Requests;
 use crate::scope::Scope;
 use crate::static_files::{self, Root};
@@ -56,6 +54,7 @@ impl<'a> Phases<'_, 'a> {
             _ => None,
         };
         let mut texts = headers::texts(&place.scope, "add_header");
+        texts.extend(place.scope.peek("auth_basic").iter().map(|basic| basic.first()));
         texts.extend(pass.or(static_files::directive(&place.scope)).map(Directive::first));
         texts.extend(pass.iter().flat_map(|pass| {
             headers::texts(&place.scope, &pass.name.replace("pass", "set_header"))
@@ -68,7 +67,8 @@ impl<'a> Phases<'_, 'a> {
                 Ok(guards) => guards,
                 Err(guard) => return closed(requests, guard, Action::Closed),
             };
-            let error_pages = self.error_pages(&place.scope, &requests, |_| true)?;
+            let error_pages =
+                self.error_pages(&place.scope, &requests, &access::rules(&place.scope), |_| true)?;
             let mut rules = match (refusal, pass) {
                 (Some((directive, why)), _) => {
                     closed(requests, directive, Action::closed(directive, Loss::Routing, why))?
@@ -171,7 +171,7 @@ impl<'a> Phases<'_, 'a> {
         if files.as_ref().is_some_and(|files| !files.index.is_empty()) {
             directive.remark(
                 Loss::Changed,
-                "also takes a directory with no index, where nginx answered 403",
+                "also takes a directory with no index, for which nginx answered 301 or 403",
             );
         }
         let rules = match target.strip_prefix('=').map(str::parse) {
@@ -200,66 +200,6 @@ impl<'a> Phases<'_, 'a> {
             handler.compresses |= compresses;
         }
         Ok(rules)
-    }
-
-    /// nginx asks for an index by an internal redirect, which another location may take. Served as a file,
-    /// `index.php` would show its source.
-    fn check_index(
-        &self,
-        files: &mut Files,
-        location: &Location<'a>,
-        requests: &Requests,
-    ) -> Result<()> {
-        let directory = match location.kind {
-            // Such a request is only redirected to the directory.
-            Kind::Exact if !location.text.ends_with('/') => return Ok(()),
-            Kind::Exact | Kind::Prefix => location.text.trim_end_matches('/'),
-            _ => "",
-        };
-        for name in std::mem::take(&mut files.index) {
-            let mut probe = Requests::all(requests.arrival.clone());
-            probe.uri = Value::text(format!("{directory}/{name}"));
-            let taker = self.server.locations.taker(probe, self.context)?;
-            let taker = taker.filter(|taker| {
-                !taker.block.is(location.block)
-                    && (location.kind != Kind::Regex
-                        || taker.kind == Kind::Regex && !taker.text.starts_with('^'))
-            });
-            let is_file = |taker: &Location<'_>| {
-                let does_more = |child: &Directive| {
-                    child.name.ends_with("_pass")
-                        || matches!(&*child.name, "alias" | "return" | "rewrite")
-                };
-                let root = |scope| static_files::directive(scope).map(Directive::first);
-                let has_own_guards =
-                    access::may_refuse(taker.block) && taker.block.child("internal").is_none();
-                !taker.block.children().iter().any(does_more)
-                    && !has_own_guards
-                    && root(&taker.scope) == root(&location.scope)
-            };
-            match taker {
-                Some(taker) if !is_file(taker) => {
-                    let text = format!("serves no index that `{}` would take", taker.block.title());
-                    location.block.remark(Loss::Routing, text);
-                    continue;
-                }
-                Some(taker)
-                    if taker
-                        .block
-                        .child("add_header")
-                        .or(taker.block.child("expires"))
-                        .is_some() =>
-                {
-                    taker.block.remark(
-                        Loss::Changed,
-                        "gives its headers only to a request by name, not for a directory",
-                    );
-                }
-                _ => {}
-            }
-            files.index.push(name);
-        }
-        Ok(())
     }
 }
 

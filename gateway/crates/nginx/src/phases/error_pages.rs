@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::Phases;
+use crate::access;
 use crate::directive::{Directive, Loss};
 use crate::handler::{self, Action, Handler, NewTarget, Rule};
 use crate::requests::Requests;
@@ -78,11 +79,13 @@ impl<'a> Phases<'_, 'a> {
         Ok(rules.pop().map(|last| (last.handler, rules.len())))
     }
 
-    /// The route's `error_pages`, for the statuses that are `wanted`.
+    /// The route's `error_pages`, for the statuses that are `wanted`. Its clients have `passed` these access rules,
+    /// unless the status is that of a refusal.
     pub(super) fn error_pages(
         &self,
         scope: &Scope<'a>,
         requests: &Requests,
+        passed: &[*const Directive],
         wanted: impl Fn(u16) -> bool,
     ) -> Result<Map> {
         let (mut pages, mut seen) = (Map::default(), Vec::new());
@@ -105,10 +108,20 @@ impl<'a> Phases<'_, 'a> {
                 }
                 let key = std::ptr::from_ref(page.directive);
                 if !self.pages.borrow().contains_key(&key) {
+                    self.side_trip_rules.take();
                     let built = self.page(&page, requests)?;
-                    self.pages.borrow_mut().insert(key, built);
+                    self.pages.borrow_mut().insert(key, (built, self.side_trip_rules.take()));
                 }
-                pages = pages.with(&status.to_string(), self.pages.borrow()[&key].clone());
+                let (built, rules) = &self.pages.borrow()[&key];
+                if access::adds_no_rule(
+                    rules,
+                    if matches!(status, 401 | 403) { &[] } else { passed },
+                ) {
+                    pages = pages.with(&status.to_string(), built.clone());
+                } else {
+                    let text = "names a page behind access rules, so a client that has not passed them gets the gateway's own";
+                    page.directive.remark(Loss::Routing, text);
+                }
             }
         }
         Ok(pages)
@@ -117,7 +130,9 @@ impl<'a> Phases<'_, 'a> {
     fn page(&self, page: &ErrorPage<'a>, requests: &Requests) -> Result<Option<Map>> {
         let directive = page.directive.read();
         let is_inside = page.target.starts_with(['@', '/']);
-        let anew = Requests::all(requests.arrival.clone());
+        let mut anew = Requests::all(requests.arrival.clone());
+        // One page serves every path, so any path will do to find it.
+        anew.uri = Value::text("/");
         let handler = if is_inside { self.side_trip(directive, page.target, &anew)? } else { None };
         let with_status = |own: u16| {
             let status = page.new_status.map(|status| status.parse().unwrap_or(own));

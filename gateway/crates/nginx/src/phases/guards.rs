@@ -24,6 +24,7 @@ impl<'a> Phases<'_, 'a> {
     /// `requests` gain the variables that the guards give.
     pub(super) fn guards(&self, scope: &Scope<'a>, requests: &mut Requests) -> Guards<'a> {
         if requests.is_side_trip {
+            self.side_trip_rules.replace(access::rules(scope));
             return Ok(Ok(Map::default()));
         }
         let foreign = access::foreign_guards(scope);
@@ -36,12 +37,26 @@ impl<'a> Phases<'_, 'a> {
         }
         let mut kinds = vec![address_rules::read(scope, self.context)?];
         let is_on = |guard: &&Directive| guard.first() != "off";
-        if let Some(basic) = scope.one("auth_basic").filter(is_on) {
+        let realm = |basic: &'a Directive| {
+            let realm = self.context.definitions.expand(basic.first(), requests);
+            let realm = realm.and_then(|realm| requests.known(&realm).as_text().map(str::to_owned));
+            if realm.is_none() {
+                basic.remark(
+                    Loss::Access,
+                    "has a variable with no equivalent, so it is never `off`",
+                );
+            }
+            (basic, realm.unwrap_or("Restricted".into()))
+        };
+        if let Some((basic, realm)) =
+            scope.one("auth_basic").map(realm).filter(|(_, realm)| realm != "off")
+        {
+            basic.only()?;
             let file = scope.one("auth_basic_user_file").filter(|file| !file.first().contains('$'));
             let Some(file) = file else {
                 return close(basic, "has no fixed `auth_basic_user_file`");
             };
-            let realm = basic.only()?.replace(|c: char| c.is_control() || "\"\\".contains(c), "");
+            let realm = realm.replace(|c: char| c.is_control() || "\"\\".contains(c), "");
             kinds.push(
                 Map::default()
                     .with("basic_auth", self.context.files.users(file)?.with("realm", realm)),
