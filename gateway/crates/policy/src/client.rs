@@ -101,7 +101,7 @@ impl Client {
         &self,
         fields: &(impl Fields + ?Sized),
         peer: &DownstreamPeer,
-        authority: &str,
+        authority: &[u8],
         mut add: impl FnMut(&str, &[u8]),
     ) {
         let claims = self.peer_is_trusted.then_some(fields);
@@ -114,7 +114,7 @@ impl Client {
             add(PROTO, self.scheme().as_bytes());
         }
         if lacks(HOST) && !authority.is_empty() {
-            add(HOST, authority.as_bytes());
+            add(HOST, authority);
         }
         add(REQUEST_ID, &self.request_id);
     }

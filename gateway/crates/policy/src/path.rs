@@ -11,15 +11,21 @@ use crate::message::{Fields, RequestHead};
 pub fn destination<'a>(
     request: &RequestHead<'a, impl Fields + ?Sized>,
 ) -> Option<(&'a str, Cow<'a, [u8]>)> {
+    let (host, target) = destination_bytes(request)?;
+    Some((std::str::from_utf8(host).unwrap_or_default(), target))
+}
+
+/// As [`destination`], and cheaper, for a caller that only copies the host.
+pub fn destination_bytes<'a>(
+    request: &RequestHead<'a, impl Fields + ?Sized>,
+) -> Option<(&'a [u8], Cow<'a, [u8]>)> {
     let (in_target, target) = match request.target {
         b"*" if request.method == Method::OPTIONS => (None, b"/"[..].into()),
         raw => split_target(raw)?,
     };
-    let in_field = || {
-        let host = request.fields.value("host").filter(|host| host.is_ascii())?;
-        std::str::from_utf8(host).ok()
-    };
-    Some((in_target.or(request.authority).or_else(in_field).unwrap_or_default(), target))
+    let in_field = || request.fields.value("host").filter(|host| host.is_ascii());
+    let host = in_target.or(request.authority).map(str::as_bytes).or_else(in_field);
+    Some((host.unwrap_or_default(), target))
 }
 
 /// Splits a request target into its authority, if it is in absolute form, and its path and query.

@@ -67,7 +67,7 @@ pub struct RequestEdits<'a, F: ?Sized> {
     variables: Variables<'a>,
     /// The names that only `auth` may give, and the fields that it gave.
     auth: Option<(&'a Auth, &'a AuthResult)>,
-    authority: &'a str,
+    authority: &'a [u8],
     is_tunnel: bool,
     /// gRPC needs `TE: trailers`, which can be honoured only from HTTP/2 to HTTP/2.
     takes_trailers: bool,
@@ -89,7 +89,7 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
         attempts: &Attempts,
     ) -> Self {
         let (pool, route, fields) = (&attempts.config, routed.route.as_deref(), request.fields);
-        let (authority, sent) = path::destination(request).unwrap_or_default();
+        let (authority, sent) = path::destination_bytes(request).unwrap_or_default();
         let target = routed.target.as_deref().unwrap_or(&sent);
         let differs = routed.target.is_some() || !matches!(request.target, [b'/' | b'*', ..]);
         let rewritten = route.and_then(|route| route.stripped(target));
@@ -159,7 +159,7 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
             }
         };
         if self.replaces_host {
-            add_unless_edited("Host", self.authority.as_bytes());
+            add_unless_edited("Host", self.authority);
         }
         self.joined_cookies.iter().for_each(|cookies| add_unless_edited("Cookie", cookies));
         self.length.iter().for_each(|length| add_unless_edited("Content-Length", length));

@@ -5,7 +5,6 @@ use http::{Method, Version};
 use crate::message::{Fields, RequestHead, decimal};
 use crate::path;
 use crate::refusal::Refusal;
-use crate::route_table::without_port;
 
 /// Pingora refuses a target or a field's name that is a little longer.
 pub const MAX_PART_BYTES: usize = 65_000;
@@ -43,14 +42,17 @@ pub fn check(request: &RequestHead<'_, impl Fields + ?Sized>) -> Result<(), Refu
 
 /// A name or an IP address, and perhaps a port.
 pub fn is_valid_host(authority: &[u8]) -> bool {
-    let Ok(authority) = str::from_utf8(authority) else { return false };
-    let host = without_port(authority);
-    let is_in_name = |byte: u8| byte.is_ascii_alphanumeric() || b".-_~!$&'()*+,;=".contains(&byte);
-    let is_host = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-        Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
-        None => !host.is_empty() && host.bytes().all(is_in_name) && !host.contains(".."),
+    let colon =
+        authority.iter().rposition(|&byte| byte == b':').filter(|_| !authority.ends_with(b"]"));
+    let (host, port) = authority.split_at(colon.unwrap_or(authority.len()));
+    let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b".-_~!$&'()*+,;=".contains(byte);
+    let is_host = match host {
+        [b'[', address @ .., b']'] => str::from_utf8(address)
+            .is_ok_and(|address| address.parse::<std::net::Ipv6Addr>().is_ok()),
+        [] => false,
+        _ => host.iter().all(is_in_name) && !host.windows(2).any(|pair| pair == b".."),
     };
-    is_host && authority.bytes().skip(host.len() + 1).all(|byte| byte.is_ascii_digit())
+    is_host && port.iter().skip(1).all(u8::is_ascii_digit)
 }
 
 #[cfg(test)]
