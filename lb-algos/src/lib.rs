@@ -5,6 +5,7 @@
 //! | [`Swrr`] | exactly nginx's | O(log k) amortised, under a lock | O(n log n) |
 //! | [`Vnswrr`] | nginx's, entered at a random point | O(1) | O(n log n), plus the walk to that point |
 //! | [`Ralb`] | by weights that [`ralb::Controller`] steers toward equal CPU | O(1) | O(n) |
+//! | [`Adaptive`] | by latency, errors, requests in flight and CPU | O(1) | O(n) |
 //! | [`RoundRobin`] | each in turn, whatever the weights | O(1) | O(n) |
 //! | [`Random`] | independent draws by weight | O(1) | O(n) |
 //! | [`LeastConn`] | the less busy of two | O(1) | O(n) |
@@ -29,9 +30,10 @@
 //! assert_eq!(order, [0, 0, 1, 0, 2, 0, 0]);
 //! ```
 //!
-//! With the default feature `pingora`, the first three are also `BackendSelection`s for Pingora's
+//! With the default feature `pingora`, the first four are also `BackendSelection`s for Pingora's
 //! `LoadBalancer`: see the `pingora` module.
 
+pub mod adaptive;
 mod hash;
 mod latency;
 mod least_conn;
@@ -46,6 +48,7 @@ mod shares;
 mod swrr;
 mod vnswrr;
 
+pub use adaptive::Adaptive;
 pub use hash::ConsistentHash;
 pub use latency::{Latency, PeakEwma};
 pub use least_conn::LeastConn;

@@ -3,7 +3,7 @@
 //! ```
 //! use std::collections::BTreeSet;
 //!
-//! use lb_algos::Vnswrr; // or Swrr; for Ralb see RalbFeedback
+//! use lb_algos::Vnswrr; // or Swrr; Ralb and Adaptive need their feedback
 //! use pingora_load_balancing::{Backend, Backends, LoadBalancer, discovery::Static};
 //!
 //! let heavy = Backend::new_with_weight("127.0.0.1:9001", 3)?;
@@ -20,6 +20,7 @@
 //! Each backend with weight is offered exactly once, so a `max_iterations` equal to the number of
 //! backends always finds a healthy one. Weights above `u32::MAX` are scaled down together.
 
+mod adaptive_feedback;
 mod ralb_feedback;
 
 use std::collections::{BTreeSet, HashSet};
@@ -30,7 +31,8 @@ use pingora_load_balancing::selection::{BackendIter, BackendSelection};
 
 use crate::ralb::Dispatch;
 use crate::selector::Candidates;
-use crate::{Admission, Pick, Ralb, Selector, Swrr, Vnswrr, VnswrrConfig};
+use crate::{Adaptive, Admission, Pick, Ralb, Selector, Swrr, Vnswrr, VnswrrConfig};
+pub use adaptive_feedback::AdaptiveFeedback;
 pub use ralb_feedback::RalbFeedback;
 
 /// Settings of a `LoadBalancer<Swrr>`.
@@ -128,6 +130,10 @@ backend_selection!(Ralb, RalbFeedback, |backends, weights, feedback| {
     let mut selector = Ralb::new(weights, Dispatch::Smooth, &mut rand::rng());
     selector.live_shares = Some(feedback.follow(backends, weights));
     selector
+});
+
+backend_selection!(Adaptive, AdaptiveFeedback, |backends, weights, feedback| {
+    feedback.follow(backends, weights)
 });
 
 fn weights_of(backends: &BTreeSet<Backend>) -> Vec<u32> {

@@ -21,7 +21,7 @@ pub use controller::{Basis, Controller, Member, Standing};
 pub use signals::{Outcome, Pending, Signals};
 
 /// 2^64 over the golden ratio: the stride that spreads points most evenly over a circle.
-const GOLDEN_STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
+pub(crate) const GOLDEN_STRIDE: u64 = 0x9e37_79b9_7f4a_7c15;
 const INVERSE_STRIDE: u64 = 0xf1de_83e1_9937_733d;
 const _: () = assert!(GOLDEN_STRIDE.wrapping_mul(INVERSE_STRIDE) == 1);
 

@@ -5,6 +5,9 @@ use super::signals::{STALE_AFTER, Signals};
 /// traffic that caused it, and is lower for small errors, which are mostly noise.
 const SETTLED_GAIN: f64 = 0.25;
 const FULL_GAIN: f64 = 0.6;
+/// The share of an error that is corrected in the time by which reports lag. A loop with a pure delay
+/// then overshoots by 4%, and swings for ever at three times as much.
+const GAIN_OVER_LAG: f64 = 0.5;
 /// The relative error from which the gain is full.
 const LARGE_ERROR: f64 = 0.1;
 /// An error counts as at most a factor of two, so that one wild report cannot do much.
@@ -32,11 +35,14 @@ pub struct Controller {
     /// would do, taking CPU to follow traffic; otherwise any lasting imbalance would drive them to
     /// their bounds.
     pub shadow: bool,
+    /// How many updates pass before reports show the effect of one, as with figures from a monitoring
+    /// system. Steps shrink to match, since larger ones would overshoot and swing. Default: 0.
+    pub lag: f64,
 }
 
 impl Default for Controller {
     fn default() -> Self {
-        Self { max_ratio: 2.5, shadow: false }
+        Self { max_ratio: 2.5, shadow: false, lag: 0.0 }
     }
 }
 
@@ -124,7 +130,8 @@ impl Controller {
             let error = (mean_cpu / reading.cpu).ln().clamp(-MAX_ERROR, MAX_ERROR);
             let gain =
                 SETTLED_GAIN + (FULL_GAIN - SETTLED_GAIN) * (error.abs() / LARGE_ERROR).min(1.0);
-            let step = gain * error - PULL * reading.level;
+            let pace = (GAIN_OVER_LAG / (gain * self.lag.max(0.0))).min(1.0);
+            let step = pace * (gain * error - PULL * reading.level);
             reading.level += if reading.is_held { step.min(0.0) } else { step };
         }
         let (shift, bound) = (self.shift_to_a_mean_of_one(&readings), self.bound());

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "the helpers are test code too")]
 
+mod adaptive;
 #[cfg(feature = "pingora")]
 mod example_proxy;
 mod hash;

@@ -1,0 +1,417 @@
+//! A policy that weighs latency, errors, requests in flight and CPU together, and sends no probes.
+//!
+//! A pick takes the cheapest of two draws by weight and the last eight backends to have answered,
+//! which have just shown that they have room. A backend costs
+//!
+//! ```text
+//! (1 + requests awaiting its answer) * exp(1.3 * slowness + 6 * errors + CPU bias)
+//! ```
+//!
+//! The first draw keeps the request unless another is cheaper by a margin, which is wide while the
+//! pool has CPU to spare. A quiet pool therefore follows its weights.
+//!
+//! The constants come from the simulator in Evenkeel's repository.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use rand::Rng;
+
+use crate::ralb::{GOLDEN_STRIDE, Outcome, scaled_weights};
+use crate::shares::Shares;
+use crate::{Admission, Pick, Selector};
+
+const RESPONDERS: usize = 8;
+const CLASSES: usize = 64;
+/// A backend is judged by about its last 16 answers, and the pool by its last 256.
+const KEPT: f64 = 15.0 / 16.0;
+const POOL_MEMORY: f64 = 256.0;
+/// Added to each latency, so that differences far below a millisecond count for little.
+const LATENCY_FLOOR: f64 = 0.001;
+/// One answer counts as at most e^2 times slower or quicker than is usual.
+const MAX_DEVIATION: f64 = 2.0;
+/// Slowness past this, about twice the usual latency, is a fault and not a difference in speed.
+const FAULTY: f64 = 0.7;
+/// The least that keeps a quiet pool within a factor of two of its weights. More costs tail latency.
+const MARGIN_WITHOUT_REPORTS: f64 = 0.25;
+
+/// The selector. A pick is O(1), takes no lock and allocates nothing. A build and an update are O(n).
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use lb_algos::{Adaptive, Admission, Pick, Selector, ralb::Outcome};
+///
+/// let mut rng = rand::rng();
+/// let selector = Adaptive::new(&[1, 1, 1], &mut rng);
+/// let mut picks = [0; 3];
+/// for _ in 0..300 {
+///     let index = selector.pick(Pick::first(&|_| Admission::Full, &mut rng)).unwrap();
+///     let request = selector.begin(index).unwrap();
+///     request.end(Outcome::Served, Duration::from_millis([10, 10, 200][index]), 0);
+///     picks[index] += 1;
+/// }
+/// // From a timer:
+/// selector.update(Duration::from_secs(1), &mut rng);
+/// assert!(picks[2] < 10);
+/// ```
+#[derive(Clone)]
+pub struct Adaptive {
+    shared: Arc<Shared>,
+    #[cfg(feature = "pingora")]
+    pub(crate) backends: crate::selector::Backends,
+}
+
+struct Shared {
+    members: Box<[(f64, Arc<History>)]>,
+    weighted: Box<[u32]>,
+    baseline: Arc<Baseline>,
+    ring: ArcSwap<Shares>,
+    point: AtomicU64,
+    responders: [AtomicU32; RESPONDERS],
+    oldest_responder: AtomicUsize,
+    margin: Number,
+}
+
+/// What is known of one backend. Keep it for as long as the backend exists.
+#[derive(Default)]
+pub struct History {
+    state: Mutex<State>,
+    /// What picks need of `state`.
+    load: Number,
+    factor: Number,
+}
+
+#[derive(Default)]
+struct State {
+    /// Fading sums: of the logarithms of latencies over their class's usual one, and of answers.
+    deviations: f64,
+    served: f64,
+    failed: f64,
+    ended: f64,
+    /// The integral of its CPU's distance from the pool's mean.
+    bias: f64,
+    report: Option<Report>,
+    updates: u32,
+    begun: u32,
+    /// Requests that began since the last update, since the one before, and earlier.
+    awaiting: [u32; 3],
+    /// Its fair part of the pool's old requests. Long polls wait without working.
+    excused: f64,
+}
+
+/// Times are in seconds.
+#[derive(Clone, Copy)]
+struct Report {
+    cpu: f64,
+    age: f64,
+    lag: f64,
+}
+
+/// What is usual in a pool. Keep it for as long as the pool exists.
+pub struct Baseline {
+    /// For each class of request, the mean logarithm of its latency, and how many that is of.
+    classes: [(Number, Number); CLASSES],
+    variance: Number,
+    failing: Number,
+}
+
+/// A request that awaits its answer. Dropped, it counts as abandoned.
+#[must_use]
+pub struct Request {
+    shared: Arc<Shared>,
+    index: u32,
+    updates: u32,
+    answer: Option<(bool, Duration, u8)>,
+}
+
+impl Adaptive {
+    /// Knows nothing yet.
+    pub fn new(weights: &[u32], rng: &mut dyn Rng) -> Self {
+        Self::resumed(weights.iter().map(|&weight| (weight, Arc::default())), Arc::default(), rng)
+    }
+
+    /// Carries on with what earlier selectors have learned. `members` are weights with their histories.
+    pub fn resumed(
+        members: impl IntoIterator<Item = (u32, Arc<History>)>,
+        baseline: Arc<Baseline>,
+        rng: &mut dyn Rng,
+    ) -> Self {
+        let members: Box<[_]> =
+            members.into_iter().map(|(weight, history)| (weight.into(), history)).collect();
+        let ring = ring(&members, &baseline);
+        let shared = Shared {
+            weighted: ring.weighted().into(),
+            ring: ArcSwap::from_pointee(ring),
+            point: AtomicU64::new(rng.next_u64()),
+            responders: [u32::MAX; RESPONDERS].map(AtomicU32::new),
+            oldest_responder: AtomicUsize::new(0),
+            margin: Number(margin(mean_cpu(&members)).to_bits().into()),
+            members,
+            baseline,
+        };
+        Self {
+            shared: Arc::new(shared),
+            #[cfg(feature = "pingora")]
+            backends: Box::default(),
+        }
+    }
+
+    /// That of the backend at `index`, to give it CPU reports.
+    pub fn history(&self, index: usize) -> Option<&Arc<History>> {
+        self.shared.members.get(index).map(|(_, history)| history)
+    }
+
+    /// Notes a request sent to the backend at `index`, if there is one.
+    pub fn begin(&self, index: usize) -> Option<Request> {
+        let history = self.history(index)?;
+        let mut state = history.state.lock();
+        (state.awaiting[0], state.begun) = (state.awaiting[0] + 1, state.begun.saturating_add(1));
+        history.load.set(state.load());
+        Some(Request {
+            shared: self.shared.clone(),
+            index: index as u32,
+            updates: state.updates,
+            answer: None,
+        })
+    }
+
+    /// Lets what is known fade, steers by CPU, and re-weights the draws. Call it about once a second.
+    pub fn update(&self, elapsed: Duration, rng: &mut dyn Rng) {
+        let Shared { members, baseline, .. } = &*self.shared;
+        let (seconds, count) = (elapsed.as_secs_f64().clamp(0.001, 3.0), members.len() as f64);
+        let (mut begun, mut old, mut total_weight) = (0.0, 0.0, f64::MIN_POSITIVE);
+        for (weight, history) in members {
+            let mut state = history.state.lock();
+            state.awaiting = [0, state.awaiting[0], state.awaiting[1] + state.awaiting[2]];
+            state.updates = state.updates.wrapping_add(1);
+            state.report.take_if(|report| report.age > 10.0 + report.lag);
+            begun += f64::from(std::mem::take(&mut state.begun));
+            old += f64::from(state.awaiting[2]);
+            total_weight += weight;
+        }
+        // As long as a backend takes to get 20 requests.
+        let memory = (20.0 * count * seconds / begun).clamp(2.0, 20.0);
+        let (kept, cpu) = ((-seconds / memory).exp(), mean_cpu(members));
+        for (weight, history) in members {
+            let state = &mut *history.state.lock();
+            for sum in
+                [&mut state.deviations, &mut state.served, &mut state.failed, &mut state.ended]
+            {
+                *sum *= kept;
+            }
+            state.steer(cpu, seconds);
+            state.excused = old * (weight / total_weight);
+            history.load.set(state.load());
+        }
+        self.shared.ring.store(Arc::new(ring(members, baseline)));
+        self.shared.margin.set(margin(cpu));
+        // For the reason that `Ralb::reweighted` gives.
+        if begun < 2.0 * count {
+            self.shared.point.store(rng.next_u64(), Relaxed);
+        }
+    }
+}
+
+impl Selector for Adaptive {
+    fn weighted(&self) -> &[u32] {
+        &self.shared.weighted
+    }
+
+    fn propose(&self, pick: &mut Pick<'_>) -> Option<usize> {
+        let Shared { members, ring, point, responders, margin, .. } = &*self.shared;
+        let ring = ring.load();
+        let first = if pick.is_retry {
+            ring.draw(pick.rng)
+        } else {
+            ring.at(point.fetch_add(GOLDEN_STRIDE, Relaxed))
+        }?;
+        // A backend in slow start gets its part of its own turns and no others. Pingora refuses offers
+        // without saying so, and must not be offered the same one for ever.
+        if pick.fleet.admission(first) != Admission::Full || pick.offered > 4 {
+            return Some(first);
+        }
+        let (first_weight, history) = &members[first];
+        let load = history.load.get();
+        // A queue is evidence, not noise, so it narrows the margin.
+        let mut best = (
+            first,
+            (1.0 + load) * history.factor.get() / (1.0 + margin.get() / (1.0 + 0.3 * load)),
+        );
+        let responders = responders.iter().map(|index| index.load(Relaxed) as usize);
+        for index in ring.draw(pick.rng).into_iter().chain(responders) {
+            let Some((weight, history)) = members.get(index) else { continue };
+            // A weight is a capacity. The request itself costs more on another weight, lighter or heavier,
+            // so that noise cannot shift requests from one weight to another.
+            let ratio = first_weight / weight;
+            let cost = (history.load.get() * ratio + ratio.max(ratio.recip().min(3.0)))
+                * history.factor.get();
+            if cost < best.1 && pick.fleet.admission(index) == Admission::Full {
+                best = (index, cost);
+            }
+        }
+        Some(best.0)
+    }
+}
+
+impl Request {
+    /// `latency` is the time to the head of the answer, so that a long download counts for nothing. It is
+    /// compared with that of other requests of its `class`, such as a hash of its route.
+    pub fn end(mut self, outcome: Outcome, latency: Duration, class: u64) {
+        let class = (class % CLASSES as u64) as u8;
+        self.answer =
+            (outcome != Outcome::Abandoned).then_some((outcome == Outcome::Served, latency, class));
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        let Shared { members, baseline, responders, oldest_responder, .. } = &*self.shared;
+        let history = &members[self.index as usize].1;
+        let mut state = history.state.lock();
+        let age = state.updates.wrapping_sub(self.updates).min(2) as usize;
+        state.awaiting[age] = state.awaiting[age].saturating_sub(1);
+        history.load.set(state.load());
+        let Some((is_served, latency, class)) = self.answer else { return };
+        baseline.failing.approach(f64::from(!is_served), POOL_MEMORY);
+        state.failed = state.failed * KEPT + f64::from(!is_served);
+        state.ended = state.ended * KEPT + 1.0;
+        if is_served {
+            state.deviations = state.deviations * KEPT + baseline.deviation(class, latency);
+            state.served = state.served * KEPT + 1.0;
+            if responders.iter().all(|responder| responder.load(Relaxed) != self.index) {
+                responders[oldest_responder.fetch_add(1, Relaxed) % RESPONDERS]
+                    .store(self.index, Relaxed);
+            }
+        }
+        history.factor.set(state.factor(baseline));
+    }
+}
+
+impl History {
+    /// Takes a report of CPU use, where 1 is all of it; 0 means unknown. `lag` is how long a change in
+    /// traffic takes to show in such reports, or zero for about a second. It slows the steering to match.
+    pub fn report_cpu(&self, utilization: f64, lag: Duration) {
+        if utilization > 0.0 && utilization.is_finite() {
+            let (cpu, lag) = (utilization.min(2.0), lag.as_secs_f64());
+            self.state.lock().report = Some(Report { cpu, age: 0.0, lag });
+        }
+    }
+
+    /// Notes that a request that had ended as served failed after all, in its body or trailers.
+    pub fn retract(&self) {
+        let mut state = self.state.lock();
+        state.failed = (state.failed + 1.0).min(state.ended);
+    }
+}
+
+impl State {
+    fn load(&self) -> f64 {
+        f64::from(self.awaiting[0] + self.awaiting[1])
+            + (f64::from(self.awaiting[2]) - self.excused).max(0.0)
+    }
+
+    /// The more that latencies vary, the more answers it takes to judge a backend.
+    fn slowness(&self, baseline: &Baseline) -> f64 {
+        let mean = self.deviations / (self.served + (6.0 * baseline.variance.get()).max(2.0));
+        mean + 2.0 * (mean - FAULTY).max(0.0)
+    }
+
+    /// In an overload all backends fail a little, and chasing that only fills the slowest one's queue.
+    fn errors(&self, baseline: &Baseline) -> f64 {
+        (self.failed / (self.ended + 0.5) - (2.0 * baseline.failing.get()).min(0.3)).max(0.0)
+    }
+
+    fn factor(&self, baseline: &Baseline) -> f64 {
+        (1.3 * self.slowness(baseline) + 6.0 * self.errors(baseline) + self.bias).exp()
+    }
+
+    fn steer(&mut self, mean_cpu: Option<f64>, seconds: f64) {
+        let pace = seconds / self.report.map_or(1.0, |report| 1.0 + report.lag);
+        self.bias *= 1.0 - pace / 60.0;
+        if let Some((report, mean)) = self.report.as_mut().zip(mean_cpu) {
+            // With CPU to spare there is little to even out, and weights count for more.
+            let bound = (5.0 * (mean - 0.15)).clamp(0.2, 1.0);
+            let step = 0.3 * pace * report.trust() * (report.cpu / mean - 1.0);
+            self.bias = (self.bias + step).clamp(-bound, bound);
+            report.age += seconds;
+        }
+        // A machine that is slow and idle waits for something else, and must not be sent more.
+        if self.deviations / (self.served + 0.3) > 1.0 {
+            self.bias = self.bias.max(0.0);
+        }
+    }
+}
+
+impl Report {
+    fn trust(self) -> f64 {
+        (-self.age / (2.0 + self.lag)).exp()
+    }
+}
+
+impl Default for Baseline {
+    fn default() -> Self {
+        let classes = std::array::from_fn(|_| Default::default());
+        Self { classes, variance: Number::default(), failing: Number::default() }
+    }
+}
+
+impl Baseline {
+    fn deviation(&self, class: u8, latency: Duration) -> f64 {
+        let (sample, (mean, count)) =
+            ((latency.as_secs_f64() + LATENCY_FLOOR).ln(), &self.classes[usize::from(class)]);
+        let memory = (count.get() + 1.0).min(POOL_MEMORY);
+        count.set(memory);
+        let deviation = sample - mean.approach(sample, memory);
+        self.variance.approach(deviation * deviation, POOL_MEMORY);
+        deviation.clamp(-MAX_DEVIATION, MAX_DEVIATION)
+    }
+}
+
+/// Also brings each factor up to date. Every backend keeps 2% of its weight, so that it is tried again.
+fn ring(members: &[(f64, Arc<History>)], baseline: &Baseline) -> Shares {
+    let steered = members.iter().map(|(weight, history)| {
+        let state = history.state.lock();
+        history.factor.set(state.factor(baseline));
+        let slowness = state.slowness(baseline);
+        let fault = slowness - slowness.clamp(-FAULTY, FAULTY) + 5.0 * state.errors(baseline);
+        weight * (-state.bias - fault).exp().clamp(0.02, 10.0)
+    });
+    Shares::new(&scaled_weights(&steered.collect::<Vec<_>>()))
+}
+
+fn mean_cpu(members: &[(f64, Arc<History>)]) -> Option<f64> {
+    let reports = members.iter().filter_map(|(_, history)| history.state.lock().report);
+    let (sum, trust) = reports
+        .fold((0.0, 0.0), |(sum, trust), own| (sum + own.trust() * own.cpu, trust + own.trust()));
+    (trust > 0.0).then(|| (sum / trust).max(0.05))
+}
+
+fn margin(mean_cpu: Option<f64>) -> f64 {
+    mean_cpu.map_or(MARGIN_WITHOUT_REPORTS, |cpu| (10.0 * (0.7 - cpu)).clamp(0.0, 2.0))
+}
+
+/// An `f64` that threads share. Of two changes at once one may be lost, which a running mean can bear.
+#[derive(Default)]
+struct Number(AtomicU64);
+
+impl Number {
+    fn get(&self) -> f64 {
+        f64::from_bits(self.0.load(Relaxed))
+    }
+
+    fn set(&self, value: f64) {
+        self.0.store(value.to_bits(), Relaxed);
+    }
+
+    /// Adds `sample` to a running mean of `memory` samples, and returns that.
+    fn approach(&self, sample: f64, memory: f64) -> f64 {
+        let mean = self.get() + (sample - self.get()) / memory;
+        self.set(mean);
+        mean
+    }
+}
