@@ -63,7 +63,7 @@ enum Benchmark {
     /// Simulate fleets, and write simulation.md and its plots into a directory
     Simulate {
         directory: std::path::PathBuf,
-        /// Simulate an hour in place of the day
+        /// Simulate one hour in place of six
         #[arg(long)]
         quick: bool,
     },

@@ -1,6 +1,7 @@
 //! A seeded simulation of gateways and machines. Every request is picked by the real selectors, and
-//! every RALB weight comes from the real controller.
+//! every weight of RALB and `adaptive` comes from the real controllers.
 
+mod comparison;
 mod fleet;
 mod gateway;
 mod hashing;
@@ -8,7 +9,9 @@ mod herd;
 mod machine;
 mod published;
 mod rivals;
+mod scenarios;
 mod settling;
+mod timeline;
 
 use std::path::Path;
 
@@ -17,25 +20,27 @@ const INTRODUCTION: &str = "# Simulation
 `make simulate` writes this page and its plots. The runs are seeded, and each request is picked by the
 code that serves traffic. [Choosing an algorithm](choosing-an-algorithm.md) draws the conclusions.
 
-The machines are modelled. Each has a speed, and may carry foreign load. Its CPU follows its requests,
-and its latency is that of a queue at that load. Past 55% CPU it sheds requests, each at a part of the
-cost of serving one. It reports a 1 s mean that is half a second old, with 3% noise. Requests reach each
-gateway at random, and gateways share nothing, not even the phase of their timers.
+The machines are modelled, one request at a time. Requests reach each gateway at random, their work is
+log-normal (sigma 0.5), and a round trip takes 1 ms. A machine shares its cores equally among its requests,
+and refuses more than 16 a core. One that throttles sheds what would take it past 55% CPU, each request at
+a part of the cost of serving it. A machine reports a 1 s mean of its CPU that is half a second old, with
+3% noise. Gateways share nothing, not even the phase of their timers.
 ";
 
-/// A quick report simulates an hour in place of the day.
+/// A quick report simulates one hour in place of six.
 pub fn write_report(directory: &Path, is_quick: bool) -> anyhow::Result<()> {
     let plots = directory.join("plots");
     std::fs::create_dir_all(&plots)?;
-    let hours = if is_quick { 1 } else { 24 };
-    let sections: [&dyn Fn() -> anyhow::Result<String>; 7] = [
+    let hours = if is_quick { 1 } else { 6 };
+    let sections: [&dyn Fn() -> anyhow::Result<String>; 8] = [
+        &|| Ok(comparison::sections()),
         &|| Ok(published::three_machines()),
         &|| published::hundred_machines(&plots),
         &|| settling::first_minutes(&plots),
-        &|| Ok(rivals::comparison()),
+        &|| Ok(settling::lagging()),
+        &|| Ok(settling::long_run(hours)),
         &|| herd::section(&plots),
         &|| Ok(hashing::section()),
-        &|| Ok(settling::long_run(hours)),
     ];
     let mut page = INTRODUCTION.to_owned();
     for section in sections {

@@ -1,211 +1,276 @@
 //! One gateway: a policy, and what it has seen of each machine.
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::time::Duration;
 
-use lb_algos::ralb::{Controller, Dispatch, Member, Outcome, Signals, Standing, scaled_weights};
-use lb_algos::{
-    Admission, Fleet, Latency, LeastConn, PeakEwma, Pick, Ralb, Random, RoundRobin, Selector,
+use lb_algos::ralb::{
+    self, Controller, Dispatch, Member, Outcome, Signals, Standing, scaled_weights,
 };
-use rand::RngExt;
+use lb_algos::{
+    Adaptive, Admission, Fleet, Latency, LeastConn, PeakEwma, Pick, Ralb, Random, Selector, Vnswrr,
+    VnswrrConfig, adaptive,
+};
 use rand::rngs::SmallRng;
 
-use super::machine::{Machine, Report, STEP};
+use super::fleet::QUERY_INTERVAL;
+use super::machine::Machine;
+use super::rivals::{A58, C3, StrictPeakEwma};
+
+const RALB_INTERVAL: f64 = 3.0;
+/// The default of `ralb.prometheus.lag`.
+const MONITORING_LAG: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Policy {
     RoundRobin,
-    Random,
+    /// VNSWRR, given each machine's true capacity at the start as its weight.
+    Weighted,
     LeastConn,
     Latency,
     Ralb {
         max_ratio: f64,
-        dispatch: Dispatch,
+        reports: Reports,
     },
-    /// gRPC's and Envoy's weighted round robin, with the defaults of gRFC A58.
+    Adaptive(Reports),
+    PeakEwma,
+    C3,
     A58,
 }
 
-pub const RALB: Policy = Policy::Ralb { max_ratio: 2.5, dispatch: Dispatch::Smooth };
-const RALB_INTERVAL: f64 = 3.0;
-const A58_INTERVAL: f64 = 1.0;
-const A58_BLACKOUT: f64 = 10.0;
-const A58_EXPIRY: f64 = 180.0;
+/// How a gateway learns machines' CPU.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reports {
+    Never,
+    WithResponses,
+    /// From a monitoring system, as a mean over this many seconds.
+    Monitored {
+        range: u32,
+    },
+}
+
+pub const RALB: Policy = Policy::Ralb { max_ratio: 2.5, reports: Reports::WithResponses };
+pub const ADAPTIVE: Policy = Policy::Adaptive(Reports::WithResponses);
 
 impl Policy {
     pub fn name(self) -> &'static str {
         match self {
             Self::RoundRobin => "round_robin",
-            Self::Random => "random",
+            Self::Weighted => "vnswrr, true weights",
             Self::LeastConn => "least_conn",
             Self::Latency => "latency",
-            Self::Ralb { dispatch: Dispatch::Random, .. } => "ralb, random dispatch",
             Self::Ralb { .. } => "ralb",
+            Self::Adaptive(Reports::Never) => "adaptive, no reports",
+            Self::Adaptive(_) => "adaptive",
+            Self::PeakEwma => "peak EWMA",
+            Self::C3 => "C3",
             Self::A58 => "gRPC's A58",
         }
     }
-}
 
-#[derive(Default)]
-struct View {
-    signals: Signals,
-    latency: PeakEwma,
-    in_flight: u32,
-    /// For A58: the latest report, when it came, and since when reports have been coming.
-    latest: Option<(Report, f64, f64)>,
-}
-
-struct Views(Vec<View>);
-
-impl Fleet for Views {
-    fn admission(&self, _: usize) -> Admission {
-        Admission::Full
-    }
-
-    fn in_flight(&self, index: usize) -> u32 {
-        self.0[index].in_flight
-    }
-
-    fn latency(&self, index: usize) -> Option<Duration> {
-        self.0[index].latency.estimate()
+    pub fn reports(self) -> Reports {
+        match self {
+            Self::Ralb { reports, .. } | Self::Adaptive(reports) => reports,
+            _ => Reports::Never,
+        }
     }
 }
 
-struct Answer {
-    machine: usize,
-    is_served: bool,
-    latency: f64,
+pub struct Answer<'a> {
+    pub index: usize,
+    pub machine: &'a Machine,
+    pub is_served: bool,
+    pub latency: f64,
+    pub now: f64,
+}
+
+enum Balancer {
+    Fixed(Box<dyn Selector>),
+    Ralb(Ralb, Controller, Vec<Signals>),
+    Adaptive(Adaptive),
+    PeakEwma(Random, StrictPeakEwma),
+    C3(Random, C3),
+    A58(Ralb, A58),
+}
+
+enum Request {
+    Plain,
+    Ralb(ralb::Pending),
+    Adaptive(adaptive::Request),
 }
 
 pub struct Gateway {
-    policy: Policy,
-    selector: Rc<dyn Selector>,
-    /// The same selector, for the policies that change weights.
-    dealer: Rc<Ralb>,
-    views: Views,
-    /// For the policies that look at requests in flight: answers on their way, by the bits of their time.
-    awaited: BTreeMap<u64, Answer>,
-    next_update: f64,
+    balancer: Balancer,
+    reports: Reports,
+    in_flight: Vec<u32>,
+    /// Empty unless the policy is `latency`.
+    latencies: Vec<PeakEwma>,
+    requests: slab::Slab<Request>,
+}
+
+struct View<'a>(&'a Gateway, &'a [Machine]);
+
+impl Fleet for View<'_> {
+    fn admission(&self, index: usize) -> Admission {
+        if self.1[index].is_absent { Admission::Refused } else { Admission::Full }
+    }
+
+    fn in_flight(&self, index: usize) -> u32 {
+        self.0.in_flight[index]
+    }
+
+    fn latency(&self, index: usize) -> Option<Duration> {
+        self.0.latencies[index].estimate()
+    }
 }
 
 impl Gateway {
-    pub fn new(policy: Policy, machines: usize, rng: &mut SmallRng) -> Self {
-        let weights = vec![1; machines];
-        let dispatch =
-            if let Policy::Ralb { dispatch, .. } = policy { dispatch } else { Dispatch::Smooth };
-        let dealer = Rc::new(Ralb::new(&weights, dispatch, rng));
-        let selector: Rc<dyn Selector> = match policy {
-            Policy::RoundRobin => Rc::new(RoundRobin::new(&weights, rng)),
-            Policy::Random => Rc::new(Random::new(&weights)),
-            Policy::LeastConn => Rc::new(LeastConn::new(&weights)),
-            Policy::Latency => Rc::new(Latency::new(&weights)),
-            Policy::Ralb { .. } | Policy::A58 => dealer.clone(),
+    pub fn new(policy: Policy, machines: &[Machine], gateways: usize, rng: &mut SmallRng) -> Self {
+        let (count, weights): (_, Vec<_>) =
+            (machines.len(), machines.iter().map(|machine| machine.weight).collect());
+        let cycle = |weights: &[u32], rng| {
+            Balancer::Fixed(Box::new(Vnswrr::new(weights, VnswrrConfig::default(), rng)))
         };
-        let views = Views((0..machines).map(|_| View::default()).collect());
+        let balancer = match policy {
+            Policy::RoundRobin => cycle(&weights, rng),
+            Policy::Weighted => cycle(
+                &machines
+                    .iter()
+                    .map(|machine| (5.0 * machine.capacity()).round() as u32)
+                    .collect::<Vec<_>>(),
+                rng,
+            ),
+            Policy::LeastConn => Balancer::Fixed(Box::new(LeastConn::new(&weights))),
+            Policy::Latency => Balancer::Fixed(Box::new(Latency::new(&weights))),
+            Policy::Ralb { max_ratio, reports } => {
+                let mut controller = Controller::default();
+                controller.max_ratio = max_ratio;
+                controller.lag = lag_of(reports).as_secs_f64() / f64::from(QUERY_INTERVAL);
+                let signals = machines.iter().map(|_| Signals::default()).collect();
+                Balancer::Ralb(Ralb::new(&weights, Dispatch::Smooth, rng), controller, signals)
+            }
+            Policy::Adaptive(_) => Balancer::Adaptive(Adaptive::new(&weights, rng)),
+            Policy::PeakEwma => {
+                Balancer::PeakEwma(Random::new(&weights), StrictPeakEwma::new(count))
+            }
+            Policy::C3 => Balancer::C3(Random::new(&weights), C3::new(count, gateways)),
+            Policy::A58 => {
+                Balancer::A58(Ralb::new(&weights, Dispatch::Smooth, rng), A58::new(count))
+            }
+        };
+        let latencies = machines
+            .iter()
+            .filter(|_| policy == Policy::Latency)
+            .map(|_| PeakEwma::default())
+            .collect();
         Self {
-            policy,
-            selector,
-            dealer,
-            views,
-            awaited: BTreeMap::new(),
-            next_update: rng.random_range(0.0..RALB_INTERVAL),
+            balancer,
+            reports: policy.reports(),
+            in_flight: vec![0; count],
+            latencies,
+            requests: slab::Slab::new(),
         }
+    }
+
+    /// The seconds between its updates.
+    pub fn interval(&self) -> f64 {
+        if matches!(self.balancer, Balancer::Ralb(..)) { RALB_INTERVAL } else { 1.0 }
     }
 
     /// RALB's factor for each machine.
     pub fn factors(&self) -> Vec<f64> {
-        self.views.0.iter().map(|view| view.signals.factor()).collect()
+        match &self.balancer {
+            Balancer::Ralb(.., signals) => signals.iter().map(Signals::factor).collect(),
+            _ => Vec::new(),
+        }
     }
 
-    /// Sends `requests` in the step that starts at `start`, and gives `served` each success's latency.
-    pub fn step(
+    /// The machine for a request, and the slot to hand back with its answer.
+    pub fn send(
         &mut self,
-        start: f64,
-        requests: usize,
-        machines: &mut [Machine],
+        machines: &[Machine],
+        now: f64,
         rng: &mut SmallRng,
-        served: &mut impl FnMut(f64),
-    ) {
-        if start >= self.next_update {
-            self.reweigh(start, rng);
-        }
-        for request in 0..requests {
-            let now = start + STEP * request as f64 / requests as f64;
-            self.receive_until(now);
-            let Some(machine) = self.selector.pick(Pick::first(&self.views, rng)) else { return };
-            let (is_served, latency) = machines[machine].take(rng);
-            if is_served {
-                served(latency);
-            }
-            let (view, report) = (&mut self.views.0[machine], machines[machine].report);
-            match self.policy {
-                Policy::RoundRobin | Policy::Random => {}
-                Policy::LeastConn | Policy::Latency => {
-                    view.in_flight += 1;
-                    self.awaited
-                        .insert((now + latency).to_bits(), Answer { machine, is_served, latency });
-                }
-                // Answers take milliseconds and these two work in seconds, so they get them at once.
-                Policy::Ralb { .. } => {
-                    let pending = view.signals.begin();
-                    view.signals
-                        .end(pending, if is_served { Outcome::Served } else { Outcome::Failed });
-                    view.signals.report_cpu(report.cpu);
-                }
-                Policy::A58 if report.requests_a_second > 0.0 => {
-                    view.latest = Some((report, now, view.latest.map_or(now, |(.., since)| since)));
-                }
-                Policy::A58 => {}
-            }
-        }
-    }
-
-    fn receive_until(&mut self, now: f64) {
-        while let Some(next) =
-            self.awaited.first_entry().filter(|next| *next.key() <= now.to_bits())
-        {
-            let (at, Answer { machine, is_served, latency }) = next.remove_entry();
-            let view = &mut self.views.0[machine];
-            view.in_flight -= 1;
-            let [at, latency] = [f64::from_bits(at), latency].map(Duration::from_secs_f64);
-            view.latency.observe(at, latency, is_served);
-        }
-    }
-
-    fn reweigh(&mut self, now: f64, rng: &mut SmallRng) {
-        let (weights, interval) = match self.policy {
-            Policy::Ralb { max_ratio, .. } => {
-                let mut controller = Controller::default();
-                controller.max_ratio = max_ratio;
-                let members = self
-                    .views
-                    .0
-                    .iter()
-                    .map(|view| Member::new(&view.signals, 1, Standing::Steered));
-                controller.update(&members.collect::<Vec<_>>());
-                (self.factors(), RALB_INTERVAL)
-            }
-            Policy::A58 => (self.a58_weights(now), A58_INTERVAL),
-            _ => return,
+    ) -> Option<(usize, u32)> {
+        let view = View(self, machines);
+        let mut pick = |selector: &dyn Selector| selector.pick(Pick::first(&view, rng));
+        let mut cheapest = |count, draws: &Random, cost: &dyn Fn(usize, f64) -> f64| {
+            let drawn = (0..count).filter_map(|_| pick(draws));
+            let costed = drawn.map(|index| (cost(index, self.in_flight[index].into()), index));
+            costed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, index)| index)
         };
-        self.dealer = Rc::new(self.dealer.reweighted(&scaled_weights(&weights), rng));
-        self.selector = self.dealer.clone();
-        self.next_update += interval;
+        let index = match &self.balancer {
+            Balancer::PeakEwma(draws, rival) => {
+                cheapest(2, draws, &|index, load| rival.cost(index, load, now))
+            }
+            Balancer::C3(draws, rival) => {
+                cheapest(3, draws, &|index, load| rival.cost(index, load))
+            }
+            Balancer::Fixed(selector) => pick(&**selector),
+            Balancer::Ralb(selector, ..) | Balancer::A58(selector, _) => pick(selector),
+            Balancer::Adaptive(selector) => pick(selector),
+        }?;
+        self.in_flight[index] += 1;
+        let slot = self.requests.insert(match &self.balancer {
+            Balancer::Ralb(.., signals) => Request::Ralb(signals[index].begin()),
+            Balancer::Adaptive(selector) => Request::Adaptive(selector.begin(index)?),
+            _ => Request::Plain,
+        });
+        Some((index, slot as u32))
     }
 
-    /// `qps / (utilization + eps / qps)`; a machine without a usable weight gets the mean.
-    fn a58_weights(&mut self, now: f64) -> Vec<f64> {
-        let weight = |view: &mut View| {
-            view.latest.take_if(|&mut (_, at, _)| now - at > A58_EXPIRY);
-            let (report, ..) = view.latest.filter(|&(.., since)| now - since >= A58_BLACKOUT)?;
-            let Report { cpu, requests_a_second, errors_a_second } = report;
-            Some(requests_a_second / (cpu + errors_a_second / requests_a_second))
-        };
-        let weights: Vec<Option<f64>> = self.views.0.iter_mut().map(weight).collect();
-        let known = || weights.iter().flatten();
-        let mean =
-            if known().count() == 0 { 1.0 } else { known().sum::<f64>() / known().count() as f64 };
-        weights.iter().map(|weight| weight.unwrap_or(mean)).collect()
+    pub fn receive(&mut self, slot: u32, answer: &Answer<'_>) {
+        let (index, latency) = (answer.index, Duration::from_secs_f64(answer.latency));
+        let outcome = if answer.is_served { Outcome::Served } else { Outcome::Failed };
+        self.in_flight[index] -= 1;
+        if let Some(own) = self.latencies.get(index) {
+            own.observe(Duration::from_secs_f64(answer.now), latency, answer.is_served);
+        }
+        match (&mut self.balancer, self.requests.remove(slot as usize)) {
+            (Balancer::Ralb(.., signals), Request::Ralb(pending)) => {
+                signals[index].end(pending, outcome)
+            }
+            (_, Request::Adaptive(request)) => request.end(outcome, latency, 0),
+            (Balancer::PeakEwma(_, rival), _) => rival.receive(answer),
+            (Balancer::C3(_, rival), _) => rival.receive(answer),
+            (Balancer::A58(_, rival), _) => rival.receive(answer),
+            _ => {}
+        }
+        if self.reports == Reports::WithResponses {
+            self.report(index, answer.machine.report.cpu);
+        }
     }
+
+    pub fn report(&self, index: usize, cpu: f64) {
+        match &self.balancer {
+            Balancer::Ralb(.., signals) => signals[index].report_cpu(cpu),
+            Balancer::Adaptive(selector) => selector
+                .history(index)
+                .iter()
+                .for_each(|history| history.report_cpu(cpu, lag_of(self.reports))),
+            _ => {}
+        }
+    }
+
+    pub fn update(&mut self, now: f64, rng: &mut SmallRng) {
+        match &mut self.balancer {
+            Balancer::Ralb(selector, controller, signals) => {
+                controller.update(
+                    &signals
+                        .iter()
+                        .map(|own| Member::new(own, 1, Standing::Steered))
+                        .collect::<Vec<_>>(),
+                );
+                let factors: Vec<_> = signals.iter().map(Signals::factor).collect();
+                *selector = selector.reweighted(&scaled_weights(&factors), rng);
+            }
+            Balancer::A58(selector, rival) => {
+                *selector = selector.reweighted(&scaled_weights(&rival.weights(now)), rng)
+            }
+            Balancer::Adaptive(selector) => selector.update(Duration::from_secs(1), rng),
+            _ => {}
+        }
+    }
+}
+
+fn lag_of(reports: Reports) -> Duration {
+    if matches!(reports, Reports::Monitored { .. }) { MONITORING_LAG } else { Duration::ZERO }
 }

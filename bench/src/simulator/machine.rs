@@ -1,39 +1,63 @@
-//! The model of one backend.
+//! The model of one backend: cores that its requests share equally.
 
-use std::collections::VecDeque;
+use std::collections::{BinaryHeap, VecDeque};
 
 use rand::RngExt;
 use rand::rngs::SmallRng;
-use rand_distr::{Exp1, StandardNormal};
+use rand_distr::StandardNormal;
 
-/// The simulation's step, in seconds.
-pub const STEP: f64 = 0.25;
-const STEPS_A_SECOND: usize = 4;
-const LAG_STEPS: usize = 2;
+use super::timeline::Due;
+
+/// How often a machine measures itself, in seconds.
+pub const TICK: f64 = 0.1;
+const TICKS_A_SECOND: usize = 10;
+const REPORT_AGE_TICKS: usize = 5;
 const REPORT_NOISE: f64 = 0.03;
-pub const SHED_ABOVE: f64 = 0.55;
-/// A request keeps one of this many cores busy.
-const CORES: f64 = 4.0;
+/// Past this many requests a core, it refuses more.
+const QUEUE_A_CORE: f64 = 16.0;
+pub const THROTTLE_ABOVE: f64 = 0.55;
 
 #[derive(Clone, Default)]
 pub struct Machine {
-    /// The requests a second that would take all its CPU.
-    pub capacity: f64,
+    /// As configured in the gateways.
+    pub weight: u32,
+    pub cores: f64,
+    /// Of each core. At 0 the machine is paused.
+    pub speed: f64,
+    /// The part of its cores that other programs take.
     pub foreign_cpu: f64,
     /// Seconds that a request waits for something other than CPU.
-    pub extra_latency: f64,
-    /// What shedding a request costs, as a part of serving it.
-    pub shed_cost: f64,
+    pub wait: f64,
+    /// The share of its requests that it fails at once.
+    pub failing: f64,
+    /// If set, it sheds what would take it past 55% CPU, at this part of the cost of serving it.
+    pub throttling: Option<f64>,
+    /// The ticks that are left of a pause.
+    pub paused_for: u32,
+    /// It has not joined yet.
+    pub is_absent: bool,
     pub report: Report,
+    /// Since the start.
     pub totals: Totals,
-    step: Totals,
-    /// The latest steps, newest first.
+    /// `totals` at the latest ticks, newest first.
     history: VecDeque<Totals>,
+    /// By the value of `progress` at which each is done.
+    running: BinaryHeap<Due<Job>>,
+    /// The work that a request running since the start would have had.
+    progress: f64,
     shed_chance: f64,
-    mean_latency: f64,
 }
 
-/// What the machine tells gateways.
+#[derive(Clone, Copy)]
+pub struct Job {
+    pub gateway: u32,
+    /// The gateway's own number for the request.
+    pub slot: u32,
+    pub sent: f64,
+    pub is_served: bool,
+}
+
+/// What the machine tells gateways: means over a second, half a second old.
 #[derive(Clone, Copy, Default)]
 pub struct Report {
     pub cpu: f64,
@@ -46,7 +70,7 @@ pub struct Totals {
     pub seconds: f64,
     pub cpu_seconds: f64,
     pub served: f64,
-    pub shed: f64,
+    pub failed: f64,
 }
 
 impl Totals {
@@ -55,15 +79,23 @@ impl Totals {
     }
 
     pub fn offered(self) -> f64 {
-        self.served + self.shed
+        self.served + self.failed
     }
 
     pub fn plus(self, other: &Self) -> Self {
+        self.with(other, 1.0)
+    }
+
+    pub fn since(self, earlier: &Self) -> Self {
+        self.with(earlier, -1.0)
+    }
+
+    fn with(self, other: &Self, sign: f64) -> Self {
         Self {
-            seconds: self.seconds + other.seconds,
-            cpu_seconds: self.cpu_seconds + other.cpu_seconds,
-            served: self.served + other.served,
-            shed: self.shed + other.shed,
+            seconds: self.seconds + sign * other.seconds,
+            cpu_seconds: self.cpu_seconds + sign * other.cpu_seconds,
+            served: self.served + sign * other.served,
+            failed: self.failed + sign * other.failed,
         }
     }
 }
@@ -74,42 +106,90 @@ pub fn served_of(offered: f64, limit: f64, shed_cost: f64) -> f64 {
 }
 
 impl Machine {
-    pub fn new(capacity: f64) -> Self {
-        Self { capacity, shed_cost: 0.1, mean_latency: CORES / capacity, ..Self::default() }
+    pub fn new(cores: f64, speed: f64) -> Self {
+        Self { weight: 1, cores, speed, history: [Totals::default()].into(), ..Self::default() }
     }
 
-    /// Whether it serves the request, and how long the answer takes.
-    pub fn take(&mut self, rng: &mut SmallRng) -> (bool, f64) {
-        if self.shed_chance > 0.0 && rng.random::<f64>() < self.shed_chance {
-            self.step.shed += 1.0;
-            return (false, self.mean_latency * self.shed_cost);
+    /// One that can serve that many short requests a second.
+    pub fn serving(requests_a_second: f64) -> Self {
+        Self::new(4.0, requests_a_second / 500.0)
+    }
+
+    /// The seconds of work that it can do for the pool in a second.
+    pub fn capacity(&self) -> f64 {
+        self.free_cores() * self.speed
+    }
+
+    pub fn queue(&self) -> f64 {
+        self.running.len() as f64
+    }
+
+    fn free_cores(&self) -> f64 {
+        self.cores * (1.0 - self.foreign_cpu)
+    }
+
+    fn pace(&self) -> f64 {
+        self.speed * (self.free_cores() / self.queue()).min(1.0)
+    }
+
+    /// Call it before anything about the machine changes.
+    pub fn advance(&mut self, now: f64) {
+        let elapsed = now - self.totals.seconds;
+        let busy = if self.speed > 0.0 { self.queue().min(self.free_cores()) } else { 0.0 };
+        self.progress += elapsed * self.pace();
+        self.totals.cpu_seconds += elapsed * (self.foreign_cpu + busy / self.cores);
+        self.totals.seconds = now;
+    }
+
+    /// Gives the job back if it is refused at once.
+    pub fn take(&mut self, mut job: Job, mut work: f64, rng: &mut SmallRng) -> Option<Job> {
+        let mut happens = |chance| chance > 0.0 && rng.random::<f64>() < chance;
+        let is_refused = self.queue() >= QUEUE_A_CORE * self.cores || happens(self.failing);
+        job.is_served = !is_refused && !happens(self.shed_chance);
+        if job.is_served {
+            self.totals.served += 1.0;
+        } else {
+            self.totals.failed += 1.0;
+            work *= self.throttling.unwrap_or_default();
         }
-        self.step.served += 1.0;
-        (true, self.extra_latency + self.mean_latency * rng.sample::<f64, _>(Exp1))
+        if !is_refused {
+            self.running.push(Due(self.progress + work, job));
+        }
+        is_refused.then_some(job)
     }
 
-    pub fn end_step(&mut self, rng: &mut SmallRng) {
-        let mut step = std::mem::take(&mut self.step);
-        let work = (step.served + step.shed * self.shed_cost) / self.capacity;
-        (step.seconds, step.cpu_seconds) = (STEP, (work + self.foreign_cpu * STEP).min(STEP));
-        self.totals = self.totals.plus(&step);
-        self.history.push_front(step);
-        self.history.truncate(STEPS_A_SECOND + LAG_STEPS);
-        let second = |age| {
-            self.history.iter().skip(age).take(STEPS_A_SECOND).fold(Totals::default(), Totals::plus)
-        };
+    /// When the next job will be done, if nothing changes.
+    pub fn next_done(&self) -> f64 {
+        let first = self.running.peek().filter(|_| self.speed > 0.0);
+        first.map_or(f64::INFINITY, |first| {
+            self.totals.seconds + (first.0 - self.progress).max(0.0) / self.pace()
+        })
+    }
 
-        let now = second(0);
-        let offered = (now.offered() / now.seconds).max(f64::MIN_POSITIVE);
-        let limit = (SHED_ABOVE - self.foreign_cpu) * self.capacity;
-        self.shed_chance = 1.0 - served_of(offered, limit, self.shed_cost) / offered;
-        self.mean_latency = CORES / self.capacity / (1.0 - now.cpu().min(0.99));
-        if self.history.len() > LAG_STEPS {
-            let then = second(LAG_STEPS);
+    pub fn finish(&mut self) -> Option<Job> {
+        self.running.pop().map(|first| first.1)
+    }
+
+    /// `mean_work` is that of a request.
+    pub fn tick(&mut self, mean_work: f64, rng: &mut SmallRng) {
+        self.history.push_front(self.totals);
+        self.history.truncate(TICKS_A_SECOND + REPORT_AGE_TICKS + 1);
+        let oldest = self.history.len() - 1;
+        let second =
+            |age: usize| self.history[age].since(&self.history[oldest.min(age + TICKS_A_SECOND)]);
+        if let Some(shed_cost) = self.throttling {
+            let offered = (second(0).offered() / second(0).seconds).max(f64::MIN_POSITIVE);
+            let limit = (THROTTLE_ABOVE - self.foreign_cpu) * self.cores * self.speed / mean_work;
+            self.shed_chance = 1.0 - served_of(offered, limit, shed_cost) / offered;
+        }
+        if oldest > REPORT_AGE_TICKS {
+            let then = second(REPORT_AGE_TICKS);
             self.report = Report {
-                cpu: then.cpu() * (1.0 + REPORT_NOISE * rng.sample::<f64, _>(StandardNormal)),
+                // 0 would mean that there is no report.
+                cpu: then.cpu().max(0.001)
+                    * (1.0 + REPORT_NOISE * rng.sample::<f64, _>(StandardNormal)),
                 requests_a_second: then.offered() / then.seconds,
-                errors_a_second: then.shed / then.seconds,
+                errors_a_second: then.failed / then.seconds,
             };
         }
     }

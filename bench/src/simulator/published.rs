@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use lb_algos::ralb::Dispatch;
+use rayon::prelude::*;
 
-use super::fleet::{Fleet, Stretch, speeds};
-use super::gateway::{Policy, RALB};
-use super::machine::{Machine, SHED_ABOVE, served_of};
+use super::fleet::{Fleet, Stretch, Traffic, speeds};
+use super::gateway::{ADAPTIVE, Policy, RALB, Reports};
+use super::machine::{Machine, THROTTLE_ABOVE, served_of};
 use crate::PUBLISHED_SHARES;
 use crate::page::table;
 use crate::plot::Plot;
@@ -23,9 +23,9 @@ const GATEWAYS: usize = 20;
 
 /// 600 requests a second give each machine 10% CPU, and the first carries 12.5 points more.
 fn run_three_machines(policy: Policy) -> Stretch {
-    let mut machines = vec![Machine::new(2_000.0); 3];
+    let mut machines = vec![Machine::serving(2_000.0); 3];
     machines[0].foreign_cpu = 0.125;
-    let mut fleet = Fleet::new(machines, policy, 1, 600.0);
+    let mut fleet = Fleet::new(machines, Traffic::of_short_requests(600.0), policy, 1, 1);
     fleet.run(60);
     fleet.run(120)
 }
@@ -38,10 +38,10 @@ pub fn three_machines() -> String {
         format!("{name} | {:.1}% | {published} | {}", run.share(0), cpu.join(", "))
     };
     let steered = PUBLISHED_SHARES.map(|(max_ratio, share)| {
-        let policy = Policy::Ralb { max_ratio, dispatch: Dispatch::Smooth };
+        let policy = Policy::Ralb { max_ratio, reports: Reports::WithResponses };
         row(format!("ralb, `max_ratio` {max_ratio}"), policy, format!("{share}%"))
     });
-    let rivals = [Policy::RoundRobin, Policy::Latency, Policy::A58];
+    let rivals = [Policy::RoundRobin, Policy::Latency, Policy::A58, ADAPTIVE];
     let rivals = rivals.map(|policy| row(policy.name().into(), policy, String::new()));
     let head = "Policy | The loaded machine's share | Published | CPU of each, %";
     format!(
@@ -95,14 +95,19 @@ impl Fit {
     }
 
     fn served(self, policy: Policy, offered: f64, seed: u64) -> f64 {
-        let capacity = self.limit * SCALE / MACHINES as f64 / SHED_ABOVE;
+        let capacity = self.limit * SCALE / MACHINES as f64 / THROTTLE_ABOVE;
         let mut machines: Vec<_> =
-            speeds(MACHINES, capacity, self.spread).map(Machine::new).collect();
-        machines.iter_mut().for_each(|machine| machine.shed_cost = self.shed_cost);
-        let mut fleet = Fleet::new(machines, policy, GATEWAYS, offered * SCALE);
-        fleet.reseed(seed);
-        fleet.run(60);
-        fleet.run(60).served_a_second() / SCALE
+            speeds(MACHINES, capacity, self.spread).map(Machine::serving).collect();
+        machines.iter_mut().for_each(|machine| machine.throttling = Some(self.shed_cost));
+        let mut fleet = Fleet::new(
+            machines,
+            Traffic::of_short_requests(offered * SCALE),
+            policy,
+            GATEWAYS,
+            seed,
+        );
+        fleet.run(30);
+        fleet.run(30).served_a_second() / SCALE
     }
 }
 
@@ -112,15 +117,18 @@ pub fn hundred_machines(plots: &Path) -> anyhow::Result<String> {
     loads.extend(PUBLISHED_ROUND_ROBIN.iter().chain(&PUBLISHED_RALB).map(|&(offered, _)| offered));
     loads.sort_by(f64::total_cmp);
     loads.dedup();
-    let curve =
-        |policy| loads.iter().map(|&load| (load, fit.served(policy, load, 0))).collect::<Vec<_>>();
+    let curve = |policy| {
+        loads.par_iter().map(|&load| (load, fit.served(policy, load, 0))).collect::<Vec<_>>()
+    };
+    let adaptive = curve(ADAPTIVE);
     let (ralb, round_robin, a58) = (curve(RALB), curve(Policy::RoundRobin), curve(Policy::A58));
     let at = |curve: &[(f64, f64)], load| {
         curve.iter().find(|point| point.0 == load).map(|point| point.1)
     };
     let cell = |served: Option<f64>| served.map_or(String::new(), |served| format!("{served:.0}"));
     let rows = loads.iter().map(|&load| {
-        let curves = [&ralb[..], &PUBLISHED_RALB, &round_robin, &PUBLISHED_ROUND_ROBIN, &a58];
+        let curves =
+            [&ralb[..], &PUBLISHED_RALB, &round_robin, &PUBLISHED_ROUND_ROBIN, &a58, &adaptive];
         format!(
             "{load} | {:.0} | {}",
             fit.perfect(load),
@@ -128,7 +136,7 @@ pub fn hundred_machines(plots: &Path) -> anyhow::Result<String> {
         )
     });
     let table = table(
-        "Offered | Perfect split | ralb | published | round_robin | published | gRPC's A58",
+        "Offered | Perfect split | ralb | published | round_robin | published | gRPC's A58 | adaptive",
         rows,
     );
     let percent = |ours: Option<f64>, theirs: Option<f64>| {
@@ -179,7 +187,8 @@ mod tests {
     fn the_loaded_machine_gets_its_published_share() {
         for (max_ratio, published) in PUBLISHED_SHARES {
             let share =
-                run_three_machines(Policy::Ralb { max_ratio, dispatch: Dispatch::Smooth }).share(0);
+                run_three_machines(Policy::Ralb { max_ratio, reports: Reports::WithResponses })
+                    .share(0);
             assert!((share - published).abs() <= 2.0, "{share} for {published}");
         }
     }

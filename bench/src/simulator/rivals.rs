@@ -1,111 +1,94 @@
-//! Every policy in the same situations, including those in which RALB loses.
+//! Other projects' policies, as their papers and specifications describe them.
 
-use lb_algos::ralb::Dispatch;
+use super::gateway::Answer;
+use super::machine::Report;
 
-use super::fleet::{Fleet, Stretch};
-use super::gateway::{Policy, RALB};
-use super::settling::unequal_fleet;
-use crate::page::table;
+const PEAK_DECAY: f64 = 10.0;
+/// linkerd's, for a backend that has not answered yet.
+const DEFAULT_LATENCY: f64 = 0.03;
+const C3_KEPT: f64 = 0.9;
+const A58_BLACKOUT: f64 = 10.0;
+const A58_EXPIRY: f64 = 180.0;
 
-const POLICIES: [Policy; 7] = [
-    Policy::RoundRobin,
-    Policy::Random,
-    Policy::LeastConn,
-    Policy::Latency,
-    Policy::A58,
-    RALB,
-    Policy::Ralb { max_ratio: 2.5, dispatch: Dispatch::Random },
-];
+/// Finagle's and linkerd's: the cheaper of two always wins. Each backend has a latency, and the time of that.
+pub struct StrictPeakEwma(Vec<(f64, f64)>);
 
-struct Situation {
-    name: &'static str,
-    gateways: usize,
-    /// Called before each second, with its number.
-    disturb: fn(&mut Fleet, u32),
+impl StrictPeakEwma {
+    pub fn new(machines: usize) -> Self {
+        Self(vec![(DEFAULT_LATENCY, 0.0); machines])
+    }
+
+    pub fn cost(&self, index: usize, in_flight: f64, now: f64) -> f64 {
+        let (latency, at) = self.0[index];
+        latency * ((at - now) / PEAK_DECAY).exp() * (1.0 + in_flight)
+    }
+
+    pub fn receive(&mut self, answer: &Answer<'_>) {
+        let (latency, at) = self.0[answer.index];
+        let kept = ((at - answer.now) / PEAK_DECAY).exp();
+        self.0[answer.index] =
+            (answer.latency.max(latency * kept + answer.latency * (1.0 - kept)), answer.now);
+    }
 }
 
-const SITUATIONS: [Situation; 6] = [
-    Situation { name: "Unequal machines", gateways: 10, disturb: |_, _| {} },
-    Situation {
-        name: "10 machines carry 20 points of foreign load",
-        gateways: 10,
-        disturb: |fleet, _| fleet.machines.iter_mut().step_by(10).for_each(|m| m.foreign_cpu = 0.2),
-    },
-    Situation {
-        name: "That foreign load moves to 10 others every 3 s",
-        gateways: 10,
-        disturb: |fleet, second| {
-            for (index, machine) in (0..).zip(&mut fleet.machines) {
-                machine.foreign_cpu = if (index + second / 3) % 10 == 0 { 0.2 } else { 0.0 };
-            }
-        },
-    },
-    Situation {
-        name: "10 machines wait 200 ms for a disk",
-        gateways: 10,
-        disturb: |fleet, _| {
-            fleet.machines.iter_mut().step_by(10).for_each(|m| m.extra_latency = 0.2)
-        },
-    },
-    Situation {
-        name: "One machine has a tenth of the mean speed",
-        gateways: 10,
-        disturb: |fleet, _| fleet.machines[0].capacity = 50.0,
-    },
-    Situation {
-        name: "5,000 gateways, each with 4 requests a second",
-        gateways: 5_000,
-        disturb: |_, _| {},
-    },
-];
+/// C3's ranking of three replicas (Suresh and others, NSDI 2015), without its rate control.
+pub struct C3 {
+    gateways: f64,
+    /// Running means of latency, queue and service time, the last two as the backend reports them.
+    means: Vec<Option<[f64; 3]>>,
+}
 
-/// The worst gap in CPU, the share of requests shed, and the p99 of those served.
-fn measure(situation: &Situation, policy: Policy) -> String {
-    let mut fleet = unequal_fleet(policy, situation.gateways);
-    let mut run = |second| {
-        (situation.disturb)(&mut fleet, second);
-        if second == 30 {
-            fleet.latencies = Some(Vec::new());
+impl C3 {
+    pub fn new(machines: usize, gateways: usize) -> Self {
+        Self { gateways: gateways as f64, means: vec![None; machines] }
+    }
+
+    pub fn cost(&self, index: usize, in_flight: f64) -> f64 {
+        let [latency, queue, service] =
+            self.means[index].unwrap_or([DEFAULT_LATENCY, 0.0, DEFAULT_LATENCY]);
+        latency - service + (1.0 + in_flight * self.gateways + queue).powi(3) * service
+    }
+
+    pub fn receive(&mut self, answer: &Answer<'_>) {
+        let queue = answer.machine.queue();
+        let sharing = ((queue + 1.0) / answer.machine.cores).max(1.0);
+        let sample = [answer.latency, queue, answer.latency / sharing];
+        let means = self.means[answer.index].get_or_insert(sample);
+        means
+            .iter_mut()
+            .zip(sample)
+            .for_each(|(mean, new)| *mean = *mean * C3_KEPT + new * (1.0 - C3_KEPT));
+    }
+}
+
+/// gRPC's and Envoy's weighted round robin, with the defaults of gRFC A58. Each backend has its latest
+/// report, when that came, and since when reports have been coming.
+pub struct A58(Vec<Option<(Report, f64, f64)>>);
+
+impl A58 {
+    pub fn new(machines: usize) -> Self {
+        Self(vec![None; machines])
+    }
+
+    pub fn receive(&mut self, &Answer { index, machine, now, .. }: &Answer<'_>) {
+        if machine.report.requests_a_second > 0.0 {
+            self.0[index] =
+                Some((machine.report, now, self.0[index].map_or(now, |(.., since)| since)));
         }
-        fleet.run(1)
-    };
-    let seconds: Vec<Stretch> = (0..90).map(&mut run).collect();
-    let (measured, mut latencies) =
-        (Stretch::joined(&seconds[30..]), fleet.latencies.unwrap_or_default());
-    let rank = latencies.len() * 99 / 100;
-    let p99 = 1e3 * *latencies.select_nth_unstable_by(rank, f64::total_cmp).1;
-    let shed = 100.0 * measured.whole().shed / measured.whole().offered();
-    format!("{:.1} / {shed:.2}% / {p99:.0}", measured.worst_gap())
-}
+    }
 
-pub fn comparison() -> String {
-    let head = format!("Situation | {}", POLICIES.map(Policy::name).join(" | "));
-    let rows = SITUATIONS.iter().map(|situation| {
-        format!(
-            "{} | {}",
-            situation.name,
-            POLICIES.map(|policy| measure(situation, policy)).join(" | ")
-        )
-    });
-    format!(
-        "## Rivals\n\nThe fleet of [Settling](#settling) behind 10 gateways, from its 30th second to its 90th. Each cell \
-         gives the\nworst gap in that minute's mean CPU, in points / the requests shed / the p99 of those served, in ms. \
-         With\nequal weights, `swrr` and `vnswrr` are `round_robin`.\n\n{}",
-        table(&head, rows)
-    )
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn thin_traffic_does_not_make_ralb_shed() {
-        for gateways in [250, 600, 3_000] {
-            let mut fleet = unequal_fleet(RALB, gateways);
-            fleet.run(30);
-            let whole = fleet.run(60).whole();
-            assert!(whole.shed < 0.000_1 * whole.served, "{gateways} gateways shed {}", whole.shed);
-        }
+    /// `qps / (utilization + eps / qps)`; a machine without a usable weight gets the mean.
+    pub fn weights(&mut self, now: f64) -> Vec<f64> {
+        let weight = |latest: &mut Option<(Report, f64, f64)>| {
+            latest.take_if(|&mut (_, at, _)| now - at > A58_EXPIRY);
+            let (report, ..) = latest.filter(|&(.., since)| now - since >= A58_BLACKOUT)?;
+            let Report { cpu, requests_a_second, errors_a_second } = report;
+            Some(requests_a_second / (cpu + errors_a_second / requests_a_second))
+        };
+        let weights: Vec<Option<f64>> = self.0.iter_mut().map(weight).collect();
+        let known = || weights.iter().flatten();
+        let mean =
+            if known().count() == 0 { 1.0 } else { known().sum::<f64>() / known().count() as f64 };
+        weights.iter().map(|weight| weight.unwrap_or(mean)).collect()
     }
 }
