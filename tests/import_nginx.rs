@@ -162,7 +162,7 @@ fn a_lost_access_rule_is_listed_and_the_exit_status_is_1() {
     for (rule, title) in [
         ("auth_basic staff;", "auth_basic"),
         ("auth_request /auth; location /auth { fastcgi_pass a:1; }", "auth_request"),
-        ("auth_basic $realm; auth_basic_user_file users;", "auth_basic"),
+        ("auth_basic $realm; auth_basic_user_file /dev/null;", "auth_basic"),
         ("limit_conn clients 10;", "limit_conn"),
         ("limit_req zone=unknown;", "limit_req"),
         ("access_by_lua_block { if x then ngx.exit(403) end }", "access_by_lua_block"),

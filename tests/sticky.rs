@@ -34,7 +34,7 @@ async fn every_gateway_honours_a_cookie_until_its_backend_goes() {
 
     a.stop().await;
     one.patch(&b, r#"{"drain": true}"#).await;
-    one.until_state(&b, "drained").await;
+    one.until_state(&b, "drain").await;
     for old in [of_a, &of_b] {
         let (name, new) = visit(&one, old).await;
         assert_eq!((&*name, visit(&one, &new).await), ("C", ("C".into(), String::new())));

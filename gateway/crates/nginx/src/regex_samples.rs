@@ -15,10 +15,20 @@ pub fn samples(regex: &str) -> Vec<String> {
 fn of(regex: &Hir) -> Vec<String> {
     match regex.kind() {
         HirKind::Literal(literal) => vec![String::from_utf8_lossy(&literal.0).into()],
-        HirKind::Class(Class::Bytes(class)) => {
-            let has = |byte: &u8| class.iter().any(|r| (r.start()..=r.end()).contains(byte));
-            let byte = (b'a'..=b'z').chain(b'!'..=b'~').find(has);
-            Vec::from_iter(byte.map(|byte| char::from(byte).into()))
+        HirKind::Class(class) => {
+            let bytes = match class {
+                Class::Bytes(bytes) => Some(bytes.clone()),
+                Class::Unicode(characters) => characters.to_byte_class(),
+            };
+            let has = |byte: &u8| {
+                bytes
+                    .iter()
+                    .flat_map(|all| all.iter())
+                    .any(|r| (r.start()..=r.end()).contains(byte))
+            };
+            Vec::from_iter(
+                (b'a'..=b'z').chain(b'!'..=b'~').find(has).map(|byte| char::from(byte).into()),
+            )
         }
         HirKind::Capture(group) => of(&group.sub),
         HirKind::Repetition(repeated) => {
