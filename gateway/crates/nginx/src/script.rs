@@ -38,7 +38,8 @@ pub fn run<'a>(
             ended.push(so_far);
             continue;
         };
-        context.spend(5, step)?;
+        // A step copies the conditions so far.
+        context.spend(5 + 4 * so_far.requests.matcher.when.len(), step)?;
         let mut outcomes = Vec::new();
         let texts = if step.name == "if" { step.words() } else { Vec::new() };
         for requests in maps::resolve(context, so_far.requests, &texts)? {
