@@ -35,7 +35,7 @@ lint: build-tools
 
 interop: build-tools ## The tests against real programs, and a slow one
 	@scripts/install curl haproxy h2load nghttp nginx dnsmasq openssl consul etcd \
-		kube-apiserver kubectl prometheus promtool jsonschema chromium chromedriver \
+		kube-apiserver kubectl prometheus prometheus-node-exporter promtool jsonschema chromium chromedriver \
 		git cargo-deny dpkg-shlibdeps strip lintian strace systemd-analyze
 	cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1
 	FAST_PATH=false cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1 \
@@ -57,7 +57,7 @@ target/pgo/evenkeel: target/release/evenkeel scripts/pgo Cargo.toml \
 # ONLY="peers"   some of the benchmarks
 # PGO=1          measure the build of `make pgo`, with the plain one beside it
 # TENGINE=PATH   run that Tengine as well
-ONLY := peers picks cold-start reuse churn changes overload steering pool
+ONLY := peers picks cold-start reuse churn changes overload steering tails pool
 PUBLISH := target/release/bench publish
 PEERS := target/release/bench peers $(if $(TENGINE),--tengine $(TENGINE)) \
 	$(if $(TUNED),--build target/pgo --beside target/release)

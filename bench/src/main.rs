@@ -19,6 +19,7 @@ mod rig;
 mod scan;
 mod simulator;
 mod steering;
+mod tails;
 mod timing;
 
 use clap::Parser;
@@ -49,6 +50,11 @@ enum Benchmark {
     Overload,
     /// RALB through the real gateway: foreign load, throttling, hangs, kills and real CPU
     Steering,
+    /// The p99 of `adaptive` beside nginx's and HAProxy's load-aware policies
+    Tails,
+    /// A backend that `tails` starts
+    #[command(hide = true)]
+    Workers(tails::Workers),
     /// A backend that `steering` starts
     #[command(hide = true)]
     Backend(steering::BackendProcess),
@@ -85,6 +91,8 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Changes => changes::run(),
         Benchmark::Overload => overload::run(),
         Benchmark::Steering => steering::run(),
+        Benchmark::Tails => tails::run(),
+        Benchmark::Workers(workers) => workers.serve(),
         Benchmark::Backend(backend) => backend.serve(),
         Benchmark::Simulate { directory, quick } => simulator::write_report(&directory, quick),
     }?;

@@ -93,7 +93,7 @@ fn disagreement(fleet: &Fleet) -> f64 {
         let centre = mean(factors.iter().map(|own| own[machine]).collect());
         mean(factors.iter().map(|own| (own[machine] / centre - 1.0).powi(2)).collect()).sqrt()
     };
-    100.0 * mean((0..fleet.machines.len()).map(of_machine).collect())
+    100.0 * mean((0..factors[0].len()).map(of_machine).collect())
 }
 
 /// 20 machines within 30% of the mean speed, with requests of 40 ms.
