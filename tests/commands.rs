@@ -176,7 +176,7 @@ async fn the_demo_serves_traffic_and_ends_by_itself() {
     let (code, output) = run(&["demo", "--algorithm", "SWRR", "--duration", "4s"]).await;
     assert_eq!(code, Some(0));
     assert_contains(&output, "CPU is modelled");
-    let last_table = output.rsplit("pool demo: swrr, 5 of 5 up").next().unwrap();
+    let last_table = output.rsplit("pool demo: swrr, 6 of 6 up").next().unwrap();
     let rows = last_table.lines().filter(|line| line.starts_with("127.0.0.1:"));
-    assert_eq!(rows.filter(|row| row.contains('%')).count(), 5, "{last_table}");
+    assert_eq!(rows.filter(|row| row.contains('%')).count(), 6, "{last_table}");
 }

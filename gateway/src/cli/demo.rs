@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Context;
 use evenkeel_config::{Algorithm, parse_duration};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, MissedTickBehavior, interval, interval_at};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::table;
 use crate::admin::views::PoolView;
@@ -18,9 +18,11 @@ use crate::server::Server;
 use crate::telemetry::init_log;
 use crate::upstream::http_client;
 
-/// The requests a second at which each machine's CPU would be full.
-const CAPACITIES: [f64; 5] = [150.0, 200.0, 250.0, 300.0, 350.0];
-const CLIENTS: u32 = 10;
+/// The requests a second at which each machine's CPU would be full. The last has a slow disk.
+const CAPACITIES: [f64; 6] = [150.0, 200.0, 250.0, 300.0, 350.0, 250.0];
+const DISK_WAIT: Duration = Duration::from_millis(80);
+/// Enough that one is seldom still waiting for the slow disk when its next request is due.
+const CLIENTS: u32 = 50;
 const REQUESTS_A_SECOND: u32 = 500;
 
 /// Run a gateway, unequal backends and traffic on loopback, and watch them
@@ -53,8 +55,12 @@ impl Demo {
         // The table is in address order; let it run from the slowest to the fastest.
         sockets.sort_by_key(|&(address, _)| address);
         let backends: Vec<_> = sockets.iter().map(|(address, _)| address.to_string()).collect();
-        for ((_, socket), capacity) in sockets.into_iter().zip(CAPACITIES) {
-            tasks.spawn(machine::serve(socket, capacity));
+        for (((_, socket), capacity), number) in sockets.into_iter().zip(CAPACITIES).zip(1..) {
+            tasks.spawn(machine::serve(
+                socket,
+                capacity,
+                (number == CAPACITIES.len()).then_some(DISK_WAIT),
+            ));
         }
 
         let directory = tempfile::Builder::new().prefix("evenkeel-demo-").tempdir()?;
@@ -68,8 +74,9 @@ impl Demo {
         (server.admin.algorithm_writer)
             .get_or_init(|| Box::new(move |algorithm| file::set_algorithm(&path, algorithm)));
         let url: reqwest::Url = format!("http://{proxy}/").parse()?;
-        for _ in 0..CLIENTS {
-            tasks.spawn(send_traffic(http_client(&url)?, url.clone()));
+        for client in 0..CLIENTS {
+            let start = Instant::now() + Duration::from_secs(1) * client / REQUESTS_A_SECOND;
+            tasks.spawn(send_traffic(http_client(&url)?, url.clone(), start));
         }
 
         let shared = server.admin.shared.clone();
@@ -105,11 +112,12 @@ impl Demo {
 }
 
 fn guide(proxy: SocketAddr, admin: SocketAddr, file: &Path) -> String {
-    let [slowest, .., fastest] = CAPACITIES;
+    let [slowest, .., fastest, _] = CAPACITIES;
     format!(
         "Evenkeel demo: {REQUESTS_A_SECOND} requests a second to backends that can take {slowest} to {fastest} each.\n\
          The requests are real. CPU is modelled: a backend reports its requests a second over its capacity.\n\n\
-         Open the status page, swap the algorithm between round_robin and ralb, and watch the CPU lines.\n\n\
+         Open the status page, swap the algorithm between round_robin and ralb, and watch the CPU lines.\n\
+         The last backend waits {DISK_WAIT:?} for its disk: choose adaptive, and watch the p99 fall.\n\n\
          page     http://{admin}/\n\
          gateway  http://{proxy}/\n\
          metrics  http://{admin}/metrics\n\
@@ -119,8 +127,8 @@ fn guide(proxy: SocketAddr, admin: SocketAddr, file: &Path) -> String {
     )
 }
 
-async fn send_traffic(client: &reqwest::Client, mut url: reqwest::Url) {
-    let mut ticks = interval(Duration::from_secs(1) * CLIENTS / REQUESTS_A_SECOND);
+async fn send_traffic(client: &reqwest::Client, mut url: reqwest::Url, start: Instant) {
+    let mut ticks = interval_at(start, Duration::from_secs(1) * CLIENTS / REQUESTS_A_SECOND);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
     loop {
         ticks.tick().await;

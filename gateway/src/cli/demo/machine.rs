@@ -11,9 +11,12 @@ use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
 /// Answers every request, and reports the last second's requests over `capacity` as its CPU use.
-pub async fn serve(socket: TcpListener, capacity: f64) {
+pub async fn serve(socket: TcpListener, capacity: f64, disk_wait: Option<Duration>) {
     let last_second = Arc::new(Mutex::new(VecDeque::new()));
     let answer = move || async move {
+        if let Some(wait) = disk_wait {
+            tokio::time::sleep(wait).await;
+        }
         let mut arrivals = last_second.lock();
         let now = Instant::now();
         arrivals.push_back(now);
