@@ -8,5 +8,6 @@ mod editors;
 mod install;
 mod kubernetes;
 mod nginx;
+mod node_exporter;
 mod openssl;
 mod prometheus;

@@ -4,6 +4,7 @@
 
 mod access_log;
 mod actions;
+mod adaptive;
 mod agent;
 mod balancing;
 mod clients;
@@ -50,3 +51,4 @@ mod tls;
 mod tunnels;
 mod upgrade;
 mod websocket;
+mod zones;

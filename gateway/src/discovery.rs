@@ -6,8 +6,8 @@ mod at_most;
 mod consul;
 mod dns;
 mod feed;
-mod fetch;
 mod file;
+mod hosts;
 mod http;
 mod kubernetes;
 mod names;
@@ -23,6 +23,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::feed::{Feed, Fixed};
+pub use self::hosts::Hosts;
 use self::names::{KnownAddresses, Names};
 use self::resolver::{Family, Resolver};
 
@@ -36,6 +37,21 @@ const FIRST_RESOLVE_TIMEOUT: Duration = Duration::from_millis(500);
 pub struct Definition {
     pub origin: Origin,
     pub dns_servers: Vec<DnsServer>,
+    /// Whether a registry's failing instances are listed, as down. `prefer_zone` needs to count them.
+    pub lists_failing: bool,
+}
+
+impl Definition {
+    fn complete(&self, list: &mut Vec<Entry>) {
+        let Origin::Discovery(source) = &self.origin else { return };
+        // A list of nothing but failing instances falls under `allow_empty`.
+        if source.judges_health()
+            && (!self.lists_failing || list.iter().all(|entry| entry.params.down))
+        {
+            list.retain(|entry| !entry.params.down);
+        }
+        list.iter_mut().for_each(|entry| source.complete(&mut entry.params));
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -71,7 +87,12 @@ impl Source {
         }
         let (tried, has_tried) = watch::channel(false);
         let names = Names::new(resolver, family, known.clone());
-        let source_task = SourceTask { pool: pool.clone(), state: state.clone(), tried };
+        let source_task = SourceTask {
+            definition: definition.clone(),
+            pool: pool.clone(),
+            state: state.clone(),
+            tried,
+        };
         let task = AbortOnDropHandle::new(tokio::spawn(source_task.run(feed, names)));
         Self { definition, state, family, known, has_tried, _task: task }
     }
@@ -109,6 +130,7 @@ fn open(definition: &Definition) -> (Box<dyn Feed>, Arc<Resolver>, Family) {
 }
 
 struct SourceTask {
+    definition: Definition,
     pool: Arc<Pool>,
     state: Arc<SourceState>,
     tried: watch::Sender<bool>,
@@ -127,7 +149,8 @@ impl SourceTask {
                 Some(answer) = answers.next() => {
                     feed_error = answer.as_ref().err().map(|error| format!("{error:#}"));
                     has_failed = answer.is_err();
-                    if let Ok(Some(list)) = answer {
+                    if let Ok(Some(mut list)) = answer {
+                        self.definition.complete(&mut list);
                         let has_list = !self.state.backends().is_empty();
                         names.track(&list, if has_list { RESOLVE_TIMEOUT } else { FIRST_RESOLVE_TIMEOUT });
                         (entries, is_offered) = (list, false);

@@ -2,7 +2,9 @@
 //!
 //! Reports that come with responses and health checks are recorded where they arrive.
 
+mod node_exporter;
 pub mod poll;
+pub mod prometheus;
 
 use std::sync::Arc;
 
@@ -43,17 +45,29 @@ pub async fn run(pool: Arc<Pool>) {
 /// `None` if RALB does not run in this pool.
 fn update(pool: &Pool, now: Instant) -> Option<Basis> {
     let snapshot = pool.snapshot.load_full();
-    let Some(controller) = snapshot.config.ralb_controller() else {
+    pool.monitored_cpu.repeat(&snapshot, now);
+    let Some(mut controller) = snapshot.config.ralb_controller() else {
         // What RALB has learned stays as it is, in case the pool returns to it.
         snapshot.members.iter().for_each(|member| member.backend.signals.close_window());
         return None;
     };
-    let members: Vec<_> = (snapshot.members.iter())
-        .map(|m| {
-            ralb::Member::new(&m.backend.signals, m.weight().into(), standing(&snapshot, m, now))
-        })
-        .collect();
-    let basis = controller.update(&members);
+    controller.lag = snapshot
+        .config
+        .cpu_lag(snapshot.members.len())
+        .div_duration_f64(snapshot.config.ralb.interval);
+    // Other zones carry other gateways' traffic, so their CPU is evened out apart.
+    let mut groups = [Vec::new(), Vec::new()];
+    for member in snapshot.members.iter() {
+        let (signals, weight) = (&member.backend.signals, member.weight().into());
+        let is_remote =
+            snapshot.kept_in_zone.is_some() && member.params.zone != snapshot.config.inherited.zone;
+        groups[usize::from(is_remote)].push(ralb::Member::new(
+            signals,
+            weight,
+            standing(&snapshot, member, now),
+        ));
+    }
+    let [basis, _] = groups.map(|members| controller.update(&members));
     pool.wake();
     Some(basis)
 }
@@ -61,6 +75,8 @@ fn update(pool: &Pool, now: Instant) -> Option<Basis> {
 fn standing(snapshot: &Snapshot, member: &Member, now: Instant) -> Standing {
     if member.overridden.weight.is_some() {
         Standing::Pinned
+    } else if snapshot.kept_in_zone == Some(1.0) && snapshot.takes_spill(member) {
+        Standing::Standby
     } else if snapshot.is_serving(member) {
         if snapshot.ramp(member, now) < 1.0 { Standing::Ramping } else { Standing::Steered }
     } else if member.is_up() || member.backend.is_unprobed() {

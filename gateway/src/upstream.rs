@@ -4,6 +4,7 @@ mod connection;
 mod errors;
 mod exchange;
 pub mod failures;
+pub mod fetch;
 mod idle;
 mod probe_request;
 mod services;

@@ -132,3 +132,29 @@ async fn a_pool_that_warnings_have_drained_says_so() {
     gateway.until_logged("a warning weight of 0").await;
     assert_contains(&gateway.cli("status").await.1, "Consul's weight for those in `warning`");
 }
+
+#[tokio::test]
+#[ignore = "needs consul"]
+async fn zones_come_from_metadata_and_failing_instances_count_against_theirs() {
+    let ([a, b, c], consul) = (backends().await, Consul::start().await);
+    for (backend, node_zone, own, status) in [
+        (&a, "east", json!({}), "passing"),
+        (&b, "west", json!({"zone": "east"}), "critical"),
+        (&c, "west", json!({}), "passing"),
+    ] {
+        let body = json!({
+            "Node": format!("node-{}", backend.address.ip()), "Address": backend.address.ip(), "NodeMeta": {"zone": node_zone},
+            "Service": {"ID": "app", "Service": "app", "Port": backend.address.port(), "Meta": own},
+            "Check": {"CheckID": "check", "Name": "check", "Status": status, "ServiceID": "app"},
+        });
+        consul.put("catalog/register", body).await.unwrap();
+    }
+    let site = Site::new();
+    site.write("token", MANAGEMENT_TOKEN);
+    let source =
+        format!("{{type: consul, address: '{}', service: app, token_file: token}}", consul.http);
+    let pool =
+        with_pool(format!("prefer_zone: {{min_healthy_percent: 80}}, discovery: [{source}]"));
+    let gateway = site.start(&format!("server: {{zone: east}}\n{pool}")).await;
+    assert_eq!(gateway.metric("zone_spill_ratio").await, Some(0.375));
+}

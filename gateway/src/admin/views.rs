@@ -31,6 +31,8 @@ pub struct BackendView {
     pub listed_weight: u16,
     pub effective_weight: f64,
     pub backup: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
     #[serde(rename = "override")]
     pub overridden: Option<Override>,
     pub in_flight: u32,
@@ -107,6 +109,15 @@ pub(super) fn warnings(pool: &Pool, snapshot: &Snapshot) -> Vec<String> {
         Basis::NearlyIdle => Some("under 5% CPU: RALB lets its CPU factors fade to 1".into()),
         _ => None,
     }));
+    warnings.extend(
+        pool.monitored_cpu.error.lock().iter().map(|error| format!("CPU from Prometheus: {error}")),
+    );
+    if let Some(spill) = snapshot.zone_spill().filter(|&spill| spill > 0.0) {
+        warnings.push(format!(
+            "too few healthy backends in this zone: {:.0}% of requests go to others",
+            100.0 * spill
+        ));
+    }
     if snapshot.config.ralb.shadow {
         warnings.push("RALB is in shadow mode: its weights are shown, not used".into());
     }
@@ -134,6 +145,7 @@ impl BackendView {
             listed_weight: member.params.weight,
             effective_weight: snapshot.effective_weight(member, now),
             backup: member.params.rank > 0,
+            zone: member.params.zone.map(|zone| zone.to_string()),
             overridden: Some(member.overridden).filter(|set| *set != Override::default()),
             in_flight: counters.in_flight.load(Relaxed),
             requests: counters.requests.load(Relaxed),

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use async_trait::async_trait;
-use evenkeel_config::{BackendParams, ConsulSource, Endpoint, Entry, MAX_BACKENDS};
+use evenkeel_config::{BackendParams, ConsulSource, Endpoint, Entry, MAX_BACKENDS, Zone};
 use serde::Deserialize;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::at_most::AtMost;
 use super::feed::{Feed, backoff};
-use super::fetch::{Fetch, TIMEOUT};
+use crate::upstream::fetch::{Fetch, TIMEOUT};
 
 const WAIT: Duration = Duration::from_secs(30);
 /// Under churn, one query a second after a burst of this many.
@@ -46,6 +46,8 @@ struct Instance {
 #[serde(rename_all = "PascalCase")]
 struct Node {
     address: String,
+    meta: Option<Meta>,
+    locality: Option<Meta>,
 }
 
 #[derive(Deserialize)]
@@ -57,6 +59,16 @@ struct Service {
     port: i64,
     ports: Option<AtMost<NamedPort, 64>>,
     weights: Option<Weights>,
+    meta: Option<Meta>,
+    locality: Option<Meta>,
+}
+
+/// Metadata, or the `locality` of Consul 1.17 and later.
+#[derive(Deserialize)]
+struct Meta {
+    zone: Option<String>,
+    #[serde(rename = "Zone")]
+    capitalized_zone: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -90,6 +102,16 @@ enum Status {
 }
 
 impl Instance {
+    /// The service's, or else its node's.
+    fn zone(&self) -> Option<Zone> {
+        let (service, node) = (&self.service, &self.node);
+        let all =
+            [&service.meta, &service.locality, &node.meta, &node.locality].into_iter().flatten();
+        all.flat_map(|meta| [&meta.zone, &meta.capitalized_zone])
+            .flatten()
+            .find_map(|name| Zone::new(name))
+    }
+
     /// `None` if the worst of the node's and the service's checks is worse than a warning.
     fn weight(&self) -> Option<u16> {
         let weights = self.service.weights.as_ref().unwrap_or(&Weights { passing: 1, warning: 1 });
@@ -183,11 +205,19 @@ impl ConsulFeed {
             tracing::warn!(service, "ignoring {unusable} Consul instances with no address or port");
         }
         let entries = instances.iter().filter_map(|instance| {
-            let params = BackendParams { weight: instance.weight()?, ..BackendParams::default() };
+            let passing = instance.service.weights.as_ref().map_or(1, |weights| weights.passing);
+            let (weight, down) =
+                instance.weight().map_or((passing, true), |weight| (weight, false));
+            let params =
+                BackendParams { weight, down, zone: instance.zone(), ..BackendParams::default() };
             Some(Entry { endpoint: instance.endpoint()?, params })
         });
-        let entries: Vec<_> = entries.collect();
-        let is_weightless = !entries.is_empty() && entries.iter().all(|e| e.params.weight == 0);
+        let mut entries: Vec<_> = entries.collect();
+        // Of two instances at one address, the first counts.
+        entries.sort_by_key(|entry| entry.params.down);
+        let weights =
+            entries.iter().filter(|entry| !entry.params.down).map(|entry| entry.params.weight);
+        let is_weightless = weights.max() == Some(0);
         if !std::mem::replace(&mut self.was_weightless, is_weightless) && is_weightless {
             tracing::warn!(
                 service,

@@ -8,7 +8,7 @@ use evenkeel_config::{Entry, HttpSource, MAX_DOCUMENT_BYTES, Syntax, parse_backe
 use http::{HeaderMap, HeaderValue};
 
 use super::feed::{Feed, jittered};
-use super::fetch::{Fetch, TIMEOUT};
+use crate::upstream::fetch::{Fetch, TIMEOUT};
 
 pub(super) struct HttpFeed {
     source: HttpSource,

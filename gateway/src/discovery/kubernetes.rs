@@ -21,7 +21,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use self::slice::{Slice, entries};
 use super::feed::{Feed, backoff};
-use super::fetch::TIMEOUT;
+use crate::upstream::fetch::TIMEOUT;
 
 /// The server is asked to end each watch after this long, which shows that it is still there.
 const WATCH_SECONDS: u32 = 20;

@@ -101,9 +101,8 @@ impl Reloader {
     /// Starts the pools and sources that are new. The others carry on, with all their state.
     fn prepare_pools(&self, config: &Config) -> RunningPools {
         let prepare = |(name, pool): (&String, _)| {
-            let (servers, previous) = (&config.server.dns_servers, self.pools.get(name));
-            let overrides = &self.shared.overrides;
-            (name.clone(), RunningPool::prepare(name, pool, servers, previous, overrides))
+            let (previous, overrides) = (self.pools.get(name), &self.shared.overrides);
+            (name.clone(), RunningPool::prepare(name, pool, previous, overrides))
         };
         config.pools.iter().map(prepare).collect()
     }

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_config::{Address, DnsServer, PoolConfig};
+use evenkeel_config::{Address, PoolConfig};
 use evenkeel_policy::PoolRef;
 use evenkeel_pool::{InitialHealth, Overrides, Pool};
 use futures::FutureExt;
@@ -26,7 +26,7 @@ pub struct RunningPool {
     pub pool_ref: Arc<PoolRef>,
     pub config: Arc<PoolConfig>,
     pub sources: Vec<Arc<Source>>,
-    tasks: Arc<[AbortOnDropHandle<()>; 4]>,
+    tasks: Arc<[AbortOnDropHandle<()>; 5]>,
 }
 
 impl RunningPool {
@@ -34,7 +34,6 @@ impl RunningPool {
     pub fn prepare(
         name: &str,
         config: &PoolConfig,
-        dns_servers: &[DnsServer],
         previous: Option<&Self>,
         overrides: &Arc<Overrides>,
     ) -> Self {
@@ -45,7 +44,9 @@ impl RunningPool {
                 let health = AbortOnDropHandle::new(tokio::spawn(health::run(pool.clone())));
                 let feedback = AbortOnDropHandle::new(tokio::spawn(feedback::run(pool.clone())));
                 let polls = AbortOnDropHandle::new(tokio::spawn(feedback::poll::run(pool.clone())));
-                (pool, Arc::new([reconciler, health, feedback, polls]))
+                let queries =
+                    AbortOnDropHandle::new(tokio::spawn(feedback::prometheus::run(pool.clone())));
+                (pool, Arc::new([reconciler, health, feedback, polls, queries]))
             }
         };
         let running = previous.map_or(&[][..], |previous| &previous.sources);
@@ -53,7 +54,14 @@ impl RunningPool {
         let origins =
             own.into_iter().chain(config.discovery.iter().cloned().map(Origin::Discovery));
         let sources = origins.map(|origin| {
-            let definition = Definition { origin, dns_servers: dns_servers.to_vec() };
+            let judges_health =
+                matches!(&origin, Origin::Discovery(source) if source.judges_health());
+            let lists_failing = judges_health && config.prefer_zone.is_some();
+            let definition = Definition {
+                origin,
+                dns_servers: config.inherited.dns_servers.clone(),
+                lists_failing,
+            };
             let unchanged = running.iter().find(|source| source.definition == definition).cloned();
             unchanged.unwrap_or_else(|| Arc::new(Source::start(definition, &pool, running)))
         });

@@ -126,6 +126,11 @@ fn pool_health(out: &mut Families, pools: &[Scraped<'_>]) {
         Some(s.members.iter().filter(|member| member.is_up()).count() as f64)
     });
     each("pool_panic", "1 while health is ignored.", |s| Some(s.is_in_panic().into()));
+    each(
+        "zone_spill_ratio",
+        "The share of requests that `prefer_zone` sends to other zones.",
+        Snapshot::zone_spill,
+    );
     out.family("health_check_interval_seconds", GAUGE, "The interval as the limits leave it.");
     for (pool, _) in pools.iter().filter(|(_, snapshot)| snapshot.config.health_check.is_some()) {
         let interval = pool.check_interval.lock().map(|interval| interval.as_secs_f64());
@@ -140,11 +145,16 @@ fn feedback(out: &mut Families, pools: &[Scraped<'_>]) {
         let basis = *pool.ralb_basis.lock();
         basis.into_iter().for_each(|basis| out.sample(&labels, (basis != Basis::NoReports).into()));
     }
+    out.family("backends_with_cpu", GAUGE, "Backends whose CPU use is known at present.");
+    for (pool, snapshot) in pools {
+        let known = snapshot.members.iter().filter(|member| member.backend.signals.cpu().is_some());
+        out.sample(&[("pool", &pool.name)], known.count() as f64);
+    }
     out.family("malformed_load_reports_total", COUNTER, "Load reports that were ignored.");
     for (pool, labels) in labelled() {
         out.sample(&labels, pool.traffic.malformed_reports.load(Relaxed) as f64);
     }
-    let help = "Polls for load that got no answer, or an error.";
+    let help = "Polls and queries for load that got no answer, or an error.";
     out.family("failed_load_polls_total", COUNTER, help);
     for (pool, labels) in labelled() {
         out.sample(&labels, pool.traffic.failed_polls.load(Relaxed) as f64);

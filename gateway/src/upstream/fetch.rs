@@ -5,13 +5,13 @@ use anyhow::ensure;
 use evenkeel_config::Token;
 use http::{HeaderMap, StatusCode};
 
-use crate::upstream::{http_client, without_url};
+use super::services::{http_client, without_url};
 
 /// How long a registry may take over an answer that it has ready.
-pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A GET that must be answered with 200 and at most `max_bytes`. No error quotes the URL.
-pub(super) struct Fetch<'a> {
+pub struct Fetch<'a> {
     pub url: reqwest::Url,
     pub headers: HeaderMap,
     /// Read each time, so that a rotated token is picked up.

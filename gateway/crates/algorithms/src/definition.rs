@@ -1,3 +1,6 @@
+use std::sync::Arc;
+
+use lb_algos::adaptive::{Baseline, History};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +22,8 @@ pub struct Definition {
     pub needs_key: bool,
     /// Whether response times are kept, for `Fleet::latency`.
     pub needs_latency: bool,
+    /// Whether it is told of each attempt, with the request's class, and keeps what it learns.
+    pub learns: bool,
 }
 
 impl Definition {
@@ -30,6 +35,7 @@ impl Definition {
             weights: Weights::Configured,
             needs_key: false,
             needs_latency: false,
+            learns: false,
         }
     }
 }
@@ -56,7 +62,11 @@ pub struct Input<'a> {
     pub is_before_traffic: bool,
     /// The balancer that this one replaces, if only the weights have changed.
     pub previous: Option<&'a dyn Balancer>,
+    pub learned: Option<Learned<'a>>,
 }
+
+/// What outlasts a balancer: the history of the backend at an index, and the pool's baseline.
+pub type Learned<'a> = (&'a dyn Fn(usize) -> Arc<History>, &'a Arc<Baseline>);
 
 impl Input<'_> {
     /// Whether it takes long to walk the weighted cycle to a random start.

@@ -55,6 +55,7 @@ mod tests {
             settings: Settings::Hash(Ring::Ketama),
             is_before_traffic: true,
             previous: None,
+            learned: None,
         })
     }
 

@@ -5,6 +5,7 @@
 
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
+mod adaptive;
 mod balancer;
 mod definition;
 mod hash;
@@ -18,7 +19,7 @@ mod swrr;
 mod vnswrr;
 
 pub use self::balancer::{Attempt, Balancer};
-pub use self::definition::{Definition, Dispatch, Input, Ring, Settings, Weights};
+pub use self::definition::{Definition, Dispatch, Input, Learned, Ring, Settings, Weights};
 pub use self::hash::MAX_KETAMA_WEIGHT;
 
 macro_rules! algorithms {
@@ -56,6 +57,8 @@ algorithms! {
     Vnswrr => vnswrr,
     /// Steers backends to equal CPU use, by their reports
     Ralb => ralb,
+    /// Avoids slow, failing and busy backends, and evens out reported CPU
+    Adaptive => adaptive,
     /// Each in turn, ignoring weights other than 0
     RoundRobin => round_robin,
     /// At random, by weight

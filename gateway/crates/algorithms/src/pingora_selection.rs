@@ -117,6 +117,7 @@ mod tests {
             settings: Settings::None,
             is_before_traffic: true,
             previous: None,
+            learned: None,
         });
         let choose = |usable: &[usize]| {
             let fleet = |i| if usable.contains(&i) { Admission::Full } else { Admission::Refused };

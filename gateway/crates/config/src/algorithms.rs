@@ -5,13 +5,13 @@ use std::time::Duration;
 use evenkeel_algorithms::{Dispatch, Ring};
 use http::HeaderName;
 use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
-use http::uri::PathAndQuery;
 use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::cpu_sources::{PollSettings, PrometheusSettings};
 use crate::error::shorten;
-use crate::forms::{Block, Port, RequestPath, Time, Within, port};
+use crate::forms::{Block, Time, Within};
 use crate::values::from_text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -109,9 +109,11 @@ pub struct RalbSettings {
     #[serde(deserialize_with = "report_header")]
     #[schemars(with = "String", example = &"x-cpu-percent")]
     pub header: Option<HeaderName>,
-    /// Ask each backend, or its `evenkeel agent`, for its CPU use. Default: no polling.
+    /// Ask each backend, its `evenkeel agent` or its node_exporter for its CPU use. Default: no polling.
     #[serde(with = "Block::<PollSettings>")]
     pub poll: Option<PollSettings>,
+    /// Ask Prometheus for the whole pool's CPU use. Default: none.
+    pub prometheus: Option<PrometheusSettings>,
 }
 
 impl Default for RalbSettings {
@@ -123,32 +125,8 @@ impl Default for RalbSettings {
             shadow: false,
             header: None,
             poll: None,
+            prometheus: None,
         }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct PollSettings {
-    /// The port to ask; `evenkeel agent` is on 9903. Default: the backend's own.
-    #[serde(deserialize_with = "port")]
-    #[schemars(with = "Port")]
-    pub port: Option<u16>,
-    /// The path to ask for.
-    #[serde(with = "RequestPath")]
-    pub path: PathAndQuery,
-    /// The time between polls of one backend.
-    #[serde(with = "Time::<10>")]
-    pub interval: Duration,
-    /// The most polls a second, which stretches the interval of a large pool.
-    #[serde(with = "Within::<1, 100_000>")]
-    pub max_per_second: u32,
-}
-
-impl Default for PollSettings {
-    fn default() -> Self {
-        let path = PathAndQuery::from_static("/load");
-        Self { port: None, path, interval: Duration::from_secs(1), max_per_second: 500 }
     }
 }
 

@@ -11,6 +11,7 @@ use crate::document::{self, Field, Node, Syntax, Value};
 use crate::error::ConfigError;
 use crate::shapes::Shorthand;
 use crate::values::Endpoint;
+use crate::zone::Zone;
 
 /// The most backends in one pool, and in all the `backends` of one file.
 pub const MAX_BACKENDS: usize = 100_000;
@@ -34,11 +35,13 @@ pub struct BackendParams {
     pub down: bool,
     /// 0 is no limit.
     pub max_conns: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Zone>,
 }
 
 impl Default for BackendParams {
     fn default() -> Self {
-        Self { weight: 1, rank: 0, down: false, max_conns: 0 }
+        Self { weight: 1, rank: 0, down: false, max_conns: 0, zone: None }
     }
 }
 
@@ -59,6 +62,8 @@ struct BackendItem {
     /// The most requests in flight from this gateway. 0 is no limit.
     #[serde(default)]
     max_conns: u32,
+    /// Where it runs, for `prefer_zone`.
+    zone: Option<Zone>,
 }
 
 fn default_weight() -> u16 {
@@ -66,20 +71,20 @@ fn default_weight() -> u16 {
 }
 
 impl From<BackendItem> for Entry {
-    fn from(BackendItem { address, weight, backup, down, max_conns }: BackendItem) -> Self {
+    fn from(BackendItem { address, weight, backup, down, max_conns, zone }: BackendItem) -> Self {
         Self {
             endpoint: address,
-            params: BackendParams { weight, rank: backup.into(), down, max_conns },
+            params: BackendParams { weight, rank: backup.into(), down, max_conns, zone },
         }
     }
 }
 
-/// A group of Prometheus's file_sd and http_sd. Of its labels only `weight` means anything here.
+/// A group of Prometheus's file_sd and http_sd. Of its labels only `weight` and `zone` mean anything here.
 #[derive(Deserialize, JsonSchema)]
 struct TargetGroup {
     /// The backends of the group.
     targets: Vec<Endpoint>,
-    /// `weight` sets the weight of each target. Other labels are ignored.
+    /// `weight` and `zone` apply to each target. Other labels are ignored.
     #[serde(default, rename = "labels")]
     #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>")]
     _labels: BTreeMap<String, serde::de::IgnoredAny>,
@@ -204,6 +209,9 @@ fn add_item(item: &Node, entries: &mut Vec<Entry>) -> Result<(), ConfigError> {
         params.weight = u16::deserialize(&label.node)
             .map_err(|error| error.under("weight").under("labels").on_line(label.line))?;
     }
+    // Other programs read these labels too, so one that is no zone's name is not an error.
+    let zone = item.field("labels").and_then(|labels| labels.node.field("zone"));
+    params.zone = zone.and_then(|label| Zone::deserialize(&label.node).ok());
     entries.extend(group.targets.into_iter().map(|endpoint| Entry { endpoint, params }));
     Ok(())
 }

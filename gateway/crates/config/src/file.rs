@@ -171,6 +171,8 @@ impl Config {
         loader: &mut Loader,
     ) -> Result<(), ConfigError> {
         for (name, mut pool) in pools {
+            (pool.inherited.zone, pool.inherited.dns_servers) =
+                (self.server.zone, self.server.dns_servers.clone());
             let checked = match self.pools.contains_key(&name) {
                 true => Err(ConfigError::new("is defined in an earlier file too; keep one")),
                 false => pool.finish(&name, directory),

@@ -8,6 +8,7 @@ mod advice;
 mod algorithms;
 mod backends;
 mod condition;
+mod cpu_sources;
 mod document;
 mod environment;
 mod error;
@@ -42,6 +43,7 @@ mod tls;
 mod token;
 mod values;
 mod warnings;
+mod zone;
 
 pub use evenkeel_algorithms::{Algorithm, Ring, Weights};
 
@@ -52,6 +54,7 @@ pub use self::backends::{
     BackendParams, Entry, MAX_BACKENDS, parse_backend_file, parse_backend_list,
 };
 pub use self::condition::{Condition, Subject};
+pub use self::cpu_sources::{PollFormat, PollSettings, PrometheusSettings};
 pub use self::document::{MAX_DOCUMENT_BYTES, Syntax, read_document};
 pub use self::environment::Environment;
 pub use self::error::ConfigError;
@@ -82,3 +85,4 @@ pub use self::template::{Part, PathTemplate, Template, Variable};
 pub use self::tls::{BackendTls, ListenerTls, crypto_provider};
 pub use self::token::Token;
 pub use self::values::{DnsServer, Endpoint, HostName, HttpUrl, Name};
+pub use self::zone::Zone;

@@ -11,13 +11,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::algorithms::{HashSettings, RalbSettings, VnswrrSettings};
 use crate::backends::{Entry, locate_sockets};
+use crate::cpu_sources::{PollFormat, PollSettings};
 use crate::error::ConfigError;
 use crate::forms::{Block, OptionalTime, Time, Within};
 use crate::health::{HealthCheckConfig, PassiveHealth};
 use crate::sources::{Record, SourceConfig};
 use crate::sticky::Sticky;
 use crate::tls::BackendTls;
-use crate::values::{Endpoint, HostName, Name, Statuses};
+use crate::values::{DnsServer, Endpoint, HostName, Name, Statuses};
+use crate::zone::{PreferZone, Zone};
 
 /// A group of backends, and how requests are shared among them.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -69,6 +71,18 @@ pub struct PoolConfig {
     pub vnswrr: VnswrrSettings,
     /// Settings of `algorithm: ralb`, and of CPU reports under any algorithm.
     pub ralb: RalbSettings,
+    /// Keep requests in `server.zone` while enough of it is healthy. Default: zones are ignored.
+    #[serde(with = "Block::<PreferZone>")]
+    pub prefer_zone: Option<PreferZone>,
+    #[serde(skip)]
+    pub inherited: Inherited,
+}
+
+/// What a pool takes from `server`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Inherited {
+    pub zone: Option<Zone>,
+    pub dns_servers: Vec<DnsServer>,
 }
 
 impl Default for PoolConfig {
@@ -92,6 +106,8 @@ impl Default for PoolConfig {
             hash: HashSettings::default(),
             vnswrr: VnswrrSettings::default(),
             ralb: RalbSettings::default(),
+            prefer_zone: None,
+            inherited: Inherited::default(),
         }
     }
 }
@@ -208,6 +224,14 @@ impl PoolConfig {
         self.runs_ralb().then_some(controller)
     }
 
+    /// How long a change in traffic takes to show in the figures of a monitoring system, if one is asked.
+    pub fn cpu_lag(&self, backends: usize) -> Duration {
+        let exporter =
+            self.ralb.poll.as_ref().filter(|poll| poll.format == PollFormat::NodeExporter);
+        let queried = self.ralb.prometheus.as_ref().map(|query| query.lag.max(query.interval));
+        exporter.map(|poll| poll.interval_among(backends)).max(queried).unwrap_or_default()
+    }
+
     /// The host name that all the pool's backends go by, if there is one.
     fn only_host_name(&self) -> Option<HostName> {
         let listed = self.backends.iter().map(|entry| match &entry.endpoint {
@@ -229,6 +253,18 @@ impl PoolConfig {
         }
         if let Some(sticky) = &mut self.sticky {
             sticky.finish(name, directory).map_err(|error| error.under("sticky"))?;
+        }
+        if self.prefer_zone.is_some() && self.inherited.zone.is_none() {
+            return Err(ConfigError::new(
+                "needs `server.zone`, to know which zone is this gateway's",
+            )
+            .under("prefer_zone"));
+        }
+        self.ralb.poll.iter_mut().for_each(PollSettings::finish);
+        if let Some(prometheus) = &mut self.ralb.prometheus {
+            prometheus
+                .finish(directory)
+                .map_err(|error| error.under("prometheus").under("ralb"))?;
         }
         if self.retries.statuses.0.iter().any(|range| *range.0.start() < 400) {
             return Err(ConfigError::new("takes only statuses of 400 and above")

@@ -12,6 +12,7 @@ use crate::header_edits::FieldName;
 use crate::networks::Networks;
 use crate::tls::ListenerTls;
 use crate::values::{DnsServer, Name};
+use crate::zone::Zone;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -41,6 +42,8 @@ pub struct ServerConfig {
     pub state_file: Option<PathBuf>,
     /// For host names, wherever a source gives no `servers`. Default: the system's.
     pub dns_servers: Vec<DnsServer>,
+    /// Where this gateway runs, for `prefer_zone`.
+    pub zone: Option<Zone>,
 }
 
 impl Default for ServerConfig {
@@ -56,6 +59,7 @@ impl Default for ServerConfig {
             trusted_proxies: Networks::default(),
             state_file: None,
             dns_servers: Vec::new(),
+            zone: None,
         }
     }
 }

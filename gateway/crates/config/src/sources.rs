@@ -7,9 +7,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::backends::BackendParams;
 use crate::error::{ConfigError, shorten};
 use crate::forms::{Port, Time, port};
 use crate::values::{DnsServer, HostName, HttpUrl, from_text};
+use crate::zone::Zone;
 
 /// A source of backends.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -40,6 +42,11 @@ pub struct FileSource {
     /// Use an answer that leaves the pool with no backends, rather than keep the last one.
     #[serde(default)]
     allow_empty: bool,
+    /// Its backends serve only when no primary may.
+    #[serde(default)]
+    backup: bool,
+    /// The zone of those of its backends for which it gives none.
+    zone: Option<Zone>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -59,6 +66,11 @@ pub struct HttpSource {
     /// Use an answer that leaves the pool with no backends, rather than keep the last one.
     #[serde(default)]
     allow_empty: bool,
+    /// Its backends serve only when no primary may.
+    #[serde(default)]
+    backup: bool,
+    /// The zone of those of its backends for which it gives none.
+    zone: Option<Zone>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -81,6 +93,11 @@ pub struct DnsSource {
     /// Use an answer that leaves the pool with no backends, rather than keep the last one.
     #[serde(default)]
     allow_empty: bool,
+    /// Its backends serve only when no primary may.
+    #[serde(default)]
+    backup: bool,
+    /// The zone of those of its backends for which it gives none.
+    zone: Option<Zone>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -112,6 +129,11 @@ pub struct ConsulSource {
     /// Use an answer that leaves the pool with no backends, rather than keep the last one.
     #[serde(default)]
     allow_empty: bool,
+    /// Its backends serve only when no primary may.
+    #[serde(default)]
+    backup: bool,
+    /// The zone of those of its backends for which it gives none.
+    zone: Option<Zone>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -131,6 +153,11 @@ pub struct KubernetesSource {
     /// pod's.
     #[serde(default = "yes")]
     allow_empty: bool,
+    /// Its backends serve only when no primary may.
+    #[serde(default)]
+    backup: bool,
+    /// The zone of those of its backends for which it gives none.
+    zone: Option<Zone>,
 }
 
 #[derive(Clone, Debug, PartialEq, JsonSchema)]
@@ -198,6 +225,24 @@ impl SourceConfig {
             Self::Consul(source) => source.allow_empty,
             Self::Kubernetes(source) => source.allow_empty,
         }
+    }
+
+    /// Whether the registry knows which of its instances fail. Its feed gives those as down.
+    pub fn judges_health(&self) -> bool {
+        matches!(self, Self::Consul(_) | Self::Kubernetes(_))
+    }
+
+    /// Applies the source's `backup` and `zone` to one of its backends.
+    pub fn complete(&self, params: &mut BackendParams) {
+        let (backup, zone) = match self {
+            Self::File(source) => (source.backup, source.zone),
+            Self::Http(source) => (source.backup, source.zone),
+            Self::Dns(source) => (source.backup, source.zone),
+            Self::Consul(source) => (source.backup, source.zone),
+            Self::Kubernetes(source) => (source.backup, source.zone),
+        };
+        (params.rank, params.zone) =
+            (params.rank.saturating_add(backup.into()), params.zone.or(zone));
     }
 
     pub(crate) fn finish(&mut self, directory: &Path) -> Result<(), ConfigError> {

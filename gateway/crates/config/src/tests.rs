@@ -166,7 +166,7 @@ fn limits_are_refused() {
 #[test]
 fn backend_lists_take_prometheus_target_groups() {
     let groups = br#"[
-	{"targets": ["127.0.0.1:1", "[::1]:2"], "labels": {"zone": "a\/\u00e9\ud83d\ude00", "weight": "3"}},
+	{"targets": ["127.0.0.1:1", "[::1]:2"], "labels": {"team": "a\/\u00e9\ud83d\ude00", "weight": "3"}},
 	{"targets": [], "labels": null}
 ]"#;
     let plain = b"- {address: '127.0.0.1:1', weight: 3}\n- {address: '[::1]:2', weight: 3}";

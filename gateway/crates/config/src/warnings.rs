@@ -134,6 +134,13 @@ fn of_pool(pool: &PoolConfig) -> Vec<String> {
             "unless backends have `max_conns`",
         ),
         (
+            "prefer_zone",
+            pool.prefer_zone.is_some()
+                && pool.discovery.is_empty()
+                && pool.backends.iter().all(|entry| entry.params.zone != pool.inherited.zone),
+            "unless a backend's `zone` is `server.zone`",
+        ),
+        (
             "tls.ca",
             pool.tls
                 .as_ref()

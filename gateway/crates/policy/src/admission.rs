@@ -19,6 +19,10 @@ use crate::routing::Destination;
 use crate::services::Services;
 use crate::{auth, basic_auth, files, path, sticky};
 
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a box would cost each forwarded request an allocation"
+)]
 pub enum Admitted<Body> {
     Forward(Attempts),
     Reply(Reply),

@@ -19,7 +19,7 @@ use crate::pool_ref::PoolRef;
 use crate::refusal::Refusal;
 use crate::response_edits::ResponseEdits;
 use crate::retry::{Blame, FailedAttempt, Retry, Stage};
-use crate::{hash_key, sticky};
+use crate::{hash_key, request_class, sticky};
 
 pub struct Attempts {
     pub(crate) pool_ref: LocalRef<PoolRef>,
@@ -27,6 +27,8 @@ pub struct Attempts {
     /// balancers in memory for as long as a slow request lasts.
     pub config: LocalRef<PoolConfig>,
     hash_key: Option<Vec<u8>>,
+    /// Set if the algorithm learns from answers.
+    class: Option<u64>,
     /// Set if the client's connection is bound to a backend of this pool, or is to be.
     pub(crate) affinity: Option<Arc<ConnectionAffinity>>,
     /// The backend of the request's sticky cookie.
@@ -61,6 +63,11 @@ impl Attempts {
     ) -> Self {
         Self {
             hash_key: hash_key::extract(&config, request, client),
+            class: config
+                .algorithm
+                .definition()
+                .learns
+                .then(|| request_class::of(request.method, request.target)),
             sticky: config
                 .sticky
                 .as_ref()
@@ -209,6 +216,9 @@ impl Attempts {
     ) -> bool {
         let has_report = self.take_report(fields);
         if let Some(lease) = self.lease.as_mut().filter(|_| status >= 200 || status == 101) {
+            if let Some(class) = self.class {
+                lease.record_wait(status, now - self.last_upload, class);
+            }
             lease.responded(status, now);
             self.should_stop_upload = stops_upload(status);
             self.deadline.take_if(|_| status == 101);

@@ -35,6 +35,7 @@ mod refusal;
 mod render;
 mod reply;
 mod request;
+mod request_class;
 mod request_edits;
 mod response_edits;
 mod response_rewrites;

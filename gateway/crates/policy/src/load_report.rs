@@ -2,6 +2,7 @@
 //! plain percentage.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
@@ -70,7 +71,7 @@ impl LoadReport {
 
     pub fn record(self, pool: &Pool, backend: &Backend) {
         match self {
-            Self::Cpu(cpu) => backend.signals.report_cpu(cpu),
+            Self::Cpu(cpu) => backend.report_cpu(cpu, Duration::ZERO),
             Self::Malformed => {
                 if pool.traffic.malformed_reports.fetch_add(1, Relaxed) == 0 {
                     let message = "ignoring a malformed load report; further ones are only counted";

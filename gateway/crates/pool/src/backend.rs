@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use evenkeel_config::Address;
 use lb_algos::PeakEwma;
+use lb_algos::adaptive::History;
 use lb_algos::ralb::Signals;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -31,6 +33,8 @@ pub struct Backend {
     pub signals: Signals,
     pub counters: Counters,
     pub(crate) latency: PeakEwma,
+    /// Set once `adaptive` has balanced over it.
+    pub(crate) history: OnceLock<Arc<History>>,
     conditions: AtomicU8,
     health: Mutex<Health>,
     pub(crate) passive: PassiveHealth,
@@ -80,6 +84,7 @@ impl Backend {
             signals: Signals::default(),
             counters: Counters::default(),
             latency: PeakEwma::default(),
+            history: OnceLock::new(),
             conditions: AtomicU8::new(0),
             health: Mutex::new(Health::PRESUMED),
             passive: PassiveHealth::default(),
@@ -89,6 +94,12 @@ impl Backend {
             was_usable: AtomicBool::new(false),
             refused_at: AtomicU64::new(0),
         }
+    }
+
+    /// 1 is all of its CPU. `lag` is how long a change in traffic takes to show in such reports.
+    pub fn report_cpu(&self, utilization: f64, lag: Duration) {
+        self.signals.report_cpu(utilization);
+        self.history.get().into_iter().for_each(|history| history.report_cpu(utilization, lag));
     }
 
     pub(crate) fn conditions(&self) -> Conditions {

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use evenkeel_config::PoolConfig;
+use lb_algos::adaptive;
 use lb_algos::ralb::{Outcome, Pending};
 use tokio::time::Instant;
 
@@ -26,6 +27,8 @@ pub struct Lease {
     key_bit: u64,
     /// RALB's mark for the attempt, until its outcome is known.
     ralb: Option<Pending>,
+    /// Likewise for `adaptive`.
+    pub(crate) adaptive: Option<adaptive::Request>,
     records_latency: bool,
     /// The outcome, once it is in the backend's signals and latency.
     recorded: Option<Outcome>,
@@ -56,6 +59,7 @@ impl Lease {
             is_error: false,
             key_bit: 0,
             ralb: config.runs_ralb().then(|| backend.signals.begin()),
+            adaptive: None,
             recorded: None,
             records_for_ralb: config.runs_ralb(),
             records_latency: config.algorithm.definition().needs_latency,
@@ -82,6 +86,18 @@ impl Lease {
         self.has_responded
     }
 
+    /// Tells `adaptive` of the head of the final response, before [`Self::responded`]. `waited` leaves out the
+    /// time that the client took to upload.
+    pub fn record_wait(&mut self, status: u16, waited: Duration, class: u64) {
+        if let Some(request) = self.adaptive.take() {
+            request.end(
+                if is_refusal(status) { Outcome::Failed } else { Outcome::Served },
+                waited,
+                class,
+            );
+        }
+    }
+
     /// The head of the final response has arrived.
     pub fn responded(&mut self, status: u16, now: Instant) {
         self.has_responded = true;
@@ -92,7 +108,7 @@ impl Lease {
             counters.responses_5xx.fetch_add(1, Relaxed);
             self.count_error(status);
         }
-        let is_refusal = status == 429 || status >= 500;
+        let is_refusal = is_refusal(status);
         self.backend.record_answer(is_refusal, now);
         self.record_outcome(if is_refusal { Outcome::Failed } else { Outcome::Served }, now);
     }
@@ -134,7 +150,12 @@ impl Lease {
         if self.recorded == Some(Outcome::Failed) {
             return;
         }
-        self.recorded = Some(outcome);
+        let was_served = self.recorded.replace(outcome).is_some();
+        match (self.adaptive.take(), self.backend.history.get()) {
+            (Some(request), _) => request.end(outcome, now - self.started, 0),
+            (None, Some(history)) if was_served && outcome == Outcome::Failed => history.retract(),
+            _ => {}
+        }
         match self.ralb.take() {
             Some(pending) => self.backend.signals.end(pending, outcome),
             None if self.records_for_ralb && outcome == Outcome::Failed => {
@@ -149,9 +170,15 @@ impl Lease {
     }
 }
 
+fn is_refusal(status: u16) -> bool {
+    status == 429 || status >= 500
+}
+
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.recorded.is_none() && (self.records_for_ralb || self.records_latency) {
+        if self.recorded.is_none()
+            && (self.records_for_ralb || self.records_latency || self.adaptive.is_some())
+        {
             let now = Instant::now();
             let was_overdue = now - self.started >= self.overdue_after;
             self.record_outcome(

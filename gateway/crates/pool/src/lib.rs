@@ -16,6 +16,7 @@ mod histogram;
 mod journal;
 mod lease;
 mod member;
+mod monitored_cpu;
 mod outliers;
 mod overrides;
 mod passive_health;
@@ -37,6 +38,7 @@ mod tests;
 mod tiers;
 mod traffic;
 mod window;
+mod zones;
 
 pub use self::assessment::{Assessment, PoolHealth};
 pub use self::backend::{Backend, Health, InitialHealth};

@@ -16,6 +16,7 @@ use crate::backend::InitialHealth;
 use crate::handover::Leaving;
 use crate::journal::Journal;
 use crate::lease::Lease;
+use crate::monitored_cpu::MonitoredCpu;
 use crate::overrides::{Override, Overrides};
 use crate::passive_health::Fault;
 use crate::queue::Queue;
@@ -43,6 +44,7 @@ pub struct Pool {
     pub snapshot: ArcSwap<Snapshot>,
     /// What RALB's last update had to go on; `None` where it does not run.
     pub ralb_basis: Mutex<Option<Basis>>,
+    pub monitored_cpu: MonitoredCpu,
     pub(crate) inputs: Mutex<Inputs>,
     overrides: Arc<Overrides>,
     pub(crate) changed: Notify,
@@ -80,6 +82,7 @@ impl Pool {
             retry_budget: Default::default(),
             snapshot: ArcSwap::from_pointee(Snapshot::default()),
             ralb_basis: Mutex::default(),
+            monitored_cpu: MonitoredCpu::default(),
             inputs: Mutex::default(),
             overrides,
             changed: Notify::new(),

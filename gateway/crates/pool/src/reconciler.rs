@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
+use lb_algos::adaptive::Baseline;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
@@ -16,7 +17,7 @@ use crate::pool::{Pool, STOPPED};
 use crate::selection::{BalancerSpec, Selection};
 use crate::snapshot::Snapshot;
 use crate::snapshot_diff::SnapshotDiff;
-use crate::{ejection, outliers, tiers};
+use crate::{ejection, outliers, tiers, zones};
 
 /// How often counters are sampled, and inputs that woke nobody are picked up.
 const TICK: Duration = Duration::from_secs(1);
@@ -37,6 +38,7 @@ struct Reconciler {
     snapshot_diff: SnapshotDiff,
     /// When an ejection or a handover ends.
     next_deadline: Option<Instant>,
+    baseline: Arc<Baseline>,
 }
 
 impl Drop for Reconciler {
@@ -52,6 +54,7 @@ impl Reconciler {
             backend_set: BackendSet::default(),
             snapshot_diff: SnapshotDiff::default(),
             next_deadline: None,
+            baseline: Arc::default(),
         }
     }
 
@@ -104,6 +107,11 @@ impl Reconciler {
         let snapshot = self.pool.snapshot.load();
         let is_confirming = outliers::find(&self.backend_set.members, &snapshot.config);
         snapshot.skips_turns.store(is_confirming, Relaxed);
+        // In a panic, the ejected are in two tiers.
+        let tiers = snapshot.tiers.iter().filter(|(tier, _)| !tier.is_for_retries_only());
+        tiers
+            .filter_map(|(_, selection)| selection.adaptive())
+            .for_each(|own| own.update(TICK, &mut rand::rng()));
     }
 
     /// Publishes a snapshot of the inputs as they are now.
@@ -168,16 +176,19 @@ impl Reconciler {
 
         let known: Vec<_> =
             built.into_iter().chain(previous.tiers.iter().map(|(_, old)| old)).collect();
-        let tiers = tiers::plan(&members, config.panic_threshold_percent).into_iter().map(|tier| {
+        let mut tiers = tiers::plan(&members, config.panic_threshold_percent);
+        let kept_in_zone = zones::split(&mut tiers, &members, &config, now);
+        let tiers = tiers.into_iter().map(|tier| {
             let in_tier: Vec<_> =
                 tier.indices.iter().map(|&index| &members[index as usize]).collect();
-            (
-                tier,
-                BalancerSpec::new(&config, &in_tier).select(&known, !pool.is_serving.load(Relaxed)),
-            )
+            let history =
+                |index: usize| in_tier[index].backend.history.get_or_init(Arc::default).clone();
+            let spec = BalancerSpec::new(&config, &in_tier);
+            (tier, spec.select(&known, (&history, &self.baseline), !pool.is_serving.load(Relaxed)))
         });
         let snapshot = Arc::new(Snapshot {
             tiers: tiers.collect(),
+            kept_in_zone,
             queue: config.queue.map(|_| pool.queue.clone()),
             sticky_tokens: previous.next_sticky_tokens(&members, &config),
             config: config.into(),
@@ -193,6 +204,16 @@ impl Reconciler {
             }
             (true, false) => {
                 tracing::info!(pool = pool.name, "enough healthy backends: heeding health")
+            }
+            _ => {}
+        }
+        match [&previous, &snapshot].map(|own| own.kept_in_zone.is_some_and(|kept| kept < 1.0)) {
+            [false, true] => tracing::warn!(
+                pool = pool.name,
+                "too few healthy backends in this zone: spilling to others"
+            ),
+            [true, false] if kept_in_zone.is_some() => {
+                tracing::info!(pool = pool.name, "requests stay in this zone again")
             }
             _ => {}
         }

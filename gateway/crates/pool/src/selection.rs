@@ -1,11 +1,12 @@
 //! From a pool's settings and a set of members to a balancer.
 
+use std::any::Any;
 use std::sync::Arc;
 
-use evenkeel_algorithms::{Algorithm, Balancer, Input, Settings, Weights};
+use evenkeel_algorithms::{Algorithm, Balancer, Input, Learned, Settings, Weights};
 use evenkeel_config::{Address, PoolConfig};
-use lb_algos::Ralb;
 use lb_algos::ralb::{Dispatch, scaled_weights};
+use lb_algos::{Adaptive, Ralb};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::member::Member;
@@ -25,6 +26,12 @@ pub(crate) struct Selection {
     pub balancer: Box<dyn Balancer>,
     /// The balancer only shares requests by weight, while the algorithm's own is being built.
     pub is_interim: bool,
+}
+
+impl Selection {
+    pub fn adaptive(&self) -> Option<&Adaptive> {
+        (&*self.balancer as &dyn Any).downcast_ref()
+    }
 }
 
 impl BalancerSpec {
@@ -47,14 +54,20 @@ impl BalancerSpec {
 
     /// Reuses one of `known` if it fits. If the algorithm is slow to build, the result may be an interim
     /// selection, so that no change waits for it.
-    pub fn select(self, known: &[&Arc<Selection>], is_before_traffic: bool) -> Arc<Selection> {
+    pub fn select(
+        self,
+        known: &[&Arc<Selection>],
+        learned: Learned<'_>,
+        is_before_traffic: bool,
+    ) -> Arc<Selection> {
         if let Some(&same) = known.iter().find(|known| known.spec == self) {
             return same.clone();
         }
         let previous = known.iter().find(|known| known.spec.differs_only_in_weights(&self));
         let address = |index: usize| self.addresses[index].to_string();
         let previous = previous.map(|previous| &*previous.balancer);
-        let input = Input { is_before_traffic, previous, ..self.input(&address) };
+        let input =
+            Input { is_before_traffic, previous, learned: Some(learned), ..self.input(&address) };
         let definition = self.algorithm.definition();
         let is_slow = (definition.is_slow_to_build)(&input);
         let is_interim = is_slow && !definition.needs_key;
@@ -78,7 +91,14 @@ impl BalancerSpec {
 
     fn input<'a>(&'a self, address: &'a dyn Fn(usize) -> String) -> Input<'a> {
         let (weights, settings) = (&self.weights, self.settings);
-        Input { weights, address, settings, is_before_traffic: false, previous: None }
+        Input {
+            weights,
+            address,
+            settings,
+            is_before_traffic: false,
+            previous: None,
+            learned: None,
+        }
     }
 
     fn differs_only_in_weights(&self, other: &Self) -> bool {

@@ -22,6 +22,7 @@ use crate::per_thread::ShardedArc;
 use crate::queue::Queue;
 use crate::selection::Selection;
 use crate::tiers::Tier;
+use crate::zones;
 
 /// Settings, members and balancers at one moment. Health and drains are read live from the
 /// backends' records, so a snapshot skips a backend from the instant that it is found dead.
@@ -37,6 +38,8 @@ pub struct Snapshot {
     /// Set if the pool has `queue`.
     pub(crate) queue: Option<Arc<Queue>>,
     pub(crate) tiers: Vec<(Tier, Arc<Selection>)>,
+    /// Set if `prefer_zone` has split the first two tiers: the share of requests that the first gets.
+    pub kept_in_zone: Option<f64>,
     /// Empty unless the pool has `sticky`.
     pub(crate) sticky_tokens: Arc<StickyTokens>,
     pub(crate) is_outdated: AtomicBool,
@@ -46,6 +49,9 @@ pub struct Snapshot {
 
 /// Indexes into `members`.
 type StickyTokens = HashMap<u64, u32>;
+
+/// The balancer that has a member, and the member's index in it.
+type Chosen<'a> = Option<(&'a Selection, usize)>;
 
 impl Snapshot {
     /// Those of the next snapshot, which are this one's unless the members or the key have changed.
@@ -96,14 +102,33 @@ impl Snapshot {
         Some((self.leaving.len(), self.leaving.iter().map(|leaving| leaving.until).max()?))
     }
 
-    /// Whether `member` is in the tier that gets the traffic.
-    pub fn is_serving(&self, member: &Member) -> bool {
+    /// The tiers that get first attempts: one, or with `prefer_zone` the gateway's zone and then the others.
+    pub(crate) fn serving_tiers(&self) -> &[(Tier, Arc<Selection>)] {
+        match self.tiers.first() {
+            Some((tier, _)) if !tier.is_for_retries_only() => {
+                &self.tiers[..1 + usize::from(self.kept_in_zone.is_some())]
+            }
+            _ => &[],
+        }
+    }
+
+    /// Which of the serving tiers has `member`, and at which index, if it may serve.
+    fn position(&self, member: &Member) -> Option<(usize, usize)> {
         let address_of = |&index: &u32| self.members[index as usize].backend.address;
-        self.tiers.first().is_some_and(|(tier, _)| {
-            !tier.is_for_retries_only()
-                && member.unavailable_reason(tier.tolerated).is_none()
-                && tier.indices.binary_search_by_key(&member.backend.address, address_of).is_ok()
+        self.serving_tiers().iter().enumerate().find_map(|(position, (tier, _))| {
+            let index = tier.indices.binary_search_by_key(&member.backend.address, address_of).ok();
+            Some((position, index.filter(|_| member.unavailable_reason(tier.tolerated).is_none())?))
         })
+    }
+
+    /// Whether `member` is in a tier that gets the traffic, or would for a sticky cookie.
+    pub fn is_serving(&self, member: &Member) -> bool {
+        self.position(member).is_some()
+    }
+
+    /// Whether `member` gets only what spills from the gateway's zone.
+    pub fn takes_spill(&self, member: &Member) -> bool {
+        self.position(member).is_some_and(|(position, _)| position == 1)
     }
 
     /// A backend for a request that has already been to `tried`; `None` if none may serve. `key` is
@@ -111,11 +136,11 @@ impl Snapshot {
     pub fn lease(&self, tried: &[Address], key: Option<&[u8]>, now: Instant) -> Option<Lease> {
         // A round is lost when its turn is skipped, or another request wins a place under `max_conns`.
         loop {
-            let member = self.pick(tried, key, now)?;
+            let (member, chosen) = self.pick(tried, key, now)?;
             if self.skips_turns.load(Relaxed) && rand::random() {
                 continue;
             }
-            if let Some(mut lease) = self.take(member, now) {
+            if let Some(mut lease) = self.take(member, chosen, now) {
                 if self.config.algorithm.definition().needs_key {
                     lease.note_key(key);
                 }
@@ -126,12 +151,18 @@ impl Snapshot {
 
     /// That very backend, if it may serve.
     pub fn lease_of(&self, address: Address, now: Instant) -> Option<Lease> {
-        let member = self.member(address).filter(|member| self.is_serving(member))?;
-        self.take(member, now)
+        let member = self.member(address)?;
+        let (position, index) = self.position(member)?;
+        self.take(member, Some((&self.tiers[position].1, index)), now)
     }
 
-    pub(crate) fn take(&self, member: &Member, now: Instant) -> Option<Lease> {
-        Lease::take(member, &self.config, self.queue.as_ref(), now)
+    pub(crate) fn take(&self, member: &Member, chosen: Chosen<'_>, now: Instant) -> Option<Lease> {
+        let mut lease = Lease::take(member, &self.config, self.queue.as_ref(), now)?;
+        if self.config.algorithm.definition().learns {
+            lease.adaptive =
+                chosen.and_then(|(selection, index)| selection.adaptive()?.begin(index));
+        }
+        Some(lease)
     }
 
     /// Whether a request that got no lease is kept out only by `max_conns`.
@@ -147,21 +178,33 @@ impl Snapshot {
 
     /// Out of line, so that a profile shows what selection costs.
     #[inline(never)]
-    fn pick(&self, tried: &[Address], key: Option<&[u8]>, now: Instant) -> Option<&Member> {
+    fn pick(
+        &self,
+        tried: &[Address],
+        key: Option<&[u8]>,
+        now: Instant,
+    ) -> Option<(&Member, Chosen<'_>)> {
         let (attempt, rng) = (Attempt { is_retry: !tried.is_empty(), key }, &mut rand::rng());
-        for (tier, selection) in &self.tiers {
+        let spills =
+            self.kept_in_zone.is_some_and(|kept| kept < 1.0 && zones::roll(key, rng) >= kept);
+        for position in 0..self.tiers.len() {
+            let (tier, selection) =
+                &self.tiers[if spills && position < 2 { 1 - position } else { position }];
             if tier.is_for_retries_only() && tried.is_empty() {
                 break;
             }
             let fleet = TierView { snapshot: self, tier, tried, now };
             if let Some(index) = selection.balancer.choose(&fleet, attempt, rng) {
-                return Some(fleet.member(index));
+                return Some((fleet.member(index), Some((selection, index))));
             }
         }
         // One backend may have come back just as the last in the tiers went.
         if self.is_outdated.load(Relaxed) {
             let (before, after) = self.members.split_at(rng.random_range(0..=self.members.len()));
-            return after.iter().chain(before).find(|member| member.may_serve(UNPROBED, tried));
+            return Some((
+                after.iter().chain(before).find(|member| member.may_serve(UNPROBED, tried))?,
+                None,
+            ));
         }
         None
     }

@@ -36,7 +36,8 @@ fn weighing(weight: u16) -> BackendParams {
     BackendParams { weight, ..BackendParams::default() }
 }
 
-const PLAIN: BackendParams = BackendParams { weight: 1, rank: 0, down: false, max_conns: 0 };
+const PLAIN: BackendParams =
+    BackendParams { weight: 1, rank: 0, down: false, max_conns: 0, zone: None };
 /// Keeps RALB from holding newcomers back on its own account.
 const NO_CLIMB: &str = "ralb: {max_ratio: 1}";
 const BACKUP: BackendParams = BackendParams { rank: 1, ..PLAIN };
@@ -83,7 +84,7 @@ impl Rig {
     }
 
     fn lease_on(&self, port: u16) -> Lease {
-        self.pool.snapshot.load().take(&self.member(port), Instant::now()).unwrap()
+        self.pool.snapshot.load().take(&self.member(port), None, Instant::now()).unwrap()
     }
 
     /// How many of `requests` each of the first `N` ports gets.

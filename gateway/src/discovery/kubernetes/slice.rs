@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 
 use anyhow::bail;
-use evenkeel_config::{BackendParams, Endpoint, Entry, ServicePort};
+use evenkeel_config::{BackendParams, Endpoint, Entry, ServicePort, Zone};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 
 /// What one EndpointSlice gives.
 #[derive(Default)]
 pub struct Slice {
     is_ipv6: bool,
-    ready: Vec<Endpoint>,
-    terminating: Vec<Endpoint>,
+    ready: Vec<Entry>,
+    terminating: Vec<Entry>,
+    /// Neither ready nor terminating. They are marked down.
+    unready: Vec<Entry>,
     fault: Option<String>,
 }
 
@@ -24,13 +26,21 @@ impl Slice {
         };
         for endpoint in &slice.endpoints {
             let conditions = endpoint.conditions.clone().unwrap_or_default();
+            let params = BackendParams {
+                zone: endpoint.zone.as_deref().and_then(Zone::new),
+                ..BackendParams::default()
+            };
             let address =
                 endpoint.addresses.first().and_then(|host| Endpoint::new(host, port).ok());
+            let entry = |down| {
+                address.map(|endpoint| Entry { endpoint, params: BackendParams { down, ..params } })
+            };
             if conditions.ready.unwrap_or(true) {
-                read.ready.extend(address);
-            } else if conditions.serving.unwrap_or(true) && conditions.terminating.unwrap_or(false)
-            {
-                read.terminating.extend(address);
+                read.ready.extend(entry(false));
+            } else if !conditions.terminating.unwrap_or(false) {
+                read.unready.extend(entry(true));
+            } else if conditions.serving.unwrap_or(true) {
+                read.terminating.extend(entry(false));
             }
         }
         read
@@ -60,19 +70,16 @@ fn target_port(slice: &EndpointSlice, wanted: Option<&ServicePort>) -> Result<u1
 /// As kube-proxy: the ready endpoints, or else the terminating ones that still serve. IPv6 slices
 /// count only without IPv4 ones, since a dual-stack pod is in both.
 pub fn entries(slices: &BTreeMap<String, Slice>) -> anyhow::Result<Vec<Entry>> {
-    let tiers: [fn(&Slice) -> &[Endpoint]; 2] = [|slice| &slice.ready, |slice| &slice.terminating];
+    let tiers: [fn(&Slice) -> &[Entry]; 2] = [|slice| &slice.ready, |slice| &slice.terminating];
     for tier in tiers {
         for is_ipv6 in [false, true] {
-            let entries: Vec<_> = (slices.values())
-                .filter(|slice| slice.is_ipv6 == is_ipv6)
-                .flat_map(tier)
-                .map(|endpoint| Entry {
-                    endpoint: endpoint.clone(),
-                    params: BackendParams::default(),
-                })
-                .collect();
-            if !entries.is_empty() {
-                return Ok(entries);
+            let family = || slices.values().filter(|slice| slice.is_ipv6 == is_ipv6);
+            if family().any(|slice| !tier(slice).is_empty()) {
+                return Ok(family()
+                    .flat_map(tier)
+                    .chain(family().flat_map(|slice| &slice.unready))
+                    .cloned()
+                    .collect());
             }
         }
     }

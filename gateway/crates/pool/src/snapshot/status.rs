@@ -36,23 +36,36 @@ impl Snapshot {
         member.selection_weight(&self.config) * self.ramp(member, now)
     }
 
-    /// Each member's part of the effective weight of the tier that gets the traffic; 0 outside it.
+    /// Each member's part of the effective weight of the tiers that get the traffic; 0 outside them.
     pub fn intended_shares(&self, now: Instant) -> Vec<f64> {
         let mut shares = vec![0.0; self.members.len()];
-        let serving = self.tiers.first().filter(|(tier, _)| !tier.is_for_retries_only());
-        let Some((tier, _)) = serving else { return shares };
-        for &index in &tier.indices {
-            let member = &self.members[index as usize];
-            if member.unavailable_reason(tier.tolerated).is_none() {
-                shares[index as usize] =
-                    member.selection_weight(&self.config) * self.ramp(member, now);
-            }
-        }
-        let total: f64 = shares.iter().sum();
-        if total > 0.0 {
-            shares.iter_mut().for_each(|share| *share /= total);
+        let kept = self.kept_in_zone.unwrap_or(1.0);
+        for ((tier, _), part) in self.serving_tiers().iter().zip([kept, 1.0 - kept]) {
+            let usable = || {
+                let members = tier
+                    .indices
+                    .iter()
+                    .map(|&index| (index as usize, &self.members[index as usize]));
+                let usable = members
+                    .filter(|(_, member)| member.unavailable_reason(tier.tolerated).is_none());
+                usable.map(|(index, member)| {
+                    (index, member.selection_weight(&self.config) * self.ramp(member, now))
+                })
+            };
+            let total = usable().map(|(_, weight)| weight).sum::<f64>().max(f64::MIN_POSITIVE);
+            usable().for_each(|(index, weight)| shares[index] = part * weight / total);
         }
         shares
+    }
+
+    /// The share of requests that leave the gateway's zone; `None` without `prefer_zone`.
+    pub fn zone_spill(&self) -> Option<f64> {
+        let zone = self.config.prefer_zone.and(self.config.inherited.zone);
+        let (tier, _) = self.serving_tiers().first().filter(|_| zone.is_some())?;
+        let is_remote = |index: &&u32| self.members[**index as usize].params.zone != zone;
+        let unsplit =
+            || tier.indices.iter().filter(is_remote).count() as f64 / tier.indices.len() as f64;
+        Some(self.kept_in_zone.map_or_else(unsplit, |kept| 1.0 - kept))
     }
 
     /// The part of its traffic that RALB leaves the member after failures or an absence.
@@ -122,6 +135,8 @@ impl Snapshot {
             format!("in slow start, at {:.0}%", ramp * 100.0).into()
         } else if member.params.rank > 0 {
             "a backup: serves when no primary may".into()
+        } else if self.takes_spill(member) {
+            "outside this gateway's zone: takes what spills over".into()
         } else if penalty < 1.0 {
             format!(
                 "held to {:.0}% by RALB, after failures or an absence",

@@ -108,8 +108,13 @@ async fn a_backend_that_fails_fast_draws_no_extra_traffic_and_is_an_outlier() {
         let settings =
             format!("algorithm: {}, passive_health: {{outliers: true}}", algorithm.name());
         // Least connections sends it about a request a second, so the evidence comes slowly.
-        let (ejected, _) = run(&settings, 25, |n| n, end).await;
-        assert!(matches!(ejected[..], [(0, _)]), "{algorithm:?}: {ejected:?}");
+        let (ejected, to_first) = run(&settings, 25, |n| n, end).await;
+        // `adaptive` sends it too few to judge.
+        let is_avoided = *algorithm == Algorithm::Adaptive && to_first <= 25;
+        assert!(
+            is_avoided || matches!(ejected[..], [(0, _)]),
+            "{algorithm:?}: {ejected:?}, {to_first}"
+        );
     }
 }
 
