@@ -36,6 +36,10 @@ const LATENCY_FLOOR: f64 = 0.001;
 const MAX_DEVIATION: f64 = 2.0;
 /// Slowness past this, about twice the usual latency, is a fault and not a difference in speed.
 const FAULTY: f64 = 0.7;
+/// In seconds: a pool whose usual latency is above this has no long polls to excuse.
+const SLOW: f64 = 1.0;
+/// A first draw with this factor is so much worse that weights no longer protect it.
+const BROKEN: f64 = 20.0;
 /// The least that keeps a quiet pool within a factor of two of its weights. More costs tail latency.
 const MARGIN_WITHOUT_REPORTS: f64 = 0.25;
 
@@ -100,8 +104,11 @@ struct State {
     begun: u32,
     /// Requests that began since the last update, since the one before, and earlier.
     awaiting: [u32; 3],
-    /// Its fair part of the pool's old requests. Long polls wait without working.
+    /// How many of the earliest do not count. Long polls wait without working.
     excused: f64,
+    /// A fading count of the requests that have grown old since it last served one. A hung backend has these.
+    stuck: f64,
+    served_at_update: u32,
 }
 
 /// Times are in seconds.
@@ -118,6 +125,8 @@ pub struct Baseline {
     classes: [(Number, Number); CLASSES],
     variance: Number,
     failing: Number,
+    /// The mean logarithm of all latencies.
+    usual: Number,
 }
 
 /// A request that awaits its answer. Dropped, it counts as abandoned.
@@ -187,6 +196,9 @@ impl Adaptive {
         let (mut begun, mut old, mut total_weight) = (0.0, 0.0, f64::MIN_POSITIVE);
         for (weight, history) in members {
             let mut state = history.state.lock();
+            if state.updates.wrapping_sub(state.served_at_update) > 1 {
+                state.stuck += f64::from(state.awaiting[1]);
+            }
             state.awaiting = [0, state.awaiting[0], state.awaiting[1] + state.awaiting[2]];
             state.updates = state.updates.wrapping_add(1);
             state.report.take_if(|report| report.age > 10.0 + report.lag);
@@ -197,6 +209,8 @@ impl Adaptive {
         // As long as a backend takes to get 20 requests.
         let memory = (20.0 * count * seconds / begun).clamp(2.0, 20.0);
         let (kept, cpu) = ((-seconds / memory).exp(), mean_cpu(members));
+        // Where most requests take long, those are the work.
+        let is_slow = baseline.usual.get() > SLOW.ln();
         for (weight, history) in members {
             let state = &mut *history.state.lock();
             for sum in
@@ -205,7 +219,8 @@ impl Adaptive {
                 *sum *= kept;
             }
             state.steer(cpu, seconds);
-            state.excused = old * (weight / total_weight);
+            state.stuck *= kept;
+            state.excused = if is_slow { 0.0 } else { 2.0 + 2.0 * old * (weight / total_weight) };
             history.load.set(state.load());
         }
         self.shared.ring.store(Arc::new(ring(members, baseline)));
@@ -236,20 +251,17 @@ impl Selector for Adaptive {
             return Some(first);
         }
         let (first_weight, history) = &members[first];
-        let load = history.load.get();
+        let (load, factor) = (history.load.get(), history.factor.get());
         // A queue is evidence, not noise, so it narrows the margin.
-        let mut best = (
-            first,
-            (1.0 + load) * history.factor.get() / (1.0 + margin.get() / (1.0 + 0.3 * load)),
-        );
+        let mut best = (first, (1.0 + load) * factor / (1.0 + margin.get() / (1.0 + 0.3 * load)));
         let responders = responders.iter().map(|index| index.load(Relaxed) as usize);
         for index in ring.draw(pick.rng).into_iter().chain(responders) {
             let Some((weight, history)) = members.get(index) else { continue };
             // A weight is a capacity. The request itself costs more on another weight, lighter or heavier,
             // so that noise cannot shift requests from one weight to another.
             let ratio = first_weight / weight;
-            let cost = (history.load.get() * ratio + ratio.max(ratio.recip().min(3.0)))
-                * history.factor.get();
+            let request = if factor < BROKEN { ratio.max(ratio.recip().min(3.0)) } else { 1.0 };
+            let cost = (history.load.get() * ratio.min(request) + request) * history.factor.get();
             if cost < best.1 && pick.fleet.admission(index) == Admission::Full {
                 best = (index, cost);
             }
@@ -283,11 +295,13 @@ impl Drop for Request {
         if is_served {
             state.deviations = state.deviations * KEPT + baseline.deviation(class, latency);
             state.served = state.served * KEPT + 1.0;
+            (state.stuck, state.served_at_update) = (0.0, state.updates);
             if responders.iter().all(|responder| responder.load(Relaxed) != self.index) {
                 responders[oldest_responder.fetch_add(1, Relaxed) % RESPONDERS]
                     .store(self.index, Relaxed);
             }
         }
+        history.load.set(state.load());
         history.factor.set(state.factor(baseline));
     }
 }
@@ -311,8 +325,9 @@ impl History {
 
 impl State {
     fn load(&self) -> f64 {
+        let old = f64::from(self.awaiting[2]);
         f64::from(self.awaiting[0] + self.awaiting[1])
-            + (f64::from(self.awaiting[2]) - self.excused).max(0.0)
+            + (old - self.excused).max(self.stuck.min(old))
     }
 
     /// The more that latencies vary, the more answers it takes to judge a backend.
@@ -356,7 +371,12 @@ impl Report {
 impl Default for Baseline {
     fn default() -> Self {
         let classes = std::array::from_fn(|_| Default::default());
-        Self { classes, variance: Number::default(), failing: Number::default() }
+        Self {
+            classes,
+            variance: Number::default(),
+            failing: Number::default(),
+            usual: Number::default(),
+        }
     }
 }
 
@@ -366,6 +386,7 @@ impl Baseline {
             ((latency.as_secs_f64() + LATENCY_FLOOR).ln(), &self.classes[usize::from(class)]);
         let memory = (count.get() + 1.0).min(POOL_MEMORY);
         count.set(memory);
+        self.usual.approach(sample, memory.max(16.0));
         let deviation = sample - mean.approach(sample, memory);
         self.variance.approach(deviation * deviation, POOL_MEMORY);
         deviation.clamp(-MAX_DEVIATION, MAX_DEVIATION)
@@ -374,11 +395,18 @@ impl Baseline {
 
 /// Also brings each factor up to date. Every backend keeps 2% of its weight, so that it is tried again.
 fn ring(members: &[(f64, Arc<History>)], baseline: &Baseline) -> Shares {
+    let lightest = members
+        .iter()
+        .map(|(weight, _)| *weight)
+        .filter(|&weight| weight > 0.0)
+        .fold(f64::MAX, f64::min);
     let steered = members.iter().map(|(weight, history)| {
         let state = history.state.lock();
         history.factor.set(state.factor(baseline));
         let slowness = state.slowness(baseline);
         let fault = slowness - slowness.clamp(-FAULTY, FAULTY) + 5.0 * state.errors(baseline);
+        // However heavy a broken backend is, the others must be drawn too.
+        let weight = if history.factor.get() < BROKEN { *weight } else { weight.min(lightest) };
         weight * (-state.bias - fault).exp().clamp(0.02, 10.0)
     });
     Shares::new(&scaled_weights(&steered.collect::<Vec<_>>()))

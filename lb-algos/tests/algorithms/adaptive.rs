@@ -87,16 +87,26 @@ fn a_slow_route_does_not_condemn_the_backend_that_drew_it() {
 }
 
 #[test]
-fn long_polls_count_only_beyond_the_pools_mean() {
+fn long_polls_starve_nobody_and_hide_no_hung_backend() {
     let mut pool = Pool::new();
-    let hold = |index| pool.selector.begin(index).unwrap();
-    let everywhere: Vec<_> = (0..5_000).map(|request| hold(request % 10)).collect();
-    pool.run(3, sound);
+    pool.run(1, sound);
+    let polls = (1..10).flat_map(|index| [index].repeat(25 + index));
+    let _polls: Vec<_> = polls.map(|index| pool.selector.begin(index).unwrap()).collect();
+    pool.run(30, sound);
     assert_even(pool.run(5, sound));
-    let hung: Vec<_> = (0..20).map(|_| pool.selector.begin(3).unwrap()).collect();
-    assert_eq!(pool.run(5, sound)[3], 0.0);
-    drop((everywhere, hung));
+    let hung: Vec<_> = (0..5).map(|_| pool.selector.begin(0).unwrap()).collect();
+    assert_eq!(pool.run(5, sound)[0], 0.0);
+    drop(hung);
     assert_even(pool.run(5, sound));
+}
+
+#[test]
+fn no_weight_protects_a_backend_that_fails_every_request() {
+    let mut pool = Pool::new();
+    pool.selector = Adaptive::new(&[10_000, 1], &mut pool.rng);
+    let answer = |index, _| if index == 0 { (Failed, 0.1) } else { (Served, 20.0) };
+    pool.run(5, answer);
+    assert!(pool.run(10, answer)[0] < 3.0);
 }
 
 #[test]
