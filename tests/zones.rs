@@ -107,3 +107,15 @@ async fn pods_that_are_not_ready_count_against_their_zone() {
     gateway.reload(&in_zone(source.into())).await;
     gateway.until_members(&[&a, &c]).await;
 }
+
+#[tokio::test]
+async fn a_panic_in_other_zones_leaves_a_healthy_zone_its_requests() {
+    let ([a], [x, y]) = (backends().await, [(); 2].map(|()| unused_address()));
+    let gateway = Gateway::start(&in_zone(format!(
+        "prefer_zone: {{}}, panic_threshold_percent: 50, health_check: {{}}, retries: {{attempts: 1}},
+        backends: [{{address: {a}, zone: eu-1a}}, {x}, {y}]"
+    )))
+    .await;
+    eventually("it panics", async || gateway.metric("pool_panic").await == Some(1.0)).await;
+    assert_eq!(gateway.shares(6).await, "A6");
+}

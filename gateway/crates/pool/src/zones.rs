@@ -6,7 +6,7 @@ use evenkeel_config::PoolConfig;
 use rand::{Rng, RngExt};
 use tokio::time::Instant;
 
-use crate::backend::{NEVER_HEALTHY, UNPROBED};
+use crate::backend::UNPROBED;
 use crate::member::Member;
 use crate::tiers::Tier;
 
@@ -19,10 +19,12 @@ pub(crate) fn split(
     now: Instant,
 ) -> Option<f64> {
     let (preference, zone) = config.prefer_zone.zip(config.inherited.zone)?;
-    let first = tiers.first_mut().filter(|tier| tier.tolerated == 0)?;
+    let first = tiers.first_mut().filter(|tier| tier.tolerated == 0 || tier.is_panic())?;
     let member = |index: &u32| &members[*index as usize];
-    let (local, remote): (Vec<_>, Vec<_>) =
-        first.indices.iter().partition(|index| member(index).params.zone == Some(zone));
+    let (local, remote): (Vec<_>, Vec<_>) = first
+        .indices
+        .iter()
+        .partition(|index| member(index).params.zone == Some(zone) && member(index).is_up());
     let rank = member(local.first().filter(|_| !remote.is_empty())?).params.rank;
 
     // A zone that comes back in slow start must get its traffic back as slowly.
@@ -32,10 +34,10 @@ pub(crate) fn split(
         };
         indices.iter().map(member).map(of).sum()
     };
-    // Newcomers and those that hand over to them would count a place twice.
+    // Those that hand over to newcomers would count a place twice.
     let is_expected = |member: &&Member| {
         (member.params.zone, member.params.rank, member.handover) == (Some(zone), rank, None)
-            && member.backend.conditions() & (UNPROBED | NEVER_HEALTHY) == 0
+            && member.backend.conditions() & UNPROBED == 0
     };
     let expected: f64 =
         members.iter().filter(is_expected).map(|member| f64::from(member.params.weight)).sum();
@@ -44,8 +46,12 @@ pub(crate) fn split(
     // However few are left, they take no less than they would without zones.
     let kept = if here >= needed { 1.0 } else { (here / needed).max(here / (here + elsewhere)) };
 
-    first.indices = local;
-    tiers.insert(1, Tier { indices: remote, tolerated: 0 });
+    // A panic elsewhere is no reason to leave a healthy zone.
+    if first.is_panic() && kept < 1.0 {
+        return None;
+    }
+    first.indices = remote;
+    tiers.insert(0, Tier { indices: local, tolerated: 0 });
     Some(kept)
 }
 
