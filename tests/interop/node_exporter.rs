@@ -40,7 +40,7 @@ async fn cpu_comes_from_node_exporter_and_from_the_default_query() {
     gateway.reload(&query("query: 'node_load1[1m]'")).await;
     gateway.until_logged("not an instant vector").await;
     gateway.reload(&query("query: 'rate('")).await;
-    gateway.until_logged("answered 400").await;
+    gateway.until_logged("parse error").await;
     until_known(&gateway, false).await;
 
     gateway

@@ -39,6 +39,10 @@ impl Hosts {
         }
     }
 
+    pub fn error(&self) -> Option<String> {
+        self.names.error()
+    }
+
     pub fn addresses(&self, name: &HostName) -> Vec<IpAddr> {
         self.known.lock().get(name).cloned().unwrap_or_default()
     }

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use evenkeel_config::{Address, Endpoint, PrometheusSettings};
 use evenkeel_pool::Pool;
 use serde::Deserialize;
@@ -104,9 +104,7 @@ async fn query(
     let (_, body) = fetch.run().await.inspect_err(count_failure).context("the query failed")?;
     let label = settings.label.clone();
     let parsed = tokio::task::spawn_blocking(move || parse(&body, &label)).await?;
-    pool.traffic
-        .malformed_reports
-        .fetch_add(parsed.as_ref().map_or(1, |(_, unsound)| *unsound), Relaxed);
+    pool.traffic.malformed_reports.fetch_add(parsed.is_err().into(), Relaxed);
     let (figures, unsound) = parsed?;
 
     hosts.track(figures.iter().map(|(endpoint, _)| endpoint.clone())).await;
@@ -124,6 +122,10 @@ async fn query(
             by_place.entry((place.ip(), is_backend.then_some(port))).or_default().push(cpu);
         }
     }
+    // Where series are by backend, one at another port is another program's, not the machine's.
+    let by_backend: Vec<_> =
+        by_place.keys().filter(|(_, port)| port.is_some()).map(|&(ip, _)| ip).collect();
+    by_backend.into_iter().for_each(|ip| _ = by_place.remove(&(ip, None)));
     let mut missing = None;
     for member in snapshot.members.iter() {
         match cpu_of(member.backend.address, &by_place) {
@@ -134,14 +136,15 @@ async fn query(
             None => missing = missing.or(member.is_up().then_some(member.backend.address)),
         }
     }
-    let label = &settings.label;
-    ensure!(
-        unsound == 0,
-        "some series have no host in `{label}`, or a figure that is not from 0 to 1"
-    );
-    missing.map_or(Ok(()), |first| {
-        Err(anyhow::anyhow!("some backends, such as {first}, are in no series' `{label}`"))
-    })
+    // A query often covers more machines than the pool's, whose faults do not matter here.
+    let (Some(first), label) = (missing, &settings.label) else { return Ok(()) };
+    pool.traffic.malformed_reports.fetch_add(unsound, Relaxed);
+    let unsound = (unsound > 0).then(|| {
+        format!("some series have no host in `{label}`, or a figure that is not from 0 to 1")
+    });
+    let causes: String =
+        unsound.into_iter().chain(hosts.error()).map(|cause| format!("; {cause}")).collect();
+    bail!("some backends, such as {first}, are in no series' `{label}`{causes}")
 }
 
 /// The sound figures, and how many others there are.

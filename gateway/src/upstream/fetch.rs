@@ -1,7 +1,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use evenkeel_config::Token;
 use http::{HeaderMap, StatusCode};
 
@@ -28,7 +28,15 @@ impl Fetch<'_> {
             request = request.bearer_auth(Token::read(path)?.reveal());
         }
         let mut response = request.send().await.map_err(without_url)?;
-        ensure!(response.status() == StatusCode::OK, "answered {}", response.status());
+        let status = response.status();
+        if status != StatusCode::OK {
+            // Prometheus says there what is wrong with a query.
+            let body = response.chunk().await.ok().flatten().unwrap_or_default();
+            let answer: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+            let why = answer["error"].as_str().filter(|_| answer["errorType"].is_string());
+            let why = why.map(|why| format!(": {:.200}", why.replace(char::is_control, " ")));
+            bail!("answered {status}{}", why.unwrap_or_default());
+        }
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(without_url)? {
             body.extend_from_slice(&chunk);
