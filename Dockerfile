@@ -6,14 +6,15 @@ RUN apt-get update \
 WORKDIR /src
 COPY . .
 RUN cargo build --locked --release --package gateway \
-    && strip target/release/evenkeel
+    && strip target/release/evenkeel \
+    && scripts/notices | gzip -9n >third-party-notices.gz
 
 FROM debian:bookworm-slim
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/target/release/evenkeel /usr/local/bin/evenkeel
-COPY LICENSE /usr/share/doc/evenkeel/LICENSE
+COPY --from=build /src/LICENSE /src/third-party-notices.gz /usr/share/doc/evenkeel/
 # A number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
 ENTRYPOINT ["evenkeel"]
