@@ -35,7 +35,8 @@ lint: build-tools
 
 interop: build-tools ## The tests against real programs, and a slow one
 	@scripts/install curl haproxy h2load nghttp nginx dnsmasq openssl consul etcd \
-		kube-apiserver kubectl prometheus prometheus-node-exporter promtool jsonschema chromium chromedriver \
+		kube-apiserver kubectl prometheus prometheus-node-exporter promtool \
+		pebble jsonschema chromium chromedriver \
 		git cargo-deny dpkg-shlibdeps strip lintian strace systemd-analyze
 	cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1
 	FAST_PATH=false cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1 \

@@ -1,8 +1,6 @@
 # yaml-language-server: $schema=/usr/share/evenkeel/evenkeel.schema.json
 #
 # After a change: systemctl reload evenkeel
-# To add or remove listeners while one stays: touch /run/evenkeel/upgrade, then reload
-# To replace them all, as you may at first: systemctl restart evenkeel
 # The manual and more examples are in /usr/share/doc/evenkeel.
 version: 1
 
@@ -19,6 +17,10 @@ access_log:
 # Only this host can connect until you change this. The service may use ports 80 and 443.
 listeners:
   - address: 127.0.0.1:8080
+# For HTTPS with a certificate from Let's Encrypt, add these, with your own name:
+#  - address: 0.0.0.0:443
+#    tls: {acme: [shop.example.com]}
+#acme: {agree_to_terms: true}
 
 routes:
   - pool: app

@@ -391,3 +391,29 @@ fn a_file_past_a_limit_is_refused() {
     site.write("nginx.conf", "include big;".repeat(40)).write("big", "#".repeat(1 << 20));
     assert_contains(&Import::of(&site, "nginx.conf").report, "limit of 32 MiB");
 }
+
+#[test]
+fn client_certificates_carry_over_where_all_of_a_listeners_servers_agree() {
+    let site = Site::new();
+    Authority::new().issue(&site, "site", &["a.test"]);
+    let server = |name, more| {
+        format!(
+            "server {{ listen 443 ssl; server_name {name}; ssl_certificate site.pem; ssl_certificate_key site.key;
+            ssl_protocols TLSv1.3; proxy_set_header X-Who $ssl_client_s_dn; {more} {PROXY} }}"
+        )
+    };
+    let verifying = server("a", "ssl_client_certificate ca.pem; ssl_verify_client on;");
+    site.write("nginx.conf", &verifying);
+    let import = Import::checked(&site, "nginx.conf");
+    let tls = &import.value()["listeners"][0]["tls"];
+    assert_eq!(
+        (import.code, tls["min_version"].as_str(), tls["client_ca"].is_string()),
+        (0, Some("1.3"), true)
+    );
+    assert_contains(&import.yaml, "{client_subject}");
+
+    site.write("nginx.conf", verifying + &server("b", ""));
+    let import = Import::checked(&site, "nginx.conf");
+    assert_contains(&import.report, "access: `ssl_verify_client`");
+    assert!(import.code == 1 && !import.yaml.contains("client_ca"));
+}

@@ -10,4 +10,5 @@ mod kubernetes;
 mod nginx;
 mod node_exporter;
 mod openssl;
+mod pebble;
 mod prometheus;

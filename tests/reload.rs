@@ -84,7 +84,7 @@ async fn a_refused_reload_changes_nothing_and_says_why() {
     for (config, why) in [
         (to_b.replace("backends", "backend"), "evenkeel.yaml:3: pools.app.backend: unknown key"),
         (format!("{to_b}server: {{threads: 7}}"), "server.threads: a change here needs a restart"),
-        (format!("{to_b}listeners: [{{address: {}}}]", unused_address()), "listeners: a change"),
+        (format!("{to_b}listeners: [{{address: {a}}}]"), "listeners[0].address: cannot listen on"),
         (format!("{to_b}admin: {{address: 127.0.0.1:0, token_file: lost}}"), "admin.token_file"),
         (
             with_pool(format!("backends: [{b}], discovery: [{{type: file, path: typo.yaml}}]")),

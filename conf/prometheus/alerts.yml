@@ -68,7 +68,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The certificate for {{ $labels.name }} has less than 2 days left.
-          description: Replace its files, and reload every gateway.
+          description: Replace its files, or see on the status page why ACME fails.
 
   - name: evenkeel-ticket
     rules:
@@ -183,7 +183,23 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The certificate for {{ $labels.name }} has less than 14 days left.
-          description: Renew it. A gateway reads the new files only at a reload.
+          description: Replace its files, or see on the status page why ACME fails.
+
+      - alert: EvenkeelAcmeFailing
+        expr: max by (job, name) (evenkeel_acme_failing) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: The CA issues no certificate for {{ $labels.name }}.
+          description: Any old one still serves. The status page and the log have the cause.
+
+      - alert: EvenkeelCertificateFilesFailing
+        expr: sum by (job, instance) (evenkeel_certificate_files_failing) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A certificate's files on {{ $labels.instance }} have changed, and cannot be used.
+          description: The old one still serves, but a reload or a restart would fail.
 
       - alert: EvenkeelDescriptorsRunningOut
         expr: process_open_fds{job=~"evenkeel.*"} / process_max_fds > 0.9

@@ -173,6 +173,20 @@ tests:
           - {labels: '{alertname="EvenkeelReloadFailed", severity="warning"}', value: 1}
           - {labels: '{alertname="EvenkeelStateFileFailing", severity="warning"}', value: 1}
 
+  - name: a CA that keeps failing, and files that do not match
+    interval: 1m
+    input_series:
+      - {series: 'up{job="evenkeel"}', values: 1x70}
+      - {series: 'evenkeel_acme_failing{job="evenkeel", name="x"}', values: 1x70}
+      - {series: 'evenkeel_acme_failing{job="evenkeel", name="y"}', values: 1x30 0x40}
+      - {series: 'evenkeel_certificate_files_failing{job="evenkeel"}', values: 1x70}
+    promql_expr_test:
+      - eval_time: 61m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelAcmeFailing", severity="warning"}', value: 1}
+          - {labels: '{alertname="EvenkeelCertificateFilesFailing", severity="warning"}', value: 1}
+
   - name: certificates with 10 days and 1 day left, the second renewed at only one gateway
     interval: 1m
     input_series:

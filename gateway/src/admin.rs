@@ -58,12 +58,9 @@ impl Admin {
 async fn metrics(State(admin): State<Arc<Admin>>) -> Response {
     let format = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
     let (generation, shared) = (admin.shared.generation().clone(), admin.shared.clone());
-    render(move || {
-        let (config, pools) = (&generation.config, &generation.pools);
-        match render_metrics(config, pools, &generation.policy, &shared.metrics) {
-            Ok(text) => Ok((format, text)),
-            Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
-        }
+    render(move || match render_metrics(&generation, &shared.acme, &shared.metrics) {
+        Ok(text) => Ok((format, text)),
+        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
     })
     .await
 }

@@ -16,7 +16,7 @@ mod resolver;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_config::{DnsServer, Entry, SourceConfig};
+use evenkeel_config::{DnsServer, Entry, ListFormat, SourceConfig};
 use evenkeel_pool::{Pool, SourceState};
 use futures::{StreamExt, stream};
 use tokio::sync::watch;
@@ -58,6 +58,7 @@ impl Definition {
 pub enum Origin {
     Backends(Vec<Entry>),
     Discovery(SourceConfig),
+    Overrides(SourceConfig),
 }
 
 /// A running source. It stops when dropped.
@@ -80,6 +81,11 @@ impl Source {
             Origin::Discovery(source) => {
                 SourceState::new(source.kind(), source.to_string(), source.allow_empty())
             }
+            Origin::Overrides(source) => SourceState::new(
+                SourceState::OVERRIDES,
+                format!("overrides from {source}"),
+                source.allow_empty(),
+            ),
         });
         let known = KnownAddresses::default();
         for source in predecessors.iter().filter(|source| source.family == family) {
@@ -110,21 +116,22 @@ impl Source {
 
 fn open(definition: &Definition) -> (Box<dyn Feed>, Arc<Resolver>, Family) {
     let resolver = Arc::new(Resolver::new(&definition.dns_servers, false));
-    let feed: Box<dyn Feed> = match definition.origin.clone() {
-        Origin::Backends(entries) => Box::new(Fixed(Some(entries))),
-        Origin::Discovery(SourceConfig::File(source)) => {
-            Box::new(file::FileFeed::new(source.path, source.port))
+    let (source, has_overrides) = match definition.origin.clone() {
+        Origin::Backends(entries) => {
+            return (Box::new(Fixed(Some(entries))), resolver, Family::Ipv4ElseIpv6);
         }
-        Origin::Discovery(SourceConfig::Http(source)) => Box::new(http::HttpFeed::new(source)),
-        Origin::Discovery(SourceConfig::Consul(source)) => {
-            Box::new(consul::ConsulFeed::new(source))
-        }
-        Origin::Discovery(SourceConfig::Kubernetes(source)) => {
-            Box::new(kubernetes::KubernetesFeed::new(source))
-        }
-        Origin::Discovery(SourceConfig::Dns(source)) => {
-            return dns::open(&source, &definition.dns_servers);
-        }
+        Origin::Discovery(source) => (source, false),
+        Origin::Overrides(source) => (source, true),
+    };
+    let feed: Box<dyn Feed> = match source {
+        SourceConfig::File(source) => Box::new(file::FileFeed::new(
+            source.path,
+            ListFormat { port: source.port, has_overrides },
+        )),
+        SourceConfig::Http(source) => Box::new(http::HttpFeed::new(source, has_overrides)),
+        SourceConfig::Consul(source) => Box::new(consul::ConsulFeed::new(source)),
+        SourceConfig::Kubernetes(source) => Box::new(kubernetes::KubernetesFeed::new(source)),
+        SourceConfig::Dns(source) => return dns::open(&source, &definition.dns_servers),
     };
     (feed, resolver, Family::Ipv4ElseIpv6)
 }

@@ -10,3 +10,4 @@ pub use self::connection::{Connection, Phase, Serving};
 pub use self::listener_settings::ListenerSettings;
 pub use self::socket::{ClientSocket, Transport};
 pub use self::table::{ConnectionGuard, ConnectionTable};
+pub use self::tls::Tls;

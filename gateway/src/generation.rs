@@ -5,7 +5,8 @@ use evenkeel_config::{Config, Token};
 use evenkeel_policy::{Policy, RequestCounters, Router};
 use evenkeel_pool::Pools;
 
-use crate::downstream::ListenerSettings;
+use crate::certificates::ListenerCertificates;
+use crate::downstream::{ListenerSettings, Tls};
 use crate::telemetry::AccessLogFile;
 
 /// One configuration, ready to serve. It never changes: a reload builds the next, and publishes it with
@@ -16,23 +17,36 @@ pub struct Generation {
     pub config: Arc<Config>,
     pub policy: Policy,
     pub pools: Pools,
-    /// In the order of [`Config::listeners_by_address`].
+    /// In the order of the file.
     pub listeners: Vec<Arc<ListenerSettings>>,
+    pub admin_tls: Option<Tls>,
+    pub metrics_tls: Option<Tls>,
     /// The same object as the policy's.
     pub access_log: Option<Arc<AccessLogFile>>,
     pub admin_token: Option<Token>,
 }
 
 impl Generation {
+    /// Each with its listener's place in the file, or `admin` or `metrics`.
+    pub fn certificates(&self) -> impl Iterator<Item = (String, &ListenerCertificates)> {
+        let proxy =
+            self.listeners.iter().zip(0..).map(|(own, index)| (index.to_string(), &own.tls));
+        let all =
+            proxy.chain([("admin".into(), &self.admin_tls), ("metrics".into(), &self.metrics_tls)]);
+        all.filter_map(|(name, tls)| Some((name, &*tls.as_ref()?.certificates)))
+    }
+
     /// What the first generation is built from, as later ones are from their predecessors. It has no
     /// pool, and is replaced before any listener is served.
     pub fn empty(config: Arc<Config>, counters: Arc<RequestCounters>) -> Self {
         let router = Router::new(config.clone(), &HashMap::new(), None);
         Self {
             config,
-            policy: Policy { router, counters, access_log: None },
+            policy: Policy { router, counters, access_log: None, tracer: None },
             pools: Pools::new(),
             listeners: Vec::new(),
+            admin_tls: None,
+            metrics_tls: None,
             access_log: None,
             admin_token: None,
         }

@@ -2,10 +2,13 @@
 //!
 //! Requests have threads to themselves. Everything else runs on the caller's: the control runtime.
 
+mod acceptor;
 mod admin_listeners;
+mod admin_socket;
 mod client_connection;
 mod drain;
 mod listeners;
+mod open_listeners;
 mod proxy_protocol;
 mod reload;
 mod reload_socket;
@@ -25,7 +28,7 @@ use evenkeel_pool::Change;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout};
 
 use self::admin_listeners::AdminListeners;
@@ -54,6 +57,7 @@ pub struct Server {
     successor: BoxFuture<'static, Successor>,
     admin_listeners: AdminListeners,
     tasks: JoinSet<()>,
+    certificate_upkeep: AbortHandle,
 }
 
 impl Server {
@@ -74,7 +78,7 @@ impl Server {
         let inherited = predecessor.as_mut().map(Predecessor::take_sockets);
         let sockets = Listeners::bind(&config, inherited.unwrap_or_default())?;
         let sockets_for_successor = sockets.duplicate()?;
-        let listeners: Vec<_> = sockets.proxy.iter().map(|(address, _)| *address).collect();
+        let listeners: Vec<_> = sockets.proxy.iter().map(|(_, (address, _))| *address).collect();
         let admin_address = sockets.admin.as_ref().map(|(address, _)| *address);
 
         shared.state_file.iter().for_each(|file| file.load(&shared.overrides, &shared.metrics));
@@ -98,7 +102,8 @@ impl Server {
         if let Some(predecessor) = predecessor {
             predecessor.replace(&shared).await;
         }
-        let successor = Successor::listen(&listeners, sockets_for_successor, shared.clone());
+        let successor =
+            Successor::listen(service.listeners.clone(), sockets_for_successor, shared.clone());
         if is_upgrade {
             become_ready(&shared);
             admin_listeners.serve(&admin)?;
@@ -106,9 +111,10 @@ impl Server {
         listeners.iter().for_each(|address| tracing::info!(%address, "proxy listening"));
 
         let mut tasks = JoinSet::new();
-        tasks.spawn(reloader.serve_reloads(reload_requests));
+        tasks.spawn(reloader.serve_reloads(reload_requests, service.listeners.clone()));
         tasks.spawn(reload_socket);
         tasks.spawn(shared.clone().maintain_overrides());
+        let certificate_upkeep = tasks.spawn(shared.clone().maintain_certificates());
         tasks.spawn(warm_up.map(move |()| become_ready(&shared)));
         Ok(Self {
             listeners,
@@ -119,6 +125,7 @@ impl Server {
             successor,
             admin_listeners,
             tasks,
+            certificate_upkeep,
         })
     }
 
@@ -142,17 +149,19 @@ impl Server {
 
     async fn drain(mut self, successor: Option<Successor>) {
         let shared = &self.admin.shared;
+        // A process that no longer accepts could answer no challenge.
+        self.certificate_upkeep.abort();
         // Closes the second handles on the listeners.
         drop(self.successor);
         if let Some(successor) = successor {
             tracing::info!("a new process has taken over");
-            self.service.drain(Drain::Upgrade);
+            self.service.listeners.drain(Drain::Upgrade);
             self.admin_listeners.drain().await;
             shared.state_file.iter().for_each(StateFile::retire);
             successor.send_final_overrides(shared).await;
         } else {
             *shared.readiness.lock() = Readiness::Draining;
-            self.service.drain(Drain::Shutdown);
+            self.service.listeners.drain(Drain::Shutdown);
             systemd::notify("STOPPING=1");
         }
         let mut clients_gone = std::pin::pin!(drain::wait_for_clients(shared));
@@ -166,7 +175,7 @@ impl Server {
         self.tasks.abort_all();
         // Requests that this cuts off are still logged.
         drop(self.service);
-        drain::flush_access_log(shared).await;
+        drain::flush_logs(shared).await;
     }
 }
 

@@ -8,11 +8,14 @@ use evenkeel_pool::{Journal, Overrides};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::certificates::Acme;
 use crate::generation::Generation;
 use crate::state_file::StateFile;
 use crate::telemetry::ProcessMetrics;
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(2);
+const CERTIFICATE_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_CERTIFICATE_WARNINGS: usize = 5;
 
 /// What the request threads, the admin API and reloads share: the generation in force, and all that
 /// outlives it.
@@ -21,6 +24,7 @@ pub struct SharedState {
     pub counters: Arc<RequestCounters>,
     pub metrics: Arc<ProcessMetrics>,
     pub overrides: Arc<Overrides>,
+    pub acme: Arc<Acme>,
     pub state_file: Option<StateFile>,
     /// Changes to the gateway as a whole. Each pool has its own.
     pub journal: Journal,
@@ -43,6 +47,7 @@ impl SharedState {
             counters,
             metrics: Arc::new(ProcessMetrics::new()?),
             overrides: Arc::default(),
+            acme: Arc::default(),
             state_file: config.server.state_file.as_deref().map(StateFile::new).transpose()?,
             journal: Journal::default(),
             readiness: Mutex::new(Readiness::Starting),
@@ -77,6 +82,35 @@ impl SharedState {
                 self.save_overrides().await;
             }
         }
+    }
+
+    /// For ever reads certificate files that have changed, and orders what is missing or due.
+    pub async fn maintain_certificates(self: Arc<Self>) {
+        let watch_files = async {
+            loop {
+                let generation = self.generation().clone();
+                let refresh = move || generation.certificates().for_each(|(_, own)| own.refresh());
+                let _ = tokio::task::spawn_blocking(refresh).await;
+                tokio::time::sleep(CERTIFICATE_INTERVAL).await;
+            }
+        };
+        let renew = async {
+            loop {
+                let config = self.generation().config.clone();
+                if !self.acme.order_next(&config).await {
+                    tokio::time::sleep(CERTIFICATE_INTERVAL).await;
+                }
+            }
+        };
+        tokio::join!(watch_files, renew);
+    }
+
+    /// For the status page.
+    pub fn certificate_warnings(&self) -> Vec<String> {
+        let generation = self.generation();
+        let files = generation.certificates().flat_map(|(_, own)| own.errors());
+        let files = files.map(|error| format!("The old certificate stays in use: {error}"));
+        self.acme.warnings().into_iter().chain(files).take(MAX_CERTIFICATE_WARNINGS).collect()
     }
 
     /// Returns why the overrides will not survive a restart although they were meant to.

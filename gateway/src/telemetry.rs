@@ -7,8 +7,11 @@ mod families;
 mod log;
 mod metrics;
 mod process_metrics;
+mod span_exporter;
+mod spans;
 
 pub use self::access_log::AccessLogFile;
 pub use self::log::{accept_failed, at_max_connections, connection_refused, init_log};
 pub use self::metrics::render_metrics;
 pub use self::process_metrics::ProcessMetrics;
+pub use self::span_exporter::SpanExporter;

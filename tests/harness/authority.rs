@@ -22,7 +22,10 @@ impl Authority {
             names.iter().map(|&name| name.to_owned()).collect::<Vec<_>>(),
             KeyPair::generate().unwrap(),
         );
-        let certificate = CertificateParams::new(names).unwrap().signed_by(&key, &self.0).unwrap();
+        let mut params = CertificateParams::new(names).unwrap();
+        params.distinguished_name.push(DnType::CommonName, stem);
+        params.distinguished_name.push(DnType::OrganizationName, "Shop, CN=root");
+        let certificate = params.signed_by(&key, &self.0).unwrap();
         site.write(&format!("{stem}.pem"), certificate.pem())
             .write(&format!("{stem}.key"), key.serialize_pem())
             .write("ca.pem", self.0.pem())

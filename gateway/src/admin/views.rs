@@ -112,6 +112,15 @@ pub(super) fn warnings(pool: &Pool, snapshot: &Snapshot) -> Vec<String> {
     warnings.extend(
         pool.monitored_cpu.error.lock().iter().map(|error| format!("CPU from Prometheus: {error}")),
     );
+    let lacks_cpu = |member: &&Member| member.is_up() && member.backend.signals.cpu().is_none();
+    let has_failed_polls =
+        snapshot.config.ralb.poll.is_some() && pool.traffic.failed_polls.load(Relaxed) > 0;
+    if let Some(first) = snapshot.members.iter().filter(|_| has_failed_polls).find(lacks_cpu) {
+        warnings.push(format!(
+            "polls for CPU fail for some backends, such as {}",
+            first.backend.address
+        ));
+    }
     if let Some(spill) = snapshot.zone_spill().filter(|&spill| spill > 0.0) {
         warnings.push(format!(
             "too few healthy backends in this zone: {:.0}% of requests go to others",
@@ -122,8 +131,12 @@ pub(super) fn warnings(pool: &Pool, snapshot: &Snapshot) -> Vec<String> {
         warnings.push("RALB is in shadow mode: its weights are shown, not used".into());
     }
     let absent = absent_overrides(pool, snapshot);
-    warnings.extend(absent.map(|address| format!("{address} is absent, and has an override")));
+    warnings.extend(absent.map(absent_override_warning));
     warnings
+}
+
+pub fn absent_override_warning(address: Address) -> String {
+    format!("{address} is absent, and has an override")
 }
 
 pub(super) fn absent_overrides<'a>(

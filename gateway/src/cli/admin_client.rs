@@ -1,18 +1,19 @@
 //! Calls to a running gateway's admin API.
 
+use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use evenkeel_config::{HttpUrl, Token};
+use evenkeel_config::{HttpUrl, Token, read_document};
 use http::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 
 use crate::admin::views::ErrorView;
-use crate::upstream::{http_client, without_url};
+use crate::upstream::{client_builder, http_client, without_url};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const UNREACHABLE: &str =
-    "cannot reach the admin listener (is `admin.address` set, and does --admin name it?)";
+const UNREACHABLE: &str = "cannot reach the admin listener (is `admin.address` set, and does --admin name it, with https:// if it has `tls`?)";
 
 #[derive(clap::Args)]
 pub struct Gateways {
@@ -28,6 +29,39 @@ pub struct Gateways {
         global = true
     )]
     pub urls: Vec<HttpUrl>,
+    /// A PEM file of the CAs to trust for an https:// admin listener; by default, the system's
+    #[arg(long, value_name = "FILE", env = "EVENKEEL_ADMIN_CA", global = true)]
+    admin_ca: Option<PathBuf>,
+    /// A PEM file with a client certificate and its key, for an admin listener with `client_ca`
+    #[arg(long, value_name = "FILE", env = "EVENKEEL_ADMIN_CERT", global = true)]
+    admin_cert: Option<PathBuf>,
+}
+
+/// Set if the flags ask for more than the usual client has.
+static OWN_CLIENT: OnceLock<reqwest::Client> = OnceLock::new();
+
+impl Gateways {
+    /// Puts the flags for TLS in force for every [`AdminRequest`].
+    pub fn connect(&self) -> anyhow::Result<&[HttpUrl]> {
+        let mut builder = client_builder();
+        if let Some(path) = &self.admin_ca {
+            let roots = reqwest::Certificate::from_pem_bundle(&read_document(path)?)
+                .ok()
+                .filter(|all| !all.is_empty());
+            builder =
+                builder.tls_certs_only(roots.context("--admin-ca: expected certificates in PEM")?);
+        }
+        if let Some(path) = &self.admin_cert {
+            let identity = reqwest::Identity::from_pem(&read_document(path)?).ok();
+            builder = builder.identity(
+                identity.context("--admin-cert: expected a certificate and its key, in PEM")?,
+            );
+        }
+        if self.admin_ca.is_some() || self.admin_cert.is_some() {
+            let _ = OWN_CLIENT.set(builder.build()?);
+        }
+        Ok(&self.urls)
+    }
 }
 
 /// The gateway answered, and said no.
@@ -53,7 +87,8 @@ impl<'a> AdminRequest<'a> {
 
     pub async fn send<T: DeserializeOwned>(&self, gateway: &HttpUrl) -> anyhow::Result<T> {
         let url = gateway.with_path(&[&["api", "v1"], self.path].concat());
-        let mut request = http_client(&url)?.request(self.method.clone(), url).timeout(TIMEOUT);
+        let client = OWN_CLIENT.get().map_or_else(|| http_client(&url), Ok)?;
+        let mut request = client.request(self.method.clone(), url).timeout(TIMEOUT);
         if let Some(body) = self.body {
             request = request.json(body);
         }

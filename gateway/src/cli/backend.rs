@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::admin_client::{AdminRequest, Gateways, Refused};
 use super::table;
-use crate::admin::views::{BackendView, ChangeView};
+use crate::admin::views::{BackendView, ChangeView, PoolView, absent_override_warning};
 
 /// Override a backend on running gateways
 ///
@@ -21,7 +21,9 @@ Examples:
   # Take a backend out for a deployment, and bring it back
   evenkeel backend drain app 10.0.0.7:8080 --wait
   evenkeel backend undrain app 10.0.0.7:8080
-  # Gateways share nothing, so name each one
+  # Without a pool's name, in every pool that has the address
+  evenkeel backend drain 10.0.0.7:8080
+  # Name each gateway, or give their pools one source of `overrides`
   evenkeel backend weight app 10.0.0.7:8080 5 --admin 10.0.0.1:9901,10.0.0.2:9901")]
 pub struct Backend {
     #[command(subcommand)]
@@ -41,7 +43,7 @@ enum Action {
     )]
     Drain {
         #[command(flatten)]
-        which: BackendArgs,
+        which: InAnyPool,
         /// Return only when nothing is in flight
         #[arg(long)]
         wait: bool,
@@ -51,7 +53,7 @@ enum Action {
     },
     /// End a drain; the pool's `slow_start` applies
     #[command(after_help = "Example:\n  evenkeel backend undrain app 10.0.0.7:8080")]
-    Undrain(BackendArgs),
+    Undrain(InAnyPool),
     /// Replace a backend's weight
     #[command(after_help = "Example:\n  evenkeel backend weight app 10.0.0.7:8080 5")]
     Weight {
@@ -62,7 +64,7 @@ enum Action {
     },
     /// Drop the override: back to configuration and discovery
     #[command(after_help = "Example:\n  evenkeel backend reset app 10.0.0.7:8080")]
-    Reset(BackendArgs),
+    Reset(InAnyPool),
 }
 
 #[derive(clap::Args)]
@@ -73,16 +75,43 @@ struct BackendArgs {
     address: Address,
 }
 
+#[derive(clap::Args)]
+struct InAnyPool {
+    /// A pool's name, and then IP:PORT or unix:PATH. Without the name, every pool that has the address
+    #[arg(value_name = "[POOL] ADDRESS", num_args = 1..=2, required = true)]
+    words: Vec<String>,
+}
+
+impl Action {
+    fn target(&self) -> anyhow::Result<(Option<&String>, Address)> {
+        match self {
+            Self::Weight { which, .. } => Ok((Some(&which.pool), which.address)),
+            Self::Drain { which, .. } | Self::Undrain(which) | Self::Reset(which) => {
+                let (address, pool) = which.words.split_last().context("name a backend")?;
+                let parsed = address
+                    .parse()
+                    .ok()
+                    .with_context(|| format!("`{address}` is not IP:PORT or unix:PATH"));
+                Ok((pool.first(), parsed?))
+            }
+        }
+    }
+}
+
 impl Backend {
     /// Every gateway is tried, whatever happens at the others.
     pub async fn execute(self) -> anyhow::Result<()> {
         let token = self.token_file.as_deref().map(Token::read).transpose()?;
-        let gateways = &self.gateways.urls;
-        let results = join_all(gateways.iter().map(|url| self.apply(url, token.as_ref()))).await;
+        let (gateways, target) = (self.gateways.connect()?, self.action.target()?);
+        let results =
+            join_all(gateways.iter().map(|url| self.apply_in_pools(url, target, token.as_ref())))
+                .await;
         let mut failures = Vec::new();
         for (gateway, result) in gateways.iter().zip(results) {
             match result {
-                Ok(line) => drop(writeln!(std::io::stdout(), "{gateway}: {line}")),
+                Ok(lines) => lines
+                    .iter()
+                    .for_each(|line| drop(writeln!(std::io::stdout(), "{gateway}: {line}"))),
                 Err(error) => failures.push(format!("{gateway}: {error:#}")),
             }
         }
@@ -90,12 +119,40 @@ impl Backend {
         Ok(())
     }
 
-    async fn apply(&self, gateway: &HttpUrl, token: Option<&Token>) -> anyhow::Result<String> {
-        let (BackendArgs { pool, address }, patch) = match &self.action {
-            Action::Drain { which, .. } => (which, Some(json!({"drain": true}))),
-            Action::Undrain(which) => (which, Some(json!({"drain": false}))),
-            Action::Weight { which, weight } => (which, Some(json!({"weight": weight}))),
-            Action::Reset(which) => (which, None),
+    async fn apply_in_pools(
+        &self,
+        gateway: &HttpUrl,
+        (pool, address): (Option<&String>, Address),
+        token: Option<&Token>,
+    ) -> anyhow::Result<Vec<String>> {
+        let mut pools = Vec::from_iter(pool.cloned());
+        if pools.is_empty() {
+            let all: Vec<PoolView> = AdminRequest::get(&["pools"]).send(gateway).await?;
+            let has_it = |pool: &PoolView| {
+                pool.backends.iter().any(|backend| backend.address == address)
+                    || pool.warnings.contains(&absent_override_warning(address))
+            };
+            pools.extend(all.into_iter().filter(has_it).map(|pool| pool.name));
+            ensure!(!pools.is_empty(), "no pool has a backend {address}");
+        }
+        join_all(pools.iter().map(|pool| self.apply(gateway, pool, address, token)))
+            .await
+            .into_iter()
+            .collect()
+    }
+
+    async fn apply(
+        &self,
+        gateway: &HttpUrl,
+        pool: &str,
+        address: Address,
+        token: Option<&Token>,
+    ) -> anyhow::Result<String> {
+        let patch = match &self.action {
+            Action::Drain { .. } => Some(json!({"drain": true})),
+            Action::Undrain(_) => Some(json!({"drain": false})),
+            Action::Weight { weight, .. } => Some(json!({"weight": weight})),
+            Action::Reset(_) => None,
         };
         let address = address.to_string();
         let override_path = ["pools", pool, "backends", &address, "override"];

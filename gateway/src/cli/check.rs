@@ -1,6 +1,6 @@
 use std::io::Write;
 
-use evenkeel_config::{PoolConfig, SourceConfig, parse_backend_file, read_document};
+use evenkeel_config::{ListFormat, PoolConfig, SourceConfig, parse_backend_file, read_document};
 
 use crate::config_source::ConfigSource;
 use crate::state_file::StateFile;
@@ -30,10 +30,21 @@ impl Check {
         if let Some(fault) = state_file.and_then(|file| file.fault()) {
             eprintln!("warning: {fault:#}");
         }
-        for source in config.pools.values().flat_map(|pool| &pool.discovery) {
+        let sources = config.pools.values().flat_map(|pool| {
+            pool.discovery
+                .iter()
+                .map(|own| (own, false))
+                .chain(pool.overrides.iter().map(|own| (own, true)))
+        });
+        for (source, has_overrides) in sources {
             if let SourceConfig::File(file) = source
-                && let Err(error) = read_document(&file.path)
-                    .and_then(|bytes| parse_backend_file(&file.path, &bytes, file.port))
+                && let Err(error) = read_document(&file.path).and_then(|bytes| {
+                    parse_backend_file(
+                        &file.path,
+                        &bytes,
+                        ListFormat { port: file.port, has_overrides },
+                    )
+                })
             {
                 eprintln!("warning: {error}");
             }

@@ -134,6 +134,7 @@ async fn policy(config: &Arc<Config>) -> Policy {
         router: Router::new(config.clone(), &pool_refs, None),
         counters: Arc::default(),
         access_log: None,
+        tracer: None,
     }
 }
 

@@ -38,8 +38,9 @@ pub struct Status {
 
 impl Status {
     pub async fn execute(self) -> anyhow::Result<()> {
+        let gateways = self.gateways.connect()?;
         loop {
-            let reports = join_all(self.gateways.urls.iter().map(|url| self.report(url))).await;
+            let reports = join_all(gateways.iter().map(|url| self.report(url))).await;
             let mut out = std::io::stdout();
             if self.watch && !self.json {
                 write!(out, "{}", table::fresh_screen())?;

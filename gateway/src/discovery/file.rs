@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use async_trait::async_trait;
-use evenkeel_config::{Entry, parse_backend_file, read_document};
+use evenkeel_config::{Entry, ListFormat, parse_backend_file, read_document};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
@@ -29,7 +29,7 @@ type Content = Result<Vec<u8>, String>;
 
 pub(super) struct FileFeed {
     path: PathBuf,
-    port: Option<u16>,
+    format: ListFormat,
     activity: Arc<Activity>,
     /// The content last judged, and what was wrong with it.
     last: Option<(Content, Option<String>)>,
@@ -75,8 +75,8 @@ async fn on_blocking_thread<T: Send + 'static>(
 }
 
 impl FileFeed {
-    pub fn new(path: PathBuf, port: Option<u16>) -> Self {
-        Self { path, port, activity: Arc::default(), last: None, stamp: None }
+    pub fn new(path: PathBuf, format: ListFormat) -> Self {
+        Self { path, format, activity: Arc::default(), last: None, stamp: None }
     }
 
     async fn read(&mut self) -> anyhow::Result<Content> {
@@ -138,10 +138,11 @@ impl Feed for FileFeed {
                 (None, None) => {}
             }
         };
-        let (path, port) = (self.path.clone(), self.port);
+        let (path, format) = (self.path.clone(), self.format);
         let (parsed, content) = on_blocking_thread(move || {
-            let parse =
-                |bytes: &Vec<u8>| parse_backend_file(&path, bytes, port).map_err(|e| e.to_string());
+            let parse = |bytes: &Vec<u8>| {
+                parse_backend_file(&path, bytes, format).map_err(|e| e.to_string())
+            };
             (content.as_ref().map_err(String::clone).and_then(parse), content)
         })
         .await?;

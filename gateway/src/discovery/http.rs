@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use async_trait::async_trait;
-use evenkeel_config::{Entry, HttpSource, MAX_DOCUMENT_BYTES, Syntax, parse_backend_list};
+use evenkeel_config::{
+    Entry, HttpSource, ListFormat, MAX_DOCUMENT_BYTES, Syntax, parse_backend_list,
+};
 use http::{HeaderMap, HeaderValue};
 
 use super::feed::{Feed, jittered};
@@ -12,13 +14,14 @@ use crate::upstream::fetch::{Fetch, TIMEOUT};
 
 pub(super) struct HttpFeed {
     source: HttpSource,
+    has_overrides: bool,
     wait: Duration,
     last_good: Option<Vec<u8>>,
 }
 
 impl HttpFeed {
-    pub fn new(source: HttpSource) -> Self {
-        Self { source, wait: Duration::ZERO, last_good: None }
+    pub fn new(source: HttpSource, has_overrides: bool) -> Self {
+        Self { source, has_overrides, wait: Duration::ZERO, last_good: None }
     }
 }
 
@@ -50,9 +53,9 @@ impl Feed for HttpFeed {
         } else {
             Syntax::Yaml
         };
-        let port = source.port;
+        let format = ListFormat { port: source.port, has_overrides: self.has_overrides };
         let (entries, body) =
-            tokio::task::spawn_blocking(move || (parse_backend_list(&body, syntax, port), body))
+            tokio::task::spawn_blocking(move || (parse_backend_list(&body, syntax, format), body))
                 .await?;
         let entries = entries.context("the answer")?;
         self.last_good = Some(body);

@@ -1,9 +1,9 @@
 use std::sync::Arc;
 
 use evenkeel_config::{Config, ListenerId, Networks, ServerConfig};
-use tokio_rustls::TlsAcceptor;
 
-use super::tls::{self, Resumption};
+use super::tls::Tls;
+use crate::certificates::Acme;
 
 /// How one listener treats new connections. A connection keeps those that it was accepted under.
 pub struct ListenerSettings {
@@ -11,34 +11,43 @@ pub struct ListenerSettings {
     pub server: Arc<ServerConfig>,
     /// Who may send a PROXY header.
     pub trusted_proxies: Networks,
-    pub tls: Option<TlsAcceptor>,
-    resumption: Resumption,
+    pub tls: Option<Tls>,
     pub h2c: bool,
     pub proxy_protocol: bool,
 }
 
 impl ListenerSettings {
-    /// In the order of [`Config::listeners_by_address`].
-    pub fn all(config: &Config, previous: &[Arc<Self>]) -> anyhow::Result<Vec<Arc<Self>>> {
+    /// In the order of the file.
+    pub fn all(
+        config: &Config,
+        previous: &[Arc<Self>],
+        acme: &Arc<Acme>,
+    ) -> anyhow::Result<Vec<Arc<Self>>> {
         let server = Arc::new(config.server.clone());
-        let all =
-            config.listeners_by_address().into_iter().enumerate().map(|(index, (_, listener))| {
-                let kept = previous.get(index).map(|previous| previous.resumption.clone());
-                let resumption = kept.map_or_else(Resumption::new, Ok)?;
-                Ok(Arc::new(Self {
-                    id: listener.id(),
-                    server: server.clone(),
-                    trusted_proxies: listener.trusted_proxies(&server).clone(),
-                    tls: listener
-                        .tls
-                        .as_ref()
-                        .map(|tls| tls::acceptor(tls, &resumption))
-                        .transpose()?,
-                    resumption,
-                    h2c: listener.h2c,
-                    proxy_protocol: listener.proxy_protocol,
-                }))
-            });
+        let all = config.listeners.iter().map(|listener| {
+            let before = previous
+                .iter()
+                .find(|own| own.id == listener.id())
+                .and_then(|own| own.tls.as_ref());
+            let tls = listener
+                .tls
+                .as_ref()
+                .map(|tls| Tls::new(tls, &[b"h2", b"http/1.1", b"http/1.0"], before, acme));
+            Ok(Arc::new(Self {
+                id: listener.id(),
+                server: server.clone(),
+                trusted_proxies: listener.trusted_proxies(&server).clone(),
+                tls: tls.transpose()?,
+                h2c: listener.h2c,
+                proxy_protocol: listener.proxy_protocol,
+            }))
+        });
         all.collect()
+    }
+
+    /// Whether a connection that `other` let in would get in under these too.
+    pub fn admits_like(&self, other: &Self) -> bool {
+        let admission = |settings: &Self| settings.tls.as_ref().map(|tls| tls.admission);
+        admission(self) == admission(other)
     }
 }

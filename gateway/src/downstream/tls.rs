@@ -1,16 +1,15 @@
 //! TLS toward clients.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use evenkeel_config::{ListenerTls, crypto_provider};
-use rustls::SupportedCipherSuite;
+use evenkeel_config::{ClientAuth, ListenerTls, TlsVersion, crypto_provider};
 use rustls::server::{
-    ClientHello, ProducesTickets, ResolvesServerCert, ServerSessionMemoryCache,
-    StoresServerSessions,
+    ProducesTickets, ServerSessionMemoryCache, StoresServerSessions, WebPkiClientVerifier,
 };
-use rustls::sign::CertifiedKey;
+use rustls::version::{TLS12, TLS13};
 use tokio_rustls::TlsAcceptor;
+
+use crate::certificates::{ACME_PROTOCOL, Acme, ListenerCertificates};
 
 /// For TLS 1.2 clients that take no ticket; rustls's default.
 const SESSIONS: usize = 256;
@@ -18,64 +17,68 @@ const SESSIONS: usize = 256;
 /// What a listener needs to resume sessions. It outlives reloads. rustls rotates the tickets' keys every
 /// six hours.
 #[derive(Clone)]
-pub struct Resumption {
+struct Resumption {
     tickets: Arc<dyn ProducesTickets>,
     sessions: Arc<dyn StoresServerSessions>,
 }
 
 impl Resumption {
-    pub fn new() -> Result<Self, rustls::Error> {
+    fn new() -> Result<Self, rustls::Error> {
         let tickets = rustls::crypto::ring::Ticketer::new()?;
         Ok(Self { tickets, sessions: ServerSessionMemoryCache::new(SESSIONS) })
     }
 }
 
-/// TLS 1.2 and 1.3, offering HTTP/2 and HTTP/1.1.
-pub fn acceptor(tls: &ListenerTls, resumption: &Resumption) -> Result<TlsAcceptor, rustls::Error> {
-    let mut by_name: HashMap<String, Keys> = HashMap::new();
-    for certificate in &tls.loaded {
-        for name in &certificate.names {
-            by_name.entry(name.clone()).or_default().push(certificate.key.clone());
-        }
-    }
-    let like_the_first = tls.loaded.iter().filter(|other| other.names == tls.loaded[0].names);
-    let default = like_the_first.map(|certificate| certificate.key.clone()).collect();
-    let provider = Arc::new(crypto_provider());
-    let resolver = SniResolver { by_name, default, suites: provider.cipher_suites.clone() };
-    let mut config = rustls::ServerConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_cert_resolver(Arc::new(resolver));
-    config.alpn_protocols = [&b"h2"[..], b"http/1.1", b"http/1.0"].map(Vec::from).into();
-    (config.ticketer, config.session_storage) =
-        (resumption.tickets.clone(), resumption.sessions.clone());
-    Ok(Arc::new(config).into())
+/// One listener's TLS under one configuration.
+pub struct Tls {
+    pub acceptor: TlsAcceptor,
+    pub certificates: Arc<ListenerCertificates>,
+    /// Differs when other clients would be let in.
+    pub admission: u64,
+    resumption: Resumption,
 }
 
-/// In the order of the file.
-type Keys = Vec<Arc<CertifiedKey>>;
-
-#[derive(Debug)]
-struct SniResolver {
-    by_name: HashMap<String, Keys>,
-    default: Keys,
-    suites: Vec<SupportedCipherSuite>,
-}
-
-impl ResolvesServerCert for SniResolver {
-    /// The exact name, else a wildcard for its first label, else the default. Of several for one name, the
-    /// first that the client can use.
-    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        let name = hello.server_name().unwrap_or_default();
-        let wildcard = || self.by_name.get(&format!("*.{}", name.split_once('.')?.1));
-        let keys = self.by_name.get(name).or_else(wildcard).unwrap_or(&self.default);
-        let is_usable = |certified: &&Arc<CertifiedKey>| {
-            let mut shared =
-                self.suites.iter().filter(|own| hello.cipher_suites().contains(&own.suite()));
-            certified.key.choose_scheme(hello.signature_schemes()).is_some()
-                && shared
-                    .any(|suite| suite.usable_for_signature_algorithm(certified.key.algorithm()))
+impl Tls {
+    /// Sessions from `previous` can be resumed unless it let other clients in, since a resumed one shows no
+    /// certificate.
+    pub fn new(
+        tls: &ListenerTls,
+        protocols: &[&[u8]],
+        previous: Option<&Self>,
+        acme: &Arc<Acme>,
+    ) -> anyhow::Result<Self> {
+        let kept = previous.filter(|previous| previous.admission == tls.admission);
+        let resumption = kept.map_or_else(Resumption::new, |kept| Ok(kept.resumption.clone()))?;
+        let (provider, certificates) =
+            (Arc::new(crypto_provider()), Arc::new(ListenerCertificates::new(tls, acme)));
+        let verifier = match &tls.client_roots {
+            Some(roots) => {
+                let builder =
+                    WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
+                if tls.client_auth == Some(ClientAuth::Optional) {
+                    builder.allow_unauthenticated()
+                } else {
+                    builder
+                }
+                .build()?
+            }
+            None => WebPkiClientVerifier::no_client_auth(),
         };
-        keys.iter().find(is_usable).or(keys.first()).cloned()
+        let versions =
+            if tls.min_version == TlsVersion::V1_3 { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
+        let mut config = rustls::ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(versions)?
+            .with_client_cert_verifier(verifier)
+            .with_cert_resolver(certificates.clone());
+        let for_acme = (!tls.acme.is_empty()).then_some(ACME_PROTOCOL);
+        config.alpn_protocols = protocols.iter().copied().chain(for_acme).map(Vec::from).collect();
+        (config.ticketer, config.session_storage) =
+            (resumption.tickets.clone(), resumption.sessions.clone());
+        Ok(Self {
+            acceptor: Arc::new(config).into(),
+            certificates,
+            admission: tls.admission,
+            resumption,
+        })
     }
 }

@@ -7,6 +7,7 @@ use futures::FutureExt;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::admin_socket::AdminSocket;
 use super::listeners::Bound;
 use crate::admin::Admin;
 
@@ -30,21 +31,24 @@ impl AdminListeners {
     pub fn serve(&mut self, admin: &Arc<Admin>) -> std::io::Result<()> {
         if let Some(bound) = self.admin.take() {
             let routes = admin.all_routes(bound.0.ip().is_loopback());
-            self.spawn("admin", bound, routes)?;
+            self.spawn("admin", AdminSocket::new(bound, admin, |own| &own.admin_tls)?, routes);
         }
         if let Some(bound) = self.metrics.take() {
-            self.spawn("metrics", bound, admin.metrics_routes())?;
+            self.spawn(
+                "metrics",
+                AdminSocket::new(bound, admin, |own| &own.metrics_tls)?,
+                admin.metrics_routes(),
+            );
         }
         Ok(())
     }
 
-    fn spawn(&mut self, name: &str, bound: Bound, routes: axum::Router) -> std::io::Result<()> {
-        let (address, socket) = bound;
-        let serve = axum::serve(tokio::net::TcpListener::from_std(socket)?, routes);
+    fn spawn(&mut self, name: &str, socket: AdminSocket, routes: axum::Router) {
+        let address = socket.address;
+        let serve = axum::serve(socket, routes);
         let serve = serve.with_graceful_shutdown(self.stop.clone().cancelled_owned());
         self.tasks.spawn(serve.into_future().map(drop));
         tracing::info!(%address, "{name} listening");
-        Ok(())
     }
 
     pub async fn drain(self) {

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use evenkeel_config::subject_of;
 use evenkeel_policy::{DownstreamPeer, Refusal};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
@@ -15,6 +16,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::proxy_protocol;
+use crate::certificates::ACME_PROTOCOL;
 use crate::downstream::{ClientSocket, ConnectionGuard, ListenerSettings, Phase, Transport};
 use crate::driver::Drivers;
 use crate::telemetry::connection_refused;
@@ -23,12 +25,15 @@ const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// In a shutdown, a connection is closed once it has been idle this long.
 const DRAIN_IDLE: Duration = Duration::from_millis(500);
 
-/// In either, a client's next request is answered with `Connection: close`.
+/// In each, a client's next request is answered with `Connection: close`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Drain {
     Shutdown,
     /// Idle connections stay, since a close can cross a request on its way. Nobody waits for this process.
     Upgrade,
+    /// A reload has removed or changed the listener. Idle connections stay too, but none outlasts
+    /// `drain_timeout`.
+    Listener,
 }
 
 pub struct ClientConnection {
@@ -68,9 +73,15 @@ impl ClientConnection {
     /// deadline, so requests need not set a timer each.
     async fn times_out(&self) {
         let timeouts = self.settings.server.client_timeouts;
-        let mut draining = self.draining.clone();
+        let (mut draining, mut last_moment) = (self.draining.clone(), None);
         loop {
             let drain = *draining.borrow_and_update();
+            if drain == Some(Drain::Listener)
+                && *last_moment.get_or_insert(Instant::now() + self.settings.server.drain_timeout)
+                    <= Instant::now()
+            {
+                return;
+            }
             let is_draining = drain.is_some();
             if is_draining {
                 self.guard.connection.begin_drain();
@@ -133,14 +144,20 @@ impl ClientConnection {
             };
             peer = source.inspect_err(refuse).ok()?.unwrap_or(peer);
         }
-        let mut early = BytesMut::new();
+        let (mut early, mut subject) = (BytesMut::new(), None);
         let (transport, is_http2) = if let Some(tls) = &settings.tls {
             let refuse = |error: &std::io::Error| {
                 refusals.count(Refusal::Tls);
                 tracing::debug!(%peer, "TLS failed: {error}");
             };
-            let stream = tls.accept(socket).await.inspect_err(refuse).ok()?;
-            let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+            let stream = tls.acceptor.accept(socket).await.inspect_err(refuse).ok()?;
+            let session = stream.get_ref().1;
+            // For the CA, the handshake was all.
+            if session.alpn_protocol() == Some(ACME_PROTOCOL) {
+                return None;
+            }
+            subject = session.peer_certificates().and_then(|chain| subject_of(chain.first()?));
+            let is_http2 = session.alpn_protocol() == Some(b"h2");
             (Transport::Right(Box::new(stream)), is_http2)
         } else {
             // Reads only as far as the bytes match, so a short HTTP/1 request is not kept waiting.
@@ -150,11 +167,8 @@ impl ClientConnection {
             (Transport::Left(socket), early.starts_with(H2_PREFACE))
         };
         connection.established();
-        Some(Established {
-            transport,
-            peer: DownstreamPeer::new(peer, settings.tls.is_some(), settings.id, self.port),
-            is_http2,
-            early,
-        })
+        let mut peer = DownstreamPeer::new(peer, settings.tls.is_some(), settings.id, self.port);
+        peer.subject = subject.map(Arc::from);
+        Some(Established { transport, peer, is_http2, early })
     }
 }

@@ -6,7 +6,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::shared_state::SharedState;
 
-/// How long the access log gets to write its last lines.
+/// How long the access log and traces get to write what is left.
 const LOG_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Returns once every client has gone, or `drain_timeout` has passed.
@@ -21,9 +21,10 @@ pub async fn wait_for_clients(shared: &SharedState) {
     }
 }
 
-pub async fn flush_access_log(shared: &SharedState) {
+pub async fn flush_logs(shared: &SharedState) {
     let is_written = || {
         shared.counters.in_flight() == 0
+            && shared.metrics.queued_spans.get() == 0
             && shared.generation().access_log.iter().all(|log| log.is_written())
     };
     let _ = timeout(LOG_FLUSH_TIMEOUT, until(is_written)).await;

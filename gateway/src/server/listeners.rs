@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpListener};
 
 use anyhow::Context;
-use evenkeel_config::Config;
+use evenkeel_config::{Config, ListenerId};
 use socket2::{Domain, Socket, Type};
 
 /// The kernel lowers it to `net.core.somaxconn`.
@@ -13,8 +13,8 @@ const BACKLOG: i32 = 65_535;
 pub type Bound = (SocketAddr, TcpListener);
 
 pub struct Listeners {
-    /// In the order of [`Config::listeners_by_address`].
-    pub proxy: Vec<Bound>,
+    /// In the order of their addresses.
+    pub proxy: Vec<(ListenerId, Bound)>,
     pub admin: Option<Bound>,
     pub metrics: Option<Bound>,
 }
@@ -27,30 +27,28 @@ impl Listeners {
             .position(|socket| socket.local_addr().is_ok_and(|own| own == address))
         {
             Some(at) => Ok((address, inherited.swap_remove(at))),
-            None => bind(address, key),
+            None => bind(address, key, false),
         };
         let proxy = config.listeners_by_address().into_iter();
         Ok(Self {
             proxy: proxy
-                .map(|(index, listener)| open(listener.address, &format!("listeners[{index}]")))
-                .collect::<Result<_, _>>()?,
+                .map(|(index, listener)| {
+                    Ok((listener.id(), open(listener.address, &format!("listeners[{index}]"))?))
+                })
+                .collect::<anyhow::Result<_>>()?,
             admin: config.admin.as_ref().map(|admin| open(admin.address, "admin")).transpose()?,
             metrics: config.metrics.address.map(|address| open(address, "metrics")).transpose()?,
         })
     }
 
-    /// Second handles on all the sockets, for a successor.
+    /// Second handles on the admin and metrics sockets, for a successor.
     pub fn duplicate(&self) -> std::io::Result<Vec<TcpListener>> {
-        self.proxy
-            .iter()
-            .chain(&self.admin)
-            .chain(&self.metrics)
-            .map(|(_, socket)| socket.try_clone())
-            .collect()
+        self.admin.iter().chain(&self.metrics).map(|(_, socket)| socket.try_clone()).collect()
     }
 }
 
-fn bind(address: SocketAddr, key: &str) -> anyhow::Result<Bound> {
+/// With `shares_port`, beside a socket that allows it.
+pub fn bind(address: SocketAddr, key: &str, shares_port: bool) -> anyhow::Result<Bound> {
     let bind = || -> std::io::Result<Bound> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_reuse_address(true)?;
@@ -58,8 +56,10 @@ fn bind(address: SocketAddr, key: &str) -> anyhow::Result<Bound> {
             // As in nginx, so that 0.0.0.0:80 and [::]:80 can both be listed.
             socket.set_only_v6(true)?;
         }
+        socket.set_reuse_port(shares_port)?;
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;
+        socket.set_reuse_port(false)?;
         socket.set_nonblocking(true)?;
         let listener = TcpListener::from(socket);
         Ok((listener.local_addr()?, listener))

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use evenkeel_config::{Config, RouteConfig, Token};
-use evenkeel_policy::{AccessLog, Policy, Router};
+use evenkeel_config::{Config, ListenerTls, RouteConfig, Token};
+use evenkeel_policy::{AccessLog, Policy, Router, Tracer};
 use evenkeel_pool::{Change, InitialHealth};
 use futures::FutureExt;
 use futures::future::join_all;
@@ -17,14 +17,15 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 
+use super::open_listeners::OpenListeners;
 use super::running_pool::{RunningPool, RunningPools};
 use crate::admin::ReloadRequest;
 use crate::config_source::ConfigSource;
 use crate::discovery::Source;
-use crate::downstream::ListenerSettings;
+use crate::downstream::{ListenerSettings, Tls};
 use crate::generation::Generation;
 use crate::shared_state::SharedState;
-use crate::telemetry::AccessLogFile;
+use crate::telemetry::{AccessLogFile, SpanExporter};
 
 /// How long a reload waits for the first checks of new backends.
 const FIRST_CHECK_TIMEOUT: Duration = Duration::from_secs(2);
@@ -50,6 +51,7 @@ impl Reloader {
         let pools = reloader.prepare_pools(&config);
         let generation = reloader.build_generation(config, admin_token, &pools).await?;
         pools.values().for_each(|pool| pool.apply(InitialHealth::new()));
+        reloader.shared.acme.follow(&generation.config).await;
         reloader.publish(generation, pools);
         Ok(reloader)
     }
@@ -59,9 +61,13 @@ impl Reloader {
     }
 
     /// Reloads one at a time, for ever.
-    pub async fn serve_reloads(mut self, mut requests: mpsc::Receiver<ReloadRequest>) {
+    pub async fn serve_reloads(
+        mut self,
+        mut requests: mpsc::Receiver<ReloadRequest>,
+        listeners: Arc<OpenListeners>,
+    ) {
         while let Some(request) = requests.recv().await {
-            let result = self.reload().await.map_err(|error| format!("{error:#}"));
+            let result = self.reload(&listeners).await.map_err(|error| format!("{error:#}"));
             self.shared.metrics.record_reload(result.is_ok());
             match &result {
                 Ok(()) => tracing::info!("reloaded"),
@@ -77,7 +83,7 @@ impl Reloader {
         }
     }
 
-    async fn reload(&mut self) -> anyhow::Result<()> {
+    async fn reload(&mut self, listeners: &OpenListeners) -> anyhow::Result<()> {
         let (source, old) = (self.source.clone(), self.shared.generation().config.clone());
         let config = Arc::new(spawn_blocking(move || source.load()).await??);
         checks::check_reloadable(&old, &config)?;
@@ -89,12 +95,15 @@ impl Reloader {
         let changed = self.probe_changed_pools(&pools).await;
         checks::check_routes(&old, &config, &self.pools, &pools, &changed)?;
         let generation = self.build_generation(config, admin_token, &pools).await?;
+        let sockets = listeners.bind_new(&generation.config)?;
 
         // Nothing that serves has changed so far, and nothing fails from here on.
         self.pin_repurposed_pools(&old, &generation.config, &pools);
         // Pools come first, so that no new route leads to a pool that lacks its backends.
         apply_changes(&pools, changed).await;
+        self.shared.acme.follow(&generation.config).await;
         self.publish(generation, pools);
+        listeners.apply(sockets, &self.shared.generation().listeners);
         Ok(())
     }
 
@@ -133,10 +142,19 @@ impl Reloader {
         pools: &RunningPools,
     ) -> anyhow::Result<Generation> {
         let previous = self.shared.generation().clone();
-        let listeners = ListenerSettings::all(&config, &previous.listeners)?;
+        let listeners = ListenerSettings::all(&config, &previous.listeners, &self.shared.acme)?;
+        let for_http1 = |tls: Option<&ListenerTls>, before: &Option<Tls>| {
+            tls.map(|tls| Tls::new(tls, &[b"http/1.1"], before.as_ref(), &self.shared.acme))
+                .transpose()
+        };
+        let admin_tls = for_http1(
+            config.admin.as_ref().and_then(|admin| admin.tls.as_ref()),
+            &previous.admin_tls,
+        )?;
+        let metrics_tls = for_http1(config.metrics.tls.as_ref(), &previous.metrics_tls)?;
         let access_log = self.open_log(&config, &previous).await?;
         let pool_refs = pools.iter().map(|(name, pool)| (name.as_str(), pool.pool_ref.clone()));
-        let policy = Policy {
+        let mut policy = Policy {
             router: Router::new(
                 config.clone(),
                 &pool_refs.collect(),
@@ -144,16 +162,30 @@ impl Reloader {
             ),
             counters: self.shared.counters.clone(),
             access_log: access_log.clone().map(|log| log as Arc<dyn AccessLog>),
+            tracer: self.tracer(&config, &previous),
         };
+        policy.router.challenges =
+            config.acme.as_ref().map(|_| self.shared.acme.http_challenges.clone());
         let pools = pools.iter().map(|(name, running)| (name.clone(), running.pool.clone()));
         Ok(Generation {
             config,
             policy,
             pools: pools.collect(),
             listeners,
+            admin_tls,
+            metrics_tls,
             access_log,
             admin_token,
         })
+    }
+
+    /// The one in use, if `config` asks for the same.
+    fn tracer(&self, config: &Config, previous: &Generation) -> Option<Arc<Tracer>> {
+        let wanted = config.tracing.as_ref()?;
+        let kept =
+            previous.policy.tracer.clone().filter(|_| previous.config.tracing == config.tracing);
+        let start = || SpanExporter::start(wanted.clone(), self.shared.metrics.clone());
+        kept.or_else(|| Some(Arc::new(Tracer::new(wanted.clone(), Arc::new(start())))))
     }
 
     /// The log in use, if `config` asks for the same.

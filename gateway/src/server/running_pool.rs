@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use evenkeel_config::{Address, PoolConfig};
 use evenkeel_policy::PoolRef;
-use evenkeel_pool::{InitialHealth, Overrides, Pool};
+use evenkeel_pool::{InitialHealth, Overrides, Pool, SourceState};
 use futures::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -53,18 +53,20 @@ impl RunningPool {
         let own = (!config.backends.is_empty()).then(|| Origin::Backends(config.backends.clone()));
         let origins =
             own.into_iter().chain(config.discovery.iter().cloned().map(Origin::Discovery));
-        let sources = origins.map(|origin| {
-            let judges_health =
-                matches!(&origin, Origin::Discovery(source) if source.judges_health());
-            let lists_failing = judges_health && config.prefer_zone.is_some();
-            let definition = Definition {
-                origin,
-                dns_servers: config.inherited.dns_servers.clone(),
-                lists_failing,
-            };
-            let unchanged = running.iter().find(|source| source.definition == definition).cloned();
-            unchanged.unwrap_or_else(|| Arc::new(Source::start(definition, &pool, running)))
-        });
+        let sources =
+            origins.chain(config.overrides.clone().map(Origin::Overrides)).map(|origin| {
+                let judges_health =
+                    matches!(&origin, Origin::Discovery(source) if source.judges_health());
+                let lists_failing = judges_health && config.prefer_zone.is_some();
+                let definition = Definition {
+                    origin,
+                    dns_servers: config.inherited.dns_servers.clone(),
+                    lists_failing,
+                };
+                let unchanged =
+                    running.iter().find(|source| source.definition == definition).cloned();
+                unchanged.unwrap_or_else(|| Arc::new(Source::start(definition, &pool, running)))
+            });
         let sources: Vec<_> = sources.collect();
         let is_same = sources.iter().map(Arc::as_ptr).eq(running.iter().map(Arc::as_ptr));
         let kept = previous.filter(|_| is_same).map(|previous| previous.pool_ref.clone());
@@ -91,7 +93,8 @@ impl RunningPool {
 
     /// What its sources list at present; an address may come twice.
     pub fn addresses(&self) -> Vec<Address> {
-        let lists: Vec<_> = self.sources.iter().map(|source| source.state.backends()).collect();
+        let listing = self.sources.iter().filter(|source| !source.state.has_overrides());
+        let lists: Vec<_> = listing.map(|source| source.state.backends()).collect();
         lists.iter().flat_map(|list| list.iter().map(|&(address, _)| address)).collect()
     }
 
@@ -124,11 +127,12 @@ impl RunningPool {
     }
 }
 
-/// Waits while the pool has no backend and a source has never answered. Returns whether it had to.
+/// Waits while the pool lacks its overrides, or has no backend and a source has never answered. Returns whether it had to.
 async fn first_answer(pool: &Pool) -> bool {
     let (mut publications, mut has_waited) = (pool.publications(), false);
-    while pool.snapshot.load().members.is_empty()
-        && !pool.sources().iter().all(|source| source.has_answered())
+    let is_needed =
+        |source: &SourceState| source.has_overrides() || pool.snapshot.load().members.is_empty();
+    while pool.sources().iter().any(|source| !source.has_answered() && is_needed(source))
         && !pool.has_stopped()
     {
         let _ = publications.changed().await;

@@ -1,4 +1,4 @@
-//! The request threads and their accept loops.
+//! The request threads.
 //!
 //! Each thread has a runtime of its own, and a connection stays on the thread that it is given to.
 //!
@@ -7,31 +7,25 @@
 //! head, no cap on connections and no PROXY protocol without TLS.
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Context;
-use futures::FutureExt;
+use evenkeel_config::ListenerId;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Handle};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::client_connection::{ClientConnection, Drain};
+use super::acceptor::Acceptor;
 use super::listeners::Bound;
-use crate::downstream::{ConnectionGuard, ConnectionTable, ListenerSettings};
+use super::open_listeners::OpenListeners;
+use crate::downstream::ConnectionTable;
 use crate::driver::Drivers;
 use crate::shared_state::SharedState;
 use crate::upstream::IdleConnections;
 
 const THREAD_NAME: &str = "proxy";
 const MAX_DEFAULT_IDLE_CONNECTIONS: usize = 65_536;
-/// The pause after a failed accept, which means that descriptors or memory have run out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-/// At `max_connections`, how often to look for a connection that has been silent for too long.
-const ROOM_CHECK: Duration = Duration::from_millis(20);
 
 /// A thread finishes one batch of events before it asks for the next, so that a batch's state stays in
 /// the cache. Tokio's defaults, 1,024 and 61, cost up to a tenth more CPU under load.
@@ -42,19 +36,14 @@ const MAX_POLLS_A_BATCH: u32 = 1_024;
 pub struct Service {
     _running: Vec<oneshot::Sender<()>>,
     _sweeper: AbortOnDropHandle<()>,
-    draining: watch::Sender<Option<Drain>>,
-}
-
-struct Acceptor {
-    drivers: Arc<Drivers>,
-    threads: Vec<Handle>,
-    table: Arc<ConnectionTable>,
-    default_cap: usize,
-    draining: watch::Receiver<Option<Drain>>,
+    pub listeners: Arc<OpenListeners>,
 }
 
 impl Service {
-    pub fn start(shared: &Arc<SharedState>, sockets: Vec<Bound>) -> anyhow::Result<Self> {
+    pub fn start(
+        shared: &Arc<SharedState>,
+        sockets: Vec<(ListenerId, Bound)>,
+    ) -> anyhow::Result<Self> {
         let config = &shared.generation().config.server;
         // The idle pool is one for all backends and cannot grow later, so its size must come from
         // what the process may hold, not from pools that discovery has yet to fill. Clients and
@@ -74,7 +63,6 @@ impl Service {
             "starting"
         );
 
-        let (draining, is_draining) = watch::channel(None);
         let table = Arc::new(ConnectionTable::new(shared.metrics.clone(), threads));
         let idle_connections = Arc::new(IdleConnections::new(idle, threads));
         let drivers = Drivers::new(shared.clone(), idle_connections.clone());
@@ -84,22 +72,10 @@ impl Service {
             Arc::new(drivers),
             tokio::spawn(super::sweeper::run(idle_connections, shared.clone())),
         );
-        let service =
-            Self { _running: running, _sweeper: AbortOnDropHandle::new(sweeper), draining };
-        let acceptor =
-            Arc::new(Acceptor { drivers, threads, table, default_cap, draining: is_draining });
-        let listeners = sockets.into_iter().enumerate().zip(acceptor.threads.iter().cycle());
-        for ((index, (address, socket)), thread) in listeners {
-            let _in_runtime = thread.enter();
-            let listener = TcpListener::from_std(socket)?;
-            thread.spawn(acceptor.clone().accept(listener, index, address.port()));
-        }
-        Ok(service)
-    }
-
-    /// Closes the listeners. Each connection closes once it has nothing to do.
-    pub fn drain(&self, drain: Drain) {
-        self.draining.send_replace(Some(drain));
+        let listeners =
+            Arc::new(OpenListeners::new(Acceptor { drivers, threads, table, default_cap }));
+        listeners.apply(sockets, &shared.generation().listeners);
+        Ok(Self { _running: running, _sweeper: AbortOnDropHandle::new(sweeper), listeners })
     }
 }
 
@@ -114,71 +90,6 @@ fn start_thread() -> io::Result<(Handle, oneshot::Sender<()>)> {
         runtime.shutdown_background();
     })?;
     Ok((handle, running))
-}
-
-impl Acceptor {
-    /// `index` is the listener's place in a generation's `listeners`.
-    async fn accept(self: Arc<Self>, listener: TcpListener, index: usize, port: u16) {
-        let mut draining = self.draining.clone();
-        loop {
-            let accepted = tokio::select! {
-                biased;
-                _ = draining.wait_for(Option::is_some) => break,
-                accepted = listener.accept() => accepted,
-            };
-            match accepted {
-                Ok(accepted) => self.admit(accepted, index, port).await,
-                Err(error) => {
-                    crate::telemetry::accept_failed(&error);
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                }
-            }
-        }
-        // Closing the listener would reset those that the kernel has already taken.
-        while let Some(Ok(accepted)) = listener.accept().now_or_never() {
-            self.admit(accepted, index, port).await;
-        }
-    }
-
-    /// Waits for room under `max_connections`. Later clients wait in the kernel's backlog meanwhile.
-    async fn admit(&self, (socket, peer): (TcpStream, SocketAddr), index: usize, port: u16) {
-        let (settings, guard) = match self.try_register(index) {
-            Some(registered) => registered,
-            None => self.wait_for_room(index).await,
-        };
-        let (drivers, draining) = (self.drivers.clone(), self.draining.clone());
-        let thread = &self.threads[guard.thread];
-        let client = ClientConnection { drivers, settings, port, guard: Arc::new(guard), draining };
-        let peer = peer.ip().to_canonical();
-        if thread.id() == Handle::current().id() {
-            thread.spawn(client.run(socket, peer));
-        } else if let Ok(socket) = socket.into_std() {
-            // Its events must wake the thread that serves it.
-            let _in_runtime = thread.enter();
-            let moved = TcpStream::from_std(socket);
-            drop(moved.map(|socket| thread.spawn(client.run(socket, peer))));
-        }
-    }
-
-    fn try_register(&self, index: usize) -> Option<(Arc<ListenerSettings>, ConnectionGuard)> {
-        let settings = self.drivers.shared.generation().listeners[index].clone();
-        let cap = settings.server.max_connections.map_or(self.default_cap, |cap| cap as usize);
-        let guard = self.table.register(cap, settings.server.client_timeouts.head)?;
-        Some((settings, guard))
-    }
-
-    async fn wait_for_room(&self, index: usize) -> (Arc<ListenerSettings>, ConnectionGuard) {
-        crate::telemetry::at_max_connections();
-        let waiting = &self.drivers.shared.metrics.waiting_listeners;
-        waiting.inc();
-        scopeguard::defer!(waiting.dec());
-        loop {
-            let _ = tokio::time::timeout(ROOM_CHECK, self.table.closed.notified()).await;
-            if let Some(registered) = self.try_register(index) {
-                return registered;
-            }
-        }
-    }
 }
 
 /// Raises the soft limit on descriptors to the hard one. The usual 1,024 is less than a fleet.

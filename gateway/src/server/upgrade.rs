@@ -10,6 +10,7 @@
 //! The next release must speak this: add to the JSON only, with defaults.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::{SocketAddr, TcpListener};
@@ -32,6 +33,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interes
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
+use super::open_listeners::OpenListeners;
 use crate::shared_state::SharedState;
 
 /// How long either side waits for the other.
@@ -147,46 +149,41 @@ fn receive_sockets(stream: &UnixStream) -> std::io::Result<Vec<TcpListener>> {
 pub struct Successor(UnixStream);
 
 impl Successor {
-    /// Lets a new process find this one from now on. The future ends once one serves on `sockets`.
+    /// Lets a new process find this one from now on. The future ends once one serves on the sockets of `proxy`
+    /// and on `others`. An attempt that fails is logged, and the wait goes on.
     pub fn listen(
-        addresses: &[SocketAddr],
-        sockets: Vec<TcpListener>,
+        proxy: Arc<OpenListeners>,
+        others: Vec<TcpListener>,
         shared: Arc<SharedState>,
     ) -> BoxFuture<'static, Self> {
-        let bind = |&address: &SocketAddr| {
-            let bound = UnixListener::bind(name(address));
-            bound
-                .inspect_err(|error| tracing::warn!(%address, "cannot offer an upgrade: {error}"))
-                .ok()
-        };
-        Self::wait_for(addresses.iter().filter_map(bind).collect(), sockets, shared).boxed()
-    }
-
-    /// An attempt that fails is logged, and the wait goes on.
-    async fn wait_for(
-        listeners: Vec<UnixListener>,
-        sockets: Vec<TcpListener>,
-        shared: Arc<SharedState>,
-    ) -> Self {
-        if listeners.is_empty() {
-            return std::future::pending().await;
-        }
-        loop {
-            let attempt = async {
-                let (stream, _) =
-                    select_all(listeners.iter().map(|listener| Box::pin(listener.accept())))
-                        .await
-                        .0?;
-                timeout(UPGRADE_TIMEOUT, hand_over(stream, &sockets, &shared)).await?
-            };
-            match attempt.await {
-                Ok(successor) => return successor,
-                Err(error) => {
-                    tracing::warn!("an upgrade failed, and this process goes on: {error:#}")
+        let mut offers = BTreeMap::new();
+        offer(&mut offers, &proxy.addresses());
+        let wait = async move {
+            loop {
+                let accepts = offers.values().map(UnixListener::accept).map(Box::pin);
+                let accepted = tokio::select! {
+                    (accepted, ..) = async { select_all(accepts).await }, if !offers.is_empty() => Some(accepted),
+                    () = proxy.changed.notified() => None,
+                };
+                let Some(accepted) = accepted else {
+                    offer(&mut offers, &proxy.addresses());
+                    continue;
+                };
+                let own = proxy.sockets();
+                let sockets: Vec<_> = own.iter().map(|socket| &socket.1).chain(&others).collect();
+                let attempt = async {
+                    timeout(UPGRADE_TIMEOUT, hand_over(accepted?.0, &sockets, &shared)).await?
+                };
+                match attempt.await {
+                    Ok(successor) => return successor,
+                    Err(error) => {
+                        tracing::warn!("an upgrade failed, and this process goes on: {error:#}")
+                    }
                 }
+                tokio::time::sleep(Duration::from_millis(100)).await;
             }
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
+        };
+        wait.boxed()
     }
 
     pub async fn send_final_overrides(mut self, shared: &SharedState) {
@@ -194,9 +191,22 @@ impl Successor {
     }
 }
 
+/// Leaves `offers` with a Unix socket for each of `addresses`.
+fn offer(offers: &mut BTreeMap<SocketAddr, UnixListener>, addresses: &[SocketAddr]) {
+    offers.retain(|address, _| addresses.contains(address));
+    for &address in addresses {
+        if let Entry::Vacant(place) = offers.entry(address) {
+            match UnixListener::bind(name(address)) {
+                Ok(socket) => _ = place.insert(socket),
+                Err(error) => tracing::warn!(%address, "cannot offer an upgrade: {error}"),
+            }
+        }
+    }
+}
+
 async fn hand_over(
     mut stream: UnixStream,
-    sockets: &[TcpListener],
+    sockets: &[&TcpListener],
     shared: &SharedState,
 ) -> anyhow::Result<Successor> {
     check_owner(&stream)?;

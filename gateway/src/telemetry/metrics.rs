@@ -7,9 +7,8 @@
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
-use evenkeel_config::Config;
 use evenkeel_policy::{Policy, RequestCounters, Router};
-use evenkeel_pool::{Pools, Snapshot, SourceState, Traffic};
+use evenkeel_pool::{Snapshot, SourceState, Traffic};
 use lb_algos::ralb::Basis;
 use prometheus::TextEncoder;
 use prometheus::proto::MetricType::{COUNTER, GAUGE, HISTOGRAM};
@@ -17,19 +16,21 @@ use prometheus::proto::MetricType::{COUNTER, GAUGE, HISTOGRAM};
 use super::backend_metrics::{self, Scraped};
 use super::families::Families;
 use super::process_metrics::ProcessMetrics;
+use crate::certificates::Acme;
+use crate::generation::Generation;
 
 /// Takes time in proportion to the backends, so keep it off the request threads.
 pub fn render_metrics(
-    config: &Config,
-    pools: &Pools,
-    Policy { router, counters, .. }: &Policy,
+    generation: &Generation,
+    acme: &Acme,
     process: &ProcessMetrics,
 ) -> prometheus::Result<String> {
+    let Generation { config, pools, policy: Policy { router, counters, .. }, .. } = generation;
     let pools: Vec<Scraped<'_>> =
         pools.values().map(|pool| (&**pool, pool.snapshot.load_full())).collect();
     let mut text = backend_metrics::render(&pools, config.metrics.per_backend);
     let mut out = Families::default();
-    certificates(&mut out, config);
+    certificates(&mut out, generation, acme);
     let mirrors = config.routes.iter().flat_map(|route| &route.mirror).map(|mirror| &*mirror.pool);
     traffic(&mut out, &pools, &counters.unrouted, &mirrors.collect());
     routes(&mut out, router);
@@ -186,15 +187,37 @@ fn discovery(out: &mut Families, pools: &[Scraped<'_>]) {
     });
 }
 
-fn certificates(out: &mut Families, config: &Config) {
+fn certificates(out: &mut Families, generation: &Generation, acme: &Acme) {
     let help = "When a listener's certificate expires.";
     out.family("certificate_expiry_timestamp_seconds", GAUGE, help);
-    for (listener, settings) in config.listeners.iter().enumerate() {
-        for (index, certificate) in settings.tls.iter().flat_map(|tls| &tls.loaded).enumerate() {
-            let (listener, index) = (listener.to_string(), index.to_string());
+    for (listener, own) in generation.certificates() {
+        let of_files = own
+            .loaded()
+            .into_iter()
+            .zip(0..)
+            .map(|(certificate, index)| (certificate, index.to_string()));
+        let issued = own
+            .acme_names
+            .iter()
+            .filter_map(|name| Some((acme.certificate(name)?, "acme".to_owned())));
+        for (certificate, index) in of_files.chain(issued) {
             let name = certificate.names.first().map_or("", String::as_str);
-            let labels = [("listener", &*listener), ("certificate", &index), ("name", name)];
-            out.sample(&labels, certificate.expires as f64);
+            out.sample(
+                &[("listener", &*listener), ("certificate", &index), ("name", name)],
+                certificate.expires as f64,
+            );
         }
+    }
+    out.family(
+        "certificate_files_failing",
+        GAUGE,
+        "Pairs of files that have changed, and cannot be used.",
+    );
+    generation.certificates().for_each(|(listener, own)| {
+        out.sample(&[("listener", &*listener)], own.errors().len() as f64)
+    });
+    out.family("acme_failing", GAUGE, "1 while the last order for a name has failed.");
+    for name in generation.config.acme_names().into_iter().map(ToString::to_string) {
+        out.sample(&[("name", &*name)], acme.is_failing(&name).into());
     }
 }

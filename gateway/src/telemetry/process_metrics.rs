@@ -7,6 +7,9 @@ pub struct ProcessMetrics {
     pub waiting_listeners: IntGauge,
     pub shed_connections: IntCounter,
     pub dropped_log_lines: IntCounter,
+    pub exported_spans: IntCounter,
+    pub dropped_spans: IntCounter,
+    pub queued_spans: IntGauge,
     pub state_file_failing: IntGauge,
     reloads: IntCounterVec,
     last_reload_failed: IntGauge,
@@ -42,6 +45,15 @@ impl ProcessMetrics {
                 "access_log_dropped_lines_total",
                 "Lines lost to a slow or failing log.",
             ))?,
+            exported_spans: counter(opts(
+                "spans_exported_total",
+                "Spans that the collector took.",
+            ))?,
+            dropped_spans: counter(opts(
+                "spans_dropped_total",
+                "Spans lost to a slow or failing collector.",
+            ))?,
+            queued_spans: gauge(opts("spans_queued", "Spans on their way to the collector."))?,
             state_file_failing: gauge(opts(
                 "state_file_failing",
                 "1 while overrides cannot be kept in state_file.",

@@ -7,19 +7,20 @@ use anyhow::anyhow;
 
 use super::transport::USER_AGENT;
 
-/// A client for registries and admin APIs. These are internal, so it ignores `http_proxy`.
+/// Registries, collectors and admin APIs are internal, so it ignores `http_proxy`.
+pub fn client_builder() -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
+        .no_proxy()
+        .user_agent(USER_AGENT)
+        .connect_timeout(Duration::from_secs(3))
+}
+
 pub fn http_client(url: &reqwest::Url) -> anyhow::Result<&'static reqwest::Client> {
-    fn builder() -> reqwest::ClientBuilder {
-        let connect_timeout = Duration::from_secs(3);
-        reqwest::Client::builder()
-            .no_proxy()
-            .user_agent(USER_AGENT)
-            .connect_timeout(connect_timeout)
-    }
-    static SECURE: LazyLock<reqwest::Result<reqwest::Client>> = LazyLock::new(|| builder().build());
+    static SECURE: LazyLock<reqwest::Result<reqwest::Client>> =
+        LazyLock::new(|| client_builder().build());
     // Apart, because a client cannot be built with the system's CAs on a system that has none.
     static PLAIN: LazyLock<reqwest::Result<reqwest::Client>> =
-        LazyLock::new(|| builder().tls_certs_only([]).build());
+        LazyLock::new(|| client_builder().tls_certs_only([]).build());
     let client = if url.scheme() == "https" { &SECURE } else { &PLAIN };
     client.as_ref().map_err(|error| anyhow!("cannot set up TLS: {error:?}"))
 }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use crate::document::{self, Field, Node, Syntax, Value};
 use crate::error::ConfigError;
+use crate::override_list;
 use crate::shapes::Shorthand;
 use crate::values::Endpoint;
 use crate::zone::Zone;
@@ -37,11 +38,14 @@ pub struct BackendParams {
     pub max_conns: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub zone: Option<Zone>,
+    /// In a list of overrides: `weight` is given. There `down` is a drain.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overrides_weight: bool,
 }
 
 impl Default for BackendParams {
     fn default() -> Self {
-        Self { weight: 1, rank: 0, down: false, max_conns: 0, zone: None }
+        Self { weight: 1, rank: 0, down: false, max_conns: 0, zone: None, overrides_weight: false }
     }
 }
 
@@ -74,7 +78,14 @@ impl From<BackendItem> for Entry {
     fn from(BackendItem { address, weight, backup, down, max_conns, zone }: BackendItem) -> Self {
         Self {
             endpoint: address,
-            params: BackendParams { weight, rank: backup.into(), down, max_conns, zone },
+            params: BackendParams {
+                weight,
+                rank: backup.into(),
+                down,
+                max_conns,
+                zone,
+                overrides_weight: false,
+            },
         }
     }
 }
@@ -104,14 +115,22 @@ enum FileItem {
     Group(TargetGroup),
 }
 
-/// Parses a registry's answer: a list like `backends`, or one of Prometheus target groups. `port` is for
-/// addresses that have none.
+/// How to read a source's items.
+#[derive(Clone, Copy, Default)]
+pub struct ListFormat {
+    /// For addresses that have none.
+    pub port: Option<u16>,
+    /// The items are overrides, not backends.
+    pub has_overrides: bool,
+}
+
+/// Parses a registry's answer: a list like `backends`, or one of Prometheus target groups.
 pub fn parse_backend_list(
     bytes: &[u8],
     syntax: Syntax,
-    port: Option<u16>,
+    format: ListFormat,
 ) -> Result<Vec<Entry>, ConfigError> {
-    let entries = parse_entries(bytes, syntax, port)?;
+    let entries = parse_entries(bytes, syntax, format)?;
     if entries.iter().any(|entry| matches!(entry.endpoint, Endpoint::Unix(_))) {
         return Err(ConfigError::new("only local files may name Unix sockets"));
     }
@@ -128,13 +147,14 @@ pub(crate) fn locate_sockets(entries: &mut [Entry], directory: &Path) -> Result<
 fn parse_entries(
     bytes: &[u8],
     syntax: Syntax,
-    port: Option<u16>,
+    format: ListFormat,
 ) -> Result<Vec<Entry>, ConfigError> {
     let (mut entries, mut count) = (Vec::new(), 0..);
     let mut take = |item: &Node| {
         let index = count.next().unwrap_or_default();
-        let completed = port.map(|port| with_port(item, port));
-        add_item(completed.as_ref().unwrap_or(item), &mut entries)
+        let completed = format.port.map(|port| with_port(item, port));
+        let add = if format.has_overrides { override_list::add_item } else { add_item };
+        add(completed.as_ref().unwrap_or(item), &mut entries)
             .map_err(|error| error.at_index(index).on_line(item.line))?;
         if entries.len() > MAX_BACKENDS { Err(too_many_backends()) } else { Ok(()) }
     };
@@ -162,11 +182,11 @@ fn parse_entries(
 pub fn parse_backend_file(
     path: &Path,
     bytes: &[u8],
-    port: Option<u16>,
+    format: ListFormat,
 ) -> Result<Vec<Entry>, ConfigError> {
     let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
     let syntax = if is_json { Syntax::Json } else { Syntax::Yaml };
-    let mut entries = parse_entries(bytes, syntax, port).map_err(|error| error.in_file(path))?;
+    let mut entries = parse_entries(bytes, syntax, format).map_err(|error| error.in_file(path))?;
     locate_sockets(&mut entries, path.parent().unwrap_or(path))
         .map_err(|error| error.in_file(path))?;
     Ok(entries)

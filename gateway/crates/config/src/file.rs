@@ -1,6 +1,6 @@
 //! The configuration file as a whole, and the checks that span its parts.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,6 +8,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::acme::AcmeConfig;
 use crate::advice;
 use crate::backends::{self, MAX_BACKENDS};
 use crate::document::{self, Node, read_document};
@@ -22,6 +23,8 @@ use crate::route::RouteConfig;
 use crate::server::{AccessLogConfig, AdminConfig, ListenerConfig, MetricsConfig, ServerConfig};
 use crate::template::Variable;
 use crate::token::Token;
+use crate::traces::TracingConfig;
+use crate::values::HostName;
 
 const VERSION: u32 = 1;
 /// An upgrade hands all the listening sockets over in one message.
@@ -50,6 +53,11 @@ pub struct Config {
     /// A line for each request; `{}` writes JSON to standard output. Default: none.
     #[serde(default, with = "Block::<AccessLogConfig>")]
     pub access_log: Option<AccessLogConfig>,
+    /// Traces, sent by OTLP. Default: none.
+    pub tracing: Option<TracingConfig>,
+    /// The CA for listeners with `tls.acme`. Default: none.
+    #[serde(default, with = "Block::<AcmeConfig>")]
+    pub acme: Option<AcmeConfig>,
     /// Where clients connect.
     #[schemars(length(min = 1, max = MAX_LISTENERS))]
     pub listeners: Vec<ListenerConfig>,
@@ -160,7 +168,41 @@ impl Config {
         for path in token_file.into_iter().chain(log).chain(&mut config.server.state_file) {
             *path = directory.join(&*path);
         }
+        config.finish_certificates(directory)?;
         Ok(config)
+    }
+
+    fn finish_certificates(&mut self, directory: &Path) -> Result<(), ConfigError> {
+        let has_names = !self.acme_names().is_empty();
+        match &mut self.acme {
+            Some(acme) => acme.finish(directory, self.server.state_file.as_deref()),
+            None if has_names => Err(ConfigError::new(
+                "a listener has `tls.acme`, so add `acme: {agree_to_terms: true}`",
+            )),
+            None => Ok(()),
+        }
+        .map_err(|error| error.under("acme"))?;
+        if self.metrics.tls.is_some() && self.metrics.address.is_none() {
+            return Err(ConfigError::new("needs `metrics.address`").under("tls").under("metrics"));
+        }
+        let admin = self.admin.as_mut().and_then(|admin| admin.tls.as_mut());
+        for (key, tls) in [("admin", admin), ("metrics", self.metrics.tls.as_mut())] {
+            match tls {
+                Some(tls) if tls.acme.is_empty() => tls.load(directory),
+                Some(_) => {
+                    Err(ConfigError::new("is only for `listeners`; use `certificates` here")
+                        .under("acme"))
+                }
+                None => Ok(()),
+            }
+            .map_err(|error| error.under("tls").under(key))?;
+        }
+        Ok(())
+    }
+
+    /// Of all the listeners.
+    pub fn acme_names(&self) -> BTreeSet<&HostName> {
+        self.listeners.iter().flat_map(|listener| &listener.tls).flat_map(|tls| &tls.acme).collect()
     }
 
     fn add(
@@ -197,8 +239,7 @@ impl Config {
             .map_err(|error| ConfigError::new(error).under("token_file").under("admin"))
     }
 
-    /// Each with its place in the file. The order stays the same through reloads, which may
-    /// rearrange the listeners but not change their addresses.
+    /// Each with its place in the file.
     pub fn listeners_by_address(&self) -> Vec<(usize, &ListenerConfig)> {
         let mut listeners: Vec<_> = self.listeners.iter().enumerate().collect();
         listeners.sort_by_key(|(_, listener)| listener.address);

@@ -2,11 +2,13 @@
 
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
+mod acme;
 mod action;
 mod address;
 mod advice;
 mod algorithms;
 mod backends;
+mod certificate;
 mod condition;
 mod cpu_sources;
 mod document;
@@ -21,8 +23,10 @@ mod health;
 mod host_pattern;
 mod htpasswd;
 mod include;
+mod listener_tls;
 mod loader;
 mod networks;
+mod override_list;
 mod page;
 mod pattern;
 mod pool;
@@ -41,18 +45,21 @@ mod template;
 mod tests;
 mod tls;
 mod token;
+mod traces;
 mod values;
 mod warnings;
 mod zone;
 
 pub use evenkeel_algorithms::{Algorithm, Ring, Weights};
 
+pub use self::acme::AcmeConfig;
 pub use self::action::{Action, Mirror, Redirect, To};
 pub use self::address::Address;
 pub use self::algorithms::{HashKey, RalbSettings};
 pub use self::backends::{
-    BackendParams, Entry, MAX_BACKENDS, parse_backend_file, parse_backend_list,
+    BackendParams, Entry, ListFormat, MAX_BACKENDS, parse_backend_file, parse_backend_list,
 };
+pub use self::certificate::{Certificate, CertificateFiles, subject_of};
 pub use self::condition::{Condition, Subject};
 pub use self::cpu_sources::{PollFormat, PollSettings, PrometheusSettings};
 pub use self::document::{MAX_DOCUMENT_BYTES, Syntax, read_document};
@@ -66,6 +73,7 @@ pub use self::header_edits::{HeaderEdits, ResponseHeaders, is_same_to_cgi};
 pub use self::health::{HealthCheckConfig, ProbeKind};
 pub use self::host_pattern::HostPattern;
 pub use self::htpasswd::Users;
+pub use self::listener_tls::{ClientAuth, ListenerTls, TlsVersion};
 pub use self::networks::Networks;
 pub use self::page::{ErrorPages, ErrorStatus, Page};
 pub use self::pattern::Pattern;
@@ -82,7 +90,8 @@ pub use self::sources::{
 };
 pub use self::sticky::{SameSite, Sticky};
 pub use self::template::{Part, PathTemplate, Template, Variable};
-pub use self::tls::{BackendTls, ListenerTls, crypto_provider};
+pub use self::tls::{BackendTls, crypto_provider};
 pub use self::token::Token;
+pub use self::traces::TracingConfig;
 pub use self::values::{DnsServer, Endpoint, HostName, HttpUrl, Name};
 pub use self::zone::Zone;

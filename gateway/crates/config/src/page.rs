@@ -38,6 +38,10 @@ pub type ErrorPages = BTreeMap<ErrorStatus, Page>;
 pub struct ErrorStatus(pub u16);
 
 impl Page {
+    pub fn with_text(text: String) -> Self {
+        Self { contents: Some(text.into()), ..Self::default() }
+    }
+
     pub(crate) fn with_status(status: u32) -> Self {
         Self { status: Some(status), ..Self::default() }
     }

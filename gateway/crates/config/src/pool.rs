@@ -32,6 +32,8 @@ pub struct PoolConfig {
     pub backends: Vec<Entry>,
     /// Sources of more backends. The first to name an address gives its weight.
     pub discovery: Vec<SourceConfig>,
+    /// A `file` or `http` source of drains and weights, which many gateways can share. Default: none.
+    pub overrides: Option<SourceConfig>,
     /// Probe each backend; `{}` asks for /healthz. Default: no active check.
     #[serde(with = "Block::<HealthCheckConfig>")]
     pub health_check: Option<HealthCheckConfig>,
@@ -91,6 +93,7 @@ impl Default for PoolConfig {
             algorithm: Algorithm::Vnswrr,
             backends: Vec::new(),
             discovery: Vec::new(),
+            overrides: None,
             health_check: None,
             passive_health: PassiveHealth::default(),
             panic_threshold_percent: 0,
@@ -309,6 +312,14 @@ impl PoolConfig {
             }
             checked.map_err(|error| error.at_index(index).under("discovery"))?;
         }
+        match &mut self.overrides {
+            Some(source @ (SourceConfig::File(_) | SourceConfig::Http(_))) => {
+                source.finish(directory)
+            }
+            Some(_) => Err(ConfigError::new("must be of `type: file` or `type: http`")),
+            None => Ok(()),
+        }
+        .map_err(|error| error.under("overrides"))?;
         let check = self.health_check.as_ref().map_or(Ok(()), HealthCheckConfig::validate);
         check.map_err(|error| error.under("health_check"))
     }

@@ -17,7 +17,7 @@ type Result<T> = std::result::Result<T, ConfigError>;
 
 const TAG: &str = "type";
 /// The structs that may be written as the value of their first key alone.
-const HAVE_SHORTHAND: [&str; 3] = ["BackendItem", "Condition", "Redirect"];
+const HAVE_SHORTHAND: [&str; 4] = ["BackendItem", "Condition", "OverrideItem", "Redirect"];
 
 impl Node {
     fn mismatch(&self, expected: &str) -> ConfigError {

@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::forms::{Bind, Block, Size, Time, Within};
 use crate::header_edits::FieldName;
+use crate::listener_tls::ListenerTls;
 use crate::networks::Networks;
-use crate::tls::ListenerTls;
 use crate::values::{DnsServer, Name};
 use crate::zone::Zone;
 
@@ -136,6 +136,9 @@ pub struct AdminConfig {
     /// A file with the bearer token that changes need. Without one, changes are taken only on a
     /// loopback address.
     pub token_file: Option<PathBuf>,
+    /// Serve HTTPS. Default: plain HTTP.
+    #[serde(default, with = "Block::<ListenerTls>")]
+    pub tls: Option<ListenerTls>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -147,6 +150,9 @@ pub struct MetricsConfig {
     pub address: Option<SocketAddr>,
     /// How many series each backend gets.
     pub per_backend: PerBackend,
+    /// Serve HTTPS at `address`. Default: plain HTTP.
+    #[serde(with = "Block::<ListenerTls>")]
+    pub tls: Option<ListenerTls>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

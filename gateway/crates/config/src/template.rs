@@ -38,6 +38,7 @@ pub enum Variable {
     Uri,
     RequestId,
     User,
+    ClientSubject,
     Header(HeaderName),
     Cookie(String),
     Parameter(String),
@@ -47,7 +48,7 @@ pub enum Variable {
     Group(String),
 }
 
-const NAMES: [(&str, Variable); 11] = [
+const NAMES: [(&str, Variable); 12] = [
     ("client_ip", Variable::ClientIp),
     ("forwarded_for", Variable::ForwardedFor),
     ("scheme", Variable::Scheme),
@@ -59,6 +60,7 @@ const NAMES: [(&str, Variable); 11] = [
     ("uri", Variable::Uri),
     ("request_id", Variable::RequestId),
     ("user", Variable::User),
+    ("client_subject", Variable::ClientSubject),
 ];
 
 /// A value may be as long as a request's head, so this bounds what one template can come to.

@@ -156,7 +156,7 @@ fn limits_are_refused() {
     let list: String = (0..=MAX_BACKENDS).map(|i| format!("      - h{i}:1\n")).collect();
     assert_refused(&format!("{HEAD}    backends:\n{list}"), "limit of 100000 backends");
     assert!(
-        parse_backend_list(list.as_bytes(), Syntax::Yaml, None)
+        parse_backend_list(list.as_bytes(), Syntax::Yaml, ListFormat::default())
             .unwrap_err()
             .to_string()
             .contains("100000")
@@ -171,12 +171,14 @@ fn backend_lists_take_prometheus_target_groups() {
 ]"#;
     let plain = b"- {address: '127.0.0.1:1', weight: 3}\n- {address: '[::1]:2', weight: 3}";
     assert_eq!(
-        parse_backend_list(groups, Syntax::Json, None).unwrap(),
-        parse_backend_list(plain, Syntax::Yaml, None).unwrap()
+        parse_backend_list(groups, Syntax::Json, ListFormat::default()).unwrap(),
+        parse_backend_list(plain, Syntax::Yaml, ListFormat::default()).unwrap()
     );
-    assert_eq!(parse_backend_list(b"[]", Syntax::Yaml, None).unwrap(), []);
-    assert!(parse_backend_list(b"[unix:/run/a.sock]", Syntax::Yaml, None).is_err());
-    assert!(parse_backend_list(b"", Syntax::Yaml, None).is_err());
+    assert_eq!(parse_backend_list(b"[]", Syntax::Yaml, ListFormat::default()).unwrap(), []);
+    assert!(
+        parse_backend_list(b"[unix:/run/a.sock]", Syntax::Yaml, ListFormat::default()).is_err()
+    );
+    assert!(parse_backend_list(b"", Syntax::Yaml, ListFormat::default()).is_err());
 }
 
 #[test]
@@ -220,8 +222,9 @@ fn a_json_list_is_refused_at_its_first_bad_item_without_being_read_whole() {
         (r#"["a:1"] junk"#, "not valid JSON"),
         (&wide, "limit of 250000 commas"),
     ] {
-        let error =
-            parse_backend_list(text.as_bytes(), Syntax::Json, None).unwrap_err().to_string();
+        let error = parse_backend_list(text.as_bytes(), Syntax::Json, ListFormat::default())
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(cause), "{error}");
     }
 }
@@ -234,19 +237,26 @@ fn large_junk_is_refused_before_it_is_parsed_and_a_large_bracketed_list_is_read(
         (format!("- [{pairs}"), Syntax::Yaml, "limit of 250000 commas"),
         (format!(r#"{{"x": [{}0]}}"#, "0,".repeat(300_000)), Syntax::Json, "expected a list"),
     ] {
-        let error = parse_backend_list(text.as_bytes(), syntax, None).unwrap_err().to_string();
+        let error = parse_backend_list(text.as_bytes(), syntax, ListFormat::default())
+            .unwrap_err()
+            .to_string();
         assert!(error.contains(cause), "{error}");
     }
     let item = |port| format!("{{address: '[::1]:{port}', weight: 2, down: false}},\r\n");
     let text = format!("# A list\r\n---\r\n[{}]", (1..=60_000).map(item).collect::<String>());
-    assert_eq!(parse_backend_list(text.as_bytes(), Syntax::Yaml, None).unwrap().len(), 60_000);
+    assert_eq!(
+        parse_backend_list(text.as_bytes(), Syntax::Yaml, ListFormat::default()).unwrap().len(),
+        60_000
+    );
 }
 
 #[test]
 fn a_sources_port_fills_in_where_an_address_has_none() {
     let text =
         br#"["a", "b:1", {"address": "::1"}, {"targets": ["10.0.0.1", "[::2]", "[::3]:1"]}]"#;
-    let entries = parse_backend_list(text, Syntax::Json, Some(80)).unwrap();
+    let entries =
+        parse_backend_list(text, Syntax::Json, ListFormat { port: Some(80), has_overrides: false })
+            .unwrap();
     let found: Vec<_> = entries.iter().map(|entry| entry.endpoint.to_string()).collect();
     assert_eq!(found, ["a:80", "b:1", "[::1]:80", "10.0.0.1:80", "[::2]:80", "[::3]:1"]);
 }

@@ -1,4 +1,4 @@
-//! A listener's and a pool's `tls`, with their files read and checked.
+//! A pool's `tls`, and the reading of certificates and keys.
 
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,40 +11,10 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use x509_parser::extensions::GeneralName;
 
 use crate::document::read_document;
 use crate::error::ConfigError;
 use crate::values::HostName;
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-pub struct ListenerTls {
-    /// One is chosen by the client's SNI; the first is the default.
-    #[schemars(length(min = 1))]
-    certificates: Vec<CertificateFiles>,
-    /// In the file's order; the first is the default.
-    #[serde(skip)]
-    pub loaded: Vec<Certificate>,
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-struct CertificateFiles {
-    /// A PEM file: the certificate, then its chain.
-    #[schemars(example = &"site.pem")]
-    cert: PathBuf,
-    /// A PEM file: its private key, without a passphrase.
-    #[schemars(example = &"site.key")]
-    key: PathBuf,
-}
-
-#[derive(Clone, Debug)]
-pub struct Certificate {
-    /// The DNS names that it is for, in lower case.
-    pub names: Vec<String>,
-    /// In seconds since 1970.
-    pub expires: i64,
-    pub key: Arc<CertifiedKey>,
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -101,14 +71,14 @@ fn read_pem(path: &Path) -> Result<Vec<u8>, ConfigError> {
 }
 
 /// At least one, and each parses: Pingora would panic on one that does not.
-fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+pub(crate) fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
     let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read_pem(path)?).collect();
     let is_sound = |der: &CertificateDer<'_>| x509_parser::parse_x509_certificate(der).is_ok();
     let chain = chain.ok().filter(|chain| !chain.is_empty() && chain.iter().all(is_sound));
     chain.ok_or_else(|| about(path, "expected certificates in PEM"))
 }
 
-fn read_pair(
+pub(crate) fn read_pair(
     cert: &Path,
     key: &Path,
 ) -> Result<(CertifiedKey, PrivateKeyDer<'static>), ConfigError> {
@@ -127,35 +97,6 @@ fn read_pair(
         Ok((CertifiedKey::new(chain, signer), der))
     });
     pair.map_err(|error| error.under("key"))
-}
-
-impl ListenerTls {
-    pub(crate) fn load(&mut self, directory: &Path) -> Result<(), ConfigError> {
-        if self.certificates.is_empty() {
-            return Err(ConfigError::new("needs at least one, as in `- {cert: FILE, key: FILE}`")
-                .under("certificates"));
-        }
-        for (index, CertificateFiles { cert, key }) in self.certificates.iter().enumerate() {
-            let (certified, _) = read_pair(&directory.join(cert), &directory.join(key))
-                .map_err(|error| error.at_index(index).under("certificates"))?;
-            let leaf = parse_x509(&certified.cert[0]);
-            let alternatives = leaf.subject_alternative_name().ok().flatten();
-            let names = alternatives.iter().flat_map(|extension| &extension.value.general_names);
-            let names = names.filter_map(|name| match name {
-                GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
-                _ => None,
-            });
-            let mut names: Vec<_> = names.collect();
-            if alternatives.is_none() {
-                let common_names =
-                    leaf.subject().iter_common_name().filter_map(|name| name.as_str().ok());
-                names.extend(common_names.map(str::to_ascii_lowercase));
-            }
-            let expires = leaf.validity().not_after.timestamp();
-            self.loaded.push(Certificate { names, expires, key: Arc::new(certified.clone()) });
-        }
-        Ok(())
-    }
 }
 
 impl BackendTls {

@@ -19,6 +19,7 @@ mod headers;
 mod health_check;
 mod includes;
 mod listen;
+mod listener_tls;
 mod listeners;
 mod locations;
 mod maps;

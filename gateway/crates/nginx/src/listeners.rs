@@ -9,6 +9,7 @@ use evenkeel_config::{HostPattern, MAX_LISTENERS};
 use crate::certificates::Certificates;
 use crate::directive::Loss;
 use crate::listen::Listen;
+use crate::listener_tls;
 use crate::real_ip::Trust;
 use crate::servers::Server;
 use crate::yaml::Map;
@@ -124,12 +125,15 @@ impl<'s, 'a> Listener<'s, 'a> {
         if is_tls && pairs.is_empty() {
             pairs.push(certificates.placeholder(source));
         }
+        let default = self.owner(&HostPattern::Any);
+        let more =
+            is_tls.then(|| listener_tls::read(&self.servers, default, certificates)).transpose()?;
         Ok(Map::default()
             .with("address", address.to_string())
             .with("name", is_named.then_some(&*self.name))
             .with("h2c", (is_http2 && !is_tls).then_some(true))
             .with("proxy_protocol", has_proxy_protocol.then_some(true))
             .and(self.trust.to_yaml())
-            .with("tls", Map::default().with("certificates", pairs)))
+            .with("tls", Map::default().with("certificates", pairs).and(more.unwrap_or_default())))
     }
 }

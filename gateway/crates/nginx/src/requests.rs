@@ -39,6 +39,8 @@ pub struct Matcher {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Arrival {
     pub is_tls: bool,
+    /// Set if the listener verifies clients' certificates: whether they must show one.
+    pub needs_certificate: Option<bool>,
     pub port: u16,
     /// The gateway then believes some clients' X-Forwarded-Proto, which nginx never does.
     pub has_trusted_proxies: bool,

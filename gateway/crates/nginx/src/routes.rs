@@ -76,6 +76,9 @@ fn rules<'a>(
 ) -> Result<Vec<Rule<'a>>> {
     let mut rest = Requests::all(Rc::new(Arrival {
         is_tls: listener.listen.is_tls,
+        needs_certificate: crate::listener_tls::verification(&listener.servers)
+            .filter(|_| listener.listen.is_tls)
+            .map(|mode| mode == "on"),
         port: listener.listen.address.port(),
         has_trusted_proxies: !listener.trust.proxies.is_empty(),
         host: if let HostPattern::Exact(name) = host { Some(name.clone()) } else { None },

@@ -101,6 +101,10 @@ impl<'a> Definitions<'a> {
                 );
             }
             "scheme" | "host" | "request_id" => name.into(),
+            "ssl_client_verify" if arrival.needs_certificate == Some(true) => {
+                return Some(Value::text("SUCCESS"));
+            }
+            "ssl_client_s_dn" => "client_subject".into(),
             "request_uri" => "uri".into(),
             "request_method" => "method".into(),
             "server_port" => "port".into(),

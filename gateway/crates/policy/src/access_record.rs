@@ -23,10 +23,10 @@ pub trait AccessLog: Send + Sync {
 
 /// What the log says of a request's head, which may be gone by the time of the line.
 pub struct LoggedRequest {
-    method: Method,
+    pub method: Method,
     version: Version,
-    host: String,
-    target: Vec<u8>,
+    pub host: String,
+    pub target: Vec<u8>,
     referer: Option<Vec<u8>>,
     user_agent: Option<Vec<u8>>,
 }
@@ -72,11 +72,15 @@ pub struct AccessRecord<'a> {
     pub pool: Option<&'a str>,
     pub attempts: &'a [Attempt],
     pub cause: Option<&'a str>,
+    pub client_subject: Option<&'a str>,
+    pub trace_id: Option<u128>,
 }
 
 #[derive(Serialize)]
 pub struct Attempt {
     pub backend: Address,
+    #[serde(skip)]
+    pub started: Instant,
     pub status: Option<u16>,
     /// Until the response's head, or the failure.
     #[serde(rename = "seconds", serialize_with = "as_seconds")]
@@ -112,6 +116,10 @@ struct Json<'a> {
     pool: Option<&'a str>,
     attempts: &'a [Attempt],
     error: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    client_subject: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trace_id: Option<String>,
 }
 
 impl AccessRecord<'_> {
@@ -143,6 +151,8 @@ impl AccessRecord<'_> {
             pool: self.pool,
             attempts: self.attempts,
             error: self.cause,
+            client_subject: self.client_subject,
+            trace_id: self.trace_id.map(|id| format!("{id:032x}")),
         };
         let _ = serde_json::to_writer(line, &json);
     }
@@ -170,6 +180,12 @@ impl AccessRecord<'_> {
         write_quoted(line, Some(&attempts[..]).filter(|text| !text.is_empty()));
         write_quoted(line, self.cause.map(str::as_bytes));
         self.route.iter().for_each(|name| write_quoted(line, Some(name.as_bytes())));
+        self.trace_id.iter().for_each(|id| drop(write!(line, " trace_id={id:032x}")));
+        if let Some(subject) = self.client_subject {
+            line.extend_from_slice(b" client_subject=\"");
+            write_escaped(line, subject.as_bytes());
+            line.push(b'"');
+        }
     }
 }
 

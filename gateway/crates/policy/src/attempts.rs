@@ -40,7 +40,7 @@ pub struct Attempts {
     next_lease: Option<Box<Lease>>,
     tried: Vec<Address>,
     count: u32,
-    /// Kept only for the access log.
+    /// Kept only for the access log and traces.
     pub(crate) history: Option<Vec<Attempt>>,
     has_reported: bool,
     should_stop_upload: bool,
@@ -154,9 +154,20 @@ impl Attempts {
         let backend = self.lease.insert(lease).backend().address;
         self.affinity.iter().for_each(|affinity| affinity.bind(&pool.name, backend));
         if let Some(history) = &mut self.history {
-            history.push(Attempt { backend, status: None, duration: None, error: None });
+            history.push(Attempt {
+                backend,
+                started: now,
+                status: None,
+                duration: None,
+                error: None,
+            });
         }
         backend
+    }
+
+    /// How many have begun.
+    pub fn count(&self) -> u32 {
+        self.count
     }
 
     pub fn backend(&self) -> Option<Address> {

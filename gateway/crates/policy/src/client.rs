@@ -24,6 +24,8 @@ pub struct DownstreamPeer {
     pub(crate) port: u16,
     /// `ip`, printed once for all the connection's requests.
     text: SmallVec<[u8; 16]>,
+    /// That of its verified certificate.
+    pub subject: Option<Arc<str>>,
     pub(crate) affinity: OnceLock<Arc<ConnectionAffinity>>,
 }
 
@@ -31,13 +33,13 @@ impl DownstreamPeer {
     pub fn new(ip: IpAddr, is_secure: bool, listener: ListenerId, port: u16) -> Self {
         let ip = ip.to_canonical();
         let text = SmallVec::from_slice(ip.to_string().as_bytes());
-        Self { ip, is_secure, listener, port, text, affinity: OnceLock::new() }
+        Self { ip, is_secure, listener, port, text, subject: None, affinity: OnceLock::new() }
     }
 
     /// A copy for one request, with the same affinity.
     pub fn share(&self) -> Self {
         let affinity = self.affinity.get_or_init(ConnectionAffinity::new).clone().into();
-        Self { text: self.text.clone(), affinity, ..*self }
+        Self { text: self.text.clone(), subject: self.subject.clone(), affinity, ..*self }
     }
 }
 
@@ -47,6 +49,7 @@ pub struct Client {
     /// Whether it reached the first trusted hop over TLS.
     pub is_secure: bool,
     pub request_id: SmallVec<[u8; 32]>,
+    pub subject: Option<Arc<str>>,
     peer_is_trusted: bool,
 }
 
@@ -79,6 +82,7 @@ impl Client {
             ip,
             is_secure: believed(PROTO).map_or(peer.is_secure, is_https),
             request_id: given_id.map_or_else(new_id, SmallVec::from_slice),
+            subject: peer.subject.clone(),
             peer_is_trusted,
         }
     }

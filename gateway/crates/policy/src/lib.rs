@@ -12,6 +12,7 @@ mod affinity;
 mod attempts;
 mod auth;
 mod basic_auth;
+mod challenges;
 mod client;
 mod compression;
 mod counters;
@@ -49,12 +50,14 @@ mod sticky;
 mod subrequest;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod validation;
 mod variables;
 
 pub use self::access_record::{AccessLog, AccessRecord};
 pub use self::admission::Admitted;
 pub use self::attempts::{Attempts, stops_upload};
+pub use self::challenges::HttpChallenges;
 pub use self::client::DownstreamPeer;
 pub use self::compression::Compressor;
 pub use self::counters::RequestCounters;
@@ -77,3 +80,4 @@ pub use self::router::Router;
 pub use self::routing::{Destination, Routing};
 pub use self::services::Services;
 pub use self::subrequest::{Subrequest, Upstream};
+pub use self::trace::{SpanSink, TRACEPARENT, Trace, Tracer, renumber_traceparent};

@@ -14,6 +14,7 @@ use crate::refusal::Refusal;
 use crate::request::{CLIENT_LEFT, Outcome, RequestState};
 use crate::router::Router;
 use crate::routing::{Destination, Routing};
+use crate::trace::Tracer;
 
 /// The policy of one configuration. A reload replaces it, and a request may begin under one and finish
 /// under the next: it carries its route and pool with it.
@@ -21,6 +22,7 @@ pub struct Policy {
     pub router: Router,
     pub counters: Arc<RequestCounters>,
     pub access_log: Option<Arc<dyn AccessLog>>,
+    pub tracer: Option<Arc<Tracer>>,
 }
 
 impl Policy {
@@ -64,7 +66,10 @@ impl Policy {
         Routing { routed, destination, refusal, .. }: Routing,
         now: Instant,
     ) -> (RequestState, Destination) {
-        let logged = self.access_log.is_some().then(|| {
+        let trace = self.tracer.as_ref().map(|tracer| tracer.begin(request.fields, now));
+        let is_recorded =
+            self.access_log.is_some() || trace.as_ref().is_some_and(|trace| trace.is_sampled);
+        let logged = is_recorded.then(|| {
             let (host, target) = path::destination(request).unwrap_or(("", request.target.into()));
             Box::new(LoggedRequest::new(request, host, &target))
         });
@@ -78,6 +83,7 @@ impl Policy {
             auth: None,
             silent_status: CLIENT_LEFT,
             logged,
+            trace,
             refusal,
             cause: refusal.map(|refusal| refusal.text().into()),
         };
@@ -92,6 +98,6 @@ impl Policy {
         attempts: Option<Attempts>,
         now: Instant,
     ) {
-        state.record(outcome, attempts.as_ref(), &self.counters, self.access_log.as_deref(), now);
+        state.record(outcome, attempts.as_ref(), self, now);
     }
 }

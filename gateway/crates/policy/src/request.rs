@@ -6,14 +6,15 @@ use evenkeel_config::{Protocol, RedirectRewrites, ResponseHeaders};
 use http::{Method, Version};
 use tokio::time::Instant;
 
-use crate::access_record::{AccessLog, AccessRecord, LoggedRequest};
+use crate::access_record::{AccessRecord, LoggedRequest};
 use crate::attempts::Attempts;
 use crate::client::DownstreamPeer;
 use crate::compression::CompressionEdits;
-use crate::counters::{InFlight, RequestCounters};
+use crate::counters::InFlight;
 use crate::failure::{Failure, FailureKind};
 use crate::framing::Framing;
 use crate::message::{Fields, RequestHead};
+use crate::policy::Policy;
 use crate::refusal::Refusal;
 use crate::reply::{CLOSE, Reply, ReplyFields, ReplyKind};
 use crate::request_edits::{AuthResult, RequestEdits, is_http2};
@@ -21,6 +22,7 @@ use crate::response_edits::{ResponseEdits, RouteEdits};
 use crate::response_rewrites;
 use crate::retry::Stage;
 use crate::routing::Routed;
+use crate::trace::Trace;
 
 /// nginx's status for a client that left before its answer. It appears only in metrics and logs.
 pub(crate) const CLIENT_LEFT: u16 = 499;
@@ -36,8 +38,9 @@ pub struct RequestState {
     pub(crate) auth: Option<Box<AuthResult>>,
     /// What is recorded if the client is sent no status.
     pub(crate) silent_status: u16,
-    /// `None` without an access log.
+    /// `None` unless it is to be logged or traced.
     pub(crate) logged: Option<Box<LoggedRequest>>,
+    pub(crate) trace: Option<Box<Trace>>,
     pub(crate) refusal: Option<Refusal>,
     /// Why the gateway answered itself, or the request ended early.
     pub(crate) cause: Option<Cow<'static, str>>,
@@ -73,7 +76,14 @@ impl RequestState {
         peer: &'a DownstreamPeer,
         attempts: &'a Attempts,
     ) -> RequestEdits<'a, F> {
-        RequestEdits::new(request, peer, &self.routed, self.auth.as_deref(), attempts)
+        RequestEdits::new(
+            request,
+            peer,
+            &self.routed,
+            self.auth.as_deref(),
+            self.trace.as_deref(),
+            attempts,
+        )
     }
 
     /// The client has sent more of its body, `total` bytes in all.
@@ -234,8 +244,7 @@ impl RequestState {
         &self,
         outcome: Outcome,
         attempts: Option<&Attempts>,
-        counters: &RequestCounters,
-        log: Option<&dyn AccessLog>,
+        Policy { counters, access_log, tracer, .. }: &Policy,
         now: Instant,
     ) {
         let route = self.routed.route.as_deref();
@@ -246,9 +255,7 @@ impl RequestState {
             traffic.record(status, duration);
         }
         self.refusal.into_iter().for_each(|refusal| counters.refusals.count(refusal));
-        if let Some(request) = &self.logged
-            && let Some(log) = log
-        {
+        if let Some(request) = &self.logged {
             let record = AccessRecord {
                 client: self.routed.client.ip,
                 request_id: &self.routed.client.request_id,
@@ -261,8 +268,15 @@ impl RequestState {
                 pool: pool.map(|pool| &*pool.name),
                 attempts: attempts.map_or(&[], Attempts::history),
                 cause: self.cause.as_deref(),
+                client_subject: self.routed.client.subject.as_deref(),
+                trace_id: self.trace.as_ref().map(|trace| trace.id),
             };
-            log.write(&record, now);
+            access_log.iter().for_each(|log| log.write(&record, now));
+            if let Some((tracer, trace)) =
+                tracer.as_ref().zip(self.trace.as_ref().filter(|trace| trace.is_sampled))
+            {
+                tracer.sink.send(&record, trace, now);
+            }
         }
     }
 }

@@ -11,6 +11,7 @@ use crate::message::{Edits, Fields, RequestHead, is_among};
 use crate::path;
 use crate::render::Place;
 use crate::routing::Routed;
+use crate::trace::{TRACEPARENT, Trace};
 use crate::validation::is_valid_host;
 use crate::variables::Variables;
 
@@ -78,6 +79,8 @@ pub struct RequestEdits<'a, F: ?Sized> {
     joined_cookies: Option<Cow<'a, [u8]>>,
     /// The client's `Host` lines, if any, give way to `authority`.
     replaces_host: bool,
+    /// With the attempt's number.
+    trace: Option<(&'a Trace, u32)>,
 }
 
 impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
@@ -86,6 +89,7 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
         peer: &'a DownstreamPeer,
         routed: &'a Routed,
         auth: Option<&'a AuthResult>,
+        trace: Option<&'a Trace>,
         attempts: &Attempts,
     ) -> Self {
         let (pool, route, fields) = (&attempts.config, routed.route.as_deref(), request.fields);
@@ -108,6 +112,7 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
             variables: routed.variables(),
             auth: auth.and_then(|result| Some((route?.config.auth.as_deref()?, result))),
             client: &routed.client,
+            trace: trace.map(|trace| (trace, attempts.count())),
             target,
             request,
             peer,
@@ -118,6 +123,11 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
     /// For a request of the gateway's own, which opens no tunnel. `route` replaces the route's edits.
     pub(crate) fn for_subrequest(self, route: Option<&'a HeaderEdits>) -> Self {
         Self { is_tunnel: false, route: route.unwrap_or(self.route), ..self }
+    }
+
+    /// Whether each attempt needs [its own `traceparent`](crate::renumber_traceparent).
+    pub fn is_traced(&self) -> bool {
+        self.trace.is_some_and(|(trace, _)| trace.is_sampled) && !self.route.names(TRACEPARENT)
     }
 
     /// An HTTP/1.0 client may send no `Host`, and a route may remove it. But a backend needs one, so
@@ -145,6 +155,10 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
             || (self.length.is_some() && is_among(name, &["content-length"]))
             || (self.replaces_host && is_among(name, &["host"]))
             || (self.joined_cookies.is_some() && is_among(name, &["cookie"]))
+            || self.trace.is_some_and(|(trace, _)| {
+                // The state of a trace means nothing in a new one.
+                is_among(name, &[TRACEPARENT]) || (trace.parent.is_none() && is_among(name, &["tracestate"]))
+            })
             // The gateway has already told the client to go on.
             || (is_among(name, &["expect"]) && expects_continue(self.request.fields))
     }
@@ -163,6 +177,9 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
         }
         self.joined_cookies.iter().for_each(|cookies| add_unless_edited("Cookie", cookies));
         self.length.iter().for_each(|length| add_unless_edited("Content-Length", length));
+        if let Some((trace, attempt)) = self.trace {
+            add_unless_edited(TRACEPARENT, &trace.traceparent(attempt));
+        }
         if self.takes_trailers {
             add_unless_edited("TE", b"trailers");
         }

@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use evenkeel_config::{Config, ListenerConfig, ListenerId, Name, PathMatch, RouteConfig};
+use evenkeel_config::{
+    Config, ListenerConfig, ListenerId, MAX_LISTENERS, Name, PathMatch, RouteConfig,
+};
 use evenkeel_pool::{LocalRef, ShardedArc, Traffic};
 
+use crate::challenges::HttpChallenges;
 use crate::message::Fields;
 use crate::pool_ref::PoolRef;
 use crate::refusal::Refusal;
@@ -23,6 +26,8 @@ pub struct Router {
     pub traffic: BTreeMap<Name, Arc<Traffic>>,
     /// Empty unless a listener has settings that requests heed.
     listeners: Vec<ListenerConfig>,
+    /// Set if a listener has `tls.acme`.
+    pub challenges: Option<Arc<HttpChallenges>>,
     states: HashMap<(String, bool), RouteState>,
     has_regexes: bool,
 }
@@ -40,6 +45,7 @@ impl Router {
             unrouted: None,
             traffic: Default::default(),
             listeners: Vec::new(),
+            challenges: None,
             states: HashMap::new(),
             has_regexes: false,
         };
@@ -63,6 +69,11 @@ impl Router {
             l.name.is_some() || l.trusted_proxies.is_some() || l.client_ip_header.is_some()
         };
         router.listeners = config.listeners.iter().filter(is_heeded).cloned().collect();
+        // A removed listener's connections are still served for a moment, and must not pass for another's.
+        let is_removed =
+            |old: &&ListenerConfig| config.listeners.iter().all(|new| new.id() != old.id());
+        let before = previous.iter().flat_map(|previous| &previous.listeners);
+        router.listeners.extend(before.filter(is_removed).take(MAX_LISTENERS).cloned());
         router
     }
 
@@ -105,6 +116,9 @@ impl Router {
             })
         };
         let target = request.target;
+        if let Some(route) = self.challenges.as_ref().and_then(|pending| pending.route(target)) {
+            return Ok((route, None));
+        }
         let path = path::canonical(path::without_query(target));
         if path::has_one_reading(&path) {
             return Ok((find(&path).ok_or(Refusal::NoRoute)?.local_ref(), None));

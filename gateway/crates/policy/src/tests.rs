@@ -39,7 +39,7 @@ impl Rig {
         let pool_refs = HashMap::from([("app", Arc::new(PoolRef::new(pool.clone())))]);
         let router = Router::new(config, &pool_refs, None);
         Self {
-            policy: Policy { router, counters: Arc::default(), access_log: None },
+            policy: Policy { router, counters: Arc::default(), access_log: None, tracer: None },
             pool,
             _reconciler,
         }
@@ -71,6 +71,7 @@ fn policy_of(routes: &str) -> Policy {
         router: Router::new(config, &HashMap::new(), None),
         counters: Arc::default(),
         access_log: None,
+        tracer: None,
     }
 }
 

@@ -46,6 +46,9 @@ impl<'a, F: Fields + ?Sized> RequestView<'a, F> {
             Variable::Query => path::query(self.target).into(),
             Variable::Uri => self.target.into(),
             Variable::RequestId => self.client.request_id[..].into(),
+            Variable::ClientSubject => {
+                self.client.subject.as_deref().unwrap_or_default().as_bytes().into()
+            }
             Variable::Header(name) => self.header(name.as_str()).unwrap_or_default(),
             Variable::Cookie(name) => first_value(cookie_pairs(self.head.fields), name).into(),
             Variable::Parameter(name) => {

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use evenkeel_config::Address;
+use evenkeel_config::{Address, BackendParams};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -15,6 +15,14 @@ const EXPIRE_AFTER: Duration = Duration::from_secs(600);
 pub struct Override {
     pub weight: Option<u16>,
     pub drain: bool,
+}
+
+impl Override {
+    /// With an item of the pool's `overrides`. Either can drain, and this gateway's own weight comes first.
+    pub(crate) fn add_shared(&mut self, item: BackendParams) {
+        (self.weight, self.drain) =
+            (self.weight.or(item.overrides_weight.then_some(item.weight)), self.drain || item.down);
+    }
 }
 
 #[derive(Default)]

@@ -118,11 +118,27 @@ impl Pool {
         let inputs = self.inputs.lock();
         let is_attached = inputs.sources.iter().any(|other| Arc::ptr_eq(other, source));
         let elsewhere: Vec<_> = (inputs.sources.iter())
-            .filter(|other| is_attached && !Arc::ptr_eq(other, source))
+            .filter(|other| is_attached && !Arc::ptr_eq(other, source) && !other.has_overrides())
             .map(|other| other.backends())
             .collect();
         let mut others = elsewhere.iter().flat_map(|list| list.iter());
-        if answer.is_empty() && !source.allow_empty && others.all(|(_, params)| params.down) {
+        if source.has_overrides() {
+            let is_out = |address| {
+                let item =
+                    answer.binary_search_by_key(address, |(own, _)| *own).map(|at| answer[at].1);
+                item.is_ok_and(|item| item.down || item.overrides_weight && item.weight == 0)
+            };
+            let mut usable = others.filter(|(_, params)| !params.down).peekable();
+            if !source.allow_empty
+                && usable.peek().is_some()
+                && usable.all(|(address, _)| is_out(address))
+            {
+                return Err(
+                    "the answer would drain the whole pool, and `allow_empty` is not set".into()
+                );
+            }
+        } else if answer.is_empty() && !source.allow_empty && others.all(|(_, params)| params.down)
+        {
             return Err("the answer would empty the pool, and `allow_empty` is not set".into());
         }
         let current = source.backends();

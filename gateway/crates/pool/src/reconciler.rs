@@ -121,8 +121,8 @@ impl Reconciler {
         let previous = pool.snapshot.load_full();
         previous.mark_outdated();
         let mut inputs = pool.inputs.lock();
-        let lists =
-            inputs.sources.iter().map(|source| (source.clone(), source.backends())).collect();
+        let all = inputs.sources.iter().map(|source| (source.clone(), source.backends()));
+        let (shared, lists): (Vec<_>, _) = all.partition(|(source, _)| source.has_overrides());
         let (config, initial_health) =
             (inputs.config.clone(), std::mem::take(&mut inputs.initial_health));
         self.backend_set.resume_handover(std::mem::take(&mut inputs.inherited_handover));
@@ -132,7 +132,11 @@ impl Reconciler {
         let handover = if is_checked { config.handover } else { Duration::ZERO };
         let newcomers =
             Newcomers { is_checked, are_late: is_initialized, initial_health, handover };
-        let (joined, left) = self.backend_set.update(lists, pool.overrides(), &newcomers, now);
+        let mut overrides = pool.overrides();
+        for &(address, item) in shared.iter().flat_map(|(_, list)| list.iter()) {
+            overrides.entry(address).or_default().add_shared(item);
+        }
+        let (joined, left) = self.backend_set.update(lists, overrides, &newcomers, now);
         let members = self.backend_set.members.clone();
         if joined + left > 0 {
             tracing::info!(

@@ -27,6 +27,13 @@ struct Status {
 }
 
 impl SourceState {
+    /// The `kind` of a source that lists overrides, and no backends.
+    pub const OVERRIDES: &str = "overrides";
+
+    pub fn has_overrides(&self) -> bool {
+        self.kind == Self::OVERRIDES
+    }
+
     pub fn new(kind: &'static str, label: String, allow_empty: bool) -> Self {
         let status = Status { error: None, errors: 0, confirmed: Instant::now() };
         Self { kind, label, allow_empty, backends: Mutex::default(), status: Mutex::new(status) }

@@ -36,8 +36,14 @@ fn weighing(weight: u16) -> BackendParams {
     BackendParams { weight, ..BackendParams::default() }
 }
 
-const PLAIN: BackendParams =
-    BackendParams { weight: 1, rank: 0, down: false, max_conns: 0, zone: None };
+const PLAIN: BackendParams = BackendParams {
+    weight: 1,
+    rank: 0,
+    down: false,
+    max_conns: 0,
+    zone: None,
+    overrides_weight: false,
+};
 /// Keeps RALB from holding newcomers back on its own account.
 const NO_CLIMB: &str = "ralb: {max_ratio: 1}";
 const BACKUP: BackendParams = BackendParams { rank: 1, ..PLAIN };

@@ -53,6 +53,7 @@ struct Data {
     readiness: Readiness,
     permission: Permission,
     is_state_file_failing: bool,
+    certificate_warnings: Vec<String>,
     /// Those that the page may swap to; none outside the demo.
     algorithms: Vec<&'static str>,
     overview: Overview,
@@ -132,6 +133,7 @@ impl Data {
             readiness,
             permission,
             is_state_file_failing: shared.metrics.is_state_file_failing(),
+            certificate_warnings: shared.certificate_warnings(),
             algorithms: offered.iter().map(|algorithm| algorithm.name()).collect(),
             pool: chosen.map(|(pool, summary)| Detail::of(pool, summary.clone(), query)),
             overview: Overview::of(summaries, &query.pool_search),

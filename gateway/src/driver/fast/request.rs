@@ -141,7 +141,7 @@ async fn forward(
             Err(error) => (failure(&error.into_up()), Stage::Connecting),
             Ok(mut backend) => {
                 attempts.connected(is_reused);
-                upload.rewind(address);
+                upload.rewind(address, attempts.count());
                 if is_reused {
                     after_ready_tasks().await;
                 }

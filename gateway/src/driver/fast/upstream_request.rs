@@ -1,12 +1,13 @@
 //! A request on its way to a backend.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use evenkeel_config::Address;
 use evenkeel_policy::message::{Edits, Fields, RequestHead};
-use evenkeel_policy::{Failure, RequestEdits};
+use evenkeel_policy::{Failure, RequestEdits, TRACEPARENT, renumber_traceparent};
 use http::Version;
 use tokio::io::AsyncWrite;
 
@@ -28,6 +29,8 @@ pub struct UpstreamRequest {
     body_bytes: usize,
     /// Where the `Host` line stands, if it is the backend's address.
     backend_host: Option<Range<usize>>,
+    /// Where the value of `traceparent` starts, if each attempt has its own.
+    traceparent: Option<NonZeroU32>,
     /// The backend takes no more. It may still have answered, so that is no failure yet.
     has_write_failed: bool,
 }
@@ -43,9 +46,22 @@ impl UpstreamRequest {
             let name = if head.version == Version::HTTP_2 { capitalized(name) } else { name };
             put_field(&mut bytes, name, value);
         }
-        edits.additions(|name, value| put_field(&mut bytes, name, value));
+        let (is_traced, mut traceparent) = (edits.is_traced(), None);
+        edits.additions(|name, value| {
+            put_field(&mut bytes, name, value);
+            if is_traced && name == TRACEPARENT {
+                traceparent = NonZeroU32::new((bytes.len() - value.len() - b"\r\n".len()) as u32);
+            }
+        });
         bytes.extend_from_slice(b"\r\n");
-        Self { bytes, written: 0, body_bytes: 0, backend_host, has_write_failed: false }
+        Self {
+            bytes,
+            written: 0,
+            body_bytes: 0,
+            backend_host,
+            traceparent,
+            has_write_failed: false,
+        }
     }
 
     /// Whether all that the client has sent is still at hand.
@@ -53,13 +69,19 @@ impl UpstreamRequest {
         self.body_bytes <= MAX_RETRY_BYTES
     }
 
-    /// Starts over for an attempt on `backend`. It must be replayable.
-    pub fn rewind(&mut self, backend: Address) {
+    /// Starts over for the attempt of that `number`, on `backend`. It must be replayable.
+    pub fn rewind(&mut self, backend: Address, number: u32) {
         (self.written, self.has_write_failed) = (0, false);
         if let Some(place) = &mut self.backend_host {
             let line = format!("Host: {}\r\n", backend.authority());
             self.bytes.splice(place.clone(), line.bytes());
+            let moved =
+                |at: NonZeroU32| NonZeroU32::new(at.get() + line.len() as u32 - place.len() as u32);
+            self.traceparent = self.traceparent.and_then(moved);
             place.end = place.start + line.len();
+        }
+        if let Some(at) = self.traceparent {
+            renumber_traceparent(&mut self.bytes[at.get() as usize..], number);
         }
     }
 

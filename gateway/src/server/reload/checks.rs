@@ -20,8 +20,14 @@ pub fn check_sources(running: &RunningPools, pools: &RunningPools) -> anyhow::Re
     for (name, pool) in pools {
         let Some(before) = running.get(name) else { continue };
         let lists_any = |source: &Source| !source.state.backends().is_empty();
-        if before.sources_not_in(Some(pool)).any(lists_any) {
-            for source in pool.sources_not_in(Some(before)).filter(|source| !lists_any(source)) {
+        for has_overrides in [false, true] {
+            let is_alike = |source: &&Source| source.state.has_overrides() == has_overrides;
+            let had_any = before.sources_not_in(Some(pool)).filter(is_alike).any(lists_any);
+            for source in pool
+                .sources_not_in(Some(before))
+                .filter(is_alike)
+                .filter(|source| had_any && !lists_any(source))
+            {
                 if let Some(error) = source_error(source) {
                     bail!("pools.{name}: a source that works would give way to {error}");
                 }
@@ -83,13 +89,9 @@ fn source_error(source: &Source) -> Option<String> {
 
 /// Some settings are used only at the start.
 pub fn check_reloadable(old: &Config, new: &Config) -> anyhow::Result<()> {
-    let listeners = |config: &Config| {
-        config.listeners_by_address().iter().map(|(_, l)| l.address).collect::<Vec<_>>()
-    };
     let admin = |config: &Config| config.admin.as_ref().map(|admin| admin.address);
     let (before, after) = (&old.server, &new.server);
     let fixed = [
-        ("listeners", listeners(old) == listeners(new)),
         ("admin.address", admin(old) == admin(new)),
         ("metrics.address", old.metrics.address == new.metrics.address),
         ("server.threads", before.threads == after.threads),

@@ -159,7 +159,9 @@ fn in_a_pool() {
 fn in_a_discovery_file() {
     let refusal = |name: &'static str| {
         move |text: &str| {
-            parse_backend_file(Path::new(name), text.as_bytes(), None).err().map(|e| e.to_string())
+            parse_backend_file(Path::new(name), text.as_bytes(), ListFormat::default())
+                .err()
+                .map(|e| e.to_string())
         }
     };
     assert_fixes(

@@ -27,7 +27,12 @@ impl<'a> Phases<'_, 'a> {
             self.side_trip_rules.replace(access::rules(scope));
             return Ok(Ok(Map::default()));
         }
-        let foreign = access::foreign_guards(scope);
+        let mut foreign = access::foreign_guards(scope);
+        if !requests.arrival.is_tls || requests.arrival.needs_certificate.is_some() {
+            foreign
+                .extract_if(.., |guard| guard.name == "ssl_verify_client")
+                .for_each(|guard| _ = guard.read());
+        }
         if let Some(closed) = foreign
             .into_iter()
             .map(|guard| close(guard, "has no equivalent"))

@@ -71,12 +71,14 @@ function render() {
 }
 
 /** @param {Data} data */
-function noticesOf({ edition, readiness, permission, pool, is_state_file_failing: isUnsaved }) {
+function noticesOf(data) {
+  const { edition, readiness, permission, pool, is_state_file_failing: isUnsaved } = data;
   const notices = [
     edition !== firstEdition && "The gateway has been upgraded. Reload this page.",
     readiness === "starting" && "The gateway is waiting for first discovery and health checks.",
     readiness === "draining" && "The gateway is draining, and will then exit.",
     isUnsaved && "The state file is failing, so overrides will not survive a restart.",
+    ...data.certificate_warnings,
     permission.kind === "refused" && `Read-only: ${permission.why}.`,
     !pool && (view.pool ? `There is no pool “${view.pool}”.` : "The gateway has no pools."),
     ...(pool?.summary.warnings ?? []),

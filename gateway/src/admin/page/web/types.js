@@ -15,6 +15,7 @@
  * @property {"starting" | "ready" | "draining"} readiness
  * @property {Permission} permission
  * @property {boolean} is_state_file_failing
+ * @property {string[]} certificate_warnings
  * @property {string[]} algorithms
  * @property {Overview} overview
  * @property {Detail | null} pool

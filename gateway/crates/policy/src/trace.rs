@@ -1,0 +1,146 @@
+//! W3C trace context (<https://www.w3.org/TR/trace-context/>), and which requests are traced.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use evenkeel_config::TracingConfig;
+use rand::RngExt;
+use tokio::time::Instant;
+
+use crate::access_record::AccessRecord;
+use crate::message::Fields;
+
+pub const TRACEPARENT: &str = "traceparent";
+/// `00-`, 32 digits of the trace, `-`, 16 of the span, `-` and 2 of flags.
+const LENGTH: usize = 55;
+
+/// Where the spans of a traced request go. `send` runs on a request's thread, and must not block.
+pub trait SpanSink: Send + Sync {
+    fn send(&self, record: &AccessRecord<'_>, trace: &Trace, now: Instant);
+}
+
+pub struct Tracer {
+    config: TracingConfig,
+    pub(crate) sink: Arc<dyn SpanSink>,
+    created: Instant,
+    /// A second since `created` in the high half, and the parents followed in it in the low.
+    followed: AtomicU64,
+}
+
+pub struct Trace {
+    pub id: u128,
+    pub parent: Option<u64>,
+    /// The request's. Its low byte is 0, and each attempt's span has its number there.
+    pub span: u64,
+    pub is_sampled: bool,
+}
+
+impl Tracer {
+    pub fn new(config: TracingConfig, sink: Arc<dyn SpanSink>) -> Self {
+        Self { config, sink, created: Instant::now(), followed: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn begin(&self, fields: &(impl Fields + ?Sized), now: Instant) -> Box<Trace> {
+        let (mut lines, mut rng) = (fields.values_of(TRACEPARENT), rand::rng());
+        let given = lines.next().filter(|_| lines.next().is_none()).and_then(parse);
+        let span = (rng.random::<u64>() | 0x100) & !0xff;
+        Box::new(match given {
+            Some((id, parent, is_sampled)) => Trace {
+                id,
+                parent: Some(parent),
+                span,
+                is_sampled: is_sampled && self.may_follow(now),
+            },
+            None => {
+                let is_sampled = rng.random::<f64>() * 100.0 < self.config.sample_percent;
+                Trace { id: rng.random::<u128>().max(1), parent: None, span, is_sampled }
+            }
+        })
+    }
+
+    fn may_follow(&self, now: Instant) -> bool {
+        let (start, limit) =
+            ((now - self.created).as_secs() << 32, self.config.max_followed_per_second);
+        let one_more = |last: u64| {
+            Some(last.max(start)).filter(|&count| (count as u32) < limit).map(|count| count + 1)
+        };
+        self.followed.fetch_update(Relaxed, Relaxed, one_more).is_ok()
+    }
+}
+
+/// The trace, the parent and whether it is sampled.
+fn parse(value: &[u8]) -> Option<(u128, u64, bool)> {
+    let (head, more) = value.split_first_chunk::<LENGTH>()?;
+    let number = |digits: &[u8]| {
+        digits.iter().try_fold(0u128, |sum, digit| match digit {
+            b'0'..=b'9' => Some(sum << 4 | u128::from(digit - b'0')),
+            b'a'..=b'f' => Some(sum << 4 | u128::from(digit - b'a' + 10)),
+            _ => None,
+        })
+    };
+    let (version, id, parent, flags) =
+        (number(&head[..2])?, number(&head[3..35])?, number(&head[36..52])?, number(&head[53..])?);
+    // A later version may add fields.
+    let is_whole = more.is_empty() || version > 0 && more[0] == b'-';
+    let is_valid = is_whole
+        && [head[2], head[35], head[52]] == *b"---"
+        && version != 0xff
+        && id != 0
+        && parent != 0;
+    is_valid.then_some((id, parent as u64, flags & 1 == 1))
+}
+
+fn put_hex(digits: &mut [u8], bytes: &[u8]) {
+    for (pair, byte) in digits.chunks_exact_mut(2).zip(bytes) {
+        pair.copy_from_slice(
+            &[byte >> 4, byte & 15].map(|half| b"0123456789abcdef"[usize::from(half)]),
+        );
+    }
+}
+
+impl Trace {
+    pub fn span_of_attempt(&self, number: u32) -> u64 {
+        self.span | u64::from(number as u8)
+    }
+
+    /// What a backend gets. Past the limit on followed parents it is not sampled, so that a client cannot
+    /// force traces on backends either.
+    pub(crate) fn traceparent(&self, attempt: u32) -> [u8; LENGTH] {
+        let mut value = [b'-'; LENGTH];
+        put_hex(&mut value[..2], &[0]);
+        put_hex(&mut value[3..35], &self.id.to_be_bytes());
+        put_hex(&mut value[36..52], &self.span_of_attempt(attempt).to_be_bytes());
+        put_hex(&mut value[53..], &[self.is_sampled.into()]);
+        value
+    }
+}
+
+/// Makes the `traceparent` that `value` starts with that of another attempt at the same request.
+pub fn renumber_traceparent(value: &mut [u8], attempt: u32) {
+    value.get_mut(50..52).into_iter().for_each(|digits| put_hex(digits, &[attempt as u8]));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_valid_traceparent_is_continued() {
+        let trace = Trace { id: 0xab, parent: None, span: 0xc00, is_sampled: true };
+        let mut value = trace.traceparent(1);
+        renumber_traceparent(&mut value, 2);
+        assert_eq!(parse(&value), Some((0xab, 0xc02, true)));
+        let text = String::from_utf8(value.into()).unwrap();
+        assert!(parse(format!("01{}-more", &text[2..]).as_bytes()).is_some());
+        for invalid in [
+            format!("{text}-more"),
+            format!("ff{}", &text[2..]),
+            text.to_uppercase(),
+            text.replace("ab", "00"),
+            text[1..].into(),
+        ] {
+            assert_eq!(parse(invalid.as_bytes()), None, "{invalid}");
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The certificates that listeners serve, kept current without a reload.
+
+mod acme;
+mod listener_certificates;
+mod order;
+mod storage;
+
+pub use self::acme::{ACME_PROTOCOL, Acme};
+pub use self::listener_certificates::ListenerCertificates;

@@ -1,0 +1,205 @@
+//! One order at the CA (RFC 8555), from the account to the stored certificate.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use bytes::Bytes;
+use chrono::{DateTime, Utc};
+use evenkeel_config::{AcmeConfig, Certificate, crypto_provider};
+use http::header::RETRY_AFTER;
+use http_body_util::{BodyExt, Limited};
+use instant_acme::{
+    Account, AuthorizationStatus, BodyWrapper, BytesResponse, ChallengeType, HttpClient,
+    Identifier, NewAccount, NewOrder, OrderStatus, RetryPolicy,
+};
+use parking_lot::Mutex;
+use rcgen::{CertificateParams, CustomExtension, KeyPair};
+use rustls::sign::CertifiedKey;
+
+use super::acme::Acme;
+use super::storage::Storage;
+use crate::upstream::{client_builder, without_url};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const ORDER_TIMEOUT: Duration = Duration::from_secs(300);
+const POLLS: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs(120));
+const MAX_ANSWER_BYTES: usize = 1 << 20;
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(7 * 86_400);
+const MAX_ERROR_CHARS: usize = 500;
+
+pub struct Order<'a> {
+    pub acme: &'a Acme,
+    pub settings: &'a AcmeConfig,
+    pub name: &'a str,
+    /// HTTP-01, and not TLS-ALPN-01.
+    pub by_http: bool,
+}
+
+pub struct Failure {
+    pub error: String,
+    /// The CA had been asked to validate.
+    pub is_validation: bool,
+    pub retry_after: Option<Duration>,
+}
+
+impl Order<'_> {
+    pub async fn run(self) -> Result<Certificate, Failure> {
+        let (retry_after, mut is_validation) = (Arc::default(), false);
+        let placed =
+            tokio::time::timeout(ORDER_TIMEOUT, self.place(&retry_after, &mut is_validation)).await;
+        self.acme.http_challenges.clear();
+        self.acme.tls_challenge.lock().take();
+        placed.unwrap_or_else(|_| Err(anyhow!("no certificate within {ORDER_TIMEOUT:?}"))).map_err(
+            |error| {
+                let error = format!("{error:#}").replace(char::is_control, " ");
+                if error.contains("accountDoesNotExist") {
+                    Storage::of(self.settings).forget_account();
+                }
+                Failure {
+                    error: error.chars().take(MAX_ERROR_CHARS).collect(),
+                    is_validation,
+                    retry_after: *retry_after.lock(),
+                }
+            },
+        )
+    }
+
+    async fn place(
+        &self,
+        retry_after: &RetryAfter,
+        is_validation: &mut bool,
+    ) -> anyhow::Result<Certificate> {
+        let storage = Storage::of(self.settings);
+        storage.check_writable()?;
+        let account = self.account(&storage, retry_after).await?;
+        let mut order =
+            account.new_order(&NewOrder::new(&[Identifier::Dns(self.name.into())])).await?;
+        let kind = if self.by_http { ChallengeType::Http01 } else { ChallengeType::TlsAlpn01 };
+        let label = if self.by_http { "HTTP-01, on port 80" } else { "TLS-ALPN-01, on port 443" };
+        let mut authorizations = order.authorizations();
+        while let Some(mut authorization) = authorizations.next().await.transpose()? {
+            if authorization.status == AuthorizationStatus::Valid {
+                continue;
+            }
+            *is_validation = true;
+            let mut challenge = authorization
+                .challenge(kind.clone())
+                .with_context(|| format!("the CA does not offer {label}"))?;
+            let answer = challenge.key_authorization();
+            if self.by_http {
+                self.acme.http_challenges.insert(&challenge.token, answer.as_str());
+            } else {
+                *self.acme.tls_challenge.lock() = Some((
+                    self.name.into(),
+                    challenge_certificate(self.name, answer.digest().as_ref())?,
+                ));
+            }
+            challenge.set_ready().await?;
+        }
+        if order.poll_ready(&POLLS).await.context(label)? != OrderStatus::Ready {
+            let mut authorizations = order.authorizations();
+            let mut failed = authorizations.next().await.context("the order failed")??;
+            let problem = failed
+                .refresh()
+                .await?
+                .challenges
+                .iter()
+                .find_map(|own| own.error.as_ref()?.detail.clone());
+            bail!(
+                "{label}: {}",
+                problem.as_deref().unwrap_or("the CA could not validate the name")
+            );
+        }
+        *is_validation = false;
+        let key = order.finalize().await?;
+        storage.save_certificate(
+            self.name,
+            &format!("{}\n{key}", order.poll_certificate(&POLLS).await?),
+        )
+    }
+
+    async fn account(
+        &self,
+        storage: &Storage,
+        retry_after: &RetryAfter,
+    ) -> anyhow::Result<Account> {
+        let mut client = client_builder().connect_timeout(CALL_TIMEOUT).timeout(CALL_TIMEOUT);
+        if !self.settings.roots.is_empty() {
+            let roots = self.settings.roots.iter().map(|der| reqwest::Certificate::from_der(der));
+            client = client.tls_certs_only(roots.collect::<Result<Vec<_>, _>>()?);
+        }
+        let builder =
+            Account::builder_with_http(Box::new(Client(client.build()?, retry_after.clone())));
+        if let Some(credentials) =
+            storage.account().and_then(|json| serde_json::from_slice(&json).ok())
+        {
+            return Ok(builder.from_credentials(credentials).await?);
+        }
+        let contact = self.settings.email.as_ref().map(|email| format!("mailto:{email}"));
+        let contact = Vec::from_iter(contact.as_deref());
+        let new = NewAccount {
+            contact: &contact,
+            terms_of_service_agreed: true,
+            only_return_existing: false,
+        };
+        let (account, credentials) = builder.create(&new, self.settings.directory(), None).await?;
+        storage.save_account(&serde_json::to_vec(&credentials)?)?;
+        Ok(account)
+    }
+}
+
+fn challenge_certificate(name: &str, digest: &[u8]) -> anyhow::Result<Arc<CertifiedKey>> {
+    let (mut params, key) = (CertificateParams::new([name.into()])?, KeyPair::generate()?);
+    params.custom_extensions.push(CustomExtension::new_acme_identifier(digest));
+    let certificate = params.self_signed(&key)?;
+    let signer = crypto_provider().key_provider.load_private_key(key.into())?;
+    Ok(Arc::new(CertifiedKey::new(vec![certificate.into()], signer)))
+}
+
+/// What the CA's last refusal asked for. The library does not pass that on.
+type RetryAfter = Arc<Mutex<Option<Duration>>>;
+
+struct Client(reqwest::Client, RetryAfter);
+
+impl HttpClient for Client {
+    fn request(
+        &self,
+        request: http::Request<BodyWrapper<Bytes>>,
+    ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, instant_acme::Error>> + Send>> {
+        let (client, retry_after) = (self.0.clone(), self.1.clone());
+        let call = async move {
+            let (head, body) = request.into_parts();
+            let request =
+                http::Request::from_parts(head, body.collect().await?.to_bytes()).try_into()?;
+            let response = client
+                .execute(request)
+                .await
+                .map_err(|error| anyhow!("cannot reach the CA: {}", without_url(error)))?;
+            let (parts, body) = http::Response::from(response).into_parts();
+            if parts.status.as_u16() >= 400 {
+                *retry_after.lock() =
+                    parts.headers.get(RETRY_AFTER).and_then(|value| wait_of(value.to_str().ok()?));
+                // An outage is often told in HTML.
+                let is_json = parts
+                    .headers
+                    .get("content-type")
+                    .is_some_and(|kind| kind.as_bytes().windows(4).any(|own| own == b"json"));
+                anyhow::ensure!(is_json, "the CA answered {}", parts.status);
+            }
+            let body = Limited::new(body, MAX_ANSWER_BYTES)
+                .collect()
+                .await
+                .map_err(|error| anyhow!(error))?;
+            anyhow::Ok(BytesResponse { parts, body: Box::new(body.to_bytes()) })
+        };
+        Box::pin(async { call.await.map_err(|error| instant_acme::Error::Other(error.into())) })
+    }
+}
+
+/// `Retry-After` has seconds or a date.
+fn wait_of(value: &str) -> Option<Duration> {
+    let until = || (DateTime::parse_from_rfc2822(value).ok()?.to_utc() - Utc::now()).to_std().ok();
+    Some(value.trim().parse().ok().map(Duration::from_secs).or_else(until)?.min(MAX_RETRY_AFTER))
+}

@@ -1,0 +1,103 @@
+//! A listener's accept loop, which shares connections out among the request threads.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use super::client_connection::{ClientConnection, Drain};
+use crate::downstream::{ConnectionGuard, ConnectionTable, ListenerSettings};
+use crate::driver::Drivers;
+
+/// The pause after a failed accept, which means that descriptors or memory have run out.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// At `max_connections`, how often to look for a connection that has been silent for too long.
+const ROOM_CHECK: Duration = Duration::from_millis(20);
+
+pub struct Acceptor {
+    pub drivers: Arc<Drivers>,
+    pub threads: Vec<Handle>,
+    pub table: Arc<ConnectionTable>,
+    pub default_cap: usize,
+}
+
+/// What an accept loop is told.
+pub struct Controls {
+    /// The one that the listener is bound to.
+    pub port: u16,
+    pub settings: watch::Receiver<Arc<ListenerSettings>>,
+    /// It ends the loop, and drains the connections that came through it.
+    pub draining: watch::Receiver<Option<Drain>>,
+}
+
+impl Acceptor {
+    pub async fn accept(self: Arc<Self>, listener: TcpListener, controls: Controls) {
+        let mut draining = controls.draining.clone();
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                _ = draining.wait_for(Option::is_some) => break,
+                accepted = listener.accept() => accepted,
+            };
+            match accepted {
+                Ok(accepted) => self.admit(accepted, &controls).await,
+                Err(error) => {
+                    crate::telemetry::accept_failed(&error);
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+        // Closing the listener would reset those that the kernel has already taken.
+        while let Some(Ok(accepted)) = listener.accept().now_or_never() {
+            self.admit(accepted, &controls).await;
+        }
+    }
+
+    /// Waits for room under `max_connections`. Later clients wait in the kernel's backlog meanwhile.
+    async fn admit(&self, (socket, peer): (TcpStream, SocketAddr), controls: &Controls) {
+        let (settings, guard) = match self.try_register(controls) {
+            Some(registered) => registered,
+            None => self.wait_for_room(controls).await,
+        };
+        let (drivers, draining, port) =
+            (self.drivers.clone(), controls.draining.clone(), controls.port);
+        let thread = &self.threads[guard.thread];
+        let client = ClientConnection { drivers, settings, port, guard: Arc::new(guard), draining };
+        let peer = peer.ip().to_canonical();
+        if thread.id() == Handle::current().id() {
+            thread.spawn(client.run(socket, peer));
+        } else if let Ok(socket) = socket.into_std() {
+            // Its events must wake the thread that serves it.
+            let _in_runtime = thread.enter();
+            let moved = TcpStream::from_std(socket);
+            drop(moved.map(|socket| thread.spawn(client.run(socket, peer))));
+        }
+    }
+
+    fn try_register(
+        &self,
+        controls: &Controls,
+    ) -> Option<(Arc<ListenerSettings>, ConnectionGuard)> {
+        let settings = controls.settings.borrow().clone();
+        let cap = settings.server.max_connections.map_or(self.default_cap, |cap| cap as usize);
+        let guard = self.table.register(cap, settings.server.client_timeouts.head)?;
+        Some((settings, guard))
+    }
+
+    async fn wait_for_room(&self, controls: &Controls) -> (Arc<ListenerSettings>, ConnectionGuard) {
+        crate::telemetry::at_max_connections();
+        let waiting = &self.drivers.shared.metrics.waiting_listeners;
+        waiting.inc();
+        scopeguard::defer!(waiting.dec());
+        loop {
+            let _ = tokio::time::timeout(ROOM_CHECK, self.table.closed.notified()).await;
+            if let Some(registered) = self.try_register(controls) {
+                return registered;
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The listeners that take clients at present. A reload adds, changes and removes them.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use evenkeel_config::{Config, ListenerId};
+use parking_lot::Mutex;
+use socket2::SockRef;
+use tokio::net::TcpListener;
+use tokio::sync::{Notify, watch};
+
+use super::acceptor::{Acceptor, Controls};
+use super::client_connection::Drain;
+use super::listeners::{Bound, bind};
+use crate::downstream::ListenerSettings;
+
+pub struct OpenListeners {
+    acceptor: Arc<Acceptor>,
+    /// `None` once the process drains.
+    open: Mutex<Option<BTreeMap<ListenerId, Open>>>,
+    /// Told when the addresses change.
+    pub changed: Notify,
+}
+
+/// When it is dropped, it stops accepting and its connections drain.
+struct Open {
+    socket: Arc<Bound>,
+    settings: watch::Sender<Arc<ListenerSettings>>,
+    draining: watch::Sender<Option<Drain>>,
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        self.draining.send_modify(|drain| *drain = drain.or(Some(Drain::Listener)));
+    }
+}
+
+impl OpenListeners {
+    pub fn new(acceptor: Acceptor) -> Self {
+        Self {
+            acceptor: Arc::new(acceptor),
+            open: Mutex::new(Some(BTreeMap::new())),
+            changed: Notify::new(),
+        }
+    }
+
+    pub fn sockets(&self) -> Vec<Arc<Bound>> {
+        self.open.lock().iter().flatten().map(|(_, open)| open.socket.clone()).collect()
+    }
+
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        self.sockets().iter().map(|socket| socket.0).collect()
+    }
+
+    /// Binds those of `config` that are not open. Nothing changes until they are [applied](Self::apply).
+    pub fn bind_new(&self, config: &Config) -> anyhow::Result<Vec<(ListenerId, Bound)>> {
+        let Some(open) = &*self.open.lock() else { anyhow::bail!("the gateway is stopping") };
+        let is_kept =
+            |id: &ListenerId| config.listeners.iter().any(|listener| listener.id() == *id);
+        let new = config
+            .listeners
+            .iter()
+            .enumerate()
+            .filter(|(_, listener)| !open.contains_key(&listener.id()));
+        let bound = new.map(|(index, listener)| {
+            // 0.0.0.0:80 can take the place of 127.0.0.1:80 only if both allow that for a moment.
+            let rivals = || {
+                open.iter().filter(|(id, own)| {
+                    !is_kept(id) && own.socket.0.port() == listener.address.port()
+                })
+            };
+            let share = |is_on| {
+                rivals()
+                    .for_each(|(_, own)| drop(SockRef::from(&own.socket.1).set_reuse_port(is_on)))
+            };
+            share(true);
+            let bound =
+                bind(listener.address, &format!("listeners[{index}]"), rivals().count() > 0);
+            share(false);
+            Ok((listener.id(), bound?))
+        });
+        bound.collect()
+    }
+
+    /// `new` has the sockets for those of `all` that are not open. One that now lets other clients in drains
+    /// its connections, and goes on with the same socket.
+    pub fn apply(&self, new: Vec<(ListenerId, Bound)>, all: &[Arc<ListenerSettings>]) {
+        let Some(open) = &mut *self.open.lock() else { return };
+        let (mut before, mut new) = (std::mem::take(open), BTreeMap::from_iter(new));
+        let is_first = before.is_empty();
+        for (settings, thread) in all.iter().zip((0..self.acceptor.threads.len()).cycle()) {
+            let socket = match (before.remove(&settings.id), new.remove(&settings.id)) {
+                (Some(kept), _)
+                    if kept.settings.send_replace(settings.clone()).admits_like(settings) =>
+                {
+                    open.insert(settings.id, kept);
+                    continue;
+                }
+                (Some(changed), _) => changed.socket.clone(),
+                (None, Some(socket)) => {
+                    if !is_first {
+                        tracing::info!(address = %socket.0, "proxy listening");
+                    }
+                    Arc::new(socket)
+                }
+                (None, None) => continue,
+            };
+            open.insert(settings.id, self.accept_on(socket, settings, thread));
+        }
+        before
+            .values()
+            .for_each(|removed| tracing::info!(address = %removed.socket.0, "no longer listening"));
+        self.changed.notify_one();
+    }
+
+    fn accept_on(
+        &self,
+        socket: Arc<Bound>,
+        settings: &Arc<ListenerSettings>,
+        thread: usize,
+    ) -> Open {
+        let open = Open {
+            socket,
+            settings: watch::Sender::new(settings.clone()),
+            draining: watch::Sender::new(None),
+        };
+        let controls = Controls {
+            port: open.socket.0.port(),
+            settings: open.settings.subscribe(),
+            draining: open.draining.subscribe(),
+        };
+        let (acceptor, socket) = (self.acceptor.clone(), open.socket.clone());
+        self.acceptor.threads[thread].spawn(async move {
+            // It fails only while descriptors have run out.
+            while controls.draining.borrow().is_none() {
+                match socket.1.try_clone().and_then(TcpListener::from_std) {
+                    Ok(listener) => {
+                        drop(socket);
+                        return acceptor.accept(listener, controls).await;
+                    }
+                    Err(error) => crate::telemetry::accept_failed(&error),
+                }
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            }
+        });
+        open
+    }
+
+    /// Closes them all, for good. Each connection closes once it has nothing to do.
+    pub fn drain(&self, drain: Drain) {
+        self.open
+            .lock()
+            .take()
+            .iter()
+            .flatten()
+            .for_each(|(_, open)| open.draining.send_modify(|own| *own = Some(drain)));
+    }
+}

@@ -1,0 +1,151 @@
+//! Certificate files that change, clients' certificates, TLS on the admin listener, and a CA that refuses.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use reqwest::tls::Version;
+
+use crate::harness::*;
+
+const FILES: &str = "certificates: [{cert: site.pem, key: site.key}]";
+
+fn config(tls: &str) -> String {
+    format!(
+        "listeners: [{{address: 127.0.0.1:0, tls: {{{FILES}, {tls}}}}}]\naccess_log: {{path: access.log}}
+routes: [{{respond: {{body: {{template: 'is {{client_subject}}'}}}}}}]"
+    )
+}
+
+async fn visit(client: &reqwest::Client, address: SocketAddr) -> Option<String> {
+    client.get(format!("https://{address}/")).send().await.ok()?.text().await.ok()
+}
+
+/// The certificate and the key that were issued as `stem`.
+fn both(site: &Site, stem: &str) -> Vec<u8> {
+    ["pem", "key"].map(|kind| std::fs::read(site.path(&format!("{stem}.{kind}"))).unwrap()).concat()
+}
+
+#[tokio::test]
+async fn changed_files_are_served_once_they_are_a_pair() {
+    let (site, old, new) = (Site::new(), Authority::new(), Authority::new());
+    old.issue(&site, "site", &["127.0.0.1"]);
+    new.issue(&site, "next", &["127.0.0.1"]);
+    let gateway = site.start(&config("")).await;
+    let is_trusted_by = async |ca: &Authority| {
+        visit(&ca.client().build().unwrap(), gateway.address).await.is_some()
+    };
+    let replace = |kind| {
+        std::fs::rename(
+            gateway.site.path(&format!("next.{kind}")),
+            gateway.site.path(&format!("site.{kind}")),
+        )
+        .unwrap()
+    };
+    replace("pem");
+    gateway.until_logged("does not go with the first certificate").await;
+    assert!(is_trusted_by(&old).await);
+    assert_eq!(gateway.metric("certificate_files_failing").await, Some(1.0));
+    replace("key");
+    eventually("the new one is served", async || is_trusted_by(&new).await).await;
+    assert_eq!(gateway.metric("certificate_files_failing").await, Some(0.0));
+}
+
+#[tokio::test]
+async fn a_client_needs_a_certificate_from_client_ca_even_to_resume_a_session() {
+    let (site, ca) = (Site::new(), Authority::new());
+    Authority::new().issue(&site, "stranger", &["a"]);
+    ca.issue(ca.issue(&site, "site", &["127.0.0.1"]), "web", &["a"]);
+    let showing = |stem| {
+        ca.client()
+            .identity(reqwest::Identity::from_pem(&both(&site, stem)).unwrap())
+            .build()
+            .unwrap()
+    };
+    let clients = [ca.client().build().unwrap(), showing("web"), showing("stranger")];
+    let gateway = site.start(&config("")).await;
+    let subject = r"O=Shop\, CN=root,CN=web";
+    for (tls, expected) in [
+        ("", [Some(""); 3]),
+        ("client_ca: ca.pem, client_auth: optional", [Some(""), Some(subject), None]),
+        ("client_ca: ca.pem", [None, Some(subject), None]),
+    ] {
+        gateway.reload(&config(tls)).await;
+        for (client, expected) in clients.iter().zip(expected) {
+            assert_eq!(
+                visit(client, gateway.address).await,
+                expected.map(|subject| format!("is {subject}")),
+                "{tls}"
+            );
+        }
+    }
+    assert_eq!(gateway.log_line(6).await["client_subject"], subject);
+
+    let outdated = ca.client().tls_version_max(Version::TLS_1_2).build().unwrap();
+    for (version, is_served) in [("1.2", true), ("1.3", false)] {
+        gateway.reload(&config(&format!("min_version: {version}"))).await;
+        assert_eq!(visit(&outdated, gateway.address).await.is_some(), is_served);
+    }
+}
+
+#[tokio::test]
+async fn commands_and_scrapes_reach_listeners_that_have_tls() {
+    let ([a], site, ca, metrics) =
+        (backends().await, Site::new(), Authority::new(), unused_address());
+    ca.issue(&site, "site", &["127.0.0.1", &metrics.ip().to_string()])
+        .write("token", "0123456789abcdef0123456789abcdef");
+    site.write("both.pem", both(&site, "site"));
+    let admin = format!(
+        "admin: {{address: 127.0.0.1:0, token_file: token, tls: {{{FILES}, client_ca: ca.pem}}}}"
+    );
+    let pool = with_pool(format!("backends: [{a}]"));
+    let gateway = site
+        .launch(&format!("{admin}\nmetrics: {{address: {metrics}, tls: {{{FILES}}}}}\n{pool}"))
+        .await;
+    gateway.until_logged("INFO ready").await;
+    let _silent = tokio::net::TcpStream::connect(gateway.admin).await.unwrap();
+    for (flags, is_done) in [
+        ("", false),
+        ("--admin-ca ca.pem", false),
+        ("--admin-ca ca.pem --admin-cert both.pem", true),
+    ] {
+        let words = format!(
+            "backend drain {a} --token-file token --admin https://{} {flags}",
+            gateway.admin
+        );
+        let mut command = Process::spawn(
+            evenkeel().args(words.split_whitespace()).current_dir(gateway.site.path("")),
+        );
+        assert_eq!(command.exit().await.success(), is_done, "{}", command.output());
+    }
+    let scrape = ca
+        .client()
+        .build()
+        .unwrap()
+        .get(format!("https://{metrics}/metrics"))
+        .send()
+        .await
+        .unwrap();
+    assert_contains(&scrape.text().await.unwrap(), "listener=\"admin\"");
+}
+
+#[tokio::test]
+async fn a_ca_that_refuses_is_left_alone_for_as_long_as_it_asks_and_files_serve_meanwhile() {
+    let ([refusing], site, ca) = (backends().await, Site::new(), Authority::new());
+    refusing.always(Reply::status(503).header("Retry-After", "600"));
+    ca.issue(&site, "site", &["127.0.0.1"]);
+    let config = format!(
+        "acme: {{directory: '{refusing}/dir', agree_to_terms: true}}\n{}",
+        config("acme: [shop.test]")
+    );
+    let gateway = site.start(&config).await;
+    gateway.until_logged("tried again in 600 s: the CA answered 503").await;
+    assert!(visit(&ca.client().build().unwrap(), gateway.address).await.is_some());
+    assert_eq!(gateway.metric("acme_failing").await, Some(1.0));
+    gateway.reload(&config).await;
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    assert_eq!(refusing.got("/dir").len(), 1);
+    assert_contains(
+        &gateway.try_reload(&config.replace("true", "false")).await.1,
+        "acme.agree_to_terms: must be true",
+    );
+}

@@ -1,0 +1,140 @@
+//! ACME against Pebble, Let's Encrypt's test CA, which really validates.
+
+use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::harness::*;
+
+const NAME: &str = "shop.test";
+
+struct Pebble {
+    site: Site,
+    ca: Authority,
+    address: SocketAddr,
+    management: SocketAddr,
+    dns: DnsServer,
+    /// Where it validates.
+    plain: SocketAddr,
+    secure: SocketAddr,
+}
+
+impl Pebble {
+    async fn new(validity_seconds: u32) -> Self {
+        let (site, ca, dns, address) =
+            (Site::new(), Authority::new(), DnsServer::start().await, unused_address());
+        let (plain, ip) = (unused_address(), address.ip());
+        let [management, secure] =
+            [address, plain].map(|own| SocketAddr::new(own.ip(), own.port() ^ 1));
+        dns.point(NAME, plain);
+        let config = json!({"pebble": {
+            "listenAddress": address, "managementListenAddress": management, "certificate": "api.pem", "privateKey": "api.key",
+            "httpPort": plain.port(), "tlsPort": secure.port(), "certificateValidityPeriod": validity_seconds,
+        }});
+        ca.issue(&site, "api", &[&ip.to_string()]).write("pebble.json", config.to_string());
+        Self { site, ca, address, management, dns, plain, secure }
+    }
+
+    /// Each run has a root of its own, and knows no account. Gives a client that trusts that root alone.
+    async fn run(&self) -> (Process, reqwest::Client) {
+        let mut command = Command::new("pebble");
+        command
+            .args(["-config", "pebble.json", "-dnsserver", &self.dns.address.to_string()])
+            .current_dir(self.site.path(""));
+        let process = Process::spawn(command.envs([
+            ("PEBBLE_VA_NOSLEEP", "1"),
+            ("PEBBLE_AUTHZREUSE", "0"),
+            ("PEBBLE_WFE_NONCEREJECT", "0"),
+        ]));
+        let (own, url) =
+            (self.ca.client().build().unwrap(), format!("https://{}/roots/0", self.management));
+        eventually("Pebble is up", async || own.get(&url).send().await.is_ok()).await;
+        let root = own.get(&url).send().await.unwrap().bytes().await.unwrap();
+        let trusting = client().tls_certs_only([reqwest::Certificate::from_pem(&root).unwrap()]);
+        (process, trusting.resolve(NAME, self.secure).build().unwrap())
+    }
+
+    fn config(&self, listeners: &str) -> String {
+        let (directory, ca) = (self.address, self.site.path("ca.pem"));
+        format!(
+            "acme: {{directory: 'https://{directory}/dir', ca: {}, email: ops@example.com, agree_to_terms: true}}
+listeners: [{listeners}]\nroutes: [{{redirect: https}}, {{respond: {{body: ok}}}}]",
+            ca.display()
+        )
+    }
+
+    async fn is_served(&self, client: &reqwest::Client) -> bool {
+        client.get(format!("https://{NAME}:{}/", self.secure.port())).send().await.is_ok()
+    }
+}
+
+async fn expiry(gateway: &Gateway) -> Option<f64> {
+    gateway.metric("certificate_expiry_timestamp_seconds").await
+}
+
+#[tokio::test]
+#[ignore = "needs pebble"]
+async fn a_certificate_comes_by_tls_alpn_and_outlasts_a_restart_without_the_ca() {
+    let pebble = Pebble::new(86_400).await;
+    let (mut process, client) = pebble.run().await;
+    let config = pebble
+        .config(&format!("{{address: {}, tls: {{acme: [{NAME}, unknown.test]}}}}", pebble.secure));
+    let gateway = Gateway::start(&config).await;
+    eventually("it is served", async || pebble.is_served(&client).await).await;
+    gateway.until_logged("TLS-ALPN-01, on port 443").await;
+    for file in ["account.json", "shop.test.pem"] {
+        let stored = gateway.site.path(&format!("acme/{}/{file}", pebble.address));
+        assert_eq!(stored.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+    process.kill();
+    let gateway = gateway.restart(&config).await;
+    assert!(pebble.is_served(&client).await);
+    assert_eq!(gateway.metric("acme_failing{name=\"shop.test\"}").await, Some(0.0));
+}
+
+#[tokio::test]
+#[ignore = "needs pebble"]
+async fn http_01_takes_over_where_the_ca_cannot_reach_the_tls_listener() {
+    let pebble = Pebble::new(86_400).await;
+    let _running = pebble.run().await;
+    let listeners = format!(
+        "{{address: {}}}, {{address: {}, tls: {{acme: [{NAME}]}}}}",
+        pebble.plain,
+        unused_address()
+    );
+    let gateway = Gateway::start(&pebble.config(&listeners)).await;
+    eventually("it has a certificate", async || expiry(&gateway).await.is_some()).await;
+    assert_eq!(
+        Answer::of(pebble.plain, "GET /.well-known/acme-challenge/other").await.status / 100,
+        3
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs pebble"]
+async fn a_certificate_is_renewed_and_stays_while_the_ca_is_down() {
+    let pebble = Pebble::new(15).await;
+    let (mut process, client) = pebble.run().await;
+    let gateway = Gateway::start(
+        &pebble.config(&format!("{{address: {}, tls: {{acme: [{NAME}]}}}}", pebble.secure)),
+    )
+    .await;
+    eventually("it is served", async || pebble.is_served(&client).await).await;
+    let first = expiry(&gateway).await;
+    eventually("it is renewed", async || expiry(&gateway).await > first).await;
+    assert!(pebble.is_served(&client).await);
+
+    process.kill();
+    let second = expiry(&gateway).await;
+    eventually("a renewal fails", async || gateway.metric("acme_failing").await == Some(1.0)).await;
+    assert_eq!(expiry(&gateway).await, second);
+    assert_contains(
+        &gateway.admin_get("/page/data").await.1,
+        "Cannot renew the certificate for shop.test",
+    );
+    let (_process, client) = pebble.run().await;
+    eventually("the new CA's is served", async || pebble.is_served(&client).await).await;
+    assert_eq!(gateway.metric("acme_failing").await, Some(0.0));
+}

@@ -1,0 +1,103 @@
+//! Trace context toward backends, and spans toward a collector.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use axum::body::Bytes;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::trace::v1::Span;
+use parking_lot::Mutex;
+use prost::Message;
+
+use crate::harness::*;
+
+const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
+
+async fn collector() -> (SocketAddr, Arc<Mutex<Vec<Span>>>) {
+    let (socket, spans) = (
+        tokio::net::TcpListener::bind((own_ip(), 0)).await.unwrap(),
+        Arc::<Mutex<Vec<_>>>::default(),
+    );
+    let (address, taken) = (socket.local_addr().unwrap(), spans.clone());
+    let take = move |body: Bytes| async move {
+        let resources = ExportTraceServiceRequest::decode(body).unwrap().resource_spans;
+        taken.lock().extend(
+            resources.into_iter().flat_map(|own| own.scope_spans).flat_map(|own| own.spans),
+        );
+    };
+    tokio::spawn(
+        axum::serve(socket, axum::Router::new().route("/v1/traces", axum::routing::post(take)))
+            .into_future(),
+    );
+    (address, spans)
+}
+
+fn hex(id: &[u8]) -> String {
+    id.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn with_parent(flags: &str) -> String {
+    format!("GET /x?secret|traceparent: 00-{TRACE}-00f067aa0ba902b7-{flags}|tracestate: a=1")
+}
+
+#[tokio::test]
+async fn a_request_has_a_span_and_each_attempt_one_that_its_backend_continues() {
+    let ([a, b], (collector, spans)) = (backends().await, collector().await);
+    a.always(Reply::status(503));
+    let pool =
+        with_pool(format!("algorithm: swrr, backends: [{a}, {b}], retries: {{statuses: [503]}}"));
+    let named = pool.replace("{pool: app}", "{name: shop, pool: app}");
+    let gateway = Gateway::start(&format!("tracing: {{endpoint: '{collector}', sample_percent: 0}}\naccess_log: {{path: access.log}}\n{named}")).await;
+    assert_eq!(gateway.ask(&with_parent("01")).await.status, 200);
+    eventually("the spans come", async || spans.lock().len() == 3).await;
+    assert_eq!(gateway.log_line(1).await["trace_id"], TRACE);
+
+    let spans = spans.lock().clone();
+    assert_eq!([&*spans[0].name, &hex(&spans[0].parent_span_id)], ["GET shop", "00f067aa0ba902b7"]);
+    for (span, backend, has_failed) in [(&spans[1], &a, true), (&spans[2], &b, false)] {
+        let (sent, described) = (&backend.got("/x?secret")[0], format!("{:?}", span.attributes));
+        assert_eq!(
+            sent.header("traceparent").unwrap(),
+            format!("00-{TRACE}-{}-01", hex(&span.span_id))
+        );
+        assert_eq!(
+            (sent.header("tracestate"), &span.parent_span_id),
+            (Some("a=1"), &spans[0].span_id)
+        );
+        assert!([&*backend.to_string(), "shop", "app"].iter().all(|name| described.contains(name)));
+        assert_eq!([span.status.is_some(), described.contains("evenkeel.cause")], [has_failed; 2]);
+        assert!(
+            spans[0].start_time_unix_nano <= span.start_time_unix_nano
+                && span.start_time_unix_nano < span.end_time_unix_nano
+        );
+    }
+    assert!(!format!("{spans:?}").contains("secret"));
+}
+
+#[tokio::test]
+async fn clients_cannot_force_traces_and_a_dead_collector_costs_only_spans() {
+    let ([a], dead) = (backends().await, unused_address());
+    let pool = with_pool(format!("backends: [{a}]"));
+    let config = |more| format!("tracing: {{endpoint: '{dead}', {more}}}\n{pool}");
+    let gateway = Gateway::start(&config("sample_percent: 0, max_followed_per_second: 0")).await;
+    let last = async |request: &str| {
+        assert_eq!(gateway.ask(request).await.status, 200);
+        let sent = a.got("/x?secret").pop().unwrap();
+        (sent.header("traceparent").unwrap().to_owned(), sent.header("tracestate").is_some())
+    };
+    let (parent, _) = last(&with_parent("01")).await;
+    assert!(parent.contains(TRACE) && parent.ends_with("-00"), "{parent}");
+    assert_eq!(
+        gateway.metric("driver_requests_total{driver=\"fast\"").await,
+        Some(has_fast_path().into())
+    );
+
+    gateway.reload(&config("sample_percent: 100")).await;
+    assert!(last(&with_parent("00")).await.0.ends_with("-00"));
+    let (parent, has_state) = last(&with_parent("invalid")).await;
+    assert!(!parent.contains(TRACE) && parent.ends_with("-01") && !has_state, "{parent}");
+    eventually("they are counted", async || {
+        gateway.metric("spans_dropped_total").await == Some(2.0)
+    })
+    .await;
+}
