@@ -10,5 +10,6 @@ mod kubernetes;
 mod nginx;
 mod node_exporter;
 mod openssl;
+mod otlp;
 mod pebble;
 mod prometheus;
