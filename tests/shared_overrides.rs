@@ -33,6 +33,30 @@ async fn a_gateway_follows_a_shared_file_from_its_first_request() {
 }
 
 #[tokio::test]
+async fn a_list_drains_no_whole_pool_whichever_of_the_two_changes() {
+    let ([a, b], site) = (backends().await, Site::new());
+    site.write("drains.yaml", format!("- {{address: {a}, weight: 3}}\n- {a}"))
+        .write("backends.yaml", list([&a]));
+    let pool = "discovery: [{type: file, path: backends.yaml}]";
+    let following = with_pool(format!("{pool}, overrides: {{type: file, path: drains.yaml}}"));
+    let gateway = site.start(&with_pool(pool)).await;
+    assert_contains(&gateway.try_reload(&following).await.1, "would drain the whole pool");
+
+    let gateway = gateway.restart(&following).await;
+    for (backends, is_in_force, shares) in
+        [(list([&a]), 0.0, "A2"), (list([&a, &b]), 1.0, "B2"), (list([&a]), 0.0, "A2")]
+    {
+        gateway.site.write("backends.yaml", backends);
+        let series = "discovery_up{pool=\"app\",source=\"overrides\"";
+        eventually("it is judged", async || {
+            gateway.metric(series).await == Some(is_in_force) && gateway.shares(2).await == shares
+        })
+        .await;
+    }
+    gateway.reload(&following).await;
+}
+
+#[tokio::test]
 async fn drains_from_an_endpoint_outlast_its_outage_and_an_upgrade() {
     let [a, b, mut endpoint] = backends().await;
     endpoint.always(Reply::ok().body(list([&a])));

@@ -43,7 +43,12 @@ pub struct Definition {
 
 impl Definition {
     fn complete(&self, list: &mut Vec<Entry>) {
-        let Origin::Discovery(source) = &self.origin else { return };
+        let source = match &self.origin {
+            Origin::Backends(_) => return,
+            Origin::Discovery(source) => source,
+            // The first entry for an address counts, and a drain must not be lost.
+            Origin::Overrides(_) => return list.sort_by_key(|entry| !entry.params.down),
+        };
         // A list of nothing but failing instances falls under `allow_empty`.
         if source.judges_health()
             && (!self.lists_failing || list.iter().all(|entry| entry.params.down))

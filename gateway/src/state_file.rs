@@ -68,7 +68,7 @@ impl StateFile {
         match self.read() {
             Ok(rows) => {
                 for Row { pool, address, weight, drain } in rows.unwrap_or_default() {
-                    overrides.edit(&pool, address, |set| *set = Override { weight, drain });
+                    overrides.edit(&pool, address, |set| (set.weight, set.drain) = (weight, drain));
                 }
                 *self.is_loaded.lock() = true;
             }
@@ -139,7 +139,7 @@ impl StateFile {
             "state file {path} was repaired; restart to load it"
         );
         let rows = overrides.all().into_iter();
-        let rows = rows.map(|(pool, address, Override { weight, drain })| Row {
+        let rows = rows.map(|(pool, address, Override { weight, drain, .. })| Row {
             pool,
             address,
             weight,

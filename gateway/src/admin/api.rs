@@ -93,7 +93,7 @@ pub(super) async fn set_override(
         return Err(malformed(&"the body sets neither"));
     }
     change(admin, path, move |set| {
-        *set = Override { weight: weight.or(set.weight), drain: drain.unwrap_or(set.drain) };
+        (set.weight, set.drain) = (weight.or(set.weight), drain.unwrap_or(set.drain));
     })
     .await
 }
@@ -121,7 +121,7 @@ async fn change(
     pool.settled().await;
     let warning = saved.await.unwrap_or_else(|error| Some(error.to_string()));
     let backend = BackendView::find(&pool, address);
-    let Override { weight, drain } = pool.overrides().remove(&address).unwrap_or_default();
+    let Override { weight, drain, .. } = pool.overrides().remove(&address).unwrap_or_default();
     tracing::info!(pool = pool.name, backend = %address, weight, drain, "override changed");
     let is_held =
         !drain && backend.as_ref().and_then(|own| own.overridden).is_some_and(|own| own.drain);

@@ -98,6 +98,12 @@ impl RunningPool {
         lists.iter().flat_map(|list| list.iter().map(|&(address, _)| address)).collect()
     }
 
+    pub fn overrides_that_drain_all(&self) -> Option<&SourceState> {
+        let states = || self.sources.iter().map(|source| &source.state);
+        let list = states().find(|state| state.has_overrides())?;
+        list.would_drain_all(&list.backends(), states()).then_some(list)
+    }
+
     /// Checks the backends that [`apply`](Self::apply) would add.
     pub async fn check_new_backends(&self, time_limit: Duration) -> InitialHealth {
         let (mut newcomers, serving) = (self.addresses(), self.pool.snapshot.load_full());

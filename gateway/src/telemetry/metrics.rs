@@ -165,9 +165,10 @@ fn feedback(out: &mut Families, pools: &[Scraped<'_>]) {
 fn discovery(out: &mut Families, pools: &[Scraped<'_>]) {
     let mut rows = Vec::new();
     for (pool, _) in pools {
+        let is_single = |kind| ["backends", SourceState::OVERRIDES].contains(&kind);
         let (own, others): (Vec<_>, Vec<_>) =
-            pool.sources().into_iter().partition(|source| source.kind == "backends");
-        rows.extend(own.into_iter().map(|source| (&pool.name, "backends".to_owned(), source)));
+            pool.sources().into_iter().partition(|source| is_single(source.kind));
+        rows.extend(own.into_iter().map(|source| (&pool.name, source.kind.to_owned(), source)));
         let others = others.into_iter().enumerate();
         rows.extend(others.map(|(i, source)| (&pool.name, format!("discovery[{i}]"), source)));
     }

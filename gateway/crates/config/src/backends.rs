@@ -161,8 +161,10 @@ fn parse_entries(
     if matches!(syntax, Syntax::Json) && document::for_each_json_item(bytes, &mut take)? {
         return Ok(entries);
     }
-    let root = document::parse_list(bytes, syntax)?
-        .ok_or_else(|| ConfigError::new("is empty; write `[]` for a list of no backends"))?;
+    let items = if format.has_overrides { "overrides" } else { "backends" };
+    let root = document::parse_list(bytes, syntax)?.ok_or_else(|| {
+        ConfigError::new(format!("is empty; write `[]` for a list of no {items}"))
+    })?;
     let Value::List(items) = &root.value else {
         let fix = match &root.value {
             _ if root.field("targets").or(root.field("address")).is_some() => {

@@ -15,6 +15,9 @@ const EXPIRE_AFTER: Duration = Duration::from_secs(600);
 pub struct Override {
     pub weight: Option<u16>,
     pub drain: bool,
+    /// The pool's `overrides` drain it.
+    #[serde(skip)]
+    pub is_shared_drain: bool,
 }
 
 impl Override {
@@ -22,6 +25,7 @@ impl Override {
     pub(crate) fn add_shared(&mut self, item: BackendParams) {
         (self.weight, self.drain) =
             (self.weight.or(item.overrides_weight.then_some(item.weight)), self.drain || item.down);
+        self.is_shared_drain = item.down;
     }
 }
 

@@ -22,7 +22,7 @@ use crate::passive_health::Fault;
 use crate::queue::Queue;
 use crate::retry_budget::RetryBudget;
 use crate::snapshot::Snapshot;
-use crate::source_state::{ListedBackend, SourceState};
+use crate::source_state::{DRAINS_ALL, ListedBackend, SourceState};
 use crate::suspects::Suspects;
 use crate::traffic::Traffic;
 use crate::window::Window;
@@ -123,19 +123,10 @@ impl Pool {
             .collect();
         let mut others = elsewhere.iter().flat_map(|list| list.iter());
         if source.has_overrides() {
-            let is_out = |address| {
-                let item =
-                    answer.binary_search_by_key(address, |(own, _)| *own).map(|at| answer[at].1);
-                item.is_ok_and(|item| item.down || item.overrides_weight && item.weight == 0)
-            };
-            let mut usable = others.filter(|(_, params)| !params.down).peekable();
-            if !source.allow_empty
-                && usable.peek().is_some()
-                && usable.all(|(address, _)| is_out(address))
-            {
-                return Err(
-                    "the answer would drain the whole pool, and `allow_empty` is not set".into()
-                );
+            // A first answer has no last one to give way to. The reconciler sets it aside.
+            let is_change = source.has_answered() && *source.backends() != *answer;
+            if is_attached && is_change && source.would_drain_all(&answer, &inputs.sources) {
+                return Err(DRAINS_ALL.into());
             }
         } else if answer.is_empty() && !source.allow_empty && others.all(|(_, params)| params.down)
         {

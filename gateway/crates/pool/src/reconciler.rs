@@ -17,6 +17,7 @@ use crate::pool::{Pool, STOPPED};
 use crate::selection::{BalancerSpec, Selection};
 use crate::snapshot::Snapshot;
 use crate::snapshot_diff::SnapshotDiff;
+use crate::source_state::DRAINS_ALL;
 use crate::{ejection, outliers, tiers, zones};
 
 /// How often counters are sampled, and inputs that woke nobody are picked up.
@@ -122,7 +123,19 @@ impl Reconciler {
         previous.mark_outdated();
         let mut inputs = pool.inputs.lock();
         let all = inputs.sources.iter().map(|source| (source.clone(), source.backends()));
-        let (shared, lists): (Vec<_>, _) = all.partition(|(source, _)| source.has_overrides());
+        let (mut shared, lists): (Vec<_>, _) = all.partition(|(source, _)| source.has_overrides());
+        // The backends may have changed since the list was accepted.
+        shared.retain(|(source, list)| {
+            let drains_all = source.would_drain_all(list, &inputs.sources);
+            if source.set_aside(drains_all) && drains_all {
+                tracing::warn!(
+                    pool = pool.name,
+                    source = source.label,
+                    "not in force: {DRAINS_ALL}"
+                );
+            }
+            !drains_all
+        });
         let (config, initial_health) =
             (inputs.config.clone(), std::mem::take(&mut inputs.initial_health));
         self.backend_set.resume_handover(std::mem::take(&mut inputs.inherited_handover));

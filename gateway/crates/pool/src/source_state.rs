@@ -8,6 +8,9 @@ use tokio::time::Instant;
 /// A backend as a source lists it, once names are resolved.
 pub type ListedBackend = (Address, BackendParams);
 
+pub(crate) const DRAINS_ALL: &str =
+    "the answer would drain the whole pool, and `allow_empty` is not set";
+
 /// One source's part of a pool: its last good answer, and how it is faring.
 pub struct SourceState {
     /// The source's type; `backends` for the pool's own list.
@@ -22,6 +25,8 @@ pub struct SourceState {
 
 struct Status {
     error: Option<String>,
+    /// Its overrides would drain the whole pool, and so are not in force.
+    is_set_aside: bool,
     errors: u64,
     confirmed: Instant,
 }
@@ -35,8 +40,33 @@ impl SourceState {
     }
 
     pub fn new(kind: &'static str, label: String, allow_empty: bool) -> Self {
-        let status = Status { error: None, errors: 0, confirmed: Instant::now() };
+        let status =
+            Status { error: None, is_set_aside: false, errors: 0, confirmed: Instant::now() };
         Self { kind, label, allow_empty, backends: Mutex::default(), status: Mutex::new(status) }
+    }
+
+    /// Whether `overrides`, as this source's answer, would leave none of the backends that `sources` list, although
+    /// `allow_empty` is not set.
+    pub fn would_drain_all<'a>(
+        &self,
+        overrides: &[ListedBackend],
+        sources: impl IntoIterator<Item = &'a Arc<Self>>,
+    ) -> bool {
+        let is_out = |address| {
+            let at = overrides.binary_search_by_key(address, |(own, _)| *own);
+            let item = at.map(|at| overrides[at].1);
+            item.is_ok_and(|item| item.down || item.overrides_weight && item.weight == 0)
+        };
+        let listing = sources.into_iter().filter(|source| !source.has_overrides());
+        let lists: Vec<_> = listing.map(|source| source.backends()).collect();
+        let listed = lists.iter().flat_map(|list| list.iter());
+        let mut usable = listed.filter(|(_, params)| !params.down).peekable();
+        !self.allow_empty && usable.peek().is_some() && usable.all(|(address, _)| is_out(address))
+    }
+
+    /// Returns whether that is a change.
+    pub(crate) fn set_aside(&self, is_set_aside: bool) -> bool {
+        std::mem::replace(&mut self.status.lock().is_set_aside, is_set_aside) != is_set_aside
     }
 
     /// Kubernetes may give a removed pod's address to another pod at once.
@@ -77,7 +107,8 @@ impl SourceState {
 
     /// What is wrong at present.
     pub fn error(&self) -> Option<String> {
-        self.status.lock().error.clone()
+        let status = self.status.lock();
+        status.error.clone().or_else(|| status.is_set_aside.then(|| DRAINS_ALL.into()))
     }
 
     pub fn errors(&self) -> u64 {

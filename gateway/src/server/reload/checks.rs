@@ -19,6 +19,14 @@ pub const SOURCE_TIMEOUT: Duration = Duration::from_secs(5);
 pub fn check_sources(running: &RunningPools, pools: &RunningPools) -> anyhow::Result<()> {
     for (name, pool) in pools {
         let Some(before) = running.get(name) else { continue };
+        if let Some(list) = pool.overrides_that_drain_all()
+            && before.overrides_that_drain_all().is_none()
+        {
+            bail!(
+                "pools.{name}: {} would drain the whole pool, and `allow_empty` is not set",
+                list.label
+            );
+        }
         let lists_any = |source: &Source| !source.state.backends().is_empty();
         for has_overrides in [false, true] {
             let is_alike = |source: &&Source| source.state.has_overrides() == has_overrides;

@@ -80,6 +80,9 @@ impl Snapshot {
         let state = member.state_name(unavailable_reason);
         let reason: Cow<'_, str> = match unavailable_reason {
             None => return (state, self.reason_while_up(member, now)),
+            Some(UnavailableReason::Drained) if member.overridden.is_shared_drain => {
+                "drained by the pool's `overrides`".into()
+            }
             Some(UnavailableReason::Drained) => "drained by the operator".into(),
             Some(UnavailableReason::Down) => "listed as down".into(),
             Some(UnavailableReason::Weightless) if member.overridden.weight.is_some() => {
