@@ -51,3 +51,16 @@ async fn a_listener_moves_to_every_interface_on_the_same_port() {
     gateway.reload(&on(&[wide], &a)).await;
     assert_eq!(Answer::of(other, "GET /").await.status, 200);
 }
+
+#[tokio::test]
+async fn a_removed_listeners_idle_client_does_not_hold_up_a_shutdown() {
+    let ([a], [old, new]) = (backends().await, [(); 2].map(|()| unused_address()));
+    let config = |address| format!("server: {{drain_timeout: 1h}}\n{}", on(&[address], &a));
+    let mut gateway = Gateway::start(&config(old)).await;
+    let mut idle = TcpStream::connect(old).await.unwrap();
+    idle.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
+    read_until(&mut idle, "\r\n\r\nA").await;
+    gateway.reload(&config(new)).await;
+    gateway.process.signal(nix::sys::signal::Signal::SIGTERM);
+    assert!(gateway.process.exit().await.success());
+}

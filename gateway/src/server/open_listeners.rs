@@ -19,6 +19,8 @@ pub struct OpenListeners {
     acceptor: Arc<Acceptor>,
     /// `None` once the process drains.
     open: Mutex<Option<BTreeMap<ListenerId, Open>>>,
+    /// Of every listener that still has connections, removed ones too.
+    drains: Mutex<Vec<watch::Sender<Option<Drain>>>>,
     /// Told when the addresses change.
     pub changed: Notify,
 }
@@ -41,6 +43,7 @@ impl OpenListeners {
         Self {
             acceptor: Arc::new(acceptor),
             open: Mutex::new(Some(BTreeMap::new())),
+            drains: Mutex::default(),
             changed: Notify::new(),
         }
     }
@@ -130,6 +133,9 @@ impl OpenListeners {
             settings: open.settings.subscribe(),
             draining: open.draining.subscribe(),
         };
+        let mut drains = self.drains.lock();
+        drains.retain(|drain| !drain.is_closed());
+        drains.push(open.draining.clone());
         let (acceptor, socket) = (self.acceptor.clone(), open.socket.clone());
         self.acceptor.threads[thread].spawn(async move {
             // It fails only while descriptors have run out.
@@ -149,11 +155,9 @@ impl OpenListeners {
 
     /// Closes them all, for good. Each connection closes once it has nothing to do.
     pub fn drain(&self, drain: Drain) {
-        self.open
-            .lock()
-            .take()
-            .iter()
-            .flatten()
-            .for_each(|(_, open)| open.draining.send_modify(|own| *own = Some(drain)));
+        let _open = self.open.lock().take();
+        for own in self.drains.lock().iter() {
+            own.send_modify(|own| *own = Some(drain));
+        }
     }
 }
