@@ -70,3 +70,19 @@ async fn a_session_is_resumed_after_a_reload() {
     gateway.reload(&config).await;
     assert_contains(&connect(&gateway, "-tls1_2 -sess_in session").await, "\nReused, ");
 }
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn a_clients_subject_is_written_as_openssl_writes_it_for_nginx() {
+    let names = "SN serialNumber L ST street O title description businessCategory postalCode name GN \
+        initials generationQualifier dnQualifier pseudonym role organizationIdentifier DC emailAddress \
+        unstructuredName jurisdictionL jurisdictionST";
+    let subject: String = names.split(' ').map(|name| format!("/{name}=a")).collect();
+    let (site, subject) = (Site::new(), subject + "/C=DE/jurisdictionC=DE/OU=#a,b+UID=7/CN=Zoë");
+    let request = format!("req -x509 -nodes -newkey {P256} -utf8 -subj {subject} -keyout key");
+    openssl(&site, &format!("{request} -outform der -out der")).await;
+    let expected =
+        openssl(&site, "x509 -inform der -in der -noout -subject -nameopt RFC2253").await;
+    let found = evenkeel_config::subject_of(&std::fs::read(site.path("der")).unwrap()).unwrap();
+    assert_eq!(format!("subject={found}\n"), expected);
+}

@@ -9,7 +9,6 @@ use rustls::sign::CertifiedKey;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use x509_parser::extensions::GeneralName;
-use x509_parser::objects::{oid_registry, oid2abbrev};
 use x509_parser::x509::AttributeTypeAndValue;
 
 use crate::error::ConfigError;
@@ -60,20 +59,53 @@ impl CertificateFiles {
 /// As RFC 4514 writes it, and as nginx's `$ssl_client_s_dn` does: `CN=web,O=Shop`.
 pub fn subject_of(certificate: &[u8]) -> Option<String> {
     let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    let reversed =
+        |parts: Vec<String>, separator| parts.into_iter().rev().collect::<Vec<_>>().join(separator);
     let names = certificate
         .subject()
         .iter()
-        .map(|name| name.iter().map(attribute).collect::<Vec<_>>().join("+"));
-    Some(names.collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>().join(","))
+        .map(|name| reversed(name.iter().map(attribute).collect(), "+"));
+    Some(reversed(names.collect(), ","))
+}
+
+/// OpenSSL's short name, or else the number.
+fn attribute_name(oid: &str) -> &str {
+    match oid {
+        "2.5.4.3" => "CN",
+        "2.5.4.4" => "SN",
+        "2.5.4.5" => "serialNumber",
+        "2.5.4.6" => "C",
+        "2.5.4.7" => "L",
+        "2.5.4.8" => "ST",
+        "2.5.4.9" => "street",
+        "2.5.4.10" => "O",
+        "2.5.4.11" => "OU",
+        "2.5.4.12" => "title",
+        "2.5.4.13" => "description",
+        "2.5.4.15" => "businessCategory",
+        "2.5.4.17" => "postalCode",
+        "2.5.4.41" => "name",
+        "2.5.4.42" => "GN",
+        "2.5.4.43" => "initials",
+        "2.5.4.44" => "generationQualifier",
+        "2.5.4.46" => "dnQualifier",
+        "2.5.4.65" => "pseudonym",
+        "2.5.4.72" => "role",
+        "2.5.4.97" => "organizationIdentifier",
+        "0.9.2342.19200300.100.1.1" => "UID",
+        "0.9.2342.19200300.100.1.25" => "DC",
+        "1.2.840.113549.1.9.1" => "emailAddress",
+        "1.2.840.113549.1.9.2" => "unstructuredName",
+        "1.3.6.1.4.1.311.60.2.1.1" => "jurisdictionL",
+        "1.3.6.1.4.1.311.60.2.1.2" => "jurisdictionST",
+        "1.3.6.1.4.1.311.60.2.1.3" => "jurisdictionC",
+        other => other,
+    }
 }
 
 /// With the escapes that keep a value from passing for further attributes.
 fn attribute(attribute: &AttributeTypeAndValue<'_>) -> String {
-    let mut text = match oid2abbrev(attribute.attr_type(), oid_registry()) {
-        Ok("Email") => "emailAddress=".to_owned(),
-        Ok(name) => format!("{name}="),
-        Err(_) => format!("{}=", attribute.attr_type()),
-    };
+    let mut text = format!("{}=", attribute_name(&attribute.attr_type().to_id_string()));
     let value = attribute.as_slice();
     for (at, &byte) in value.iter().enumerate() {
         let is_special = b"\"+,;<>\\".contains(&byte)
