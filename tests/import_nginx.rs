@@ -402,7 +402,7 @@ fn client_certificates_carry_over_where_all_of_a_listeners_servers_agree() {
             ssl_protocols TLSv1.3; proxy_set_header X-Who $ssl_client_s_dn; {more} {PROXY} }}"
         )
     };
-    let verifying = server("a", "ssl_client_certificate ca.pem; ssl_verify_client on;");
+    let verifying = server("a", "ssl_client_certificate ca.pem; ssl_verify_client ON;");
     site.write("nginx.conf", &verifying);
     let import = Import::checked(&site, "nginx.conf");
     let tls = &import.value()["listeners"][0]["tls"];
@@ -411,6 +411,11 @@ fn client_certificates_carry_over_where_all_of_a_listeners_servers_agree() {
         (0, Some("1.3"), true)
     );
     assert_contains(&import.yaml, "{client_subject}");
+
+    for (name, value) in [("ssl_verify_depth", "0"), ("ssl_trusted_certificate", "site.pem")] {
+        site.write("nginx.conf", verifying.replace("ON;", &format!("on; {name} {value};")));
+        assert_contains(&Import::checked(&site, "nginx.conf").report, &format!("access: `{name}`"));
+    }
 
     site.write("nginx.conf", verifying + &server("b", ""));
     let import = Import::checked(&site, "nginx.conf");

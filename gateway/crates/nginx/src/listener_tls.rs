@@ -13,8 +13,8 @@ pub fn verification<'a>(servers: &[&Server<'a>]) -> Option<&'a str> {
         let value = |name| server.scope.peek(name).first().copied().map(Directive::first);
         let revokes =
             value("ssl_crl").or(value("ssl_ocsp").filter(|mode| *mode != "off")).is_some();
-        let mode =
-            value("ssl_verify_client").filter(|mode| ["on", "optional"].contains(mode) && !revokes);
+        let mode = value("ssl_verify_client").filter(|_| !revokes)?;
+        let mode = ["on", "optional"].into_iter().find(|own| own.eq_ignore_ascii_case(mode));
         mode.zip(value("ssl_client_certificate").filter(|path| !path.contains('$')))
     };
     let first = of(servers.first()?)?;
@@ -44,8 +44,27 @@ pub fn read(
         if let Some(verify) = server.scope.one("ssl_verify_client") {
             verify.remark(
                 Loss::Changed,
-                "refuses in the handshake, not with 400, and takes any chain to a CA in the file",
+                "refuses in the handshake, not with 400; takes a chain of any length; and refuses a client \
+                 certificate that is X.509 v1 or marked as a CA",
             );
+        }
+        if let Some(more) = server.scope.one("ssl_trusted_certificate") {
+            more.remark(
+                Loss::Access,
+                "no longer lets clients in; add its CAs to `client_ca` if it should",
+            );
+        }
+        match server.scope.one("ssl_verify_depth") {
+            Some(depth) if depth.first() == "0" => {
+                depth.remark(
+                    Loss::Access,
+                    "is not carried over, so intermediate CAs let clients in too",
+                );
+            }
+            Some(depth) => {
+                depth.remark(Loss::Changed, "is not carried over; a chain may be longer")
+            }
+            None => {}
         }
         ca = server.scope.one("ssl_client_certificate");
     }

@@ -20,6 +20,9 @@ fn close<'a>(guard: &'a Directive, why: &str) -> Guards<'a> {
     Ok(Err(guard))
 }
 
+const UNLIKE_VERIFICATION: &str = "carries over only as `on` or `optional`, with no revocation, and with the \
+                                   same CAs in every server on its port";
+
 impl<'a> Phases<'_, 'a> {
     /// `requests` gain the variables that the guards give.
     pub(super) fn guards(&self, scope: &Scope<'a>, requests: &mut Requests) -> Guards<'a> {
@@ -35,7 +38,10 @@ impl<'a> Phases<'_, 'a> {
         }
         if let Some(closed) = foreign
             .into_iter()
-            .map(|guard| close(guard, "has no equivalent"))
+            .map(|guard| match &*guard.name {
+                "ssl_verify_client" => close(guard, UNLIKE_VERIFICATION),
+                _ => close(guard, "has no equivalent"),
+            })
             .reduce(|first, _| first)
         {
             return closed;
