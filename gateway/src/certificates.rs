@@ -5,5 +5,5 @@ mod listener_certificates;
 mod order;
 mod storage;
 
-pub use self::acme::{ACME_PROTOCOL, Acme};
+pub use self::acme::{ACME_PROTOCOL, Acme, Wait};
 pub use self::listener_certificates::ListenerCertificates;

@@ -43,11 +43,12 @@ async fn gateway_of([a, b]: &[Backend; 2], dead: SocketAddr) -> Gateway {
         "backends: [{a}, {b}, {dead}], discovery: [{{type: file, path: down.yaml}}],
     algorithm: swrr, ralb: {{shadow: true, interval: 200ms}}, passive_health: {{max_fails: 0}}"
     ));
-    let tls = "{certificates: [{cert: site.pem, key: site.key}]}";
+    let tls = "{certificates: [{cert: site.pem, key: site.key}], acme: [shop.test]}";
     let listeners =
         format!("[{{address: 127.0.0.1:0}}, {{address: {}, tls: {tls}}}]", unused_address());
     let named = pool.replace("{pool: app}", "{name: all, pool: app}");
-    site.start(&format!("listeners: {listeners}\n{named}")).await
+    let acme = format!("{{directory: '{dead}/dir', agree_to_terms: true}}");
+    site.start(&format!("acme: {acme}\nlisteners: {listeners}\n{named}")).await
 }
 
 struct Prometheus {

@@ -9,10 +9,11 @@ use evenkeel_config::{AcmeConfig, Certificate, Config};
 use evenkeel_policy::HttpChallenges;
 use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
+use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 use tokio::time::Instant;
 
-use super::order::{Failure, Order};
+use super::order::{Failure, Order, Stage};
 use super::storage::Storage;
 
 /// For TLS-ALPN-01 (RFC 8737).
@@ -41,6 +42,17 @@ struct Name {
     failed_validations: u32,
     error: Option<String>,
     not_before: Option<Instant>,
+    /// The part of that wait which the CA has asked for.
+    asked_until: Option<Instant>,
+}
+
+/// A wait that the CA has asked for, as one process tells the next.
+#[derive(Serialize, Deserialize)]
+pub struct Wait {
+    directory: String,
+    name: String,
+    left: Duration,
+    error: Option<String>,
 }
 
 /// With a third of its life left, as Let's Encrypt advises.
@@ -67,6 +79,30 @@ impl Acme {
             Some(format!("{what} certificate for {name}: {}", own.error.as_ref()?))
         };
         self.names.lock().iter().filter_map(warning).collect()
+    }
+
+    pub fn waits(&self) -> Vec<Wait> {
+        let Some(directory) = self.directory() else { return Vec::new() };
+        let wait = |(name, own): (&String, &Name)| {
+            let left = own.asked_until?.checked_duration_since(Instant::now())?;
+            let (directory, name, error) = (directory.clone(), name.clone(), own.error.clone());
+            Some(Wait { directory, name, left, error })
+        };
+        self.names.lock().iter().filter_map(wait).collect()
+    }
+
+    pub fn resume_waits(&self, waits: Vec<Wait>) {
+        let directory = self.directory();
+        for wait in waits.into_iter().filter(|wait| Some(&wait.directory) == directory.as_ref()) {
+            if let Some(own) = self.names.lock().get_mut(&wait.name) {
+                let until = Instant::now().checked_add(wait.left);
+                (own.not_before, own.asked_until, own.error) = (until, until, wait.error);
+            }
+        }
+    }
+
+    fn directory(&self) -> Option<String> {
+        self.config.lock().as_ref().map(AcmeConfig::directory)
     }
 
     /// Takes the names of `config`, with what storage has for them. Call it before they are served.
@@ -125,8 +161,16 @@ impl Acme {
             None => Order { acme: self, settings, name: &name, by_http }.run().await,
         };
         let is_current = *self.config.lock() == config.acme;
-        if let Some(own) = self.names.lock().get_mut(&name).filter(|_| is_current) {
-            own.record(&name, result);
+        let concerns_all = result.as_ref().is_err_and(|failure| failure.stage == Stage::Account);
+        let mut names = self.names.lock();
+        let Some(own) = names.get_mut(&name).filter(|_| is_current) else { return true };
+        own.record(&name, result);
+        if concerns_all {
+            let (not_before, asked_until) = (own.not_before, own.asked_until);
+            for other in names.values_mut() {
+                other.not_before = other.not_before.max(not_before);
+                other.asked_until = other.asked_until.max(asked_until);
+            }
         }
         true
     }
@@ -134,7 +178,7 @@ impl Acme {
 
 impl Name {
     fn record(&mut self, name: &str, result: Result<Certificate, Failure>) {
-        let Failure { error, is_validation, retry_after } = match result {
+        let Failure { error, stage, retry_after } = match result {
             Ok(certificate) => {
                 tracing::info!(name, "serving a new certificate from ACME");
                 // A wrong clock must not make it order without end.
@@ -155,7 +199,8 @@ impl Name {
         let pause = backoff.max(retry_after.unwrap_or_default());
         tracing::warn!(name, "ACME failed, and is tried again in {} s: {error}", pause.as_secs());
         (self.failures, self.failed_validations) =
-            (self.failures + 1, self.failed_validations + u32::from(is_validation));
+            (self.failures + 1, self.failed_validations + u32::from(stage == Stage::Validation));
         (self.error, self.not_before) = (Some(error), Some(Instant::now() + pause));
+        self.asked_until = retry_after.map(|wait| Instant::now() + wait);
     }
 }

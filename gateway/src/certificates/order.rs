@@ -39,16 +39,25 @@ pub struct Order<'a> {
 
 pub struct Failure {
     pub error: String,
-    /// The CA had been asked to validate.
-    pub is_validation: bool,
+    pub stage: Stage,
     pub retry_after: Option<Duration>,
+}
+
+/// How far an order has come.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// Nothing so far concerns the name, so any other would fail too.
+    Account,
+    Order,
+    /// The CA has been asked to validate.
+    Validation,
 }
 
 impl Order<'_> {
     pub async fn run(self) -> Result<Certificate, Failure> {
-        let (retry_after, mut is_validation) = (Arc::default(), false);
+        let (retry_after, mut stage) = (Arc::default(), Stage::Account);
         let placed =
-            tokio::time::timeout(ORDER_TIMEOUT, self.place(&retry_after, &mut is_validation)).await;
+            tokio::time::timeout(ORDER_TIMEOUT, self.place(&retry_after, &mut stage)).await;
         self.acme.http_challenges.clear();
         self.acme.tls_challenge.lock().take();
         placed.unwrap_or_else(|_| Err(anyhow!("no certificate within {ORDER_TIMEOUT:?}"))).map_err(
@@ -59,7 +68,7 @@ impl Order<'_> {
                 }
                 Failure {
                     error: error.chars().take(MAX_ERROR_CHARS).collect(),
-                    is_validation,
+                    stage,
                     retry_after: *retry_after.lock(),
                 }
             },
@@ -69,11 +78,12 @@ impl Order<'_> {
     async fn place(
         &self,
         retry_after: &RetryAfter,
-        is_validation: &mut bool,
+        stage: &mut Stage,
     ) -> anyhow::Result<Certificate> {
         let storage = Storage::of(self.settings);
         storage.check_writable()?;
         let account = self.account(&storage, retry_after).await?;
+        *stage = Stage::Order;
         let mut order =
             account.new_order(&NewOrder::new(&[Identifier::Dns(self.name.into())])).await?;
         let kind = if self.by_http { ChallengeType::Http01 } else { ChallengeType::TlsAlpn01 };
@@ -83,7 +93,7 @@ impl Order<'_> {
             if authorization.status == AuthorizationStatus::Valid {
                 continue;
             }
-            *is_validation = true;
+            *stage = Stage::Validation;
             let mut challenge = authorization
                 .challenge(kind.clone())
                 .with_context(|| format!("the CA does not offer {label}"))?;
@@ -112,7 +122,7 @@ impl Order<'_> {
                 problem.as_deref().unwrap_or("the CA could not validate the name")
             );
         }
-        *is_validation = false;
+        *stage = Stage::Order;
         let key = order.finalize().await?;
         storage.save_certificate(
             self.name,
@@ -171,6 +181,7 @@ impl HttpClient for Client {
         let (client, retry_after) = (self.0.clone(), self.1.clone());
         let call = async move {
             let (head, body) = request.into_parts();
+            let is_post = head.method == http::Method::POST;
             let request =
                 http::Request::from_parts(head, body.collect().await?.to_bytes()).try_into()?;
             let response = client
@@ -178,21 +189,20 @@ impl HttpClient for Client {
                 .await
                 .map_err(|error| anyhow!("cannot reach the CA: {}", without_url(error)))?;
             let (parts, body) = http::Response::from(response).into_parts();
+            let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
+            let body = body.map_err(|error| anyhow!(error))?.to_bytes();
             if parts.status.as_u16() >= 400 {
                 *retry_after.lock() =
                     parts.headers.get(RETRY_AFTER).and_then(|value| wait_of(value.to_str().ok()?));
-                // An outage is often told in HTML.
-                let is_json = parts
-                    .headers
-                    .get("content-type")
-                    .is_some_and(|kind| kind.as_bytes().windows(4).any(|own| own == b"json"));
-                anyhow::ensure!(is_json, "the CA answered {}", parts.status);
+                // The library reads a problem only from the answer to a POST, and an outage is often told in HTML.
+                let problem =
+                    serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
+                if !is_post || !problem.is_object() {
+                    let detail = problem["detail"].as_str().map(|detail| format!(": {detail}"));
+                    bail!("the CA answered {}{}", parts.status, detail.unwrap_or_default());
+                }
             }
-            let body = Limited::new(body, MAX_ANSWER_BYTES)
-                .collect()
-                .await
-                .map_err(|error| anyhow!(error))?;
-            anyhow::Ok(BytesResponse { parts, body: Box::new(body.to_bytes()) })
+            anyhow::Ok(BytesResponse { parts, body: Box::new(body) })
         };
         Box::pin(async { call.await.map_err(|error| instant_acme::Error::Other(error.into())) })
     }

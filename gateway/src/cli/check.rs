@@ -66,6 +66,10 @@ impl Check {
         lines.extend(
             config.pools.iter().map(|(name, pool)| format!("pool {name}: {}", summary(pool))),
         );
+        if let Some(acme) = &config.acme {
+            let names: Vec<_> = config.acme_names().iter().map(ToString::to_string).collect();
+            lines.push(format!("acme {}, kept in {}", names.join(" "), acme.storage().display()));
+        }
         lines.extend(config.admin.iter().map(|admin| format!("admin {}", admin.address)));
         lines.extend(config.metrics.address.iter().map(|address| format!("metrics {address}")));
         Ok(writeln!(std::io::stdout(), "configuration is valid\n{}", lines.join("\n"))?)

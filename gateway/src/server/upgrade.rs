@@ -34,6 +34,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
 use super::open_listeners::OpenListeners;
+use crate::certificates::Wait;
 use crate::shared_state::SharedState;
 
 /// How long either side waits for the other.
@@ -46,6 +47,8 @@ type OverrideRows = Vec<(String, Address, Override)>;
 struct UpgradeState {
     pools: BTreeMap<String, PoolState>,
     overrides: OverrideRows,
+    #[serde(default)]
+    acme_waits: Vec<Wait>,
 }
 
 fn name(address: SocketAddr) -> String {
@@ -106,7 +109,8 @@ impl Predecessor {
 
     /// Puts its overrides, and what its pools have learned, in force here.
     pub async fn restore_state(&mut self, shared: &SharedState) {
-        let UpgradeState { pools, overrides } = std::mem::take(&mut self.state);
+        let UpgradeState { pools, overrides, acme_waits } = std::mem::take(&mut self.state);
+        shared.acme.resume_waits(acme_waits);
         let own = &shared.generation().pools.clone();
         shared.overrides.replace(overrides);
         own.values().for_each(|pool| pool.mark_serving());
@@ -224,7 +228,8 @@ async fn hand_over(
         .iter()
         .map(|(name, pool)| (name.clone(), PoolState::of(pool)))
         .collect();
-    send_line(&mut stream, &UpgradeState { pools, overrides: shared.overrides.all() }).await?;
+    let (overrides, acme_waits) = (shared.overrides.all(), shared.acme.waits());
+    send_line(&mut stream, &UpgradeState { pools, overrides, acme_waits }).await?;
     stream.read_u8().await.context("the new process ended before it was ready")?;
     Ok(Successor(stream))
 }

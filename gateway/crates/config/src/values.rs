@@ -85,6 +85,11 @@ impl HostName {
             name.rsplit('.').next().is_some_and(|last| last.bytes().all(|b| b.is_ascii_digit()));
         if name.len() <= 253 && name.split('.').all(is_label) && !ends_in_number {
             Ok(Self(text.to_ascii_lowercase().into()))
+        } else if name.contains('*') {
+            Err(format!(
+                "`{}` is not a valid host name; no wildcard is possible here",
+                shorten(text)
+            ))
         } else {
             Err(format!(
                 "`{}` is not a valid host name; write the name alone, with no scheme or port",
