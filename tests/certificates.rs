@@ -78,6 +78,7 @@ async fn a_client_needs_a_certificate_from_client_ca_even_to_resume_a_session() 
             );
         }
     }
+    gateway.until_logged("`client_ca` does not let it in: invalid peer certificate").await;
     assert_eq!(gateway.log_line(6).await["client_subject"], subject);
 
     let outdated = ca.client().tls_version_max(Version::TLS_1_2).build().unwrap();
@@ -98,9 +99,10 @@ async fn commands_and_scrapes_reach_listeners_that_have_tls() {
         "admin: {{address: 127.0.0.1:0, token_file: token, tls: {{{FILES}, client_ca: ca.pem}}}}"
     );
     let pool = with_pool(format!("backends: [{a}]"));
-    let gateway = site
-        .launch(&format!("{admin}\nmetrics: {{address: {metrics}, tls: {{{FILES}}}}}\n{pool}"))
-        .await;
+    let config = |more: &str| {
+        format!("{admin}\nmetrics: {{address: {metrics}, tls: {{{FILES}{more}}}}}\n{pool}")
+    };
+    let gateway = site.launch(&config("")).await;
     gateway.until_logged("INFO ready").await;
     let _silent = tokio::net::TcpStream::connect(gateway.admin).await.unwrap();
     for (flags, is_done) in [
@@ -117,31 +119,37 @@ async fn commands_and_scrapes_reach_listeners_that_have_tls() {
         );
         assert_eq!(command.exit().await.success(), is_done, "{}", command.output());
     }
-    let scrape = ca
-        .client()
-        .build()
-        .unwrap()
-        .get(format!("https://{metrics}/metrics"))
-        .send()
-        .await
-        .unwrap();
-    assert_contains(&scrape.text().await.unwrap(), "listener=\"admin\"");
+    let scraper = ca.client().build().unwrap();
+    let scrape = async || scraper.get(format!("https://{metrics}/metrics")).send().await;
+    assert_contains(&scrape().await.unwrap().text().await.unwrap(), "listener=\"admin\"");
+
+    // Its open connection must not outlast a demand for a certificate.
+    gateway.site.configure(&config(", client_ca: ca.pem"));
+    gateway.process.signal(nix::sys::signal::Signal::SIGHUP);
+    gateway.until_logged("INFO reloaded").await;
+    assert!(!scrape().await.is_ok_and(|answer| answer.status().is_success()));
 }
 
 #[tokio::test]
 async fn a_ca_that_refuses_is_left_alone_for_as_long_as_it_asks_and_files_serve_meanwhile() {
     let ([refusing], site, ca) = (backends().await, Site::new(), Authority::new());
-    refusing.always(Reply::status(503).header("Retry-After", "600"));
-    ca.issue(&site, "site", &["127.0.0.1"]);
+    refusing
+        .always(Reply::status(429).header("Retry-After", "600").body(r#"{"detail": "slow down"}"#));
+    let address = unused_address();
+    ca.issue(&site, "site", &[&address.ip().to_string()]);
     let config = format!(
-        "acme: {{directory: '{refusing}/dir', agree_to_terms: true}}\n{}",
-        config("acme: [shop.test]")
+        "acme: {{directory: '{refusing}/dir', agree_to_terms: true}}\nadmin: {{address: {}}}\n{}",
+        unused_address(),
+        config("acme: [shop.test, www.test]").replace("127.0.0.1:0", &address.to_string())
     );
-    let gateway = site.start(&config).await;
-    gateway.until_logged("tried again in 600 s: the CA answered 503").await;
+    let mut gateway = site.start(&config).await;
+    gateway
+        .until_logged("tried again in 600 s: the CA answered 429 Too Many Requests: slow down")
+        .await;
     assert!(visit(&ca.client().build().unwrap(), gateway.address).await.is_some());
-    assert_eq!(gateway.metric("acme_failing").await, Some(1.0));
     gateway.reload(&config).await;
+    gateway.upgrade().await;
+    assert_eq!(gateway.metric("acme_failing{name=\"shop.test\"}").await, Some(1.0));
     tokio::time::sleep(Duration::from_secs(3)).await;
     assert_eq!(refusing.got("/dir").len(), 1);
     assert_contains(

@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::BytesMut;
 use evenkeel_config::subject_of;
 use evenkeel_policy::{DownstreamPeer, Refusal};
+use rustls::Error::{InvalidCertificate, NoCertificatesPresented};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -148,7 +149,15 @@ impl ClientConnection {
         let (transport, is_http2) = if let Some(tls) = &settings.tls {
             let refuse = |error: &std::io::Error| {
                 refusals.count(Refusal::Tls);
-                tracing::debug!(%peer, "TLS failed: {error}");
+                match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+                    Some(InvalidCertificate(_) | NoCertificatesPresented) => {
+                        connection_refused(
+                            peer,
+                            &format!("`client_ca` does not let it in: {error}"),
+                        );
+                    }
+                    _ => tracing::debug!(%peer, "TLS failed: {error}"),
+                }
             };
             let stream = tls.acceptor.accept(socket).await.inspect_err(refuse).ok()?;
             let session = stream.get_ref().1;
