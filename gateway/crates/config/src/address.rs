@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::net::SocketAddr;
 use std::str::FromStr;
 
@@ -11,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 static PATHS: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
 
 /// Where a backend is: `IP:PORT` or `unix:PATH`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Address {
     Ip(SocketAddr),
     Unix(&'static str),
@@ -46,6 +47,20 @@ impl Address {
         match self {
             Self::Ip(address) => address.to_string(),
             Self::Unix(_) => "localhost".into(),
+        }
+    }
+}
+
+/// Each request looks its backend up twice, and the derived hash writes an IPv4 address in several parts.
+impl Hash for Address {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        match self {
+            Self::Ip(SocketAddr::V4(own)) => {
+                hasher.write_u64(u64::from(own.ip().to_bits()) << 16 | u64::from(own.port()));
+            }
+            Self::Ip(own) => own.hash(hasher),
+            Self::Unix(path) => path.hash(hasher),
         }
     }
 }

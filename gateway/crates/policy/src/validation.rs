@@ -40,17 +40,29 @@ pub fn check(request: &RequestHead<'_, impl Fields + ?Sized>) -> Result<(), Refu
     ensure(is_one_length, Refusal::Framing)
 }
 
+static IS_IN_NAME: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0u8);
+    while byte.is_ascii() {
+        table[byte as usize] = byte.is_ascii_alphanumeric()
+            || matches!(byte, b'!' | b'$' | b'&'..=b'.' | b';' | b'=' | b'_' | b'~');
+        byte += 1;
+    }
+    table
+};
+
 /// A name or an IP address, and perhaps a port.
 pub fn is_valid_host(authority: &[u8]) -> bool {
     let colon =
         authority.iter().rposition(|&byte| byte == b':').filter(|_| !authority.ends_with(b"]"));
     let (host, port) = authority.split_at(colon.unwrap_or(authority.len()));
-    let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b".-_~!$&'()*+,;=".contains(byte);
+    let may_follow = |last: u8, &byte: &u8| {
+        (IS_IN_NAME[usize::from(byte)] && [last, byte] != *b"..").then_some(byte)
+    };
     let is_host = match host {
         [b'[', address @ .., b']'] => str::from_utf8(address)
             .is_ok_and(|address| address.parse::<std::net::Ipv6Addr>().is_ok()),
         [] => false,
-        _ => host.iter().all(is_in_name) && !host.windows(2).any(|pair| pair == b".."),
+        _ => host.iter().try_fold(0, may_follow).is_some(),
     };
     is_host && port.iter().skip(1).all(u8::is_ascii_digit)
 }
