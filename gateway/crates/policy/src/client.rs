@@ -134,9 +134,7 @@ fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
 
 /// 128 random bits, in hexadecimal.
 fn new_id() -> SmallVec<[u8; 32]> {
-    let bytes = rand::random::<u128>().to_le_bytes();
-    let digit = |at: usize| b"0123456789abcdef"[usize::from(bytes[at / 2] >> (at % 2 * 4) & 15)];
-    SmallVec::from_buf(std::array::from_fn(digit))
+    SmallVec::from_buf(crate::hex::encode(rand::random()))
 }
 
 /// CGI and WSGI backends read `_` as `-`.

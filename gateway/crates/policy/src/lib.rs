@@ -23,6 +23,7 @@ mod fast_path;
 mod files;
 mod framing;
 mod hash_key;
+mod hex;
 pub mod load_report;
 mod matching;
 pub mod message;

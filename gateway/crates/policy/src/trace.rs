@@ -9,6 +9,7 @@ use rand::RngExt;
 use tokio::time::Instant;
 
 use crate::access_record::AccessRecord;
+use crate::hex;
 use crate::message::Fields;
 
 pub const TRACEPARENT: &str = "traceparent";
@@ -72,15 +73,9 @@ impl Tracer {
 /// The trace, the parent and whether it is sampled.
 fn parse(value: &[u8]) -> Option<(u128, u64, bool)> {
     let (head, more) = value.split_first_chunk::<LENGTH>()?;
-    let number = |digits: &[u8]| {
-        digits.iter().try_fold(0u128, |sum, digit| match digit {
-            b'0'..=b'9' => Some(sum << 4 | u128::from(digit - b'0')),
-            b'a'..=b'f' => Some(sum << 4 | u128::from(digit - b'a' + 10)),
-            _ => None,
-        })
-    };
-    let (version, id, parent, flags) =
-        (number(&head[..2])?, number(&head[3..35])?, number(&head[36..52])?, number(&head[53..])?);
+    let (id, parent) = (hex::decode(&head[3..35])?, hex::decode(&head[36..52])?);
+    let ends = hex::decode(&[b'0', b'0', b'0', b'0', head[0], head[1], head[53], head[54]])?;
+    let (version, flags) = (ends >> 8, ends & 0xff);
     // A later version may add fields.
     let is_whole = more.is_empty() || version > 0 && more[0] == b'-';
     let is_valid = is_whole
@@ -89,14 +84,6 @@ fn parse(value: &[u8]) -> Option<(u128, u64, bool)> {
         && id != 0
         && parent != 0;
     is_valid.then_some((id, parent as u64, flags & 1 == 1))
-}
-
-fn put_hex(digits: &mut [u8], bytes: &[u8]) {
-    for (pair, byte) in digits.chunks_exact_mut(2).zip(bytes) {
-        pair.copy_from_slice(
-            &[byte >> 4, byte & 15].map(|half| b"0123456789abcdef"[usize::from(half)]),
-        );
-    }
 }
 
 impl Trace {
@@ -108,17 +95,19 @@ impl Trace {
     /// force traces on backends either.
     pub(crate) fn traceparent(&self, attempt: u32) -> [u8; LENGTH] {
         let mut value = [b'-'; LENGTH];
-        put_hex(&mut value[..2], &[0]);
-        put_hex(&mut value[3..35], &self.id.to_be_bytes());
-        put_hex(&mut value[36..52], &self.span_of_attempt(attempt).to_be_bytes());
-        put_hex(&mut value[53..], &[self.is_sampled.into()]);
+        value[..2].copy_from_slice(b"00");
+        value[3..35].copy_from_slice(&hex::encode::<32>(self.id));
+        value[36..52].copy_from_slice(&hex::encode::<16>(self.span_of_attempt(attempt).into()));
+        value[53..].copy_from_slice(if self.is_sampled { b"01" } else { b"00" });
         value
     }
 }
 
 /// Makes the `traceparent` that `value` starts with that of another attempt at the same request.
 pub fn renumber_traceparent(value: &mut [u8], attempt: u32) {
-    value.get_mut(50..52).into_iter().for_each(|digits| put_hex(digits, &[attempt as u8]));
+    if let Some(digits) = value.get_mut(50..52) {
+        digits.copy_from_slice(&hex::encode::<8>(attempt.into())[6..]);
+    }
 }
 
 #[cfg(test)]
