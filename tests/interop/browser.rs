@@ -36,12 +36,12 @@ async fn charted_cpu_ratio(page: &Chromium) -> Option<f64> {
             - line.getPointAtLength(line.getTotalLength()).y)";
     let mut heights: Vec<f64> = serde_json::from_value(page.evaluate(heights).await).unwrap();
     heights.sort_by(f64::total_cmp);
-    Some(heights.get(4)? / heights[0])
+    Some(heights.get(5)? / heights[0])
 }
 
 #[tokio::test]
 #[ignore = "needs chromium"]
-async fn in_the_demo_a_swap_to_ralb_brings_the_cpu_lines_together() {
+async fn in_the_demo_ralb_brings_the_cpu_lines_together_and_adaptive_avoids_the_slow_disk() {
     let demo = Process::spawn(evenkeel().args(["demo", "--algorithm", "round_robin"]));
     eventually("the demo names its page", async || demo.output().contains("\ngateway ")).await;
     let guide = demo.output();
@@ -57,8 +57,16 @@ async fn in_the_demo_a_swap_to_ralb_brings_the_cpu_lines_together() {
         let is_near = async || charted_cpu_ratio(&page).await.is_some_and(|ratio| ratio < near);
         eventually(&format!("the lines are within a factor of {near}"), is_near).await;
     }
-    assert_eq!(page.texts("#qps-chart .line").await.len(), 5);
+    assert_eq!(page.texts("#qps-chart .line").await.len(), 6);
     page.screenshot("demo").await;
+
+    // The disk takes 80 ms, so the p99 is above 50 while its machine has over 1% of the requests.
+    let p99 = async || -> f64 {
+        page.texts("#figure-p99").await[0].replace([',', ' ', 'm', 's'], "").parse().unwrap()
+    };
+    assert!(p99().await > 50.0);
+    page.click("#algorithms [value=adaptive]").await;
+    eventually("the p99 falls", async || p99().await < 50.0).await;
     page.assert_console_is_clean().await;
 }
 

@@ -18,6 +18,8 @@ pub struct PoolView {
     /// What is wrong with the pool as a whole, for people.
     #[serde(default)]
     pub warnings: Vec<String>,
+    #[serde(default)]
+    pub p99_seconds: Option<f64>,
     pub backends: Vec<BackendView>,
 }
 
@@ -76,6 +78,7 @@ impl PoolView {
         Self {
             health,
             name: pool.name.clone(),
+            p99_seconds: pool.p99_seconds(),
             algorithm: snapshot.config.algorithm.name().into(),
             warnings: trouble.into_iter().chain(warnings(pool, &snapshot)).collect(),
             backends: snapshot.members.iter().map(|m| BackendView::of(&snapshot, m, now)).collect(),

@@ -20,9 +20,10 @@ pub fn write_pool(out: &mut Vec<u8>, pool: &PoolView) -> std::io::Result<()> {
         PoolHealth::Healthy => String::new(),
         health => format!(", {health:?}").to_uppercase(),
     };
+    let p99 = pool.p99_seconds.map_or(String::new(), |p99| format!(", p99 {:.1} ms", p99 * 1e3));
     writeln!(
         out,
-        "pool {name}: {algorithm}, {up} of {count} up, {qps:.1} requests a second{flag}"
+        "pool {name}: {algorithm}, {up} of {count} up, {qps:.1} requests a second{p99}{flag}"
     )?;
     for warning in &pool.warnings {
         writeln!(out, "warning: {}", printable(warning))?;

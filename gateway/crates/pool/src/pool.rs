@@ -14,6 +14,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::backend::InitialHealth;
 use crate::handover::Leaving;
+use crate::histogram::{BUCKETS, quantile};
 use crate::journal::Journal;
 use crate::lease::Lease;
 use crate::monitored_cpu::MonitoredCpu;
@@ -35,6 +36,7 @@ pub struct Pool {
     pub traffic: Traffic,
     /// Ten seconds of [`Traffic::outcomes`].
     pub(crate) recent: Mutex<Window<11, 3>>,
+    pub(crate) recent_durations: Mutex<Window<6, BUCKETS>>,
     pub journal: Journal,
     pub queue: Arc<Queue>,
     pub suspects: Suspects,
@@ -75,6 +77,7 @@ impl Pool {
             name: name.to_owned(),
             traffic: Traffic::default(),
             recent: Mutex::new(Window::new(tokio::time::Instant::now())),
+            recent_durations: Mutex::new(Window::new(tokio::time::Instant::now())),
             journal: Journal::default(),
             queue: Arc::default(),
             suspects: Suspects::default(),
@@ -103,6 +106,11 @@ impl Pool {
         *self.inputs.lock() =
             Inputs { config, sources, initial_health, inherited_handover: Vec::new() };
         self.wake();
+    }
+
+    /// Of the requests that ended in the last 5 s, if any did.
+    pub fn p99_seconds(&self) -> Option<f64> {
+        quantile(0.99, self.recent_durations.lock().gains())
     }
 
     pub fn sources(&self) -> Vec<Arc<SourceState>> {

@@ -105,6 +105,7 @@ impl Reconciler {
             member.backend.recent.lock().sample(&member.backend.counters, now);
         }
         self.pool.recent.lock().sample(now, self.pool.traffic.outcomes());
+        self.pool.recent_durations.lock().sample(now, self.pool.traffic.durations().cumulative);
         let snapshot = self.pool.snapshot.load();
         let is_confirming = outliers::find(&self.backend_set.members, &snapshot.config);
         snapshot.skips_turns.store(is_confirming, Relaxed);

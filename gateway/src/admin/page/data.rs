@@ -69,6 +69,7 @@ struct Detail {
     responses: u64,
     /// Those of `responses` with a 5xx status, the gateway's own included.
     errors: u64,
+    p99_seconds: Option<f64>,
     qps: Option<Spread>,
     cpu: Option<Spread>,
     matches: usize,
@@ -160,6 +161,7 @@ impl Detail {
             summary,
             responses,
             errors,
+            p99_seconds: pool.p99_seconds(),
             qps: backend_table.spread(|reading| Some(reading.qps)),
             cpu: backend_table.spread(|reading| reading.cpu),
             matches,

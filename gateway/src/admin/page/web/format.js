@@ -12,6 +12,11 @@ export function number(value) {
   return (value >= 100 ? WHOLE : THREE_DIGITS).format(value);
 }
 
+/** @param {number | null} seconds */
+export function milliseconds(seconds) {
+  return seconds === null ? UNKNOWN : `${number(seconds * 1000)} ms`;
+}
+
 /** @param {number | null} fraction */
 export function percent(fraction) {
   return fraction === null ? UNKNOWN : `${WHOLE.format(fraction * 100)}%`;
@@ -29,10 +34,10 @@ export function share(fraction) {
 
 /**
  * In the browser's time zone, with the date unless it is today's.
- * @param {number} milliseconds Since 1970.
+ * @param {number} moment In milliseconds since 1970.
  */
-export function clock(milliseconds) {
-  const date = new Date(milliseconds);
+export function clock(moment) {
+  const date = new Date(moment);
   const time = date.toTimeString().slice(0, 8);
   if (date.toDateString() === new Date().toDateString()) return time;
   return `${date.toLocaleDateString("en", { month: "short", day: "numeric" })} ${time}`;

@@ -1,7 +1,7 @@
 // The cards of the pools, and the heading and figures of the chosen one.
 
 import { copyOf, find, liveList, part, setText } from "./dom.js";
-import { number, percent, share } from "./format.js";
+import { milliseconds, number, percent, share } from "./format.js";
 import { bindSearch, fieldsOf, view } from "./view.js";
 
 /**
@@ -44,7 +44,7 @@ export function showPools({ total, matches, pools }) {
  * @param {Detail} pool
  * @param {number | null} errorShare
  */
-export function showSummary({ summary, cpu }, errorShare) {
+export function showSummary({ summary, cpu, p99_seconds }, errorShare) {
   const { name, algorithm, health, trouble, backends, states, qps } = summary;
   setText(part("#pool-name"), name);
   setText(part("#pool-health"), health, TONES[health]);
@@ -53,5 +53,6 @@ export function showSummary({ summary, cpu }, errorShare) {
   setText(part("#figure-up"), `${number(states.up)} of ${number(backends)}`);
   setText(part("#figure-qps"), number(qps));
   setText(part("#figure-errors"), share(errorShare), errorShare ? "bad" : undefined);
+  setText(part("#figure-p99"), milliseconds(p99_seconds));
   setText(part("#figure-cpu"), cpu ? `${percent(cpu.min)} to ${percent(cpu.max)}` : percent(null));
 }

@@ -40,6 +40,7 @@
  * @property {Summary} summary
  * @property {number} responses
  * @property {number} errors
+ * @property {number | null} p99_seconds
  * @property {Spread | null} qps
  * @property {Spread | null} cpu
  * @property {number} matches
