@@ -60,7 +60,8 @@ async fn the_metrics_listener_has_no_api_and_per_backend_limits_the_series() {
 async fn the_api_describes_each_pool() {
     let gateway =
         Gateway::with_pool("backends: [{address: '127.0.0.1:9', weight: 2, down: true}]").await;
-    let expected = json!({"name": "app", "algorithm": "vnswrr", "health": "down", "warnings": [], "backends": [{
+    let expected = json!({"name": "app", "algorithm": "vnswrr", "health": "down", "warnings": [],
+        "p99_seconds": null, "backends": [{
         "address": "127.0.0.1:9", "state": "down", "reason": "listed as down",
         "weight": 2, "listed_weight": 2, "effective_weight": 0.0, "backup": false, "override": null,
         "in_flight": 0, "requests": 0, "failures": 0, "responses_5xx": 0, "qps": 0.0, "cpu": null,
