@@ -123,8 +123,8 @@ async fn change(
     let backend = BackendView::find(&pool, address);
     let Override { weight, drain, .. } = pool.overrides().remove(&address).unwrap_or_default();
     tracing::info!(pool = pool.name, backend = %address, weight, drain, "override changed");
-    let is_held =
-        !drain && backend.as_ref().and_then(|own| own.overridden).is_some_and(|own| own.drain);
+    let is_held = !drain
+        && backend.as_ref().and_then(|own| own.overridden).is_some_and(|own| own.is_shared_drain);
     let warning = warning.or(is_held.then(|| "the pool's `overrides` still drain it".into()));
     Ok(Json(ChangeView { backend, warning }))
 }
