@@ -14,7 +14,7 @@ use crate::downstream::{ConnectionGuard, ConnectionTable, ListenerSettings};
 use crate::driver::Drivers;
 
 /// The pause after a failed accept, which means that descriptors or memory have run out.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// At `max_connections`, how often to look for a connection that has been silent for too long.
 const ROOM_CHECK: Duration = Duration::from_millis(20);
 

@@ -10,7 +10,7 @@ use socket2::SockRef;
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, watch};
 
-use super::acceptor::{Acceptor, Controls};
+use super::acceptor::{ACCEPT_PAUSE, Acceptor, Controls};
 use super::client_connection::Drain;
 use super::listeners::{Bound, bind};
 use crate::downstream::ListenerSettings;
@@ -147,7 +147,7 @@ impl OpenListeners {
                     }
                     Err(error) => crate::telemetry::accept_failed(&error),
                 }
-                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                tokio::time::sleep(ACCEPT_PAUSE).await;
             }
         });
         open
