@@ -1,6 +1,6 @@
 //! Which names have certificates from the CA, and when each is next ordered.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -110,7 +110,8 @@ impl Acme {
         let (acme, config) = (self.clone(), config.clone());
         let follow = move || {
             let before = std::mem::replace(&mut *acme.config.lock(), config.acme.clone());
-            let wanted: Vec<_> = config.acme_names().into_iter().map(ToString::to_string).collect();
+            let wanted: BTreeSet<_> =
+                config.acme_names().into_iter().map(ToString::to_string).collect();
             acme.names.lock().retain(|name, _| wanted.contains(name));
             let Some(storage) = config.acme.as_ref().map(Storage::of) else { return };
             for name in wanted {
