@@ -289,6 +289,22 @@ async fn what_nginx_kept_from_a_client_stays_closed() {
 }
 
 #[test]
+fn a_client_timeout_is_the_longest_in_force_anywhere() {
+    for (http, expected, is_changed) in [
+        ("server { location /a/ { location /a/b/ { send_timeout 300; } } }", "5m", false),
+        ("send_timeout 5; server { location @slow { send_timeout 20; } }", "20s", true),
+        ("server { location /a/ { send_timeout 5; } }", "1m", true),
+        ("server { send_timeout 5; } server { server_name b; }", "1m", true),
+        ("send_timeout 90; server { send_timeout 5; location /a/ { } }", "5s", false),
+    ] {
+        let import = Import::text(http);
+        assert_eq!(import.value()["server"]["client_timeouts"]["write"], expected, "{http}");
+        assert!(import.report.starts_with("routing is as in nginx; access is as"), "{http}");
+        assert_eq!(import.report.contains("changed: `send_timeout`"), is_changed, "{http}");
+    }
+}
+
+#[test]
 fn localhost_has_both_its_addresses() {
     let import = Import::text("server { location / { proxy_pass http://localhost:81; } }");
     assert_contains(

@@ -101,7 +101,7 @@ fn translate(tree: &[Directive], directory: &Path) -> Result<Option<String>> {
         listeners.iter().map(|listener| listener.to_yaml(routes.name_listeners, &certificates));
     let pools = context.pools.into_inner().into_yaml(&routes.all);
     let document = Map::default()
-        .with("server", process::settings(&scope, &servers)?)
+        .with("server", process::settings(&servers)?)
         .with("listeners", listeners.collect::<Result<Vec<_>>>()?)
         .with("routes", routes.all)
         .with("pools", pools);

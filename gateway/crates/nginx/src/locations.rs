@@ -62,6 +62,17 @@ impl<'a> Locations<'a> {
         })
     }
 
+    /// The server's own, and that of each location at any depth.
+    pub fn scopes(&self) -> Vec<&Scope<'a>> {
+        let mut pending: Vec<_> = self.named.values().chain([&self.server]).collect();
+        let mut scopes = Vec::new();
+        while let Some(location) = pending.pop() {
+            scopes.push(&location.scope);
+            pending.extend(&location.nested);
+        }
+        scopes
+    }
+
     /// The parts come in the order in which they are to be matched.
     pub fn search(
         &self,

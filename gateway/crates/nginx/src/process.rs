@@ -1,40 +1,49 @@
-//! The `server` section: what nginx sets for each server, and the gateway for the whole process.
+//! The `server` section: what nginx sets for each server or location, and the gateway for the whole
+//! process.
 
 use anyhow::Result;
 
 use crate::directive::Loss;
-use crate::scope::Scope;
 use crate::servers::Server;
 use crate::values::{self, time_to_yaml};
 use crate::yaml::Map;
 
-const CLIENT_TIMEOUTS: [(&str, &str); 4] = [
-    ("client_header_timeout", "head"),
-    ("keepalive_timeout", "idle"),
-    ("client_body_timeout", "read"),
-    ("send_timeout", "write"),
+/// nginx's name, the gateway's, and nginx's default in milliseconds.
+const CLIENT_TIMEOUTS: [(&str, &str, u64); 4] = [
+    ("client_header_timeout", "head", 60_000),
+    ("keepalive_timeout", "idle", 75_000),
+    ("client_body_timeout", "read", 60_000),
+    ("send_timeout", "write", 60_000),
 ];
 
-pub fn settings<'a>(http: &Scope<'a>, servers: &[Server<'a>]) -> Result<Map> {
-    let scopes: Vec<_> = servers.iter().map(|server| &server.scope).chain([http]).collect();
+pub fn settings(servers: &[Server<'_>]) -> Result<Map> {
     let mut timeouts = Map::default();
-    for (name, key) in CLIENT_TIMEOUTS {
-        timeouts = timeouts.with(key, longest(&scopes, name)?.map(time_to_yaml));
+    for (name, key, default) in CLIENT_TIMEOUTS {
+        timeouts = timeouts.with(key, longest(servers, name, default)?.map(time_to_yaml));
     }
     Ok(Map::default().with("client_timeouts", timeouts))
 }
 
-fn longest(scopes: &[&Scope<'_>], name: &str) -> Result<Option<u64>> {
-    let mut found = Vec::new();
-    for directive in scopes.iter().filter_map(|scope| scope.one(name)) {
+/// The longest in force anywhere, so that no client is cut off sooner than nginx would have.
+/// `None` if the file sets it nowhere.
+fn longest(servers: &[Server<'_>], name: &str, default: u64) -> Result<Option<u64>> {
+    let (mut found, mut longest) = (Vec::new(), 0);
+    for scope in servers.iter().flat_map(|server| server.locations.scopes()) {
+        let Some(directive) = scope.one(name) else {
+            longest = longest.max(default);
+            continue;
+        };
         match values::milliseconds(directive, directive.first())? {
             0 => directive.remark(Loss::Dropped, "cannot be 0"),
-            time => found.push((values::clamped(directive, time, values::TIMES_MS), directive)),
+            time => {
+                let time = values::clamped(directive, time, values::TIMES_MS);
+                longest = longest.max(time);
+                found.push((time, directive));
+            }
         }
     }
-    let longest = found.iter().map(|&(time, _)| time).max();
-    for (_, shorter) in found.iter().filter(|&&(time, _)| Some(time) != longest) {
-        shorter.remark(Loss::Changed, "is one for all servers, so the longest is used");
+    for (_, shorter) in found.iter().filter(|&&(time, _)| time < longest) {
+        shorter.remark(Loss::Changed, "is one for the whole gateway, so the longest is used");
     }
-    Ok(longest)
+    Ok((!found.is_empty()).then_some(longest))
 }
