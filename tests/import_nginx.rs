@@ -220,7 +220,10 @@ fn a_difference_in_routing_is_listed_and_fails_only_a_strict_import() {
             "{line}"
         );
     }
-    assert_eq!(assert_listed("made_up on;", "dropped: `made_up`", "may differ"), 0);
+    for unknown in ["made_up", "post_action", "add_header_inherit"] {
+        let (line, listed) = (format!("{unknown} on;"), format!("dropped: `{unknown}`"));
+        assert_eq!(assert_listed(&line, &listed, "may differ"), 0);
+    }
 }
 
 #[test]
@@ -235,6 +238,11 @@ fn other_losses_are_listed_and_the_exit_status_is_0() {
         ("sub_filter a b;", "dropped: `sub_filter`"),
         ("ssi on;", "dropped: `ssi`"),
         ("proxy_cache all;", "dropped: `proxy_cache`"),
+        ("chunked_transfer_encoding off;", "dropped: `chunked_transfer_encoding`"),
+        ("proxy_cookie_flags ~ secure;", "dropped: `proxy_cookie_flags`"),
+        ("postpone_output 0;", "unneeded: `postpone_output`"),
+        ("grpc_read_timeout 1h;", "unneeded: `grpc_read_timeout`"),
+        ("grpc_socket_keepalive on;", "dropped: `grpc_socket_keepalive`"),
     ] {
         assert_eq!(assert_listed(line, listed, "routing is as in nginx; access is as in nginx"), 0);
     }

@@ -5,17 +5,21 @@ use crate::directive::{Directive, Loss};
 
 /// Starts of the names of directives that tune nginx's own workings.
 const UNNEEDED: &str = "accept_mutex aio check_keepalive_requests check_shm_size \
-    client_body_buffer_size client_body_temp_path client_header_buffer_size daemon default_type \
-    directio events fastcgi_temp_path keepalive_requests load_module log_not_found master_process \
-    map_hash_ open_file_cache output_buffers pcre_jit pid proxy_buffer proxy_busy_buffers_size \
+    client_body_buffer_size client_body_in_ client_body_temp_path client_header_buffer_size \
+    connection_pool_size daemon debug_points default_type directio events fastcgi_temp_path \
+    google_perftools_ keepalive_requests load_module lock_file log_not_found log_subrequest \
+    map_hash_ master_process mp4_buffer_size mp4_max_buffer_size open_file_cache \
+    open_log_file_cache output_buffers pcre_jit pid postpone_ proxy_buffer proxy_busy_buffers_size \
     proxy_headers_hash_ proxy_http_version proxy_max_temp_file_size proxy_request_buffering \
-    proxy_temp_ reset_timedout_connection scgi_temp_path sendfile server_names_hash_ server_tokens \
-    ssl_dhparam ssl_prefer_server_ciphers ssl_session_ tcp_no types uwsgi_temp_path \
-    variables_hash_ worker_ zone";
+    proxy_send_lowat proxy_socket_rcvbuf proxy_socket_sndbuf proxy_temp_ read_ahead referer_hash_ \
+    request_pool_size reset_timedout_connection scgi_temp_path send_lowat sendfile \
+    server_names_hash_ server_tokens ssl_dhparam ssl_prefer_server_ciphers ssl_session_ \
+    subrequest_output_buffer_size tcp_no thread_pool timer_resolution types \
+    uninitialized_variable_warn uwsgi_temp_path variables_hash_ worker_ working_directory zone";
 
 /// These carry over wherever they have an effect. So one that is left unread has none.
 const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic auth_basic_user_file auth_request \
-    auth_request_set break client_max_body_size deny error_page expires grpc_pass gzip if index limit_except \
+    auth_request_set break client_max_body_size deny error_page expires gzip if index limit_except \
     location map mirror port_in_redirect proxy_connect_timeout proxy_cookie_domain proxy_cookie_path \
     proxy_hide_header proxy_intercept_errors proxy_next_upstream proxy_next_upstream_tries proxy_pass \
     proxy_pass_header proxy_read_timeout proxy_redirect proxy_send_timeout proxy_set_header return rewrite root \
@@ -25,18 +29,26 @@ const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic 
 const HINTS: [(&str, &str); 11] = [
     ("access_log log_format", "set `access_log` if you want one"),
     ("error_log rewrite_log", "the gateway logs to stderr"),
-    ("fastcgi_ uwsgi_ scgi_", "backends must speak HTTP"),
+    ("fastcgi_ uwsgi_ scgi_ memcached_", "backends must speak HTTP"),
     ("ssl_", "TLS has fixed ciphers and settings"),
-    ("proxy_cache proxy_no_cache proxy_ignore_headers proxy_store", "the gateway has no cache"),
-    ("ssi sub_filter charset source_charset add_before add_after", "bodies pass unchanged"),
+    (
+        "proxy_cache proxy_no_cache proxy_ignore_headers proxy_store slice",
+        "the gateway has no cache",
+    ),
+    (
+        "ssi sub_filter charset source_charset override_charset add_before add_after addition_types",
+        "bodies pass unchanged",
+    ),
     ("gzip_ brotli gunzip", "`compression` has no settings"),
     ("stream mail", "the gateway proxies only HTTP"),
     ("resolver", "see `server.dns_servers`"),
     ("large_client_header_buffers", "see `server.max_header_size`"),
     (
-        "etag geo http2_ http3 keepalive_ limit_conn_ limit_rate limit_req_ lingering_ more_ proxy_bind \
-         proxy_next_upstream_timeout proxy_socket_keepalive proxy_ssl_ quic_ session_sticky_hide_cookie \
-         split_clients underscores_in_headers",
+        "add_trailer auth_delay chunked_transfer_encoding early_hints etag geo http2_ http3 \
+         if_modified_since keepalive_ limit_conn_ limit_rate limit_req_ lingering_ max_ranges \
+         more_ msie_ proxy_bind proxy_cookie_flags proxy_force_ranges proxy_ignore_client_abort \
+         proxy_limit_rate proxy_next_upstream_timeout proxy_pass_trailers proxy_socket_keepalive \
+         proxy_ssl_ quic_ session_sticky_hide_cookie split_clients underscores_in_headers userid",
         "the gateway has no such setting",
     ),
 ];
@@ -122,7 +134,8 @@ fn collect_includes(block: &[Directive], lines: &mut Vec<(Loss, String)>) {
 }
 
 fn verdict(directive: &Directive) -> (Loss, String) {
-    let name = &*directive.name;
+    // Each of the gRPC module's settings means what its namesake in the proxy module does.
+    let name = &*directive.name.replacen("grpc_", "proxy_", 1);
     let is_among = |starts: &str| starts.split(' ').any(|start| name.starts_with(start));
     let is_off = directive.first() == "off";
     if access::is_foreign_rule(directive)
@@ -134,7 +147,7 @@ fn verdict(directive: &Directive) -> (Loss, String) {
             Loss::Routing,
             "is reached only by X-Accel-Redirect, which the gateway does not follow".into(),
         )
-    } else if is_among(UNNEEDED) || name == "user" {
+    } else if is_among(UNNEEDED) || ["env", "user"].contains(&name) {
         (Loss::Unneeded, "concerns nginx's own workings".into())
     } else if is_off && is_among("auth_ access_log autoindex ssi") {
         (Loss::Unneeded, "asks for what the gateway does anyway".into())
