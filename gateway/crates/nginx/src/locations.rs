@@ -63,14 +63,9 @@ impl<'a> Locations<'a> {
     }
 
     /// The server's own, and that of each location at any depth.
-    pub fn scopes(&self) -> Vec<&Scope<'a>> {
-        let mut pending: Vec<_> = self.named.values().chain([&self.server]).collect();
-        let mut scopes = Vec::new();
-        while let Some(location) = pending.pop() {
-            scopes.push(&location.scope);
-            pending.extend(&location.nested);
-        }
-        scopes
+    pub fn scopes(&self) -> impl Iterator<Item = &Scope<'a>> {
+        let roots = std::iter::once(&self.server).chain(self.named.values());
+        roots.flat_map(Location::subtree).map(|location| &location.scope)
     }
 
     /// The parts come in the order in which they are to be matched.
@@ -86,9 +81,8 @@ impl<'a> Locations<'a> {
 
     /// With a path that each matches, the locations that could match a file and not its directory.
     pub fn samples(&self) -> Vec<(&Location<'a>, String)> {
-        let (mut all, mut unvisited) = (Vec::new(), vec![&self.server]);
-        while let Some(location) = unvisited.pop() {
-            unvisited.extend(&location.nested);
+        let mut all = Vec::new();
+        for location in self.server.subtree() {
             let paths = match &location.test {
                 Some(Test::Matches(regex)) => regex_samples::samples(regex.compiled.0.as_str()),
                 _ => vec![location.text.into()],
@@ -194,6 +188,16 @@ impl<'a> Location<'a> {
             is_searched_apart: false,
             nested: Vec::new(),
         }
+    }
+
+    /// Itself, and the locations inside it at any depth.
+    fn subtree(&self) -> impl Iterator<Item = &Self> {
+        let mut unvisited = vec![self];
+        std::iter::from_fn(move || {
+            let location = unvisited.pop()?;
+            unvisited.extend(&location.nested);
+            Some(location)
+        })
     }
 
     /// As `ngx_http_core_find_location` does it: an exact match; else the longest prefix, and what is nested
