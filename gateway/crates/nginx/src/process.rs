@@ -4,6 +4,7 @@
 use anyhow::Result;
 
 use crate::directive::Loss;
+use crate::scope::Scope;
 use crate::servers::Server;
 use crate::values::{self, time_to_yaml};
 use crate::yaml::Map;
@@ -17,18 +18,19 @@ const CLIENT_TIMEOUTS: [(&str, &str, u64); 4] = [
 ];
 
 pub fn settings(servers: &[Server<'_>]) -> Result<Map> {
+    let scopes: Vec<_> = servers.iter().flat_map(|server| server.locations.scopes()).collect();
     let mut timeouts = Map::default();
     for (name, key, default) in CLIENT_TIMEOUTS {
-        timeouts = timeouts.with(key, longest(servers, name, default)?.map(time_to_yaml));
+        timeouts = timeouts.with(key, longest(&scopes, name, default)?.map(time_to_yaml));
     }
     Ok(Map::default().with("client_timeouts", timeouts))
 }
 
 /// The longest in force anywhere, so that no client is cut off sooner than nginx would have.
 /// `None` if the file sets it nowhere.
-fn longest(servers: &[Server<'_>], name: &str, default: u64) -> Result<Option<u64>> {
+fn longest(scopes: &[&Scope<'_>], name: &str, default: u64) -> Result<Option<u64>> {
     let (mut found, mut longest) = (Vec::new(), 0);
-    for scope in servers.iter().flat_map(|server| server.locations.scopes()) {
+    for scope in scopes {
         let Some(directive) = scope.one(name) else {
             longest = longest.max(default);
             continue;
