@@ -22,22 +22,22 @@ use crate::adaptive::{Baseline, History, Request};
 /// use pingora_load_balancing::{Backend, Backends, LoadBalancer, discovery::Static};
 ///
 /// let (slow, quick) = (Backend::new("127.0.0.1:9001")?, Backend::new("127.0.0.1:9002")?);
-/// let backends = Backends::new(Static::new(BTreeSet::from([slow.clone(), quick.clone()])));
+/// let backends = Backends::new(Static::new(BTreeSet::from([slow.clone(), quick])));
 /// let feedback = AdaptiveFeedback::default();
 /// let balancer = LoadBalancer::<Adaptive>::from_backends_with_config(backends, Some(feedback.clone()));
 /// futures::executor::block_on(balancer.update())?;
 ///
-/// // With each request:
-/// for _ in 0..50 {
+/// let mut sent_to_slow = 0;
+/// for _ in 0..300 {
+///     // With each request:
 ///     let backend = balancer.select(b"", 2).unwrap();
 ///     let request = feedback.begin(&backend).unwrap();
 ///     request.end(Outcome::Served, Duration::from_millis(if backend == slow { 200 } else { 10 }), 0);
+///     sent_to_slow += usize::from(backend == slow);
 /// }
 /// // From a timer, every second:
 /// feedback.update(Duration::from_secs(1));
-///
-/// futures::executor::block_on(balancer.update())?;
-/// assert_eq!(balancer.select(b"", 2), Some(quick));
+/// assert!(sent_to_slow < 10);
 /// # Ok::<(), Box<pingora_core::Error>>(())
 /// ```
 #[derive(Clone, Default)]
