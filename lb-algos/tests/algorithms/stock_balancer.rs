@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::executor::block_on;
-use lb_algos::pingora::{Offers, RalbFeedback};
-use lb_algos::{Ralb, Swrr, Vnswrr};
+use lb_algos::pingora::{AdaptiveFeedback, Offers, RalbFeedback};
+use lb_algos::ralb::Outcome;
+use lb_algos::{Adaptive, Ralb, Swrr, Vnswrr};
 use pingora_load_balancing::discovery::Static;
 use pingora_load_balancing::selection::{BackendIter, BackendSelection};
 use pingora_load_balancing::{Backend, Backends, LoadBalancer};
@@ -73,4 +75,20 @@ fn ralb_keeps_what_it_learned_when_the_set_changes() {
     let grown = Arc::new(Ralb::build_with_config(&set(&[1, 1, 1]), &feedback));
     let counts = tally((0..3_000).map(|_| index_of(grown.iter(b"").next().unwrap())), 3);
     assert!(counts[0].abs_diff(400) < 20 && counts[2].abs_diff(1_000) < 20, "{counts:?}");
+}
+
+#[test]
+fn adaptive_keeps_what_it_learned_when_the_set_changes() {
+    let feedback = AdaptiveFeedback::default();
+    Adaptive::build_with_config(&set(&[1, 1]), &feedback);
+    for _ in 0..20 {
+        for (index, millis) in [(0, 200), (1, 10)] {
+            let request = feedback.begin(&backend(index, 1)).unwrap();
+            request.end(Outcome::Served, Duration::from_millis(millis), 0);
+        }
+    }
+    let grown = Arc::new(Adaptive::build_with_config(&set(&[2, 2, 2]), &feedback));
+    let counts = tally((0..3_000).map(|_| index_of(grown.iter(b"").next().unwrap())), 3);
+    // A selector that had forgotten would give each 1,000.
+    assert!(counts[0] < 100, "{counts:?}");
 }
