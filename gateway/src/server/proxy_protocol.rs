@@ -31,6 +31,7 @@ pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<IpAddr
         }
         let header = v2::Header::try_from(&header[..]).map_err(|_| MALFORMED)?;
         return Ok(match (header.command, header.addresses) {
+            _ if header.protocol == v2::Protocol::Unspecified => None,
             (v2::Command::Proxy, v2::Addresses::IPv4(addresses)) => {
                 Some(addresses.source_address.into())
             }
@@ -72,6 +73,14 @@ mod tests {
         assert_eq!(block_on(read(&mut &header[..])), Ok(None));
     }
 
+    #[test]
+    fn the_addresses_of_an_unspecified_transport_are_ignored() {
+        for (family, source) in [(0x10, None), (0x11, Some(IpAddr::from([1; 4])))] {
+            let header = [V2_SIGNATURE, &[0x21, family, 0, 12], &[1; 12]].concat();
+            assert_eq!(block_on(read(&mut &header[..])), Ok(source));
+        }
+    }
+
     proptest! {
         #![proptest_config(proptest::test_runner::Config::with_cases(2_000))]
 
@@ -93,6 +102,8 @@ mod tests {
 
         #[test]
         fn junk_gives_no_source(start in "PROXY (TCP4 |UNKNOWN)?|\r\n\r\n\0\r\nQUIT\n|", junk in "[ 1.\r\n\0é!]{0,120}") {
+            // After version 2's signature, that begins a valid header for TCP over IPv6.
+            prop_assume!(!junk.starts_with("!!"));
             prop_assert!(!matches!(block_on(read(&mut (start + &junk).as_bytes())), Ok(Some(_))));
         }
     }
