@@ -27,6 +27,9 @@ async fn no_spelling_carries_a_request_past_its_route() {
         "/admin;x/y",
         "/;%2Fx/admin",
         "/;\\x/admin",
+        "/x/..;/admin/.%3b/../y",
+        "/x\\..\\admin/y%5c../../y",
+        "/q/x%2Fy/../..%2Fadmin/y",
         "admin",
     ] {
         assert_contains(&gateway.raw(format!("GET {path} HTTP/1.0\r\n\r\n")).await, " 400 ");

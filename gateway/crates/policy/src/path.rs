@@ -7,6 +7,10 @@ use http::Method;
 
 use crate::message::{Fields, RequestHead};
 
+/// These bound what one path can cost. Real ones have a dozen readings at most.
+const MAX_READINGS: usize = 64;
+const MAX_READINGS_BYTES: usize = 512 << 10;
+
 /// The host that a request is for, and its path and query; `None` for a target that is no URL.
 pub fn destination<'a>(
     request: &RequestHead<'a, impl Fields + ?Sized>,
@@ -70,6 +74,11 @@ pub fn may_climb(target: &[u8]) -> bool {
 
 /// The strict reading: one spelling for each character, and only `/` separates segments.
 pub fn canonical(path: &[u8]) -> Cow<'_, str> {
+    respelled(path, b"/?#")
+}
+
+/// Decodes each printable character but `%` and those of `left_escaped`, and encodes all others.
+fn respelled<'a>(path: &'a [u8], left_escaped: &[u8]) -> Cow<'a, str> {
     if let Ok(text) = std::str::from_utf8(path)
         && path.iter().all(|&byte| byte.is_ascii_graphic() && byte != b'%')
     {
@@ -84,7 +93,9 @@ pub fn canonical(path: &[u8]) -> Cow<'_, str> {
             .map(|(high, low)| (high * 16 + low) as u8);
         rest = if escaped.is_some() { &tail[2..] } else { tail };
         let byte = escaped.unwrap_or(first);
-        if byte.is_ascii_graphic() && byte != b'%' && (escaped.is_none() || !b"/?#".contains(&byte))
+        if byte.is_ascii_graphic()
+            && byte != b'%'
+            && (escaped.is_none() || !left_escaped.contains(&byte))
         {
             text.push(byte.into());
         } else {
@@ -101,28 +112,38 @@ pub fn has_one_reading(path: &str) -> bool {
     })
 }
 
-/// Every way in which a backend might read a canonical path; `None` for one that climbs above the
-/// root. They differ over whether `%2F` and `\` separate segments, whether and when `;` parameters are
-/// dropped, and whether empty and dot segments count.
-pub fn readings(path: &str) -> impl Iterator<Item = Option<String>> {
-    let mut spellings = vec![path.to_owned()];
-    let steps: [fn(&str) -> String; 4] = [
-        without_parameters,
-        |path| path.replace("%2F", "/"),
-        |path| path.replace('\\', "/"),
-        without_parameters,
+/// Every way in which a backend might read `path`, each in canonical form; `None` if one climbs above
+/// the root, or if there are too many.
+///
+/// Backends take any of these steps, in any order and some twice. Tomcat drops parameters before it
+/// decodes, and a Node.js server may resolve dots both before and after.
+pub fn readings(path: &[u8]) -> Option<Vec<String>> {
+    let steps: [fn(&str) -> Option<String>; 8] = [
+        |path| Some(path.replace("%2F", "/")),
+        |path| Some(path.replace("%2E", ".")),
+        |path| Some(path.replace("%3B", ";")),
+        |path| Some(path.replace("%5C", "\\")),
+        |path| Some(path.replace('\\', "/")),
+        |path| Some(without_parameters(path)),
+        |path| String::from_utf8(simplified(path.as_bytes(), true, Dots::Kept)?).ok(),
+        |path| String::from_utf8(simplified(path.as_bytes(), false, Dots::Literal)?).ok(),
     ];
-    for step in steps {
-        spellings.extend(spellings.iter().map(|path| step(path)).collect::<Vec<_>>());
-        spellings.sort_unstable();
-        spellings.dedup();
+    let mut spellings = vec![respelled(path, b"/?#.;\\").into_owned()];
+    let limit = MAX_READINGS.min(MAX_READINGS_BYTES / spellings[0].len().max(1));
+    let mut next = 0;
+    while next < spellings.len() {
+        for step in steps {
+            let spelling = step(&spellings[next])?;
+            if !spellings.contains(&spelling) {
+                spellings.push(spelling);
+            }
+        }
+        if spellings.len() > limit {
+            return None;
+        }
+        next += 1;
     }
-    spellings.into_iter().flat_map(|path| {
-        let read = |(merges, resolves)| {
-            String::from_utf8(simplified(path.as_bytes(), merges, resolves)?).ok()
-        };
-        [(false, false), (true, false), (false, true), (true, true)].map(read)
-    })
+    Some(spellings.iter().map(|spelling| canonical(spelling.as_bytes()).into_owned()).collect())
 }
 
 fn without_parameters(path: &str) -> String {
@@ -133,23 +154,35 @@ fn without_parameters(path: &str) -> String {
 /// climbs above the root. Every other byte stays.
 pub fn resolved(target: &[u8]) -> Option<Vec<u8>> {
     let path = without_query(target);
-    Some([&simplified(path, true, true)?, &target[path.len()..]].concat())
+    Some([&simplified(path, true, Dots::AnySpelling)?, &target[path.len()..]].concat())
 }
 
 /// nginx's `$uri`: the path resolved, with `%2F` taken for a slash, and then percent-decoded.
 pub fn decoded(target: &[u8]) -> Option<Vec<u8>> {
     let path = canonical(without_query(target)).replace("%2F", "/");
-    Some(percent_encoding::percent_decode(&simplified(path.as_bytes(), true, true)?).collect())
+    Some(
+        percent_encoding::percent_decode(&simplified(path.as_bytes(), true, Dots::Literal)?)
+            .collect(),
+    )
 }
 
-fn simplified(path: &[u8], merges_slashes: bool, resolves_dots: bool) -> Option<Vec<u8>> {
+/// Which dot segments are resolved.
+#[derive(Clone, Copy, PartialEq)]
+enum Dots {
+    Kept,
+    Literal,
+    AnySpelling,
+}
+
+fn simplified(path: &[u8], merges_slashes: bool, dots: Dots) -> Option<Vec<u8>> {
     let (mut kept, mut ends_in_slash) = (Vec::new(), false);
     for segment in path.split(|&byte| byte == b'/').skip(1) {
         ends_in_slash = true;
-        match &*canonical(segment) {
-            "" if merges_slashes => {}
-            "." if resolves_dots => {}
-            ".." if resolves_dots => drop(kept.pop()?),
+        let decoded = (dots == Dots::AnySpelling).then(|| canonical(segment));
+        match decoded.as_deref().map_or(segment, str::as_bytes) {
+            b"" if merges_slashes => {}
+            b"." if dots != Dots::Kept => {}
+            b".." if dots != Dots::Kept => drop(kept.pop()?),
             _ => {
                 kept.push(segment);
                 ends_in_slash = false;

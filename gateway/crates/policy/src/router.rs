@@ -151,14 +151,9 @@ fn sole_route<'a>(
     let stays = |reading: String| {
         find(&reading).map_or(!path.contains(".."), |other| std::ptr::eq(route, other))
     };
-    let stays_inside = |stripped: Vec<u8>| {
-        let stripped = path::canonical(path::without_query(&stripped));
-        path::readings(&stripped).all(|reading| reading.is_some())
-    };
-    let mut readings: Vec<_> = path::readings(&path).collect();
-    readings.sort_unstable();
-    readings.dedup();
-    let is_sole = readings.into_iter().all(|reading| reading.is_some_and(stays))
+    let readings = |target: &[u8]| path::readings(path::without_query(target));
+    let stays_inside = |stripped: Vec<u8>| readings(&stripped).is_some();
+    let is_sole = readings(target).is_some_and(|all| all.into_iter().all(stays))
         && route.stripped(target).is_none_or(stays_inside);
     is_sole.then_some(route).ok_or(Refusal::AmbiguousPath)
 }

@@ -54,14 +54,58 @@ fn a_path_goes_unchanged_or_resolved_or_not_at_all() {
     }
 }
 
+#[test]
+fn a_backend_that_takes_its_steps_in_another_order_stays_in_the_route() {
+    let router = router(&PREFIXES);
+    for (target, expected) in [
+        // Drops the parameters after `;`, but not after `%3B`.
+        ("/x/..;/a/.%3b/../secret", Err(AmbiguousPath)),
+        ("/.%3ba%5ca;a\\..", Err(AmbiguousPath)),
+        // Splits at `\`, but not at `%5C`, as the WHATWG's URL parser does.
+        ("/x\\..\\a/y%5c../../secret", Err(AmbiguousPath)),
+        // Resolves `..`, but not `%2e`.
+        ("/x/../a/%2e/../secret", Ok(("", "/secret"))),
+        // Resolves, decodes, and resolves again.
+        ("/q/x%2Fy/../..%2Fa/secret", Err(AmbiguousPath)),
+        ("/a/cars;name=b%3Bc/d%2Ee%2Ff%5Cg", Ok(("/a", "/a/cars;name=b%3Bc/d%2Ee%2Ff%5Cg"))),
+    ] {
+        let expected = expected.map(|(prefix, sent)| (prefix.into(), sent.into()));
+        assert_eq!(route(&router, target), expected, "{target}");
+    }
+}
+
+#[test]
+fn a_path_with_too_many_readings_is_refused() {
+    let router = router(&PREFIXES);
+    let long = "x".repeat(64_000);
+    for (target, is_served) in [
+        ("/a/b/c;d/%2F/%5C//".to_owned(), true),
+        ("/a/b/c;d/%2F/%5C//e%2E%3Bf\\g".to_owned(), false),
+        (format!("/a/{long}/c%2Fd;e"), true),
+        (format!("/a/{long}/c%2Fd%5Ce%2E;f"), false),
+    ] {
+        let refusal = route(&router, &target).err();
+        assert_eq!(refusal, (!is_served).then_some(AmbiguousPath), "{target:.50}");
+    }
+}
+
 /// The segments that a backend with these habits sees; `None` if they climb above its root.
-fn as_a_backend_reads(path: &str, habits: [bool; 6]) -> Option<Vec<Vec<u8>>> {
+fn as_a_backend_reads(path: &str, habits: [bool; 8]) -> Option<Vec<Vec<u8>>> {
+    let [splits_early, resolves_early, habits @ ..] = habits;
     let [decodes_first, takes_backslash, drops_early, drops_late, merges, resolves] = habits;
     let without_parameters = |segment: &[u8], drops: bool| {
         segment.iter().copied().take_while(|&byte| !drops || byte != b';').collect::<Vec<_>>()
     };
+    let mut raw_segments = Vec::new();
+    for raw in path.split(|c| c == '/' || (splits_early && c == '\\')).skip(1) {
+        match raw {
+            "." if resolves_early => {}
+            ".." if resolves_early => drop(raw_segments.pop()?),
+            _ => raw_segments.push(raw.as_bytes()),
+        }
+    }
     let mut segments = Vec::new();
-    for raw in path.as_bytes().split(|&byte| byte == b'/').skip(1) {
+    for raw in raw_segments {
         let decoded: Vec<u8> = percent_decode(&without_parameters(raw, drops_early)).collect();
         let separates =
             |&byte: &u8| (decodes_first && byte == b'/') || (takes_backslash && byte == b'\\');
@@ -92,7 +136,7 @@ fn no_spelling_reaches_a_route_that_its_plain_form_would_not() {
     proptest!(proptest::test_runner::Config::with_cases(3_000), |(parts in prop::collection::vec(spelling, 1..6))| {
         let target = format!("/{}", parts.concat().strip_prefix('/').unwrap_or("x"));
         let Ok((prefix, sent)) = route(&router, &target) else { return Ok(()) };
-        for bits in 0..64 {
+        for bits in 0..256 {
             let habits = std::array::from_fn(|bit| bits >> bit & 1 == 1);
             let read = as_a_backend_reads(&sent, habits);
             prop_assert!(read.is_some(), "{target} is sent as {sent}, and climbs out with {habits:?}");
@@ -100,7 +144,8 @@ fn no_spelling_reaches_a_route_that_its_plain_form_would_not() {
                 prop_assert_eq!(prefix_of(&read.unwrap()), &prefix, "{} with {:?}", sent, habits);
             }
         }
-        let plain = as_a_backend_reads(&target, [false, false, false, false, true, true]).unwrap();
+        let merges_and_resolves = [false, false, false, false, false, false, true, true];
+        let plain = as_a_backend_reads(&target, merges_and_resolves).unwrap();
         prop_assert_eq!(prefix_of(&plain), prefix, "{}", target);
     });
 }
