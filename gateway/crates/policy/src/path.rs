@@ -7,8 +7,8 @@ use http::Method;
 
 use crate::message::{Fields, RequestHead};
 
-/// These bound what one path can cost. Real ones have a dozen readings at most.
-const MAX_READINGS: usize = 64;
+/// These bound what one path can cost. One that holds a URL and an encoded URL has about 40.
+const MAX_READINGS: usize = 128;
 const MAX_READINGS_BYTES: usize = 512 << 10;
 
 /// The host that a request is for, and its path and query; `None` for a target that is no URL.
@@ -115,8 +115,8 @@ pub fn has_one_reading(path: &str) -> bool {
 /// Every way in which a backend might read `path`, each in canonical form; `None` if one climbs above
 /// the root, or if there are too many.
 ///
-/// Backends take any of these steps, in any order and some twice. Tomcat drops parameters before it
-/// decodes, and a Node.js server may resolve dots both before and after.
+/// Backends take any of these steps, in any order. Tomcat drops parameters before it decodes, and a
+/// Node.js server may resolve dots both before and after. None is taken to decode `%25` twice.
 pub fn readings(path: &[u8]) -> Option<Vec<String>> {
     let steps: [fn(&str) -> Option<String>; 8] = [
         |path| Some(path.replace("%2F", "/")),
@@ -128,7 +128,7 @@ pub fn readings(path: &[u8]) -> Option<Vec<String>> {
         |path| String::from_utf8(simplified(path.as_bytes(), true, Dots::Kept)?).ok(),
         |path| String::from_utf8(simplified(path.as_bytes(), false, Dots::Literal)?).ok(),
     ];
-    let mut spellings = vec![respelled(path, b"/?#.;\\").into_owned()];
+    let mut spellings = vec![with_plain_dots_in_names(&respelled(path, b"/?#.;\\"))];
     let limit = MAX_READINGS.min(MAX_READINGS_BYTES / spellings[0].len().max(1));
     let mut next = 0;
     while next < spellings.len() {
@@ -143,7 +143,20 @@ pub fn readings(path: &[u8]) -> Option<Vec<String>> {
         }
         next += 1;
     }
-    Some(spellings.iter().map(|spelling| canonical(spelling.as_bytes()).into_owned()).collect())
+    let mut readings: Vec<_> =
+        spellings.iter().map(|spelling| canonical(spelling.as_bytes()).into_owned()).collect();
+    readings.sort_unstable();
+    readings.dedup();
+    Some(readings)
+}
+
+/// Decodes each `%2E` that cannot be in a dot segment. Left escaped, it would only add readings.
+fn with_plain_dots_in_names(path: &str) -> String {
+    let mut parts = path.split("%2E");
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |text, part| {
+        text + if part.starts_with(char::is_alphanumeric) { "." } else { "%2E" } + part
+    })
 }
 
 fn without_parameters(path: &str) -> String {

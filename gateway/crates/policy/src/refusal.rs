@@ -52,7 +52,12 @@ const CAUSES: [(Refusal, &str, u16, &str); 26] = {
         (Framing, "framing", 400, "Content-Length or Transfer-Encoding is invalid"),
         (TransferCoding, "transfer_coding", 501, "the transfer coding is not only chunked"),
         (Connect, "connect", 405, "CONNECT is not served"),
-        (AmbiguousPath, "ambiguous_path", 400, "the path could be read as leaving its route"),
+        (
+            AmbiguousPath,
+            "ambiguous_path",
+            400,
+            "the path could be read as leaving its route, or in too many ways",
+        ),
         (NoRoute, "no_route", 404, "no route"),
         (RateLimit, "rate_limit", 429, "the client exceeds rate_limit"),
         (AddressDenied, "address_denied", 403, "the client is in deny, or not in allow"),

@@ -79,13 +79,14 @@ fn a_path_with_too_many_readings_is_refused() {
     let router = router(&PREFIXES);
     let long = "x".repeat(64_000);
     for (target, is_served) in [
-        ("/a/b/c;d/%2F/%5C//".to_owned(), true),
-        ("/a/b/c;d/%2F/%5C//e%2E%3Bf\\g".to_owned(), false),
+        ("/a/https://b.test/x/https%3A%2F%2Fc%2Etest%2Fd%5Ce%3Bf;v=1".to_owned(), true),
+        ("/a/C%3A%5CUsers%5Cb%2F..%2Fc%2Etxt%3B1;jsessionid=1".to_owned(), true),
+        ("/a/b/c;d/%2F/%5C//%2E%3Bf\\g".to_owned(), false),
         (format!("/a/{long}/c%2Fd;e"), true),
         (format!("/a/{long}/c%2Fd%5Ce%2E;f"), false),
     ] {
-        let refusal = route(&router, &target).err();
-        assert_eq!(refusal, (!is_served).then_some(AmbiguousPath), "{target:.50}");
+        let is_unchanged = route(&router, &target).map(|(_, sent)| sent == target);
+        assert_eq!(is_unchanged, is_served.then_some(true).ok_or(AmbiguousPath), "{target:.50}");
     }
 }
 
