@@ -27,6 +27,7 @@ async fn no_spelling_carries_a_request_past_its_route() {
         "/admin;x/y",
         "/;%2Fx/admin",
         "/;\\x/admin",
+        "/\\x/admin",
         "/x/..;/admin/.%3b/../y",
         "/x\\..\\admin/y%5c../../y",
         "/q/x%2Fy/../..%2Fadmin/y",
@@ -38,6 +39,14 @@ async fn no_spelling_carries_a_request_past_its_route() {
         assert!(gateway.raw(format!("GET {path} HTTP/1.0\r\n\r\n")).await.ends_with('B'), "{path}");
     }
     assert!(gateway.raw("GET /.well-known/a..b HTTP/1.0\r\n\r\n").await.ends_with('A'));
+}
+
+#[tokio::test]
+async fn a_rewrite_gives_no_path_that_a_url_parser_would_take_a_host_from() {
+    let [a, b] = backends().await;
+    let gateway = routed("{path: /old, rewrite: /, pool: app}", &a, &b).await;
+    assert!(gateway.raw("GET /old/x\\y HTTP/1.0\r\n\r\n").await.ends_with('A'));
+    assert_contains(&gateway.raw("GET /old/\\x/y HTTP/1.0\r\n\r\n").await, " 400 ");
 }
 
 #[tokio::test]

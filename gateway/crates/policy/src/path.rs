@@ -118,13 +118,14 @@ pub fn has_one_reading(path: &str) -> bool {
 /// Backends take any of these steps, in any order. Tomcat drops parameters before it decodes, and a
 /// Node.js server may resolve dots both before and after. None is taken to decode `%25` twice.
 pub fn readings(path: &[u8]) -> Option<Vec<String>> {
-    let steps: [fn(&str) -> Option<String>; 8] = [
+    let steps: [fn(&str) -> Option<String>; 9] = [
         |path| Some(path.replace("%2F", "/")),
         |path| Some(path.replace("%2E", ".")),
         |path| Some(path.replace("%3B", ";")),
         |path| Some(path.replace("%5C", "\\")),
         |path| Some(path.replace('\\', "/")),
         |path| Some(without_parameters(path)),
+        |path| Some(without_host(path).to_owned()),
         |path| String::from_utf8(simplified(path.as_bytes(), true, Dots::Kept)?).ok(),
         |path| String::from_utf8(simplified(path.as_bytes(), false, Dots::Literal)?).ok(),
     ];
@@ -157,6 +158,18 @@ fn with_plain_dots_in_names(path: &str) -> String {
     parts.fold(start, |text, part| {
         text + if part.starts_with(char::is_alphanumeric) { "." } else { "%2E" } + part
     })
+}
+
+/// A URL parser that is given `//a/b`, as by Node.js's `new URL(path, base)`, takes `a` for a host.
+fn without_host(path: &str) -> &str {
+    let Some(rest) = path.strip_prefix("//") else { return path };
+    let rest = rest.trim_start_matches('/');
+    rest.find('/').map_or("/", |at| &rest[at..])
+}
+
+/// Whether a URL parser would take its first segment for a host.
+pub fn may_name_host(target: &[u8]) -> bool {
+    matches!(target, [b'/', b'/' | b'\\', ..])
 }
 
 fn without_parameters(path: &str) -> String {

@@ -67,6 +67,12 @@ fn a_backend_that_takes_its_steps_in_another_order_stays_in_the_route() {
         ("/x/../a/%2e/../secret", Ok(("", "/secret"))),
         // Resolves, decodes, and resolves again.
         ("/q/x%2Fy/../..%2Fa/secret", Err(AmbiguousPath)),
+        // Takes the first segment after two slashes for a host.
+        ("///x/a/secret", Ok(("", "/x/a/secret"))),
+        ("/\\x/a/secret", Err(AmbiguousPath)),
+        ("/s//x/secret", Ok(("/s", "/x/secret"))),
+        ("/s/\\x/secret", Err(AmbiguousPath)),
+        ("//x/y", Ok(("", "//x/y"))),
         ("/a/cars;name=b%3Bc/d%2Ee%2Ff%5Cg", Ok(("/a", "/a/cars;name=b%3Bc/d%2Ee%2Ff%5Cg"))),
     ] {
         let expected = expected.map(|(prefix, sent)| (prefix.into(), sent.into()));
