@@ -27,6 +27,11 @@ fn route(policy: &Policy, target: &str) -> Result<(String, String), Refusal> {
     Ok((route.config.path.clone(), String::from_utf8(sent).unwrap()))
 }
 
+fn assert_routed(policy: &Policy, target: &str, expected: Result<(&str, &str), Refusal>) {
+    let expected = expected.map(|(prefix, sent)| (prefix.into(), sent.into()));
+    assert_eq!(route(policy, target), expected, "{target}");
+}
+
 #[test]
 fn a_path_goes_unchanged_or_resolved_or_not_at_all() {
     let (all, only_a) = (router(&PREFIXES), router(&["/a", "/c%2Fd"]));
@@ -49,8 +54,7 @@ fn a_path_goes_unchanged_or_resolved_or_not_at_all() {
         (&only_a, "/a/../x", Err(NoRoute)),
         (&only_a, "/a/..%2Fx", Err(AmbiguousPath)),
     ] {
-        let expected = expected.map(|(prefix, sent)| (prefix.into(), sent.into()));
-        assert_eq!(route(router, target), expected, "{target}");
+        assert_routed(router, target, expected);
     }
 }
 
@@ -75,8 +79,7 @@ fn a_backend_that_takes_its_steps_in_another_order_stays_in_the_route() {
         ("//x/y", Ok(("", "//x/y"))),
         ("/a/cars;name=b%3Bc/d%2Ee%2Ff%5Cg", Ok(("/a", "/a/cars;name=b%3Bc/d%2Ee%2Ff%5Cg"))),
     ] {
-        let expected = expected.map(|(prefix, sent)| (prefix.into(), sent.into()));
-        assert_eq!(route(&router, target), expected, "{target}");
+        assert_routed(&router, target, expected);
     }
 }
 
