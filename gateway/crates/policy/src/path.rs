@@ -7,7 +7,7 @@ use http::Method;
 
 use crate::message::{Fields, RequestHead};
 
-/// These bound what one path can cost. One that holds a URL and an encoded URL has about 40.
+/// These bound what one path can cost. They leave room for one that holds a URL and an encoded URL.
 const MAX_READINGS: usize = 128;
 const MAX_READINGS_BYTES: usize = 512 << 10;
 
@@ -112,12 +112,12 @@ pub fn has_one_reading(path: &str) -> bool {
     })
 }
 
-/// Every way in which a backend might read `path`, each in canonical form; `None` if one climbs above
-/// the root, or if there are too many.
+/// Every way in which a backend might read the path of `target`, each in canonical form; `None` if one
+/// climbs above the root, or if there are too many.
 ///
 /// Backends take any of these steps, in any order. Tomcat drops parameters before it decodes, and a
 /// Node.js server may resolve dots both before and after. None is taken to decode `%25` twice.
-pub fn readings(path: &[u8]) -> Option<Vec<String>> {
+pub fn readings(target: &[u8]) -> Option<Vec<String>> {
     let steps: [fn(&str) -> Option<String>; 9] = [
         |path| Some(path.replace("%2F", "/")),
         |path| Some(path.replace("%2E", ".")),
@@ -129,7 +129,8 @@ pub fn readings(path: &[u8]) -> Option<Vec<String>> {
         |path| String::from_utf8(simplified(path.as_bytes(), true, Dots::Kept)?).ok(),
         |path| String::from_utf8(simplified(path.as_bytes(), false, Dots::Literal)?).ok(),
     ];
-    let mut spellings = vec![with_plain_dots_in_names(&respelled(path, b"/?#.;\\"))];
+    let mut spellings =
+        vec![with_plain_dots_in_names(&respelled(without_query(target), b"/?#.;\\"))];
     let limit = MAX_READINGS.min(MAX_READINGS_BYTES / spellings[0].len().max(1));
     let mut next = 0;
     while next < spellings.len() {

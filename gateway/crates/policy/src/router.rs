@@ -151,10 +151,9 @@ fn sole_route<'a>(
     let stays = |reading: String| {
         find(&reading).map_or(!path.contains(".."), |other| std::ptr::eq(route, other))
     };
-    let readings = |target: &[u8]| path::readings(path::without_query(target));
     let stays_inside =
-        |stripped: Vec<u8>| !path::may_name_host(&stripped) && readings(&stripped).is_some();
-    let is_sole = readings(target).is_some_and(|all| all.into_iter().all(stays))
+        |stripped: Vec<u8>| !path::may_name_host(&stripped) && path::readings(&stripped).is_some();
+    let is_sole = path::readings(target).is_some_and(|all| all.into_iter().all(stays))
         && route.stripped(target).is_none_or(stays_inside);
     is_sole.then_some(route).ok_or(Refusal::AmbiguousPath)
 }
