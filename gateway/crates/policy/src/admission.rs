@@ -62,8 +62,10 @@ impl RequestState {
             let route = self.check_client(request, self.started)?;
             let (has_auth, has_files) = (route.config.auth.is_some(), route.config.files.is_some());
             // Boxed, so that other requests do not carry their state.
-            if route.config.basic_auth.is_some() {
-                Box::pin(basic_auth::check(&mut self.routed, request.fields, services)).await?;
+            if let Some(guard) =
+                self.routed.route.as_mut().filter(|r| r.config.basic_auth.is_some())
+            {
+                Box::pin(basic_auth::check(guard, request.fields, services)).await?;
             }
             if has_auth {
                 Box::pin(auth::check(self, request, peer, services)).await?;

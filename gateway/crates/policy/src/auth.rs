@@ -22,7 +22,7 @@ pub async fn check(
 ) -> Result<(), Reply> {
     // From here on, a client's own `copy_headers` are dropped.
     state.auth = Some(Box::default());
-    let route = state.routed.route.clone().ok_or(Refusal::AuthFailed)?;
+    let route = state.routed.route.as_ref().ok_or(Refusal::AuthFailed)?.route();
     let (auth, pool_ref) =
         route.config.auth.as_deref().zip(route.auth_pool.as_ref()).ok_or(Refusal::AuthFailed)?;
     let (mut question, attempts) =
@@ -37,7 +37,7 @@ pub async fn check(
         state.cause = Some(format!("auth: {}", failure.text).into());
         Refusal::AuthFailed
     })?;
-    state.routed.learn(|variable| match variable {
+    state.routed.route.as_mut().ok_or(Refusal::AuthFailed)?.learn(|variable| match variable {
         Variable::Auth(name) => answer.joined(name.as_str(), ", ").map(Vec::from),
         _ => None,
     });

@@ -7,19 +7,15 @@ use evenkeel_config::Variable;
 use crate::message::Fields;
 use crate::refusal::Refusal;
 use crate::reply::Reply;
-use crate::routing::Routed;
+use crate::route_match::RouteMatch;
 use crate::services::Services;
 
 pub async fn check(
-    routed: &mut Routed,
+    guard: &mut RouteMatch,
     fields: &(impl Fields + ?Sized),
     services: &impl Services,
 ) -> Result<(), Reply> {
-    let basic = routed
-        .route
-        .as_ref()
-        .and_then(|route| route.config.basic_auth.as_ref())
-        .ok_or(Refusal::AuthFailed)?;
+    let Some(basic) = &guard.config.basic_auth else { return Ok(()) };
     let challenge = || {
         let value = format!("Basic realm=\"{}\"", basic.realm);
         Reply::from(Refusal::BasicAuth).with("WWW-Authenticate", value)
@@ -31,7 +27,7 @@ pub async fn check(
         let verdict = services.verify(basic.users.clone(), name, password).await;
         verdict.ok_or_else(is_busy)?.then_some(()).ok_or_else(challenge)?;
     }
-    routed.learn(|variable| (*variable == Variable::User).then(|| name.into()));
+    guard.learn(|variable| (*variable == Variable::User).then(|| name.into()));
     Ok(())
 }
 

@@ -42,14 +42,21 @@ impl Policy {
         peer: &DownstreamPeer,
     ) -> Explanation {
         let (routing, now) = (self.route(request, peer), Instant::now());
-        let route = routing.routed.route.clone().filter(|_| routing.refusal.is_none());
+        let route = routing
+            .routed
+            .route
+            .as_ref()
+            .map(|own| own.route())
+            .filter(|_| routing.refusal.is_none());
         let (mut state, destination) = self.begin_request(request, routing, now);
         let passed_over = self.passed_over(&state, request, peer, route.as_deref());
         let resolved_target = state.routed.target.clone().filter(|target| target != request.target);
-        state.routed.learn(|variable| {
-            matches!(variable, Variable::User | Variable::Auth(_))
-                .then(|| format!("({variable})").into())
-        });
+        if let Some(own) = &mut state.routed.route {
+            own.learn(|variable| {
+                matches!(variable, Variable::User | Variable::Auth(_))
+                    .then(|| format!("({variable})").into())
+            });
+        }
         state.auth =
             route.as_ref().and_then(|route| route.config.auth.as_ref()).map(|_| Box::default());
         let checked = state.check_client(request, now).map(drop);

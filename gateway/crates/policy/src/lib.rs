@@ -43,6 +43,7 @@ mod response_edits;
 mod response_rewrites;
 mod retry;
 mod route;
+mod route_match;
 mod route_table;
 mod router;
 mod routing;

@@ -113,6 +113,11 @@ impl Route {
         self.state.split.as_ref().and_then(pick).unwrap_or(0)
     }
 
+    /// Whether a template of the route uses a group of a regex.
+    pub(crate) fn reads_groups(&self) -> bool {
+        self.variables.iter().any(|variable| matches!(variable, Variable::Group(_)))
+    }
+
     pub fn is_too_large(&self, body_bytes: u64) -> bool {
         self.config.max_body_size != 0 && body_bytes > self.config.max_body_size
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use evenkeel_config::{ClientTimeouts, PoolConfig, Variable};
+use evenkeel_config::{ClientTimeouts, PoolConfig};
 use evenkeel_pool::LocalRef;
 use smallvec::SmallVec;
 
@@ -11,10 +11,10 @@ use crate::client::{Client, DownstreamPeer};
 use crate::message::{Fields, RequestHead};
 use crate::pingora_reason::PingoraReason;
 use crate::refusal::Refusal;
-use crate::route::Route;
+use crate::route_match::RouteMatch;
 use crate::router::Router;
 use crate::variables::{RequestView, Variables};
-use crate::{fast_path, matching, path, validation};
+use crate::{fast_path, path, validation};
 
 pub struct Routing {
     pub(crate) routed: Routed,
@@ -38,11 +38,9 @@ pub struct Destination {
 /// The part of it that lasts as long as the request.
 pub(crate) struct Routed {
     pub client: Client,
-    pub route: Option<LocalRef<Route>>,
+    pub route: Option<RouteMatch>,
     /// In place of the client's: resolved, and from admission on also rewritten.
     pub target: Option<Vec<u8>>,
-    /// Those of the route's `variables`.
-    pub values: Vec<Vec<u8>>,
     /// The head has none of what the fast path declines.
     pub is_ordinary: bool,
 }
@@ -50,33 +48,8 @@ pub(crate) struct Routed {
 impl Routed {
     #[inline]
     pub fn variables(&self) -> Variables<'_> {
-        Variables {
-            names: self.route.as_ref().map_or(&[], |route| &route.variables),
-            values: &self.values,
-        }
+        self.route.as_ref().map(RouteMatch::variables).unwrap_or_default()
     }
-
-    /// Gives values to the variables that `value_of` knows.
-    pub fn learn(&mut self, value_of: impl Fn(&Variable) -> Option<Vec<u8>>) {
-        let names = self.route.iter().flat_map(|route| &route.variables);
-        for (name, value) in names.zip(&mut self.values) {
-            value_of(name).into_iter().for_each(|learned| *value = learned);
-        }
-    }
-}
-
-/// `resolved` is the target that the request is routed by, if that is not the client's.
-fn values(
-    route: &Route,
-    request: &RequestView<'_, impl Fields + ?Sized>,
-    resolved: Option<&[u8]>,
-) -> Vec<Vec<u8>> {
-    let path = path::without_query(resolved.unwrap_or(request.target));
-    let needs_path = resolved.is_none() && route.variables.contains(&Variable::Path);
-    let tidied = needs_path.then(|| path::resolved(path)).flatten();
-    let path = tidied.as_deref().unwrap_or(path);
-    let groups = matching::groups(&route.config, request, path).unwrap_or_default();
-    route.variables.iter().map(|variable| request.value(variable, path, &groups).into()).collect()
 }
 
 impl Routing {
@@ -104,10 +77,7 @@ impl Routing {
                     (router.unrouted.as_ref().map(|route| route.local_ref()), None, Some(refusal))
                 }
             };
-        let values = match &route {
-            Some(route) if !route.variables.is_empty() => values(route, &view, target.as_deref()),
-            _ => Vec::new(),
-        };
+        let route = route.map(|route| RouteMatch::new(route, &view));
         let pool_refs = route.as_ref().map_or(&[][..], |route| &route.pools);
         let mut pools = SmallVec::new();
         for pool_ref in pool_refs {
@@ -127,7 +97,7 @@ impl Routing {
             });
         let affinity = is_bound.then(|| peer.affinity.get_or_init(ConnectionAffinity::new).clone());
         Self {
-            routed: Routed { client, route, target, values, is_ordinary: unusual.is_none() },
+            routed: Routed { client, route, target, is_ordinary: unusual.is_none() },
             destination: Destination { pools, affinity },
             refusal,
             pingora_reason,
@@ -148,11 +118,10 @@ impl Routing {
             &router.config.server,
             router.listener(&peer.listener),
         );
-        let route = router.unrouted.as_ref().map(|route| route.local_ref());
         let view = RequestView { head: request, peer, client: &client, authority: "", target: b"" };
-        let values = route.as_ref().map(|route| values(route, &view, None)).unwrap_or_default();
+        let route = router.unrouted.as_ref().map(|route| RouteMatch::new(route.local_ref(), &view));
         Self {
-            routed: Routed { client, route, target: None, values, is_ordinary: false },
+            routed: Routed { client, route, target: None, is_ordinary: false },
             destination: Destination::default(),
             refusal: Some(refusal),
             pingora_reason: None,
