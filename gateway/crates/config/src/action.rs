@@ -50,6 +50,11 @@ impl Action {
         }
     }
 
+    /// In alphabetical order.
+    pub fn pool_names(&self) -> impl Iterator<Item = &str> {
+        self.pools().iter().map(|(name, _)| &**name)
+    }
+
     /// The pools that get requests.
     pub fn serving_pools(&self) -> impl Iterator<Item = &str> {
         self.pools().iter().filter(|(_, weight)| *weight > 0).map(|(name, _)| &**name)

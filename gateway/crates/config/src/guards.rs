@@ -13,7 +13,7 @@ use crate::htpasswd::Users;
 use crate::template::{PathTemplate, Template};
 use crate::values::from_text;
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 pub struct Auth {
     /// The pool that is asked about each request. Only a 2xx lets the request pass.
     #[schemars(example = &"sso")]

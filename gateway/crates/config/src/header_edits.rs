@@ -14,7 +14,7 @@ use crate::shapes::Many;
 use crate::template::Template;
 use crate::values::{Statuses, from_text};
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HeaderEdits {
     /// Headers to add or replace, by name. A template that comes to nothing removes its header.
@@ -124,7 +124,7 @@ pub fn is_same_to_cgi(name: &str, other: &str) -> bool {
 #[schemars(with = "String", description = "A header's name.")]
 pub struct FieldName(pub String, pub HeaderName);
 
-#[derive(Clone, Debug, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, JsonSchema)]
 #[schemars(with = "Template")]
 pub struct FieldValue(pub Template);
 

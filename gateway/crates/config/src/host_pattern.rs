@@ -24,6 +24,15 @@ pub enum HostPattern {
 }
 
 impl HostPattern {
+    /// Of the patterns that cover one name, the routes of the lower are tried first.
+    pub fn rank(&self) -> usize {
+        match self {
+            Self::Exact(_) => 0,
+            Self::Under(domain) => usize::MAX - domain.len(),
+            Self::Any => usize::MAX,
+        }
+    }
+
     fn parse(text: &str) -> Result<Self, String> {
         let name = |text: &str| {
             HostName::parse(text).map(|name| name.as_str().trim_end_matches('.').to_owned())

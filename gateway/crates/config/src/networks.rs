@@ -12,12 +12,12 @@ use crate::error::shorten;
 use crate::values::from_text;
 
 /// A CIDR block, or one address.
-#[derive(Clone, Copy, Debug, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, JsonSchema)]
 #[schemars(with = "String", example = &"10.0.0.0/8")]
 pub struct Network(IpNet);
 
 /// Sorted and merged, so that a look-up is a binary search.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(from = "Vec<Network>")]
 #[schemars(description = "")]
 pub struct Networks(Arc<[Network]>);

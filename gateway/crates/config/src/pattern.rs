@@ -29,6 +29,11 @@ impl Pattern {
         })
     }
 
+    /// The same regex in any letter case; `None` if that would be too large.
+    pub fn in_any_case(&self) -> Option<Self> {
+        Self::parse(&format!("(?i){self}")).ok()
+    }
+
     pub(crate) fn has_group(&self, name: &str, takes_numbers: bool) -> bool {
         match name.parse::<usize>() {
             Ok(number) => takes_numbers && number < self.0.captures_len(),

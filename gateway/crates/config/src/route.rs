@@ -1,6 +1,7 @@
 //! One item of `routes`.
 
 mod checks;
+mod guards;
 mod order;
 
 use std::collections::BTreeMap;

@@ -31,7 +31,7 @@ pub(crate) fn hidden(routes: &[RouteConfig]) -> Vec<(&RouteConfig, &RouteConfig)
 
 /// What every path of the route starts with.
 fn known_start(route: &RouteConfig) -> &str {
-    let start = route.exact.as_ref().or(route.starts_with.as_ref()).unwrap_or(&route.path);
+    let start = route.prefix();
     if start.is_empty() { "/" } else { start }
 }
 

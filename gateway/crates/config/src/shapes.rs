@@ -24,7 +24,7 @@ pub(crate) enum OneOrList<T, Item = T> {
 }
 
 /// A list, whose only item may stand without it.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(from = "OneOrList<T>")]
 #[schemars(description = "")]
 pub struct Many<T>(pub Vec<T>);

@@ -175,7 +175,7 @@ impl<'de> Deserialize<'de> for Template {
 }
 
 /// A path, which may have variables in braces.
-#[derive(Clone, Debug, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, JsonSchema)]
 #[schemars(with = "TextOrMap<String, Marked>", example = &"/")]
 pub struct PathTemplate(pub Template);
 

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use crate::attempts::Attempts;
 use crate::client::DownstreamPeer;
+use crate::loose_path::LoosePath;
 use crate::message::{Fields, RequestHead, decimal};
 use crate::refusal::Refusal;
 use crate::render::Place;
@@ -40,8 +41,8 @@ impl RequestState {
         now: Instant,
     ) -> Result<Attempts, Reply> {
         let admit = || {
-            let config = &self.check_client(request, now)?.config;
-            if config.auth.is_some() || config.basic_auth.is_some() || config.files.is_some() {
+            let has_files = self.check_client(request, now)?.config.files.is_some();
+            if has_files || self.routed.guards().any(|route| route.config.asks_for_credentials()) {
                 return Err(Refusal::AuthFailed.into());
             }
             self.rewrite(request)?;
@@ -59,22 +60,19 @@ impl RequestState {
         services: &S,
     ) -> Admitted<S::Body> {
         let admit = async {
-            let route = self.check_client(request, self.started)?;
-            let (has_auth, has_files) = (route.config.auth.is_some(), route.config.files.is_some());
-            // Boxed, so that other requests do not carry their state.
-            if let Some(guard) =
-                self.routed.route.as_mut().filter(|r| r.config.basic_auth.is_some())
-            {
-                Box::pin(basic_auth::check(guard, request.fields, services)).await?;
-            }
+            let has_files = self.check_client(request, self.started)?.config.files.is_some();
+            let has_auth = self.routed.guards().any(|route| route.config.asks_for_credentials());
             if has_auth {
-                Box::pin(auth::check(self, request, peer, services)).await?;
+                // Boxed, so that other requests do not carry its state.
+                Box::pin(self.check_credentials(request, peer, services)).await?;
             }
-            let routed_by = has_files.then(|| self.target(request));
+            let routed_by = has_files.then(|| self.resolved_target(request));
             self.rewrite(request)?;
             if let Some(routed_by) = routed_by {
                 let pool = self.pool.take();
-                let target = self.target(request);
+                let is_rewritten =
+                    self.routed.route.as_ref().is_some_and(|own| own.config.rewrite.is_some());
+                let target = if is_rewritten { self.target(request) } else { routed_by.clone() };
                 if let Some((reply, body)) =
                     Box::pin(files::serve(&self.routed, request, &routed_by, &target, services))
                         .await?
@@ -89,6 +87,22 @@ impl RequestState {
         admit.await.unwrap_or_else(|reply| Admitted::Reply(self.answer(reply)))
     }
 
+    /// Runs the `basic_auth` of every route that guards the request, and then each one's `auth`.
+    async fn check_credentials(
+        &mut self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        peer: &DownstreamPeer,
+        services: &impl Services,
+    ) -> Result<(), Reply> {
+        for guard in self.routed.guards_mut() {
+            basic_auth::check(guard, request.fields, services).await?;
+        }
+        for index in 0..self.routed.guards().count() {
+            auth::check(self, index, request, peer, services).await?;
+        }
+        Ok(())
+    }
+
     #[cold]
     pub(crate) fn answer(&mut self, reply: Reply) -> Reply {
         self.refusal = reply.refusal;
@@ -96,7 +110,7 @@ impl RequestState {
         reply.finish(&self.routed)
     }
 
-    /// Counts the request against the rate limit.
+    /// Runs the guards that need not wait, and counts the request against their rate limits.
     #[inline]
     pub(crate) fn check_client(
         &self,
@@ -106,17 +120,16 @@ impl RequestState {
         let route = self.routed.route.as_deref().filter(|_| self.refusal.is_none());
         let (route, client) =
             (route.ok_or(self.refusal.unwrap_or(Refusal::NoRoute))?, &self.routed.client);
-        if let Some(Err(wait)) =
-            route.state.limiter.as_ref().map(|limiter| limiter.check(client.ip, now))
-        {
-            let seconds = wait.as_secs_f64().ceil().to_string();
-            return Err(Reply::from(Refusal::RateLimit).with("Retry-After", seconds));
+        for limiter in self.routed.guards().filter_map(|guard| guard.state.limiter.as_ref()) {
+            if let Err(wait) = limiter.check(client.ip, now) {
+                let seconds = wait.as_secs_f64().ceil().to_string();
+                return Err(Reply::from(Refusal::RateLimit).with("Retry-After", seconds));
+            }
         }
         if let Some(redirect) = route.config.https_redirect.as_ref().filter(|_| !client.is_secure) {
             return Err(self.redirect(route, redirect, request));
         }
-        let is_allowed = route.config.allow.as_ref().is_none_or(|allow| allow.contains(client.ip));
-        if !is_allowed || route.config.deny.contains(client.ip) {
+        if !self.routed.guards().all(|guard| guard.config.admits(client.ip)) {
             return Err(Refusal::AddressDenied.into());
         }
         Ok(route)
@@ -128,6 +141,15 @@ impl RequestState {
             .target
             .clone()
             .unwrap_or_else(|| path::destination(request).unwrap_or_default().1.into())
+    }
+
+    /// The path and query that the request was routed by, for those who judge it in the backend's place.
+    pub(crate) fn resolved_target(
+        &self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+    ) -> Vec<u8> {
+        let target = self.target(request);
+        path::resolved(&target).unwrap_or(target)
     }
 
     #[inline]
@@ -145,7 +167,7 @@ impl RequestState {
             let rewritten = route.rewritten(&self.target(request), self.routed.variables());
             // A URL parser takes what follows `/\` for a host. So it does after `//`, but the path was
             // resolved, so that is the rewrite's own doing, and nginx sends it too.
-            let is_safe = |new: &Vec<u8>| !path::may_climb(new) && !new.starts_with(b"/\\");
+            let is_safe = |new: &Vec<u8>| !LoosePath::of(new).climbs && !new.starts_with(b"/\\");
             self.routed.target = Some(rewritten.filter(is_safe).ok_or(Refusal::AmbiguousPath)?);
         }
         Ok(())
@@ -165,7 +187,7 @@ impl RequestState {
             Action::Proxy(_) => {}
         }
         let length = request.fields.items("content-length").next().and_then(decimal);
-        if length.is_some_and(|length| route.is_too_large(length)) {
+        if length.is_some_and(|length| self.routed.is_too_large(length)) {
             return Err(Refusal::BodyTooLarge.into());
         }
         let index = if route.pools.len() > 1 {

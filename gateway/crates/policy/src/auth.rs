@@ -4,6 +4,7 @@ use evenkeel_config::{Auth, Variable, is_same_to_cgi};
 use http::{HeaderMap, Method};
 
 use crate::client::DownstreamPeer;
+use crate::loose_path::LoosePath;
 use crate::message::{Fields, RequestHead, is_among};
 use crate::path;
 use crate::refusal::Refusal;
@@ -13,41 +14,44 @@ use crate::request::RequestState;
 use crate::request_edits::AuthResult;
 use crate::subrequest::{Subrequest, Upstream};
 
+/// Runs the `auth` of the route at `index` among the request's guards, if that has one.
+///
 /// Only a 2xx passes. A 401, 403 or redirect goes to the client, and anything else is a failure.
 pub async fn check(
     state: &mut RequestState,
+    index: usize,
     request: &RequestHead<'_, impl Fields + ?Sized>,
     peer: &DownstreamPeer,
     upstream: &impl Upstream,
 ) -> Result<(), Reply> {
-    // From here on, a client's own `copy_headers` are dropped.
-    state.auth = Some(Box::default());
-    let route = state.routed.route.as_ref().ok_or(Refusal::AuthFailed)?.route();
-    let (auth, pool_ref) =
-        route.config.auth.as_deref().zip(route.auth_pool.as_ref()).ok_or(Refusal::AuthFailed)?;
-    let (mut question, attempts) =
-        Subrequest::copy(state, request, peer, pool_ref, Some(&auth.request_headers));
+    let guard = state.routed.guards().nth(index).ok_or(Refusal::AuthFailed)?;
+    let route = guard.route();
+    let Some(auth) = route.config.auth.as_deref() else { return Ok(()) };
+    let pool_ref = route.auth_pool.as_ref().ok_or(Refusal::AuthFailed)?;
+    let edits = (&auth.request_headers, guard.variables());
+    let (mut question, attempts) = Subrequest::copy(state, request, peer, pool_ref, Some(edits));
     describe_original(&mut question, state, request, auth);
-    (question.method, question.target) =
-        (Method::GET, state.routed.variables().render(&auth.path.0, Place::Url).into());
-    if path::may_climb(&question.target) {
+    question.method = Method::GET;
+    question.target = guard.variables().render(&auth.path.0, Place::Url).into();
+    if LoosePath::of(&question.target).climbs {
         return Err(Refusal::AmbiguousPath.into());
     }
     let (status, answer) = question.send(attempts, upstream).await.map_err(|failure| {
         state.cause = Some(format!("auth: {}", failure.text).into());
         Refusal::AuthFailed
     })?;
-    state.routed.route.as_mut().ok_or(Refusal::AuthFailed)?.learn(|variable| match variable {
+    state.auth.get_or_insert_default().add(auth, &answer);
+    let guard = state.routed.guards_mut().nth(index).ok_or(Refusal::AuthFailed)?;
+    guard.learn(|variable| match variable {
         Variable::Auth(name) => answer.joined(name.as_str(), ", ").map(Vec::from),
         _ => None,
     });
-    state.auth = Some(Box::new(result(auth, &answer)));
     let relayed = |name: &'static str| {
         answer.values_of(name).fold(Reply::status(status), |reply, value| reply.with(name, value))
     };
     let refusal = match (status, &auth.sign_in) {
         (200..=299, _) => return Ok(()),
-        (401, Some(url)) => match state.routed.variables().render(url, Place::Url) {
+        (401, Some(url)) => match guard.variables().render(url, Place::Url) {
             url if url.is_empty() => relayed("WWW-Authenticate"),
             url => Reply::status(302).with("Location", url),
         },
@@ -70,8 +74,10 @@ fn describe_original(
     request: &RequestHead<'_, impl Fields + ?Sized>,
     auth: &Auth,
 ) {
-    let (authority, uri) =
-        (path::destination(request).unwrap_or_default().0.as_bytes(), state.target(request));
+    let (authority, uri) = (
+        path::destination(request).unwrap_or_default().0.as_bytes(),
+        state.resolved_target(request),
+    );
     let (method, scheme) =
         (request.method.as_str().as_bytes(), state.routed.client.scheme().as_bytes());
     let original: [(&str, &[u8]); 7] = [
@@ -100,11 +106,15 @@ fn describe_original(
     }
 }
 
-fn result(auth: &Auth, answer: &HeaderMap) -> AuthResult {
-    let copied = auth
-        .copy_headers
-        .iter()
-        .flat_map(|name| answer.values_of(&name.0).map(|value| (name.0.clone(), value.to_vec())));
-    let cookies = answer.values_of("set-cookie").filter(|_| auth.copy_cookies);
-    AuthResult { fields: copied.collect(), cookies: cookies.map(Vec::from).collect() }
+impl AuthResult {
+    /// Keeps what `auth` copies from its service's answer, in place of what an earlier service gave.
+    fn add(&mut self, auth: &Auth, answer: &HeaderMap) {
+        for name in auth.copy_headers.iter().map(|name| &name.0) {
+            self.fields.retain(|(earlier, _)| !earlier.eq_ignore_ascii_case(name));
+            self.fields.extend(answer.values_of(name).map(|value| (name.clone(), value.to_vec())));
+        }
+        if auth.copy_cookies {
+            self.cookies.extend(answer.values_of("set-cookie").map(Vec::from));
+        }
+    }
 }

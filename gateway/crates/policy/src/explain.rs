@@ -57,8 +57,6 @@ impl Policy {
                     .then(|| format!("({variable})").into())
             });
         }
-        state.auth =
-            route.as_ref().and_then(|route| route.config.auth.as_ref()).map(|_| Box::default());
         let checked = state.check_client(request, now).map(drop);
         let is_admitted = checked.is_ok();
         let rewritten = checked.and_then(|()| Ok(state.rewrite(request)?));
@@ -89,7 +87,7 @@ impl Policy {
         let (path, mut others) = (path::canonical(path::without_query(&target)), Vec::new());
         self.router.routes.find(authority, &path, |route| {
             let why = match (matching::check(route, &view, listener, &path), chosen) {
-                (_, Some(chosen)) if std::ptr::eq::<Route>(chosen, &***route) => return false,
+                (_, Some(chosen)) if std::ptr::eq::<Route>(chosen, &****route) => return false,
                 (Err(mismatch), _) => mismatch.to_string(),
                 (Ok(()), Some(chosen)) => {
                     format!("it matches too, but {}", why_before(&chosen.config, &route.config))
@@ -115,7 +113,7 @@ fn explained(state: &mut RequestState, reply: Reply) -> Explained {
 
 fn why_before(first: &RouteConfig, other: &RouteConfig) -> &'static str {
     let kind = |route: &RouteConfig| (route.exact.is_some(), route.regex.is_some());
-    let prefix = |route: &RouteConfig| route.starts_with.as_ref().unwrap_or(&route.path).len();
+    let prefix = |route: &RouteConfig| route.prefix().len();
     match (kind(first), kind(other)) {
         _ if first.host != other.host => "a more exact host comes first",
         _ if first.priority != other.priority => "a higher priority comes first",

@@ -62,7 +62,7 @@ pub fn reason_in_route(
     pools: &[LocalRef<PoolConfig>],
     fields: &(impl Fields + ?Sized),
 ) -> Option<PingoraReason> {
-    if route.auth.is_some() || route.basic_auth.is_some() {
+    if route.asks_for_credentials() {
         return Some(PingoraReason::Auth);
     }
     if route.files.is_some() {

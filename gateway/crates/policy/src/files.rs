@@ -9,6 +9,7 @@ use evenkeel_config::{Action, Files, PathTemplate};
 use http::{Method, Request, Response};
 
 use crate::failure_log::file_failed;
+use crate::loose_path::LoosePath;
 use crate::message::{Fields, RequestHead, is_among};
 use crate::path;
 use crate::render::Place;
@@ -123,7 +124,7 @@ fn candidates(
 }
 
 fn relative(target: &[u8]) -> Option<PathBuf> {
-    let decoded = path::decoded(target).filter(|_| !path::may_climb(target))?;
+    let decoded = path::decoded(target).filter(|_| !LoosePath::of(target).climbs)?;
     Some(OsStr::from_bytes(decoded.strip_prefix(b"/")?).into())
 }
 

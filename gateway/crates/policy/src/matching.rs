@@ -26,6 +26,27 @@ pub fn check<'r>(
     listener: Option<&Name>,
     path: &str,
 ) -> Result<(), Mismatch<'r>> {
+    check_request(route, request, listener)?;
+    let config = &route.config;
+    if let Some(regex) = &config.regex {
+        let decoded = || std::borrow::Cow::from(percent_decode(path.as_bytes()));
+        if !path.starts_with(&route.prefix) || !regex.0.is_match(&decoded()) {
+            return Err(Mismatch::Path);
+        }
+    }
+    if config.conditions.is_empty() {
+        Ok(())
+    } else {
+        groups(config, request, path.as_bytes()).map(drop)
+    }
+}
+
+/// The part of [`check`] that no path or condition comes into: the scheme, the listener and the method.
+pub fn check_request<'r>(
+    route: &'r Route,
+    request: &RequestView<'_, impl Fields + ?Sized>,
+    listener: Option<&Name>,
+) -> Result<(), Mismatch<'r>> {
     let ensure = |holds: bool, mismatch| holds.then_some(()).ok_or(mismatch);
     let config = &route.config;
     ensure(!(request.client.is_secure && config.action.is_only_for_plain()), Mismatch::IsSecure)?;
@@ -35,16 +56,7 @@ pub fn check<'r>(
     ensure(
         methods.is_none_or(|all| all.iter().any(|m| m.0 == request.head.method)),
         Mismatch::Method,
-    )?;
-    if let Some(regex) = &config.regex {
-        let decoded = || std::borrow::Cow::from(percent_decode(path.as_bytes()));
-        ensure(path.starts_with(&route.prefix) && regex.0.is_match(&decoded()), Mismatch::Path)?;
-    }
-    if config.conditions.is_empty() {
-        Ok(())
-    } else {
-        groups(config, request, path.as_bytes()).map(drop)
-    }
+    )
 }
 
 /// Checks the conditions in order, and gives what they and the route's regex have captured.

@@ -1,15 +1,11 @@
-//! A request's path as routes see it, and as backends might.
+//! A request's target: its parts, and the plain spellings of its path.
 
 use std::borrow::Cow;
-use std::fmt::Write;
 
 use http::Method;
+use percent_encoding::{percent_decode, percent_encode_byte};
 
 use crate::message::{Fields, RequestHead};
-
-/// These bound what one path can cost. They leave room for one that holds a URL and an encoded URL.
-const MAX_READINGS: usize = 128;
-const MAX_READINGS_BYTES: usize = 512 << 10;
 
 /// The host that a request is for, and its path and query; `None` for a target that is no URL.
 pub fn destination<'a>(
@@ -48,7 +44,7 @@ pub fn split_target(target: &[u8]) -> Option<(Option<&str>, Cow<'_, [u8]>)> {
 }
 
 pub fn without_query(target: &[u8]) -> &[u8] {
-    target.split(|&byte| byte == b'?').next().unwrap_or_default()
+    &target[..memchr::memchr(b'?', target).unwrap_or(target.len())]
 }
 
 /// Without the `?`.
@@ -66,19 +62,9 @@ pub fn offset_of(text: &[u8], index: usize) -> usize {
     })
 }
 
-/// Whether a backend might read one of its segments as `..`.
-pub fn may_climb(target: &[u8]) -> bool {
-    let path = canonical(without_query(target));
-    path.contains("..") && path.replace("%2F", "/").split(['/', '\\', ';']).any(|part| part == "..")
-}
-
-/// The strict reading: one spelling for each character, and only `/` separates segments.
+/// The path with one spelling for each character. Every printable character is decoded but `%`, `/`, `?`
+/// and `#`, and all others are encoded.
 pub fn canonical(path: &[u8]) -> Cow<'_, str> {
-    respelled(path, b"/?#")
-}
-
-/// Decodes each printable character but `%` and those of `left_escaped`, and encodes all others.
-fn respelled<'a>(path: &'a [u8], left_escaped: &[u8]) -> Cow<'a, str> {
     if let Ok(text) = std::str::from_utf8(path)
         && path.iter().all(|&byte| byte.is_ascii_graphic() && byte != b'%')
     {
@@ -87,137 +73,69 @@ fn respelled<'a>(path: &'a [u8], left_escaped: &[u8]) -> Cow<'a, str> {
     let (mut text, mut rest) = (String::with_capacity(path.len()), path);
     while let Some((&first, tail)) = rest.split_first() {
         let digit = |at: usize| char::from(*tail.get(at)?).to_digit(16);
-        let escaped = digit(0)
-            .zip(digit(1))
-            .filter(|_| first == b'%')
-            .map(|(high, low)| (high * 16 + low) as u8);
+        let escape = || Some((digit(0)? * 16 + digit(1)?) as u8);
+        let escaped = if first == b'%' { escape() } else { None };
         rest = if escaped.is_some() { &tail[2..] } else { tail };
         let byte = escaped.unwrap_or(first);
-        if byte.is_ascii_graphic()
-            && byte != b'%'
-            && (escaped.is_none() || !left_escaped.contains(&byte))
-        {
+        if byte.is_ascii_graphic() && byte != b'%' && !matches!(escaped, Some(b'/' | b'?' | b'#')) {
             text.push(byte.into());
         } else {
-            let _ = write!(text, "%{byte:02X}");
+            text.push_str(percent_encode_byte(byte));
         }
     }
     text.into()
 }
 
-/// Whether every backend reads a canonical path as it stands.
+/// Whether all backends divide a canonical path into the same segments, and it has no control character.
 pub fn has_one_reading(path: &str) -> bool {
-    !path.as_bytes().windows(2).any(|pair| {
-        matches!(pair, [_, b'\\' | b';'] | [b'/', b'/' | b'.'] | [b'2', b'F'] | [b'%', b'0'])
+    let path = path.as_bytes();
+    !path.iter().enumerate().any(|(at, byte)| match byte {
+        b'\\' | b';' | b'#' => true,
+        b'/' => matches!(path[at + 1..], [b'/' | b'.', ..]),
+        b'%' => matches!(path[at + 1..], [b'0', ..] | [b'2', b'F', ..]),
+        _ => false,
     })
 }
 
-/// Every way in which a backend might read the path of `target`, each in canonical form; `None` if one
-/// climbs above the root, or if there are too many.
-///
-/// Backends take any of these steps, in any order. Tomcat drops parameters before it decodes, and a
-/// Node.js server may resolve dots both before and after. None is taken to decode `%25` twice.
-pub fn readings(target: &[u8]) -> Option<Vec<String>> {
-    let steps: [fn(&str) -> Option<String>; 9] = [
-        |path| Some(path.replace("%2F", "/")),
-        |path| Some(path.replace("%2E", ".")),
-        |path| Some(path.replace("%3B", ";")),
-        |path| Some(path.replace("%5C", "\\")),
-        |path| Some(path.replace('\\', "/")),
-        |path| Some(without_parameters(path)),
-        |path| Some(without_host(path).to_owned()),
-        |path| String::from_utf8(simplified(path.as_bytes(), true, Dots::Kept)?).ok(),
-        |path| String::from_utf8(simplified(path.as_bytes(), false, Dots::Literal)?).ok(),
-    ];
-    let mut spellings =
-        vec![with_plain_dots_in_names(&respelled(without_query(target), b"/?#.;\\"))];
-    let limit = MAX_READINGS.min(MAX_READINGS_BYTES / spellings[0].len().max(1));
-    let mut next = 0;
-    while next < spellings.len() {
-        for step in steps {
-            let spelling = step(&spellings[next])?;
-            if !spellings.contains(&spelling) {
-                spellings.push(spelling);
-            }
-        }
-        if spellings.len() > limit {
-            return None;
-        }
-        next += 1;
-    }
-    let mut readings: Vec<_> =
-        spellings.iter().map(|spelling| canonical(spelling.as_bytes()).into_owned()).collect();
-    readings.sort_unstable();
-    readings.dedup();
-    Some(readings)
-}
-
-/// Decodes each `%2E` that cannot be in a dot segment. Left escaped, it would only add readings.
-fn with_plain_dots_in_names(path: &str) -> String {
-    let mut parts = path.split("%2E");
-    let start = parts.next().unwrap_or_default().to_owned();
-    parts.fold(start, |text, part| {
-        text + if part.starts_with(char::is_alphanumeric) { "." } else { "%2E" } + part
-    })
-}
-
-/// A URL parser that is given `//a/b`, as by Node.js's `new URL(path, base)`, takes `a` for a host.
-fn without_host(path: &str) -> &str {
-    let Some(rest) = path.strip_prefix("//") else { return path };
-    let rest = rest.trim_start_matches('/');
-    rest.find('/').map_or("/", |at| &rest[at..])
-}
-
-/// Whether a URL parser would take its first segment for a host.
-pub fn may_name_host(target: &[u8]) -> bool {
-    matches!(target, [b'/', b'/' | b'\\', ..])
-}
-
-fn without_parameters(path: &str) -> String {
-    path.split('/').filter_map(|segment| segment.split(';').next()).collect::<Vec<_>>().join("/")
-}
-
-/// `target` with its slashes merged and its dot segments resolved, as nginx reads it; `None` if it
-/// climbs above the root. Every other byte stays.
+/// `target` with its slashes merged and its dot segments resolved; `None` if it climbs above the root.
+/// Every other byte stays.
 pub fn resolved(target: &[u8]) -> Option<Vec<u8>> {
     let path = without_query(target);
-    Some([&simplified(path, true, Dots::AnySpelling)?, &target[path.len()..]].concat())
+    let mut kept = Vec::with_capacity(target.len());
+    let mut ends_in_slash = false;
+    for segment in path.split(|&byte| byte == b'/').skip(1) {
+        let dots = dots_in(segment);
+        ends_in_slash = dots.is_some();
+        match dots {
+            Some(2) => kept.truncate(kept.iter().rposition(|&byte| byte == b'/')?),
+            Some(_) => {}
+            None => {
+                kept.push(b'/');
+                kept.extend_from_slice(segment);
+            }
+        }
+    }
+    kept.extend((ends_in_slash || kept.is_empty()).then_some(b'/'));
+    kept.extend_from_slice(&target[path.len()..]);
+    Some(kept)
+}
+
+/// How many dots an empty segment, `.` or `..` has, in any spelling. `None` for any other segment.
+fn dots_in(mut segment: &[u8]) -> Option<u8> {
+    for count in 0..=2 {
+        segment = match segment {
+            [] => return Some(count),
+            [b'.', rest @ ..] | [b'%', b'2', b'e' | b'E', rest @ ..] => rest,
+            _ => break,
+        };
+    }
+    None
 }
 
 /// nginx's `$uri`: the path resolved, with `%2F` taken for a slash, and then percent-decoded.
 pub fn decoded(target: &[u8]) -> Option<Vec<u8>> {
     let path = canonical(without_query(target)).replace("%2F", "/");
-    Some(
-        percent_encoding::percent_decode(&simplified(path.as_bytes(), true, Dots::Literal)?)
-            .collect(),
-    )
-}
-
-/// Which dot segments are resolved.
-#[derive(Clone, Copy, PartialEq)]
-enum Dots {
-    Kept,
-    Literal,
-    AnySpelling,
-}
-
-fn simplified(path: &[u8], merges_slashes: bool, dots: Dots) -> Option<Vec<u8>> {
-    let (mut kept, mut ends_in_slash) = (Vec::new(), false);
-    for segment in path.split(|&byte| byte == b'/').skip(1) {
-        ends_in_slash = true;
-        let decoded = (dots == Dots::AnySpelling).then(|| canonical(segment));
-        match decoded.as_deref().map_or(segment, str::as_bytes) {
-            b"" if merges_slashes => {}
-            b"." if dots != Dots::Kept => {}
-            b".." if dots != Dots::Kept => drop(kept.pop()?),
-            _ => {
-                kept.push(segment);
-                ends_in_slash = false;
-            }
-        }
-    }
-    kept.extend(ends_in_slash.then_some(&b""[..]));
-    Some([&b"/"[..], &kept.join(&b'/')].concat())
+    Some(percent_decode(&resolved(path.as_bytes())?).collect())
 }
 
 /// `target` without its first `count` segments.

@@ -94,7 +94,7 @@ impl RequestState {
         now: Instant,
     ) -> Result<(), Failure> {
         attempts.last_upload = now;
-        if self.routed.route.as_ref().is_some_and(|route| route.is_too_large(total as u64)) {
+        if self.routed.is_too_large(total as u64) {
             return Err(Failure::new(FailureKind::BodyTooLarge, Refusal::BodyTooLarge.text()));
         }
         Ok(())

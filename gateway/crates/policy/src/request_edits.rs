@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use evenkeel_config::{Auth, HeaderEdits, PoolConfig, Protocol, is_same_to_cgi};
+use evenkeel_config::{HeaderEdits, PoolConfig, Protocol, is_same_to_cgi};
 use http::Version;
 
 use crate::attempts::Attempts;
@@ -66,8 +66,9 @@ pub struct RequestEdits<'a, F: ?Sized> {
     client: &'a Client,
     route: &'a HeaderEdits,
     variables: Variables<'a>,
-    /// The names that only `auth` may give, and the fields that it gave.
-    auth: Option<(&'a Auth, &'a AuthResult)>,
+    routed: &'a Routed,
+    /// The fields that the request's guards have given.
+    from_guards: &'a [(String, Vec<u8>)],
     authority: &'a [u8],
     is_tunnel: bool,
     /// gRPC needs `TE: trailers`, which can be honoured only from HTTP/2 to HTTP/2.
@@ -110,7 +111,8 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
             keeps_alive: attempts.keeps_alive() || is_for_http2,
             route: route.map_or(HeaderEdits::NONE, |route| &route.config.request_headers),
             variables: routed.variables(),
-            auth: auth.and_then(|result| Some((route?.config.auth.as_deref()?, result))),
+            routed,
+            from_guards: auth.map_or(&[], |result| &result.fields),
             client: &routed.client,
             trace: trace.map(|trace| (trace, attempts.count())),
             target,
@@ -120,9 +122,11 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
         }
     }
 
-    /// For a request of the gateway's own, which opens no tunnel. `route` replaces the route's edits.
-    pub(crate) fn for_subrequest(self, route: Option<&'a HeaderEdits>) -> Self {
-        Self { is_tunnel: false, route: route.unwrap_or(self.route), ..self }
+    /// For a request of the gateway's own, which opens no tunnel. The edits of an `auth`, with the variables
+    /// of its route, replace the route's edits.
+    pub(crate) fn for_subrequest(self, auth: Option<(&'a HeaderEdits, Variables<'a>)>) -> Self {
+        let (route, variables) = auth.unwrap_or((self.route, self.variables));
+        Self { is_tunnel: false, route, variables, ..self }
     }
 
     /// Whether each attempt needs [its own `traceparent`](crate::renumber_traceparent).
@@ -151,7 +155,7 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
         is_among(name, &HOP_BY_HOP)
             || self.client.replaces(name)
             || self.route.names_to_cgi(name)
-            || self.auth.is_some_and(|(auth, _)| auth.copy_headers.iter().any(|own| is_same_to_cgi(&own.0, name)))
+            || self.routed.guards().filter_map(|guard| guard.config.auth.as_ref()).any(|auth| auth.copy_headers.iter().any(|own| is_same_to_cgi(&own.0, name)))
             || (self.length.is_some() && is_among(name, &["content-length"]))
             || (self.replaces_host && is_among(name, &["host"]))
             || (self.joined_cookies.is_some() && is_among(name, &["cookie"]))
@@ -165,10 +169,8 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
 
     fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
         let mut add_unless_edited = |name: &str, value: &[u8]| {
-            let is_copied = |(_, result): (_, &AuthResult)| {
-                result.fields.iter().any(|(own, _)| own.eq_ignore_ascii_case(name))
-            };
-            if !self.route.names(name) && !self.auth.is_some_and(is_copied) {
+            let is_copied = self.from_guards.iter().any(|(own, _)| own.eq_ignore_ascii_case(name));
+            if !self.route.names(name) && !is_copied {
                 add(name, value);
             }
         };
@@ -185,12 +187,8 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
         }
         let fields = self.request.fields;
         self.client.forwarded_fields(fields, self.peer, self.authority, add_unless_edited);
-        if let Some((_, result)) = self.auth {
-            result
-                .fields
-                .iter()
-                .filter(|(name, _)| !self.route.names(name))
-                .for_each(|(n, value)| add(n, value));
+        for (name, value) in self.from_guards.iter().filter(|(name, _)| !self.route.names(name)) {
+            add(name, value);
         }
         self.variables.new_fields(self.route, |name, value| {
             if !is_among(name, &["host"]) || !self.lacks_host() {

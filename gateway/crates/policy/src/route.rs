@@ -8,6 +8,7 @@ use evenkeel_config::{ErrorPages, PathMatch, RedirectRewrites, RouteConfig, Vari
 use evenkeel_pool::{ShardedArc, Traffic};
 use lb_algos::{Admission, Pick, Selector, Swrr};
 
+use crate::loose_table::LoosePrefix;
 use crate::path;
 use crate::pool_ref::PoolRef;
 use crate::rate_limit::RateLimiter;
@@ -19,6 +20,9 @@ pub struct Route {
     pub config: RouteConfig,
     /// Its `exact`, `starts_with` or `path`, in canonical form.
     pub prefix: String,
+    pub loose: LoosePrefix,
+    /// Its place among the routes that one request could take.
+    pub order: Order,
     /// In the order of the action's.
     pub pools: Vec<ShardedArc<PoolRef>>,
     pub auth_pool: Option<ShardedArc<PoolRef>>,
@@ -30,8 +34,19 @@ pub struct Route {
     pub variables: Vec<Variable>,
     /// Its host and path decide alone.
     pub is_unconditional: bool,
-    /// It takes a path apart or shows it to another service, so dot segments must be gone by then.
+    /// It has a regex or a condition on the path, so a path's first segments do not say whether it matches.
+    pub reads_whole_path: bool,
+    /// It takes a path apart, so dot segments must be gone by then.
     pub needs_resolved_path: bool,
+}
+
+/// The lower is tried first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Order {
+    pub host: usize,
+    /// Equal for routes that only the order of the file tells apart.
+    pub within_host: usize,
+    pub among_equals: usize,
 }
 
 /// What outlives a reload that leaves the route's conditions alone.
@@ -84,19 +99,19 @@ impl Route {
             config.error_pages.entry(*status).or_insert_with(|| page.clone());
         }
         let pool = |name: &str| pool_refs.get(name).cloned().map(ShardedArc::from);
-        let prefix = config.exact.as_ref().or(config.starts_with.as_ref()).unwrap_or(&config.path);
         let variables = variables_of(&config);
         Self {
-            prefix: path::canonical(prefix.as_bytes()).into(),
+            prefix: path::canonical(config.prefix().as_bytes()).into(),
+            loose: LoosePrefix::of(&config),
+            order: Order::default(),
+            reads_whole_path: config.reads_whole_path(),
             pools: config.action.pools().iter().filter_map(|(name, _)| pool(name)).collect(),
             auth_pool: config.auth.as_ref().and_then(|auth| pool(&auth.pool)),
             mirror_pool: config.mirror.as_ref().and_then(|mirror| pool(&mirror.pool)),
             is_unconditional: (config.listeners.is_none() && config.methods.is_none())
                 && (config.regex.is_none() && config.conditions.is_empty())
                 && !config.action.is_only_for_plain(),
-            needs_resolved_path: (config.rewrite.is_some()
-                || config.files.is_some()
-                || config.auth.is_some())
+            needs_resolved_path: config.rewrite.is_some()
                 || variables.iter().any(|variable| matches!(variable, Variable::Group(_))),
             variables,
             config,
@@ -113,13 +128,46 @@ impl Route {
         self.state.split.as_ref().and_then(pick).unwrap_or(0)
     }
 
+    /// Whether both routes lead to the same pools and the same `files` root. A route that only answers by
+    /// itself is a destination of its own.
+    pub(crate) fn has_destination_of(&self, other: &Self) -> bool {
+        let (own, other) = (&self.config, &other.config);
+        own.has_destination()
+            && own.files_root() == other.files_root()
+            && own.action.pool_names().eq(other.action.pool_names())
+    }
+
+    pub(crate) fn shares_destination_with(&self, other: &Self) -> bool {
+        self.config.shares_destination_with(&other.config)
+    }
+
+    /// Whether this route protects the destination of `other` with a guard that `other` lacks.
+    pub(crate) fn adds_guards_to(&self, other: &Self) -> bool {
+        let (own, is_wider_host) = (&self.config, self.order.host > other.order.host);
+        if !own.has_guard() {
+            return false;
+        }
+        // A route that lets nobody in has no need of a pool, so it stands for all of its host's.
+        let closes_path = own.admits_nobody() && !is_wider_host && other.config.has_destination();
+        (closes_path || self.shares_destination_with(other))
+            && (own.rate_limit.is_some()
+                || own.checks_more_than(&other.config)
+                || self.body_limit_for(other).is_some())
+    }
+
+    /// This route's `max_body_size`, if that is to hold on `other` too. A host's own limit stands against
+    /// that of a route for more hosts.
+    pub(crate) fn body_limit_for(&self, other: &Self) -> Option<u64> {
+        let is_stricter = match other.config.max_body_size {
+            0 => true,
+            limit => self.config.max_body_size < limit && self.order.host <= other.order.host,
+        };
+        Some(self.config.max_body_size).filter(|&limit| limit != 0 && is_stricter)
+    }
+
     /// Whether a template of the route uses a group of a regex.
     pub(crate) fn reads_groups(&self) -> bool {
         self.variables.iter().any(|variable| matches!(variable, Variable::Group(_)))
-    }
-
-    pub fn is_too_large(&self, body_bytes: u64) -> bool {
-        self.config.max_body_size != 0 && body_bytes > self.config.max_body_size
     }
 
     /// `None` without `strip_prefix`.

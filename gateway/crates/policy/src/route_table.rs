@@ -73,22 +73,34 @@ impl<T> RouteTable<T> {
     /// The exact host, then wildcards from the longest, then any host: the first of them that has a
     /// route for `path` that `accepts`. `authority` may have a port, a final dot and upper case.
     #[inline]
-    pub fn find(
-        &self,
+    pub fn find<'a>(
+        &'a self,
         authority: &str,
         path: &str,
-        mut accepts: impl FnMut(&T) -> bool,
-    ) -> Option<&T> {
+        mut accepts: impl FnMut(&'a T) -> bool,
+    ) -> Option<&'a T> {
         self.find_by_host(authority, path, &mut accepts)
             .or_else(|| self.any.find(path, &mut accepts))
     }
 
-    fn find_by_host(
-        &self,
+    /// Visits every route that [`Self::find`] could choose from, in no fixed order.
+    pub fn for_each<'a>(&'a self, authority: &str, path: &str, mut visit: impl FnMut(&'a T)) {
+        self.find(authority, path, |route| {
+            visit(route);
+            false
+        });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
+    }
+
+    fn find_by_host<'a>(
+        &'a self,
         authority: &str,
         path: &str,
-        accepts: &mut impl FnMut(&T) -> bool,
-    ) -> Option<&T> {
+        accepts: &mut impl FnMut(&'a T) -> bool,
+    ) -> Option<&'a T> {
         if self.exact.is_empty() && self.under.is_empty() {
             return None;
         }
@@ -135,7 +147,7 @@ impl<T> Paths<T> {
         }
     }
 
-    fn find<'a>(&'a self, path: &str, accepts: &mut impl FnMut(&T) -> bool) -> Option<&'a T> {
+    fn find<'a>(&'a self, path: &str, accepts: &mut impl FnMut(&'a T) -> bool) -> Option<&'a T> {
         let (mut best, mut bound) = (None, usize::MAX);
         // Returns whether shorter prefixes need no look.
         let mut consider = |routes: Option<&'a Routes<T>>| {

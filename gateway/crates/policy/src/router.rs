@@ -9,17 +9,21 @@ use evenkeel_config::{
 use evenkeel_pool::{LocalRef, ShardedArc, Traffic};
 
 use crate::challenges::HttpChallenges;
+use crate::loose_path::LoosePath;
+use crate::loose_table::LooseTable;
 use crate::message::Fields;
+use crate::path_check::PathCheck;
 use crate::pool_ref::PoolRef;
 use crate::refusal::Refusal;
-use crate::route::{Route, RouteState};
+use crate::route::{Order, Route, RouteState};
 use crate::route_table::RouteTable;
 use crate::variables::RequestView;
 use crate::{matching, path};
 
 pub struct Router {
     pub config: Arc<Config>,
-    pub(crate) routes: RouteTable<ShardedArc<Route>>,
+    pub(crate) routes: RouteTable<Arc<ShardedArc<Route>>>,
+    loose_routes: LooseTable,
     /// It gives the file's error pages to requests that have no route.
     pub(crate) unrouted: Option<ShardedArc<Route>>,
     /// The counters of named routes.
@@ -30,6 +34,22 @@ pub struct Router {
     pub challenges: Option<Arc<HttpChallenges>>,
     states: HashMap<(String, bool), RouteState>,
     has_regexes: bool,
+    has_guards: bool,
+}
+
+/// Where a request goes.
+pub(crate) struct Found {
+    pub route: LocalRef<Route>,
+    /// The target to use in place of the client's, with its slashes merged and its dot segments resolved.
+    pub resolved: Option<Vec<u8>>,
+    /// The other routes whose guards the request must pass.
+    pub guarding: Vec<LocalRef<Route>>,
+}
+
+impl From<LocalRef<Route>> for Found {
+    fn from(route: LocalRef<Route>) -> Self {
+        Self { route, resolved: None, guarding: Vec::new() }
+    }
 }
 
 impl Router {
@@ -42,29 +62,29 @@ impl Router {
         let mut router = Self {
             config: config.clone(),
             routes: RouteTable::default(),
+            loose_routes: LooseTable::default(),
             unrouted: None,
             traffic: Default::default(),
             listeners: Vec::new(),
             challenges: None,
             states: HashMap::new(),
-            has_regexes: false,
+            has_regexes: config.routes.iter().any(|route| route.regex.is_some()),
+            has_guards: config.routes.iter().any(RouteConfig::has_guard),
         };
         let mut ordered: Vec<_> = config.routes.iter().collect();
         ordered.sort_by_cached_key(|route| route.rank());
-        for route in ordered {
-            let built = router.build(route, pool_refs, previous);
-            let prefix = built.prefix.clone();
-            let path = match route.path_match() {
-                PathMatch::Exact(_) => PathMatch::Exact(&prefix),
-                PathMatch::Regex => PathMatch::Regex,
-                PathMatch::Segments(_) => PathMatch::Segments(&prefix),
-                PathMatch::StartsWith(_) => PathMatch::StartsWith(&prefix),
-            };
-            router.has_regexes |= route.regex.is_some();
-            router.routes.push(&route.host, path, route.priority, built);
+        let is_tie = |one: &&RouteConfig, next: &&RouteConfig| {
+            one.rank() == next.rank() && !one.reads_whole_path() && !next.reads_whole_path()
+        };
+        for (within_host, equals) in ordered.chunk_by(is_tie).enumerate() {
+            for (among_equals, route) in equals.iter().enumerate() {
+                let order = Order { host: route.host.rank(), within_host, among_equals };
+                let built = Route { order, ..router.build(route, pool_refs, previous) };
+                router.push(built);
+            }
         }
         router.unrouted = (!config.error_pages.is_empty())
-            .then(|| router.build(&RouteConfig::default(), pool_refs, None));
+            .then(|| Arc::new(router.build(&RouteConfig::default(), pool_refs, None)).into());
         let is_heeded = |l: &&ListenerConfig| {
             l.name.is_some() || l.trusted_proxies.is_some() || l.client_ip_header.is_some()
         };
@@ -77,12 +97,25 @@ impl Router {
         router
     }
 
+    /// Routes must come in the order in which they are to be tried.
+    fn push(&mut self, route: Route) {
+        let route = Arc::new(ShardedArc::from(Arc::new(route)));
+        let path = match route.config.path_match() {
+            PathMatch::Exact(_) => PathMatch::Exact(&route.prefix),
+            PathMatch::Regex => PathMatch::Regex,
+            PathMatch::Segments(_) => PathMatch::Segments(&route.prefix),
+            PathMatch::StartsWith(_) => PathMatch::StartsWith(&route.prefix),
+        };
+        self.routes.push(&route.config.host, path, route.config.priority, route.clone());
+        self.loose_routes.push(&route);
+    }
+
     fn build(
         &mut self,
         config: &RouteConfig,
         pool_refs: &HashMap<&str, Arc<PoolRef>>,
         previous: Option<&Self>,
-    ) -> ShardedArc<Route> {
+    ) -> Route {
         let mut state = RouteState::default();
         if RouteState::is_needed_by(config) {
             let key = (config.identity(), config.action.is_only_for_plain());
@@ -94,7 +127,7 @@ impl Router {
             let kept = || previous.and_then(|previous| previous.traffic.get(name)).cloned();
             self.traffic.entry(name.clone()).or_insert_with(|| kept().unwrap_or_default()).clone()
         });
-        Arc::new(Route::new(config, &self.config.error_pages, pool_refs, state, traffic)).into()
+        Route::new(config, &self.config.error_pages, pool_refs, state, traffic)
     }
 
     /// `None` for one that has the default settings.
@@ -103,57 +136,72 @@ impl Router {
         self.listeners.iter().find(|listener| listener.id() == *id)
     }
 
-    /// A target is served only in a form that no backend could read as leaving the route: as it is, or
-    /// else resolved, and then that is returned.
+    /// The route is that of the resolved path. The backend gets the client's own spelling if that is safe,
+    /// and else the resolved one. If neither is safe, the request is refused.
     pub(crate) fn find(
         &self,
         request: &RequestView<'_, impl Fields + ?Sized>,
         listener: Option<&Name>,
-    ) -> Result<(LocalRef<Route>, Option<Vec<u8>>), Refusal> {
-        let find = |path: &str| {
-            self.routes.find(request.authority, path, |route| {
-                route.is_unconditional || matching::check(route, request, listener, path).is_ok()
-            })
-        };
+    ) -> Result<Found, Refusal> {
         let target = request.target;
         if let Some(route) = self.challenges.as_ref().and_then(|pending| pending.route(target)) {
-            return Ok((route, None));
+            return Ok(route.into());
         }
-        let path = path::canonical(path::without_query(target));
-        if path::has_one_reading(&path) {
-            return Ok((find(&path).ok_or(Refusal::NoRoute)?.local_ref(), None));
+        let sent = path::canonical(path::without_query(target));
+        let is_ambiguous = !path::has_one_reading(&sent);
+        let resolved = if is_ambiguous { self.resolve(target, &sent)? } else { None };
+        let plain = resolved.as_deref().map(|target| path::canonical(path::without_query(target)));
+        let plain = plain.as_deref().unwrap_or(&sent);
+        let takes = |route: &Route| {
+            route.is_unconditional || matching::check(route, request, listener, plain).is_ok()
+        };
+        let route = self
+            .routes
+            .find(request.authority, plain, |route| takes(route))
+            .ok_or(Refusal::NoRoute)?;
+        let found = |target: &[u8], path: &str, is_ambiguous: bool| {
+            if route.stripped(target).is_some_and(|stripped| leaves_root(&stripped)) {
+                return Err(Refusal::AmbiguousPath);
+            }
+            if !is_ambiguous && !self.has_guards {
+                return Ok(route.local_ref().into());
+            }
+            let (routes, loose_routes) = (&self.routes, &self.loose_routes);
+            let loose = LoosePath::of(path.as_bytes());
+            let check =
+                PathCheck { routes, loose_routes, request, listener, path, loose, is_ambiguous };
+            let guarding =
+                check.other_guards(route)?.into_iter().map(ShardedArc::local_ref).collect();
+            Ok(Found { guarding, ..route.local_ref().into() })
+        };
+        let Some(resolved) = &resolved else { return found(target, &sent, is_ambiguous) };
+        if !route.needs_resolved_path
+            && let Ok(found) = found(target, &sent, true)
+        {
+            return Ok(found);
         }
+        let found = found(resolved, plain, !path::has_one_reading(plain))?;
+        Ok(Found { resolved: Some(resolved.clone()), ..found })
+    }
+
+    /// The resolved target, if that differs. `path` is the target's path in canonical form.
+    fn resolve(&self, target: &[u8], path: &str) -> Result<Option<Vec<u8>>, Refusal> {
         if path.contains("%00") {
             return Err(Refusal::Target);
         }
         // Regex engines differ over whether `.` and `$` match at a line feed.
-        if self.has_regexes && path.contains("%0A") {
+        let has_line_feed = self.has_regexes && path.contains("%0A");
+        // As in nginx, no path may climb above the root, even where `%2F` is its slash.
+        if has_line_feed || (path.contains("..") && path::decoded(target).is_none()) {
             return Err(Refusal::AmbiguousPath);
         }
-        let as_sent = sole_route(target, find);
-        if let Some(route) = as_sent.ok().filter(|route| !route.needs_resolved_path) {
-            return Ok((route.local_ref(), None));
-        }
         let resolved = path::resolved(target).ok_or(Refusal::AmbiguousPath)?;
-        let route = if resolved == target { as_sent } else { sole_route(&resolved, find) };
-        Ok((route?.local_ref(), Some(resolved)))
+        Ok((resolved != target).then_some(resolved))
     }
 }
 
-/// The route of `target`, if every reading has that one and none climbs out of a stripped prefix.
-fn sole_route<'a>(
-    target: &[u8],
-    find: impl Fn(&str) -> Option<&'a ShardedArc<Route>>,
-) -> Result<&'a ShardedArc<Route>, Refusal> {
-    let path = path::canonical(path::without_query(target));
-    let route = find(&path).ok_or(Refusal::NoRoute)?;
-    // A route's own path may hold `%2F`, `;` or `//`. Without them it leads nowhere, which is safe.
-    let stays = |reading: String| {
-        find(&reading).map_or(!path.contains(".."), |other| std::ptr::eq(route, other))
-    };
-    let stays_inside =
-        |stripped: Vec<u8>| !path::may_name_host(&stripped) && path::readings(&stripped).is_some();
-    let is_sole = path::readings(target).is_some_and(|all| all.into_iter().all(stays))
-        && route.stripped(target).is_none_or(stays_inside);
-    is_sole.then_some(route).ok_or(Refusal::AmbiguousPath)
+/// Whether a backend could read a target from which a prefix was stripped as naming another path or host.
+fn leaves_root(stripped: &[u8]) -> bool {
+    let loose = LoosePath::of(stripped);
+    loose.leaves_root || loose.names_host
 }

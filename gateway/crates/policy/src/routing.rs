@@ -12,7 +12,7 @@ use crate::message::{Fields, RequestHead};
 use crate::pingora_reason::PingoraReason;
 use crate::refusal::Refusal;
 use crate::route_match::RouteMatch;
-use crate::router::Router;
+use crate::router::{Found, Router};
 use crate::variables::{RequestView, Variables};
 use crate::{fast_path, path, validation};
 
@@ -39,6 +39,8 @@ pub struct Destination {
 pub(crate) struct Routed {
     pub client: Client,
     pub route: Option<RouteMatch>,
+    /// The other routes whose guards the request must pass.
+    pub guarding: Vec<RouteMatch>,
     /// In place of the client's: resolved, and from admission on also rewritten.
     pub target: Option<Vec<u8>>,
     /// The head has none of what the fast path declines.
@@ -49,6 +51,25 @@ impl Routed {
     #[inline]
     pub fn variables(&self) -> Variables<'_> {
         self.route.as_ref().map(RouteMatch::variables).unwrap_or_default()
+    }
+
+    /// The routes whose guards the request must pass: its own, and then the others.
+    #[inline]
+    pub fn guards(&self) -> impl Iterator<Item = &RouteMatch> {
+        self.route.iter().chain(&self.guarding)
+    }
+
+    pub fn guards_mut(&mut self) -> impl Iterator<Item = &mut RouteMatch> {
+        self.route.iter_mut().chain(&mut self.guarding)
+    }
+
+    /// Whether a body of this size exceeds a `max_body_size` that the request is held to.
+    pub fn is_too_large(&self, body_bytes: u64) -> bool {
+        self.route.as_ref().is_some_and(|own| {
+            let limit = Some(own.config.max_body_size).filter(|&limit| limit != 0);
+            let others = self.guarding.iter().filter_map(|other| other.body_limit_for(own));
+            others.chain(limit).any(|limit| body_bytes > limit)
+        })
     }
 }
 
@@ -70,14 +91,20 @@ impl Routing {
         let client = Client::of(request.fields, peer, server, listener);
         let (authority, sent) = path::destination(request).unwrap_or_default();
         let view = RequestView { head: request, peer, client: &client, authority, target: &sent };
-        let (route, target, refusal) =
-            match router.find(&view, listener.and_then(|l| l.name.as_ref())) {
-                Ok((route, resolved)) => (Some(route), resolved, None),
-                Err(refusal) => {
-                    (router.unrouted.as_ref().map(|route| route.local_ref()), None, Some(refusal))
-                }
-            };
-        let route = route.map(|route| RouteMatch::new(route, &view));
+        let found = router.find(&view, listener.and_then(|listener| listener.name.as_ref()));
+        let with_values = |route| RouteMatch::new(route, &view);
+        let (route, target, guarding, refusal) = match found {
+            Ok(Found { route, resolved, guarding }) => (
+                Some(with_values(route)),
+                resolved,
+                guarding.into_iter().map(with_values).collect(),
+                None,
+            ),
+            Err(refusal) => {
+                let route = router.unrouted.as_ref().map(|route| with_values(route.local_ref()));
+                (route, None, Vec::new(), Some(refusal))
+            }
+        };
         let pool_refs = route.as_ref().map_or(&[][..], |route| &route.pools);
         let mut pools = SmallVec::new();
         for pool_ref in pool_refs {
@@ -93,11 +120,17 @@ impl Routing {
             .or(unusual)
             .or(is_bound.then_some(PingoraReason::ConnectionAuth))
             .or_else(|| {
+                guarding
+                    .iter()
+                    .any(|route| route.config.asks_for_credentials())
+                    .then_some(PingoraReason::Auth)
+            })
+            .or_else(|| {
                 fast_path::reason_in_route(&route.as_ref()?.config, &pools, request.fields)
             });
         let affinity = is_bound.then(|| peer.affinity.get_or_init(ConnectionAffinity::new).clone());
         Self {
-            routed: Routed { client, route, target, is_ordinary: unusual.is_none() },
+            routed: Routed { client, route, guarding, target, is_ordinary: unusual.is_none() },
             destination: Destination { pools, affinity },
             refusal,
             pingora_reason,
@@ -121,7 +154,13 @@ impl Routing {
         let view = RequestView { head: request, peer, client: &client, authority: "", target: b"" };
         let route = router.unrouted.as_ref().map(|route| RouteMatch::new(route.local_ref(), &view));
         Self {
-            routed: Routed { client, route, target: None, is_ordinary: false },
+            routed: Routed {
+                client,
+                route,
+                guarding: Vec::new(),
+                target: None,
+                is_ordinary: false,
+            },
             destination: Destination::default(),
             refusal: Some(refusal),
             pingora_reason: None,

@@ -15,6 +15,7 @@ use crate::pool_ref::PoolRef;
 use crate::request::RequestState;
 use crate::request_edits::RequestEdits;
 use crate::retry::Stage;
+use crate::variables::Variables;
 
 #[derive(Clone)]
 pub struct Subrequest {
@@ -49,7 +50,7 @@ impl Subrequest {
         request: &RequestHead<'_, impl Fields + ?Sized>,
         peer: &DownstreamPeer,
         pool_ref: &ShardedArc<PoolRef>,
-        edits: Option<&HeaderEdits>,
+        edits: Option<(&HeaderEdits, Variables<'_>)>,
     ) -> (Self, Attempts) {
         let config = pool_ref.with_snapshot(|snapshot| snapshot.config.local_ref());
         let attempts = Attempts::new(

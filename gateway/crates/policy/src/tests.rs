@@ -1,5 +1,7 @@
 //! Whole requests through the policy, with no socket.
 
+mod backends;
+mod guards;
 mod paths;
 mod routes;
 
@@ -60,11 +62,11 @@ impl Rig {
     }
 }
 
-/// It only routes: its pool `p` is not running.
+/// It only routes: its pools `p` to `s` are not running.
 fn policy_of(routes: &str) -> Policy {
     let file = format!(
         "{{listeners: [{{address: '127.0.0.1:0', name: own}}, {{address: '127.0.0.2:0', name: other}}], \
-         routes: [{routes}], pools: {{p: {{backends: ['a:1']}}}}}}"
+         routes: [{routes}], pools: {{p: &p {{backends: ['a:1']}}, q: *p, r: *p, s: *p}}}}"
     );
     let config = Arc::new(Config::parse(file.as_bytes(), Path::new("")).unwrap());
     Policy {

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 
 use super::RouteConfig;
+use crate::condition::Subject;
+use crate::template::Variable;
 
 /// How a route's path is looked up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -22,6 +24,20 @@ impl RouteConfig {
             (.., Some(start)) => PathMatch::StartsWith(start),
             _ => PathMatch::Segments(&self.path),
         }
+    }
+
+    /// Its `exact`, `starts_with` or `path`, as the file spells it.
+    pub fn prefix(&self) -> &str {
+        self.exact.as_ref().or(self.starts_with.as_ref()).unwrap_or(&self.path)
+    }
+
+    /// Whether it has a regex, or a condition on the path.
+    pub fn reads_whole_path(&self) -> bool {
+        let is_path = |variable: &Variable| matches!(variable, Variable::Path | Variable::Uri);
+        self.regex.is_some()
+            || self.conditions.iter().any(|(subject, _)| {
+                matches!(subject, Subject::Template(template) if template.variables().any(is_path))
+            })
     }
 
     /// The lower is tried first, and of equals the earlier in the file.

@@ -1,8 +1,8 @@
 //! Which route a path takes, and in what form it is sent.
 
-use percent_encoding::percent_decode;
 use proptest::prelude::*;
 
+use super::backends::{backends, read, spellings};
 use super::{peer, policy_of};
 use crate::Policy;
 use crate::Refusal::{self, AmbiguousPath, NoRoute, Target};
@@ -10,10 +10,12 @@ use crate::message::testing::with_request;
 
 const PREFIXES: [&str; 4] = ["", "/a", "/a/b", "/s"];
 
-/// The route `/s` strips its prefix.
+/// Each route has a pool of its own, and `/s` strips its prefix.
 fn router(prefixes: &[&str]) -> Policy {
-    let route = |path| format!("{{path: {path}/, pool: p, strip_prefix: {}}}", path == "/s");
-    policy_of(&prefixes.iter().copied().map(route).collect::<Vec<_>>().join(", "))
+    let routes = prefixes.iter().zip(["p", "q", "r", "s"]).map(|(path, pool)| {
+        format!("{{path: {path}/, pool: {pool}, strip_prefix: {}}}", *path == "/s")
+    });
+    policy_of(&routes.collect::<Vec<_>>().join(", "))
 }
 
 /// The route's prefix, and what its backend is sent.
@@ -84,78 +86,63 @@ fn a_backend_that_takes_its_steps_in_another_order_stays_in_the_route() {
 }
 
 #[test]
-fn a_path_with_too_many_readings_is_refused() {
-    let router = router(&PREFIXES);
-    let long = "x".repeat(64_000);
-    for (target, is_served) in [
-        ("/a/https://b.test/x/https%3A%2F%2Fc%2Etest%2Fd%5Ce%3Bf;v=1".to_owned(), true),
-        ("/a/C%3A%5CUsers%5Cb%2F..%2Fc%2Etxt%3B1;jsessionid=1".to_owned(), true),
-        ("/a/b/c;d/%2F/%5C//%2E%3Bf\\g".to_owned(), false),
-        (format!("/a/{long}/c%2Fd;e"), true),
-        (format!("/a/{long}/c%2Fd%5Ce%2E;f"), false),
+fn a_path_goes_unchanged_where_every_reading_has_the_same_destination() {
+    let catch_all = policy_of("{pool: p}");
+    let one_pool = policy_of("{pool: p}, {path: /a, pool: p}, {path: /admin, allow: [], pool: p}");
+    let files = policy_of("{files: {root: www}}, {path: /a, files: {root: www}}");
+    let guarded = policy_of("{pool: p, auth: {pool: q, path: /}}");
+    let long = r"/a//x/./y;p/%2F/%2E/%3Bq/%5Cz\w".repeat(2_000);
+    for (policy, target, expected) in [
+        (&catch_all, "/files/..%5C..%5Cb.txt", None),
+        (&catch_all, "//a/../b;c", None),
+        (&catch_all, &format!("{long}/../b"), None),
+        (&one_pool, "/files/..%5C..%5Cb.txt", None),
+        (&one_pool, "/a%2Fb", None),
+        (&one_pool, &long, None),
+        (&one_pool, "//x/admin", Some(Ok("/x/admin"))),
+        (&one_pool, "/x/..%5Cadmin", Some(Err(AmbiguousPath))),
+        (&one_pool, &format!("/x/..%5C{long}"), Some(Err(AmbiguousPath))),
+        (&files, "/a;tab=2", None),
+        (&guarded, "/thumb/https://pics.test/a.png", None),
+        (&guarded, "/admin/../public", Some(Ok("/public"))),
+        (&guarded, "//public/admin", Some(Ok("/public/admin"))),
+        (&guarded, "/public/..;/admin", Some(Err(AmbiguousPath))),
     ] {
-        let is_unchanged = route(&router, &target).map(|(_, sent)| sent == target);
-        assert_eq!(is_unchanged, is_served.then_some(true).ok_or(AmbiguousPath), "{target:.50}");
+        let sent = route(policy, target).map(|(_, sent)| sent);
+        assert!(
+            sent == expected.unwrap_or(Ok(target)).map(str::to_owned),
+            "{target:.50}: {sent:.50?}"
+        );
     }
-}
-
-/// The segments that a backend with these habits sees; `None` if they climb above its root.
-fn as_a_backend_reads(path: &str, habits: [bool; 8]) -> Option<Vec<Vec<u8>>> {
-    let [splits_early, resolves_early, habits @ ..] = habits;
-    let [decodes_first, takes_backslash, drops_early, drops_late, merges, resolves] = habits;
-    let without_parameters = |segment: &[u8], drops: bool| {
-        segment.iter().copied().take_while(|&byte| !drops || byte != b';').collect::<Vec<_>>()
-    };
-    let mut raw_segments = Vec::new();
-    for raw in path.split(|c| c == '/' || (splits_early && c == '\\')).skip(1) {
-        match raw {
-            "." if resolves_early => {}
-            ".." if resolves_early => drop(raw_segments.pop()?),
-            _ => raw_segments.push(raw.as_bytes()),
-        }
-    }
-    let mut segments = Vec::new();
-    for raw in raw_segments {
-        let decoded: Vec<u8> = percent_decode(&without_parameters(raw, drops_early)).collect();
-        let separates =
-            |&byte: &u8| (decodes_first && byte == b'/') || (takes_backslash && byte == b'\\');
-        for part in decoded.split(separates) {
-            match &without_parameters(part, drops_late)[..] {
-                b"" if merges => {}
-                b"." if resolves => {}
-                b".." if resolves => drop(segments.pop()?),
-                name => segments.push(name.to_vec()),
-            }
-        }
-    }
-    Some(segments)
-}
-
-fn prefix_of(segments: &[Vec<u8>]) -> &'static str {
-    let matches = |prefix: &&str| {
-        let names: Vec<Vec<u8>> = prefix.split('/').skip(1).map(Vec::from).collect();
-        segments.starts_with(&names)
-    };
-    PREFIXES.into_iter().rfind(matches).unwrap()
 }
 
 #[test]
-fn no_spelling_reaches_a_route_that_its_plain_form_would_not() {
+fn no_spelling_leaves_a_stripped_prefix() {
+    let policy = policy_of("{pool: p}, {starts_with: /s, strip_prefix: true, pool: p}");
+    for target in ["/s../x", "/s/%252e%252e/x", "/s/x/..%5C..%5Cy", "/s/%5Chost/x"] {
+        assert_eq!(route(&policy, target), Err(AmbiguousPath), "{target}");
+    }
+    assert_routed(&policy, "//s/x", Ok(("", "/x")));
+}
+
+#[test]
+fn no_spelling_reaches_a_pool_that_a_backends_reading_of_it_would_not() {
     let router = router(&PREFIXES);
-    let spelling = r"(/|/|/|//|\\|%2[fF]|%5c|;|%3b|;x)(a|b|s|x|%61|\.|\.\.|%2e%2E|%|)";
-    proptest!(proptest::test_runner::Config::with_cases(3_000), |(parts in prop::collection::vec(spelling, 1..6))| {
-        let target = format!("/{}", parts.concat().strip_prefix('/').unwrap_or("x"));
+    let prefix_of = |path: &str| {
+        PREFIXES.into_iter().rfind(|prefix| format!("{path}/").starts_with(&format!("{prefix}/")))
+    };
+    let backends = prop::collection::vec(backends(1), 32);
+    proptest!(ProptestConfig::with_cases(2_000), |(target in spellings("a|b|s|%61"), backends in backends)| {
+        // A path that is only cut at an encoded `?` is held to guards, but keeps its route.
+        let target = target.replace("%3F", "/");
         let Ok((prefix, sent)) = route(&router, &target) else { return Ok(()) };
-        for bits in 0..256 {
-            let habits = std::array::from_fn(|bit| bits >> bit & 1 == 1);
-            let read = as_a_backend_reads(&sent, habits);
-            prop_assert!(read.is_some(), "{target} is sent as {sent}, and climbs out with {habits:?}");
-            if prefix != "/s" {
-                prop_assert_eq!(prefix_of(&read.unwrap()), &prefix, "{} with {:?}", sent, habits);
+        for backend in backends {
+            let (path, has_left_root) = read(&sent, &backend);
+            if prefix == "/s" {
+                prop_assert!(!has_left_root, "{target} is sent as {sent}, and {backend:?} climbs out");
+            } else if !path.contains('%') {
+                prop_assert_eq!(prefix_of(&path).unwrap(), &prefix, "{} read by {:?}", sent, backend);
             }
         }
-        let merges_and_resolves = [false, false, false, false, false, false, true, true];
-        let plain = as_a_backend_reads(&target, merges_and_resolves).unwrap();
-        prop_assert_eq!(prefix_of(&plain), prefix, "{}", target);
     });
 }

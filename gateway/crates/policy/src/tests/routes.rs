@@ -62,8 +62,9 @@ fn each_condition_holds_or_fails() {
 
 #[test]
 fn no_spelling_passes_a_regex_or_an_exact_path_by() {
-    let policy =
-        policy_with(&["path: /", "regex: '^/admin/.*$'", "exact: /secret", r"regex: '\.env$'"]);
+    let policy = policy_of(
+        r"{pool: p}, {regex: '^/admin/.*$', pool: q}, {exact: /secret, pool: q}, {regex: '\.env$', pool: q}",
+    );
     for (target, route) in [
         ("//admin/x", Some(1)),
         ("/%61dmin/%ff", Some(1)),

@@ -1,0 +1,66 @@
+//! What a route's guards come to, and what they protect.
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use super::RouteConfig;
+
+impl RouteConfig {
+    /// Whether it has any key that can turn a request away.
+    #[inline]
+    pub fn has_guard(&self) -> bool {
+        self.checks_clients() || self.rate_limit.is_some() || self.max_body_size != 0
+    }
+
+    /// Whether it lets only some clients in, by address or by credentials.
+    #[inline]
+    pub fn checks_clients(&self) -> bool {
+        self.allow.is_some() || !self.deny.is_empty() || self.asks_for_credentials()
+    }
+
+    #[inline]
+    pub fn asks_for_credentials(&self) -> bool {
+        self.auth.is_some() || self.basic_auth.is_some()
+    }
+
+    /// Whether `allow` and `deny` let this client in.
+    #[inline]
+    pub fn admits(&self, client: IpAddr) -> bool {
+        self.allow.as_ref().is_none_or(|allow| allow.contains(client))
+            && !self.deny.contains(client)
+    }
+
+    /// Whether it has `allow: []` and no pool, and so exists only to close its path.
+    pub fn admits_nobody(&self) -> bool {
+        self.allow.as_ref().is_some_and(|allow| allow.is_empty()) && self.action.pools().is_empty()
+    }
+
+    /// Whether it checks clients in a way that `other` does not.
+    pub fn checks_more_than(&self, other: &Self) -> bool {
+        let passwords = |route: &Self| {
+            route.basic_auth.as_ref().map(|basic| std::sync::Arc::as_ptr(&basic.users))
+        };
+        (self.allow.is_some() && self.allow != other.allow)
+            || (!self.deny.is_empty() && self.deny != other.deny)
+            || (self.basic_auth.is_some() && passwords(self) != passwords(other))
+            || (self.auth.is_some() && self.auth != other.auth)
+    }
+
+    pub fn files_root(&self) -> Option<&Path> {
+        self.files.as_ref().map(|files| &*files.root)
+    }
+
+    /// Whether it leads to a pool or to files, and does not only answer by itself.
+    pub fn has_destination(&self) -> bool {
+        self.files.is_some() || !self.action.pools().is_empty()
+    }
+
+    /// Whether the two routes have a pool or a `files` root in common.
+    pub fn shares_destination_with(&self, other: &Self) -> bool {
+        (self.files.is_some() && self.files_root() == other.files_root())
+            || self
+                .action
+                .pool_names()
+                .any(|pool| other.action.pool_names().any(|name| name == pool))
+    }
+}
