@@ -46,5 +46,10 @@ pools: {{app: {{backends: [{a}]}}}}"
         &text,
         "the gateway answers (the client is in deny, or not in allow):\n  403 Forbidden",
     );
+    let (_, text) =
+        explain(&["-X", "PUT", "-H", "X-Canary: 1", "--client", "10.0.0.1", "a.test/V1"]).await;
+    for line in ["route: routes[0]\n", "guarded by routes[3] too", "403 Forbidden"] {
+        assert_contains(&text, line);
+    }
     assert_eq!(explain(&["https://a.test/"]).await.0, Some(1));
 }

@@ -139,7 +139,7 @@ async fn policy(config: &Arc<Config>) -> Policy {
 }
 
 fn describe(
-    Explanation { route, passed_over, resolved_target, is_admitted, result }: &Explanation,
+    Explanation { route, passed_over, guarding, resolved_target, is_admitted, result }: &Explanation,
 ) -> Vec<String> {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let mut lines = Vec::from_iter(
@@ -150,18 +150,17 @@ fn describe(
         None => "route: none".into(),
     });
     lines.extend(passed_over.iter().map(|(other, why)| format!("not {}: {why}", title(other))));
+    lines.extend(guarding.iter().map(|other| {
+        format!("guarded by {} too: it protects {other} on the same destination", title(other))
+    }));
     if let Some(route) = route.as_ref().filter(|_| *is_admitted) {
-        lines.extend(
-            route
-                .basic_auth
-                .iter()
-                .map(|basic| format!("guard: a password from {}", basic.file.display())),
-        );
-        lines.extend(
-            route.auth.iter().map(|auth| {
-                format!("guard: {} on pool {} must answer 2xx", auth.path.0, auth.pool)
-            }),
-        );
+        let guards = || std::iter::once(route).chain(guarding);
+        for basic in guards().filter_map(|guard| guard.basic_auth.as_ref()) {
+            lines.push(format!("guard: a password from {}", basic.file.display()));
+        }
+        for auth in guards().filter_map(|guard| guard.auth.as_ref()) {
+            lines.push(format!("guard: {} on pool {} must answer 2xx", auth.path.0, auth.pool));
+        }
         lines.push(format!("action: {}", route.outcome()));
         lines.extend(
             route

@@ -17,6 +17,8 @@ pub struct Explanation {
     pub route: Option<RouteConfig>,
     /// The other routes that the host and path lead to, and why each was not taken.
     pub passed_over: Vec<(RouteConfig, String)>,
+    /// The other routes whose guards the request must pass.
+    pub guarding: Vec<RouteConfig>,
     /// In place of the client's, where that has `//` or dot segments.
     pub resolved_target: Option<Vec<u8>>,
     /// Whether the request gets as far as the route's `basic_auth`, `auth` and `files`.
@@ -51,8 +53,8 @@ impl Policy {
         let (mut state, destination) = self.begin_request(request, routing, now);
         let passed_over = self.passed_over(&state, request, peer, route.as_deref());
         let resolved_target = state.routed.target.clone().filter(|target| target != request.target);
-        if let Some(own) = &mut state.routed.route {
-            own.learn(|variable| {
+        for guard in state.routed.guards_mut() {
+            guard.learn(|variable| {
                 matches!(variable, Variable::User | Variable::Auth(_))
                     .then(|| format!("({variable})").into())
             });
@@ -68,7 +70,8 @@ impl Policy {
             Err(reply) => explained(&mut state, reply),
         };
         let route = route.map(|route| route.config.clone());
-        Explanation { route, passed_over, resolved_target, is_admitted, result }
+        let guarding = state.routed.guarding.iter().map(|guard| guard.config.clone()).collect();
+        Explanation { route, passed_over, guarding, resolved_target, is_admitted, result }
     }
 
     fn passed_over(
