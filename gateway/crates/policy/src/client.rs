@@ -7,7 +7,7 @@ use evenkeel_config::{ListenerConfig, ListenerId, ServerConfig, is_same_to_cgi};
 use smallvec::SmallVec;
 
 use crate::affinity::ConnectionAffinity;
-use crate::message::{Fields, is_among};
+use crate::message::{Fields, is_among, items};
 
 const FOR: &str = "X-Forwarded-For";
 const PROTO: &str = "X-Forwarded-Proto";
@@ -75,12 +75,10 @@ impl Client {
                 ip = hop;
             }
         }
-        let is_https =
-            |proto: &[u8]| proto.get(..5).is_some_and(|p| p.eq_ignore_ascii_case(b"https"));
         let given_id = believed(REQUEST_ID).filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()));
         Self {
             ip,
-            is_secure: believed(PROTO).map_or(peer.is_secure, is_https),
+            is_secure: believed(PROTO).map_or(peer.is_secure, is_secure_scheme),
             request_id: given_id.map_or_else(new_id, SmallVec::from_slice),
             subject: peer.subject.clone(),
             peer_is_trusted,
@@ -122,6 +120,14 @@ impl Client {
         }
         add(REQUEST_ID, &self.request_id);
     }
+}
+
+/// Of a list, the first scheme counts. Some proxies give a WebSocket's own scheme.
+fn is_secure_scheme(schemes: &[u8]) -> bool {
+    let is_secure = |scheme: &[u8]| {
+        scheme.eq_ignore_ascii_case(b"https") || scheme.eq_ignore_ascii_case(b"wss")
+    };
+    items(schemes).next().is_some_and(is_secure)
 }
 
 /// Some proxies add the port.

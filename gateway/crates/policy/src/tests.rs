@@ -114,6 +114,17 @@ async fn a_request_is_admitted_or_gets_the_gateways_own_answer() {
 }
 
 #[tokio::test]
+async fn a_trusted_proxy_may_call_a_secure_request_https_or_wss() {
+    let rig = Rig::new("trusted_proxies: [10.0.0.0/8]", "redirect: https", "").await;
+    for (scheme, is_secure) in
+        [("https", true), ("WSS", true), ("https, http", true), ("ws", false)]
+    {
+        let (_, admitted) = rig.admit(&format!("GET / 1.1|Host: a|X-Forwarded-Proto: {scheme}"));
+        assert_eq!(admitted.is_ok(), is_secure, "{scheme}");
+    }
+}
+
+#[tokio::test]
 async fn only_admission_counts_against_a_rate_limit() {
     let rig = Rig::new("", "rate_limit: {per_second: 0.001}", "").await;
     with_request("GET / 1.1|Host: a", |request| drop(rig.policy.route(request, &peer())));
