@@ -82,16 +82,18 @@ pub struct RouteConfig {
     /// In place of `pool`: pools and their shares, as in `{stable: 95, canary: 5}`.
     #[serde(with = "Block::<BTreeMap<String, Share>>")]
     split: Option<BTreeMap<String, Share>>,
-    /// `https` sends plain requests to TLS. An origin or a `location` sends every request there.
+    /// `https` sends plain requests to TLS, those of more exact routes too. An origin or a `location` sends every request there.
     #[serde(with = "Block::<Redirect>")]
     redirect: Option<Redirect>,
+    /// Serve plain requests, even under another route's `redirect: https`.
+    pub allow_http: bool,
     /// Answer without a backend.
     #[serde(with = "Block::<Page>")]
     respond: Option<Page>,
     /// Serve files. A request for a missing one goes on to the route's other action.
     #[serde(with = "Block::<Box<Files>>")]
     pub files: Option<Box<Files>>,
-    /// For plain requests, ahead of all else.
+    /// For plain requests, ahead of all else. It is the action too, if the route has no other.
     #[serde(skip)]
     pub https_redirect: Option<Redirect>,
     /// What `pool`, `split`, `redirect` and `respond` come to.
@@ -207,7 +209,11 @@ impl RouteConfig {
 
     /// All that it does, as `evenkeel check` shows it.
     pub fn outcome(&self) -> String {
-        let upgrade = if self.https_redirect.is_some() { "redirect to https, then " } else { "" };
+        let upgrade = if self.https_redirect.is_some() && !self.action.is_only_for_plain() {
+            "redirect to https, then "
+        } else {
+            ""
+        };
         match &self.files {
             Some(files) if files.fallback.is_some() => {
                 format!("{upgrade}files in {}", files.root.display())

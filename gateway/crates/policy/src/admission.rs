@@ -162,14 +162,11 @@ impl RequestState {
         else {
             return Ok(());
         };
-        // A request sent to HTTPS must find this route again.
-        if !route.config.action.is_only_for_plain() {
-            let rewritten = route.rewritten(&self.target(request), self.routed.variables());
-            // A URL parser takes what follows `/\` for a host. So it does after `//`, but the path was
-            // resolved, so that is the rewrite's own doing, and nginx sends it too.
-            let is_safe = |new: &Vec<u8>| !LoosePath::of(new).climbs && !new.starts_with(b"/\\");
-            self.routed.target = Some(rewritten.filter(is_safe).ok_or(Refusal::AmbiguousPath)?);
-        }
+        let rewritten = route.rewritten(&self.target(request), self.routed.variables());
+        // A URL parser takes what follows `/\` for a host. So it does after `//`, but the path was
+        // resolved, so that is the rewrite's own doing, and nginx sends it too.
+        let is_safe = |new: &Vec<u8>| !LoosePath::of(new).climbs && !new.starts_with(b"/\\");
+        self.routed.target = Some(rewritten.filter(is_safe).ok_or(Refusal::AmbiguousPath)?);
         Ok(())
     }
 

@@ -118,6 +118,9 @@ fn why_before(first: &RouteConfig, other: &RouteConfig) -> &'static str {
     let kind = |route: &RouteConfig| (route.exact.is_some(), route.regex.is_some());
     let prefix = |route: &RouteConfig| route.prefix().len();
     match (kind(first), kind(other)) {
+        _ if first.https_redirect.is_some() && other.needs_https() => {
+            "the redirect to HTTPS covers it"
+        }
         _ if first.host != other.host => "a more exact host comes first",
         _ if first.priority != other.priority => "a higher priority comes first",
         ((true, _), (false, _)) => "`exact` comes first",

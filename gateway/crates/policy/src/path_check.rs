@@ -77,6 +77,13 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
         Ok(guarding)
     }
 
+    /// The first route with `redirect: https` that covers the request, however exact its own route is.
+    pub fn https_redirect(&self) -> Option<&'r ShardedArc<Route>> {
+        let redirects = |route: &Route| route.config.https_redirect.is_some();
+        let found = self.loose_routes.find(self.request.authority, &self.loose, redirects)?;
+        found.into_iter().find(|route| self.nearly_matches(route))
+    }
+
     /// Whether one of the `eligible` routes matches the path however a backend reads it.
     fn is_settled_by(&self, eligible: impl Fn(&Route) -> bool) -> bool {
         let matches_all = |route: &Route| match (self.loose.fixed_depth, route.reads_whole_path) {

@@ -35,6 +35,7 @@ pub struct Router {
     states: HashMap<(String, bool), RouteState>,
     has_regexes: bool,
     has_guards: bool,
+    has_https_redirects: bool,
 }
 
 /// Where a request goes.
@@ -69,6 +70,7 @@ impl Router {
             challenges: None,
             states: HashMap::new(),
             has_regexes: config.routes.iter().any(|route| route.regex.is_some()),
+            has_https_redirects: config.routes.iter().any(|route| route.https_redirect.is_some()),
             has_guards: config.routes.iter().any(RouteConfig::has_guard),
         };
         let mut ordered: Vec<_> = config.routes.iter().collect();
@@ -163,13 +165,18 @@ impl Router {
             if route.stripped(target).is_some_and(|stripped| leaves_root(&stripped)) {
                 return Err(Refusal::AmbiguousPath);
             }
-            if !is_ambiguous && !self.has_guards {
+            let needs_https =
+                self.has_https_redirects && !request.client.is_secure && route.config.needs_https();
+            if !is_ambiguous && !self.has_guards && !needs_https {
                 return Ok(route.local_ref().into());
             }
             let (routes, loose_routes) = (&self.routes, &self.loose_routes);
             let loose = LoosePath::of(path.as_bytes());
             let check =
                 PathCheck { routes, loose_routes, request, listener, path, loose, is_ambiguous };
+            if needs_https && let Some(redirect) = check.https_redirect() {
+                return Ok(redirect.local_ref().into());
+            }
             let guarding =
                 check.other_guards(route)?.into_iter().map(ShardedArc::local_ref).collect();
             Ok(Found { guarding, ..route.local_ref().into() })

@@ -106,7 +106,7 @@ impl RouteConfig {
             .iter()
             .try_for_each(Redirect::check)
             .map_err(|error| error.under("redirect"))?;
-        let mut upgrade = self.redirect.take_if(|redirect| redirect.is_to_https());
+        let upgrade = self.redirect.take_if(|redirect| redirect.is_to_https());
         let split =
             self.split.take().map(Action::split).transpose().map_err(|e| e.under("split"))?;
         let mut given = [
@@ -133,13 +133,18 @@ impl RouteConfig {
                 action
             }
             _ if self.files.is_some() => Action::default(),
-            _ => Action::Redirect(upgrade.take().ok_or_else(|| {
+            _ => Action::Redirect(upgrade.clone().ok_or_else(|| {
                 ConfigError::new(
                     "needs `pool`, `split`, `redirect`, `respond` or `files`; \
                      if it has one below, take the `-` off that line",
                 )
             })?),
         };
+        ensure(
+            upgrade.is_none() || !self.allow_http,
+            "allow_http",
+            "contradicts this route's `redirect: https`; remove one",
+        )?;
         self.https_redirect = upgrade;
         Ok(())
     }

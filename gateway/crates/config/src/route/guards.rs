@@ -46,6 +46,14 @@ impl RouteConfig {
             || (self.auth.is_some() && self.auth != other.auth)
     }
 
+    /// Whether another route's `redirect: https` takes its plain requests. One that only answers by itself
+    /// has nothing to hide, unless it asks for credentials.
+    pub fn needs_https(&self) -> bool {
+        (self.has_destination() || self.asks_for_credentials())
+            && !self.allow_http
+            && self.https_redirect.is_none()
+    }
+
     pub fn files_root(&self) -> Option<&Path> {
         self.files.as_ref().map(|files| &*files.root)
     }

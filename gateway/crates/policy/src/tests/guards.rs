@@ -155,6 +155,28 @@ fn a_near_spelling_spends_the_same_rate_limit_and_has_the_same_body_limit() {
     }
 }
 
+#[test]
+fn a_redirect_to_https_covers_every_route_under_its_host_and_path() {
+    for (redirect, route, expected) in [
+        ("", "host: shop.test, path: /v1, pool: p", 308),
+        ("pool: q,", "exact: /v1/x, files: {root: a}", 308),
+        ("host: '*.test', path: /V1,", "host: shop.test, pool: p", 308),
+        ("", "path: /v1, auth: {pool: p, path: /}, respond: {}", 308),
+        ("", "path: /v1, pool: p, allow_http: true", 200),
+        ("", "path: /v1, respond: {}", 200),
+        ("", "path: /v1, redirect: 'http://b.test'", 200),
+        ("host: other.test,", "path: /v1, pool: p", 200),
+        ("path: /v1/y,", "path: /v1, pool: p", 200),
+        ("listeners: [other],", "path: /v1, pool: p", 200),
+        ("auth: {pool: p, path: /},", "path: /v2, pool: p", 308),
+    ] {
+        assert_statuses(
+            &format!("{{{redirect} redirect: https}}, {{{route}}}"),
+            &[("GET /v1/x", expected)],
+        );
+    }
+}
+
 /// A route of the property test. All lead to one pool.
 #[derive(Clone, Debug)]
 struct Sample {
