@@ -136,3 +136,23 @@ pools: {{app: {{backends: [{a}]}}}}"
     gateway.reload(&config).await;
     assert_eq!(gateway.ask(&request).await.status, 401);
 }
+
+#[tokio::test]
+async fn the_auth_service_is_told_the_resolved_client_and_path() {
+    let [app, sso] = backends().await;
+    let gateway = Gateway::start(&format!(
+        "server: {{trusted_proxies: [127.0.0.1]}}
+routes: [{{pool: app, auth: {{pool: sso, path: /check}}}}]
+pools: {{app: {{backends: [{app}]}}, sso: {{backends: [{sso}]}}}}"
+    ))
+    .await;
+    let claims =
+        "X-Forwarded-For: 10.0.0.1, 203.0.113.9|X-Real-IP: 10.0.0.1|Forwarded: for=10.0.0.1";
+    gateway.ask(&format!("GET /thumb/https://pics.test/a.png|{claims}")).await;
+    let asked = &sso.got("/check")[0];
+    let told =
+        ["x-forwarded-for", "x-real-ip", "x-forwarded-uri"].map(|name| asked.header(name).unwrap());
+    assert_eq!(told, ["203.0.113.9", "203.0.113.9", "/thumb/https:/pics.test/a.png"]);
+    assert!(!asked.head.contains("10.0.0.1"), "{}", asked.head);
+    assert_eq!(app.got("/thumb/https://pics.test/a.png").len(), 1);
+}

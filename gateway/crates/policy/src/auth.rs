@@ -80,7 +80,11 @@ fn describe_original(
     );
     let (method, scheme) =
         (request.method.as_str().as_bytes(), state.routed.client.scheme().as_bytes());
-    let original: [(&str, &[u8]); 7] = [
+    // Services believe the first address of a chain, which is the one that a client can choose.
+    let client = state.routed.client.ip.to_string();
+    let original: [(&str, &[u8]); 9] = [
+        ("X-Forwarded-For", client.as_bytes()),
+        ("X-Real-IP", client.as_bytes()),
         ("X-Forwarded-Method", method),
         ("X-Forwarded-Proto", scheme),
         ("X-Forwarded-Host", authority),
@@ -99,6 +103,9 @@ fn describe_original(
         "range",
     ];
     question.fields.retain(|(name, _)| !is_among(name, &conditional));
+    if !auth.request_headers.names("forwarded") {
+        question.fields.retain(|(name, _)| !is_among(name, &["forwarded"]));
+    }
     for (name, value) in original.into_iter().filter(|(name, _)| !auth.request_headers.names(name))
     {
         question.fields.retain(|(own, _)| !is_same_to_cgi(own, name));
