@@ -156,3 +156,43 @@ pools: {{app: {{backends: [{app}]}}, sso: {{backends: [{sso}]}}}}"
     assert!(!asked.head.contains("10.0.0.1"), "{}", asked.head);
     assert_eq!(app.got("/thumb/https://pics.test/a.png").len(), 1);
 }
+
+#[tokio::test]
+async fn no_client_supplies_an_identity_header_on_any_route_to_its_pool() {
+    let ([app, sso, other], site) = (backends().await, Site::new());
+    site.write("htpasswd", ANN.1);
+    sso.always(Reply::ok().header("X-User", "ann").header("Authorization", "Bearer inner"));
+    let gateway = site
+        .start(&format!(
+            "routes:
+  - {{pool: app, auth: {{pool: sso, path: /check, copy_headers: [X-User, Authorization]}}}}
+  - {{path: /public, pool: app}}
+  - {{path: /staff, pool: app, basic_auth: {{file: htpasswd}}, request_headers: {{add: {{X-Staff: {{template: '{{user}}'}}}}}}}}
+  - {{path: /relay, pool: app, request_headers: {{set: {{X-User: {{template: '{{header:x-user}}'}}}}}}}}
+  - {{path: /other, pool: other}}
+  - {{host: shop.test, pool: app}}
+pools: {{app: {{backends: [{app}]}}, sso: {{backends: [{sso}]}}, other: {{backends: [{other}]}}}}"
+        ))
+        .await;
+    let forged = format!("X-User: root|X_Staff: root|X-Staff: root|{}", ANN.0);
+    let own = ANN.0.strip_prefix("Authorization: ");
+    for (path, host, backend, expected) in [
+        ("/", "a.test", &app, [Some("ann"), None, Some("Bearer inner")]),
+        ("/public", "a.test", &app, [None, None, own]),
+        ("/staff", "a.test", &app, [None, Some("ann"), own]),
+        ("/Staff", "shop.test", &app, [None, Some("ann"), own]),
+        ("/relay", "a.test", &app, [Some("root"), None, own]),
+        ("/other", "a.test", &other, [Some("root"), Some("root"), own]),
+    ] {
+        gateway.ask(&format!("GET {path}|Host: {host}|{forged}")).await;
+        let got = &backend.got(path)[0];
+        assert_eq!(
+            ["x-user", "x-staff", "authorization"].map(|name| got.header(name)),
+            expected,
+            "{path}"
+        );
+        assert_eq!(got.header("x_staff").is_some(), path == "/other");
+    }
+    assert_eq!(sso.got("/check")[0].header("authorization"), own);
+    assert_eq!(gateway.ask("GET /Staff|Host: shop.test").await.status, 401);
+}

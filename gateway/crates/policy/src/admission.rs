@@ -18,7 +18,7 @@ use crate::route::Route;
 use crate::route_table::without_port;
 use crate::routing::Destination;
 use crate::services::Services;
-use crate::{auth, basic_auth, files, path, sticky};
+use crate::{auth, basic_auth, files, identity, path, sticky};
 
 #[allow(
     clippy::large_enum_variant,
@@ -100,7 +100,22 @@ impl RequestState {
         for index in 0..self.routed.guards().count() {
             auth::check(self, index, request, peer, services).await?;
         }
+        self.pass_identity_on();
         Ok(())
+    }
+
+    /// Gives the backend the identity headers of the other routes whose guards the request has passed.
+    pub(crate) fn pass_identity_on(&mut self) {
+        for guard in &self.routed.guarding {
+            for (name, template) in identity::fields_in(&guard.config.request_headers) {
+                let value = guard.variables().render(template, Place::Header).trim_ascii().to_vec();
+                if !value.is_empty()
+                    && self.routed.route.iter().any(|own| own.has_identity_header(name))
+                {
+                    self.auth.get_or_insert_default().fields.push((name.into(), value));
+                }
+            }
+        }
     }
 
     #[cold]

@@ -24,9 +24,11 @@ pub async fn check(
     peer: &DownstreamPeer,
     upstream: &impl Upstream,
 ) -> Result<(), Reply> {
-    let guard = state.routed.guards().nth(index).ok_or(Refusal::AuthFailed)?;
-    let route = guard.route();
+    let route = state.routed.guards().nth(index).ok_or(Refusal::AuthFailed)?.route();
     let Some(auth) = route.config.auth.as_deref() else { return Ok(()) };
+    // From here on, a client's own `copy_headers` are dropped.
+    state.auth.get_or_insert_default();
+    let guard = state.routed.guards().nth(index).ok_or(Refusal::AuthFailed)?;
     let pool_ref = route.auth_pool.as_ref().ok_or(Refusal::AuthFailed)?;
     let edits = (&auth.request_headers, guard.variables());
     let (mut question, attempts) = Subrequest::copy(state, request, peer, pool_ref, Some(edits));

@@ -59,6 +59,9 @@ impl Policy {
                     .then(|| format!("({variable})").into())
             });
         }
+        state.auth =
+            state.routed.guards().any(|guard| guard.config.auth.is_some()).then(Box::default);
+        state.pass_identity_on();
         let checked = state.check_client(request, now).map(drop);
         let is_admitted = checked.is_ok();
         let rewritten = checked.and_then(|()| Ok(state.rewrite(request)?));

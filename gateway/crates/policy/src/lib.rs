@@ -24,6 +24,7 @@ mod files;
 mod framing;
 mod hash_key;
 mod hex;
+mod identity;
 pub mod load_report;
 mod loose_path;
 mod loose_table;

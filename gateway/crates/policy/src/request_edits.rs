@@ -66,7 +66,11 @@ pub struct RequestEdits<'a, F: ?Sized> {
     client: &'a Client,
     route: &'a HeaderEdits,
     variables: Variables<'a>,
-    routed: &'a Routed,
+    identity_headers: &'a [String],
+    /// Set if an auth service has answered, or is being asked: the routes whose `copy_headers` only it may give.
+    copying: Option<&'a Routed>,
+    /// The request is the one to the auth service, which is to judge the client's own credentials.
+    keeps_credentials: bool,
     /// The fields that the request's guards have given.
     from_guards: &'a [(String, Vec<u8>)],
     authority: &'a [u8],
@@ -111,7 +115,9 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
             keeps_alive: attempts.keeps_alive() || is_for_http2,
             route: route.map_or(HeaderEdits::NONE, |route| &route.config.request_headers),
             variables: routed.variables(),
-            routed,
+            identity_headers: route.map_or(&[], |route| &route.identity_headers),
+            copying: auth.map(|_| routed),
+            keeps_credentials: false,
             from_guards: auth.map_or(&[], |result| &result.fields),
             client: &routed.client,
             trace: trace.map(|trace| (trace, attempts.count())),
@@ -126,7 +132,13 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
     /// of its route, replace the route's edits.
     pub(crate) fn for_subrequest(self, auth: Option<(&'a HeaderEdits, Variables<'a>)>) -> Self {
         let (route, variables) = auth.unwrap_or((self.route, self.variables));
-        Self { is_tunnel: false, route, variables, ..self }
+        Self { is_tunnel: false, keeps_credentials: auth.is_some(), route, variables, ..self }
+    }
+
+    fn is_in_copy_headers(&self, routed: &Routed, name: &str) -> bool {
+        let auths = routed.guards().filter_map(|guard| guard.config.auth.as_ref());
+        auths.flat_map(|auth| &auth.copy_headers).any(|own| is_same_to_cgi(&own.0, name))
+            && !(self.keeps_credentials && is_among(name, &["authorization", "cookie"]))
     }
 
     /// Whether each attempt needs [its own `traceparent`](crate::renumber_traceparent).
@@ -155,7 +167,8 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
         is_among(name, &HOP_BY_HOP)
             || self.client.replaces(name)
             || self.route.names_to_cgi(name)
-            || self.routed.guards().filter_map(|guard| guard.config.auth.as_ref()).any(|auth| auth.copy_headers.iter().any(|own| is_same_to_cgi(&own.0, name)))
+            || self.identity_headers.iter().any(|own| is_same_to_cgi(own, name))
+            || self.copying.is_some_and(|routed| self.is_in_copy_headers(routed, name))
             || (self.length.is_some() && is_among(name, &["content-length"]))
             || (self.replaces_host && is_among(name, &["host"]))
             || (self.joined_cookies.is_some() && is_among(name, &["cookie"]))
@@ -177,7 +190,11 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
         if self.replaces_host {
             add_unless_edited("Host", self.authority);
         }
-        self.joined_cookies.iter().for_each(|cookies| add_unless_edited("Cookie", cookies));
+        if let Some(cookies) = &self.joined_cookies
+            && !self.copying.is_some_and(|routed| self.is_in_copy_headers(routed, "cookie"))
+        {
+            add_unless_edited("Cookie", cookies);
+        }
         self.length.iter().for_each(|length| add_unless_edited("Content-Length", length));
         if let Some((trace, attempt)) = self.trace {
             add_unless_edited(TRACEPARENT, &trace.traceparent(attempt));

@@ -27,6 +27,8 @@ pub struct Route {
     pub pools: Vec<ShardedArc<PoolRef>>,
     pub auth_pool: Option<ShardedArc<PoolRef>>,
     pub mirror_pool: Option<ShardedArc<PoolRef>>,
+    /// The headers that no client may send to its pools, since they say who the user is.
+    pub identity_headers: Vec<String>,
     pub state: RouteState,
     /// Set if it has a name.
     pub traffic: Option<Arc<Traffic>>,
@@ -104,6 +106,7 @@ impl Route {
             prefix: path::canonical(config.prefix().as_bytes()).into(),
             loose: LoosePrefix::of(&config),
             order: Order::default(),
+            identity_headers: Vec::new(),
             reads_whole_path: config.reads_whole_path(),
             pools: config.action.pools().iter().filter_map(|(name, _)| pool(name)).collect(),
             auth_pool: config.auth.as_ref().and_then(|auth| pool(&auth.pool)),
@@ -163,6 +166,10 @@ impl Route {
             limit => self.config.max_body_size < limit && self.order.host <= other.order.host,
         };
         Some(self.config.max_body_size).filter(|&limit| limit != 0 && is_stricter)
+    }
+
+    pub(crate) fn has_identity_header(&self, name: &str) -> bool {
+        self.identity_headers.iter().any(|own| own.eq_ignore_ascii_case(name))
     }
 
     /// Whether a template of the route uses a group of a regex.

@@ -9,6 +9,7 @@ use evenkeel_config::{
 use evenkeel_pool::{LocalRef, ShardedArc, Traffic};
 
 use crate::challenges::HttpChallenges;
+use crate::identity::IdentityHeaders;
 use crate::loose_path::LoosePath;
 use crate::loose_table::LooseTable;
 use crate::message::Fields;
@@ -75,13 +76,18 @@ impl Router {
         };
         let mut ordered: Vec<_> = config.routes.iter().collect();
         ordered.sort_by_cached_key(|route| route.rank());
+        let identity_headers = IdentityHeaders::of(&config.routes);
         let is_tie = |one: &&RouteConfig, next: &&RouteConfig| {
             one.rank() == next.rank() && !one.reads_whole_path() && !next.reads_whole_path()
         };
         for (within_host, equals) in ordered.chunk_by(is_tie).enumerate() {
             for (among_equals, route) in equals.iter().enumerate() {
                 let order = Order { host: route.host.rank(), within_host, among_equals };
-                let built = Route { order, ..router.build(route, pool_refs, previous) };
+                let built = Route {
+                    order,
+                    identity_headers: identity_headers.for_route(route),
+                    ..router.build(route, pool_refs, previous)
+                };
                 router.push(built);
             }
         }

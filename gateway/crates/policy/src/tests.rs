@@ -27,7 +27,7 @@ impl Rig {
     /// One route to a pool of two backends. The settings are in YAML's flow style.
     async fn new(server: &str, route: &str, pool: &str) -> Self {
         let file = format!(
-            "{{server: {{{server}}}, listeners: [{{address: '127.0.0.1:0'}}], \
+            "{{server: {{{server}}}, listeners: [{{address: '127.0.0.1:0', name: own}}], \
              routes: [{{pool: app, {route}}}], pools: {{app: {{backends: ['a:1'], {pool}}}}}}}"
         );
         let config = Arc::new(Config::parse(file.as_bytes(), Path::new("")).unwrap());

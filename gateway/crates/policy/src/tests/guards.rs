@@ -177,6 +177,32 @@ fn a_redirect_to_https_covers_every_route_under_its_host_and_path() {
     }
 }
 
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(100))]
+
+    #[test]
+    fn no_client_supplies_an_identity_header(
+        routes in prop::collection::vec(samples(), 1..5),
+        source in prop::sample::select(vec![
+            "auth: {pool: app, path: /, copy_headers: [X-User]}",
+            "request_headers: {set: {x-user: {template: '{client_subject}'}}}",
+            "request_headers: {add: {X-USER: {template: 'u={user}'}}}",
+        ]),
+        target in spellings("a|b|A"),
+        name in "[xX][-_][uU]ser",
+    ) {
+        let open = routes.iter().map(|route| Sample { is_guarded: false, ..route.clone() }.to_yaml());
+        let routes = open.collect::<Vec<_>>().join(", ").replace("pool: p", "pool: app");
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let rig = runtime.block_on(Rig::new("", &format!("}}, {routes}, {{host: b, pool: app, {source}"), ""));
+        let request = format!("GET {target} 1.1|Host: shop.test|{name}: root|X-Other: kept");
+        if let (state, Ok(attempts)) = rig.admit(&request) {
+            let sent = with_request(&request, |head| edited(head.fields, &state.request_edits(head, &peer(), &attempts)));
+            prop_assert!(sent.contains("kept") && !sent.contains("root"), "{sent}");
+        }
+    }
+}
+
 /// A route of the property test. All lead to one pool.
 #[derive(Clone, Debug)]
 struct Sample {
