@@ -112,10 +112,11 @@ impl HeaderEdits {
     }
 }
 
-/// Whether CGI and WSGI backends read two names as one. To them, `_` is `-`.
+/// Whether CGI and WSGI backends read two names as one. To them, `_` is `-`, and to PHP so is `.`.
 #[inline]
 pub fn is_same_to_cgi(name: &str, other: &str) -> bool {
-    let fold = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    let fold =
+        |byte: u8| if matches!(byte, b'_' | b'.') { b'-' } else { byte.to_ascii_lowercase() };
     name.len() == other.len() && name.bytes().map(fold).eq(other.bytes().map(fold))
 }
 

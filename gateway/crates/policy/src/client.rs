@@ -94,7 +94,7 @@ impl Client {
         is_same_to_cgi(name, FOR)
             || is_same_to_cgi(name, REQUEST_ID)
             // A trusted proxy may have passed a client's `X_Forwarded_Proto` on unread.
-            || (is_x_forwarded(name) && (!self.peer_is_trusted || name.contains('_')))
+            || (is_x_forwarded(name) && (!self.peer_is_trusted || name.contains(['_', '.'])))
             || (!self.peer_is_trusted && is_among(name, &["forwarded"]))
     }
 
@@ -143,12 +143,13 @@ fn new_id() -> SmallVec<[u8; 32]> {
     SmallVec::from_buf(crate::hex::encode(rand::random()))
 }
 
-/// CGI and WSGI backends read `_` as `-`.
+/// CGI and WSGI backends read `_` as `-`, and PHP reads `.` so too.
 fn is_x_forwarded(name: &str) -> bool {
     match name.as_bytes() {
-        [b'x' | b'X', b'-' | b'_', rest @ ..] => {
+        [b'x' | b'X', b'-' | b'_' | b'.', rest @ ..] => {
             rest.split_at_checked("forwarded".len()).is_some_and(|(word, rest)| {
-                word.eq_ignore_ascii_case(b"forwarded") && matches!(rest, [] | [b'-' | b'_', ..])
+                word.eq_ignore_ascii_case(b"forwarded")
+                    && matches!(rest, [] | [b'-' | b'_' | b'.', ..])
             })
         }
         _ => false,

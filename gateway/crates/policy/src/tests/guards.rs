@@ -189,7 +189,7 @@ proptest! {
             "request_headers: {add: {X-USER: {template: 'u={user}'}}}",
         ]),
         target in spellings("a|b|A"),
-        name in "[xX][-_][uU]ser",
+        name in "[xX][-_.][uU]ser",
     ) {
         let open = routes.iter().map(|route| Sample { is_guarded: false, ..route.clone() }.to_yaml());
         let routes = open.collect::<Vec<_>>().join(", ").replace("pool: p", "pool: app");
