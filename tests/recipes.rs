@@ -76,6 +76,7 @@ async fn maintenance() {
     let gateway = site.start(&recipe("Maintenance", &backends)).await;
     let staff = "GET /|Cookie: maintenance=off";
     gateway.assert_answers(&[("GET /a", "503 back soon"), (staff, "200 A")]).await;
+    gateway.assert_answers(&[("GET /cart|Host: shop.example.com", "503 back soon")]).await;
     assert_eq!(gateway.ask("GET /").await.header("retry-after"), "600");
     backends[0].stop().await;
     gateway.assert_answers(&[(staff, "502 back soon")]).await;

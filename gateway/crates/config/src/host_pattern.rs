@@ -16,6 +16,8 @@ use crate::values::{HostName, from_text};
     "patternErrorMessage" = "Expected example.com or *.example.com, with no port.",
 ))]
 pub enum HostPattern {
+    /// Any name, ahead of the routes for that name. A route gets it from `before_hosts`.
+    BeforeAll,
     Exact(String),
     /// Every name under this domain, at any depth.
     Under(String),
@@ -27,7 +29,8 @@ impl HostPattern {
     /// Of the patterns that cover one name, the routes of the lower are tried first.
     pub fn rank(&self) -> usize {
         match self {
-            Self::Exact(_) => 0,
+            Self::BeforeAll => 0,
+            Self::Exact(_) => 1,
             Self::Under(domain) => usize::MAX - domain.len(),
             Self::Any => usize::MAX,
         }
@@ -71,7 +74,7 @@ impl fmt::Display for HostPattern {
         match self {
             Self::Exact(name) => f.write_str(name),
             Self::Under(domain) => write!(f, "*.{domain}"),
-            Self::Any => f.write_str("*"),
+            Self::BeforeAll | Self::Any => f.write_str("*"),
         }
     }
 }

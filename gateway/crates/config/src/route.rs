@@ -44,6 +44,8 @@ pub struct RouteConfig {
     pub listeners: Option<Vec<Name>>,
     /// A name, or `"*.example.com"` for every name under a domain. Default: any.
     pub host: HostPattern,
+    /// In place of `host`: match any host, and be tried before the routes that name one.
+    before_hosts: bool,
     /// A prefix by whole segments: `/v1` matches `/v1/users`, not `/v12`.
     #[serde(deserialize_with = "path_prefix")]
     #[schemars(default = "root", with = "String", extend(
@@ -277,6 +279,7 @@ impl fmt::Display for RouteConfig {
         };
         list("for", self.methods.iter().flatten().map(|method| method.0.to_string()).collect())?;
         list("by", self.conditions.iter().map(|(subject, _)| subject.to_string()).collect())?;
-        list("on", self.listeners.iter().flatten().map(|name| name.0.to_string()).collect())
+        list("on", self.listeners.iter().flatten().map(|name| name.0.to_string()).collect())?;
+        f.write_str(if self.before_hosts { " before hosts" } else { "" })
     }
 }

@@ -1,6 +1,6 @@
 //! What `evenkeel explain` says of a request. It asks the very code that serves.
 
-use evenkeel_config::{RouteConfig, Variable};
+use evenkeel_config::{HostPattern, RouteConfig, Variable};
 use tokio::time::Instant;
 
 use crate::client::DownstreamPeer;
@@ -123,6 +123,9 @@ fn why_before(first: &RouteConfig, other: &RouteConfig) -> &'static str {
     match (kind(first), kind(other)) {
         _ if first.https_redirect.is_some() && other.needs_https() => {
             "the redirect to HTTPS covers it"
+        }
+        _ if first.host != other.host && first.host == HostPattern::BeforeAll => {
+            "`before_hosts` comes first"
         }
         _ if first.host != other.host => "a more exact host comes first",
         _ if first.priority != other.priority => "a higher priority comes first",

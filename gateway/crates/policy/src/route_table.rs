@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 pub struct RouteTable<T> {
+    before_all: Option<Paths<T>>,
     exact: HashMap<String, Paths<T>>,
     under: HashMap<String, Paths<T>>,
     any: Paths<T>,
@@ -49,6 +50,7 @@ impl<T> Default for Paths<T> {
 impl<T> Default for RouteTable<T> {
     fn default() -> Self {
         Self {
+            before_all: None,
             exact: HashMap::default(),
             under: HashMap::default(),
             any: Paths::default(),
@@ -61,6 +63,7 @@ impl<T> RouteTable<T> {
     /// Routes must come in the order in which they are to be tried.
     pub fn push(&mut self, host: &HostPattern, path: PathMatch<'_>, priority: i32, route: T) {
         let paths = match host {
+            HostPattern::BeforeAll => self.before_all.get_or_insert_default(),
             HostPattern::Exact(name) => self.exact.entry(name.clone()).or_default(),
             HostPattern::Under(domain) => self.under.entry(domain.clone()).or_default(),
             HostPattern::Any => &mut self.any,
@@ -70,7 +73,7 @@ impl<T> RouteTable<T> {
         self.count += 1;
     }
 
-    /// The exact host, then wildcards from the longest, then any host: the first of them that has a
+    /// The routes with `before_hosts`, the exact host, then wildcards from the longest, then any host: the first of them that has a
     /// route for `path` that `accepts`. `authority` may have a port, a final dot and upper case.
     #[inline]
     pub fn find<'a>(
@@ -79,7 +82,8 @@ impl<T> RouteTable<T> {
         path: &str,
         mut accepts: impl FnMut(&'a T) -> bool,
     ) -> Option<&'a T> {
-        self.find_by_host(authority, path, &mut accepts)
+        (self.before_all.as_ref().and_then(|paths| paths.find(path, &mut accepts)))
+            .or_else(|| self.find_by_host(authority, path, &mut accepts))
             .or_else(|| self.any.find(path, &mut accepts))
     }
 

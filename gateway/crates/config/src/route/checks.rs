@@ -6,6 +6,7 @@ use super::RouteConfig;
 use crate::action::{Action, Redirect};
 use crate::condition::Subject;
 use crate::error::{ConfigError, shorten};
+use crate::host_pattern::HostPattern;
 use crate::loader::Loader;
 use crate::page::finish_error_pages;
 use crate::pattern::Pattern;
@@ -23,6 +24,14 @@ fn ensure(holds: bool, key: &str, message: &str) -> Result {
 impl RouteConfig {
     /// Also sets `conditions` and `action`, and reads the files that the route names.
     pub(crate) fn finish(&mut self, directory: &Path, loader: &mut Loader) -> Result {
+        if self.before_hosts {
+            ensure(
+                self.host == HostPattern::Any,
+                "before_hosts",
+                "is for every host; leave `host` out",
+            )?;
+            self.host = HostPattern::BeforeAll;
+        }
         self.check_path()?;
         self.gather_conditions()?;
         self.choose_action()?;
