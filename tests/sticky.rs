@@ -28,16 +28,18 @@ async fn every_gateway_honours_a_cookie_until_its_backend_goes() {
     let (name, of_b) = visit(&one, "route=forged").await;
     assert_eq!(name, "B");
     for gateway in [&one, &other, &one, &other] {
-        assert_eq!(visit(gateway, of_a).await, ("A".into(), String::new()));
-        assert_eq!(visit(gateway, &of_b).await, ("B".into(), String::new()));
+        assert_eq!(visit(gateway, of_a).await, ("A".into(), of_a.into()));
+        assert_eq!(visit(gateway, &of_b).await, ("B".into(), of_b.clone()));
     }
+    a.always(Reply::ok().header("Cache-Control", "public, max-age=60"));
+    assert_eq!(visit(&one, of_a).await, ("A".into(), String::new()));
 
     a.stop().await;
     one.patch(&b, r#"{"drain": true}"#).await;
     one.until_state(&b, "drain").await;
     for old in [of_a, &of_b] {
         let (name, new) = visit(&one, old).await;
-        assert_eq!((&*name, visit(&one, &new).await), ("C", ("C".into(), String::new())));
+        assert_eq!((&*name, visit(&one, &new).await), ("C", ("C".into(), new.clone())));
     }
 }
 

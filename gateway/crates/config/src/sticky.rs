@@ -21,7 +21,7 @@ pub struct Sticky {
     /// The cookie's name.
     #[serde(deserialize_with = "cookie_name")]
     pub cookie: String,
-    /// How long a browser keeps it. Default: until the browser closes.
+    /// How long a browser keeps it after its latest request. Default: until the browser closes.
     #[serde(with = "OptionalTime::<1_000>")]
     pub max_age: Option<Duration>,
     /// The cookie's Path.

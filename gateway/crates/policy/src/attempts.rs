@@ -262,11 +262,16 @@ impl Attempts {
     }
 
     /// The `Set-Cookie` for a client that has no backend yet, or whose backend has gone or failed it. One
-    /// that was only full is kept.
-    pub(crate) fn sticky_cookie(&self, is_secure: bool) -> Option<Vec<u8>> {
+    /// that was only full is kept, and its cookie is renewed if that would expire.
+    pub(crate) fn sticky_cookie(
+        &self,
+        is_secure: bool,
+        response: &(impl Fields + ?Sized),
+    ) -> Option<Vec<u8>> {
         let (settings, backend) = (self.config.sticky.as_ref()?, self.backend()?);
-        let moves = self.sticky.is_none_or(|own| own != backend && self.tried.contains(&own));
-        moves.then(|| sticky::cookie(settings, backend, is_secure))
+        let kept = self.sticky.filter(|own| *own == backend || !self.tried.contains(own));
+        (kept.is_none() || sticky::is_renewed(settings, response))
+            .then(|| sticky::cookie(settings, kept.unwrap_or(backend), is_secure))
     }
 
     /// `timeout`, or the time that is left if that is less.

@@ -139,7 +139,7 @@ impl RequestState {
                 );
             }
             if attempts.config.sticky.is_some() || self.auth.is_some() {
-                let sticky = attempts.sticky_cookie(self.routed.client.is_secure);
+                let sticky = attempts.sticky_cookie(self.routed.client.is_secure, fields);
                 edits.cookies = self.auth_cookies().iter().cloned().chain(sticky).collect();
             }
         }

@@ -20,6 +20,16 @@ pub fn backend(
     tokens.find_map(|token| pool_ref.with_snapshot(|snapshot| snapshot.sticky_backend(token)))
 }
 
+/// Whether `response` sets a client's cookie again, so that `max_age` counts from its latest request. An
+/// answer that is meant for shared caches does not, since most of those would not keep it with a cookie.
+pub fn is_renewed(sticky: &Sticky, response: &(impl Fields + ?Sized)) -> bool {
+    let is_shared = |item: &[u8]| {
+        let name = item.split(|&byte| byte == b'=').next().unwrap_or_default();
+        name.eq_ignore_ascii_case(b"public") || name.eq_ignore_ascii_case(b"s-maxage")
+    };
+    sticky.max_age.is_some() && !response.items("cache-control").any(is_shared)
+}
+
 /// The value of a `Set-Cookie`. Writing to memory cannot fail.
 pub fn cookie(sticky: &Sticky, backend: Address, is_secure: bool) -> Vec<u8> {
     let Sticky { cookie, path, .. } = sticky;
