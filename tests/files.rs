@@ -51,6 +51,45 @@ async fn nothing_outside_the_root_is_served() {
 }
 
 #[tokio::test]
+async fn names_that_start_with_a_dot_are_hidden() {
+    let ([a], site) = (backends().await, site());
+    for directory in ["www/.git", "www/.well-known", "www/..data"] {
+        fs::create_dir(site.path(directory)).unwrap();
+    }
+    for file in [".env", ".git/config", ".well-known/a.txt", ".well-known/.a", "..data/linked.txt"]
+    {
+        site.write(&format!("www/{file}"), file);
+    }
+    symlink("..data/linked.txt", site.path("www/linked.txt")).unwrap();
+    let gateway = site
+        .start(&format!(
+            "routes:
+  - {{files: {{root: www}}}}
+  - {{host: spa, files: {{root: www, fallback: /index.html}}}}
+  - {{host: app, files: {{root: www}}, pool: app}}
+  - {{host: query, files: {{root: www, paths: '/{{query:name}}'}}}}
+  - {{host: named, files: {{root: www, paths: /.env}}}}
+  - {{host: open, files: {{root: www, dotfiles: true}}}}
+pools: {{app: {{backends: [{a}]}}}}"
+        ))
+        .await;
+    let hidden = "/.env /%2eenv /.git /.git/ /.git/config /docs/../.env /docs%2F..%2F.env /.well-known/.a \
+        /.env|Host:spa /.none|Host:spa /.env|Host:app /?name=.env|Host:query";
+    for request in hidden.split(' ') {
+        assert_eq!(gateway.ask(&format!("GET {request}")).await.status, 404, "{request}");
+    }
+    gateway
+        .assert_answers(&[
+            ("GET /.well-known/a.txt", "200 .well-known/a.txt"),
+            ("GET /linked.txt", "200 ..data/linked.txt"),
+            ("GET /repo/.gitignore|Host: app", "200 A"),
+            ("GET /|Host: named", "200 .env"),
+            ("GET /.git/config|Host: open", "200 .git/config"),
+        ])
+        .await;
+}
+
+#[tokio::test]
 async fn a_file_has_its_type_ranges_and_validators() {
     let gateway = site().start("routes: [{files: {root: www}}]").await;
     let whole = gateway.ask("GET /a%20b.css").await;

@@ -26,6 +26,9 @@ pub struct Files {
     pub paths: Many<PathTemplate>,
     /// The file under `root` to serve in place of a missing one.
     pub fallback: Option<PathTemplate>,
+    /// Serve names that start with a dot, such as `.env`. `.well-known` is always served.
+    #[serde(default)]
+    pub dotfiles: bool,
     /// For the files that are found, in place of the route's. `fallback` keeps the route's.
     pub response_headers: Option<Many<ResponseHeaders>>,
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use evenkeel_config::{Action, Files, PathTemplate};
 use http::{Method, Request, Response};
@@ -25,6 +25,8 @@ enum Find {
     /// Relative links in its index would break without the final slash.
     DirectoryWithoutSlash,
     DirectoryWithoutIndex,
+    /// The request has named a file or a directory that starts with a dot.
+    Hidden,
 }
 
 /// `None` if the request goes on to the route's action. `routed_by` is the target before any rewrite, and
@@ -61,6 +63,7 @@ pub async fn serve<S: Services>(
             let (path, query) = routed_by.split_at(path::without_query(routed_by).len());
             Err(Reply::status(301).with("Location", [path, b"/", query].concat()))
         }
+        Find::Hidden => Err(Reply::status(404)),
         Find::DirectoryWithoutIndex => Err(Reply::status(403)),
         _ if !is_read => Err(Reply::status(405).with("Allow", "GET, HEAD")),
         find => {
@@ -103,10 +106,16 @@ fn candidates(
     tells_of_directories: bool,
 ) -> Vec<(Find, PathBuf)> {
     let render = |path: &PathTemplate| routed.variables().render(&path.0, Place::Url).into_owned();
-    let mut targets: Vec<_> = files.paths.iter().map(render).collect();
-    targets.extend(targets.is_empty().then(|| own.to_vec()));
-    let mut all = Vec::new();
-    for path in targets.iter().filter_map(|target| relative(target)) {
+    // A name that the configuration spells out is not the request's doing.
+    let mut targets: Vec<_> =
+        files.paths.iter().map(|path| (render(path), path.0.as_literal().is_some())).collect();
+    targets.extend(targets.is_empty().then(|| (own.to_vec(), false)));
+    let is_hidden =
+        |path: &Path, is_literal: bool| !files.dotfiles && !is_literal && has_dot_name(path);
+    let (mut all, mut names_hidden_file) = (Vec::new(), false);
+    for (target, is_literal) in targets {
+        let Some(path) = relative(&target) else { continue };
+        let first = all.len();
         let is_directory =
             path.as_os_str().is_empty() || path.as_os_str().as_bytes().ends_with(b"/");
         all.extend((!is_directory).then(|| (Find::File, path.clone())));
@@ -116,11 +125,21 @@ fn candidates(
         if tells_of_directories && !indexes.is_empty() {
             all.push((or_slash(Find::DirectoryWithoutIndex), path.join("./")));
         }
+        if is_hidden(&path, is_literal) {
+            names_hidden_file = true;
+            all[first..].iter_mut().for_each(|(find, _)| *find = Find::Hidden);
+        }
     }
-    all.extend(
-        files.fallback.iter().filter_map(|path| Some((Find::Fallback, relative(&render(path))?))),
-    );
+    if let Some(fallback) = files.fallback.as_ref().filter(|_| !names_hidden_file) {
+        let path = relative(&render(fallback));
+        let path = path.filter(|path| !is_hidden(path, fallback.0.as_literal().is_some()));
+        all.extend(path.map(|path| (Find::Fallback, path)));
+    }
     all
+}
+
+fn has_dot_name(path: &Path) -> bool {
+    path.iter().any(|name| name.as_bytes().starts_with(b".") && name != ".well-known")
 }
 
 fn relative(target: &[u8]) -> Option<PathBuf> {
