@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::Read;
 use std::os::unix::fs::symlink;
+use std::time::{Duration, UNIX_EPOCH};
 
 use crate::harness::*;
 
@@ -111,6 +112,32 @@ async fn a_file_has_its_type_ranges_and_validators() {
     }
     let head = gateway.ask("HEAD /a%20b.css").await;
     assert_eq!([head.header("content-length"), head.body], ["10", ""]);
+}
+
+#[tokio::test]
+async fn a_release_with_the_same_size_and_time_is_not_taken_for_the_last() {
+    let gateway = site().start("routes: [{files: {root: www}}]").await;
+    let release = async |text: &str, seconds: u64| {
+        let file =
+            fs::File::open(gateway.site.write("www/index.html", text).path("www/index.html"));
+        file.unwrap().set_modified(UNIX_EPOCH + Duration::from_secs(seconds)).unwrap();
+        gateway.ask("GET /").await
+    };
+    let old = release("old", 1_700_000_000).await;
+    let (etag, date) = (old.header("etag"), old.header("last-modified"));
+    assert_eq!(date, "Tue, 14 Nov 2023 22:13:20 GMT");
+    assert_eq!(release("old", 1_800_000_000).await.header("etag"), etag);
+    release("new", 1_700_000_000).await;
+    for (fields, expected) in [
+        (format!("If-None-Match: {etag}|If-Modified-Since: {date}"), "200 new"),
+        (format!("If-Modified-Since: {date}"), "200 new"),
+        (format!("Range: bytes=1-|If-Range: {date}"), "200 new"),
+        (format!("Range: bytes=1-|If-Unmodified-Since: {date}"), "200 new"),
+        (format!("Range: bytes=1-|If-Match: {etag}"), "412 412 Precondition Failed"),
+    ] {
+        gateway.assert_answers(&[(&format!("GET /|{fields}"), expected)]).await;
+    }
+    assert_eq!(release("nix", 1).await.header("last-modified"), "");
 }
 
 #[tokio::test]

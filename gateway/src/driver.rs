@@ -4,6 +4,7 @@
 //! answered by it. The rest go to Pingora.
 
 mod fast;
+mod file_versions;
 mod http1_connection;
 mod http2_connection;
 mod http2_stream;

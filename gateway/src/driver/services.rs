@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use evenkeel_config::{Address, Protocol, Users};
+use evenkeel_policy::FoundFile;
 use evenkeel_policy::{Attempts, Failure, Mirror, Services, Stage, Subrequest, Upstream};
 use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderMap, Method, Request, Response};
@@ -16,6 +17,7 @@ use tokio::task::spawn_blocking;
 use tower_http::services::ServeFile;
 use tower_http::services::fs::ServeFileSystemResponseBody;
 
+use super::file_versions::version_of;
 use crate::upstream::failures::failure;
 use crate::upstream::{self, SUBREQUESTS};
 
@@ -102,20 +104,18 @@ impl Services for Io {
         spawn_blocking(verify).await.ok()
     }
 
-    async fn find_file(
-        &self,
-        root: &Path,
-        paths: Vec<PathBuf>,
-    ) -> io::Result<Option<(usize, PathBuf)>> {
+    async fn find_file(&self, root: &Path, paths: Vec<PathBuf>) -> io::Result<Option<FoundFile>> {
         let root = root.to_owned();
         let find = move || {
             // Anew each time, since a deployment may point the root elsewhere.
             let Some(root) = unless_missing(root.canonicalize())? else { return Ok(None) };
-            let found = paths.iter().map(|path| unless_missing(inside(&root, path)));
-            found
-                .enumerate()
-                .find_map(|(index, real)| Some(real.transpose()?.map(|real| (index, real))))
-                .transpose()
+            for (index, path) in paths.iter().enumerate() {
+                if let Some(real_path) = unless_missing(inside(&root, path))? {
+                    let version = version_of(&real_path)?;
+                    return Ok(Some(FoundFile { index, real_path, version }));
+                }
+            }
+            Ok(None)
         };
         spawn_blocking(find).await?
     }

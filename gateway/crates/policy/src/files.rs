@@ -6,16 +6,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use evenkeel_config::{Action, Files, PathTemplate};
-use http::{Method, Request, Response};
+use http::header::{ETAG, LAST_MODIFIED};
+use http::{Method, Response};
 
 use crate::failure_log::file_failed;
+use crate::file_version::FileDate;
 use crate::loose_path::LoosePath;
-use crate::message::{Fields, RequestHead, is_among};
+use crate::message::{Fields, RequestHead};
 use crate::path;
 use crate::render::Place;
 use crate::reply::{Reply, ReplyKind};
 use crate::routing::Routed;
-use crate::services::Services;
+use crate::services::{FoundFile, Services};
 
 /// What it means if a path exists.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +55,7 @@ pub async fn serve<S: Services>(
         (stripped.as_deref().unwrap_or(target), path::without_query(routed_by).ends_with(b"/"));
     let (finds, paths): (Vec<_>, Vec<_>) =
         candidates(files, indexes, routed, own, has_no_other_use).into_iter().unzip();
-    let Some((index, real)) =
+    let Some(FoundFile { index, real_path, version }) =
         services.find_file(&files.root, paths.clone()).await.map_err(failed)?
     else {
         return Ok(None);
@@ -68,18 +70,23 @@ pub async fn serve<S: Services>(
         _ if !is_read => Err(Reply::status(405).with("Allow", "GET, HEAD")),
         find => {
             let read = async |has_range| {
-                services
-                    .read_file(&real, &paths[index], conditional(request, has_range))
-                    .await
-                    .map_err(failed)
+                let request =
+                    version.request_for_reader(request, has_range).ok_or(Reply::status(412))?;
+                services.read_file(&real_path, &paths[index], request).await.map_err(failed)
             };
             let mut response = read(true).await?;
-            if !is_range_current(request.fields, &response)
-                || is_range_moot(request.fields, &response)
+            let is_ranged = matches!(response.status().as_u16(), 206 | 416);
+            if is_ranged
+                && (!version.is_resumed(request.fields, response.headers())
+                    || is_range_moot(request.fields, &response))
             {
                 response = read(false).await?;
             }
-            let (head, body) = response.into_parts();
+            let (mut head, body) = response.into_parts();
+            head.headers.remove(ETAG);
+            if version.date == FileDate::Placeholder {
+                head.headers.remove(LAST_MODIFIED);
+            }
             let mut reply = Reply::status(head.status.as_u16());
             if head.status.as_u16() >= 400 {
                 return Err(head
@@ -87,6 +94,7 @@ pub async fn serve<S: Services>(
                     .values_of("content-range")
                     .fold(reply, |r, v| r.with("Content-Range", v)));
             }
+            reply = reply.with("ETag", version.etag);
             reply.kind = ReplyKind::File { is_fallback: find == Find::Fallback };
             Ok(Some((
                 head.headers.lines().fold(reply, |r, (name, value)| r.with(name.to_owned(), value)),
@@ -145,28 +153,6 @@ fn has_dot_name(path: &Path) -> bool {
 fn relative(target: &[u8]) -> Option<PathBuf> {
     let decoded = path::decoded(target).filter(|_| !LoosePath::of(target).climbs)?;
     Some(OsStr::from_bytes(decoded.strip_prefix(b"/")?).into())
-}
-
-/// The request, with only the fields that bear on a file.
-fn conditional(request: &RequestHead<'_, impl Fields + ?Sized>, has_range: bool) -> Request<()> {
-    let names = ["range", "if-match", "if-modified-since", "if-none-match", "if-unmodified-since"];
-    let lines = request
-        .fields
-        .lines()
-        .filter(|(name, _)| is_among(name, &names[usize::from(!has_range)..]));
-    let builder = Request::builder().method(request.method);
-    lines
-        .fold(builder, |builder, (name, value)| builder.header(name, value))
-        .body(())
-        .unwrap_or_default()
-}
-
-/// A part of a newer file must not be added to an older one (RFC 9110, section 13.1.5).
-fn is_range_current<B>(request: &(impl Fields + ?Sized), response: &Response<B>) -> bool {
-    let is_ranged = matches!(response.status().as_u16(), 206 | 416);
-    request.value("if-range").filter(|_| is_ranged).is_none_or(|known| {
-        ["etag", "last-modified"].iter().any(|name| response.headers().value(name) == Some(known))
-    })
 }
 
 /// The whole file answers a range in another unit, a suffix longer than the file, and any range of an empty
