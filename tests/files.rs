@@ -167,6 +167,29 @@ pools: {{app: {{backends: [{a}]}}}}"
 }
 
 #[tokio::test]
+async fn a_download_that_may_be_compressed_is_resumed_only_by_a_strong_tag() {
+    let ([a], site) = (backends().await, site());
+    site.write("www/a.txt", "text ".repeat(100)).write("www/a.zip", "0123456789");
+    let routes = "routes: [{files: {root: www}, pool: app, compression: true}]";
+    let gateway = site.start(&format!("{routes}\npools: {{app: {{backends: [{a}]}}}}")).await;
+    let resume = async |path: &str, known: &str| {
+        let request = gateway.request(reqwest::Method::GET, path).header("accept-encoding", "gzip");
+        let response =
+            request.header("range", "bytes=5-").header("if-range", known).send().await.unwrap();
+        (response.status().as_u16(), response.headers().contains_key("content-encoding"))
+    };
+    let (text, zip) = (gateway.ask("GET /a.txt").await, gateway.ask("GET /a.zip").await);
+    let date = text.header("last-modified");
+    assert_eq!(resume("/a.txt", &date).await, (200, true));
+    assert_eq!(resume("/a.txt", &text.header("etag")).await, (206, false));
+    assert_eq!(resume("/a.zip", &zip.header("last-modified")).await, (206, false));
+    for (known, range) in [(&*date, None), ("\"strong\"", Some("bytes=5-"))] {
+        resume("/proxied", known).await;
+        assert_eq!(a.got("/proxied").pop().unwrap().header("range"), range);
+    }
+}
+
+#[tokio::test]
 async fn a_large_file_arrives_whole_and_compressed_over_either_protocol() {
     let (site, text) = (site(), "a line of text\n".repeat(200_000));
     site.write("www/large.txt", &text);

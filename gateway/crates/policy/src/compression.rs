@@ -68,6 +68,13 @@ impl Edits for CompressionEdits {
     }
 }
 
+/// Whether the request asks for the rest of a response that it may have got compressed. Ranges are of the
+/// plain bytes, and only a strong tag proves that the client has those: the two forms share their date.
+pub(crate) fn may_resume_compressed(request: &(impl Fields + ?Sized)) -> bool {
+    request.value("if-range").is_some_and(|known| !known.starts_with(b"\""))
+        && request.items("accept-encoding").any(accepts_gzip)
+}
+
 pub struct Compressor(GzEncoder<Vec<u8>>);
 
 impl Compressor {
@@ -90,7 +97,7 @@ fn accepts_gzip(item: &[u8]) -> bool {
     coding.trim().eq_ignore_ascii_case("gzip") && weight > Some(0.0)
 }
 
-fn has_text(fields: &(impl Fields + ?Sized)) -> bool {
+pub(crate) fn has_text(fields: &(impl Fields + ?Sized)) -> bool {
     let kind = String::from_utf8_lossy(fields.value("content-type").unwrap_or_default());
     let kind = kind.split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
     let is_text = kind.starts_with("text/")

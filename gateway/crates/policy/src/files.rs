@@ -13,11 +13,11 @@ use crate::failure_log::file_failed;
 use crate::file_version::FileDate;
 use crate::loose_path::LoosePath;
 use crate::message::{Fields, RequestHead};
-use crate::path;
 use crate::render::Place;
 use crate::reply::{Reply, ReplyKind};
 use crate::routing::Routed;
 use crate::services::{FoundFile, Services};
+use crate::{compression, path};
 
 /// What it means if a path exists.
 #[derive(Clone, Copy, PartialEq)]
@@ -76,8 +76,12 @@ pub async fn serve<S: Services>(
             };
             let mut response = read(true).await?;
             let is_ranged = matches!(response.status().as_u16(), 206 | 416);
+            let would_mix_encodings = route.config.compression
+                && compression::has_text(response.headers())
+                && compression::may_resume_compressed(request.fields);
             if is_ranged
-                && (!version.is_resumed(request.fields, response.headers())
+                && (would_mix_encodings
+                    || !version.is_resumed(request.fields, response.headers())
                     || is_range_moot(request.fields, &response))
             {
                 response = read(false).await?;

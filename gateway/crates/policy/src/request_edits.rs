@@ -8,12 +8,12 @@ use http::Version;
 use crate::attempts::Attempts;
 use crate::client::{Client, DownstreamPeer};
 use crate::message::{Edits, Fields, RequestHead, is_among};
-use crate::path;
 use crate::render::Place;
 use crate::routing::Routed;
 use crate::trace::{TRACEPARENT, Trace};
 use crate::validation::is_valid_host;
 use crate::variables::Variables;
+use crate::{compression, path};
 
 /// What concerns only the client's connection (RFC 9110, section 7.6.1).
 const HOP_BY_HOP: [&str; 10] = [
@@ -80,6 +80,8 @@ pub struct RequestEdits<'a, F: ?Sized> {
     /// In place of a list of equal ones.
     length: Option<&'a [u8]>,
     keeps_alive: bool,
+    /// A range would add plain bytes to compressed ones, so the backend is asked for the whole.
+    drops_range: bool,
     /// One for a backend that reads `Cookie` as HTTP/1 defines it (RFC 9113, section 8.2.3).
     joined_cookies: Option<Cow<'a, [u8]>>,
     /// The client's `Host` lines, if any, give way to `authority`.
@@ -112,6 +114,8 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
             is_tunnel: !routed.is_ordinary && asks_for_tunnel(request, pool),
             takes_trailers: is_from_http2 && is_for_http2 && fields.has_item("te", "trailers"),
             length: (!routed.is_ordinary).then(|| fields.items("content-length").nth(1)).flatten(),
+            drops_range: route.is_some_and(|route| route.config.compression)
+                && compression::may_resume_compressed(fields),
             keeps_alive: attempts.keeps_alive() || is_for_http2,
             route: route.map_or(HeaderEdits::NONE, |route| &route.config.request_headers),
             variables: routed.variables(),
@@ -170,6 +174,7 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
             || self.identity_headers.iter().any(|own| is_same_to_cgi(own, name))
             || self.copying.is_some_and(|routed| self.is_in_copy_headers(routed, name))
             || (self.length.is_some() && is_among(name, &["content-length"]))
+            || (self.drops_range && is_among(name, &["range", "if-range"]))
             || (self.replaces_host && is_among(name, &["host"]))
             || (self.joined_cookies.is_some() && is_among(name, &["cookie"]))
             || self.trace.is_some_and(|(trace, _)| {
