@@ -47,6 +47,7 @@ mod schema;
 mod shared_overrides;
 mod sign_in;
 mod soak;
+mod split_failover;
 mod status_page;
 mod sticky;
 mod targets;

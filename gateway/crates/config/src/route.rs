@@ -84,6 +84,8 @@ pub struct RouteConfig {
     /// In place of `pool`: pools and their shares, as in `{stable: 95, canary: 5}`.
     #[serde(with = "Block::<BTreeMap<String, Share>>")]
     split: Option<BTreeMap<String, Share>>,
+    /// Give the turns of a pool of `split` that has no usable backend to the others. Default: true.
+    pub split_failover: Option<bool>,
     /// `https` sends plain requests to TLS, those of more exact routes too. An origin or a `location` sends every request there.
     #[serde(with = "Block::<Redirect>")]
     redirect: Option<Redirect>,

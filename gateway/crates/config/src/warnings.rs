@@ -99,6 +99,8 @@ fn of_route(route: &RouteConfig) -> Vec<String> {
             files.root.display()
         ));
     }
+    let lacks_split = route.split_failover.is_some() && route.action.pools().len() < 2;
+    warnings.extend(without_effect([("split_failover", lacks_split, "without `split`")]));
     if route.action.pools().is_empty() {
         let edits = &route.request_headers;
         let rewrites_redirects = !matches!(route.rewrite_redirects, RedirectRewrites::None);

@@ -4,6 +4,7 @@
 //! `files`, and then the action.
 
 use evenkeel_config::{Action, Redirect, To};
+use evenkeel_pool::Snapshot;
 use tokio::time::Instant;
 
 use crate::attempts::Attempts;
@@ -241,14 +242,16 @@ impl RequestState {
     }
 }
 
-/// A client that is bound to a backend stays in that one's pool, unless the pool's share is 0. It then uses
-/// up no turn, so the shares are exact among the others.
+/// A client that is bound to a backend stays in that one's pool, unless the pool's share is 0 or it has no
+/// usable backend. The client uses up no turn, so the shares are exact among the others.
 fn choose_pool(route: &Route, destination: &Destination, fields: &(impl Fields + ?Sized)) -> usize {
     let pools = route.pools.iter().zip(&destination.pools).zip(route.config.action.pools());
     let mut is_bound = pools.map(|((pool_ref, config), (name, share))| {
         let by_connection = || destination.affinity.as_ref()?.backend_in(name);
         let by_cookie = || sticky::backend(config.sticky.as_ref()?, pool_ref, fields);
-        *share > 0 && by_connection().or_else(by_cookie).is_some()
+        *share > 0
+            && by_connection().or_else(by_cookie).is_some()
+            && (!route.fails_over() || pool_ref.with_snapshot(Snapshot::has_usable_backend))
     });
     is_bound.position(|is_bound| is_bound).unwrap_or_else(|| route.next_pool())
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use evenkeel_config::{ErrorPages, PathMatch, RedirectRewrites, RouteConfig, Variable};
-use evenkeel_pool::{ShardedArc, Traffic};
+use evenkeel_pool::{ShardedArc, Snapshot, Traffic};
 use lb_algos::{Admission, Pick, Selector, Swrr};
 
 use crate::loose_table::LoosePrefix;
@@ -123,12 +123,31 @@ impl Route {
         }
     }
 
-    /// The index of the pool whose turn it is.
+    /// The index of the pool whose turn it is. With `split_failover`, that is one with a usable backend if
+    /// there is any.
     pub(crate) fn next_pool(&self) -> usize {
-        let pick = |split: &Arc<Split>| {
-            split.order.pick(Pick::first(&|_| Admission::Full, &mut rand::rng()))
-        };
-        self.state.split.as_ref().and_then(pick).unwrap_or(0)
+        let usable = self.fails_over().then(|| self.next_usable_pool(&[])).flatten();
+        usable.or_else(|| self.next_pool_among(|_| true)).unwrap_or(0)
+    }
+
+    pub(crate) fn fails_over(&self) -> bool {
+        self.state.split.is_some() && self.config.split_failover != Some(false)
+    }
+
+    /// The index of the next pool that has a share and a usable backend, and is not among `tried`.
+    pub(crate) fn next_usable_pool(&self, tried: &[usize]) -> Option<usize> {
+        self.next_pool_among(|index| {
+            !tried.contains(&index)
+                && self
+                    .pools
+                    .get(index)
+                    .is_some_and(|pool| pool.with_snapshot(Snapshot::has_usable_backend))
+        })
+    }
+
+    fn next_pool_among(&self, may_serve: impl Fn(usize) -> bool) -> Option<usize> {
+        let admission = |index| if may_serve(index) { Admission::Full } else { Admission::Refused };
+        self.state.split.as_ref()?.order.pick(Pick::first(&admission, &mut rand::rng()))
     }
 
     /// Whether both routes lead to the same pools and the same `files` root. A route that only answers by

@@ -90,6 +90,11 @@ impl Snapshot {
         self.tiers.iter().any(|(tier, _)| tier.is_panic())
     }
 
+    /// Whether some backend is fit to serve, and would not only be tried in a panic.
+    pub fn has_usable_backend(&self) -> bool {
+        self.tiers.iter().any(|(tier, _)| !tier.has_only_failing)
+    }
+
     /// The share of its turns that slow start leaves a member. In a panic nobody ramps: only the
     /// healthy ones would, to the gain of the sick.
     pub fn ramp(&self, member: &Member, now: Instant) -> f64 {

@@ -12,6 +12,8 @@ pub(crate) struct Tier {
     /// Indexes of members, ascending.
     pub indices: Vec<u32>,
     pub tolerated: Conditions,
+    /// Every member is failing its checks or is ejected.
+    pub has_only_failing: bool,
 }
 
 impl Tier {
@@ -75,15 +77,16 @@ pub(crate) fn plan(members: &[Member], panic_threshold_percent: u32) -> Vec<Tier
             if verified.is_empty() && failing.is_empty() { never_healthy } else { failing };
         let judged = verified.len() + failing.len();
         if position == serving && verified.len() * 100 < judged * panic_threshold_percent as usize {
+            let has_only_failing = verified.is_empty();
             let mut indices = [verified, failing].concat();
             indices.sort_unstable();
-            tiers.push(Tier { indices, tolerated: ILL_HEALTH });
+            tiers.push(Tier { indices, tolerated: ILL_HEALTH, has_only_failing });
         } else {
-            tiers.push(Tier { indices: verified, tolerated: 0 });
+            tiers.push(Tier { indices: verified, tolerated: 0, has_only_failing: false });
         }
-        tiers.push(Tier { indices: unprobed, tolerated: UNPROBED });
+        tiers.push(Tier { indices: unprobed, tolerated: UNPROBED, has_only_failing: false });
     }
-    tiers.push(Tier { indices: ejected, tolerated: EJECTED });
+    tiers.push(Tier { indices: ejected, tolerated: EJECTED, has_only_failing: true });
     tiers.retain(|tier| !tier.indices.is_empty());
     tiers
 }

@@ -51,7 +51,7 @@ pub(crate) fn split(
         return None;
     }
     first.indices = remote;
-    tiers.insert(0, Tier { indices: local, tolerated: 0 });
+    tiers.insert(0, Tier { indices: local, tolerated: 0, has_only_failing: false });
     Some(kept)
 }
 
