@@ -24,5 +24,30 @@ async fn a_drained_or_unhealthy_pool_is_passed_over_until_it_is_back() {
     eventually("the canary is passed over", async || gateway.shares(10).await == "A10").await;
 
     gateway.reload(&split("split_failover: false", &backends, check)).await;
-    assert_eq!(gateway.shares(10).await, "A8 B2");
+    let mut refused = 0;
+    for _ in 0..10 {
+        refused += usize::from(gateway.get("/").await.0 == 503);
+    }
+    assert_eq!(refused, 2);
+}
+
+#[tokio::test]
+async fn no_request_fails_while_nothing_has_found_a_pool_dead() {
+    let [a, c] = backends().await;
+    for dead in [1, 8] {
+        let dead: Vec<_> = (0..dead).map(|_| unused_address()).collect();
+        let gateway = Gateway::start(&format!(
+            "routes: [{{split: {{stable: 1, canary: 1, idle: 0}}}}]
+pools: {{stable: {{backends: [{a}]}}, canary: {{backends: {dead:?}}}, idle: {{backends: [{c}]}}}}"
+        ))
+        .await;
+        for _ in 0..10 {
+            let post = gateway.request(reqwest::Method::POST, "/").body("data");
+            assert_eq!(post.send().await.unwrap().text().await.unwrap(), "A");
+        }
+        let counted = async || gateway.metric(r#"requests_total{pool="stable""#).await;
+        eventually("all count for the pool that served", async || counted().await == Some(10.0))
+            .await;
+    }
+    assert!(a.got("/").iter().all(|request| request.body == b"data"));
 }

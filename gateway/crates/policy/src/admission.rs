@@ -5,10 +5,12 @@
 
 use evenkeel_config::{Action, Redirect, To};
 use evenkeel_pool::Snapshot;
+use smallvec::smallvec;
 use tokio::time::Instant;
 
 use crate::attempts::Attempts;
 use crate::client::DownstreamPeer;
+use crate::failover::Failover;
 use crate::loose_path::LoosePath;
 use crate::message::{Fields, RequestHead, decimal};
 use crate::refusal::Refusal;
@@ -209,10 +211,22 @@ impl RequestState {
             0
         };
         let pool_ref = route.pools.get(index).ok_or(Refusal::NoRoute)?.local_ref();
-        let config = destination.pools.swap_remove(index);
+        let (config, failover) = match &self.routed.route {
+            Some(route) if route.fails_over() => {
+                let config = destination.pools[index].clone();
+                let failover = Failover {
+                    route: route.route(),
+                    configs: destination.pools,
+                    tried: smallvec![index],
+                };
+                (config, Some(Box::new(failover)))
+            }
+            _ => (destination.pools.swap_remove(index), None),
+        };
         let mut attempts = Attempts::new(pool_ref, config, request, self.routed.client.ip, now);
         (attempts.affinity, attempts.history) =
             (destination.affinity, self.logged.as_ref().map(|_| Vec::new()));
+        attempts.failover = failover;
         self.pool = Some(index);
         Ok(attempts)
     }

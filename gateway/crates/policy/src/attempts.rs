@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use crate::access_record::Attempt;
 use crate::affinity::ConnectionAffinity;
+use crate::failover::Failover;
 use crate::failure::{Failure, FailureKind};
 use crate::failure_log::request_failed;
 use crate::load_report::LoadReport;
@@ -31,6 +32,8 @@ pub struct Attempts {
     class: Option<u64>,
     /// Set if the client's connection is bound to a backend of this pool, or is to be.
     pub(crate) affinity: Option<Arc<ConnectionAffinity>>,
+    /// Set if the pool is one of a `split` with `split_failover`.
+    pub(crate) failover: Option<Box<Failover>>,
     /// The backend of the request's sticky cookie.
     sticky: Option<Address>,
     /// Of `timeouts.total`.
@@ -45,6 +48,7 @@ pub struct Attempts {
     has_reported: bool,
     should_stop_upload: bool,
     is_on_reused_connection: bool,
+    has_never_connected: bool,
     /// The last attempt met a pooled connection that the backend had closed.
     met_stale_connection: bool,
     /// What the client gets if no further attempt can be made.
@@ -76,6 +80,7 @@ impl Attempts {
             pool_ref,
             config,
             affinity: None,
+            failover: None,
             lease: None,
             next_lease: None,
             tried: Vec::new(),
@@ -84,6 +89,7 @@ impl Attempts {
             has_reported: false,
             should_stop_upload: false,
             is_on_reused_connection: false,
+            has_never_connected: true,
             met_stale_connection: false,
             failure_status: 503,
             last_upload: now,
@@ -99,7 +105,35 @@ impl Attempts {
         if self.config.queue.is_some() && self.count == 0 && self.pool_ref.pool.queue.length() > 0 {
             return Ok(None);
         }
-        self.try_lease(now).map(|lease| Ok(self.begin_attempt(lease?, now))).transpose()
+        // Health checks take a while to find a pool dead, and meanwhile it must not use up every attempt.
+        let is_last = self.count > 0 && self.count + 1 == self.config.retries.attempts;
+        if is_last && self.has_never_connected {
+            self.change_pool();
+        }
+        loop {
+            match self.try_lease(now) {
+                Some(Err(_)) if self.change_pool() => {}
+                leased => {
+                    return leased.map(|lease| Ok(self.begin_attempt(lease?, now))).transpose();
+                }
+            }
+        }
+    }
+
+    /// Moves the request to another pool of its split. Returns whether there is one. The request's head is
+    /// gone by now, so the new pool picks a backend without a key or a cookie.
+    #[cold]
+    fn change_pool(&mut self) -> bool {
+        let Some((pool_ref, config)) = self.failover.as_mut().and_then(|split| split.next_pool())
+        else {
+            return false;
+        };
+        self.class = config.algorithm.definition().learns.then(|| self.class.unwrap_or_default());
+        self.hash_key = None;
+        self.sticky = None;
+        self.pool_ref = pool_ref;
+        self.config = config;
+        true
     }
 
     /// Waits in the pool's queue. Dropping the future leaves the queue.
@@ -204,6 +238,7 @@ impl Attempts {
 
     pub fn connected(&mut self, is_reused: bool) {
         self.is_on_reused_connection = is_reused;
+        self.has_never_connected = false;
         self.pool_ref.pool.traffic.record_connection(is_reused);
     }
 

@@ -17,6 +17,7 @@ mod client;
 mod compression;
 mod counters;
 mod explain;
+mod failover;
 mod failure;
 mod failure_log;
 mod fast_path;

@@ -33,7 +33,7 @@ pub struct RequestState {
     pub(crate) method: Method,
     pub(crate) version: Version,
     pub(crate) routed: Routed,
-    /// Which of the route's pools the request counts for.
+    /// Which of the route's pools the request counts for, if it gets no attempt.
     pub(crate) pool: Option<usize>,
     pub(crate) auth: Option<Box<AuthResult>>,
     /// What is recorded if the client is sent no status.
@@ -248,7 +248,10 @@ impl RequestState {
         now: Instant,
     ) {
         let route = self.routed.route.as_deref();
-        let pool = route.and_then(|route| Some(&route.pools.get(self.pool?)?.pool));
+        let pool = match attempts {
+            Some(attempts) => Some(&attempts.pool_ref.pool),
+            None => route.and_then(|route| Some(&route.pools.get(self.pool?)?.pool)),
+        };
         let (status, duration) = (outcome.status.unwrap_or(self.silent_status), now - self.started);
         pool.map_or(&counters.unrouted, |pool| &pool.traffic).record(status, duration);
         if let Some(traffic) = route.and_then(|route| route.traffic.as_ref()) {
