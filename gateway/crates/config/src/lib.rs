@@ -46,6 +46,7 @@ mod tests;
 mod tls;
 mod token;
 mod traces;
+mod unguarded;
 mod values;
 mod warnings;
 mod zone;

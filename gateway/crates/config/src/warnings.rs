@@ -8,7 +8,7 @@ use crate::response_rewrites::RedirectRewrites;
 use crate::template::Template;
 use crate::{
     Action, Config, HealthCheckConfig, HostPattern, PoolConfig, ProbeKind, RouteConfig, Variable,
-    shadowing,
+    shadowing, unguarded,
 };
 
 impl Config {
@@ -24,6 +24,7 @@ impl Config {
             let (own, other) = (route.position(), earlier.position());
             format!("{own}: can never match, since {other} takes all its requests; remove it, or raise its `priority`")
         }));
+        warnings.extend(unguarded::warnings(self));
         warnings.extend(self.clashing_cookies());
         for (name, pool) in &self.pools {
             warnings.extend(of_pool(pool).iter().map(|warning| format!("pools.{name}.{warning}")));
