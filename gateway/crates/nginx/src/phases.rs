@@ -20,6 +20,7 @@ use crate::scope::Scope;
 use crate::script::{self, Ending};
 use crate::servers::Server;
 use crate::value::Value;
+use crate::values::{self, Size};
 use crate::yaml::Map;
 use crate::{headers, maps, response_rewrites};
 
@@ -96,19 +97,27 @@ impl<'s, 'a> Phases<'s, 'a> {
     }
 
     fn search_locations(&self, requests: Requests) -> Rules<'a> {
-        each(self.server.locations.search(requests, self.context)?, |(requests, found)| match found
-        {
-            Found::Location(location) => self.enter(location, requests),
-            Found::WithoutSlash(Location { block, text, scope, .. }) => {
-                let location =
-                    Value::text(*text).encoded().and(&Value::text("?")).and(&requests.args);
-                self.answer(
-                    block,
-                    Action::Redirect { status: 301, location },
-                    block,
-                    scope,
-                    requests,
-                )
+        each(self.server.locations.search(requests, self.context)?, |(mut requests, found)| {
+            match found {
+                Found::Location(location) => {
+                    let limit = match location.scope.one("client_max_body_size") {
+                        Some(limit) => values::size_limit(limit)?,
+                        None => Some(Size::default_body_limit()),
+                    };
+                    requests.body_limit = requests.body_limit.into_iter().chain(limit).min();
+                    self.enter(location, requests)
+                }
+                Found::WithoutSlash(Location { block, text, scope, .. }) => {
+                    let location =
+                        Value::text(*text).encoded().and(&Value::text("?")).and(&requests.args);
+                    self.answer(
+                        block,
+                        Action::Redirect { status: 301, location },
+                        block,
+                        scope,
+                        requests,
+                    )
+                }
             }
         })
     }

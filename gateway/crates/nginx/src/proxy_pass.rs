@@ -10,7 +10,7 @@ use crate::requests::Requests;
 use crate::scope::Scope;
 use crate::target::Target;
 use crate::value::Value;
-use crate::{headers, response_rewrites, values};
+use crate::{headers, response_rewrites};
 
 /// `scope` is the location's, or that of a block in it. `requests` may gain a regex, for its groups.
 pub fn read<'a>(
@@ -40,10 +40,6 @@ pub fn read<'a>(
     scope.accept("proxy_pass_request_body", if requests.is_side_trip { "off" } else { "on" });
     scope.accept("proxy_pass_request_headers", "on");
     requests.variables.insert("proxy_host".into(), Some(Value::text(target.host())));
-    let body_limit = match scope.one("client_max_body_size") {
-        Some(limit) => values::size_limit(limit)?,
-        None => Some("1MiB".into()),
-    };
     if scope.is_on(&target.setting("intercept_errors"))? && !scope.peek("error_page").is_empty() {
         let text = "is not carried over: a backend's errors reach the client as they are";
         scope
@@ -61,7 +57,8 @@ pub fn read<'a>(
         pool,
         target: new_target,
         request_headers,
-        settings: rewrites.with("max_body_size", body_limit),
+        settings: rewrites
+            .with("max_body_size", requests.body_limit.clone().map(|limit| limit.text)),
     };
     let compresses = compresses(scope)? && !target.is_grpc;
     Ok(Handler {

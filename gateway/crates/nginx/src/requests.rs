@@ -11,6 +11,7 @@ use regex::escape;
 
 use crate::pcre::Regex;
 use crate::value::{Value, encoded_path};
+use crate::values::Size;
 use crate::yaml::Map;
 
 /// How many failed tests a class remembers, to leave out routes that they rule out.
@@ -59,6 +60,9 @@ pub struct Requests {
     /// After `break`, the URI in `proxy_pass` is ignored.
     pub has_left_location: bool,
     pub is_internal: bool,
+    /// The lowest `client_max_body_size` of the locations that searches have found. nginx checks it at each
+    /// of those, but not at a named location.
+    pub body_limit: Option<Size>,
     /// Only the outcome of a subrequest or an error page is wanted, not its own error pages.
     pub is_side_trip: bool,
     /// How often the search for a location has begun anew, and how often with a path that is not fixed.
@@ -87,6 +91,7 @@ impl Requests {
             is_target_intact: true,
             has_left_location: false,
             is_internal: false,
+            body_limit: None,
             is_side_trip: false,
             restarts: (0, 0),
             variables: HashMap::new(),

@@ -70,8 +70,22 @@ pub fn time_to_yaml(milliseconds: u64) -> Yaml {
     time.to_string().replace(' ', "").into()
 }
 
+/// A number of bytes, and its spelling in the gateway's files.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Size {
+    bytes: u64,
+    pub text: String,
+}
+
+impl Size {
+    /// nginx's default `client_max_body_size`.
+    pub fn default_body_limit() -> Self {
+        Self { bytes: 1 << 20, text: "1MiB".into() }
+    }
+}
+
 /// `None` for 0, which is no limit.
-pub fn size_limit(directive: &Directive) -> Result<Option<String>> {
+pub fn size_limit(directive: &Directive) -> Result<Option<Size>> {
     let invalid = || directive.invalid("needs a size such as 10m");
     let (count, unit) = split_number(directive.only()?).ok_or_else(invalid)?;
     let (unit, shift) = match unit {
@@ -82,7 +96,7 @@ pub fn size_limit(directive: &Directive) -> Result<Option<String>> {
         _ => return Err(invalid()),
     };
     let count = clamped(directive, count, 0..=1 << (50 - shift));
-    Ok((count > 0).then(|| format!("{count}{unit}")))
+    Ok((count > 0).then(|| Size { bytes: count << shift, text: format!("{count}{unit}") }))
 }
 
 fn split_number(text: &str) -> Option<(u64, &str)> {
