@@ -102,7 +102,9 @@ fn is_default(name: &str, value: &Value, requests: &Requests) -> bool {
         "x-forwarded-for" => "client_ip",
         "x-forwarded-proto" => "scheme",
         "x-forwarded-host" => "header:host",
-        _ => return !name.contains("forwarded") && value.is(&format!("header:{name}")),
+        // Any other may carry an identity to the pool, and is then passed on only where a route says so.
+        "authorization" | "cookie" => return value.is(&format!("header:{name}")),
+        _ => return false,
     };
     value.is(own) && !requests.arrival.has_trusted_proxies
 }

@@ -58,7 +58,9 @@ const ROUTING: &str = "autoindex disable_symlinks merge_slashes proxy_method pro
     recursive_error_pages";
 
 const ALWAYS: &str = "note: unlike nginx, the gateway always sets X-Forwarded-* and X-Request-Id, follows no \
-    X-Accel-Redirect and no link out of a root, and refuses ambiguous paths; see \"Moving from nginx\"\n";
+    X-Accel-Redirect and no link out of a root, and refuses ambiguous paths. It is stricter too: a guard also covers its \
+    path in other letter cases, the default server's guards cover other hosts on the same pool, clients cannot send \
+    identity headers, and dotfiles get 404; see \"Moving from nginx\"\n";
 
 pub struct Report {
     /// The verdict, and then a line a loss: the most serious last, and otherwise in the order of the files.
