@@ -56,7 +56,7 @@ const CAUSES: [(Refusal, &str, u16, &str); 26] = {
             AmbiguousPath,
             "ambiguous_path",
             400,
-            "the path could be read as leaving its route, or in too many ways",
+            "the path could be read as leaving its route, or as a guarded one",
         ),
         (NoRoute, "no_route", 404, "no route"),
         (RateLimit, "rate_limit", 429, "the client exceeds rate_limit"),

@@ -227,8 +227,11 @@ impl Sample {
         )
     }
 
-    /// As a backend that ignores letter case and a final slash matches its handlers.
+    /// As a backend that ignores letter case and a final slash matches its handlers. An open regex route
+    /// takes whatever the gateway matches it with, which is the decoded path.
     fn covers(&self, path: &str) -> bool {
+        let decoded = percent_encoding::percent_decode_str(path).decode_utf8_lossy();
+        let path = if self.key == "regex" && !self.is_guarded { &decoded } else { path };
         let path = path.to_lowercase() + "/";
         match self.key {
             "exact" => {
