@@ -1,5 +1,6 @@
 //! `allow`, `deny`, `auth` and `basic_auth`, and whom a listener believes.
 
+use crate::commands::run;
 use crate::harness::*;
 
 /// `ann:secret`, and her line in an htpasswd file.
@@ -195,4 +196,28 @@ pools: {{app: {{backends: [{app}]}}, sso: {{backends: [{sso}]}}, other: {{backen
     }
     assert_eq!(sso.got("/check")[0].header("authorization"), own);
     assert_eq!(gateway.ask("GET /Staff|Host: shop.test").await.status, 401);
+}
+
+#[tokio::test]
+async fn check_warns_where_another_listener_asks_for_no_client_certificate() {
+    let site = Site::new();
+    Authority::new().issue(&site, "site", &["a.test"]);
+    for (routes, warns) in [
+        ("{pool: app}", true),
+        ("{redirect: https}, {path: /a, pool: app, allow_http: true}", true),
+        ("{redirect: https}, {path: /a, pool: app}", false),
+        ("{listeners: [strict], pool: app}", false),
+    ] {
+        site.configure(&format!(
+            "listeners:
+  - {{name: strict, address: 127.0.0.1:8443, tls: {{certificates: [{{cert: site.pem, key: site.key}}], client_ca: ca.pem}}}}
+  - {{address: 127.0.0.1:8080}}
+routes: [{routes}]
+pools: {{app: {{backends: [127.0.0.1:9001]}}}}"
+        ));
+        let (code, text) =
+            run(&["check", "-c", site.path("evenkeel.yaml").to_str().unwrap()]).await;
+        let has_warning = text.contains("listeners[0].tls.client_ca: can be walked around");
+        assert_eq!((code, has_warning), (Some(0), warns), "{routes}: {text}");
+    }
 }

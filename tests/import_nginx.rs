@@ -313,6 +313,20 @@ fn a_client_timeout_is_the_longest_in_force_anywhere() {
 }
 
 #[test]
+fn a_body_limit_is_that_of_the_locations_that_a_search_finds() {
+    for (first, last, expected) in [
+        ("8m; try_files /dev/null @app", "location @app { client_max_body_size 100k", "8MiB"),
+        ("8m; try_files /dev/null /app", "location /app { client_max_body_size 100k", "100KiB"),
+        ("10k; rewrite ^ /app last", "location /app { client_max_body_size 0", "10KiB"),
+    ] {
+        let import = Import::text(format!(
+            "server {{ location = /up {{ client_max_body_size {first}; }} {last}; proxy_pass http://127.0.0.1:1; }} }}"
+        ));
+        assert_eq!(import.value()["routes"][0]["max_body_size"], expected, "{}", import.yaml);
+    }
+}
+
+#[test]
 fn localhost_has_both_its_addresses() {
     let import = Import::text("server { location / { proxy_pass http://localhost:81; } }");
     assert_contains(
