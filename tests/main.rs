@@ -14,6 +14,7 @@ mod compatibility;
 mod compression;
 mod configuration;
 mod connection_reuse;
+mod descriptors;
 mod discovery;
 mod dns;
 mod drivers;

@@ -26,8 +26,13 @@ pub struct Drivers {
 }
 
 impl Drivers {
-    pub fn new(shared: Arc<SharedState>, idle_connections: Arc<IdleConnections>) -> Self {
-        let pingora = PingoraDriver::new(shared.clone(), idle_connections.clone());
+    /// `budget` is the number of descriptors that traffic may hold.
+    pub fn new(
+        shared: Arc<SharedState>,
+        idle_connections: Arc<IdleConnections>,
+        budget: usize,
+    ) -> Self {
+        let pingora = PingoraDriver::new(shared.clone(), idle_connections.clone(), budget);
         Self { fast: FastDriver { shared: shared.clone(), idle_connections }, shared, pingora }
     }
 }

@@ -6,6 +6,7 @@ mod admin;
 mod certificates;
 mod cli;
 mod config_source;
+mod descriptors;
 mod discovery;
 mod downstream;
 mod driver;

@@ -66,12 +66,12 @@ impl Server {
     pub async fn start(source: ConfigSource, is_upgrade: bool) -> anyhow::Result<Self> {
         let mut signals = Signals::take().context("cannot handle signals")?;
         let config = Arc::new(source.load()?);
+        service::raise_descriptor_limit();
         crate::upstream::create_connectors()?;
         let admin_token = config.read_admin_token()?;
         let shared = Arc::new(SharedState::new(&config)?);
         let how = if is_upgrade { "in an upgrade; earlier changes are in the log" } else { "" };
         shared.journal.note(Change::Started, how, Instant::now());
-        service::raise_descriptor_limit();
 
         let mut predecessor =
             if is_upgrade { Some(Predecessor::connect(&config).await?) } else { None };

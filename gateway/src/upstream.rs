@@ -1,5 +1,6 @@
 //! Connections that the gateway makes: to backends, and to HTTP services.
 
+mod budget;
 mod connection;
 mod errors;
 mod exchange;
@@ -10,6 +11,7 @@ mod probe_request;
 mod services;
 mod transport;
 
+pub use self::budget::{Reservation, reserve_descriptor};
 pub use self::connection::{Socket, connect, connect_unpooled};
 pub use self::errors::{describe, is_local_error};
 pub use self::exchange::{ProbeResponse, SUBREQUESTS, exchange, move_host_to_uri};

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::connection::{Connection, Phase};
+use crate::descriptors::Descriptor;
 use crate::telemetry::ProcessMetrics;
 
 /// How many connections are looked at to find one that can make room.
@@ -39,6 +40,7 @@ pub struct ConnectionGuard {
     pub thread: usize,
     table: Arc<ConnectionTable>,
     id: u64,
+    _descriptor: Descriptor,
 }
 
 impl ConnectionTable {
@@ -56,17 +58,20 @@ impl ConnectionTable {
         stall_limit: Duration,
     ) -> Option<ConnectionGuard> {
         let mut state = self.state.lock();
-        if state.open.len() >= cap {
+        let descriptor = Descriptor::for_client();
+        if state.open.len() >= cap || descriptor.is_none() {
             state.evict(stall_limit)?;
             self.metrics.shed_connections.inc();
         }
+        // An evicted connection frees its descriptor only once its own thread has closed it.
+        let _descriptor = descriptor?;
         let (id, connection) = (state.next_id, Arc::new(Connection::new()));
         let thread = state.least_busy_thread();
         state.by_thread[thread] += 1;
         state.next_id += 1;
         state.open.insert(id, connection.clone());
         self.metrics.connections.inc();
-        Some(ConnectionGuard { connection, thread, table: self.clone(), id })
+        Some(ConnectionGuard { connection, thread, table: self.clone(), id, _descriptor })
     }
 }
 

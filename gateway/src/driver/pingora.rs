@@ -53,10 +53,15 @@ pub struct PingoraDriver {
 }
 
 impl PingoraDriver {
-    pub fn new(shared: Arc<SharedState>, idle_connections: Arc<IdleConnections>) -> Self {
+    pub fn new(
+        shared: Arc<SharedState>,
+        idle_connections: Arc<IdleConnections>,
+        budget: usize,
+    ) -> Self {
         let settings = ServerConf {
             max_retries: MAX_ATTEMPTS as usize,
-            upstream_keepalive_pool_size: idle_connections.limit(),
+            // Pingora's idle connections cannot be closed to make room, so they must leave some.
+            upstream_keepalive_pool_size: idle_connections.limit().min(budget / 2),
             threads: 1,
             ..ServerConf::default()
         };

@@ -45,8 +45,10 @@ impl Upstream for Io {
         // NTLM signs a connection in, so no other client's request may follow on it.
         let may_reuse = may_reuse && !request.authenticates_connection();
         peer.group_key ^= if may_reuse { attempts.connection_group() } else { rand::random() };
+        let reservation = upstream::reserve_descriptor(&mut peer, None);
         let (mut session, is_reused) =
             SUBREQUESTS.get_http_session(&peer).await.map_err(at(Stage::Connecting))?;
+        drop(reservation);
         attempts.connected(is_reused);
         session.set_read_timeout(peer.options.read_timeout);
         session.set_write_timeout(peer.options.write_timeout);

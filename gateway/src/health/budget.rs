@@ -3,18 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use nix::sys::resource::{Resource, getrlimit};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::descriptors;
 
 /// Routine checks a second, unless a pool's `max_per_second` is higher.
 const RATE: u32 = 2_000;
 
-/// An eighth of the descriptors, so that probes cannot starve requests or each other.
-static IN_FLIGHT: LazyLock<Semaphore> = LazyLock::new(|| {
-    let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(soft, _)| soft);
-    Semaphore::new((descriptors / 8).clamp(16, 1_024) as usize)
-});
+/// The probes' share of the descriptors, so that they cannot starve requests or each other.
+static IN_FLIGHT: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(descriptors::for_probes()));
 
 static DEMAND: Mutex<Total> = Mutex::new(Total { per_second: 0.0, limits: BTreeMap::new() });
 

@@ -23,6 +23,8 @@ pub struct Acceptor {
     pub threads: Vec<Handle>,
     pub table: Arc<ConnectionTable>,
     pub default_cap: usize,
+    /// The most clients that the descriptors allow, whatever `max_connections` says.
+    pub highest_cap: usize,
 }
 
 /// What an accept loop is told.
@@ -84,7 +86,8 @@ impl Acceptor {
     ) -> Option<(Arc<ListenerSettings>, ConnectionGuard)> {
         let settings = controls.settings.borrow().clone();
         let cap = settings.server.max_connections.map_or(self.default_cap, |cap| cap as usize);
-        let guard = self.table.register(cap, settings.server.client_timeouts.head)?;
+        let guard =
+            self.table.register(cap.min(self.highest_cap), settings.server.client_timeouts.head)?;
         Some((settings, guard))
     }
 

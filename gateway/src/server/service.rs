@@ -19,6 +19,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::acceptor::Acceptor;
 use super::listeners::Bound;
 use super::open_listeners::OpenListeners;
+use crate::descriptors;
 use crate::downstream::ConnectionTable;
 use crate::driver::Drivers;
 use crate::shared_state::SharedState;
@@ -44,36 +45,47 @@ impl Service {
         shared: &Arc<SharedState>,
         sockets: Vec<(ListenerId, Bound)>,
     ) -> anyhow::Result<Self> {
-        let config = &shared.generation().config.server;
+        let generation = shared.generation();
+        let config = &generation.config.server;
         // The idle pool is one for all backends and cannot grow later, so its size must come from
         // what the process may hold, not from pools that discovery has yet to fill. Clients and
         // their requests' connections share the other half.
-        let descriptors = usize::try_from(getrlimit(Resource::RLIMIT_NOFILE)?.0)?;
+        let descriptors = descriptors::limit();
         let by_default = (descriptors / 2).min(MAX_DEFAULT_IDLE_CONNECTIONS);
         let idle = config.max_idle_upstream_connections.map_or(by_default, |limit| limit as usize);
         let default_cap = (descriptors - by_default) / 2;
         let available = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = config.threads.map_or(available, |threads| threads as usize);
+        let budget = descriptors::for_traffic(&generation.config, threads);
+        let highest_cap = descriptors::max_clients(budget);
         let max_connections = config.max_connections.map_or(default_cap, |cap| cap as usize);
         tracing::info!(
             threads,
             descriptors,
-            max_connections,
+            descriptors_for_traffic = budget,
+            max_connections = max_connections.min(highest_cap),
             max_idle_upstream_connections = idle,
             "starting"
         );
 
         let table = Arc::new(ConnectionTable::new(shared.metrics.clone(), threads));
         let idle_connections = Arc::new(IdleConnections::new(idle, threads));
-        let drivers = Drivers::new(shared.clone(), idle_connections.clone());
+        let closable = idle_connections.clone();
+        descriptors::set_budget(budget, move || closable.close_some());
+        let drivers = Drivers::new(shared.clone(), idle_connections.clone(), budget);
         let started: io::Result<(Vec<_>, Vec<_>)> = (0..threads).map(|_| start_thread()).collect();
         let (threads, running) = started.context("cannot start the request threads")?;
         let (drivers, sweeper) = (
             Arc::new(drivers),
             tokio::spawn(super::sweeper::run(idle_connections, shared.clone())),
         );
-        let listeners =
-            Arc::new(OpenListeners::new(Acceptor { drivers, threads, table, default_cap }));
+        let listeners = Arc::new(OpenListeners::new(Acceptor {
+            drivers,
+            threads,
+            table,
+            default_cap,
+            highest_cap,
+        }));
         listeners.apply(sockets, &shared.generation().listeners);
         Ok(Self { _running: running, _sweeper: AbortOnDropHandle::new(sweeper), listeners })
     }

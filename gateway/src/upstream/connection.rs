@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use evenkeel_config::Address;
+use evenkeel_policy::Failure;
 use nix::errno::Errno;
 use pingora_core::connectors::TransportConnector;
 use pingora_core::protocols::Stream;
@@ -12,7 +13,16 @@ use pingora_core::{Error, ErrorType, Result};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_util::either::Either;
 
+use super::failures;
+use crate::descriptors::Descriptor;
+
 pub type Socket = Either<TcpStream, UnixStream>;
+
+/// A plain connection to a backend, with its place in the budget of descriptors.
+pub struct BackendConnection {
+    pub socket: Socket,
+    pub(super) descriptor: Descriptor,
+}
 
 /// The gateway is short of descriptors, memory or ports, or is forbidden to connect.
 const LOCAL_ERRORS: [Errno; 9] = {
@@ -28,8 +38,10 @@ pub async fn connect_unpooled(peer: &HttpPeer) -> Result<Stream> {
     CONNECTOR.new_stream(peer).await
 }
 
-/// A plain one. Its errors are those that Pingora's own connector would give.
-pub async fn connect(backend: Address, timeout: Duration) -> Result<Socket> {
+/// Opens a plain connection. The errors are those that Pingora's own connector would give.
+pub async fn connect(backend: Address, timeout: Duration) -> Result<BackendConnection> {
+    let descriptor =
+        Descriptor::for_request().ok_or_else(|| failures::error(Failure::no_descriptor()))?;
     let connect = async {
         match backend {
             Address::Ip(address) => {
@@ -40,12 +52,14 @@ pub async fn connect(backend: Address, timeout: Duration) -> Result<Socket> {
         }
     };
     let connected = tokio::time::timeout(timeout, connect).await;
-    connected.map_err(|_| Error::new(ErrorType::ConnectTimedout))?.map_err(|error| {
-        let kind = match error.raw_os_error().map(Errno::from_raw) {
-            Some(Errno::ETIMEDOUT) => ErrorType::ConnectTimedout,
-            Some(errno) if LOCAL_ERRORS.contains(&errno) => ErrorType::InternalError,
-            _ => ErrorType::ConnectError,
-        };
-        Error::because(kind, "", error)
-    })
+    let socket =
+        connected.map_err(|_| Error::new(ErrorType::ConnectTimedout))?.map_err(|error| {
+            let kind = match error.raw_os_error().map(Errno::from_raw) {
+                Some(Errno::ETIMEDOUT) => ErrorType::ConnectTimedout,
+                Some(errno) if LOCAL_ERRORS.contains(&errno) => ErrorType::InternalError,
+                _ => ErrorType::ConnectError,
+            };
+            Error::because(kind, "", error)
+        })?;
+    Ok(BackendConnection { socket, descriptor })
 }

@@ -14,22 +14,24 @@ use dashmap::DashMap;
 use evenkeel_config::Address;
 use evenkeel_pool::PerThread;
 use foldhash::fast::RandomState;
-use pingora_core::upstreams::peer::{Tracer, Tracing};
 use smallvec::SmallVec;
 use tokio::net::{TcpStream, UnixStream};
 use tokio::time::Instant;
 
-use super::connection::Socket;
+use super::connection::{BackendConnection, Socket};
 
 /// So many that a request waits for only a sliver of a sweep.
 const SHARDS: usize = 64;
 /// Moving a connection between threads costs three system calls. So once in this many reuses a thread
 /// opens a connection instead, and under steady load each soon has all that it needs.
 const REUSES_A_NEW_CONNECTION: usize = 256;
+/// When descriptors run short, the oldest connection to each of this many backends is closed.
+const CLOSED_AT_ONCE: usize = 16;
 
 pub struct IdleConnections {
     by_thread: PerThread<ThreadConnections>,
-    in_pingora: Count,
+    /// The open HTTP/1 connections that Pingora pools, idle or not.
+    in_pingora: Arc<AtomicUsize>,
     limit: usize,
     threads: usize,
 }
@@ -49,32 +51,14 @@ impl Default for ThreadConnections {
     }
 }
 
-/// The open HTTP/1 connections that Pingora pools, idle or not.
-#[derive(Clone, Debug, Default)]
-struct Count(Arc<AtomicUsize>);
-
-impl Tracing for Count {
-    fn on_connected(&self) {
-        self.0.fetch_add(1, Relaxed);
-    }
-
-    fn on_disconnected(&self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
-
-    fn boxed_clone(&self) -> Box<dyn Tracing> {
-        Box::new(self.clone())
-    }
-}
-
 struct Idle {
-    socket: Socket,
+    connection: BackendConnection,
     expires: Instant,
 }
 
 impl Idle {
     fn is_usable(&self, now: Instant) -> bool {
-        now < self.expires && is_quiet(&self.socket)
+        now < self.expires && is_quiet(&self.connection.socket)
     }
 }
 
@@ -89,46 +73,49 @@ fn is_quiet(socket: &Socket) -> bool {
 
 /// Registers another thread's socket with this one. That thread may not have seen its latest events,
 /// so the kernel is asked whether it is quiet.
-fn adopt(socket: Socket) -> io::Result<Socket> {
+fn adopt(
+    BackendConnection { socket, descriptor }: BackendConnection,
+) -> io::Result<BackendConnection> {
     fn if_quiet<S: Read>(mut socket: S) -> io::Result<S> {
         match socket.read(&mut [0]) {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(socket),
             _ => Err(ErrorKind::NotConnected.into()),
         }
     }
-    Ok(match socket {
+    let socket = match socket {
         Socket::Left(socket) => Socket::Left(TcpStream::from_std(if_quiet(socket.into_std()?)?)?),
         Socket::Right(socket) => {
             Socket::Right(UnixStream::from_std(if_quiet(socket.into_std()?)?)?)
         }
-    })
+    };
+    Ok(BackendConnection { socket, descriptor })
 }
 
 impl IdleConnections {
     /// Each of `threads` keeps its share of `limit`.
     pub fn new(limit: usize, threads: usize) -> Self {
-        Self { by_thread: PerThread::default(), in_pingora: Count::default(), limit, threads }
+        Self { by_thread: PerThread::default(), in_pingora: Arc::default(), limit, threads }
     }
 
     pub fn limit(&self) -> usize {
         self.limit
     }
 
-    /// Makes a connection of Pingora's count against the limit.
-    pub fn tracer(&self) -> Tracer {
-        Tracer(self.in_pingora.boxed_clone())
+    /// The count of Pingora's HTTP/1 connections, which lowers the limit.
+    pub fn in_pingora(&self) -> Arc<AtomicUsize> {
+        self.in_pingora.clone()
     }
 
     /// For one thread. Pingora's connections cannot be closed from here, so they may take no more than
     /// half of the limit away.
     fn room(&self) -> usize {
-        let for_all = self.limit - self.in_pingora.0.load(Relaxed).min(self.limit / 2);
+        let for_all = self.limit - self.in_pingora.load(Relaxed).min(self.limit / 2);
         (for_all / self.threads).max(1)
     }
 
-    pub fn take(&self, backend: Address, now: Instant) -> Option<Socket> {
+    pub fn take(&self, backend: Address, now: Instant) -> Option<BackendConnection> {
         let own = self.by_thread.local();
-        let socket = own.take(backend, now).or_else(|| {
+        let connection = own.take(backend, now).or_else(|| {
             let has_earned_one = own.reuses.load(Relaxed) >= REUSES_A_NEW_CONNECTION;
             // Near the limit, a further connection would only push another out.
             if has_earned_one && own.count.load(Relaxed) < self.room() * 3 / 4 {
@@ -138,16 +125,21 @@ impl IdleConnections {
             self.by_thread.iter().find_map(|other| adopt(other.take(backend, now)?).ok())
         })?;
         own.reuses.fetch_add(1, Relaxed);
-        Some(socket)
+        Some(connection)
     }
 
     /// Closes it if there is no room.
-    pub fn keep(&self, backend: Address, socket: Socket, expires: Instant) {
+    pub fn keep(&self, backend: Address, connection: BackendConnection, expires: Instant) {
         let own = self.by_thread.local();
         if own.count.load(Relaxed) < self.room() {
             own.count.fetch_add(1, Relaxed);
-            own.by_backend.entry(backend).or_default().push(Idle { socket, expires });
+            own.by_backend.entry(backend).or_default().push(Idle { connection, expires });
         }
+    }
+
+    /// Closes a few connections, to free their descriptors. Returns whether there were any.
+    pub fn close_some(&self) -> bool {
+        self.by_thread.iter().any(|thread| thread.close_some())
     }
 
     /// Closes those whose backend is not in `listed`.
@@ -172,15 +164,26 @@ impl IdleConnections {
 }
 
 impl ThreadConnections {
-    fn take(&self, backend: Address, now: Instant) -> Option<Socket> {
+    fn take(&self, backend: Address, now: Instant) -> Option<BackendConnection> {
         let mut list = self.by_backend.get_mut(&backend)?;
         loop {
             let idle = list.pop()?;
             self.count.fetch_sub(1, Relaxed);
             if idle.is_usable(now) {
-                return Some(idle.socket);
+                return Some(idle.connection);
             }
         }
+    }
+
+    fn close_some(&self) -> bool {
+        // They close when this is dropped, with no lock held.
+        let mut closed = Vec::new();
+        if self.count.load(Relaxed) > 0 {
+            let lists = self.by_backend.iter_mut().filter(|list| !list.is_empty());
+            closed.extend(lists.take(CLOSED_AT_ONCE).map(|mut list| list.remove(0)));
+            self.count.fetch_sub(closed.len(), Relaxed);
+        }
+        !closed.is_empty()
     }
 
     /// Closes those that have expired, or that their backends have closed. At the limit, the tenth
@@ -210,6 +213,7 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
+    use crate::descriptors::Descriptor;
 
     const HOUR: Duration = Duration::from_secs(3_600);
 
@@ -217,14 +221,16 @@ mod tests {
         Address::Ip(([127, 0, 0, 1], port).into())
     }
 
-    fn take(idle: &IdleConnections, port: u16) -> Option<Socket> {
+    fn take(idle: &IdleConnections, port: u16) -> Option<BackendConnection> {
         idle.take(backend(port), Instant::now())
     }
 
     /// Returns the backend's end.
     fn keep(idle: &IdleConnections, port: u16, time: Duration) -> UnixStream {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        idle.keep(backend(port), Socket::Right(ours), Instant::now() + time);
+        let descriptor = Descriptor::regardless_of_budget();
+        let connection = BackendConnection { socket: Socket::Right(ours), descriptor };
+        idle.keep(backend(port), connection, Instant::now() + time);
         theirs
     }
 
@@ -238,7 +244,7 @@ mod tests {
         tokio::task::yield_now().await;
 
         assert!(take(&idle, 2).is_none());
-        take(&idle, 1).unwrap().write_all(b"!").await.unwrap();
+        take(&idle, 1).unwrap().socket.write_all(b"!").await.unwrap();
         assert_eq!(sound.read_u8().await.unwrap(), b'!');
         assert!(take(&idle, 1).is_none());
         assert_eq!(idle.by_thread.local().count.load(Relaxed), 0);
@@ -267,7 +273,7 @@ mod tests {
     #[tokio::test]
     async fn at_the_limit_a_sweep_makes_room_by_closing_the_next_to_expire() {
         let idle = IdleConnections::new(3, 1);
-        (0..9).for_each(|_| idle.tracer().0.on_connected());
+        idle.in_pingora().store(9, Relaxed);
         let _ends = [(1, 2), (2, 1), (3, 3)].map(|(port, hours)| keep(&idle, port, HOUR * hours));
         idle.sweep(Instant::now());
         let _later = keep(&idle, 4, HOUR);

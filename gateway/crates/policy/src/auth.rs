@@ -40,7 +40,7 @@ pub async fn check(
     }
     let (status, answer) = question.send(attempts, upstream).await.map_err(|failure| {
         state.cause = Some(format!("auth: {}", failure.text).into());
-        Refusal::AuthFailed
+        failure.kind.refusal_by_guard()
     })?;
     state.auth.get_or_insert_default().add(auth, &answer);
     let guard = state.routed.guards_mut().nth(index).ok_or(Refusal::AuthFailed)?;

@@ -29,6 +29,8 @@ pub enum FailureKind {
     InvalidResponse,
     /// The gateway is short of descriptors, memory or ports, or is forbidden to connect.
     LocalLimit,
+    /// The request needs a descriptor, and traffic has all that the budget allows.
+    NoDescriptor,
 
     /// The answer's status is in `retries.statuses`, and another backend is ready.
     RetriedStatus,
@@ -56,6 +58,10 @@ impl Failure {
     pub const RETRIED_STATUS: Self = Self::new(FailureKind::RetriedStatus, "a status to retry");
     pub const DROPPED: Self = Self::new(FailureKind::Dropped, "closed by the route");
 
+    pub fn no_descriptor() -> Self {
+        Self::new(FailureKind::NoDescriptor, Refusal::NoDescriptor.text())
+    }
+
     pub fn cut_off() -> Self {
         Self::new(FailureKind::CutOff, Refusal::CutOff.text())
     }
@@ -82,14 +88,19 @@ impl FailureKind {
             ConnectTimeout => Some(Fault::ConnectTimeout),
             ReadTimeout | WriteTimeout => Some(Fault::Timeout),
             Closed | NeverBegun | InvalidHead | InvalidResponse => Some(Fault::Broken),
-            LocalLimit | RetriedStatus | TotalTimeout | Dropped | NoBackend | QueueFull
-            | QueueTimeout | ClientLeft | ClientTimeout | ClientInvalid | BodyTooLarge | CutOff
-            | Internal => None,
+            LocalLimit | NoDescriptor | RetriedStatus | TotalTimeout | Dropped | NoBackend
+            | QueueFull | QueueTimeout | ClientLeft | ClientTimeout | ClientInvalid
+            | BodyTooLarge | CutOff | Internal => None,
         }
+    }
+
+    /// The refusal for a request whose guard met this failure when it asked its service.
+    pub(crate) fn refusal_by_guard(self) -> Refusal {
+        if self == Self::NoDescriptor { Refusal::NoDescriptor } else { Refusal::AuthFailed }
     }
 
     /// Whether it happened between the gateway and a backend.
     pub(crate) fn is_upstream(self) -> bool {
-        self.fault().is_some() || self == Self::LocalLimit
+        self.fault().is_some() || matches!(self, Self::LocalLimit | Self::NoDescriptor)
     }
 }

@@ -32,11 +32,12 @@ pub enum Refusal {
     NoBackend,
     QueueFull,
     QueueTimeout,
+    NoDescriptor,
     CutOff,
 }
 
 /// In the order of the variants: the metric's label, the status, and the log's text.
-const CAUSES: [(Refusal, &str, u16, &str); 26] = {
+const CAUSES: [(Refusal, &str, u16, &str); 27] = {
     use Refusal::*;
     [
         (ProxyProtocol, "proxy_protocol", 400, "the PROXY header is invalid or not trusted"),
@@ -69,6 +70,7 @@ const CAUSES: [(Refusal, &str, u16, &str); 26] = {
         (NoBackend, "no_backend", 503, "no usable backend is left"),
         (QueueFull, "queue_full", 503, "all backends are at max_conns, and the queue is full"),
         (QueueTimeout, "queue_timeout", 503, "no backend had room within queue.timeout"),
+        (NoDescriptor, "no_descriptor", 503, "traffic holds all the file descriptors that it may"),
         (CutOff, "cut_off", 499, "cut off by max_connections or drain_timeout"),
     ]
 };

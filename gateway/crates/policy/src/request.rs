@@ -69,6 +69,11 @@ impl RequestState {
         self.method == Method::HEAD
     }
 
+    /// Whether the request's route has `files`.
+    pub fn may_open_file(&self) -> bool {
+        self.routed.route.as_ref().is_some_and(|route| route.config.files.is_some())
+    }
+
     /// What turns the client's request into the backend's.
     pub fn request_edits<'a, F: Fields + ?Sized>(
         &'a self,
@@ -192,6 +197,7 @@ impl RequestState {
         let status = match (failure.kind, attempts) {
             (ClientLeft | CutOff | Dropped, _) => None,
             (TotalTimeout, _) => Some(504),
+            (NoDescriptor, _) => Some(503),
             (ClientTimeout, _) => Some(408),
             (ClientInvalid, _) => Some(400),
             (BodyTooLarge, _) => Some(413),
@@ -200,6 +206,7 @@ impl RequestState {
         };
         self.refusal = self.refusal.or(match (failure.kind, status) {
             (CutOff, _) => Some(Refusal::CutOff),
+            (NoDescriptor, _) => Some(Refusal::NoDescriptor),
             (ClientInvalid, _) => Some(Refusal::Malformed),
             (BodyTooLarge, _) => Some(Refusal::BodyTooLarge),
             (_, Some(408)) => Some(Refusal::BodyTimeout),

@@ -63,6 +63,9 @@ impl FailedAttempt {
         if self.is_due_to_the_upload() {
             return Verdict { blame: Blame::Client, retry: Retry::Never, status: 408 };
         }
+        if self.kind == FailureKind::NoDescriptor {
+            return Verdict { blame: Blame::Gateway, retry: Retry::Never, status: 503 };
+        }
         let fault = self.kind.fault();
         let is_unanswered = fault.is_some() && !self.has_responded;
         let retry = match self.stage {
@@ -132,6 +135,7 @@ mod tests {
             (Unreachable, "connecting post", Backend(Fault::Unreachable), Free, 502),
             (ConnectTimeout, "connecting post", Backend(Fault::ConnectTimeout), Free, 504),
             (LocalLimit, "connecting", Gateway, Free, 502),
+            (NoDescriptor, "connecting", Gateway, Never, 503),
             (Closed, "connecting reused", broken, Free, 502),
             (Closed, "", broken, Free, 502),
             (Closed, "post", broken, Never, 502),

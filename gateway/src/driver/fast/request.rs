@@ -134,7 +134,7 @@ async fn forward(
         let kept = may_reuse.then(|| idle.take(address, now)).flatten();
         let (is_reused, timeout) = (kept.is_some(), attempts.config.timeouts.connect);
         let connected = match kept {
-            Some(socket) => Ok(socket),
+            Some(connection) => Ok(connection),
             None => Box::pin(upstream::connect(address, timeout)).await,
         };
         let (failure, stage) = match connected {
@@ -145,7 +145,8 @@ async fn forward(
                 if is_reused {
                     after_ready_tasks().await;
                 }
-                let relay = Relay { client, backend: &mut backend, state, attempts, upload, timer };
+                let relay =
+                    Relay { client, backend: &mut backend.socket, state, attempts, upload, timer };
                 match relay.run().await {
                     Ok(is_reusable) => {
                         if is_reusable && attempts.config.keepalive {

@@ -19,7 +19,7 @@ use super::heads;
 use super::request_scope::RequestScope;
 use super::stream::ClientStream;
 use crate::downstream::Serving;
-use crate::upstream::failures;
+use crate::upstream::{Reservation, failures};
 
 /// The request is recorded when this is dropped, if it has not been.
 pub struct Context {
@@ -29,6 +29,8 @@ pub struct Context {
     pub state: Option<RequestState>,
     /// `None` unless the request goes to a pool.
     pub attempts: Option<Attempts>,
+    /// Held while an attempt connects.
+    pub reservation: Option<Reservation>,
     /// While it waits for the rest of the body.
     pub mirror: Option<Box<Mirror>>,
     pub compressor: Option<Box<Compressor>>,
@@ -49,6 +51,7 @@ impl Context {
             scope: scope.clone(),
             state: None,
             attempts: None,
+            reservation: None,
             mirror: None,
             compressor: None,
             has_early_response: false,
@@ -75,7 +78,8 @@ impl Context {
         self.scope.stream_timeout.watch(limit, write_timeouts(session, attempts));
     }
 
-    pub fn end_attempt(&self) {
+    pub fn end_attempt(&mut self) {
+        self.reservation = None;
         self.scope.upload.stop();
         self.scope.stream_timeout.stop();
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use evenkeel_config::Protocol;
-use evenkeel_policy::{self as policy, Admitted, Compressor, Framing, Progress, Stage};
+use evenkeel_policy::{self as policy, Admitted, Compressor, Failure, Framing, Progress, Stage};
 use futures::FutureExt;
 use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use http::{HeaderMap, Version};
@@ -28,6 +28,7 @@ use super::context::{Context, final_status, write_timeouts};
 use super::last_edits::LastEdits;
 use super::request_scope::SCOPE;
 use super::{file_response, heads, queueing};
+use crate::descriptors::Descriptor;
 use crate::driver::services::{Io, send_mirror};
 use crate::upstream::{self, IdleConnections, failures};
 
@@ -54,6 +55,10 @@ impl ProxyHttp for Proxy {
         let (state, destination) =
             shared.generation().policy.begin_request(&request, routing, Instant::now());
         let (state, peer) = (context.state.insert(state), &context.scope.peer);
+        let file_descriptor = state.may_open_file().then(Descriptor::for_request);
+        if matches!(file_descriptor, Some(None)) {
+            return Err(failures::error(Failure::no_descriptor()));
+        }
         let admitted = state.admit_with(&request, peer, destination, &Io).await;
         if matches!(admitted, Admitted::Forward(_)) {
             context.mirror = state.mirror(&request, peer);
@@ -124,14 +129,16 @@ impl ProxyHttp for Proxy {
             // Under this key Pingora has no connection, and it will keep none.
             (peer.group_key, peer.options.idle_timeout) = (rand::random(), Some(Duration::ZERO));
         }
+        let is_pooled_http1 = config.protocol == Protocol::Http1 && !is_tunnel;
+        let count = is_pooled_http1.then(|| self.idle_connections.in_pingora());
+        let reservation = upstream::reserve_descriptor(&mut peer, count);
         if is_tunnel {
             scope.tunnel.prepare(&mut peer);
-        } else if config.protocol == Protocol::Http1 {
-            peer.options.tracer = Some(self.idle_connections.tracer());
-        } else if !session.is_body_done() {
+        } else if config.protocol == Protocol::Http2 && !session.is_body_done() {
             scope.stream_timeout.watch(config.timeouts.read, write_timeouts(session, attempts));
             peer.options.read_timeout = None;
         }
+        context.reservation = Some(reservation);
         Ok(peer)
     }
 
@@ -139,15 +146,17 @@ impl ProxyHttp for Proxy {
         &self,
         session: &mut Session,
         is_reused: bool,
-        peer: &HttpPeer,
+        _: &HttpPeer,
         socket: RawFd,
         _: Option<&Digest>,
         context: &mut Context,
     ) -> Result<()> {
+        context.reservation = None;
         let (_, attempts) = context.forwarded()?;
         attempts.connected(is_reused);
-        let has_own_socket =
-            attempts.config.protocol == Protocol::Http1 && peer.options.custom_l4.is_none();
+        let config = &attempts.config;
+        let is_tunnel = policy::asks_for_tunnel(&heads::view(session.req_header()), config);
+        let has_own_socket = config.protocol == Protocol::Http1 && !is_tunnel;
         if has_own_socket && !session.is_body_done() {
             context.scope.upload.watch(socket);
         }

@@ -47,6 +47,8 @@ impl Handover {
         self.is_request_read.store(false, Relaxed);
         let connector = Connector { peer: peer.clone(), handover: self.clone() };
         peer.scheme = Scheme::HTTP;
+        // The real connection, which outlives Pingora's, is the one to count.
+        peer.options.tracer = None;
         peer.options.custom_l4 = Some(Arc::new(connector));
     }
 
