@@ -26,6 +26,7 @@ mod handover;
 mod harness;
 mod health;
 mod http2;
+mod http2_backends;
 mod import_nginx;
 mod interop;
 mod kubernetes;

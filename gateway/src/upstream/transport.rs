@@ -1,6 +1,9 @@
 //! How to reach a backend, as Pingora's connectors take it.
 
+use std::time::Duration;
+
 use evenkeel_config::{Address, BackendTls, PoolConfig, Protocol};
+use pingora_core::protocols::TcpKeepalive;
 use pingora_core::upstreams::peer::HttpPeer;
 
 /// The least that RFC 9113 recommends a server allow. Pingora's default is one.
@@ -8,6 +11,18 @@ const STREAMS_A_CONNECTION: usize = 100;
 /// The connection's window holds every stream's, so slow readers cannot stall their neighbours.
 const STREAM_WINDOW: u32 = 512 << 10;
 const CONNECTION_WINDOW: u32 = STREAM_WINDOW * STREAMS_A_CONNECTION as u32;
+/// By default a gRPC server closes a connection that pings it more often than this while it is silent.
+const MAX_PING_INTERVAL: Duration = Duration::from_secs(300);
+/// Pingora can ping only at a fixed interval. Five read timeouts are `MAX_PING_INTERVAL` by default, and
+/// a pool that expects faster answers learns sooner of a dead connection.
+const READ_TIMEOUTS_A_PING: u32 = 5;
+/// Between PINGs, TCP finds a host or a path that has gone. The 20 s are gRPC's own default.
+const TCP_KEEPALIVE: TcpKeepalive = TcpKeepalive {
+    idle: Duration::from_secs(30),
+    interval: Duration::from_secs(5),
+    count: 4,
+    user_timeout: Duration::from_secs(20),
+};
 pub(super) const USER_AGENT: &str = concat!("evenkeel/", env!("CARGO_PKG_VERSION"));
 
 /// The way to speak to a backend.
@@ -60,5 +75,10 @@ pub fn peer(address: Address, config: &PoolConfig) -> pingora_core::Result<HttpP
     peer.options.read_timeout = Some(config.timeouts.read);
     peer.options.write_timeout = Some(config.timeouts.write);
     peer.options.idle_timeout = Some(config.timeouts.upstream_idle);
+    if config.protocol == Protocol::Http2 {
+        let interval = config.timeouts.read * READ_TIMEOUTS_A_PING;
+        peer.options.h2_ping_interval = Some(interval.min(MAX_PING_INTERVAL));
+        peer.options.tcp_keepalive = Some(TCP_KEEPALIVE);
+    }
     Ok(peer)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use evenkeel_config::{Address, PoolConfig, Protocol};
+use evenkeel_config::{Address, PoolConfig};
 use evenkeel_pool::{Fault, Lease, LocalRef, QueueError};
 use tokio::time::Instant;
 
@@ -222,12 +222,9 @@ impl Attempts {
         self.config.keepalive || self.is_bound()
     }
 
-    /// Attempts may share a connection only if this is the same for them. It changes after an HTTP/2
-    /// backend has timed out, since that leaves its connection open, though it may be dead.
+    /// Attempts may share a connection only if this is the same for them.
     pub fn connection_group(&self) -> u64 {
-        let lease = self.lease.as_ref().filter(|_| self.config.protocol == Protocol::Http2);
-        let timeouts = lease.map_or(0, |lease| lease.backend().counters.timeouts.load(Relaxed));
-        self.affinity.as_ref().map_or(0, |affinity| affinity.group) ^ u64::from(timeouts)
+        self.affinity.as_ref().map_or(0, |affinity| affinity.group)
     }
 
     /// Once an answer of 300 or more is complete, a backend gets no more of the body. After a success

@@ -10,8 +10,6 @@ use crate::window::Window;
 #[derive(Default)]
 pub struct Counters {
     pub in_flight: AtomicU32,
-    /// The failures that were read or write timeouts.
-    pub timeouts: AtomicU32,
     pub requests: AtomicU64,
     pub failures: AtomicU64,
     pub responses: AtomicU64,

@@ -124,7 +124,6 @@ impl Lease {
         self.backend.record_answer(true, now);
         self.record_outcome(Outcome::Failed, now);
         self.backend.counters.failures.fetch_add(1, Relaxed);
-        self.backend.counters.timeouts.fetch_add((fault == Fault::Timeout).into(), Relaxed);
         let began = self.backend.micros_since_created(self.started);
         self.backend.passive.fail(fault, began)
     }

@@ -75,7 +75,7 @@ impl Context {
         self.has_early_response = attempts.should_stop_upload();
         let limit =
             if self.has_early_response { Duration::ZERO } else { attempts.config.timeouts.read };
-        self.scope.stream_timeout.watch(limit, write_timeouts(session, attempts));
+        self.scope.stream_timeout.watch(limit, Some(write_timeouts(session, attempts)));
     }
 
     pub fn end_attempt(&mut self) {

@@ -32,6 +32,10 @@ use crate::descriptors::Descriptor;
 use crate::driver::services::{Io, send_mirror};
 use crate::upstream::{self, IdleConnections, failures};
 
+/// Toward an HTTP/2 backend, Pingora's read timeout rings this much later than the gateway's. It is needed
+/// behind a pipelined request, where Pingora no longer reads the client.
+const BACKSTOP_DELAY: Duration = Duration::from_secs(1);
+
 pub struct Proxy {
     pub idle_connections: Arc<IdleConnections>,
 }
@@ -134,9 +138,12 @@ impl ProxyHttp for Proxy {
         let reservation = upstream::reserve_descriptor(&mut peer, count);
         if is_tunnel {
             scope.tunnel.prepare(&mut peer);
-        } else if config.protocol == Protocol::Http2 && !session.is_body_done() {
-            scope.stream_timeout.watch(config.timeouts.read, write_timeouts(session, attempts));
-            peer.options.read_timeout = None;
+        } else if config.protocol == Protocol::Http2 {
+            let is_uploading = !session.is_body_done();
+            let writing = is_uploading.then(|| write_timeouts(session, attempts));
+            scope.stream_timeout.watch(config.timeouts.read, writing);
+            let backstop = peer.options.read_timeout.filter(|_| !is_uploading);
+            peer.options.read_timeout = backstop.map(|limit| limit + BACKSTOP_DELAY);
         }
         context.reservation = Some(reservation);
         Ok(peer)

@@ -1,7 +1,8 @@
-//! The read timeout of an upload that streams to an HTTP/2 backend, or that has been answered.
+//! The read timeout of a request to an HTTP/2 backend, or of an upload that has been answered.
 //!
-//! Pingora's own runs on while the client is sending, and stops with the answer. This one begins anew with progress either way.
-//! It ends the attempt by failing a read of the client, which Pingora polls whenever it waits.
+//! Pingora's own runs on while the client is sending, stops with the answer, and retires the whole
+//! HTTP/2 connection for one slow call. This one begins anew with progress either way. It ends the
+//! attempt by failing a read of the client, which Pingora polls whenever it waits.
 
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -21,18 +22,19 @@ struct State {
     deadline: Option<Instant>,
     timer: Timer,
     /// After a write to the backend has failed, Pingora polls the client no more.
-    last_resort: Duration,
+    last_resort: Option<Duration>,
     last_progress: Instant,
     last_resort_timer: Timer,
 }
 
 impl StreamTimeout {
-    pub fn watch(&self, limit: Duration, write_timeouts: Duration) {
+    /// `write_timeouts` is given if the request still has a body to send.
+    pub fn watch(&self, limit: Duration, write_timeouts: Option<Duration>) {
         *self.0.lock() = Some(Box::new(State {
             limit,
             deadline: None,
             timer: Timer::default(),
-            last_resort: limit + write_timeouts,
+            last_resort: write_timeouts.map(|writing| limit + writing),
             last_progress: Instant::now(),
             last_resort_timer: Timer::default(),
         }));
@@ -59,10 +61,12 @@ impl StreamTimeout {
     /// Is ready once nothing but cancelling the request will end it.
     pub fn poll_stuck(&self, cx: &mut Context<'_>) -> Poll<()> {
         let Some(state) = &mut *self.0.lock() else { return Poll::Pending };
-        state.last_resort_timer.poll_until(cx, state.last_progress + state.last_resort)
+        let Some(last_resort) = state.last_resort else { return Poll::Pending };
+        state.last_resort_timer.poll_until(cx, state.last_progress + last_resort)
     }
 
     pub fn is_stuck(&self) -> bool {
-        self.0.lock().as_ref().is_some_and(|s| s.last_progress.elapsed() >= s.last_resort)
+        let Some(state) = &*self.0.lock() else { return false };
+        state.last_resort.is_some_and(|limit| state.last_progress.elapsed() >= limit)
     }
 }

@@ -1,0 +1,98 @@
+//! Connections to HTTP/2 backends, which the requests of many clients share.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use http::{Request, Response};
+use tokio::sync::Notify;
+
+use crate::harness::*;
+
+/// A backend with the smallest windows. It never reads or answers a request for `/hang`.
+struct Http2Backend {
+    address: SocketAddr,
+    connections: Arc<AtomicUsize>,
+    /// Makes the open connections stop reading, without closing them.
+    freeze: Arc<Notify>,
+}
+
+async fn backend() -> Http2Backend {
+    let (connections, freeze) = (Arc::new(AtomicUsize::new(0)), Arc::new(Notify::new()));
+    let (count, frozen) = (connections.clone(), freeze.clone());
+    let address = serve_raw(move |socket| {
+        count.fetch_add(1, Relaxed);
+        let frozen = frozen.clone();
+        async move {
+            let mut connection = h2::server::handshake(socket).await.unwrap();
+            let serve = async {
+                while let Some(Ok((request, respond))) = connection.accept().await {
+                    tokio::spawn(answer(request, respond));
+                }
+            };
+            tokio::select! {
+                () = serve => {}
+                () = frozen.notified() => {}
+            }
+            std::future::pending().await
+        }
+    })
+    .await;
+    Http2Backend { address, connections, freeze }
+}
+
+async fn answer(
+    request: Request<h2::RecvStream>,
+    mut respond: h2::server::SendResponse<bytes::Bytes>,
+) {
+    let (head, mut body) = request.into_parts();
+    if head.uri.path() == "/hang" {
+        let _ = std::future::poll_fn(|cx| respond.poll_reset(cx)).await;
+        return;
+    }
+    while let Some(Ok(piece)) = body.data().await {
+        let _ = body.flow_control().release_capacity(piece.len());
+    }
+    let _ = respond.send_response(Response::new(()), true);
+}
+
+async fn start(backend: &Http2Backend, read_timeout: &str) -> Gateway {
+    let pool = with_pool_on_one_thread(format!(
+        "protocol: http2, backends: [{}], timeouts: {{read: {read_timeout}}}",
+        backend.address
+    ));
+    Gateway::start(&format!("{H2C}{pool}")).await
+}
+
+#[tokio::test]
+async fn calls_that_time_out_keep_their_connection() {
+    let backend = backend().await;
+    let gateway = start(&backend, "200ms").await;
+    let mut client = connect_http2(&gateway).await;
+    for call in 0..10 {
+        let has_body = call % 2 == 0;
+        let request = Request::post("http://a/hang").header("content-type", "application/grpc");
+        let (response, mut body) =
+            client.send_request(request.body(()).unwrap(), !has_body).unwrap();
+        if has_body {
+            body.send_data("call".into(), true).unwrap();
+        }
+        assert_eq!(response.await.unwrap().status(), 504);
+        // Keeps the backend from being ejected.
+        gateway.until_served().await;
+    }
+    assert_eq!(gateway.get("/hang").await.0, 504);
+    assert_eq!(backend.connections.load(Relaxed), 1);
+}
+
+#[tokio::test]
+async fn a_connection_that_answers_no_ping_is_replaced() {
+    let backend = backend().await;
+    let gateway = start(&backend, "200ms").await;
+    gateway.until_served().await;
+    backend.freeze.notify_waiters();
+    assert_eq!(gateway.get("/").await.0, 504);
+    gateway.until_served().await;
+    assert_eq!(backend.connections.load(Relaxed), 2);
+}
