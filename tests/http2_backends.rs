@@ -96,3 +96,29 @@ async fn a_connection_that_answers_no_ping_is_replaced() {
     gateway.until_served().await;
     assert_eq!(backend.connections.load(Relaxed), 2);
 }
+
+#[tokio::test]
+async fn an_upload_that_the_backend_does_not_read_holds_up_no_other_request() {
+    const LENGTH: usize = 1 << 20;
+    for is_declared in [true, false] {
+        let backend = backend().await;
+        let gateway = start(&backend, "1h").await;
+        let mut client = connect_http2(&gateway).await;
+        let mut request = Request::post("http://a/hang");
+        if is_declared {
+            request = request.header("content-length", LENGTH);
+        }
+        let (_response, mut body) = client.send_request(request.body(()).unwrap(), false).unwrap();
+        body.send_data(vec![0; LENGTH].into(), true).unwrap();
+        eventually("the upload has a connection", async || backend.connections.load(Relaxed) == 1)
+            .await;
+        // A request that comes before the upload counts as blocked may still share its connection.
+        eventually("a small upload is answered on another connection", async || {
+            let post = gateway.request(reqwest::Method::POST, "/").body("small");
+            let answer = post.timeout(std::time::Duration::from_secs(1)).send().await;
+            answer.is_ok_and(|answer| answer.status() == 200)
+                && backend.connections.load(Relaxed) == 2
+        })
+        .await;
+    }
+}

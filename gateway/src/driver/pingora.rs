@@ -1,5 +1,6 @@
 //! The driver on Pingora's `ProxyHttp`. It can serve every request.
 
+mod blocked_upload;
 mod context;
 mod file_response;
 mod heads;
@@ -109,6 +110,7 @@ impl PingoraDriver {
                 return Poll::Ready(());
             }
             scope.upload.poll(cx);
+            scope.blocked_upload.poll(cx);
             if scope.total_timeout.poll_last_resort(cx).is_ready() {
                 return Poll::Ready(());
             }

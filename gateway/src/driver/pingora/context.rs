@@ -81,6 +81,7 @@ impl Context {
     pub fn end_attempt(&mut self) {
         self.reservation = None;
         self.scope.upload.stop();
+        self.scope.blocked_upload.stop();
         self.scope.stream_timeout.stop();
     }
 

@@ -10,6 +10,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use evenkeel_config::Protocol;
+use evenkeel_policy::message::{Fields, decimal};
 use evenkeel_policy::{self as policy, Admitted, Compressor, Failure, Framing, Progress, Stage};
 use futures::FutureExt;
 use http::header::{CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
@@ -35,6 +36,8 @@ use crate::upstream::{self, IdleConnections, failures};
 /// Toward an HTTP/2 backend, Pingora's read timeout rings this much later than the gateway's. It is needed
 /// behind a pipelined request, where Pingora no longer reads the client.
 const BACKSTOP_DELAY: Duration = Duration::from_secs(1);
+/// A larger body can fill an HTTP/2 backend's smallest window, so it gets a connection to itself.
+const MAX_SHARED_UPLOAD_BYTES: u64 = 65_535;
 
 pub struct Proxy {
     pub idle_connections: Arc<IdleConnections>,
@@ -144,6 +147,13 @@ impl ProxyHttp for Proxy {
             scope.stream_timeout.watch(config.timeouts.read, writing);
             let backstop = peer.options.read_timeout.filter(|_| !is_uploading);
             peer.options.read_timeout = backstop.map(|limit| limit + BACKSTOP_DELAY);
+            let length = session.req_header().headers.value("content-length").and_then(decimal);
+            if length.is_some_and(|length| length > MAX_SHARED_UPLOAD_BYTES) {
+                // Pingora pools connections with this limit apart from the others.
+                peer.options.max_h2_streams = 1;
+            } else {
+                peer.group_key ^= scope.blocked_upload.choose_group(backend);
+            }
         }
         context.reservation = Some(reservation);
         Ok(peer)
@@ -203,6 +213,7 @@ impl ProxyHttp for Proxy {
             return Err(Error::new_str("the backend has refused the rest"));
         }
         context.scope.stream_timeout.progress();
+        context.scope.blocked_upload.write_begins();
         context.scope.upload.progress(session.body_bytes_read());
         if is_last {
             context.scope.connection.is_uploading.store(false, Relaxed);

@@ -9,6 +9,7 @@ use evenkeel_policy::{DownstreamPeer, Failure};
 use parking_lot::Mutex;
 use pingora_core::protocols::http::ServerSession;
 
+use super::blocked_upload::BlockedUploadWatch;
 use super::refused_upload::UploadWatch;
 use super::stream_timeout::StreamTimeout;
 use super::total_timeout::TotalTimeout;
@@ -29,6 +30,7 @@ pub struct RequestScope {
     pub stream_timeout: StreamTimeout,
     pub total_timeout: TotalTimeout,
     pub upload: UploadWatch,
+    pub blocked_upload: BlockedUploadWatch,
     pub tunnel: Arc<Handover>,
     /// An HTTP/1 session that has ended well.
     pub reusable: Mutex<Option<Box<ServerSession>>>,
@@ -48,13 +50,15 @@ impl RequestScope {
             stream_timeout: StreamTimeout::default(),
             total_timeout: TotalTimeout::default(),
             upload: UploadWatch::default(),
+            blocked_upload: BlockedUploadWatch::default(),
             tunnel: Arc::default(),
             reusable: Mutex::default(),
         })
     }
 
-    /// For a read of the client that has to wait.
+    /// For a read of the client that has to wait. Pingora makes none while it writes to an HTTP/2 backend.
     pub fn poll_timeout(&self, cx: &mut Context<'_>) -> Poll<Failure> {
+        self.blocked_upload.write_has_ended();
         match self.total_timeout.poll_timeout(cx) {
             Poll::Pending => self.stream_timeout.poll_timeout(cx),
             overdue => overdue,
