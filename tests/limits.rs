@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use http::Request;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
@@ -9,7 +10,7 @@ use crate::harness::*;
 
 async fn limited(server: &str, backend: &Backend) -> Gateway {
     Gateway::start(&format!(
-        "server: {{{server}}}\n{}",
+        "{H2C}server: {{{server}}}\n{}",
         with_pool(format!("backends: [{backend}]"))
     ))
     .await
@@ -94,4 +95,83 @@ async fn at_the_cap_a_new_client_waits_and_an_active_one_is_not_cut() {
     drop(active);
     exchange(&mut newcomer).await;
     assert_eq!(gateway.metric("shed_connections_total").await, Some(0.0));
+}
+
+/// One connection at most, whose requests count as stalled after 2 s.
+const ONE_CONNECTION: &str = "max_connections: 1, client_timeouts: {head: 2s}";
+/// An active client moves some bytes `STEPS` times, `PACE` apart, and so outlasts that.
+const STEPS: usize = 40;
+const PACE: Duration = Duration::from_millis(100);
+
+/// Returns a client that waits for room.
+async fn newcomer(gateway: &Gateway) -> TcpStream {
+    eventually("the cap is reached", async || gateway.metric("connections ").await == Some(1.0))
+        .await;
+    let mut client = TcpStream::connect(gateway.address).await.unwrap();
+    client.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
+    client
+}
+
+#[tokio::test]
+async fn at_the_cap_an_old_upload_that_makes_progress_is_not_cut() {
+    let [a] = backends().await;
+    let gateway = limited(ONE_CONNECTION, &a).await;
+    let mut client = TcpStream::connect(gateway.address).await.unwrap();
+    let head = format!("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: {STEPS}\r\n\r\n");
+    client.write_all(head.as_bytes()).await.unwrap();
+    let _waiting = newcomer(&gateway).await;
+    for _ in 0..STEPS {
+        tokio::time::sleep(PACE).await;
+        client.write_all(b"x").await.unwrap();
+    }
+    assert_contains(&read_until(&mut client, "\r\n\r\n").await, " 200 ");
+}
+
+#[tokio::test]
+async fn at_the_cap_an_old_download_that_makes_progress_is_not_cut() {
+    let [a] = backends().await;
+    a.on("/large", Reply::ok().body("x".repeat(16 << 20)));
+    let gateway = limited(ONE_CONNECTION, &a).await;
+    let mut client = TcpStream::connect(gateway.address).await.unwrap();
+    client.write_all(b"GET /large HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
+    let mut waiting = newcomer(&gateway).await;
+    for _ in 0..STEPS {
+        tokio::time::sleep(PACE).await;
+        client.read_exact(&mut [0; 32 << 10]).await.unwrap();
+    }
+    assert_eq!(gateway.metric("shed_connections_total").await, Some(0.0));
+    // Now the download stalls.
+    assert_contains(&read_until(&mut waiting, "\r\n\r\n").await, " 200 ");
+}
+
+#[tokio::test]
+async fn at_the_cap_an_http2_connection_loses_only_its_stalled_streams() {
+    for has_stalled_stream in [false, true] {
+        let [a] = backends().await;
+        a.on("/large", Reply::ok().body("x".repeat(STEPS * 16_384 + 65_535)));
+        let gateway = limited(ONE_CONNECTION, &a).await;
+        let mut client = connect_http2(&gateway).await;
+        let mut send = |request: http::request::Builder, is_whole| {
+            client.send_request(request.body(()).unwrap(), is_whole).unwrap()
+        };
+        let post = || Request::post("http://a/").header("content-length", STEPS);
+        let stalled = has_stalled_stream.then(|| send(post(), false));
+        let (answer, mut upload) = send(post(), false);
+        let mut download = send(Request::get("http://a/large"), true).0.await.unwrap().into_body();
+        let mut waiting = newcomer(&gateway).await;
+        for step in 1..=STEPS {
+            tokio::time::sleep(PACE).await;
+            upload.send_data("x".into(), step == STEPS).unwrap();
+            let piece = download.data().await.unwrap().unwrap();
+            download.flow_control().release_capacity(piece.len()).unwrap();
+        }
+        assert_eq!(answer.await.unwrap().status(), 200);
+        while let Some(piece) = download.data().await {
+            let _ = download.flow_control().release_capacity(piece.unwrap().len());
+        }
+        if let Some((answer, _upload)) = stalled {
+            assert!(tokio::time::timeout(DEADLINE, answer).await.unwrap().unwrap_err().is_reset());
+            assert_contains(&read_until(&mut waiting, "\r\n\r\n").await, " 200 ");
+        }
+    }
 }

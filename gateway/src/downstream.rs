@@ -5,9 +5,11 @@ mod listener_settings;
 mod socket;
 mod table;
 mod tls;
+mod waits;
 
 pub use self::connection::{Connection, Phase, Serving};
 pub use self::listener_settings::ListenerSettings;
 pub use self::socket::{ClientSocket, Transport};
 pub use self::table::{ConnectionGuard, ConnectionTable};
 pub use self::tls::Tls;
+pub use self::waits::{Direction, Waiter};

@@ -1,19 +1,21 @@
 //! What a client's connection is doing, shared between its socket, its requests and its timeouts.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use super::waits::{ClientWaits, Waiter};
+
 pub struct Connection {
-    /// Set while a request's body is unfinished, and while the client takes no more of a response.
+    /// Set while the body of an HTTP/1 request is unfinished, so that a wait to read is the client's doing.
     pub is_uploading: AtomicBool,
+    /// Set while the socket takes no more bytes.
     pub is_backed_up: AtomicBool,
-    /// Response bytes not yet written. Over HTTP/2 a client that takes no more shows only here.
-    pub unsent_bytes: AtomicUsize,
+    pub waits: ClientWaits,
     /// The client may still be sending, and a plain close would reset the response away.
     pub must_linger: AtomicBool,
     /// Asks the connection to make room for another.
@@ -45,7 +47,7 @@ impl Connection {
         Self {
             is_uploading: AtomicBool::new(false),
             is_backed_up: AtomicBool::new(false),
-            unsent_bytes: AtomicUsize::new(0),
+            waits: ClientWaits::default(),
             must_linger: AtomicBool::new(false),
             eviction: Notify::new(),
             is_draining: AtomicBool::new(false),
@@ -98,12 +100,6 @@ impl Connection {
         *self.phase.lock() = (Phase::New, Instant::now());
     }
 
-    pub fn waits_on_client(&self) -> bool {
-        self.is_uploading.load(Relaxed)
-            || self.is_backed_up.load(Relaxed)
-            || self.unsent_bytes.load(Relaxed) > 0
-    }
-
     pub fn serve(self: &Arc<Self>, now: Instant) -> Serving {
         match &mut *self.phase.lock() {
             (Phase::Serving(count), _) => *count += 1,
@@ -116,12 +112,10 @@ impl Connection {
 impl Drop for Serving {
     fn drop(&mut self) {
         self.0.is_uploading.store(false, Relaxed);
+        self.0.waits.end(Waiter::Socket);
         match &mut *self.0.phase.lock() {
             (Phase::Serving(count @ 2..), _) => *count -= 1,
-            phase => {
-                *phase = (Phase::Idle, Instant::now());
-                self.0.unsent_bytes.store(0, Relaxed);
-            }
+            phase => *phase = (Phase::Idle, Instant::now()),
         }
     }
 }

@@ -16,6 +16,7 @@ use tokio_util::either::Either;
 
 use super::connection::Connection;
 use super::table::ConnectionGuard;
+use super::waits::{Direction, Waiter};
 
 /// As nginx's `lingering_time`.
 const MAX_LINGER: Duration = Duration::from_secs(30);
@@ -57,17 +58,31 @@ impl ClientSocket {
         }
     }
 
-    fn note_write(&self, write: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
-        if let Poll::Ready(Ok(written)) = write {
-            let pay = |owed: usize| (owed > 0).then(|| owed.saturating_sub(written));
-            let _ = self.connection().unsent_bytes.fetch_update(Relaxed, Relaxed, pay);
+    /// Notes whether the client keeps up. Over HTTP/2, a write that did not have to wait is no progress:
+    /// it may only answer a PING.
+    fn note_write<T>(&self, cx: &Context<'_>, write: Poll<T>, has_bytes: bool) -> Poll<T> {
+        let connection = self.connection();
+        let was_backed_up = connection.is_backed_up.load(Relaxed);
+        connection.is_backed_up.store(write.is_pending(), Relaxed);
+        if write.is_pending() {
+            // A stalled socket is never cut here. Its whole connection is evicted.
+            let _ = connection.waits.poll_cut(cx, Waiter::Socket, Direction::Download);
+        } else if was_backed_up || (has_bytes && !self.is_http2) {
+            connection.waits.progress(Waiter::Socket, Direction::Download);
         }
-        self.note_pressure(write)
+        write
     }
 
-    fn note_pressure<T>(&self, write: Poll<T>) -> Poll<T> {
-        self.connection().is_backed_up.store(write.is_pending(), Relaxed);
-        write
+    fn note_read<T>(&self, cx: &Context<'_>, read: Poll<T>) -> Poll<T> {
+        let connection = self.connection();
+        if connection.is_uploading.load(Relaxed) && !self.is_http2 {
+            if read.is_pending() {
+                let _ = connection.waits.poll_cut(cx, Waiter::Socket, Direction::Upload);
+            } else {
+                connection.waits.progress(Waiter::Socket, Direction::Upload);
+            }
+        }
+        read
     }
 }
 
@@ -82,7 +97,8 @@ impl AsyncRead for ClientSocket {
             self.unread.take_if(|unread| unread.is_empty());
             return Poll::Ready(Ok(()));
         }
-        self.poll(|transport| transport.poll_read(cx, buffer))
+        let read = self.poll(|transport| transport.poll_read(cx, buffer));
+        self.note_read(cx, read)
     }
 }
 
@@ -93,7 +109,7 @@ impl AsyncWrite for ClientSocket {
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         let write = self.poll(|transport| transport.poll_write(cx, bytes));
-        self.note_write(write)
+        self.note_write(cx, write, true)
     }
 
     fn poll_write_vectored(
@@ -102,7 +118,7 @@ impl AsyncWrite for ClientSocket {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         let write = self.poll(|transport| transport.poll_write_vectored(cx, slices));
-        self.note_write(write)
+        self.note_write(cx, write, true)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -111,7 +127,7 @@ impl AsyncWrite for ClientSocket {
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let flush = self.poll(|transport| transport.poll_flush(cx));
-        self.note_pressure(flush)
+        self.note_write(cx, flush, false)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

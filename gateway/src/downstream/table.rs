@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::connection::{Connection, Phase};
+use super::waits::Waiter;
 use crate::descriptors::Descriptor;
 use crate::telemetry::ProcessMetrics;
 
@@ -50,8 +52,8 @@ impl ConnectionTable {
     }
 
     /// `None` if the table is at `cap` and no connection may be closed to make room. One may if it has
-    /// long been silent, or if its request has waited on the client for over `stall_limit`. So slow
-    /// clients cannot keep others out, and an active one is never cut.
+    /// long been silent, or if all of its requests have waited on the client for over `stall_limit`
+    /// with no progress. So stalled clients cannot keep others out, and an active one is never cut.
     pub fn register(
         self: &Arc<Self>,
         cap: usize,
@@ -83,22 +85,34 @@ impl State {
         in_turn.min_by_key(|&thread| self.by_thread[thread]).unwrap_or_default()
     }
 
+    /// Closes one connection. If none may be closed, an HTTP/2 connection that has stalled streams beside
+    /// others loses those, and is told to go away once the others have ended.
     fn evict(&mut self, stall_limit: Duration) -> Option<()> {
-        let mut cursor = self.cursor;
+        let (mut cursor, mut partly_stalled) = (self.cursor, None);
         let searched =
             self.open.range(self.cursor..).chain(self.open.range(..self.cursor)).take(SEARCH);
         let candidates = searched.filter_map(|(&id, connection)| {
             cursor = id + 1;
             let (phase, since) = connection.phase();
-            let allowed = match phase {
-                Phase::New | Phase::Head => HEAD_GRACE,
-                Phase::Idle => IDLE_GRACE,
-                Phase::Serving(_) if connection.waits_on_client() => stall_limit,
-                Phase::Serving(_) => return None,
+            let stalled = connection.waits.stalled(stall_limit);
+            let may_close = match phase {
+                _ if stalled.contains(&Waiter::Socket) => true,
+                Phase::Serving(requests) => stalled.len() >= requests as usize,
+                // The client is still taking the end of a response.
+                _ if connection.is_backed_up.load(Relaxed) => false,
+                Phase::New | Phase::Head => since.elapsed() > HEAD_GRACE,
+                Phase::Idle => since.elapsed() > IDLE_GRACE,
             };
-            (since.elapsed() > allowed).then_some((matches!(phase, Phase::Serving(_)), since, id))
+            if !stalled.is_empty() {
+                partly_stalled = Some(connection);
+            }
+            may_close.then_some((matches!(phase, Phase::Serving(_)), since, id))
         });
         let chosen = candidates.min();
+        if let Some(connection) = partly_stalled.filter(|_| chosen.is_none()) {
+            connection.waits.cut_stalled(stall_limit);
+            connection.begin_drain();
+        }
         self.cursor = cursor;
         self.open.remove(&chosen?.2)?.eviction.notify_one();
         Some(())

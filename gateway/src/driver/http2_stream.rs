@@ -1,9 +1,7 @@
 //! An HTTP/2 client's stream, for both drivers. Pingora's own session sends no interim response, and
 //! refuses some requests without saying so.
 
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -18,7 +16,7 @@ use pingora_core::protocols::http::date::get_cached_date;
 use tokio::time::Instant;
 
 use super::timer::Timer;
-use crate::downstream::Connection;
+use crate::downstream::{Connection, Direction, Waiter};
 
 /// `h2` refuses a response that has any of these, and a route may have set one.
 pub const NOT_IN_HTTP2: [&str; 4] = ["keep-alive", "proxy-connection", "te", "transfer-encoding"];
@@ -32,9 +30,12 @@ pub struct Http2Stream {
     respond: SendResponse<Bytes>,
     response: Option<SendStream<Bytes>>,
     connection: Arc<Connection>,
+    waiter: Waiter,
     has_ended: bool,
     is_grpc: bool,
     pub write_timeout: Duration,
+    /// Set while a wait for the client's window lasts.
+    write_deadline: Option<Instant>,
     pub outcome: Outcome,
 }
 
@@ -61,12 +62,14 @@ impl Http2Stream {
         let kind = body.as_ref().and_then(|_| fields.get(CONTENT_TYPE));
         Self {
             is_grpc: kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")),
+            waiter: Waiter::Stream(respond.stream_id().as_u32()),
             body,
             respond,
             response: None,
             connection,
             has_ended: false,
             write_timeout,
+            write_deadline: None,
             outcome: Outcome::default(),
         }
     }
@@ -78,13 +81,17 @@ impl Http2Stream {
     /// `h2` holds the body to its declared length. Nobody reads its trailers.
     pub fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         let Some(body) = &mut self.body else { return Poll::Ready(Ok(None)) };
-        let piece = ready!(body.poll_data(cx)).transpose().map_err(client_left)?;
+        let Poll::Ready(piece) = body.poll_data(cx) else {
+            let cut = self.connection.waits.poll_cut(cx, self.waiter, Direction::Upload);
+            return cut.map(|()| Err(Failure::cut_off()));
+        };
+        let piece = piece.transpose().map_err(client_left)?;
         let length = piece.as_ref().map_or(0, Bytes::len);
         // It fails only if the stream has been reset, which the next call will say.
         let _ = body.flow_control().release_capacity(length);
         self.outcome.body_bytes_received += length;
         self.body.take_if(|body| piece.is_none() || body.is_end_stream());
-        self.connection.is_uploading.store(self.body.is_some(), Relaxed);
+        self.connection.waits.progress(self.waiter, Direction::Upload);
         Poll::Ready(Ok(piece))
     }
 
@@ -108,30 +115,45 @@ impl Http2Stream {
         Ok(())
     }
 
-    /// Waits for the client's window. Before the final head and after the end, it does nothing.
-    pub async fn send(
+    /// Sends `piece` as the client's window allows, and leaves in it what has yet to be sent. Before the
+    /// final head and after the end, it does nothing.
+    pub fn poll_send(
         &mut self,
-        mut piece: Bytes,
+        cx: &mut Context<'_>,
+        piece: &mut Bytes,
         is_last: bool,
         timer: &mut Timer,
-    ) -> Result<(), Failure> {
+    ) -> Poll<Result<(), Failure>> {
         let Some(response) = self.response.as_mut().filter(|_| !self.has_ended) else {
-            return Ok(());
+            return Poll::Ready(Ok(()));
         };
-        self.connection.unsent_bytes.fetch_add(piece.len(), Relaxed);
         while !piece.is_empty() {
             response.reserve_capacity(piece.len());
-            let room = window(response, self.write_timeout, timer).await?;
+            let Poll::Ready(room) = poll_window(cx, response)? else {
+                return self.poll_stalled_download(cx, timer).map(Err);
+            };
             let part = piece.split_to(room.min(piece.len()));
             let (length, ends) = (part.len(), is_last && piece.is_empty());
             response.send_data(part, ends).map_err(client_left)?;
             self.outcome.body_bytes_sent += length;
             self.has_ended = ends;
+            self.write_deadline = None;
+            self.connection.waits.progress(self.waiter, Direction::Download);
         }
         if is_last && !std::mem::replace(&mut self.has_ended, true) {
             response.send_data(Bytes::new(), true).map_err(client_left)?;
         }
-        Ok(())
+        Poll::Ready(Ok(()))
+    }
+
+    /// Is ready once the wait for the client's window must be given up.
+    fn poll_stalled_download(&mut self, cx: &mut Context<'_>, timer: &mut Timer) -> Poll<Failure> {
+        if self.connection.waits.poll_cut(cx, self.waiter, Direction::Download).is_ready() {
+            return Poll::Ready(Failure::cut_off());
+        }
+        let deadline =
+            *self.write_deadline.get_or_insert_with(|| Instant::now() + self.write_timeout);
+        timer.poll_until(cx, deadline).map(|()| Failure::new(ClientLeft, "write timeout"))
     }
 
     pub fn send_trailers(&mut self, trailers: HeaderMap) -> Result<(), Failure> {
@@ -143,33 +165,26 @@ impl Http2Stream {
     }
 }
 
-/// Waits until some of what has been reserved may be sent, and returns how much.
-async fn window(
+/// Is ready once some of what has been reserved may be sent, and gives how much.
+fn poll_window(
+    cx: &mut Context<'_>,
     response: &mut SendStream<Bytes>,
-    timeout: Duration,
-    timer: &mut Timer,
-) -> Result<usize, Failure> {
-    let mut deadline = None;
-    poll_fn(|cx| {
-        loop {
-            if let room @ 1.. = response.capacity() {
-                return Poll::Ready(Ok(room));
-            }
-            let Poll::Ready(change) = response.poll_capacity(cx) else {
-                let deadline = *deadline.get_or_insert_with(|| Instant::now() + timeout);
-                ready!(timer.poll_until(cx, deadline));
-                return Poll::Ready(Err(Failure::new(ClientLeft, "write timeout")));
-            };
-            change.ok_or(Failure::closed(ClientLeft))?.map_err(client_left)?;
+) -> Poll<Result<usize, Failure>> {
+    loop {
+        if let room @ 1.. = response.capacity() {
+            return Poll::Ready(Ok(room));
         }
-    })
-    .await
+        ready!(response.poll_capacity(cx))
+            .ok_or(Failure::closed(ClientLeft))?
+            .map_err(client_left)?;
+    }
 }
 
 impl Drop for Http2Stream {
     /// The reset that `h2` sends after an early response is legal, but makes curl drop the response.
     /// So the upload is given a moment to end. gRPC clients expect that reset.
     fn drop(&mut self) {
+        self.connection.waits.end(self.waiter);
         if !self.has_ended {
             self.respond.send_reset(Reason::INTERNAL_ERROR);
         } else if let Some(mut body) = self.body.take().filter(|_| !self.is_grpc)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -17,6 +18,9 @@ use crate::driver::Drivers;
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// At `max_connections`, how often to look for a connection that has been silent for too long.
 const ROOM_CHECK: Duration = Duration::from_millis(20);
+/// The most bytes that wait unsent in a client's socket. Linux would queue megabytes and report the socket
+/// writable only once a third of them had left, so a slow download would seem to have stalled.
+const MAX_UNSENT_BYTES: u32 = 128 << 10;
 
 pub struct Acceptor {
     pub drivers: Arc<Drivers>,
@@ -38,6 +42,10 @@ pub struct Controls {
 
 impl Acceptor {
     pub async fn accept(self: Arc<Self>, listener: TcpListener, controls: Controls) {
+        // Accepted sockets inherit it.
+        if let Err(error) = SockRef::from(&listener).set_tcp_notsent_lowat(MAX_UNSENT_BYTES) {
+            tracing::warn!("cannot set TCP_NOTSENT_LOWAT: {error}");
+        }
         let mut draining = controls.draining.clone();
         loop {
             let accepted = tokio::select! {

@@ -1,5 +1,6 @@
 //! An HTTP/2 client on the fast path.
 
+use std::future::poll_fn;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -65,7 +66,8 @@ impl Client for Http2Stream {
         is_last: bool,
         timer: &mut Timer,
     ) -> Result<(), Failure> {
-        self.send(Bytes::copy_from_slice(piece), is_last, timer).await
+        let mut piece = Bytes::copy_from_slice(piece);
+        poll_fn(|cx| self.poll_send(cx, &mut piece, is_last, timer)).await
     }
 
     fn close_after_response(&mut self) {}

@@ -124,8 +124,10 @@ impl Session for Http2Session {
         self.write_response_header(Box::new(head.clone()), end).await
     }
 
-    async fn write_body(&mut self, piece: Bytes, end: bool) -> Result<()> {
-        self.stream.send(piece, end, &mut self.timer).await.map_err(of_client)
+    async fn write_body(&mut self, mut piece: Bytes, end: bool) -> Result<()> {
+        poll_fn(|cx| self.stream.poll_send(cx, &mut piece, end, &mut self.timer))
+            .await
+            .map_err(of_client)
     }
 
     async fn write_trailers(&mut self, trailers: HeaderMap) -> Result<()> {
