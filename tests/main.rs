@@ -27,6 +27,7 @@ mod harness;
 mod health;
 mod http2;
 mod http2_backends;
+mod http2_limits;
 mod import_nginx;
 mod interop;
 mod kubernetes;

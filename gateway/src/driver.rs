@@ -6,8 +6,12 @@
 mod fast;
 mod file_versions;
 mod http1_connection;
+mod http2_body;
+mod http2_cancellations;
 mod http2_connection;
 mod http2_stream;
+mod http2_totals;
+mod http2_windows;
 mod pingora;
 mod services;
 mod timer;

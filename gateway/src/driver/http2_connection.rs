@@ -1,26 +1,40 @@
 //! An HTTP/2 connection: accepting each stream, and giving it to a driver.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker};
 
 use bytes::{Bytes, BytesMut};
 use evenkeel_policy::message::{Fields, RequestHead};
 use evenkeel_policy::{DownstreamPeer, PingoraReason, Refusal};
-use h2::RecvStream;
-use h2::server::SendResponse;
+use h2::server::{Builder, SendResponse};
+use h2::{Reason, RecvStream};
 
 use super::Drivers;
 use super::fast::Request;
+use super::http2_cancellations::CancellationRate;
 use super::http2_stream::Http2Stream;
-use crate::downstream::{ClientSocket, Connection};
+use super::http2_totals::{MAX_STREAMS, StreamTotals};
+use super::http2_windows::{CONNECTION_WINDOW, ReceiveWindows, WIDE_STREAM_WINDOW};
+use crate::downstream::ClientSocket;
 
-/// The least that RFC 9113 recommends.
-const MAX_STREAMS: u32 = 100;
+/// What `h2` may queue for each stream: two frames. Its default is 400 KiB.
+const SEND_BUFFER_BYTES: usize = 32 << 10;
+/// `h2` charges each unread DATA frame what it lacks of 256 bytes, and ends a connection that exceeds
+/// this. Streams take their frames as soon as they run, so it allows at least 16,384 in one burst.
+const SMALL_FRAME_BUDGET: usize = 4 << 20;
+/// How many streams may be both opened and reset in one burst. A client may cancel all that it has open,
+/// and then as many again. `h2`'s default is 20.
+const MAX_RESETS_A_BURST: usize = 2 * MAX_STREAMS as usize;
+
+type NewStream = (http::Request<RecvStream>, SendResponse<Bytes>);
 
 /// What the streams of one connection share.
 struct Http2Connection {
     drivers: Arc<Drivers>,
-    connection: Arc<Connection>,
+    totals: Arc<StreamTotals>,
     peer: DownstreamPeer,
 }
 
@@ -33,8 +47,9 @@ impl Drivers {
         peer: DownstreamPeer,
         max_head_bytes: usize,
     ) -> Option<()> {
-        let connection = socket.connection().clone();
-        let shared = Arc::new(Http2Connection { drivers: self.clone(), connection, peer });
+        let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        let totals = Arc::new(StreamTotals::new(socket.connection().clone(), task));
+        let shared = Arc::new(Http2Connection { drivers: self.clone(), totals, peer });
         let served = shared.serve(socket.with_unread(early), max_head_bytes).await;
         if served.is_err_and(|error| error.is_library()) {
             self.shared.counters.refusals.count(Refusal::Http2);
@@ -43,17 +58,31 @@ impl Drivers {
     }
 }
 
+fn settings(max_head_bytes: usize) -> Builder {
+    let mut builder = Builder::new();
+    builder
+        // What `h2` refuses is not logged, so it leaves the policy some room.
+        .max_header_list_size(2 * max_head_bytes as u32)
+        .max_concurrent_streams(MAX_STREAMS)
+        .initial_window_size(WIDE_STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_send_buffer_size(SEND_BUFFER_BYTES)
+        .data_frame_budget(SMALL_FRAME_BUDGET)
+        .max_pending_accept_reset_streams(MAX_RESETS_A_BURST);
+    builder
+}
+
 impl Http2Connection {
     async fn serve(
         self: &Arc<Self>,
         socket: ClientSocket,
         max_head_bytes: usize,
     ) -> Result<(), h2::Error> {
-        let mut builder = h2::server::Builder::new();
-        // What `h2` refuses is not logged, so it leaves the policy some room.
-        builder.max_header_list_size(2 * max_head_bytes as u32).max_concurrent_streams(MAX_STREAMS);
-        let mut h2 = builder.handshake(socket).await?;
-        let (mut drain, mut has_sent_goaway) = (pin!(self.connection.until_draining()), false);
+        let mut h2 = settings(max_head_bytes).handshake(socket).await?;
+        let mut windows = ReceiveWindows::new();
+        let mut cancellations = CancellationRate::new();
+        let mut drain = pin!(self.totals.connection.until_draining());
+        let mut has_sent_goaway = false;
         loop {
             tokio::select! {
                 biased;
@@ -61,10 +90,36 @@ impl Http2Connection {
                     h2.graceful_shutdown();
                     has_sent_goaway = true;
                 }
-                accepted = h2.accept() => match accepted.transpose()? {
-                    Some((request, respond)) => self.dispatch(request, respond),
-                    None => return Ok(()),
-                },
+                accepted = poll_fn(|cx| self.poll_accept(cx, &mut h2, &mut windows)) => {
+                    let Some((request, respond)) = accepted? else { return Ok(()) };
+                    if cancellations.is_flood_after_new_stream(&self.totals.cancelled) {
+                        self.drivers.shared.counters.refusals.count(Refusal::Http2);
+                        h2.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
+                        has_sent_goaway = true;
+                    }
+                    self.dispatch(request, respond);
+                }
+            }
+        }
+    }
+
+    /// Drives the connection, and gives its next stream; `None` once it has closed. A cancelled request
+    /// keeps its place under the stream limit until its task has ended, so a new stream may have to wait.
+    fn poll_accept(
+        &self,
+        cx: &mut Context<'_>,
+        h2: &mut h2::server::Connection<ClientSocket, Bytes>,
+        windows: &mut ReceiveWindows,
+    ) -> Poll<Result<Option<NewStream>, h2::Error>> {
+        windows.adjust(cx, h2, self.totals.unread_bytes());
+        loop {
+            let accepted = if self.totals.is_at_stream_limit() {
+                h2.poll_closed(cx).map_ok(|()| None)
+            } else {
+                h2.poll_accept(cx).map(Option::transpose)
+            };
+            if accepted.is_ready() || !windows.adjust(cx, h2, self.totals.unread_bytes()) {
+                return accepted;
             }
         }
     }
@@ -73,9 +128,14 @@ impl Http2Connection {
     fn dispatch(
         self: &Arc<Self>,
         request: http::Request<RecvStream>,
-        respond: SendResponse<Bytes>,
+        mut respond: SendResponse<Bytes>,
     ) {
-        let (Self { drivers, connection, peer }, (parts, body)) = (&**self, request.into_parts());
+        let Self { drivers, totals, peer } = &**self;
+        if respond.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready() {
+            totals.cancelled.fetch_add(1, Relaxed);
+            return;
+        }
+        let (parts, body) = request.into_parts();
         let head = RequestHead {
             method: &parts.method,
             target: parts.uri.path_and_query().map_or(b"", |target| target.as_str().as_bytes()),
@@ -85,7 +145,7 @@ impl Http2Connection {
         };
         let (routing, this) = (drivers.shared.generation().policy.route(&head, peer), self.clone());
         let timeout = routing.client_timeouts.write;
-        let mut stream = Http2Stream::new(head.fields, body, respond, connection.clone(), timeout);
+        let mut stream = Http2Stream::new(head.fields, body, respond, totals.clone(), timeout);
         let lacks_length = !stream.is_body_done()
             && !routing.is_malformed
             && head.fields.value("content-length").is_none();
@@ -94,11 +154,12 @@ impl Http2Connection {
         {
             drivers.shared.counters.drivers.count_pingora(reason);
             tokio::spawn(async move {
-                let Self { drivers, connection, peer } = &*this;
-                Box::pin(drivers.pingora.serve_stream(parts, stream, connection, peer)).await;
+                let Self { drivers, totals, peer } = &*this;
+                Box::pin(drivers.pingora.serve_stream(parts, stream, &totals.connection, peer))
+                    .await;
             });
         } else {
-            let request = Request::admit(&drivers.shared, &head, routing, connection, peer);
+            let request = Request::admit(&drivers.shared, &head, routing, &totals.connection, peer);
             tokio::spawn(async move { this.drivers.fast.serve_stream(request, &mut stream).await });
         }
     }

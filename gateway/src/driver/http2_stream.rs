@@ -1,8 +1,10 @@
 //! An HTTP/2 client's stream, for both drivers. Pingora's own session sends no interim response, and
 //! refuses some requests without saying so.
 
+use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,27 +17,32 @@ use http::{HeaderMap, Response};
 use pingora_core::protocols::http::date::get_cached_date;
 use tokio::time::Instant;
 
+use super::http2_body::Http2Body;
+use super::http2_totals::StreamTotals;
 use super::timer::Timer;
-use crate::downstream::{Connection, Direction, Waiter};
+use crate::downstream::{Direction, Waiter};
 
 /// `h2` refuses a response that has any of these, and a route may have set one.
 pub const NOT_IN_HTTP2: [&str; 4] = ["keep-alive", "proxy-connection", "te", "transfer-encoding"];
 /// How long a client may go on with an upload that has been answered.
 const LINGER: Duration = Duration::from_secs(2);
 
-/// Dropped before its response has ended, it is reset with INTERNAL_ERROR.
+/// One stream, which counts against its connection's limit until dropped. Dropped before its response has
+/// ended, it is reset with INTERNAL_ERROR.
 pub struct Http2Stream {
     /// `None` once all has been read.
-    body: Option<RecvStream>,
+    body: Option<Http2Body>,
     respond: SendResponse<Bytes>,
     response: Option<SendStream<Bytes>>,
-    connection: Arc<Connection>,
+    totals: Arc<StreamTotals>,
     waiter: Waiter,
     has_ended: bool,
     is_grpc: bool,
     pub write_timeout: Duration,
     /// Set while a wait for the client's window lasts.
     write_deadline: Option<Instant>,
+    /// The fast path's copy of the piece that it will send next.
+    pub queued: Bytes,
     pub outcome: Outcome,
 }
 
@@ -54,22 +61,24 @@ impl Http2Stream {
         fields: &HeaderMap,
         body: RecvStream,
         respond: SendResponse<Bytes>,
-        connection: Arc<Connection>,
+        totals: Arc<StreamTotals>,
         write_timeout: Duration,
     ) -> Self {
         let is_declared_empty = || fields.get(CONTENT_LENGTH).is_some_and(|length| length == "0");
         let body = Some(body).filter(|body| !body.is_end_stream() && !is_declared_empty());
         let kind = body.as_ref().and_then(|_| fields.get(CONTENT_TYPE));
+        totals.add_stream();
         Self {
             is_grpc: kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")),
             waiter: Waiter::Stream(respond.stream_id().as_u32()),
-            body,
+            body: body.map(|body| Http2Body::new(body, totals.clone())),
             respond,
             response: None,
-            connection,
+            totals,
             has_ended: false,
             write_timeout,
             write_deadline: None,
+            queued: Bytes::new(),
             outcome: Outcome::default(),
         }
     }
@@ -78,29 +87,36 @@ impl Http2Stream {
         self.body.is_none()
     }
 
-    /// `h2` holds the body to its declared length. Nobody reads its trailers.
+    /// Takes the next piece of the request's body.
     pub fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
         let Some(body) = &mut self.body else { return Poll::Ready(Ok(None)) };
-        let Poll::Ready(piece) = body.poll_data(cx) else {
-            let cut = self.connection.waits.poll_cut(cx, self.waiter, Direction::Upload);
+        let waits = &self.totals.connection.waits;
+        let Poll::Ready(piece) = body.poll_piece(cx).map_err(client_left)? else {
+            let cut = waits.poll_cut(cx, self.waiter, Direction::Upload);
             return cut.map(|()| Err(Failure::cut_off()));
         };
-        let piece = piece.transpose().map_err(client_left)?;
-        let length = piece.as_ref().map_or(0, Bytes::len);
-        // It fails only if the stream has been reset, which the next call will say.
-        let _ = body.flow_control().release_capacity(length);
-        self.outcome.body_bytes_received += length;
-        self.body.take_if(|body| piece.is_none() || body.is_end_stream());
-        self.connection.waits.progress(self.waiter, Direction::Upload);
+        waits.progress(self.waiter, Direction::Upload);
+        self.outcome.body_bytes_received += piece.as_ref().map_or(0, Bytes::len);
+        self.body.take_if(|body| body.is_done());
         Poll::Ready(Ok(piece))
     }
 
-    pub fn poll_reset(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
-        let reset = match &mut self.response {
+    /// Is ready if the client has left. A driver must poll this whenever it waits, at any stage, since it
+    /// also stores the part of the body that arrives meanwhile.
+    pub fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
+        match self.body.as_mut().map(|body| body.store_arrived(cx)) {
+            Some(Err(error)) => return Poll::Ready(client_left(error)),
+            Some(Ok(true)) => self.totals.connection.waits.progress(self.waiter, Direction::Upload),
+            Some(Ok(false)) | None => {}
+        }
+        self.poll_reset(cx).map(|reset| client_left(reset.map_or_else(|e| e, h2::Error::from)))
+    }
+
+    fn poll_reset(&mut self, cx: &mut Context<'_>) -> Poll<Result<Reason, h2::Error>> {
+        match &mut self.response {
             Some(response) => response.poll_reset(cx),
             None => self.respond.poll_reset(cx),
-        };
-        reset.map(|reset| client_left(reset.map_or_else(|error| error, h2::Error::from)))
+        }
     }
 
     /// `head` is interim or final.
@@ -138,7 +154,7 @@ impl Http2Stream {
             self.outcome.body_bytes_sent += length;
             self.has_ended = ends;
             self.write_deadline = None;
-            self.connection.waits.progress(self.waiter, Direction::Download);
+            self.totals.connection.waits.progress(self.waiter, Direction::Download);
         }
         if is_last && !std::mem::replace(&mut self.has_ended, true) {
             response.send_data(Bytes::new(), true).map_err(client_left)?;
@@ -148,7 +164,10 @@ impl Http2Stream {
 
     /// Is ready once the wait for the client's window must be given up.
     fn poll_stalled_download(&mut self, cx: &mut Context<'_>, timer: &mut Timer) -> Poll<Failure> {
-        if self.connection.waits.poll_cut(cx, self.waiter, Direction::Download).is_ready() {
+        if let Poll::Ready(failure) = self.poll_disconnect(cx) {
+            return Poll::Ready(failure);
+        }
+        if self.totals.connection.waits.poll_cut(cx, self.waiter, Direction::Download).is_ready() {
             return Poll::Ready(Failure::cut_off());
         }
         let deadline =
@@ -184,16 +203,17 @@ impl Drop for Http2Stream {
     /// The reset that `h2` sends after an early response is legal, but makes curl drop the response.
     /// So the upload is given a moment to end. gRPC clients expect that reset.
     fn drop(&mut self) {
-        self.connection.waits.end(self.waiter);
+        self.totals.connection.waits.end(self.waiter);
+        self.totals.remove_stream();
         if !self.has_ended {
+            let is_cancelled = self.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready();
+            self.totals.cancelled.fetch_add(is_cancelled.into(), Relaxed);
             self.respond.send_reset(Reason::INTERNAL_ERROR);
         } else if let Some(mut body) = self.body.take().filter(|_| !self.is_grpc)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             runtime.spawn(tokio::time::timeout(LINGER, async move {
-                while let Some(Ok(piece)) = body.data().await {
-                    let _ = body.flow_control().release_capacity(piece.len());
-                }
+                while let Ok(Some(_)) = poll_fn(|cx| body.poll_piece(cx)).await {}
             }));
         }
     }

@@ -5,6 +5,7 @@ use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use bytes::BufMut;
 use tokio::io::AsyncRead;
 use tokio_util::io::poll_read_buf;
 
@@ -37,11 +38,12 @@ impl Buffer {
         }
     }
 
-    /// Returns how many bytes came; 0 at the end of the stream.
+    /// Reads up to `max_bytes`. Returns how many bytes came; 0 at the end of the stream.
     pub fn poll_fill(
         &mut self,
         cx: &mut Context<'_>,
         source: &mut (impl AsyncRead + Unpin),
+        max_bytes: usize,
     ) -> Poll<io::Result<usize>> {
         if self.bytes.capacity() == 0 {
             let spare = SPARES.with_borrow_mut(Vec::pop);
@@ -49,7 +51,7 @@ impl Buffer {
         }
         self.bytes.drain(..std::mem::take(&mut self.consumed));
         self.bytes.reserve(MIN_READ);
-        let read = poll_read_buf(Pin::new(source), cx, &mut self.bytes);
+        let read = poll_read_buf(Pin::new(source), cx, &mut (&mut self.bytes).limit(max_bytes));
         if self.bytes.is_empty() {
             *self = Self::default();
         }

@@ -16,6 +16,9 @@ pub struct StatusLine<'a> {
 }
 
 pub trait Client {
+    /// The most of a response to read from the backend at once.
+    const MAX_PIECE_BYTES: usize;
+
     fn is_body_done(&self) -> bool;
 
     /// Appends more of an unfinished body.
@@ -37,6 +40,7 @@ pub trait Client {
     ) -> Result<(), Failure>;
 
     /// Takes a copy of a piece of the body, to leave with the next [`Self::send`], if that is cheap.
+    /// Once it has, that call must have an empty piece.
     fn queue_piece(&mut self, piece: &[u8]) -> bool;
 
     /// Sends a piece of the response's body, which may be empty.

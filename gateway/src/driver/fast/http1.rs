@@ -118,6 +118,8 @@ impl<'a> Http1Client<'a> {
 }
 
 impl Client for Http1Client<'_> {
+    const MAX_PIECE_BYTES: usize = usize::MAX;
+
     fn is_body_done(&self) -> bool {
         self.body_left == 0
     }

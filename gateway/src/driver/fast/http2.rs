@@ -14,6 +14,9 @@ use crate::driver::http2_stream::{Http2Stream, NOT_IN_HTTP2};
 use crate::driver::timer::Timer;
 
 impl Client for Http2Stream {
+    /// Each stream of a client that reads nothing holds up to two pieces.
+    const MAX_PIECE_BYTES: usize = 64 << 10;
+
     fn is_body_done(&self) -> bool {
         self.is_body_done()
     }
@@ -23,7 +26,7 @@ impl Client for Http2Stream {
     }
 
     fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
-        self.poll_reset(cx)
+        self.poll_disconnect(cx)
     }
 
     fn read_timeout(&self) -> Option<Duration> {
@@ -56,8 +59,10 @@ impl Client for Http2Stream {
         self.send_head(head, matches!(framing, Framing::NoBody { .. } | Framing::Length(0)))
     }
 
-    fn queue_piece(&mut self, _: &[u8]) -> bool {
-        false
+    /// `h2` needs a copy in any case, and this frees the backend's buffer before a wait for the client.
+    fn queue_piece(&mut self, piece: &[u8]) -> bool {
+        self.queued = Bytes::copy_from_slice(piece);
+        true
     }
 
     async fn send(
@@ -66,7 +71,11 @@ impl Client for Http2Stream {
         is_last: bool,
         timer: &mut Timer,
     ) -> Result<(), Failure> {
-        let mut piece = Bytes::copy_from_slice(piece);
+        let mut piece = if piece.is_empty() {
+            std::mem::take(&mut self.queued)
+        } else {
+            Bytes::copy_from_slice(piece)
+        };
         poll_fn(|cx| self.poll_send(cx, &mut piece, is_last, timer)).await
     }
 

@@ -90,7 +90,7 @@ impl<C: Client> Relay<'_, C> {
         let mut waiting_since = None;
         poll_fn(|cx| {
             self.advance_upload(cx, &mut waiting_since)?;
-            if let Poll::Ready(read) = buffer.poll_fill(cx, self.backend) {
+            if let Poll::Ready(read) = buffer.poll_fill(cx, self.backend, C::MAX_PIECE_BYTES) {
                 return Poll::Ready(read.map_err(|error| Failure::io(FailureKind::Closed, &error)));
             }
             if self.client.is_body_done()

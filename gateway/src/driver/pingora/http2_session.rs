@@ -80,7 +80,7 @@ impl Session for Http2Session {
         if !expects_none && !self.stream.is_body_done() {
             return self.read_body_bytes().await;
         }
-        let failure = poll_fn(|cx| match self.stream.poll_reset(cx) {
+        let failure = poll_fn(|cx| match self.stream.poll_disconnect(cx) {
             Poll::Pending => self.scope.poll_timeout(cx),
             reset => reset,
         });
