@@ -7,6 +7,7 @@ mod actions;
 mod adaptive;
 mod agent;
 mod balancing;
+mod cancellation;
 mod certificates;
 mod clients;
 mod commands;

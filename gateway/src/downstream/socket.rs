@@ -4,13 +4,14 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use futures::FutureExt;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, Interest, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{Instant, Sleep, sleep, timeout};
 use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
@@ -21,6 +22,8 @@ use super::waits::{Direction, Waiter};
 /// As nginx's `lingering_time`.
 const MAX_LINGER: Duration = Duration::from_secs(30);
 const LINGER_SILENCE: Duration = Duration::from_secs(2);
+/// A socket that has unread bytes wakes nobody when it closes, so it is looked at this often.
+const CLOSE_CHECK: Duration = Duration::from_millis(100);
 
 pub type Transport = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
@@ -31,11 +34,12 @@ pub struct ClientSocket {
     is_http2: bool,
     /// To be read before the transport.
     unread: Option<Box<BytesMut>>,
+    close_check: Option<Pin<Box<Sleep>>>,
 }
 
 impl ClientSocket {
     pub fn new(transport: Transport, guard: Arc<ConnectionGuard>, is_http2: bool) -> Self {
-        Self { transport: Some(transport), guard, is_http2, unread: None }
+        Self { transport: Some(transport), guard, is_http2, unread: None, close_check: None }
     }
 
     /// Puts bytes back, to be read again.
@@ -46,6 +50,28 @@ impl ClientSocket {
 
     pub fn connection(&self) -> &Arc<Connection> {
         &self.guard.connection
+    }
+
+    /// Is ready if the client has closed or reset the connection, even behind bytes that are still unread.
+    /// It reads nothing and makes no system call.
+    pub fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let socket = match &self.transport {
+            Some(Either::Left(socket)) => socket,
+            Some(Either::Right(tls)) => tls.get_ref().0,
+            None => return Poll::Ready(()),
+        };
+        let _ = ready!(socket.poll_read_ready(cx));
+        // Tokio reports a close under this interest too, and unlike READABLE it ignores plain bytes.
+        if let Some(Ok(events)) = socket.ready(Interest::PRIORITY).now_or_never()
+            && events.is_read_closed()
+        {
+            return Poll::Ready(());
+        }
+        let timer = self.close_check.get_or_insert_with(|| Box::pin(sleep(CLOSE_CHECK)));
+        while timer.as_mut().poll(cx).is_ready() {
+            timer.as_mut().reset(Instant::now() + CLOSE_CHECK);
+        }
+        Poll::Pending
     }
 
     fn poll<T>(

@@ -2,12 +2,12 @@
 
 mod blocked_upload;
 mod context;
+mod disconnect;
 mod file_response;
 mod heads;
 mod hooks;
 mod http2_session;
 mod last_edits;
-mod queueing;
 mod refused_upload;
 pub mod repair;
 mod request_scope;
@@ -27,6 +27,7 @@ use evenkeel_config::MAX_ATTEMPTS;
 use evenkeel_policy::message::RequestHead;
 use evenkeel_policy::{DownstreamPeer, Refusal};
 use http::{HeaderMap, Method, Version};
+use parking_lot::Mutex;
 use pingora_core::apps::HttpServerApp;
 use pingora_core::protocols::http::ServerSession;
 use pingora_core::server::configuration::ServerConf;
@@ -34,6 +35,7 @@ use pingora_proxy::{HttpProxy, http_proxy};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use self::disconnect::ClientHandle;
 use self::hooks::Proxy;
 use self::http2_session::Http2Session;
 use self::request_scope::{RequestScope, SCOPE};
@@ -79,12 +81,13 @@ impl PingoraDriver {
         peer: &DownstreamPeer,
     ) -> Option<(ClientSocket, BytesMut)> {
         let scope = RequestScope::new(&self.shared, socket.connection(), peer);
-        let mut session = ServerSession::new_http1(ClientStream::boxed(socket, &scope));
+        let (stream, client) = ClientStream::boxed(socket, &scope);
+        let mut session = ServerSession::new_http1(stream);
         session.set_pipelining_enabled(true);
         session.set_pipelined_prefix(input);
         // Unlimited, as far as Pingora goes: `ClientConnection` enforces the timeouts.
         session.set_keepalive(Some(0));
-        self.serve(session, &scope).await;
+        self.serve(session, client, &scope).await;
         let session = scope.reusable.lock().take()?;
         let (stream, input) = session.finish().await.ok()??.into_parts();
         Some((ClientStream::into_socket(stream)?, input.unwrap_or_default()))
@@ -98,15 +101,19 @@ impl PingoraDriver {
         peer: &DownstreamPeer,
     ) {
         let scope = RequestScope::new(&self.shared, connection, peer);
+        let stream = Arc::new(Mutex::new(stream));
+        let client = ClientHandle::Http2(Arc::downgrade(&stream));
         let session = Http2Session::boxed(head.into(), stream, scope.clone());
-        self.serve(ServerSession::new_custom(session), &scope).await;
+        self.serve(ServerSession::new_custom(session), client, &scope).await;
     }
 
-    async fn serve(&self, session: ServerSession, scope: &Arc<RequestScope>) {
+    async fn serve(&self, session: ServerSession, client: ClientHandle, scope: &Arc<RequestScope>) {
         let serve = self.proxy.process_new_http(session, &self.shutdown);
         let mut serve = pin!(SCOPE.scope(scope.clone(), serve));
         poll_fn(|cx| {
-            if serve.as_mut().poll(cx).is_ready() {
+            // Pingora goes first, since it gives an HTTP/2 backend's connection back to its pool only
+            // if it ends the attempt itself.
+            if serve.as_mut().poll(cx).is_ready() || scope.disconnect.poll(cx, &client).is_ready() {
                 return Poll::Ready(());
             }
             scope.upload.poll(cx);
@@ -117,7 +124,7 @@ impl PingoraDriver {
             scope.stream_timeout.poll_stuck(cx)
         })
         .await;
-        if !scope.has_begun.load(Relaxed) {
+        if !scope.has_begun.load(Relaxed) && scope.disconnect.failure().is_none() {
             // Pingora has answered 400 to a head that the policy would have taken.
             let (method, fields) = (&Method::try_from("-").unwrap_or_default(), &HeaderMap::new());
             let version = Version::HTTP_11;

@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use evenkeel_config::{Address, Protocol, Users};
-use evenkeel_policy::FoundFile;
-use evenkeel_policy::{Attempts, Failure, Mirror, Services, Stage, Subrequest, Upstream};
+use evenkeel_policy::{
+    Attempts, Failure, FailureKind, FoundFile, Mirror, Outcome, Services, Stage, Subrequest,
+    Upstream,
+};
 use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderMap, Method, Request, Response};
 use nix::errno::Errno;
 use pingora_http::RequestHeader;
 use tokio::sync::Semaphore;
-use tokio::task::spawn_blocking;
+use tokio::task::{AbortHandle, spawn_blocking};
 use tower_http::services::ServeFile;
 use tower_http::services::fs::ServeFileSystemResponseBody;
 
@@ -27,9 +29,21 @@ static WAITING_TO_HASH: Semaphore = Semaphore::const_new(64);
 
 pub struct Io;
 
-/// Sends it in the background.
-pub fn send_mirror(mirror: Box<Mirror>) {
-    tokio::spawn(mirror.send(&Io));
+/// A copy of a request that is on its way to the mirror's pool. It goes on when this is dropped.
+pub struct SentMirror(AbortHandle);
+
+/// Sends the copy in the background.
+pub fn send_mirror(mirror: Box<Mirror>) -> SentMirror {
+    SentMirror(tokio::spawn(mirror.send(&Io)).abort_handle())
+}
+
+impl SentMirror {
+    /// Cancels the copy if the real request's client has left without an answer.
+    pub fn request_failed(&self, failure: &Failure, outcome: Outcome) {
+        if failure.kind == FailureKind::ClientLeft && outcome.status.is_none() {
+            self.0.abort();
+        }
+    }
 }
 
 impl Upstream for Io {

@@ -74,6 +74,12 @@ impl RequestState {
         self.routed.route.as_ref().is_some_and(|route| route.config.files.is_some())
     }
 
+    /// Whether the request's route has `auth` or `basic_auth`.
+    pub fn may_wait_for_guard(&self) -> bool {
+        let config = self.routed.route.as_ref().map(|route| &route.config);
+        config.is_some_and(|config| config.auth.is_some() || config.basic_auth.is_some())
+    }
+
     /// What turns the client's request into the backend's.
     pub fn request_edits<'a, F: Fields + ?Sized>(
         &'a self,

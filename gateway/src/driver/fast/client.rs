@@ -24,7 +24,7 @@ pub trait Client {
     /// Appends more of an unfinished body.
     fn poll_body(&mut self, cx: &mut Context<'_>, into: &mut Vec<u8>) -> Poll<Result<(), Failure>>;
 
-    /// After the body, is ready if the client has left.
+    /// Is ready if the client has left. Poll it in every wait that is not for the client itself.
     fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<Failure>;
 
     /// How long a wait for a part of the body may take, where the protocol has such a limit.

@@ -36,8 +36,9 @@ pub struct Http1Client<'a> {
     timeouts: ClientTimeouts,
     body_left: u64,
     pub keeps_alive: bool,
-    /// Once the next request has begun to come, a close behind it cannot be seen.
+    /// Once the next request has begun to come, no more of it is read.
     has_seen_next_request: bool,
+    has_response_ended: bool,
     /// What goes out ahead of the next piece.
     output: Vec<u8>,
     queued_body_bytes: usize,
@@ -60,6 +61,7 @@ impl<'a> Http1Client<'a> {
             body_left: body_length,
             keeps_alive,
             has_seen_next_request: false,
+            has_response_ended: false,
             output: Vec::new(),
             queued_body_bytes: 0,
             is_chunked: false,
@@ -143,7 +145,11 @@ impl Client for Http1Client<'_> {
     }
 
     fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
-        while !self.has_seen_next_request {
+        if self.has_response_ended {
+            // The client may close behind the rest of its upload, which the backend still wants.
+            return Poll::Pending;
+        }
+        while self.body_left == 0 && !self.has_seen_next_request {
             let mut space = [0; 64];
             let mut buffer = ReadBuf::new(&mut space);
             if let Err(error) = ready!(Pin::new(&mut *self.socket).poll_read(cx, &mut buffer)) {
@@ -158,7 +164,7 @@ impl Client for Http1Client<'_> {
                 self.has_seen_next_request = true;
             }
         }
-        Poll::Pending
+        self.socket.poll_closed(cx).map(|()| Failure::closed(ClientLeft))
     }
 
     fn read_timeout(&self) -> Option<Duration> {
@@ -219,6 +225,7 @@ impl Client for Http1Client<'_> {
         }
         self.write(piece, end, timer).await?;
         self.output.clear();
+        self.has_response_ended = is_last;
         self.outcome.body_bytes_sent += std::mem::take(&mut self.queued_body_bytes);
         Ok(())
     }

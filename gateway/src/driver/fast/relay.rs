@@ -93,9 +93,7 @@ impl<C: Client> Relay<'_, C> {
             if let Poll::Ready(read) = buffer.poll_fill(cx, self.backend, C::MAX_PIECE_BYTES) {
                 return Poll::Ready(read.map_err(|error| Failure::io(FailureKind::Closed, &error)));
             }
-            if self.client.is_body_done()
-                && let Poll::Ready(failure) = self.client.poll_disconnect(cx)
-            {
+            if let Poll::Ready(failure) = self.client.poll_disconnect(cx) {
                 return Poll::Ready(Err(failure));
             }
             self.poll_timeout(cx, &mut waiting_since).map(Err)
@@ -114,6 +112,9 @@ impl<C: Client> Relay<'_, C> {
             let is_sent = self.client.is_body_done() && !self.upload.waits_on_backend();
             if is_sent || !wants_more || self.upload.has_write_failed() {
                 return Poll::Ready(Ok(is_sent && !self.upload.has_write_failed()));
+            }
+            if let Poll::Ready(failure) = self.client.poll_disconnect(cx) {
+                return Poll::Ready(Err(failure));
             }
             // The backend has answered, so only the client can still fail the request.
             self.poll_timeout(cx, &mut waiting_since).map(|failure| match failure.kind {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
-use evenkeel_config::{Address, ClientTimeouts};
+use evenkeel_config::ClientTimeouts;
 use evenkeel_policy::message::{Fields, RequestHead};
 use evenkeel_policy::{
     Attempts, DownstreamPeer, Failure, Framing, Outcome, Reply, RequestState, Routing, Stage,
@@ -19,17 +19,18 @@ use super::client::{Client, StatusLine};
 use super::relay::Relay;
 use super::upstream_request::UpstreamRequest;
 use crate::downstream::{Connection, Serving};
-use crate::driver::services::send_mirror;
+use crate::driver::services::{SentMirror, send_mirror};
 use crate::driver::timer::Timer;
 use crate::shared_state::SharedState;
 use crate::upstream::failures::failure;
 use crate::upstream::{self, IdleConnections};
 
-/// It needs the client's head no more.
+/// A request that the fast path has admitted. It owns all it needs, so the client's buffer can be reused.
 pub struct Request {
     serving: Serving,
     state: RequestState,
     admitted: Result<(Attempts, UpstreamRequest), Reply>,
+    mirror: Option<SentMirror>,
     pub timeouts: ClientTimeouts,
     started: Instant,
 }
@@ -48,12 +49,20 @@ impl Request {
         let (timeouts, started) = (routing.client_timeouts, Instant::now());
         let (mut state, destination) =
             shared.generation().policy.begin_request(head, routing, started);
+        let mut mirror = None;
         let admitted = state.admit(head, destination, started).map(|attempts| {
-            state.mirror(head, peer).into_iter().for_each(send_mirror);
+            mirror = state.mirror(head, peer).map(send_mirror);
             let upload = UpstreamRequest::new(head, &state.request_edits(head, peer, &attempts));
             (attempts, upload)
         });
-        Box::new(Self { serving: connection.serve(started), state, admitted, timeouts, started })
+        Box::new(Self {
+            serving: connection.serve(started),
+            state,
+            admitted,
+            mirror,
+            timeouts,
+            started,
+        })
     }
 
     /// Serves the request to its end, and returns whether it ended well. It is recorded even if this
@@ -87,6 +96,9 @@ impl Request {
             Err(reply) => Box::pin(send_reply(*client, state, reply, timer)).await,
         };
         let has_ended_well = served.is_ok();
+        if let (Err(failure), Some(mirror)) = (&served, &request.mirror) {
+            mirror.request_failed(failure, client.outcome());
+        }
         if let Err(failure) = served
             && let Some(reply) = request.give_up(failure)
             && client.outcome().status.is_none()
@@ -125,7 +137,8 @@ async fn forward(
         let address = match attempts.next_backend(now)? {
             Some(address) => address,
             None => {
-                let address = Box::pin(wait_in_queue(client, attempts, upload)).await?;
+                let address =
+                    Box::pin(unless_client_leaves(client, attempts.wait_for_backend())).await??;
                 now = Instant::now();
                 address
             }
@@ -135,7 +148,9 @@ async fn forward(
         let (is_reused, timeout) = (kept.is_some(), attempts.config.timeouts.connect);
         let connected = match kept {
             Some(connection) => Ok(connection),
-            None => Box::pin(upstream::connect(address, timeout)).await,
+            None => {
+                Box::pin(unless_client_leaves(client, upstream::connect(address, timeout))).await?
+            }
         };
         let (failure, stage) = match connected {
             Err(error) => (failure(&error.into_up()), Stage::Connecting),
@@ -173,15 +188,15 @@ async fn forward(
     }
 }
 
-async fn wait_in_queue(
+/// Waits for `work`, and drops it as soon as the client leaves.
+async fn unless_client_leaves<T>(
     client: &mut impl Client,
-    attempts: &mut Attempts,
-    upload: &mut UpstreamRequest,
-) -> Result<Address, Failure> {
+    work: impl Future<Output = T>,
+) -> Result<T, Failure> {
     tokio::select! {
         biased;
-        failure = poll_fn(|cx| upload.poll_disconnect(cx, client)) => Err(failure),
-        address = attempts.wait_for_backend() => address,
+        failure = poll_fn(|cx| client.poll_disconnect(cx)) => Err(failure),
+        result = work => Ok(result),
     }
 }
 

@@ -117,23 +117,6 @@ impl UpstreamRequest {
         Ok(has_moved)
     }
 
-    /// While there is no backend: is ready if the client has left. That shows only behind its body, so a
-    /// small body is read meanwhile.
-    pub fn poll_disconnect(
-        &mut self,
-        cx: &mut Context<'_>,
-        client: &mut impl Client,
-    ) -> Poll<Failure> {
-        while self.bytes.len() < MAX_UNSENT_BYTES {
-            match self.read(cx, client) {
-                Ok(true) => {}
-                Ok(false) => break,
-                Err(failure) => return Poll::Ready(failure),
-            }
-        }
-        if client.is_body_done() { client.poll_disconnect(cx) } else { Poll::Pending }
-    }
-
     fn read(&mut self, cx: &mut Context<'_>, client: &mut impl Client) -> Result<bool, Failure> {
         if client.is_body_done() || self.bytes.len() - self.written >= MAX_UNSENT_BYTES {
             return Ok(false);

@@ -19,6 +19,7 @@ use super::heads;
 use super::request_scope::RequestScope;
 use super::stream::ClientStream;
 use crate::downstream::Serving;
+use crate::driver::services::{SentMirror, send_mirror};
 use crate::upstream::{Reservation, failures};
 
 /// The request is recorded when this is dropped, if it has not been.
@@ -33,6 +34,7 @@ pub struct Context {
     pub reservation: Option<Reservation>,
     /// While it waits for the rest of the body.
     pub mirror: Option<Box<Mirror>>,
+    sent_mirror: Option<SentMirror>,
     pub compressor: Option<Box<Compressor>>,
     /// The backend's whole refusal has come before the end of the upload. Nothing that happens then is
     /// a failure.
@@ -53,6 +55,7 @@ impl Context {
             attempts: None,
             reservation: None,
             mirror: None,
+            sent_mirror: None,
             compressor: None,
             has_early_response: false,
             outcome: Outcome::default(),
@@ -69,6 +72,7 @@ impl Context {
     /// The end of the backend's response has come. Pingora would wait for the rest of an upload, and
     /// from an HTTP/2 client without any limit.
     pub fn answered(&mut self, session: &mut Session) {
+        self.scope.disconnect.allow_half_close(true);
         let Some(attempts) = self.attempts.as_ref().filter(|_| !session.is_body_done()) else {
             return;
         };
@@ -76,6 +80,13 @@ impl Context {
         let limit =
             if self.has_early_response { Duration::ZERO } else { attempts.config.timeouts.read };
         self.scope.stream_timeout.watch(limit, Some(write_timeouts(session, attempts)));
+    }
+
+    /// Call it once the request's whole body has come.
+    pub fn send_mirror(&mut self) {
+        if let Some(mirror) = self.mirror.take() {
+            self.sent_mirror = Some(send_mirror(mirror));
+        }
     }
 
     pub fn end_attempt(&mut self) {
@@ -95,6 +106,9 @@ impl Context {
     }
 
     pub fn give_up(&mut self, failure: Failure) -> Option<Reply> {
+        if let Some(mirror) = &self.sent_mirror {
+            mirror.request_failed(&failure, self.outcome);
+        }
         self.state.as_mut()?.give_up(failure, self.attempts.as_ref(), Instant::now())
     }
 
@@ -157,7 +171,11 @@ impl Drop for Context {
         if self.state.is_none() {
             return;
         }
-        if self.scope.stream_timeout.is_stuck() {
+        if let Some(failure) = self.scope.disconnect.failure() {
+            if !self.has_early_response {
+                self.give_up(failure);
+            }
+        } else if self.scope.stream_timeout.is_stuck() {
             let stage = Stage::Sent { can_be_resent: false, was_uploading: false };
             self.decide_retry(failures::error(Failure::WRITE_TIMEOUT), stage);
             self.give_up(Failure::WRITE_TIMEOUT);

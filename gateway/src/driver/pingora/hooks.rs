@@ -28,9 +28,9 @@ use tokio::time::Instant;
 use super::context::{Context, final_status, write_timeouts};
 use super::last_edits::LastEdits;
 use super::request_scope::SCOPE;
-use super::{file_response, heads, queueing};
+use super::{file_response, heads};
 use crate::descriptors::Descriptor;
-use crate::driver::services::{Io, send_mirror};
+use crate::driver::services::Io;
 use crate::upstream::{self, IdleConnections, failures};
 
 /// Toward an HTTP/2 backend, Pingora's read timeout rings this much later than the gateway's. It is needed
@@ -66,8 +66,12 @@ impl ProxyHttp for Proxy {
         if matches!(file_descriptor, Some(None)) {
             return Err(failures::error(Failure::no_descriptor()));
         }
+        let disconnect = &context.scope.disconnect;
+        disconnect.allow_half_close(state.may_open_file() && !state.may_wait_for_guard());
         let admitted = state.admit_with(&request, peer, destination, &Io).await;
-        if matches!(admitted, Admitted::Forward(_)) {
+        let is_forwarded = matches!(admitted, Admitted::Forward(_));
+        disconnect.allow_half_close(!is_forwarded);
+        if is_forwarded {
             context.mirror = state.mirror(&request, peer);
         }
         session.set_read_timeout(Some(timeouts.read));
@@ -86,7 +90,9 @@ impl ProxyHttp for Proxy {
                     .map(|()| true);
             }
         }
-        context.mirror.take_if(|_| session.is_body_done()).into_iter().for_each(send_mirror);
+        if session.is_body_done() {
+            context.send_mirror();
+        }
         if version == Version::HTTP_10 {
             LastEdits::of(session);
             session.set_ignore_info_resp(true);
@@ -114,7 +120,7 @@ impl ProxyHttp for Proxy {
         let (_, attempts) = context.forwarded()?;
         let backend = match attempts.next_backend(Instant::now()).map_err(failures::error)? {
             Some(backend) => backend,
-            None => Box::pin(queueing::wait_for_backend(session, attempts)).await?,
+            None => Box::pin(attempts.wait_for_backend()).await.map_err(failures::error)?,
         };
         let config = &attempts.config;
         let mut peer = Box::new(upstream::peer(backend, config)?);
@@ -174,6 +180,7 @@ impl ProxyHttp for Proxy {
         let config = &attempts.config;
         let is_tunnel = policy::asks_for_tunnel(&heads::view(session.req_header()), config);
         let has_own_socket = config.protocol == Protocol::Http1 && !is_tunnel;
+        context.scope.disconnect.allow_half_close(is_tunnel);
         if has_own_socket && !session.is_body_done() {
             context.scope.upload.watch(socket);
         }
@@ -214,6 +221,7 @@ impl ProxyHttp for Proxy {
         }
         context.scope.stream_timeout.progress();
         context.scope.blocked_upload.write_begins();
+        context.outcome.body_bytes_received = session.body_bytes_read();
         context.scope.upload.progress(session.body_bytes_read());
         if is_last {
             context.scope.connection.is_uploading.store(false, Relaxed);
@@ -230,7 +238,9 @@ impl ProxyHttp for Proxy {
         if let Some(mirror) = context.mirror.take() {
             context.mirror =
                 mirror.collect(piece.as_deref().unwrap_or_default(), session.body_bytes_read());
-            context.mirror.take_if(|_| is_last).into_iter().for_each(send_mirror);
+        }
+        if is_last {
+            context.send_mirror();
         }
         Ok(())
     }
@@ -378,6 +388,7 @@ impl ProxyHttp for Proxy {
         context: &mut Context,
     ) -> FailToProxy {
         context.scope.total_timeout.set(None);
+        context.scope.disconnect.allow_half_close(true);
         let reply = (!context.has_early_response)
             .then(|| context.give_up(failures::failure(error)))
             .flatten();
@@ -395,6 +406,7 @@ impl ProxyHttp for Proxy {
     async fn logging(&self, session: &mut Session, error: Option<&Error>, context: &mut Context) {
         context.end_attempt();
         context.scope.total_timeout.set(None);
+        context.scope.disconnect.allow_half_close(true);
         context.note_outcome(session);
         if session.req_header().version != Version::HTTP_2 {
             let empty = ServerSession::new_http1(Box::new(Cursor::new(Vec::<u8>::new())));

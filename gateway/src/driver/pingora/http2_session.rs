@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use bytes::{Bytes, BytesMut};
 use evenkeel_policy::Failure;
 use http::{HeaderMap, Response};
+use parking_lot::Mutex;
 use pingora_core::protocols::Digest;
 use pingora_core::protocols::http::HttpTask;
 use pingora_core::protocols::http::custom::CustomMessageWrite;
@@ -29,7 +30,7 @@ type Messages = Box<dyn futures::Stream<Item = Result<Bytes>> + Unpin + Send + S
 
 pub struct Http2Session {
     request: RequestHeader,
-    stream: Http2Stream,
+    stream: Arc<Mutex<Http2Stream>>,
     scope: Arc<RequestScope>,
     response: Option<Box<ResponseHeader>>,
     /// The body so far, while it is small enough to keep for a retry.
@@ -44,7 +45,7 @@ fn of_client(failure: Failure) -> Box<Error> {
 impl Http2Session {
     pub fn boxed(
         request: RequestHeader,
-        stream: Http2Stream,
+        stream: Arc<Mutex<Http2Stream>>,
         scope: Arc<RequestScope>,
     ) -> Box<Self> {
         let (response, kept, timer) = Default::default();
@@ -63,7 +64,7 @@ impl Session for Http2Session {
     }
 
     async fn read_body_bytes(&mut self) -> Result<Option<Bytes>> {
-        let read = poll_fn(|cx| match self.stream.poll_body(cx) {
+        let read = poll_fn(|cx| match self.stream.lock().poll_body(cx) {
             Poll::Pending => self.scope.poll_timeout(cx).map(Err),
             read => read,
         });
@@ -77,10 +78,10 @@ impl Session for Http2Session {
     }
 
     async fn read_body_or_idle(&mut self, expects_none: bool) -> Result<Option<Bytes>> {
-        if !expects_none && !self.stream.is_body_done() {
+        if !expects_none && !self.stream.lock().is_body_done() {
             return self.read_body_bytes().await;
         }
-        let failure = poll_fn(|cx| match self.stream.poll_disconnect(cx) {
+        let failure = poll_fn(|cx| match self.stream.lock().poll_disconnect(cx) {
             Poll::Pending => self.scope.poll_timeout(cx),
             reset => reset,
         });
@@ -93,15 +94,15 @@ impl Session for Http2Session {
     }
 
     fn is_body_done(&mut self) -> bool {
-        self.stream.is_body_done()
+        self.stream.lock().is_body_done()
     }
 
     fn is_body_empty(&mut self) -> bool {
-        self.stream.is_body_done() && self.body_bytes_read() == 0
+        self.is_body_done() && self.body_bytes_read() == 0
     }
 
     fn body_bytes_read(&self) -> usize {
-        self.stream.outcome.body_bytes_received
+        self.stream.lock().outcome.body_bytes_received
     }
 
     fn retry_buffer_truncated(&self) -> bool {
@@ -115,7 +116,7 @@ impl Session for Http2Session {
     async fn write_response_header(&mut self, head: Box<ResponseHeader>, end: bool) -> Result<()> {
         let mut parts = head.as_owned_parts();
         NOT_IN_HTTP2.into_iter().for_each(|name| drop(parts.headers.remove(name)));
-        self.stream.send_head(Response::from_parts(parts, ()), end).map_err(of_client)?;
+        self.stream.lock().send_head(Response::from_parts(parts, ()), end).map_err(of_client)?;
         self.response = Some(head);
         Ok(())
     }
@@ -125,13 +126,13 @@ impl Session for Http2Session {
     }
 
     async fn write_body(&mut self, mut piece: Bytes, end: bool) -> Result<()> {
-        poll_fn(|cx| self.stream.poll_send(cx, &mut piece, end, &mut self.timer))
+        poll_fn(|cx| self.stream.lock().poll_send(cx, &mut piece, end, &mut self.timer))
             .await
             .map_err(of_client)
     }
 
     async fn write_trailers(&mut self, trailers: HeaderMap) -> Result<()> {
-        self.stream.send_trailers(trailers).map_err(of_client)
+        self.stream.lock().send_trailers(trailers).map_err(of_client)
     }
 
     async fn finish(&mut self) -> Result<()> {
@@ -161,11 +162,11 @@ impl Session for Http2Session {
     }
 
     fn body_bytes_sent(&self) -> usize {
-        self.stream.outcome.body_bytes_sent
+        self.stream.lock().outcome.body_bytes_sent
     }
 
     fn get_write_timeout(&self) -> Option<Duration> {
-        Some(self.stream.write_timeout)
+        Some(self.stream.lock().write_timeout)
     }
 
     // The stream has its write timeout, always keeps its body, and is reset when it is dropped. The

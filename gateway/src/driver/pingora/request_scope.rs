@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use pingora_core::protocols::http::ServerSession;
 
 use super::blocked_upload::BlockedUploadWatch;
+use super::disconnect::DisconnectWatch;
 use super::refused_upload::UploadWatch;
 use super::stream_timeout::StreamTimeout;
 use super::total_timeout::TotalTimeout;
@@ -27,6 +28,7 @@ pub struct RequestScope {
     pub peer: DownstreamPeer,
     /// Pingora has accepted the head, and run a hook.
     pub has_begun: AtomicBool,
+    pub disconnect: DisconnectWatch,
     pub stream_timeout: StreamTimeout,
     pub total_timeout: TotalTimeout,
     pub upload: UploadWatch,
@@ -47,6 +49,7 @@ impl RequestScope {
             connection: connection.clone(),
             peer: peer.share(),
             has_begun: false.into(),
+            disconnect: DisconnectWatch::default(),
             stream_timeout: StreamTimeout::default(),
             total_timeout: TotalTimeout::default(),
             upload: UploadWatch::default(),

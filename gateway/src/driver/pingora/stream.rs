@@ -7,6 +7,7 @@ use std::task::{Context, Poll};
 use std::{fmt, io};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use pingora_core::protocols::raw_connect::ProxyDigest;
 use pingora_core::protocols::{
     GetProxyDigest, GetSocketDigest, GetTimingDigest, Peek, Shutdown, SocketDigest, Ssl, Stream,
@@ -14,6 +15,7 @@ use pingora_core::protocols::{
 };
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter, ReadBuf};
 
+use super::disconnect::ClientHandle;
 use super::request_scope::RequestScope;
 use crate::downstream::ClientSocket;
 use crate::upstream::failures;
@@ -21,22 +23,24 @@ use crate::upstream::failures;
 /// Lets a response's head and a small body leave in one packet.
 const WRITE_BUFFER_BYTES: usize = 1460;
 
-/// For one request.
+/// The client's socket, for one request.
 pub struct ClientStream {
-    io: BufWriter<ClientSocket>,
+    io: Arc<Mutex<BufWriter<ClientSocket>>>,
     /// Not strong, since the scope may come to hold this stream.
     scope: Weak<RequestScope>,
 }
 
 impl ClientStream {
-    pub fn boxed(socket: ClientSocket, scope: &Arc<RequestScope>) -> Stream {
-        let io = BufWriter::with_capacity(WRITE_BUFFER_BYTES, socket);
-        Box::new(Self { io, scope: Arc::downgrade(scope) })
+    pub fn boxed(socket: ClientSocket, scope: &Arc<RequestScope>) -> (Stream, ClientHandle) {
+        let io = Arc::new(Mutex::new(BufWriter::with_capacity(WRITE_BUFFER_BYTES, socket)));
+        let handle = ClientHandle::Http1(Arc::downgrade(&io));
+        (Box::new(Self { io, scope: Arc::downgrade(scope) }), handle)
     }
 
     /// The stream must have been flushed.
     pub fn into_socket(stream: Stream) -> Option<ClientSocket> {
-        Some(stream.into_any().downcast::<Self>().ok()?.io.into_inner())
+        let io = Arc::into_inner(stream.into_any().downcast::<Self>().ok()?.io)?;
+        Some(io.into_inner().into_inner())
     }
 }
 
@@ -53,6 +57,7 @@ impl AsyncRead for ClientStream {
         };
         // Pingora reads whenever it waits, and flushes a response of known length only at its end. An
         // error will show in the next write.
+        let io = &mut *io.lock();
         let _ = Pin::new(&mut *io).poll_flush(cx);
         match Pin::new(io).poll_read(cx, buffer) {
             Poll::Pending => scope.poll_timeout(cx).map(|f| Err(failures::io_error(f))),
@@ -63,19 +68,19 @@ impl AsyncRead for ClientStream {
 
 impl AsyncWrite for ClientStream {
     fn poll_write(
-        mut self: Pin<&mut Self>,
+        self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write(cx, bytes)
+        Pin::new(&mut *self.io.lock()).poll_write(cx, bytes)
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(cx)
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.io.lock()).poll_flush(cx)
     }
 
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_shutdown(cx)
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut *self.io.lock()).poll_shutdown(cx)
     }
 }
 
