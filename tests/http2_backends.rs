@@ -122,3 +122,32 @@ async fn an_upload_that_the_backend_does_not_read_holds_up_no_other_request() {
         .await;
     }
 }
+
+#[tokio::test]
+async fn checks_and_subrequests_that_keep_no_connection_close_theirs() {
+    let (opened, closed) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+    let counts = (opened.clone(), closed.clone());
+    let backend = serve_raw(move |socket| {
+        let (opened, closed) = counts.clone();
+        async move {
+            opened.fetch_add(1, Relaxed);
+            let mut connection = h2::server::handshake(socket).await.unwrap();
+            while let Some(Ok((request, respond))) = connection.accept().await {
+                tokio::spawn(answer(request, respond));
+            }
+            closed.fetch_add(1, Relaxed);
+        }
+    })
+    .await;
+    let gateway = Gateway::start(&format!(
+        "routes: [{{respond: {{status: 200}}, auth: {{pool: app, path: /}}}}]
+pools: {{app: {{protocol: http2, backends: [{backend}], health_check: {{}}}}}}"
+    ))
+    .await;
+    for _ in 0..3 {
+        // No other request may follow a sign-in on its connection.
+        assert_eq!(gateway.ask("GET /|Host: a|Authorization: NTLM abcd").await.status, 200);
+    }
+    assert!(opened.load(Relaxed) >= 4);
+    eventually("all have closed", async || closed.load(Relaxed) == opened.load(Relaxed)).await;
+}

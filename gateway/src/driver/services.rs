@@ -59,6 +59,9 @@ impl Upstream for Io {
         // NTLM signs a connection in, so no other client's request may follow on it.
         let may_reuse = may_reuse && !request.authenticates_connection();
         peer.group_key ^= if may_reuse { attempts.connection_group() } else { rand::random() };
+        if !may_reuse {
+            upstream::forbid_multiplexing(&mut peer);
+        }
         let reservation = upstream::reserve_descriptor(&mut peer, None);
         let (mut session, is_reused) =
             SUBREQUESTS.get_http_session(&peer).await.map_err(at(Stage::Connecting))?;

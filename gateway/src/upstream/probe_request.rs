@@ -43,8 +43,9 @@ impl ProbeRequest<'_> {
         } else {
             self.request.insert_header(CONNECTION, "close")?;
         }
-        let (mut session, _) =
-            CONNECTOR.get_http_session(&self.transport.peer(self.address)?).await?;
+        let mut peer = self.transport.peer(self.address)?;
+        transport::forbid_multiplexing(&mut peer);
+        let (mut session, _) = CONNECTOR.get_http_session(&peer).await?;
         exchange(&mut session, self.request, self.body).await
     }
 }

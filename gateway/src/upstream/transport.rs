@@ -68,6 +68,12 @@ impl<'a> Transport<'a> {
     }
 }
 
+/// Keeps other requests off the HTTP/2 connection of a request to `peer`. Such a connection closes with
+/// its session unless it is released. One that has room for more streams would stay in Pingora's pool.
+pub fn forbid_multiplexing(peer: &mut HttpPeer) {
+    peer.options.max_h2_streams = 1;
+}
+
 /// A backend, with its pool's timeouts: Pingora's defaults are none at all.
 pub fn peer(address: Address, config: &PoolConfig) -> pingora_core::Result<HttpPeer> {
     let mut peer = Transport::of(config).peer(address)?;

@@ -141,6 +141,7 @@ impl ProxyHttp for Proxy {
         if is_tunnel || (attempts.needs_new_connection() && !attempts.is_bound()) {
             // Under this key Pingora has no connection, and it will keep none.
             (peer.group_key, peer.options.idle_timeout) = (rand::random(), Some(Duration::ZERO));
+            upstream::forbid_multiplexing(&mut peer);
         }
         let is_pooled_http1 = config.protocol == Protocol::Http1 && !is_tunnel;
         let count = is_pooled_http1.then(|| self.idle_connections.in_pingora());
@@ -155,8 +156,7 @@ impl ProxyHttp for Proxy {
             peer.options.read_timeout = backstop.map(|limit| limit + BACKSTOP_DELAY);
             let length = session.req_header().headers.value("content-length").and_then(decimal);
             if length.is_some_and(|length| length > MAX_SHARED_UPLOAD_BYTES) {
-                // Pingora pools connections with this limit apart from the others.
-                peer.options.max_h2_streams = 1;
+                upstream::forbid_multiplexing(&mut peer);
             } else {
                 peer.group_key ^= scope.blocked_upload.choose_group(backend);
             }
