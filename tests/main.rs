@@ -8,6 +8,7 @@ mod adaptive;
 mod agent;
 mod balancing;
 mod cancellation;
+mod certificate_expiry;
 mod certificates;
 mod clients;
 mod commands;

@@ -1,5 +1,6 @@
 //! Connections from clients.
 
+mod client_expiry;
 mod connection;
 mod listener_settings;
 mod socket;
@@ -7,6 +8,7 @@ mod table;
 mod tls;
 mod waits;
 
+pub use self::client_expiry::ClientExpiry;
 pub use self::connection::{Connection, Phase, Serving};
 pub use self::listener_settings::ListenerSettings;
 pub use self::socket::{ClientSocket, Transport};

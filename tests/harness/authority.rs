@@ -1,4 +1,6 @@
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::RootCertStore;
@@ -18,6 +20,30 @@ impl Authority {
 
     /// Writes `STEM.pem`, `STEM.key` and `ca.pem`.
     pub fn issue<'a>(&self, site: &'a Site, stem: &str, names: &[&str]) -> &'a Site {
+        self.issue_with(site, stem, names, |_| {})
+    }
+
+    /// As [`issue`](Self::issue), for a certificate that is valid in `validity`.
+    pub fn issue_for<'a>(
+        &self,
+        site: &'a Site,
+        stem: &str,
+        names: &[&str],
+        validity: Range<SystemTime>,
+    ) -> &'a Site {
+        self.issue_with(site, stem, names, |params| {
+            params.not_before = validity.start.into();
+            params.not_after = validity.end.into();
+        })
+    }
+
+    fn issue_with<'a>(
+        &self,
+        site: &'a Site,
+        stem: &str,
+        names: &[&str],
+        edit: impl FnOnce(&mut CertificateParams),
+    ) -> &'a Site {
         let (names, key) = (
             names.iter().map(|&name| name.to_owned()).collect::<Vec<_>>(),
             KeyPair::generate().unwrap(),
@@ -25,6 +51,7 @@ impl Authority {
         let mut params = CertificateParams::new(names).unwrap();
         params.distinguished_name.push(DnType::CommonName, stem);
         params.distinguished_name.push(DnType::OrganizationName, "Shop, CN=root");
+        edit(&mut params);
         let certificate = params.signed_by(&key, &self.0).unwrap();
         site.write(&format!("{stem}.pem"), certificate.pem())
             .write(&format!("{stem}.key"), key.serialize_pem())

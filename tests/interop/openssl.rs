@@ -1,6 +1,7 @@
 //! Certificates that OpenSSL makes, and OpenSSL as a client.
 
 use std::process::Command;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::harness::*;
 
@@ -69,6 +70,36 @@ async fn a_session_is_resumed_after_a_reload() {
     assert_contains(&connect(&gateway, "-tls1_2 -sess_out session").await, "\nNew, ");
     gateway.reload(&config).await;
     assert_contains(&connect(&gateway, "-tls1_2 -sess_in session").await, "\nReused, ");
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn an_expired_session_gives_way_to_a_handshake_with_the_renewed_certificate() {
+    let (site, ca) = (Site::new(), Authority::new());
+    ca.issue(ca.issue(&site, "site", &["shop.test"]), "renewed", &["web"]);
+    let config = with_certificates(&["site"]).replace("tls: {", "tls: {client_ca: ca.pem, ");
+    let gateway = site.start(&config).await;
+    let expiry = SystemTime::now() + Duration::from_secs(6);
+    ca.issue_for(&gateway.site, "web", &["web"], UNIX_EPOCH..expiry);
+    // Without a ticket, the session is in the gateway's cache.
+    let kinds = [("-tls1_2", "ticket"), ("-tls1_2 -no_ticket", "cached")];
+    for (flags, file) in kinds {
+        let first = format!("{flags} -cert web.pem -key web.key -sess_out {file}");
+        assert_contains(&connect(&gateway, &first).await, "\nNew, TLSv1.2");
+        assert_contains(
+            &connect(&gateway, &format!("{flags} -sess_in {file}")).await,
+            "\nReused, ",
+        );
+    }
+    let is_past = async || SystemTime::now() > expiry + Duration::from_secs(1);
+    eventually("the certificate has expired", is_past).await;
+    for (flags, file) in kinds {
+        let again = format!("{flags} -sess_in {file}");
+        assert_contains(&connect(&gateway, &again).await, "alert");
+        let renewed =
+            connect(&gateway, &format!("{again} -cert renewed.pem -key renewed.key")).await;
+        assert!(renewed.contains("\nNew, TLSv1.2") && !renewed.contains("alert"), "{renewed}");
+    }
 }
 
 #[tokio::test]

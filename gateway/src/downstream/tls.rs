@@ -7,8 +7,11 @@ use rustls::server::{
     ProducesTickets, ServerSessionMemoryCache, StoresServerSessions, WebPkiClientVerifier,
 };
 use rustls::version::{TLS12, TLS13};
+use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 
+use super::client_expiry::{ClientExpiry, Expiring};
 use crate::certificates::{ACME_PROTOCOL, Acme, ListenerCertificates};
 
 /// For TLS 1.2 clients that take no ticket; rustls's default.
@@ -23,15 +26,34 @@ struct Resumption {
 }
 
 impl Resumption {
-    fn new() -> Result<Self, rustls::Error> {
+    fn new(tls: &ListenerTls) -> Result<Self, rustls::Error> {
         let tickets = rustls::crypto::ring::Ticketer::new()?;
-        Ok(Self { tickets, sessions: ServerSessionMemoryCache::new(SESSIONS) })
+        let sessions: Arc<dyn StoresServerSessions> = ServerSessionMemoryCache::new(SESSIONS);
+        if tls.client_roots.is_none() {
+            return Ok(Self { tickets, sessions });
+        }
+        Ok(Self { tickets: Arc::new(Expiring(tickets)), sessions: Arc::new(Expiring(sessions)) })
+    }
+}
+
+/// Performs a listener's handshakes.
+#[derive(Clone)]
+pub struct Handshaker(TlsAcceptor);
+
+impl Handshaker {
+    /// Gives the connection, and when the certificate that let its client in expires.
+    pub async fn accept(
+        &self,
+        socket: TcpStream,
+    ) -> std::io::Result<(TlsStream<TcpStream>, ClientExpiry)> {
+        let (stream, expiry) = ClientExpiry::of_handshake(self.0.accept(socket)).await;
+        Ok((stream?, expiry))
     }
 }
 
 /// One listener's TLS under one configuration.
 pub struct Tls {
-    pub acceptor: TlsAcceptor,
+    pub acceptor: Handshaker,
     pub certificates: Arc<ListenerCertificates>,
     /// Differs when other clients would be let in.
     pub admission: u64,
@@ -48,19 +70,20 @@ impl Tls {
         acme: &Arc<Acme>,
     ) -> anyhow::Result<Self> {
         let kept = previous.filter(|previous| previous.admission == tls.admission);
-        let resumption = kept.map_or_else(Resumption::new, |kept| Ok(kept.resumption.clone()))?;
+        let resumption =
+            kept.map_or_else(|| Resumption::new(tls), |kept| Ok(kept.resumption.clone()))?;
         let (provider, certificates) =
             (Arc::new(crypto_provider()), Arc::new(ListenerCertificates::new(tls, acme)));
         let verifier = match &tls.client_roots {
             Some(roots) => {
                 let builder =
                     WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
-                if tls.client_auth == Some(ClientAuth::Optional) {
+                let builder = if tls.client_auth == Some(ClientAuth::Optional) {
                     builder.allow_unauthenticated()
                 } else {
                     builder
-                }
-                .build()?
+                };
+                Arc::new(Expiring(builder.build()?))
             }
             None => WebPkiClientVerifier::no_client_auth(),
         };
@@ -75,7 +98,7 @@ impl Tls {
         (config.ticketer, config.session_storage) =
             (resumption.tickets.clone(), resumption.sessions.clone());
         Ok(Self {
-            acceptor: Arc::new(config).into(),
+            acceptor: Handshaker(Arc::new(config).into()),
             certificates,
             admission: tls.admission,
             resumption,

@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use super::listeners::Bound;
 use crate::admin::Admin;
-use crate::downstream::{Tls, Transport};
+use crate::downstream::{ClientExpiry, Tls, Transport};
 use crate::generation::Generation;
 use crate::shared_state::SharedState;
 
@@ -27,13 +27,25 @@ const MAX_HANDSHAKES: usize = 256;
 
 type TlsOf = fn(&Generation) -> &Option<Tls>;
 
-/// The TLS settings under which a connection was let in.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Admission(Option<u64>);
+/// The terms on which a connection was let in.
+#[derive(Clone, Copy, Debug)]
+pub struct Admission {
+    /// The listener's [`Tls::admission`] at the time, if it had TLS.
+    settings: Option<u64>,
+    expiry: ClientExpiry,
+}
+
+fn settings_of(tls: &Option<Tls>) -> Option<u64> {
+    tls.as_ref().map(|tls| tls.admission)
+}
 
 impl Admission {
-    fn of(tls: &Option<Tls>) -> Self {
-        Self(tls.as_ref().map(|tls| tls.admission))
+    /// Why the client must connect again, if it must. `tls` is the listener's at present.
+    fn why_lapsed(self, tls: &Option<Tls>) -> Option<&'static str> {
+        if self.settings != settings_of(tls) {
+            return Some("the listener's `tls` has changed");
+        }
+        self.expiry.has_passed().then_some("the client's certificate has expired")
     }
 }
 
@@ -58,20 +70,25 @@ impl AdminSocket {
         Ok(Self { address, socket, shared, tls_of, handshakes: JoinSet::new() })
     }
 
-    /// `routes`, but for connections from before a reload changed who is let in. Those must connect again.
+    /// Serves `routes` only on connections whose [`Admission`] still holds.
     pub fn guard(&self, routes: axum::Router) -> axum::Router {
         let (shared, tls_of) = (self.shared.clone(), self.tls_of);
         let check =
             move |ConnectInfo(own): ConnectInfo<Admission>, request: Request, next: Next| {
-                let is_current = own == Admission::of(tls_of(&shared.generation()));
-                async move { if is_current { next.run(request).await } else { connect_again() } }
+                let lapse = own.why_lapsed(tls_of(&shared.generation()));
+                async move {
+                    match lapse {
+                        Some(why) => connect_again(why),
+                        None => next.run(request).await,
+                    }
+                }
             };
         routes.layer(axum::middleware::from_fn(check))
     }
 }
 
-fn connect_again() -> Response {
-    let error = serde_json::json!({"error": "the listener's `tls` has changed; connect again"});
+fn connect_again(why: &str) -> Response {
+    let error = serde_json::json!({"error": format!("{why}; connect again")});
     (StatusCode::MISDIRECTED_REQUEST, [(CONNECTION, "close")], axum::Json(error)).into_response()
 }
 
@@ -85,11 +102,12 @@ impl Listener for AdminSocket {
                 (stream, _) = Listener::accept(&mut self.socket), if self.handshakes.len() < MAX_HANDSHAKES => {
                     let generation = self.shared.generation();
                     let tls = (self.tls_of)(&generation);
-                    let (admission, acceptor) = (Admission::of(tls), tls.as_ref().map(|tls| tls.acceptor.clone()));
+                    let admission = Admission { settings: settings_of(tls), expiry: ClientExpiry::NEVER };
+                    let acceptor = tls.as_ref().map(|tls| tls.acceptor.clone());
                     let Some(acceptor) = acceptor else { return (Transport::Left(stream), admission) };
                     self.handshakes.spawn(async move {
-                        let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await.ok()?.ok()?;
-                        Some((Transport::Right(Box::new(stream)), admission))
+                        let (stream, expiry) = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await.ok()?.ok()?;
+                        Some((Transport::Right(Box::new(stream)), Admission { expiry, ..admission }))
                     });
                 }
                 Some(ended) = self.handshakes.join_next() => {

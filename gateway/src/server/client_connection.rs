@@ -18,7 +18,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::proxy_protocol;
 use crate::certificates::ACME_PROTOCOL;
-use crate::downstream::{ClientSocket, ConnectionGuard, ListenerSettings, Phase, Transport};
+use crate::downstream::{
+    ClientExpiry, ClientSocket, ConnectionGuard, ListenerSettings, Phase, Transport,
+};
 use crate::driver::Drivers;
 use crate::telemetry::connection_refused;
 
@@ -53,6 +55,8 @@ struct Established {
     is_http2: bool,
     /// What had to be read to tell the protocol.
     early: BytesMut,
+    /// Drains the connection when the client's certificate expires.
+    expiry_timer: Option<AbortOnDropHandle<()>>,
 }
 
 impl ClientConnection {
@@ -114,7 +118,7 @@ impl ClientConnection {
 
     async fn serve(&self, socket: TcpStream, peer: IpAddr) -> Option<()> {
         // Boxed, so that an idle connection does not carry a handshake's state.
-        let Established { transport, peer, is_http2, early } =
+        let Established { transport, peer, is_http2, early, expiry_timer: _expiry_timer } =
             Box::pin(self.establish(socket, peer)).await?;
         let socket = ClientSocket::new(transport, self.guard.clone(), is_http2);
         let max_head_bytes = self.settings.server.max_header_size as usize;
@@ -146,6 +150,7 @@ impl ClientConnection {
             peer = source.inspect_err(refuse).ok()?.unwrap_or(peer);
         }
         let (mut early, mut subject) = (BytesMut::new(), None);
+        let mut expiry_timer = None;
         let (transport, is_http2) = if let Some(tls) = &settings.tls {
             let refuse = |error: &std::io::Error| {
                 refusals.count(Refusal::Tls);
@@ -159,13 +164,14 @@ impl ClientConnection {
                     _ => tracing::debug!(%peer, "TLS failed: {error}"),
                 }
             };
-            let stream = tls.acceptor.accept(socket).await.inspect_err(refuse).ok()?;
+            let (stream, expiry) = tls.acceptor.accept(socket).await.inspect_err(refuse).ok()?;
             let session = stream.get_ref().1;
             // For the CA, the handshake was all.
             if session.alpn_protocol() == Some(ACME_PROTOCOL) {
                 return None;
             }
             subject = session.peer_certificates().and_then(|chain| subject_of(chain.first()?));
+            expiry_timer = self.drain_at(expiry);
             let is_http2 = session.alpn_protocol() == Some(b"h2");
             (Transport::Right(Box::new(stream)), is_http2)
         } else {
@@ -178,6 +184,17 @@ impl ClientConnection {
         connection.established();
         let mut peer = DownstreamPeer::new(peer, settings.tls.is_some(), settings.id, self.port);
         peer.subject = subject.map(Arc::from);
-        Some(Established { transport, peer, is_http2, early })
+        Some(Established { transport, peer, is_http2, early, expiry_timer })
+    }
+
+    fn drain_at(&self, expiry: ClientExpiry) -> Option<AbortOnDropHandle<()>> {
+        if expiry == ClientExpiry::NEVER {
+            return None;
+        }
+        let connection = self.guard.connection.clone();
+        Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            expiry.passed().await;
+            connection.begin_drain();
+        })))
     }
 }

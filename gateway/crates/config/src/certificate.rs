@@ -56,6 +56,12 @@ impl CertificateFiles {
     }
 }
 
+/// The last second in which a DER certificate is valid, in seconds since 1970.
+pub fn expiry_of(certificate: &[u8]) -> Option<i64> {
+    let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    Some(certificate.validity().not_after.timestamp())
+}
+
 /// As RFC 4514 writes it, and as nginx's `$ssl_client_s_dn` does: `CN=web,O=Shop`.
 pub fn subject_of(certificate: &[u8]) -> Option<String> {
     let (_, certificate) = x509_parser::parse_x509_certificate(certificate).ok()?;

@@ -60,7 +60,7 @@ pub use self::algorithms::{HashKey, RalbSettings};
 pub use self::backends::{
     BackendParams, Entry, ListFormat, MAX_BACKENDS, parse_backend_file, parse_backend_list,
 };
-pub use self::certificate::{Certificate, CertificateFiles, subject_of};
+pub use self::certificate::{Certificate, CertificateFiles, expiry_of, subject_of};
 pub use self::condition::{Condition, Subject};
 pub use self::cpu_sources::{PollFormat, PollSettings, PrometheusSettings};
 pub use self::document::{MAX_DOCUMENT_BYTES, Syntax, read_document};
