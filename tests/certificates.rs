@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use reqwest::tls::Version;
+use rustix::process::Resource;
 
 use crate::harness::*;
 
@@ -48,6 +49,24 @@ async fn changed_files_are_served_once_they_are_a_pair() {
     replace("key");
     eventually("the new one is served", async || is_trusted_by(&new).await).await;
     assert_eq!(gateway.metric("certificate_files_failing").await, Some(0.0));
+}
+
+#[tokio::test]
+async fn files_that_changed_while_there_were_no_descriptors_are_read_again() {
+    let (site, old, new) = (Site::new(), Authority::new(), Authority::new());
+    old.issue(&site, "site", &["127.0.0.1"]);
+    let gateway = site.start(&config("")).await;
+    let shortage = gateway.process.limit(Resource::Nofile, 0);
+    new.issue(&gateway.site, "site", &["127.0.0.1"]);
+    gateway.until_logged("site.pem: cannot be read: Too many open files").await;
+    // The files must have been quiet, and failed, after their last change too.
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    drop(shortage);
+    let client = new.client().build().unwrap();
+    eventually("the new one is served", async || visit(&client, gateway.address).await.is_some())
+        .await;
+    assert_eq!(gateway.metric("certificate_files_failing").await, Some(0.0));
+    assert_eq!(gateway.process.output().matches("the old certificate stays").count(), 1);
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 use tempfile::NamedTempFile;
 
 use super::eventually;
@@ -30,6 +31,14 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.id() as i32), signal).unwrap();
+    }
+
+    /// Sets a soft limit of the running process until the result is dropped.
+    pub fn limit(&self, resource: Resource, limit: u64) -> impl Drop + use<> {
+        let pid = rustix::process::Pid::from_raw(self.id() as i32);
+        let lowered = Rlimit { current: Some(limit), ..getrlimit(resource) };
+        let before = prlimit(pid, resource, lowered).unwrap();
+        scopeguard::guard((), move |()| _ = prlimit(pid, resource, before))
     }
 
     pub fn id(&self) -> u32 {

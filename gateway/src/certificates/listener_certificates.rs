@@ -24,7 +24,7 @@ pub struct ListenerCertificates {
 
 struct Watched {
     serving: Certificate,
-    /// The stamps at the last look, and at the last read.
+    /// The stamps at the last look, and at the last read that succeeded.
     seen: Option<Stamps>,
     read: Option<Stamps>,
     error: Option<String>,
@@ -83,7 +83,8 @@ impl ListenerCertificates {
     }
 
     /// Reads each pair that has changed, once it has stayed the same between two calls: half of a chain is
-    /// a valid file too. It blocks.
+    /// a valid file too. A read that fails is repeated at each call, since the cause may lie outside the
+    /// files, as a lack of descriptors does. It blocks.
     pub fn refresh(&self) {
         let mut has_changed = false;
         for (files, watched) in &self.files {
@@ -92,18 +93,24 @@ impl ListenerCertificates {
             let stamps =
                 Some([&files.cert, &files.key].map(|path| path.metadata().ok().map(stamp)));
             let is_quiet = std::mem::replace(&mut watched.lock().seen, stamps) == stamps;
-            if !is_quiet || std::mem::replace(&mut watched.lock().read, stamps) == stamps {
+            if !is_quiet || watched.lock().read == stamps {
                 continue;
             }
             let (read, mut watched) = (files.read(), watched.lock());
-            watched.error = read.as_ref().err().map(ToString::to_string);
+            let error = read.as_ref().err().map(ToString::to_string);
+            let is_new_error = error != watched.error;
+            watched.read = stamps.filter(|_| error.is_none());
+            watched.error = error;
             match read {
                 Ok(new) if new.key.cert == watched.serving.key.cert => {}
                 Ok(new) => {
                     tracing::info!(file = %files.cert.display(), "serving a new certificate");
                     (watched.serving, has_changed) = (new, true);
                 }
-                Err(error) => tracing::warn!("the old certificate stays in use: {error}"),
+                Err(error) if is_new_error => {
+                    tracing::warn!("the old certificate stays in use: {error}")
+                }
+                Err(_) => {}
             }
         }
         if has_changed {
