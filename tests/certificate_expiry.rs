@@ -86,3 +86,42 @@ routes: [{{respond: {{body: ok}}}}]"
     }
     gateway.until_logged("certificate expired").await;
 }
+
+#[tokio::test]
+async fn a_valid_certificate_is_served_before_one_that_is_not_and_expiry_is_warned_of() {
+    let (site, ca, now) = (Site::new(), Authority::new(), SystemTime::now());
+    let day = Duration::from_secs(86_400);
+    let names = ["shop.test", "a.wild.test", "127.0.0.1"];
+    ca.issue_for(&site, "expired", &names, UNIX_EPOCH..UNIX_EPOCH + 365 * day);
+    ca.issue_for(&site, "future", &names, now + day..now + 90 * day);
+    ca.issue_for(&site, "valid", &["www.test", "shop.test", "127.0.0.1"], now - day..now + day);
+    ca.issue(&site, "wild", &["*.wild.test"]);
+    let files = ["expired", "future", "valid", "wild"]
+        .map(|stem| format!("{{cert: {stem}.pem, key: {stem}.key}}"));
+    let config = format!(
+        "listeners: [{{address: 127.0.0.1:0, tls: {{certificates: [{}]}}}}]
+routes: [{{respond: {{body: ok}}}}]",
+        files.join(", ")
+    );
+    let gateway = site.start(&config).await;
+    for name in names {
+        let client = ca.client().resolve(name, gateway.address).build().unwrap();
+        let answer = client.get(format!("https://{name}:{}/", gateway.address.port())).send().await;
+        assert_eq!(answer.unwrap().status(), 200, "{name}");
+    }
+
+    let mut check =
+        Process::spawn(evenkeel().args(["check", "-c"]).arg(gateway.site.path("evenkeel.yaml")));
+    assert!(check.exit().await.success());
+    let expired = "expired.pem: the certificate expired at 1971-01-01T00:00:00Z";
+    for warning in [
+        expired,
+        "future.pem: the certificate is not valid until",
+        "valid.pem: the certificate expires soon",
+    ] {
+        assert_contains(&check.output(), warning);
+        gateway.until_logged(warning).await;
+    }
+    assert!(!check.output().contains("wild.pem"));
+    assert_contains(&gateway.admin_get("/page/data").await.1, expired);
+}

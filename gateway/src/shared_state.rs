@@ -110,7 +110,9 @@ impl SharedState {
         let generation = self.generation();
         let files = generation.certificates().flat_map(|(_, own)| own.errors());
         let files = files.map(|error| format!("The old certificate stays in use: {error}"));
-        self.acme.warnings().into_iter().chain(files).take(MAX_CERTIFICATE_WARNINGS).collect()
+        let invalid = generation.certificates().flat_map(|(_, own)| own.invalid_files());
+        let all = self.acme.warnings().into_iter().chain(files).chain(invalid);
+        all.take(MAX_CERTIFICATE_WARNINGS).collect()
     }
 
     /// Returns why the overrides will not survive a restart although they were meant to.

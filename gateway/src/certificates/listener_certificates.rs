@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use chrono::Utc;
 use evenkeel_config::{Certificate, CertificateFiles, ListenerTls, crypto_provider};
 use parking_lot::Mutex;
 use rustls::SupportedCipherSuite;
@@ -28,41 +29,47 @@ struct Watched {
     seen: Option<Stamps>,
     read: Option<Stamps>,
     error: Option<String>,
+    /// What the log was last told about the validity of `serving`.
+    validity_warning: Option<String>,
 }
 
 /// What any write or replacement changes, for the certificate's file and the key's. Links are followed, since
 /// Kubernetes swaps one.
 type Stamps = [Option<(u64, u64, i64, i64)>; 2];
 
-/// In the order of the file.
-type Keys = Vec<Arc<CertifiedKey>>;
-
+/// The certificates from files, each list in the order of the configuration.
 struct Index {
-    by_name: HashMap<String, Keys>,
-    default: Keys,
+    by_name: HashMap<String, Vec<Certificate>>,
+    /// The first certificate, and the others that could take its place.
+    default: Vec<Certificate>,
 }
 
 impl Index {
     fn of(certificates: &[Certificate]) -> Self {
-        let mut by_name: HashMap<String, Keys> = HashMap::new();
+        let mut by_name: HashMap<String, Vec<Certificate>> = HashMap::new();
         for certificate in certificates {
-            for name in &certificate.names {
-                by_name.entry(name.clone()).or_default().push(certificate.key.clone());
+            for name in certificate.names.iter() {
+                by_name.entry(name.clone()).or_default().push(certificate.clone());
             }
         }
-        let like_the_first =
-            certificates.iter().filter(|other| other.names == certificates[0].names);
-        Self {
-            by_name,
-            default: like_the_first.map(|certificate| certificate.key.clone()).collect(),
-        }
+        let is_like_the_first = |other: &&Certificate| match certificates[0].names.first() {
+            Some(name) => other.names.contains(name),
+            None => other.names.is_empty(),
+        };
+        Self { by_name, default: certificates.iter().filter(is_like_the_first).cloned().collect() }
     }
 }
 
 impl ListenerCertificates {
     pub fn new(tls: &ListenerTls, acme: &Arc<Acme>) -> Self {
         let watched = |serving: &Certificate| {
-            Mutex::new(Watched { serving: serving.clone(), seen: None, read: None, error: None })
+            Mutex::new(Watched {
+                serving: serving.clone(),
+                seen: None,
+                read: None,
+                error: None,
+                validity_warning: None,
+            })
         };
         Self {
             files: tls.certificates.iter().cloned().zip(tls.loaded.iter().map(watched)).collect(),
@@ -116,6 +123,41 @@ impl ListenerCertificates {
         if has_changed {
             self.index.store(Arc::new(Index::of(&self.loaded())));
         }
+        self.log_validity();
+    }
+
+    /// A line for each file whose certificate is not valid at present.
+    pub fn invalid_files(&self) -> Vec<String> {
+        let now = Utc::now().timestamp();
+        let line = |(files, watched): &(CertificateFiles, Mutex<Watched>)| {
+            let serving = &watched.lock().serving;
+            let warning = serving.validity_warning(now).filter(|_| !serving.is_valid_at(now))?;
+            Some(format!("{}: {warning}", files.cert.display()))
+        };
+        self.files.iter().filter_map(line).collect()
+    }
+
+    /// Whether the client offers a signature scheme and a cipher suite that go with the key.
+    fn is_usable(&self, certified: &CertifiedKey, hello: &ClientHello<'_>) -> bool {
+        let mut shared =
+            self.suites.iter().filter(|own| hello.cipher_suites().contains(&own.suite()));
+        certified.key.choose_scheme(hello.signature_schemes()).is_some()
+            && shared.any(|suite| suite.usable_for_signature_algorithm(certified.key.algorithm()))
+    }
+
+    /// Warns once when a certificate nears its expiry, and once when it expires.
+    fn log_validity(&self) {
+        let now = Utc::now().timestamp();
+        for (files, watched) in &self.files {
+            let mut watched = watched.lock();
+            let warning = watched.serving.validity_warning(now);
+            if let Some(text) = &warning
+                && warning != watched.validity_warning
+            {
+                tracing::warn!("{}: {text}", files.cert.display());
+            }
+            watched.validity_warning = warning;
+        }
     }
 }
 
@@ -126,33 +168,31 @@ impl fmt::Debug for ListenerCertificates {
 }
 
 impl ResolvesServerCert for ListenerCertificates {
-    /// ACME's for the name, else a file's for the exact name, else a wildcard for its first label, else the
-    /// default. Of several for one name, the first that the client can use.
+    /// The candidates are ACME's certificate for the name, then the files for the exact name, then those
+    /// for a wildcard. Without any, they are the default ones. The first that is valid and that the client
+    /// can use is served.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name().unwrap_or_default();
-        let issued = |name: &String| self.acme.certificate(name).map(|certificate| certificate.key);
-        if let Some(name) = self.acme_names.get(name) {
-            if hello.alpn().is_some_and(|offered| offered.eq([ACME_PROTOCOL])) {
-                return self.acme.challenge_certificate(name);
-            } else if let Some(key) = issued(name) {
-                return Some(key);
-            }
+        let is_from_acme = self.acme_names.contains(name);
+        if is_from_acme && hello.alpn().is_some_and(|offered| offered.eq([ACME_PROTOCOL])) {
+            return self.acme.challenge_certificate(name);
         }
+        let issued = if is_from_acme { self.acme.certificate(name) } else { None };
         let index = self.index.load();
-        let Index { by_name, default } = &**index;
-        let wildcard = || by_name.get(&format!("*.{}", name.split_once('.')?.1));
-        let keys = by_name.get(name).or_else(wildcard).unwrap_or(default);
-        let is_usable = |certified: &&Arc<CertifiedKey>| {
-            let mut shared =
-                self.suites.iter().filter(|own| hello.cipher_suites().contains(&own.suite()));
-            certified.key.choose_scheme(hello.signature_schemes()).is_some()
-                && shared
-                    .any(|suite| suite.usable_for_signature_algorithm(certified.key.algorithm()))
+        let wildcard = name.split_once('.').map(|(_, parent)| format!("*.{parent}"));
+        let of_files = [Some(name), wildcard.as_deref()].map(|key| index.by_name.get(key?));
+        let named = issued.iter().chain(of_files.into_iter().flatten().flatten());
+
+        let now = Utc::now().timestamp();
+        let rank = |certificate: &&Certificate| {
+            (!self.is_usable(&certificate.key, &hello), !certificate.is_valid_at(now))
         };
-        keys.iter()
-            .find(is_usable)
-            .or(keys.first())
-            .cloned()
-            .or_else(|| self.acme_names.iter().find_map(issued))
+        if let Some(best) = named.min_by_key(rank).or_else(|| index.default.iter().min_by_key(rank))
+        {
+            return Some(best.key.clone());
+        }
+        let mut all_issued = self.acme_names.iter().filter_map(|name| self.acme.certificate(name));
+        let valid = all_issued.clone().find(|certificate| certificate.is_valid_at(now));
+        valid.or_else(|| all_issued.next()).map(|certificate| certificate.key)
     }
 }

@@ -26,6 +26,9 @@ impl Check {
         let config = self.config.load()?;
         config.read_admin_token()?;
         config.warnings().iter().for_each(|warning| eprintln!("warning: {warning}"));
+        for warning in config.certificate_warnings(chrono::Utc::now().timestamp()) {
+            eprintln!("warning: {warning}");
+        }
         let state_file = config.server.state_file.as_deref().map(StateFile::new).transpose()?;
         if let Some(fault) = state_file.and_then(|file| file.fault()) {
             eprintln!("warning: {fault:#}");

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
 use pingora_core::utils::tls::parse_x509;
 use rustls::sign::CertifiedKey;
@@ -13,6 +14,11 @@ use x509_parser::x509::AttributeTypeAndValue;
 
 use crate::error::ConfigError;
 use crate::tls::read_pair;
+
+/// The same notice as the alert `EvenkeelCertificateExpiring` gives.
+const EXPIRY_NOTICE_SECONDS: i64 = 14 * 86_400;
+/// A later time cannot be formatted.
+const LAST_SECOND_OF_9999: i64 = 253_402_300_799;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct CertificateFiles {
@@ -27,11 +33,34 @@ pub struct CertificateFiles {
 #[derive(Clone, Debug)]
 pub struct Certificate {
     /// The DNS names that it is for, in lower case.
-    pub names: Vec<String>,
+    pub names: Arc<[String]>,
     /// In seconds since 1970.
     pub begins: i64,
     pub expires: i64,
     pub key: Arc<CertifiedKey>,
+}
+
+impl Certificate {
+    /// `now` is in seconds since 1970.
+    pub fn is_valid_at(&self, now: i64) -> bool {
+        (self.begins..=self.expires).contains(&now)
+    }
+
+    /// Says so if the certificate is not valid at `now`, or soon will not be.
+    pub fn validity_warning(&self, now: i64) -> Option<String> {
+        let (what, when) = if now > self.expires {
+            ("expired at", self.expires)
+        } else if now < self.begins {
+            ("is not valid until", self.begins)
+        } else if self.expires - now < EXPIRY_NOTICE_SECONDS {
+            ("expires soon, at", self.expires)
+        } else {
+            return None;
+        };
+        let when =
+            UNIX_EPOCH + Duration::from_secs(when.clamp(0, LAST_SECOND_OF_9999).unsigned_abs());
+        Some(format!("the certificate {what} {}", humantime::format_rfc3339_seconds(when)))
+    }
 }
 
 impl CertificateFiles {
@@ -52,7 +81,7 @@ impl CertificateFiles {
         }
         let (begins, expires) =
             (leaf.validity().not_before.timestamp(), leaf.validity().not_after.timestamp());
-        Ok(Certificate { names, begins, expires, key: key.clone() })
+        Ok(Certificate { names: names.into(), begins, expires, key: key.clone() })
     }
 }
 

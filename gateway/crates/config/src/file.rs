@@ -200,6 +200,18 @@ impl Config {
         Ok(())
     }
 
+    /// A line for each certificate file that is not valid at `now`, or soon will not be.
+    pub fn certificate_warnings(&self, now: i64) -> Vec<String> {
+        let listeners = self.listeners.iter().flat_map(|listener| &listener.tls);
+        let admin = self.admin.iter().flat_map(|admin| &admin.tls);
+        let all = listeners.chain(admin).chain(&self.metrics.tls);
+        all.flat_map(|tls| tls.certificates.iter().zip(&tls.loaded))
+            .filter_map(|(files, loaded)| {
+                Some(format!("{}: {}", files.cert.display(), loaded.validity_warning(now)?))
+            })
+            .collect()
+    }
+
     /// Of all the listeners.
     pub fn acme_names(&self) -> BTreeSet<&HostName> {
         self.listeners.iter().flat_map(|listener| &listener.tls).flat_map(|tls| &tls.acme).collect()
