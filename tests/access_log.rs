@@ -1,6 +1,7 @@
 //! The access log.
 
 use nix::sys::signal::Signal;
+use rustix::process::Resource;
 use serde_json::Value;
 
 use crate::harness::*;
@@ -65,4 +66,48 @@ async fn a_stuck_log_drops_lines_and_no_request() {
     assert!(gateway.metric("access_log_dropped_lines_total").await > Some(0.0));
     gateway.process.signal(Signal::SIGTERM);
     assert!(gateway.process.exit().await.success());
+}
+
+const LOGGING: &str = "access_log: {path: access.log}\nroutes: [{respond: {body: ok}}]";
+
+fn path_of(line: &str) -> Value {
+    serde_json::from_str::<Value>(line).unwrap()["path"].take()
+}
+
+#[tokio::test]
+async fn lines_are_whole_after_a_full_disk_and_after_a_crash() {
+    // A limit on the size of files stands in for the disk. The gateway's own log stays under it.
+    let (site, fragment) = (Site::new(), "x".repeat(100_000));
+    site.write("access.log", &fragment).configure(LOGGING);
+    let mut run = std::process::Command::new("sh");
+    run.args(["-c", r#"trap "" XFSZ; exec "$0" run -c "$1""#]);
+    run.arg(evenkeel().get_program()).arg(site.path("evenkeel.yaml"));
+    let gateway = site.attach(Process::spawn(&mut run)).await;
+    gateway.get("/first").await;
+    lines(&gateway, "access.log", 2).await;
+
+    let size = gateway.site.path("access.log").metadata().unwrap().len();
+    let full_disk = gateway.process.limit(Resource::Fsize, size + 50);
+    gateway.get("/lost").await;
+    gateway.until_logged("cannot write the access log").await;
+    drop(full_disk);
+    gateway.get("/last").await;
+    let written = lines(&gateway, "access.log", 3).await;
+    assert!(written[0] == fragment);
+    assert_eq!([path_of(&written[1]), path_of(&written[2])], ["/first", "/last"]);
+    assert_eq!(gateway.metric("access_log_dropped_lines_total").await, Some(1.0));
+}
+
+#[tokio::test]
+async fn a_rotation_that_failed_for_want_of_descriptors_is_tried_again() {
+    let gateway = Gateway::start(LOGGING).await;
+    gateway.get("/before").await;
+    lines(&gateway, "access.log", 1).await;
+    std::fs::rename(gateway.site.path("access.log"), gateway.site.path("old.log")).unwrap();
+    let shortage = gateway.process.limit(Resource::Nofile, 0);
+    gateway.process.signal(Signal::SIGUSR1);
+    gateway.until_logged("keeping the old access log").await;
+    drop(shortage);
+    gateway.get("/after").await;
+    assert_eq!(path_of(&lines(&gateway, "access.log", 1).await[0]), "/after");
 }

@@ -4,6 +4,7 @@ mod access_log;
 mod backend_metrics;
 mod exposition;
 mod families;
+mod line_file;
 mod log;
 mod metrics;
 mod process_metrics;

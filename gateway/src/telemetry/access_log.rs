@@ -3,9 +3,6 @@
 //! Each request thread appends to a backlog of its own. The writer takes them all, and merges their
 //! lines in the order that the requests ended.
 
-use std::fs::{File, OpenOptions};
-use std::io::Write;
-use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
@@ -19,6 +16,8 @@ use evenkeel_pool::PerThread;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
 use tokio::time::Instant;
+
+use super::line_file::{LineFile, Unwritten};
 
 /// How much of one thread's may wait for the disk.
 const MAX_BACKLOG_BYTES: usize = 8 << 20;
@@ -49,12 +48,11 @@ struct Backlog {
     ends: Vec<(Instant, usize)>,
 }
 
-fn open(config: &AccessLogConfig) -> anyhow::Result<File> {
+fn open(config: &AccessLogConfig) -> anyhow::Result<LineFile> {
     let Some(path) = &config.path else {
-        return Ok(std::io::stdout().as_fd().try_clone_to_owned()?.into());
+        return Ok(LineFile::of_stream(std::io::stdout())?);
     };
-    let file = OpenOptions::new().create(true).append(true).open(path);
-    file.with_context(|| format!("access_log.path: cannot open {}", path.display()))
+    LineFile::open(path).with_context(|| format!("access_log.path: cannot open {}", path.display()))
 }
 
 impl AccessLogFile {
@@ -114,28 +112,32 @@ impl Drop for AccessLogFile {
 }
 
 impl State {
-    fn write_until_closed(&self, mut file: File) {
+    fn write_until_closed(&self, mut file: LineFile) {
         let (mut taken, mut was_failing, mut is_closed) = (Vec::new(), false, false);
+        let mut has_reopening_failed = false;
         while !is_closed {
             std::thread::park();
             std::thread::sleep(BATCH_TIME);
             is_closed = self.is_closed.load(SeqCst);
             self.is_writing.store(true, SeqCst);
             self.swap_backlogs(&mut taken);
-            if self.must_reopen.swap(false, SeqCst) {
-                match open(&self.config) {
-                    Ok(reopened) => file = reopened,
-                    Err(error) => tracing::error!("keeping the old access log: {error:#}"),
+            if self.must_reopen.swap(false, SeqCst) || has_reopening_failed {
+                let reopened = open(&self.config).map(|next| file.switch_to(next));
+                if let Err(error) = &reopened
+                    && !has_reopening_failed
+                {
+                    tracing::error!("keeping the old access log for now: {error:#}");
                 }
+                has_reopening_failed = reopened.is_err();
             }
             let written = match &taken[..] {
-                [only] => file.write_all(&only.text),
-                several => file.write_all(&merged(several)),
+                [only] => file.write_lines(&only.text),
+                several => file.write_lines(&merged(several)),
             };
-            if let Err(error) = &written {
-                self.dropped.inc_by(taken.iter().map(|b| b.ends.len() as u64).sum());
+            if let Err(Unwritten { lines, cause }) = &written {
+                self.dropped.inc_by(*lines);
                 if !was_failing {
-                    tracing::error!("cannot write the access log: {error}");
+                    tracing::error!("cannot write the access log: {cause}");
                 }
             }
             was_failing = written.is_err();

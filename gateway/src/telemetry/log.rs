@@ -1,10 +1,12 @@
 //! The log, on standard error.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 
 use evenkeel_policy::may_log_failure;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::EnvFilter;
+
+use super::line_file::LineFile;
 
 /// Lines that may wait for a stuck standard error; past that they are dropped.
 const BACKLOG: usize = 16_384;
@@ -14,8 +16,12 @@ const BACKLOG: usize = 16_384;
 /// `EVENKEEL_LOG` replaces the filter. Libraries are off by default: Pingora logs each broken client
 /// connection as an error, and may quote what the client sent.
 pub fn init_log(level: &str) -> WorkerGuard {
+    let stderr: Box<dyn Write + Send> = match LineFile::of_stream(std::io::stderr()) {
+        Ok(file) => Box::new(file),
+        Err(_) => Box::new(std::io::stderr()),
+    };
     let (writer, guard) =
-        NonBlockingBuilder::default().buffered_lines_limit(BACKLOG).finish(std::io::stderr());
+        NonBlockingBuilder::default().buffered_lines_limit(BACKLOG).finish(stderr);
     let filter = EnvFilter::try_from_env("EVENKEEL_LOG")
         .unwrap_or_else(|_| EnvFilter::new(format!("off,evenkeel={level}")));
     tracing_subscriber::fmt()
