@@ -1,5 +1,6 @@
 //! Starting and stopping.
 
+use std::fs::File;
 use std::sync::Arc;
 
 use nix::sys::signal::Signal;
@@ -71,5 +72,33 @@ async fn sigint_or_the_drain_timeout_cuts_a_stuck_request_short() {
         eventually("A holds the request", async || a.got("/").len() == 1).await;
         gateway.process.signal(signal);
         assert!(gateway.process.exit().await.success());
+    }
+}
+
+#[tokio::test]
+async fn the_start_removes_abandoned_drafts_and_no_other_file() {
+    let (site, ca) = (Site::new(), unused_address());
+    std::fs::create_dir_all(site.path(&format!("acme/{ca}"))).unwrap();
+    let files = [
+        (".evenkeel-Ab12Cd.tmp".to_owned(), "", false),
+        (".tmpAb12Cd".into(), "{\n  \"version\": 1,\n  \"over", false),
+        (format!("acme/{ca}/.evenkeel-Ab12Cd.tmp"), "-----BEGIN", false),
+        (format!("acme/{ca}/.tmpAb12Cd"), "-----BEGIN", false),
+        (".tmpOthers".into(), "another program's", true),
+        (".evenkeel-Locked.tmp".into(), "another gateway's", true),
+    ];
+    for (name, text, _) in &files {
+        let file = File::open(site.write(name, text).path(name)).unwrap();
+        file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+    let writer = File::open(site.path(".evenkeel-Locked.tmp")).unwrap();
+    writer.lock().unwrap();
+    let config = format!(
+        "server: {{state_file: state.json}}\nacme: {{directory: '{ca}/dir', agree_to_terms: true}}
+routes: [{{respond: {{body: ok}}}}]"
+    );
+    let gateway = site.start(&config).await;
+    for (name, _, stays) in files {
+        assert_eq!(gateway.site.path(&name).exists(), stays, "{name}");
     }
 }

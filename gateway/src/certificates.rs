@@ -7,3 +7,4 @@ mod storage;
 
 pub use self::acme::{ACME_PROTOCOL, Acme, Wait};
 pub use self::listener_certificates::ListenerCertificates;
+pub use self::storage::Storage;

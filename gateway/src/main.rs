@@ -3,6 +3,7 @@
 //! `docs/architecture.md` has the map of the modules.
 
 mod admin;
+mod atomic_file;
 mod certificates;
 mod cli;
 mod config_source;

@@ -82,6 +82,7 @@ impl Server {
         let admin_address = sockets.admin.as_ref().map(|(address, _)| *address);
 
         shared.state_file.iter().for_each(|file| file.load(&shared.overrides, &shared.metrics));
+        let draft_removal = shared.remove_abandoned_drafts();
         let reloader = Reloader::start(source, config, admin_token, shared.clone()).await?;
         let (reloads, reload_requests) = mpsc::channel(16);
         let reload_socket = reload_socket::listen(reloads.clone());
@@ -113,6 +114,7 @@ impl Server {
         let mut tasks = JoinSet::new();
         tasks.spawn(reloader.serve_reloads(reload_requests, service.listeners.clone()));
         tasks.spawn(reload_socket);
+        tasks.spawn(draft_removal);
         tasks.spawn(shared.clone().maintain_overrides());
         let certificate_upkeep = tasks.spawn(shared.clone().maintain_certificates());
         tasks.spawn(warm_up.map(move |()| become_ready(&shared)));

@@ -8,7 +8,8 @@ use evenkeel_pool::{Journal, Overrides};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::certificates::Acme;
+use crate::atomic_file::UNLOCKED_DRAFT_AGE;
+use crate::certificates::{Acme, Storage};
 use crate::generation::Generation;
 use crate::state_file::StateFile;
 use crate::telemetry::ProcessMetrics;
@@ -64,6 +65,25 @@ impl SharedState {
     /// Each pool's own settings and backends are in its snapshot, not here.
     pub fn publish(&self, generation: Generation) {
         self.generation.store(Arc::new(generation));
+    }
+
+    /// Removes what a crash has left of writes to the state file and ACME's storage. The future makes a
+    /// second pass, for drafts that are too new to be judged in the first.
+    pub fn remove_abandoned_drafts(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
+        let shared = self.clone();
+        let remove = move || {
+            if let Some(file) = &shared.state_file {
+                file.remove_abandoned_drafts();
+            }
+            if let Some(acme) = &shared.generation().config.acme {
+                Storage::remove_abandoned_drafts(acme);
+            }
+        };
+        remove();
+        async {
+            tokio::time::sleep(UNLOCKED_DRAFT_AGE).await;
+            let _ = tokio::task::spawn_blocking(remove).await;
+        }
     }
 
     /// For ever drops overrides whose backends have long been gone, and retries a failed save.

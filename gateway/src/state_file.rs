@@ -1,6 +1,7 @@
 //! The operator's overrides on disk.
 
-use std::io::{ErrorKind, Write};
+use std::fs::File;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,6 +12,7 @@ use evenkeel_pool::{Override, Overrides};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::atomic_file;
 use crate::telemetry::ProcessMetrics;
 
 const VERSION: u32 = 1;
@@ -77,6 +79,17 @@ impl StateFile {
                 tracing::error!("starting without overrides: {error:#}");
             }
         }
+    }
+
+    /// The directory may be shared with other programs, so a draft must begin as a state file does.
+    pub fn remove_abandoned_drafts(&self) {
+        const OPENING: &[u8] = br#"{"version":1,"overrides":"#;
+        atomic_file::remove_abandoned_drafts(self.directory(), |file: &File| {
+            let mut start = Vec::new();
+            let _ = file.take(2 * OPENING.len() as u64).read_to_end(&mut start);
+            start.retain(|byte| !byte.is_ascii_whitespace());
+            !start.is_empty() && (start.starts_with(OPENING) || OPENING.starts_with(&start))
+        });
     }
 
     /// The file is another process's from now on.
@@ -147,14 +160,8 @@ impl StateFile {
         });
         let text =
             serde_json::to_string_pretty(&Stored { version: VERSION, overrides: rows.collect() })?;
-        let replace = || {
-            let mut file = tempfile::NamedTempFile::new_in(self.directory())?;
-            writeln!(file, "{text}")?;
-            file.as_file().sync_all()?;
-            file.persist(&self.path)?;
-            std::fs::File::open(self.directory())?.sync_all()
-        };
-        replace().with_context(|| format!("cannot write state file {path}"))?;
+        atomic_file::replace(&self.path, (text + "\n").as_bytes())
+            .with_context(|| format!("cannot write state file {path}"))?;
         *is_loaded = true;
         Ok(())
     }

@@ -1,13 +1,14 @@
 //! The files of one CA: `account.json`, and for each name a `NAME.pem` with its chain and its key.
 
 use std::fs::{DirBuilder, File};
-use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use evenkeel_config::{AcmeConfig, Certificate, CertificateFiles};
 use tempfile::NamedTempFile;
+
+use crate::atomic_file;
 
 const ACCOUNT: &str = "account.json";
 
@@ -58,13 +59,15 @@ impl Storage {
 
     /// Only this user can read it.
     fn draft(&self, bytes: &[u8]) -> anyhow::Result<NamedTempFile> {
-        let write = || -> std::io::Result<_> {
+        let write = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
-            let mut file = NamedTempFile::new_in(&self.0)?;
-            file.write_all(bytes)?;
-            file.as_file().sync_all().map(|()| file)
+            atomic_file::draft(&self.0, bytes)
         };
         write().with_context(|| format!("cannot write in {}; see `acme.storage`", self.0.display()))
+    }
+
+    pub fn remove_abandoned_drafts(config: &AcmeConfig) {
+        atomic_file::remove_abandoned_drafts(&config.storage(), |_| true);
     }
 
     fn replace(&self, draft: NamedTempFile, name: &str) -> anyhow::Result<()> {
