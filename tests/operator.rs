@@ -115,6 +115,30 @@ async fn a_damaged_state_file_is_reported_and_never_overwritten() {
 }
 
 #[tokio::test]
+async fn a_state_file_that_was_unreadable_at_the_start_is_loaded_once_it_can_be() {
+    let ([a, b, c], site) = (backends().await, Site::new());
+    std::fs::create_dir(site.path("state.json")).unwrap();
+    let pool = with_pool(format!("backends: [{a}, {b}, {c}]"));
+    let config = format!("server: {{state_file: state.json}}\n{pool}");
+    let gateway = site.start(&config).await;
+    gateway.patch(&b, r#"{"weight": 3}"#).await;
+
+    let drain =
+        |backend: &Backend| format!(r#"{{"pool": "app", "address": "{backend}", "drain": true}}"#);
+    // The gateway must never find the file missing, which would let it start a new one.
+    gateway.process.signal(nix::sys::signal::Signal::SIGSTOP);
+    std::fs::remove_dir(gateway.site.path("state.json")).unwrap();
+    gateway.site.write(
+        "state.json",
+        format!(r#"{{"version": 1, "overrides": [{}, {}]}}"#, drain(&a), drain(&b)),
+    );
+    gateway.process.signal(nix::sys::signal::Signal::SIGCONT);
+    gateway.until_state(&a, "drain").await;
+    gateway.until_logged("overrides are saved again").await;
+    assert_eq!(gateway.restart(&config).await.shares(4).await, "B3 C1");
+}
+
+#[tokio::test]
 async fn changes_need_the_token_when_one_is_set() {
     let [a] = backends().await;
     let site = Site::new();

@@ -138,8 +138,14 @@ impl SharedState {
     /// Returns why the overrides will not survive a restart although they were meant to.
     pub async fn save_overrides(self: &Arc<Self>) -> Option<String> {
         let shared = self.clone();
-        let save =
-            move || shared.state_file.as_ref()?.save(&shared.overrides, &shared.metrics).err();
+        let save = move || {
+            let before = shared.overrides.all();
+            let saved = shared.state_file.as_ref()?.save(&shared.overrides, &shared.metrics);
+            if shared.overrides.all() != before {
+                shared.generation().pools.values().for_each(|pool| pool.wake());
+            }
+            saved.err()
+        };
         tokio::task::spawn_blocking(save).await.unwrap_or_else(|error| Some(error.to_string()))
     }
 }

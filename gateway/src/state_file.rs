@@ -69,9 +69,7 @@ impl StateFile {
     pub fn load(&self, overrides: &Overrides, metrics: &ProcessMetrics) {
         match self.read() {
             Ok(rows) => {
-                for Row { pool, address, weight, drain } in rows.unwrap_or_default() {
-                    overrides.edit(&pool, address, |set| (set.weight, set.drain) = (weight, drain));
-                }
+                add_missing(rows.unwrap_or_default(), overrides);
                 *self.is_loaded.lock() = true;
             }
             Err(error) => {
@@ -102,7 +100,8 @@ impl StateFile {
         self.read().err()
     }
 
-    /// Blocks until the disk has the overrides as they are now.
+    /// Blocks until the disk has the overrides as they are now. A file that could not be loaded before is
+    /// loaded first, which may add to `overrides`.
     pub fn save(&self, overrides: &Overrides, metrics: &ProcessMetrics) -> Result<(), String> {
         let saved = self.write(overrides);
         let saved =
@@ -136,7 +135,7 @@ impl StateFile {
         read().with_context(|| {
             let path = self.path.display();
             format!(
-                "state file {path} is damaged or unreadable, and is left as it is until removed"
+                "state file {path} is damaged or unreadable, and is left as it is until mended or removed"
             )
         })
     }
@@ -147,10 +146,11 @@ impl StateFile {
             return Ok(());
         }
         let path = self.path.display();
-        ensure!(
-            self.read()?.is_none() || *is_loaded,
-            "state file {path} was repaired; restart to load it"
-        );
+        let stored = self.read()?;
+        if !*is_loaded {
+            add_missing(stored.unwrap_or_default(), overrides);
+            *is_loaded = true;
+        }
         let rows = overrides.all().into_iter();
         let rows = rows.map(|(pool, address, Override { weight, drain, .. })| Row {
             pool,
@@ -162,7 +162,17 @@ impl StateFile {
             serde_json::to_string_pretty(&Stored { version: VERSION, overrides: rows.collect() })?;
         atomic_file::replace(&self.path, (text + "\n").as_bytes())
             .with_context(|| format!("cannot write state file {path}"))?;
-        *is_loaded = true;
         Ok(())
+    }
+}
+
+/// An override that the operator has set since the start comes before the file's.
+fn add_missing(rows: Vec<Row>, overrides: &Overrides) {
+    for Row { pool, address, weight, drain } in rows {
+        overrides.edit(&pool, address, |set| {
+            if *set == Override::default() {
+                (set.weight, set.drain) = (weight, drain);
+            }
+        });
     }
 }
