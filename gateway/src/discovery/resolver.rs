@@ -1,6 +1,7 @@
 //! DNS lookups that tell "there is no such record" from "nobody knows right now".
 
 use std::collections::HashMap;
+use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -113,7 +114,8 @@ impl Resolver {
             return Ok(setup.clone());
         }
         let (config, mut options) = if self.servers.is_empty() {
-            let text = std::fs::read_to_string(RESOLV_CONF).unwrap_or_default();
+            let text = unless_absent(std::fs::read_to_string(RESOLV_CONF))
+                .with_context(|| format!("cannot read {RESOLV_CONF}"))?;
             parse_resolv_conf(&text).with_context(|| format!("cannot use {RESOLV_CONF}"))?
         } else {
             let servers = self.servers.iter().map(|&DnsServer(address)| {
@@ -144,10 +146,21 @@ impl Resolver {
                 .build()
         };
         let clients = servers.into_iter().map(client).collect::<Result<_, _>>()?;
-        let hosts = Hosts::from_system().unwrap_or_default();
+        let hosts = unless_absent(Hosts::from_system()).context("cannot read /etc/hosts")?;
         let setup = Setup { clients, hosts, search, ndots, made: Instant::now() };
         Ok(current.insert(Arc::new(setup)).clone())
     }
+}
+
+/// A system file that is missing, forbidden or not text counts as empty. Any other failure, such as a lack
+/// of descriptors, is an error, since taking the file for empty then would make its names look deleted.
+fn unless_absent<T: Default>(read: io::Result<T>) -> io::Result<T> {
+    read.or_else(|error| match error.kind() {
+        ErrorKind::NotFound | ErrorKind::PermissionDenied | ErrorKind::InvalidData => {
+            Ok(T::default())
+        }
+        _ => Err(error),
+    })
 }
 
 /// Without a `nameserver`, the local machine is asked, as resolv.conf(5) says.
@@ -225,6 +238,13 @@ pub(super) fn refresh_after<'a>(records: impl IntoIterator<Item = &'a Record>) -
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_system_file_is_empty_when_missing_but_not_when_descriptors_are() {
+        let read = |errno: nix::errno::Errno| unless_absent::<String>(Err(errno.into())).ok();
+        assert_eq!(read(nix::errno::Errno::ENOENT), Some(String::new()));
+        assert_eq!(read(nix::errno::Errno::EMFILE), None);
+    }
 
     /// Each suffix has the name (`+`), lacks it (`-`) or fails (`!`). `own` had it last time.
     #[tokio::test]
