@@ -1,6 +1,7 @@
 //! The certificates that listeners serve, kept current without a reload.
 
 mod acme;
+mod ca_client;
 mod listener_certificates;
 mod order;
 mod storage;

@@ -1,32 +1,25 @@
 //! One order at the CA (RFC 8555), from the account to the stored certificate.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
-use bytes::Bytes;
-use chrono::{DateTime, Utc};
 use evenkeel_config::{AcmeConfig, Certificate, crypto_provider};
-use http::header::RETRY_AFTER;
-use http_body_util::{BodyExt, Limited};
 use instant_acme::{
-    Account, AuthorizationStatus, BodyWrapper, BytesResponse, ChallengeType, HttpClient,
-    Identifier, NewAccount, NewOrder, OrderStatus, RetryPolicy,
+    Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, OrderStatus,
+    RetryPolicy,
 };
-use parking_lot::Mutex;
 use rcgen::{CertificateParams, CustomExtension, KeyPair};
 use rustls::sign::CertifiedKey;
 
 use super::acme::Acme;
+use super::ca_client::{Client, RetryAfter};
 use super::storage::Storage;
-use crate::upstream::{client_builder, without_url};
+use crate::upstream::client_builder;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const ORDER_TIMEOUT: Duration = Duration::from_secs(300);
 const POLLS: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs(120));
-const MAX_ANSWER_BYTES: usize = 1 << 20;
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(7 * 86_400);
 const MAX_ERROR_CHARS: usize = 500;
 
 pub struct Order<'a> {
@@ -166,50 +159,4 @@ fn challenge_certificate(name: &str, digest: &[u8]) -> anyhow::Result<Arc<Certif
     let certificate = params.self_signed(&key)?;
     let signer = crypto_provider().key_provider.load_private_key(key.into())?;
     Ok(Arc::new(CertifiedKey::new(vec![certificate.into()], signer)))
-}
-
-/// What the CA's last refusal asked for. The library does not pass that on.
-type RetryAfter = Arc<Mutex<Option<Duration>>>;
-
-struct Client(reqwest::Client, RetryAfter);
-
-impl HttpClient for Client {
-    fn request(
-        &self,
-        request: http::Request<BodyWrapper<Bytes>>,
-    ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, instant_acme::Error>> + Send>> {
-        let (client, retry_after) = (self.0.clone(), self.1.clone());
-        let call = async move {
-            let (head, body) = request.into_parts();
-            let is_post = head.method == http::Method::POST;
-            let request =
-                http::Request::from_parts(head, body.collect().await?.to_bytes()).try_into()?;
-            let response = client
-                .execute(request)
-                .await
-                .map_err(|error| anyhow!("cannot reach the CA: {}", without_url(error)))?;
-            let (parts, body) = http::Response::from(response).into_parts();
-            let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
-            let body = body.map_err(|error| anyhow!(error))?.to_bytes();
-            if parts.status.as_u16() >= 400 {
-                *retry_after.lock() =
-                    parts.headers.get(RETRY_AFTER).and_then(|value| wait_of(value.to_str().ok()?));
-                // The library reads a problem only from the answer to a POST, and an outage is often told in HTML.
-                let problem =
-                    serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
-                if !is_post || !problem.is_object() {
-                    let detail = problem["detail"].as_str().map(|detail| format!(": {detail}"));
-                    bail!("the CA answered {}{}", parts.status, detail.unwrap_or_default());
-                }
-            }
-            anyhow::Ok(BytesResponse { parts, body: Box::new(body) })
-        };
-        Box::pin(async { call.await.map_err(|error| instant_acme::Error::Other(error.into())) })
-    }
-}
-
-/// `Retry-After` has seconds or a date.
-fn wait_of(value: &str) -> Option<Duration> {
-    let until = || (DateTime::parse_from_rfc2822(value).ok()?.to_utc() - Utc::now()).to_std().ok();
-    Some(value.trim().parse().ok().map(Duration::from_secs).or_else(until)?.min(MAX_RETRY_AFTER))
 }
