@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "the harness is test code too")]
 
 mod access_log;
+mod acme;
 mod actions;
 mod adaptive;
 mod agent;

@@ -2,7 +2,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PublicKeyData,
+};
 use rustls::RootCertStore;
 
 use super::Site;
@@ -56,6 +58,19 @@ impl Authority {
         site.write(&format!("{stem}.pem"), certificate.pem())
             .write(&format!("{stem}.key"), key.serialize_pem())
             .write("ca.pem", self.0.pem())
+    }
+
+    /// A certificate in PEM for `name` and `key`.
+    pub fn certify(
+        &self,
+        name: &str,
+        key: &impl PublicKeyData,
+        validity: Range<SystemTime>,
+    ) -> String {
+        let mut params = CertificateParams::new([name.to_owned()]).unwrap();
+        params.not_before = validity.start.into();
+        params.not_after = validity.end.into();
+        params.signed_by(key, &self.0).unwrap().pem()
     }
 
     pub fn roots(&self) -> Arc<RootCertStore> {

@@ -60,6 +60,10 @@ fn is_due(certificate: &Certificate) -> bool {
     Utc::now().timestamp() >= certificate.expires - (certificate.expires - certificate.begins) / 3
 }
 
+fn stored(settings: &AcmeConfig, name: &str) -> anyhow::Result<Option<Certificate>> {
+    Storage::open(settings)?.certificate(name)
+}
+
 impl Acme {
     pub fn certificate(&self, name: &str) -> Option<Certificate> {
         self.names.lock().get(name)?.certificate.clone()
@@ -113,11 +117,13 @@ impl Acme {
             let wanted: BTreeSet<_> =
                 config.acme_names().into_iter().map(ToString::to_string).collect();
             acme.names.lock().retain(|name, _| wanted.contains(name));
-            let Some(storage) = config.acme.as_ref().map(Storage::of) else { return };
+            let Some(settings) = &config.acme else { return };
             for name in wanted {
                 if before != config.acme || !acme.names.lock().contains_key(&name) {
                     // A certificate from the last CA serves until the new one has issued its own.
-                    let (stored, old) = (storage.certificate(&name), acme.certificate(&name));
+                    let stored = stored(settings, &name).ok().flatten();
+                    let old =
+                        acme.certificate(&name).or_else(|| Storage::stand_in(settings, &name));
                     let own = Name {
                         is_outdated: stored.is_none(),
                         certificate: stored.or(old),
@@ -155,11 +161,13 @@ impl Acme {
         };
         let by_http = plain_ports().count() > 0
             && plain_ports().any(|port| port == 80) == failed_validations.is_multiple_of(2);
-        let result = match Storage::of(settings).certificate(&name).filter(|stored| !is_due(stored))
-        {
+        let result = match stored(settings, &name) {
             // Another process has renewed it.
-            Some(stored) => Ok(stored),
-            None => Order { acme: self, settings, name: &name, by_http }.run().await,
+            Ok(Some(stored)) if !is_due(&stored) => Ok(stored),
+            Ok(_) => Order { acme: self, settings, name: &name, by_http }.run().await,
+            Err(error) => {
+                Err(Failure { error: format!("{error:#}"), stage: Stage::Order, retry_after: None })
+            }
         };
         let is_current = *self.config.lock() == config.acme;
         let concerns_all = result.as_ref().is_err_and(|failure| failure.stage == Stage::Account);

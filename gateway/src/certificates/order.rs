@@ -6,15 +6,15 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use evenkeel_config::{AcmeConfig, Certificate, crypto_provider};
 use instant_acme::{
-    Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, OrderStatus,
-    RetryPolicy,
+    Account, AccountCredentials, AuthorizationStatus, ChallengeType, Identifier, NewAccount,
+    NewOrder, OrderStatus, RetryPolicy,
 };
 use rcgen::{CertificateParams, CustomExtension, KeyPair};
 use rustls::sign::CertifiedKey;
 
 use super::acme::Acme;
 use super::ca_client::{Client, RetryAfter};
-use super::storage::Storage;
+use super::storage::{Storage, parse_certificate};
 use crate::upstream::client_builder;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -56,9 +56,6 @@ impl Order<'_> {
         placed.unwrap_or_else(|_| Err(anyhow!("no certificate within {ORDER_TIMEOUT:?}"))).map_err(
             |error| {
                 let error = format!("{error:#}").replace(char::is_control, " ");
-                if error.contains("accountDoesNotExist") {
-                    Storage::of(self.settings).forget_account();
-                }
                 Failure {
                     error: error.chars().take(MAX_ERROR_CHARS).collect(),
                     stage,
@@ -73,12 +70,18 @@ impl Order<'_> {
         retry_after: &RetryAfter,
         stage: &mut Stage,
     ) -> anyhow::Result<Certificate> {
-        let storage = Storage::of(self.settings);
+        let storage = Storage::open(self.settings)?;
         storage.check_writable()?;
-        let account = self.account(&storage, retry_after).await?;
+        let identifiers = [Identifier::Dns(self.name.into())];
+        let account = self.account(&storage, storage.account()?, retry_after).await?;
         *stage = Stage::Order;
-        let mut order =
-            account.new_order(&NewOrder::new(&[Identifier::Dns(self.name.into())])).await?;
+        let mut order = match account.new_order(&NewOrder::new(&identifiers)).await {
+            Err(error) if error.to_string().contains("accountDoesNotExist") => {
+                let account = self.account(&storage, None, retry_after).await?;
+                account.new_order(&NewOrder::new(&identifiers)).await?
+            }
+            placed => placed?,
+        };
         let kind = if self.by_http { ChallengeType::Http01 } else { ChallengeType::TlsAlpn01 };
         let label = if self.by_http { "HTTP-01, on port 80" } else { "TLS-ALPN-01, on port 443" };
         let mut authorizations = order.authorizations();
@@ -117,15 +120,17 @@ impl Order<'_> {
         }
         *stage = Stage::Order;
         let key = order.finalize().await?;
-        storage.save_certificate(
-            self.name,
-            &format!("{}\n{key}", order.poll_certificate(&POLLS).await?),
-        )
+        let pem = format!("{}\n{key}", order.poll_certificate(&POLLS).await?);
+        let certificate = parse_certificate(self.name, pem.as_bytes())
+            .context("the CA's certificate is unusable")?;
+        storage.save_certificate(self.name, &pem)?;
+        Ok(certificate)
     }
 
     async fn account(
         &self,
         storage: &Storage,
+        credentials: Option<AccountCredentials>,
         retry_after: &RetryAfter,
     ) -> anyhow::Result<Account> {
         let mut client = client_builder().connect_timeout(CALL_TIMEOUT).timeout(CALL_TIMEOUT);
@@ -135,9 +140,7 @@ impl Order<'_> {
         }
         let builder =
             Account::builder_with_http(Box::new(Client(client.build()?, retry_after.clone())));
-        if let Some(credentials) =
-            storage.account().and_then(|json| serde_json::from_slice(&json).ok())
-        {
+        if let Some(credentials) = credentials {
             return Ok(builder.from_credentials(credentials).await?);
         }
         let contact = self.settings.email.as_ref().map(|email| format!("mailto:{email}"));
@@ -148,7 +151,7 @@ impl Order<'_> {
             only_return_existing: false,
         };
         let (account, credentials) = builder.create(&new, self.settings.directory(), None).await?;
-        storage.save_account(&serde_json::to_vec(&credentials)?)?;
+        storage.save_account(&credentials)?;
         Ok(account)
     }
 }

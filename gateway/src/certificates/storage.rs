@@ -1,77 +1,128 @@
-//! The files of one CA: `account.json`, and for each name a `NAME.pem` with its chain and its key.
+//! The files of one CA, in a folder of its own.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `account.json` | the account's URL and key, and the CA's directory URL |
+//! | `NAME.pem` | a name's chain and key |
+//!
+//! Every release must read these as they are, and none may move them: operators name `NAME.pem` in other
+//! configurations, and an older release may be running beside this one, or come back.
 
-use std::fs::{DirBuilder, File};
+use std::fs::DirBuilder;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use evenkeel_config::{AcmeConfig, Certificate, CertificateFiles};
-use tempfile::NamedTempFile;
+use evenkeel_config::{AcmeConfig, Certificate};
+use instant_acme::AccountCredentials;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use crate::atomic_file;
 
 const ACCOUNT: &str = "account.json";
 
-#[derive(Clone)]
-pub struct Storage(PathBuf);
+/// A file that is missing or damaged reads as `None`, and will be replaced. A file that cannot be read is
+/// an error, since it may be sound, and replacing it would spend the CA's allowance.
+pub struct Storage {
+    folder: PathBuf,
+}
 
-fn read(path: &Path) -> anyhow::Result<Certificate> {
-    Ok(CertificateFiles { cert: path.into(), key: path.into() }.read()?)
+/// The part of `account.json` that says whose folder it is in.
+#[derive(Deserialize)]
+struct Owner {
+    directory: String,
 }
 
 impl Storage {
-    pub fn of(config: &AcmeConfig) -> Self {
-        Self(config.storage())
+    /// The first CA on a host has the folder named for that host. Any other gets a folder named for its
+    /// whole directory URL, so that a staging certificate never passes for a real one.
+    pub fn open(config: &AcmeConfig) -> anyhow::Result<Self> {
+        let [of_host, of_url] = config.storage_folders().map(|folder| Self { folder });
+        if of_url.folder.try_exists().with_context(|| cannot_read(&of_url.folder))? {
+            return Ok(of_url);
+        }
+        let owner: Option<Owner> = of_host.read_json(ACCOUNT)?;
+        let is_taken = owner.is_some_and(|owner| owner.directory != config.directory());
+        Ok(if is_taken { of_url } else { of_host })
     }
 
-    pub fn certificate(&self, name: &str) -> Option<Certificate> {
-        read(&self.0.join(format!("{name}.pem"))).ok()
-    }
-
-    /// The old file stays unless `pem` is a sound certificate for `name`.
-    pub fn save_certificate(&self, name: &str, pem: &str) -> anyhow::Result<Certificate> {
-        let file = self.draft(pem.as_bytes())?;
-        let certificate = read(file.path()).context("the CA's certificate is unusable")?;
-        ensure!(
-            certificate.names.iter().any(|own| own == name),
-            "the CA's certificate is for another name"
-        );
-        self.replace(file, &format!("{name}.pem"))?;
-        Ok(certificate)
-    }
-
-    pub fn account(&self) -> Option<Vec<u8>> {
-        std::fs::read(self.0.join(ACCOUNT)).ok()
-    }
-
-    pub fn save_account(&self, json: &[u8]) -> anyhow::Result<()> {
-        self.replace(self.draft(json)?, ACCOUNT)
-    }
-
-    pub fn forget_account(&self) {
-        let _ = std::fs::remove_file(self.0.join(ACCOUNT));
-    }
-
-    /// So that no certificate is ordered only to be lost.
-    pub fn check_writable(&self) -> anyhow::Result<()> {
-        self.draft(b"\n").map(drop)
-    }
-
-    /// Only this user can read it.
-    fn draft(&self, bytes: &[u8]) -> anyhow::Result<NamedTempFile> {
-        let write = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;
-            atomic_file::draft(&self.0, bytes)
-        };
-        write().with_context(|| format!("cannot write in {}; see `acme.storage`", self.0.display()))
+    /// The certificate that the first CA on the same host has issued for `name`. It can serve until this
+    /// CA has issued its own.
+    pub fn stand_in(config: &AcmeConfig, name: &str) -> Option<Certificate> {
+        let [folder, _] = config.storage_folders();
+        Self { folder }.certificate(name).ok()?
     }
 
     pub fn remove_abandoned_drafts(config: &AcmeConfig) {
-        atomic_file::remove_abandoned_drafts(&config.storage(), |_| true);
+        for folder in config.storage_folders() {
+            atomic_file::remove_abandoned_drafts(&folder, |_| true);
+        }
     }
 
-    fn replace(&self, draft: NamedTempFile, name: &str) -> anyhow::Result<()> {
-        draft.persist(self.0.join(name)).with_context(|| format!("cannot save {name}"))?;
-        Ok(File::open(&self.0)?.sync_all()?)
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
+
+    pub fn certificate(&self, name: &str) -> anyhow::Result<Option<Certificate>> {
+        let pem = self.read(&format!("{name}.pem"))?;
+        Ok(pem.and_then(|pem| Certificate::from_pem(Path::new(name), &pem).ok()))
+    }
+
+    pub fn save_certificate(&self, name: &str, pem: &str) -> anyhow::Result<()> {
+        self.write(&format!("{name}.pem"), pem.as_bytes())
+    }
+
+    pub fn account(&self) -> anyhow::Result<Option<AccountCredentials>> {
+        self.read_json(ACCOUNT)
+    }
+
+    pub fn save_account(&self, credentials: &AccountCredentials) -> anyhow::Result<()> {
+        self.write_json(ACCOUNT, credentials)
+    }
+
+    /// Call this before asking the CA for anything that would have to be saved.
+    pub fn check_writable(&self) -> anyhow::Result<()> {
+        self.in_folder(|| atomic_file::draft(&self.folder, b"\n").map(drop))
+    }
+
+    fn read(&self, file: &str) -> anyhow::Result<Option<Vec<u8>>> {
+        let path = self.folder.join(file);
+        match std::fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            read => read.map(Some).with_context(|| cannot_read(&path)),
+        }
+    }
+
+    fn read_json<T: DeserializeOwned>(&self, file: &str) -> anyhow::Result<Option<T>> {
+        Ok(self.read(file)?.and_then(|json| serde_json::from_slice(&json).ok()))
+    }
+
+    fn write(&self, file: &str, bytes: &[u8]) -> anyhow::Result<()> {
+        self.in_folder(|| atomic_file::replace(&self.folder.join(file), bytes))
+    }
+
+    fn write_json(&self, file: &str, value: &impl Serialize) -> anyhow::Result<()> {
+        self.write(file, &serde_json::to_vec(value)?)
+    }
+
+    /// Makes the folder, for this user alone, and then runs `write`.
+    fn in_folder(&self, write: impl FnOnce() -> io::Result<()>) -> anyhow::Result<()> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.folder);
+        made.and_then(|()| write()).with_context(|| {
+            format!("cannot write in {}; see `acme.storage`", self.folder.display())
+        })
+    }
+}
+
+/// Fails unless `pem` is a chain for `name`, with its key.
+pub fn parse_certificate(name: &str, pem: &[u8]) -> anyhow::Result<Certificate> {
+    let certificate = Certificate::from_pem(Path::new(name), pem)?;
+    ensure!(certificate.names.iter().any(|own| own == name), "it is for another name");
+    Ok(certificate)
+}
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}; see `acme.storage`", path.display())
 }

@@ -2,6 +2,7 @@ use std::io::Write;
 
 use evenkeel_config::{ListFormat, PoolConfig, SourceConfig, parse_backend_file, read_document};
 
+use crate::certificates::Storage;
 use crate::config_source::ConfigSource;
 use crate::state_file::StateFile;
 
@@ -71,7 +72,10 @@ impl Check {
         );
         if let Some(acme) = &config.acme {
             let names: Vec<_> = config.acme_names().iter().map(ToString::to_string).collect();
-            lines.push(format!("acme {}, kept in {}", names.join(" "), acme.storage().display()));
+            // Only the gateway's user may be able to look inside.
+            let [of_host, _] = acme.storage_folders();
+            let folder = Storage::open(acme).map_or(of_host, |storage| storage.folder().into());
+            lines.push(format!("acme {}, kept in {}", names.join(" "), folder.display()));
         }
         lines.extend(config.admin.iter().map(|admin| format!("admin {}", admin.address)));
         lines.extend(config.metrics.address.iter().map(|address| format!("metrics {address}")));

@@ -37,11 +37,17 @@ impl AcmeConfig {
         self.directory.as_ref().map_or(LETS_ENCRYPT.into(), |url| url.with_path(&[]).into())
     }
 
-    /// Each CA has its own, so that a staging certificate never passes for a real one.
-    pub fn storage(&self) -> PathBuf {
+    /// The two folders that may hold this CA's files: the one named for its host, and the one that it
+    /// gets if another CA on that host has the first.
+    pub fn storage_folders(&self) -> [PathBuf; 2] {
         let directory = self.directory();
         let authority = directory.split('/').nth(2).and_then(|all| all.rsplit('@').next());
-        self.storage.clone().unwrap_or_default().join(authority.unwrap_or_default())
+        let host = authority.unwrap_or_default();
+        let digest = ring::digest::digest(&ring::digest::SHA256, directory.as_bytes());
+        let suffix: String =
+            digest.as_ref()[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+        let storage = self.storage.clone().unwrap_or_default();
+        [storage.join(host), storage.join(format!("{host}-{suffix}"))]
     }
 
     pub(crate) fn finish(

@@ -1,7 +1,7 @@
 //! A certificate that the gateway serves, and the subject of one that a client shows.
 
 use std::fmt::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -13,7 +13,7 @@ use x509_parser::extensions::GeneralName;
 use x509_parser::x509::AttributeTypeAndValue;
 
 use crate::error::ConfigError;
-use crate::tls::read_pair;
+use crate::tls::{add_key, parse_chain, read_pair};
 
 /// The same notice as the alert `EvenkeelCertificateExpiring` gives.
 const EXPIRY_NOTICE_SECONDS: i64 = 14 * 86_400;
@@ -41,6 +41,31 @@ pub struct Certificate {
 }
 
 impl Certificate {
+    /// Reads a chain and its key from one text. `path` is where it came from, for errors.
+    pub fn from_pem(path: &Path, pem: &[u8]) -> Result<Self, ConfigError> {
+        Ok(Self::new(add_key(parse_chain(path, pem)?, path, path, pem)?.0))
+    }
+
+    fn new(key: CertifiedKey) -> Self {
+        let key = Arc::new(key);
+        let leaf = parse_x509(&key.cert[0]);
+        let alternatives = leaf.subject_alternative_name().ok().flatten();
+        let names = alternatives.iter().flat_map(|extension| &extension.value.general_names);
+        let names = names.filter_map(|name| match name {
+            GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
+            _ => None,
+        });
+        let mut names: Vec<_> = names.collect();
+        if alternatives.is_none() {
+            let common_names =
+                leaf.subject().iter_common_name().filter_map(|name| name.as_str().ok());
+            names.extend(common_names.map(str::to_ascii_lowercase));
+        }
+        let (begins, expires) =
+            (leaf.validity().not_before.timestamp(), leaf.validity().not_after.timestamp());
+        Self { names: names.into(), begins, expires, key: key.clone() }
+    }
+
     /// `now` is in seconds since 1970.
     pub fn is_valid_at(&self, now: i64) -> bool {
         (self.begins..=self.expires).contains(&now)
@@ -65,23 +90,7 @@ impl Certificate {
 
 impl CertificateFiles {
     pub fn read(&self) -> Result<Certificate, ConfigError> {
-        let key = Arc::new(read_pair(&self.cert, &self.key)?.0);
-        let leaf = parse_x509(&key.cert[0]);
-        let alternatives = leaf.subject_alternative_name().ok().flatten();
-        let names = alternatives.iter().flat_map(|extension| &extension.value.general_names);
-        let names = names.filter_map(|name| match name {
-            GeneralName::DNSName(name) => Some(name.to_ascii_lowercase()),
-            _ => None,
-        });
-        let mut names: Vec<_> = names.collect();
-        if alternatives.is_none() {
-            let common_names =
-                leaf.subject().iter_common_name().filter_map(|name| name.as_str().ok());
-            names.extend(common_names.map(str::to_ascii_lowercase));
-        }
-        let (begins, expires) =
-            (leaf.validity().not_before.timestamp(), leaf.validity().not_after.timestamp());
-        Ok(Certificate { names: names.into(), begins, expires, key: key.clone() })
+        Ok(Certificate::new(read_pair(&self.cert, &self.key)?.0))
     }
 }
 

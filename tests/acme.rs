@@ -1,0 +1,117 @@
+//! What faults cost at the CA. `interop/pebble.rs` has a real one.
+
+mod ca;
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use serde_json::json;
+
+use self::ca::Ca;
+use crate::harness::*;
+
+const NAME: &str = "shop.test";
+const DAY: Duration = Duration::from_secs(86_400);
+
+/// The addresses are fixed, so that the gateway can be upgraded.
+fn config(ca: &Ca, names: &str) -> String {
+    format!(
+        "acme: {{directory: '{}/staging/dir', agree_to_terms: true}}\nadmin: {{address: {}}}
+listeners: [{{address: {}, tls: {{acme: [{names}]}}}}]\nroutes: [{{respond: {{body: ok}}}}]",
+        ca.server,
+        unused_address(),
+        unused_address()
+    )
+}
+
+fn problem(status: u16, kind: &str, detail: &str) -> Reply {
+    let kind = format!("urn:ietf:params:acme:error:{kind}");
+    Reply::status(status)
+        .body(json!({"type": kind, "detail": detail, "status": status}).to_string())
+}
+
+/// Storage as the first release wrote it, with an account and a certificate of some age.
+fn first_format(ca: &Ca, age: Duration) -> Site {
+    let (site, server) = (Site::new(), &ca.server);
+    std::fs::create_dir_all(site.path(&format!("acme/{server}"))).unwrap();
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let key = BASE64_URL_SAFE_NO_PAD.encode(key.serialize_der());
+    let account = format!(
+        r#"{{"id":"http://{server}/account","key_pkcs8":"{key}","directory":"http://{server}/staging/dir"}}"#
+    );
+    site.write(&format!("acme/{server}/account.json"), account);
+    site.write(&format!("acme/{server}/{NAME}.pem"), ca.earlier_certificate(NAME, age));
+    site
+}
+
+fn stored(site: &Site, ca: &Ca, file: &str) -> String {
+    std::fs::read_to_string(site.path(&format!("acme/{}/{file}", ca.server))).unwrap()
+}
+
+#[tokio::test]
+async fn storage_of_the_first_release_is_used_whole_and_in_place() {
+    let ca = Ca::start().await;
+    let site = first_format(&ca, DAY);
+    let files = |site: &Site| ["account.json", "shop.test.pem"].map(|file| stored(site, &ca, file));
+    let before = files(&site);
+    let gateway = site.start(&config(&ca, "shop.test, www.test")).await;
+    assert!(ca.has_certified(&gateway, NAME).await);
+    // Names are ordered in turn, so by now the first would have been.
+    ca.until_certified(&gateway, "www.test").await;
+    assert_eq!((ca.calls("/new-account"), ca.calls("/new-order")), (0, 1));
+    assert_eq!(files(&gateway.site), before);
+    assert_contains(&stored(&gateway.site, &ca, "www.test.pem"), "PRIVATE KEY");
+}
+
+#[tokio::test]
+async fn another_directory_on_the_same_host_is_another_ca() {
+    let ca = Ca::start().await;
+    let (site, staging) = (first_format(&ca, 9 * DAY), config(&ca, NAME));
+    let production = staging.replace("/staging/", "/prod/");
+    let of_staging = stored(&site, &ca, "shop.test.pem");
+    ca.fail(|_, _| Some(Reply::status(503)));
+    let gateway = site.start(&production).await;
+    assert!(ca.has_certified(&gateway, NAME).await, "the old certificate serves meanwhile");
+    let expiry = async |gateway: &Gateway| gateway.metric("certificate_expiry").await;
+    let old = expiry(&gateway).await;
+    gateway.until_logged("the CA answered 503").await;
+    ca.recover();
+    eventually("the new CA's is served", async || expiry(&gateway).await != old).await;
+    let new = expiry(&gateway).await;
+    assert_eq!(stored(&gateway.site, &ca, "shop.test.pem"), of_staging);
+
+    gateway.reload(&staging).await;
+    assert_eq!(expiry(&gateway).await, old);
+    assert_eq!(expiry(&gateway.restart(&production).await).await, new);
+    assert_eq!((ca.calls("/staging/dir"), ca.calls("/new-account"), ca.issued()), (0, 1, 1));
+}
+
+#[tokio::test]
+async fn a_file_that_cannot_be_read_is_read_again_and_not_replaced() {
+    for file in ["account.json", "shop.test.pem"] {
+        let ca = Ca::start().await;
+        let site = first_format(&ca, DAY);
+        let (text, name) = (stored(&site, &ca, file), format!("acme/{}/{file}", ca.server));
+        // Permissions would not stop root. A link to itself stops everybody.
+        std::fs::remove_file(site.path(&name)).unwrap();
+        std::os::unix::fs::symlink(file, site.path(&name)).unwrap();
+        let gateway = site.start(&config(&ca, NAME)).await;
+        gateway.until_logged(&format!("{file}; see `acme.storage`")).await;
+        assert_eq!(gateway.metric("acme_failing").await, Some(1.0));
+        gateway.site.write(&name, text);
+        eventually("it works", async || gateway.metric("acme_failing").await == Some(0.0)).await;
+        assert!(ca.has_certified(&gateway, NAME).await);
+        assert_eq!(ca.calls("/staging/dir"), 0);
+    }
+}
+
+#[tokio::test]
+async fn an_account_that_the_ca_has_lost_is_replaced() {
+    let ca = Ca::start().await;
+    let mut refusal = Some(problem(400, "accountDoesNotExist", "unknown"));
+    ca.fail(move |path, _| refusal.take_if(|_| path == "/new-order"));
+    let gateway = first_format(&ca, 80 * DAY).start(&config(&ca, NAME)).await;
+    gateway.until_logged("serving a new certificate").await;
+    assert_eq!((ca.calls("/new-account"), ca.issued()), (1, 1));
+}
