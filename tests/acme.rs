@@ -2,7 +2,7 @@
 
 mod ca;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
@@ -114,4 +114,41 @@ async fn an_account_that_the_ca_has_lost_is_replaced() {
     let gateway = first_format(&ca, 80 * DAY).start(&config(&ca, NAME)).await;
     gateway.until_logged("serving a new certificate").await;
     assert_eq!((ca.calls("/new-account"), ca.issued()), (1, 1));
+}
+
+#[tokio::test]
+async fn a_limit_on_the_account_makes_all_names_wait_through_an_upgrade_and_a_restart() {
+    let ca = Ca::start().await;
+    let limit = problem(429, "rateLimited", "too many new orders").header("Retry-After", "8");
+    ca.fail(move |path, _| (path == "/new-order").then(|| limit.clone()));
+    let names: Vec<_> = (0..50).map(|number| format!("n{number}.test")).collect();
+    let (config, start) = (config(&ca, &names.join(", ")), Instant::now());
+    let mut gateway = Gateway::start(&config).await;
+    gateway.until_logged("all names are tried again in 8 s").await;
+    ca.recover();
+    gateway.upgrade().await;
+    let gateway = gateway.restart(&config).await;
+    eventually("orders go on", async || ca.calls("/new-order") > 1).await;
+    assert!(start.elapsed() >= Duration::from_secs(8));
+    ca.until_certified(&gateway, "n1.test").await;
+}
+
+#[tokio::test]
+async fn a_limit_on_one_name_holds_up_no_other_and_outlasts_a_restart() {
+    let ca = Ca::start().await;
+    let limit =
+        problem(429, "rateLimited", "too many for \"a.test\"").header("Retry-After", "3600");
+    ca.fail(move |_, name| (name == "a.test").then(|| limit.clone()));
+    let gateway = Gateway::start(&config(&ca, "a.test, b.test")).await;
+    ca.until_certified(&gateway, "b.test").await;
+    let gateway = gateway.restart(&config(&ca, "a.test, b.test, c.test")).await;
+    ca.until_certified(&gateway, "c.test").await;
+    assert_eq!((ca.calls("/new-order"), ca.issued()), (3, 2));
+    assert_eq!(gateway.metric("acme_failing{name=\"a.test\"}").await, Some(1.0));
+
+    // Another gateway that shares the storage gets the certificate.
+    let file = format!("acme/{}/a.test.pem", ca.server);
+    gateway.site.write(&file, ca.earlier_certificate("a.test", DAY));
+    ca.until_certified(&gateway, "a.test").await;
+    assert_eq!(gateway.metric("acme_failing").await, Some(0.0));
 }

@@ -1,8 +1,11 @@
 //! The certificates that listeners serve, kept current without a reload.
 
 mod acme;
+mod backoff;
 mod ca_client;
+mod failure;
 mod listener_certificates;
+mod managed_name;
 mod order;
 mod storage;
 

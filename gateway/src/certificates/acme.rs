@@ -1,52 +1,44 @@
-//! Which names have certificates from the CA, and when each is next ordered.
+//! Which names have certificates from the CA, and which is ordered next.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use chrono::Utc;
 use evenkeel_config::{AcmeConfig, Certificate, Config};
 use evenkeel_policy::HttpChallenges;
 use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
-use tokio::time::Instant;
 
-use super::order::{Failure, Order, Stage};
+use super::backoff::{Backoff, Backoffs};
+use super::failure::{Failure, Scope};
+use super::managed_name::ManagedName;
+use super::order::{Challenges, Order};
 use super::storage::Storage;
 
 /// For TLS-ALPN-01 (RFC 8737).
 pub const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
-const FIRST_PAUSE: Duration = Duration::from_secs(2);
-const MAX_PAUSE: Duration = Duration::from_secs(3_600);
 
-/// It outlives reloads. Orders are made one at a time, for one name each, so that a name that cannot be
-/// validated costs the others nothing.
+/// The certificates that come by ACME. It outlives reloads. Orders are made one at a time, for one name
+/// each, so that a name that cannot be validated costs the others nothing.
 #[derive(Default)]
 pub struct Acme {
-    names: Mutex<BTreeMap<String, Name>>,
-    /// That which `names` have been read from storage for.
-    config: Mutex<Option<AcmeConfig>>,
-    pub http_challenges: Arc<HttpChallenges>,
-    pub(super) tls_challenge: Mutex<Option<(String, Arc<CertifiedKey>)>>,
+    /// Handshakes take this lock, so it is never held while storage or the CA is waited for.
+    state: Mutex<State>,
+    challenges: Challenges,
 }
 
 #[derive(Default)]
-struct Name {
-    certificate: Option<Certificate>,
-    /// The certificate is from another CA than the present one.
-    is_outdated: bool,
-    failures: u32,
-    /// How many of those the CA counts against a limit.
-    failed_validations: u32,
-    error: Option<String>,
-    not_before: Option<Instant>,
-    /// The part of that wait which the CA has asked for.
-    asked_until: Option<Instant>,
+struct State {
+    settings: Option<AcmeConfig>,
+    names: BTreeMap<String, ManagedName>,
+    /// The wait that holds for every name. It is `None` until it has been read from storage.
+    all_names: Option<Backoff>,
 }
 
-/// A wait that the CA has asked for, as one process tells the next.
+/// A wait that outlasts a process, as one process tells the next in an upgrade. Storage has the same,
+/// unless it cannot be written or the other process is of an earlier release.
 #[derive(Serialize, Deserialize)]
 pub struct Wait {
     directory: String,
@@ -55,161 +47,200 @@ pub struct Wait {
     error: Option<String>,
 }
 
-/// With a third of its life left, as Let's Encrypt advises.
-fn is_due(certificate: &Certificate) -> bool {
-    Utc::now().timestamp() >= certificate.expires - (certificate.expires - certificate.begins) / 3
-}
-
-fn stored(settings: &AcmeConfig, name: &str) -> anyhow::Result<Option<Certificate>> {
-    Storage::open(settings)?.certificate(name)
-}
-
 impl Acme {
     pub fn certificate(&self, name: &str) -> Option<Certificate> {
-        self.names.lock().get(name)?.certificate.clone()
+        self.state.lock().names.get(name)?.certificate.clone()
+    }
+
+    pub fn http_challenges(&self) -> Arc<HttpChallenges> {
+        self.challenges.http.clone()
     }
 
     pub(super) fn challenge_certificate(&self, name: &str) -> Option<Arc<CertifiedKey>> {
-        self.tls_challenge.lock().clone().filter(|(own, _)| own == name).map(|(_, key)| key)
+        self.challenges.tls.lock().clone().filter(|(own, _)| own == name).map(|(_, key)| key)
     }
 
     pub fn is_failing(&self, name: &str) -> bool {
-        self.names.lock().get(name).is_some_and(|own| own.error.is_some())
+        self.state.lock().names.get(name).is_some_and(|own| own.error().is_some())
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        let warning = |(name, own): (&String, &Name)| {
+        let warning = |(name, own): (&String, &ManagedName)| {
             let what = if own.certificate.is_some() { "Cannot renew the" } else { "Cannot get a" };
-            Some(format!("{what} certificate for {name}: {}", own.error.as_ref()?))
+            Some(format!("{what} certificate for {name}: {}", own.error()?))
         };
-        self.names.lock().iter().filter_map(warning).collect()
+        self.state.lock().names.iter().filter_map(warning).collect()
     }
 
     pub fn waits(&self) -> Vec<Wait> {
-        let Some(directory) = self.directory() else { return Vec::new() };
-        let wait = |(name, own): (&String, &Name)| {
-            let left = own.asked_until?.checked_duration_since(Instant::now())?;
-            let (directory, name, error) = (directory.clone(), name.clone(), own.error.clone());
-            Some(Wait { directory, name, left, error })
+        let (state, now) = (self.state.lock(), SystemTime::now());
+        let of_all = state.all_names.as_ref().and_then(|backoff| backoff.kept_wait(now));
+        let wait = |(name, own): (&String, &ManagedName)| {
+            Some(Wait {
+                directory: state.settings.as_ref()?.directory(),
+                name: name.clone(),
+                left: own.backoff.kept_wait(now).max(of_all)?,
+                error: own.backoff.error.clone(),
+            })
         };
-        self.names.lock().iter().filter_map(wait).collect()
+        state.names.iter().filter(|(_, own)| own.needs_certificate()).filter_map(wait).collect()
     }
 
-    pub fn resume_waits(&self, waits: Vec<Wait>) {
-        let directory = self.directory();
-        for wait in waits.into_iter().filter(|wait| Some(&wait.directory) == directory.as_ref()) {
-            if let Some(own) = self.names.lock().get_mut(&wait.name) {
-                let until = Instant::now().checked_add(wait.left);
-                (own.not_before, own.asked_until, own.error) = (until, until, wait.error);
+    pub async fn resume_waits(&self, waits: Vec<Wait>) {
+        let Some(settings) = self.state.lock().settings.clone().filter(|_| !waits.is_empty())
+        else {
+            return;
+        };
+        for wait in waits.into_iter().filter(|wait| wait.directory == settings.directory()) {
+            if let Some(own) = self.state.lock().names.get_mut(&wait.name)
+                && own.needs_certificate()
+            {
+                own.backoff.hold(wait.left, SystemTime::now());
+                own.backoff.error = wait.error;
             }
         }
-    }
-
-    fn directory(&self) -> Option<String> {
-        self.config.lock().as_ref().map(AcmeConfig::directory)
+        self.save_backoffs(&settings).await;
     }
 
     /// Takes the names of `config`, with what storage has for them. Call it before they are served.
-    pub async fn follow(self: &Arc<Self>, config: &Arc<Config>) {
-        let (acme, config) = (self.clone(), config.clone());
-        let follow = move || {
-            let before = std::mem::replace(&mut *acme.config.lock(), config.acme.clone());
-            let wanted: BTreeSet<_> =
-                config.acme_names().into_iter().map(ToString::to_string).collect();
-            acme.names.lock().retain(|name, _| wanted.contains(name));
-            let Some(settings) = &config.acme else { return };
+    pub async fn follow(self: &Arc<Self>, config: &Config) {
+        let wanted: BTreeSet<_> =
+            config.acme_names().into_iter().map(ToString::to_string).collect();
+        {
+            let mut state = self.state.lock();
+            state.names.retain(|name, _| wanted.contains(name));
+            if state.settings != config.acme {
+                state.settings = config.acme.clone();
+                state.all_names = None;
+                state.names.values_mut().for_each(ManagedName::change_ca);
+            }
             for name in wanted {
-                if before != config.acme || !acme.names.lock().contains_key(&name) {
-                    // A certificate from the last CA serves until the new one has issued its own.
-                    let stored = stored(settings, &name).ok().flatten();
-                    let old =
-                        acme.certificate(&name).or_else(|| Storage::stand_in(settings, &name));
-                    let own = Name {
-                        is_outdated: stored.is_none(),
-                        certificate: stored.or(old),
-                        ..Name::default()
-                    };
-                    acme.names.lock().insert(name, own);
-                }
-            }
-        };
-        let _ = spawn_blocking(follow).await;
-    }
-
-    /// Returns whether any name was due.
-    pub async fn order_next(&self, config: &Config) -> bool {
-        let next = |names: &BTreeMap<String, Name>| {
-            let is_ready = |own: &Name| own.not_before.is_none_or(|time| time <= Instant::now());
-            let is_needed =
-                |own: &Name| own.is_outdated || own.certificate.as_ref().is_none_or(is_due);
-            let due = names.iter().filter(|(_, own)| is_ready(own) && is_needed(own));
-            due.min_by_key(|(_, own)| own.failures)
-                .map(|(name, own)| (name.clone(), own.failed_validations))
-        };
-        let Some((name, failed_validations)) = next(&self.names.lock()) else { return false };
-        // A reload may be between the names and the listeners.
-        let is_served = config.acme_names().iter().any(|own| own.to_string() == name);
-        let Some(settings) =
-            config.acme.as_ref().filter(|_| is_served && *self.config.lock() == config.acme)
-        else {
-            return false;
-        };
-
-        // Port 80 also works behind a proxy that ends TLS. After a failure the other challenge is tried.
-        let plain_ports = || {
-            config.listeners.iter().filter(|own| own.tls.is_none()).map(|own| own.address.port())
-        };
-        let by_http = plain_ports().count() > 0
-            && plain_ports().any(|port| port == 80) == failed_validations.is_multiple_of(2);
-        let result = match stored(settings, &name) {
-            // Another process has renewed it.
-            Ok(Some(stored)) if !is_due(&stored) => Ok(stored),
-            Ok(_) => Order { acme: self, settings, name: &name, by_http }.run().await,
-            Err(error) => {
-                Err(Failure { error: format!("{error:#}"), stage: Stage::Order, retry_after: None })
-            }
-        };
-        let is_current = *self.config.lock() == config.acme;
-        let concerns_all = result.as_ref().is_err_and(|failure| failure.stage == Stage::Account);
-        let mut names = self.names.lock();
-        let Some(own) = names.get_mut(&name).filter(|_| is_current) else { return true };
-        own.record(&name, result);
-        if concerns_all {
-            let (not_before, asked_until) = (own.not_before, own.asked_until);
-            for other in names.values_mut() {
-                other.not_before = other.not_before.max(not_before);
-                other.asked_until = other.asked_until.max(asked_until);
+                state.names.entry(name).or_default();
             }
         }
+        self.read_storage(|_, own| !own.is_loaded).await;
+    }
+
+    /// Orders a certificate for the next name that needs one. Returns whether there was such a name.
+    pub async fn order_next(self: &Arc<Self>, config: &Config) -> bool {
+        self.read_storage(|_, own| own.is_to_be_read()).await;
+        let Some((name, _)) = self.next_to_order(config) else { return false };
+        // Another process may have renewed it since the last read.
+        self.read_storage(|other, _| other == name).await;
+        let still_next = self.next_to_order(config).filter(|(next, _)| *next == name);
+        let (Some((_, failures)), Some(settings)) = (still_next, &config.acme) else { return true };
+
+        let by_http = is_by_http(config, failures);
+        let result = Order::new(settings, &name, &self.challenges, by_http).run().await;
+        self.record(settings, &name, result);
+        self.save_backoffs(settings).await;
         true
     }
-}
 
-impl Name {
-    fn record(&mut self, name: &str, result: Result<Certificate, Failure>) {
-        let Failure { error, stage, retry_after } = match result {
+    /// Gives the name, and how often in a row it has failed through its own fault.
+    fn next_to_order(&self, config: &Config) -> Option<(String, u32)> {
+        let (state, now) = (self.state.lock(), SystemTime::now());
+        // A reload may have given the names, and not yet the listeners that answer their challenges.
+        if state.settings != config.acme || !state.all_names.as_ref()?.is_over(now) {
+            return None;
+        }
+        let ready = state.names.iter().filter(|(_, own)| own.is_to_be_ordered(now));
+        let (name, own) = ready.min_by_key(|(_, own)| own.attempts)?;
+        let is_served = config.acme_names().iter().any(|served| served.as_str() == name);
+        is_served.then(|| (name.clone(), own.backoff.failures))
+    }
+
+    fn record(&self, settings: &AcmeConfig, name: &str, result: Result<Certificate, Failure>) {
+        let State { settings: current, names, all_names } = &mut *self.state.lock();
+        let is_current = current.as_ref() == Some(settings);
+        let Some(own) = names.get_mut(name).filter(|_| is_current) else { return };
+        let all_names = all_names.get_or_insert_default();
+        let failure = match result {
             Ok(certificate) => {
-                tracing::info!(name, "serving a new certificate from ACME");
-                // A wrong clock must not make it order without end.
-                let pause = if is_due(&certificate) { MAX_PAUSE } else { Duration::ZERO };
-                *self = Self {
-                    certificate: Some(certificate),
-                    not_before: Some(Instant::now() + pause),
-                    ..Self::default()
-                };
-                return;
+                *all_names = Backoff::default();
+                return own.take_issued(name, certificate);
             }
             Err(failure) => failure,
         };
-        // Let's Encrypt allows five failed validations an hour.
-        let doublings = (self.failures + 2 * self.failed_validations).min(16);
-        let backoff =
-            (FIRST_PAUSE * (1 << doublings)).min(MAX_PAUSE).mul_f64(rand::random_range(0.8..=1.0));
-        let pause = backoff.max(retry_after.unwrap_or_default());
-        tracing::warn!(name, "ACME failed, and is tried again in {} s: {error}", pause.as_secs());
-        (self.failures, self.failed_validations) =
-            (self.failures + 1, self.failed_validations + u32::from(stage == Stage::Validation));
-        (self.error, self.not_before) = (Some(error), Some(Instant::now() + pause));
-        self.asked_until = retry_after.map(|wait| Instant::now() + wait);
+        own.attempts = own.attempts.saturating_add(1);
+        own.backoff.error = Some(failure.error.clone());
+        let (backoff, who) = match failure.scope {
+            Scope::AllNames => (all_names, "ACME failed, and all names are"),
+            Scope::OneName => {
+                *all_names = Backoff::default();
+                (&mut own.backoff, "ACME failed, and is")
+            }
+        };
+        let wait = backoff.record(&failure, rand::random_range(0.8..=1.0), SystemTime::now());
+        tracing::warn!(name, "{who} tried again in {} s: {}", wait.as_secs(), failure.error);
     }
+
+    /// Reads what storage has for the names that `is_wanted` picks.
+    async fn read_storage(self: &Arc<Self>, is_wanted: impl Fn(&str, &ManagedName) -> bool) {
+        let (settings, names) = {
+            let state = self.state.lock();
+            let wanted = state.names.iter().filter(|(name, own)| is_wanted(name, own));
+            let names: Vec<_> = wanted.map(|(name, _)| name.clone()).collect();
+            let Some(settings) = state.settings.as_ref().filter(|_| !names.is_empty()) else {
+                return;
+            };
+            (settings.clone(), names)
+        };
+        let acme = self.clone();
+        let _ = spawn_blocking(move || acme.read_names(&settings, &names)).await;
+    }
+
+    fn read_names(&self, settings: &AcmeConfig, names: &[String]) {
+        let describe = |error: anyhow::Error| format!("{error:#}");
+        let opened = Storage::open(settings).and_then(|storage| Ok((storage.backoffs()?, storage)));
+        let opened = opened.map_err(describe);
+        for name in names {
+            let stored = opened.as_ref().map_err(String::clone).and_then(|(backoffs, storage)| {
+                let backoff = backoffs.by_name.get(name).cloned().unwrap_or_default();
+                Ok((storage.certificate(name).map_err(describe)?, backoff))
+            });
+            let has_none = !matches!(stored, Ok((Some(_), _))) && self.certificate(name).is_none();
+            let stand_in = if has_none { Storage::stand_in(settings, name) } else { None };
+
+            let mut state = self.state.lock();
+            if state.settings.as_ref() != Some(settings) {
+                return;
+            }
+            if let Ok((backoffs, _)) = &opened {
+                state.all_names.get_or_insert_with(|| backoffs.all_names.clone());
+            }
+            if let Some(own) = state.names.get_mut(name) {
+                own.certificate = own.certificate.take().or(stand_in);
+                own.take_stored(name, stored);
+            }
+        }
+    }
+
+    async fn save_backoffs(&self, settings: &AcmeConfig) {
+        let Some(backoffs) = self.state.lock().backoffs(settings) else { return };
+        let settings = settings.clone();
+        let saved = spawn_blocking(move || Storage::open(&settings)?.save_backoffs(backoffs)).await;
+        if let Ok(Err(error)) = saved {
+            tracing::warn!("ACME's waits will not survive a restart: {error:#}");
+        }
+    }
+}
+
+impl State {
+    /// `None` unless they are those of the CA of `settings`, and have been read from storage.
+    fn backoffs(&self, settings: &AcmeConfig) -> Option<Backoffs> {
+        let all_names =
+            self.all_names.clone().filter(|_| self.settings.as_ref() == Some(settings))?;
+        let waiting = self.names.iter().filter(|(_, own)| own.backoff != Backoff::default());
+        let by_name = waiting.map(|(name, own)| (name.clone(), own.backoff.clone())).collect();
+        Some(Backoffs { all_names, by_name })
+    }
+}
+
+/// Whether to use HTTP-01, and not TLS-ALPN-01. Port 80 also works behind a proxy that ends TLS, so it comes
+/// first. After each failure the other challenge is tried.
+fn is_by_http(config: &Config, failures: u32) -> bool {
+    let mut plain = config.listeners.iter().filter(|listener| listener.tls.is_none()).peekable();
+    plain.peek().is_some()
+        && plain.any(|listener| listener.address.port() == 80) == failures.is_multiple_of(2)
 }

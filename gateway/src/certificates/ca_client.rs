@@ -7,28 +7,53 @@ use std::time::Duration;
 use anyhow::{anyhow, bail};
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
+use evenkeel_config::AcmeConfig;
+use http::StatusCode;
 use http::header::RETRY_AFTER;
 use http_body_util::{BodyExt, Limited};
 use instant_acme::{BodyWrapper, BytesResponse, HttpClient};
 use parking_lot::Mutex;
 
-use crate::upstream::without_url;
+use crate::upstream::{client_builder, without_url};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
-const MAX_RETRY_AFTER: Duration = Duration::from_secs(7 * 86_400);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// What the CA's last refusal asked for. The library does not pass that on.
-pub type RetryAfter = Arc<Mutex<Option<Duration>>>;
+/// What the latest call to the CA came to. The library does not pass that on.
+#[derive(Clone, Copy, Default)]
+pub struct LastAnswer {
+    /// `None` if there was no whole answer.
+    pub status: Option<StatusCode>,
+    /// The wait that a refusal asked for.
+    pub retry_after: Option<Duration>,
+}
 
-pub struct Client(pub reqwest::Client, pub RetryAfter);
+#[derive(Clone)]
+pub struct CaClient {
+    http: reqwest::Client,
+    last: Arc<Mutex<LastAnswer>>,
+}
 
-impl HttpClient for Client {
+impl CaClient {
+    /// The client keeps `last` current.
+    pub fn new(settings: &AcmeConfig, last: Arc<Mutex<LastAnswer>>) -> anyhow::Result<Self> {
+        let mut builder = client_builder().connect_timeout(CALL_TIMEOUT).timeout(CALL_TIMEOUT);
+        if !settings.roots.is_empty() {
+            let roots = settings.roots.iter().map(|der| reqwest::Certificate::from_der(der));
+            builder = builder.tls_certs_only(roots.collect::<Result<Vec<_>, _>>()?);
+        }
+        Ok(Self { http: builder.build()?, last })
+    }
+}
+
+impl HttpClient for CaClient {
     fn request(
         &self,
         request: http::Request<BodyWrapper<Bytes>>,
     ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, instant_acme::Error>> + Send>> {
-        let (client, retry_after) = (self.0.clone(), self.1.clone());
+        let Self { http: client, last } = self.clone();
         let call = async move {
+            *last.lock() = LastAnswer::default();
             let (head, body) = request.into_parts();
             let is_post = head.method == http::Method::POST;
             let request =
@@ -40,8 +65,9 @@ impl HttpClient for Client {
             let (parts, body) = http::Response::from(response).into_parts();
             let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
             let body = body.map_err(|error| anyhow!(error))?.to_bytes();
+            last.lock().status = Some(parts.status);
             if parts.status.as_u16() >= 400 {
-                *retry_after.lock() =
+                last.lock().retry_after =
                     parts.headers.get(RETRY_AFTER).and_then(|value| wait_of(value.to_str().ok()?));
                 // The library reads a problem only from the answer to a POST, and an outage is often told in HTML.
                 let problem =
@@ -60,5 +86,5 @@ impl HttpClient for Client {
 /// `Retry-After` has seconds or a date.
 fn wait_of(value: &str) -> Option<Duration> {
     let until = || (DateTime::parse_from_rfc2822(value).ok()?.to_utc() - Utc::now()).to_std().ok();
-    Some(value.trim().parse().ok().map(Duration::from_secs).or_else(until)?.min(MAX_RETRY_AFTER))
+    value.trim().parse().ok().map(Duration::from_secs).or_else(until)
 }

@@ -5,142 +5,91 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use evenkeel_config::{AcmeConfig, Certificate, crypto_provider};
+use evenkeel_policy::HttpChallenges;
 use instant_acme::{
     Account, AccountCredentials, AuthorizationStatus, ChallengeType, Identifier, NewAccount,
     NewOrder, OrderStatus, RetryPolicy,
 };
+use parking_lot::Mutex;
 use rcgen::{CertificateParams, CustomExtension, KeyPair};
 use rustls::sign::CertifiedKey;
 
-use super::acme::Acme;
-use super::ca_client::{Client, RetryAfter};
+use super::ca_client::{CaClient, LastAnswer};
+use super::failure::{Failure, Step, is_problem};
 use super::storage::{Storage, parse_certificate};
-use crate::upstream::client_builder;
 
-const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const ORDER_TIMEOUT: Duration = Duration::from_secs(300);
 const POLLS: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs(120));
-const MAX_ERROR_CHARS: usize = 500;
 
+/// The answers that listeners give to the CA while it validates a name.
+#[derive(Default)]
+pub struct Challenges {
+    pub http: Arc<HttpChallenges>,
+    /// A name, and the certificate that proves it by TLS-ALPN-01.
+    pub tls: Mutex<Option<(String, Arc<CertifiedKey>)>>,
+}
+
+/// One attempt to get a certificate for one name.
 pub struct Order<'a> {
-    pub acme: &'a Acme,
-    pub settings: &'a AcmeConfig,
-    pub name: &'a str,
+    settings: &'a AcmeConfig,
+    name: &'a str,
+    challenges: &'a Challenges,
     /// HTTP-01, and not TLS-ALPN-01.
-    pub by_http: bool,
+    by_http: bool,
+    step: Step,
+    last_answer: Arc<Mutex<LastAnswer>>,
 }
 
-pub struct Failure {
-    pub error: String,
-    pub stage: Stage,
-    pub retry_after: Option<Duration>,
-}
-
-/// How far an order has come.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Stage {
-    /// Nothing so far concerns the name, so any other would fail too.
-    Account,
-    Order,
-    /// The CA has been asked to validate.
-    Validation,
-}
-
-impl Order<'_> {
-    pub async fn run(self) -> Result<Certificate, Failure> {
-        let (retry_after, mut stage) = (Arc::default(), Stage::Account);
-        let placed =
-            tokio::time::timeout(ORDER_TIMEOUT, self.place(&retry_after, &mut stage)).await;
-        self.acme.http_challenges.clear();
-        self.acme.tls_challenge.lock().take();
-        placed.unwrap_or_else(|_| Err(anyhow!("no certificate within {ORDER_TIMEOUT:?}"))).map_err(
-            |error| {
-                let error = format!("{error:#}").replace(char::is_control, " ");
-                Failure {
-                    error: error.chars().take(MAX_ERROR_CHARS).collect(),
-                    stage,
-                    retry_after: *retry_after.lock(),
-                }
-            },
-        )
+impl<'a> Order<'a> {
+    pub fn new(
+        settings: &'a AcmeConfig,
+        name: &'a str,
+        challenges: &'a Challenges,
+        by_http: bool,
+    ) -> Self {
+        Self {
+            settings,
+            name,
+            challenges,
+            by_http,
+            step: Step::Common,
+            last_answer: Arc::default(),
+        }
     }
 
-    async fn place(
-        &self,
-        retry_after: &RetryAfter,
-        stage: &mut Stage,
-    ) -> anyhow::Result<Certificate> {
+    pub async fn run(mut self) -> Result<Certificate, Failure> {
+        let result = tokio::time::timeout(ORDER_TIMEOUT, self.with_any_account()).await;
+        self.challenges.http.clear();
+        self.challenges.tls.lock().take();
+        result
+            .unwrap_or_else(|_| Err(anyhow!("no certificate within {ORDER_TIMEOUT:?}")))
+            .map_err(|error| Failure::new(&error, self.name, self.step, *self.last_answer.lock()))
+    }
+
+    /// Uses the stored account, or a new one if there is none or the CA has lost it.
+    async fn with_any_account(&mut self) -> anyhow::Result<Certificate> {
         let storage = Storage::open(self.settings)?;
         storage.check_writable()?;
-        let identifiers = [Identifier::Dns(self.name.into())];
-        let account = self.account(&storage, storage.account()?, retry_after).await?;
-        *stage = Stage::Order;
-        let mut order = match account.new_order(&NewOrder::new(&identifiers)).await {
-            Err(error) if error.to_string().contains("accountDoesNotExist") => {
-                let account = self.account(&storage, None, retry_after).await?;
-                account.new_order(&NewOrder::new(&identifiers)).await?
+        if let Some(credentials) = storage.account()? {
+            let account = self.account(&storage, Some(credentials)).await?;
+            match self.obtain(&account, &storage).await {
+                Err(error) if is_problem(&error, "accountDoesNotExist") => {}
+                result => return result,
             }
-            placed => placed?,
-        };
-        let kind = if self.by_http { ChallengeType::Http01 } else { ChallengeType::TlsAlpn01 };
-        let label = if self.by_http { "HTTP-01, on port 80" } else { "TLS-ALPN-01, on port 443" };
-        let mut authorizations = order.authorizations();
-        while let Some(mut authorization) = authorizations.next().await.transpose()? {
-            if authorization.status == AuthorizationStatus::Valid {
-                continue;
-            }
-            *stage = Stage::Validation;
-            let mut challenge = authorization
-                .challenge(kind.clone())
-                .with_context(|| format!("the CA does not offer {label}"))?;
-            let answer = challenge.key_authorization();
-            if self.by_http {
-                self.acme.http_challenges.insert(&challenge.token, answer.as_str());
-            } else {
-                *self.acme.tls_challenge.lock() = Some((
-                    self.name.into(),
-                    challenge_certificate(self.name, answer.digest().as_ref())?,
-                ));
-            }
-            challenge.set_ready().await?;
         }
-        if order.poll_ready(&POLLS).await.context(label)? != OrderStatus::Ready {
-            let mut authorizations = order.authorizations();
-            let mut failed = authorizations.next().await.context("the order failed")??;
-            let problem = failed
-                .refresh()
-                .await?
-                .challenges
-                .iter()
-                .find_map(|own| own.error.as_ref()?.detail.clone());
-            bail!(
-                "{label}: {}",
-                problem.as_deref().unwrap_or("the CA could not validate the name")
-            );
-        }
-        *stage = Stage::Order;
-        let key = order.finalize().await?;
-        let pem = format!("{}\n{key}", order.poll_certificate(&POLLS).await?);
-        let certificate = parse_certificate(self.name, pem.as_bytes())
-            .context("the CA's certificate is unusable")?;
-        storage.save_certificate(self.name, &pem)?;
-        Ok(certificate)
+        let account = self.account(&storage, None).await?;
+        self.obtain(&account, &storage).await
     }
 
     async fn account(
-        &self,
+        &mut self,
         storage: &Storage,
-        credentials: Option<AccountCredentials>,
-        retry_after: &RetryAfter,
+        stored: Option<AccountCredentials>,
     ) -> anyhow::Result<Account> {
-        let mut client = client_builder().connect_timeout(CALL_TIMEOUT).timeout(CALL_TIMEOUT);
-        if !self.settings.roots.is_empty() {
-            let roots = self.settings.roots.iter().map(|der| reqwest::Certificate::from_der(der));
-            client = client.tls_certs_only(roots.collect::<Result<Vec<_>, _>>()?);
-        }
-        let builder =
-            Account::builder_with_http(Box::new(Client(client.build()?, retry_after.clone())));
-        if let Some(credentials) = credentials {
+        self.step = Step::Common;
+        let client = CaClient::new(self.settings, self.last_answer.clone())?;
+        let builder = Account::builder_with_http(Box::new(client));
+        if let Some(credentials) = stored {
             return Ok(builder.from_credentials(credentials).await?);
         }
         let contact = self.settings.email.as_ref().map(|email| format!("mailto:{email}"));
@@ -153,6 +102,59 @@ impl Order<'_> {
         let (account, credentials) = builder.create(&new, self.settings.directory(), None).await?;
         storage.save_account(&credentials)?;
         Ok(account)
+    }
+
+    async fn obtain(
+        &mut self,
+        account: &Account,
+        storage: &Storage,
+    ) -> anyhow::Result<Certificate> {
+        self.step = Step::NewOrder;
+        let mut order =
+            account.new_order(&NewOrder::new(&[Identifier::Dns(self.name.into())])).await?;
+        self.step = Step::ForTheName;
+        self.validate(&mut order).await?;
+        let key = order.finalize().await?;
+        let pem = format!("{}\n{key}", order.poll_certificate(&POLLS).await?);
+        let certificate = parse_certificate(self.name, pem.as_bytes())
+            .context("the CA's certificate is unusable")?;
+        self.step = Step::Common;
+        storage.save_certificate(self.name, &pem)?;
+        Ok(certificate)
+    }
+
+    /// Answers the order's challenge, and waits until the CA has validated the name.
+    async fn validate(&mut self, order: &mut instant_acme::Order) -> anyhow::Result<()> {
+        let mut authorizations = order.authorizations();
+        while let Some(mut authorization) = authorizations.next().await.transpose()? {
+            if authorization.status == AuthorizationStatus::Valid {
+                continue;
+            }
+            let kind = if self.by_http { ChallengeType::Http01 } else { ChallengeType::TlsAlpn01 };
+            let mut challenge = authorization
+                .challenge(kind)
+                .with_context(|| format!("the CA does not offer {}", self.label()))?;
+            let answer = challenge.key_authorization();
+            if self.by_http {
+                self.challenges.http.insert(&challenge.token, answer.as_str());
+            } else {
+                let certificate = challenge_certificate(self.name, answer.digest().as_ref())?;
+                *self.challenges.tls.lock() = Some((self.name.into(), certificate));
+            }
+            challenge.set_ready().await?;
+        }
+        if order.poll_ready(&POLLS).await.context(self.label())? == OrderStatus::Ready {
+            return Ok(());
+        }
+        let mut authorizations = order.authorizations();
+        let mut failed = authorizations.next().await.context("the order failed")??;
+        let challenges = &failed.refresh().await?.challenges;
+        let problem = challenges.iter().find_map(|own| own.error.as_ref()?.detail.as_deref());
+        bail!("{}: {}", self.label(), problem.unwrap_or("the CA could not validate the name"));
+    }
+
+    fn label(&self) -> &'static str {
+        if self.by_http { "HTTP-01, on port 80" } else { "TLS-ALPN-01, on port 443" }
     }
 }
 

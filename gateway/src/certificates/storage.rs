@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `account.json` | the account's URL and key, and the CA's directory URL |
 //! | `NAME.pem` | a name's chain and key |
+//! | `waits.json` | the failures so far, and how long orders must wait; absent if there are none |
 //!
 //! Every release must read these as they are, and none may move them: operators name `NAME.pem` in other
 //! configurations, and an older release may be running beside this one, or come back.
@@ -19,14 +20,18 @@ use instant_acme::AccountCredentials;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::backoff::Backoffs;
 use crate::atomic_file;
 
 const ACCOUNT: &str = "account.json";
+const WAITS: &str = "waits.json";
 
 /// A file that is missing or damaged reads as `None`, and will be replaced. A file that cannot be read is
 /// an error, since it may be sound, and replacing it would spend the CA's allowance.
 pub struct Storage {
     folder: PathBuf,
+    /// The CA's directory URL.
+    directory: String,
 }
 
 /// The part of `account.json` that says whose folder it is in.
@@ -35,11 +40,20 @@ struct Owner {
     directory: String,
 }
 
+/// A folder has no owner until it has an account, so `waits.json` names its CA too.
+#[derive(Serialize, Deserialize)]
+struct StoredWaits {
+    directory: String,
+    #[serde(flatten)]
+    backoffs: Backoffs,
+}
+
 impl Storage {
     /// The first CA on a host has the folder named for that host. Any other gets a folder named for its
     /// whole directory URL, so that a staging certificate never passes for a real one.
     pub fn open(config: &AcmeConfig) -> anyhow::Result<Self> {
-        let [of_host, of_url] = config.storage_folders().map(|folder| Self { folder });
+        let [of_host, of_url] =
+            config.storage_folders().map(|folder| Self { folder, directory: config.directory() });
         if of_url.folder.try_exists().with_context(|| cannot_read(&of_url.folder))? {
             return Ok(of_url);
         }
@@ -52,7 +66,7 @@ impl Storage {
     /// CA has issued its own.
     pub fn stand_in(config: &AcmeConfig, name: &str) -> Option<Certificate> {
         let [folder, _] = config.storage_folders();
-        Self { folder }.certificate(name).ok()?
+        Self { folder, directory: config.directory() }.certificate(name).ok()?
     }
 
     pub fn remove_abandoned_drafts(config: &AcmeConfig) {
@@ -82,6 +96,19 @@ impl Storage {
         self.write_json(ACCOUNT, credentials)
     }
 
+    pub fn backoffs(&self) -> anyhow::Result<Backoffs> {
+        let stored = self.read_json::<StoredWaits>(WAITS)?;
+        let own = stored.filter(|stored| stored.directory == self.directory);
+        Ok(own.map(|stored| stored.backoffs).unwrap_or_default())
+    }
+
+    pub fn save_backoffs(&self, backoffs: Backoffs) -> anyhow::Result<()> {
+        if backoffs == Backoffs::default() {
+            return self.remove(WAITS);
+        }
+        self.write_json(WAITS, &StoredWaits { directory: self.directory.clone(), backoffs })
+    }
+
     /// Call this before asking the CA for anything that would have to be saved.
     pub fn check_writable(&self) -> anyhow::Result<()> {
         self.in_folder(|| atomic_file::draft(&self.folder, b"\n").map(drop))
@@ -105,6 +132,13 @@ impl Storage {
 
     fn write_json(&self, file: &str, value: &impl Serialize) -> anyhow::Result<()> {
         self.write(file, &serde_json::to_vec(value)?)
+    }
+
+    fn remove(&self, file: &str) -> anyhow::Result<()> {
+        self.in_folder(|| match std::fs::remove_file(self.folder.join(file)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        })
     }
 
     /// Makes the folder, for this user alone, and then runs `write`.

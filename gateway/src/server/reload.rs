@@ -164,8 +164,7 @@ impl Reloader {
             access_log: access_log.clone().map(|log| log as Arc<dyn AccessLog>),
             tracer: self.tracer(&config, &previous),
         };
-        policy.router.challenges =
-            config.acme.as_ref().map(|_| self.shared.acme.http_challenges.clone());
+        policy.router.challenges = config.acme.as_ref().map(|_| self.shared.acme.http_challenges());
         let pools = pools.iter().map(|(name, running)| (name.clone(), running.pool.clone()));
         Ok(Generation {
             config,

@@ -110,7 +110,7 @@ impl Predecessor {
     /// Puts its overrides, and what its pools have learned, in force here.
     pub async fn restore_state(&mut self, shared: &SharedState) {
         let UpgradeState { pools, overrides, acme_waits } = std::mem::take(&mut self.state);
-        shared.acme.resume_waits(acme_waits);
+        shared.acme.resume_waits(acme_waits).await;
         let own = &shared.generation().pools.clone();
         shared.overrides.replace(overrides);
         own.values().for_each(|pool| pool.mark_serving());

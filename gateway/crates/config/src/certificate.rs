@@ -71,6 +71,11 @@ impl Certificate {
         (self.begins..=self.expires).contains(&now)
     }
 
+    /// Whether it was issued after `other`. The expiry alone does not tell, since a CA may shorten lifetimes.
+    pub fn is_newer_than(&self, other: &Self) -> bool {
+        (self.begins, self.expires) > (other.begins, other.expires)
+    }
+
     /// Says so if the certificate is not valid at `now`, or soon will not be.
     pub fn validity_warning(&self, now: i64) -> Option<String> {
         let (what, when) = if now > self.expires {

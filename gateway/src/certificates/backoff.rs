@@ -1,0 +1,131 @@
+//! How long orders wait after failures.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use super::failure::{Failure, Scope};
+
+const FIRST_PAUSE: Duration = Duration::from_secs(2);
+const HOUR: Duration = Duration::from_secs(3_600);
+const DAY: Duration = Duration::from_secs(86_400);
+/// The longest wait that a CA can ask for. Let's Encrypt's limits last a week.
+const MAX_WAIT: Duration = Duration::from_secs(7 * 86_400);
+/// How much of a name's pause outlasts a restart. Let's Encrypt allows a name five failed validations an
+/// hour, so a gateway that keeps restarting stays under that, and one that has been mended soon tries.
+const MAX_KEPT_PAUSE: Duration = Duration::from_secs(15 * 60);
+
+/// The failures in a row of one name or of the whole CA, and the wait that follows from them. Times are
+/// by the wall clock, since they are stored.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Backoff {
+    pub failures: u32,
+    pub error: Option<String>,
+    /// The end of the gateway's own pause, which a restart forgets.
+    #[serde(skip)]
+    until: Option<SystemTime>,
+    /// The end of the part of the wait that outlasts a restart.
+    kept_until: Option<SystemTime>,
+}
+
+/// The backoffs for one CA, as they are stored.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Backoffs {
+    pub all_names: Backoff,
+    pub by_name: BTreeMap<String, Backoff>,
+}
+
+/// A time that is further off than any wait was set by a clock that has since been corrected.
+fn time_left(until: Option<SystemTime>, now: SystemTime) -> Option<Duration> {
+    until?.duration_since(now).ok().filter(|left| !left.is_zero() && *left <= MAX_WAIT + HOUR)
+}
+
+impl Backoff {
+    pub fn is_over(&self, now: SystemTime) -> bool {
+        time_left(self.until, now).is_none() && self.kept_wait(now).is_none()
+    }
+
+    /// What is left of the part of the wait that outlasts a restart.
+    pub fn kept_wait(&self, now: SystemTime) -> Option<Duration> {
+        time_left(self.kept_until, now)
+    }
+
+    /// Waits for at least `wait`, through restarts too.
+    pub fn hold(&mut self, wait: Duration, now: SystemTime) {
+        let longest = wait.min(MAX_WAIT).max(self.kept_wait(now).unwrap_or_default());
+        self.kept_until = Some(now + longest);
+    }
+
+    /// Counts a failure, and returns the wait that begins. `jitter` scales the gateway's own pause.
+    ///
+    /// An outage is tried again soon, since that costs nothing and certificates are due. A name's failures
+    /// count against limits, and a name that has moved elsewhere fails for ever.
+    pub fn record(&mut self, failure: &Failure, jitter: f64, now: SystemTime) -> Duration {
+        let (growth, longest, kept) = match failure.scope {
+            Scope::AllNames => (2_u32, HOUR, Duration::ZERO),
+            Scope::OneName => (8, DAY, MAX_KEPT_PAUSE),
+        };
+        let pause = FIRST_PAUSE.saturating_mul(growth.saturating_pow(self.failures));
+        let pause = pause.min(longest).mul_f64(jitter);
+        let asked = failure.retry_after.unwrap_or_default().min(MAX_WAIT);
+        self.failures = self.failures.saturating_add(1);
+        self.error = Some(failure.error.clone());
+        self.until = Some(now + pause);
+        self.hold(asked.max(pause.min(kept)), now);
+        pause.max(asked)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const START: SystemTime = SystemTime::UNIX_EPOCH;
+
+    fn failure(scope: Scope, retry_after: Option<Duration>) -> Failure {
+        Failure { error: "failed".into(), scope, retry_after }
+    }
+
+    fn restarted(backoff: &Backoff) -> Backoff {
+        serde_json::from_value(serde_json::json!(backoff)).unwrap()
+    }
+
+    #[test]
+    fn a_dead_name_backs_off_to_daily_and_an_outage_to_hourly() {
+        let pauses = |scope| {
+            let mut backoff = Backoff::default();
+            Vec::from_iter(
+                (0..100).map(|_| backoff.record(&failure(scope, None), 1.0, START).as_secs()),
+            )
+        };
+        assert_eq!(pauses(Scope::OneName)[..7], [2, 16, 128, 1_024, 8_192, 65_536, 86_400]);
+        assert_eq!(pauses(Scope::AllNames)[..3], [2, 4, 8]);
+        assert_eq!((pauses(Scope::OneName)[99], pauses(Scope::AllNames)[99]), (86_400, 3_600));
+    }
+
+    #[test]
+    fn a_restart_keeps_what_the_ca_asked_for_and_a_part_of_a_names_pause() {
+        for (scope, asked, kept) in [
+            (Scope::AllNames, None, Duration::ZERO),
+            (Scope::AllNames, Some(3 * HOUR), 3 * HOUR),
+            (Scope::AllNames, Some(Duration::MAX), MAX_WAIT),
+            (Scope::OneName, None, MAX_KEPT_PAUSE),
+        ] {
+            let mut backoff = Backoff { failures: 20, ..Backoff::default() };
+            backoff.record(&failure(scope, asked), 1.0, START);
+            assert!(!backoff.is_over(START + HOUR / 2));
+            assert_eq!(restarted(&backoff).kept_wait(START).unwrap_or_default(), kept);
+            assert!(restarted(&backoff).is_over(START + kept));
+        }
+    }
+
+    #[test]
+    fn a_wait_from_a_clock_that_was_far_ahead_is_over() {
+        let mut backoff = Backoff::default();
+        backoff.record(&failure(Scope::OneName, None), 1.0, START + 365 * DAY);
+        assert!(backoff.is_over(START));
+    }
+}

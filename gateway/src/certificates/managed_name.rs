@@ -1,0 +1,119 @@
+//! One name that gets its certificate by ACME: what it has, and whether it is to be ordered.
+
+use std::time::{Duration, SystemTime};
+
+use chrono::Utc;
+use evenkeel_config::Certificate;
+use tokio::time::Instant;
+
+use super::backoff::Backoff;
+
+/// How often storage is read for a name that needs a certificate, which another gateway may have got.
+const READ_INTERVAL: Duration = Duration::from_secs(5);
+/// Bounds on the wait after a certificate that is due for renewal on arrival. Let's Encrypt allows five
+/// for the same name in a week.
+const MIN_REORDER_PAUSE: Duration = Duration::from_secs(3_600);
+const MAX_REORDER_PAUSE: Duration = Duration::from_secs(2 * 86_400);
+
+#[derive(Default)]
+pub struct ManagedName {
+    pub certificate: Option<Certificate>,
+    /// Whether `certificate` is from the present CA. Another CA's serves until it is replaced.
+    is_from_this_ca: bool,
+    pub backoff: Backoff,
+    /// The orders in a row that have failed, whoever was at fault. The name with the fewest goes first.
+    pub attempts: u32,
+    /// Whether a read of its files has succeeded under the present settings.
+    pub is_loaded: bool,
+    read_at: Option<Instant>,
+    /// Why the last read failed. Nothing is ordered meanwhile.
+    read_error: Option<String>,
+}
+
+/// With a third of its life left, as Let's Encrypt advises.
+fn is_due(certificate: &Certificate) -> bool {
+    Utc::now().timestamp() >= certificate.expires - (certificate.expires - certificate.begins) / 3
+}
+
+impl ManagedName {
+    /// Forgets all that concerns the last CA, but goes on serving its certificate.
+    pub fn change_ca(&mut self) {
+        *self = Self { certificate: self.certificate.take(), ..Self::default() };
+    }
+
+    pub fn needs_certificate(&self) -> bool {
+        !self.is_from_this_ca || self.certificate.as_ref().is_none_or(is_due)
+    }
+
+    pub fn is_to_be_read(&self) -> bool {
+        self.needs_certificate() && self.read_at.is_none_or(|at| at.elapsed() >= READ_INTERVAL)
+    }
+
+    pub fn is_to_be_ordered(&self, now: SystemTime) -> bool {
+        self.is_loaded
+            && self.read_error.is_none()
+            && self.needs_certificate()
+            && self.backoff.is_over(now)
+    }
+
+    pub fn error(&self) -> Option<&String> {
+        self.read_error.as_ref().or(self.backoff.error.as_ref())
+    }
+
+    /// Takes what storage has for the name: its certificate, and the backoff that was saved.
+    pub fn take_stored(
+        &mut self,
+        name: &str,
+        stored: Result<(Option<Certificate>, Backoff), String>,
+    ) {
+        self.read_at = Some(Instant::now());
+        let (certificate, backoff) = match stored {
+            Ok(stored) => stored,
+            Err(error) => {
+                if self.read_error.as_ref() != Some(&error) {
+                    tracing::warn!(name, "ACME waits for its storage: {error}");
+                }
+                self.read_error = Some(error);
+                return;
+            }
+        };
+        self.read_error = None;
+        if !std::mem::replace(&mut self.is_loaded, true) {
+            self.backoff = backoff;
+        }
+        let own = self.certificate.as_ref().filter(|_| self.is_from_this_ca);
+        if let Some(stored) = certificate
+            && own.is_none_or(|own| stored.is_newer_than(own))
+        {
+            if let Some(warning) =
+                stored.validity_warning(Utc::now().timestamp()).filter(|_| is_due(&stored))
+            {
+                tracing::warn!(name, "{warning}");
+            }
+            self.certificate = Some(stored);
+            self.is_from_this_ca = true;
+        }
+        if !self.needs_certificate() {
+            self.backoff = Backoff::default();
+            self.attempts = 0;
+        }
+    }
+
+    /// Takes the result of an order that succeeded.
+    pub fn take_issued(&mut self, name: &str, certificate: Certificate) {
+        tracing::info!(name, "serving a new certificate from ACME");
+        self.backoff = Backoff::default();
+        if is_due(&certificate) {
+            tracing::warn!(
+                name,
+                "the new certificate is due for renewal already; is the clock right?"
+            );
+            let left = u64::try_from(certificate.expires - Utc::now().timestamp());
+            let pause = left.map_or(MAX_REORDER_PAUSE, |left| Duration::from_secs(left / 2));
+            self.backoff.hold(pause.clamp(MIN_REORDER_PAUSE, MAX_REORDER_PAUSE), SystemTime::now());
+        }
+        self.certificate = Some(certificate);
+        self.is_from_this_ca = true;
+        self.attempts = 0;
+    }
+}
