@@ -152,3 +152,41 @@ async fn a_limit_on_one_name_holds_up_no_other_and_outlasts_a_restart() {
     ca.until_certified(&gateway, "a.test").await;
     assert_eq!(gateway.metric("acme_failing").await, Some(0.0));
 }
+
+#[tokio::test]
+async fn an_order_is_taken_up_where_it_failed_even_after_a_kill() {
+    for (failing, reply) in [
+        ("/certificate/0", Reply::status(503)),
+        ("/certificate/0", Reply::ok().body("<html>Maintenance</html>")),
+        ("/order/0", Reply::hang_up()),
+        ("/finalize/0", problem(500, "serverInternal", "try later")),
+    ] {
+        let ca = Ca::start().await;
+        ca.fail(move |path, _| (path == failing).then(|| reply.clone()));
+        let config = config(&ca, NAME);
+        let gateway = Gateway::start(&config).await;
+        eventually("it has failed twice", async || ca.calls(failing) >= 2).await;
+        // The pause after a second failure through the name's own fault would outlast the restart.
+        let Gateway { process, site, .. } = gateway;
+        drop(process);
+        let _ = std::fs::remove_file(site.path(&format!("acme/{}/waits.json", ca.server)));
+        ca.recover();
+        let gateway = site.start(&config).await;
+        ca.until_certified(&gateway, NAME).await;
+        assert_eq!((ca.calls("/new-order"), ca.issued()), (1, 1), "{failing}");
+        assert!(!gateway.site.path(&format!("acme/{}/{NAME}.order", ca.server)).exists());
+    }
+}
+
+#[tokio::test]
+async fn an_order_that_the_ca_has_forgotten_gives_way_to_a_new_one() {
+    let ca = Ca::start().await;
+    ca.fail(|path, _| match path {
+        "/finalize/0" => Some(Reply::status(503)),
+        "/order/0" => Some(problem(404, "malformed", "no such order")),
+        _ => None,
+    });
+    let gateway = Gateway::start(&config(&ca, NAME)).await;
+    ca.until_certified(&gateway, NAME).await;
+    assert_eq!((ca.calls("/new-order"), ca.issued()), (2, 1));
+}

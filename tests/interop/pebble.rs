@@ -114,6 +114,45 @@ async fn http_01_takes_over_where_the_ca_cannot_reach_the_tls_listener() {
 
 #[tokio::test]
 #[ignore = "needs pebble"]
+async fn faults_at_each_step_and_a_kill_cost_one_order_and_another_directory_one_more() {
+    let pebble = Pebble::new(86_400).await;
+    let (process, client) = pebble.run().await;
+    // Another gateway stands before Pebble, and answers 503 for one of its paths.
+    let (front, files) =
+        (SocketAddr::new(pebble.address.ip(), unused_address().port()), pebble.site.path("api"));
+    let failing_at = |path: &str| {
+        format!(
+            "listeners: [{{address: {front}, tls: {{certificates: [{{cert: {0}.pem, key: {0}.key}}]}}}}]
+routes: [{{path: {path}, respond: {{status: 503}}}}, {{exact: /prod/dir, rewrite: /dir, pool: ca}}, {{pool: ca}}]
+pools: {{ca: {{backends: [{1}], tls: {{insecure_skip_verify: true}}}}}}",
+            files.display(),
+            pebble.address
+        )
+    };
+    let proxy = Gateway::start(&failing_at("/chalZ")).await;
+    let config = pebble
+        .config(&format!("{{address: {}, tls: {{acme: [{NAME}]}}}}", pebble.secure))
+        .replace(&pebble.address.to_string(), &front.to_string());
+    let mut gateway = Gateway::start(&config).await;
+    for next in ["/finalize-order", "/certZ", "/nothing"] {
+        gateway.until_logged("the CA answered 503").await;
+        gateway.process.kill();
+        proxy.reload(&failing_at(next)).await;
+        gateway = gateway.restart(&config).await;
+    }
+    eventually("it is served", async || pebble.is_served(&client).await).await;
+    let counts = || {
+        ["accounts in memory", "Added order", "Issued certificate"]
+            .map(|line| process.output().matches(line).count())
+    };
+    assert_eq!(counts(), [1, 1, 1]);
+
+    gateway.reload(&config.replace("/dir'", "/prod/dir'")).await;
+    eventually("the new directory issues", async || counts() == [2, 2, 2]).await;
+}
+
+#[tokio::test]
+#[ignore = "needs pebble"]
 async fn a_certificate_is_renewed_and_stays_while_the_ca_is_down() {
     let pebble = Pebble::new(15).await;
     let (mut process, client) = pebble.run().await;

@@ -1,25 +1,31 @@
 //! One order at the CA (RFC 8555), from the account to the stored certificate.
+//!
+//! A CA limits the orders and the certificates that it gives out. So an order is stored, with its key,
+//! before anything else is done with it, and an attempt that fails is taken up where it stopped.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, bail};
 use evenkeel_config::{AcmeConfig, Certificate, crypto_provider};
 use evenkeel_policy::HttpChallenges;
 use instant_acme::{
-    Account, AccountCredentials, AuthorizationStatus, ChallengeType, Identifier, NewAccount,
-    NewOrder, OrderStatus, RetryPolicy,
+    Account, AccountCredentials, AuthorizationStatus, ChallengeStatus, ChallengeType, Identifier,
+    NewAccount, NewOrder, OrderStatus, RetryPolicy,
 };
 use parking_lot::Mutex;
-use rcgen::{CertificateParams, CustomExtension, KeyPair};
+use rcgen::{CertificateParams, CustomExtension, DistinguishedName, KeyPair};
 use rustls::sign::CertifiedKey;
 
 use super::ca_client::{CaClient, LastAnswer};
-use super::failure::{Failure, Step, is_problem};
-use super::storage::{Storage, parse_certificate};
+use super::failure::{Failure, Scope, Step, is_problem};
+use super::storage::{OpenOrder, Storage, parse_certificate};
 
 const ORDER_TIMEOUT: Duration = Duration::from_secs(300);
 const POLLS: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs(120));
+/// How long a certificate that the CA has issued, but hands out in no usable form, is asked for. Let's
+/// Encrypt allows five for the same name in a week.
+const FETCH_PERIOD: Duration = Duration::from_secs(2 * 86_400);
 
 /// The answers that listeners give to the CA while it validates a name.
 #[derive(Default)]
@@ -38,6 +44,12 @@ pub struct Order<'a> {
     by_http: bool,
     step: Step,
     last_answer: Arc<Mutex<LastAnswer>>,
+}
+
+struct Issued {
+    certificate: Certificate,
+    /// The chain and the key, as they are stored.
+    pem: String,
 }
 
 impl<'a> Order<'a> {
@@ -59,11 +71,15 @@ impl<'a> Order<'a> {
 
     pub async fn run(mut self) -> Result<Certificate, Failure> {
         let result = tokio::time::timeout(ORDER_TIMEOUT, self.with_any_account()).await;
-        self.challenges.http.clear();
-        self.challenges.tls.lock().take();
-        result
+        let result = result
             .unwrap_or_else(|_| Err(anyhow!("no certificate within {ORDER_TIMEOUT:?}")))
-            .map_err(|error| Failure::new(&error, self.name, self.step, *self.last_answer.lock()))
+            .map_err(|error| Failure::new(&error, self.name, self.step, *self.last_answer.lock()));
+        // A CA whose API has failed may still be validating, and a missing answer would count as a failure.
+        if !result.as_ref().is_err_and(|failure| failure.scope == Scope::AllNames) {
+            self.challenges.http.clear();
+            self.challenges.tls.lock().take();
+        }
+        result
     }
 
     /// Uses the stored account, or a new one if there is none or the CA has lost it.
@@ -104,23 +120,93 @@ impl<'a> Order<'a> {
         Ok(account)
     }
 
+    /// Finishes the stored order, if there is one that can still give a certificate, or else a new one.
     async fn obtain(
         &mut self,
         account: &Account,
         storage: &Storage,
     ) -> anyhow::Result<Certificate> {
+        if let Some(open) = storage.open_order(self.name)?
+            && let Some(issued) = self.resume(account, storage, &open).await?
+        {
+            return self.save(storage, issued);
+        }
         self.step = Step::NewOrder;
         let mut order =
             account.new_order(&NewOrder::new(&[Identifier::Dns(self.name.into())])).await?;
-        self.step = Step::ForTheName;
-        self.validate(&mut order).await?;
-        let key = order.finalize().await?;
-        let pem = format!("{}\n{key}", order.poll_certificate(&POLLS).await?);
-        let certificate = parse_certificate(self.name, pem.as_bytes())
-            .context("the CA's certificate is unusable")?;
         self.step = Step::Common;
-        storage.save_certificate(self.name, &pem)?;
-        Ok(certificate)
+        let key = KeyPair::generate()?.serialize_pem();
+        let open = OpenOrder { url: order.url().into(), key, placed: SystemTime::now() };
+        storage.save_order(self.name, &open)?;
+        let issued = self.finish(&mut order, &open).await?;
+        self.save(storage, issued)
+    }
+
+    /// Gives `None` if the order is of no more use.
+    async fn resume(
+        &mut self,
+        account: &Account,
+        storage: &Storage,
+        open: &OpenOrder,
+    ) -> anyhow::Result<Option<Issued>> {
+        let present = storage.certificate(self.name)?;
+        self.step = Step::ForTheName;
+        let mut order = match account.order(open.url.clone()).await.map_err(anyhow::Error::new) {
+            Ok(order) => order,
+            // The order has expired, or was another account's.
+            Err(error) if self.is_refusal(&error) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        if order.state().status == OrderStatus::Invalid {
+            return Ok(None);
+        }
+        let is_overdue = open.placed.elapsed().is_ok_and(|age| age > FETCH_PERIOD);
+        let issued = match self.finish(&mut order, open).await {
+            Err(error) if is_overdue && self.is_refusal(&error) => return Ok(None),
+            other => other?,
+        };
+        // The order's certificate may have been saved long ago, or replaced by an earlier release.
+        let is_newer = present.is_none_or(|present| issued.certificate.is_newer_than(&present));
+        let has_expired = is_overdue && issued.certificate.expires < chrono::Utc::now().timestamp();
+        Ok((is_newer && !has_expired).then_some(issued))
+    }
+
+    /// Whether `error` is the CA's word on this order, and not an outage, a limit or a lost account.
+    fn is_refusal(&self, error: &anyhow::Error) -> bool {
+        let failure = Failure::new(error, self.name, self.step, *self.last_answer.lock());
+        failure.scope == Scope::OneName
+            && failure.retry_after.is_none()
+            && !is_problem(error, "accountDoesNotExist")
+    }
+
+    /// Takes `order` from whatever state it is in to its certificate.
+    async fn finish(
+        &mut self,
+        order: &mut instant_acme::Order,
+        open: &OpenOrder,
+    ) -> anyhow::Result<Issued> {
+        self.step = Step::ForTheName;
+        if order.state().status == OrderStatus::Pending {
+            self.validate(order).await?;
+        }
+        if order.state().status == OrderStatus::Ready {
+            let mut params = CertificateParams::new([self.name.into()])?;
+            params.distinguished_name = DistinguishedName::new();
+            order
+                .finalize_csr(params.serialize_request(&KeyPair::from_pem(&open.key)?)?.der())
+                .await?;
+        }
+        let pem = format!("{}\n{}", order.poll_certificate(&POLLS).await?, open.key);
+        let parsed = parse_certificate(self.name, pem.as_bytes());
+        Ok(Issued { certificate: parsed.context("the CA's certificate is unusable")?, pem })
+    }
+
+    fn save(&mut self, storage: &Storage, issued: Issued) -> anyhow::Result<Certificate> {
+        self.step = Step::Common;
+        storage.save_certificate(self.name, &issued.pem)?;
+        // An order that is left over is recognised as old at the next renewal.
+        let _ = storage.close_order(self.name);
+        Ok(issued.certificate)
     }
 
     /// Answers the order's challenge, and waits until the CA has validated the name.
@@ -129,6 +215,14 @@ impl<'a> Order<'a> {
         while let Some(mut authorization) = authorizations.next().await.transpose()? {
             if authorization.status == AuthorizationStatus::Valid {
                 continue;
+            }
+            // An earlier attempt may have set a challenge going, which then still needs its answer.
+            let begun = authorization
+                .challenges
+                .iter()
+                .find(|own| own.status == ChallengeStatus::Processing);
+            if let Some(begun) = begun {
+                self.by_http = begun.r#type == ChallengeType::Http01;
             }
             let kind = if self.by_http { ChallengeType::Http01 } else { ChallengeType::TlsAlpn01 };
             let mut challenge = authorization
@@ -141,7 +235,9 @@ impl<'a> Order<'a> {
                 let certificate = challenge_certificate(self.name, answer.digest().as_ref())?;
                 *self.challenges.tls.lock() = Some((self.name.into(), certificate));
             }
-            challenge.set_ready().await?;
+            if challenge.status == ChallengeStatus::Pending {
+                challenge.set_ready().await?;
+            }
         }
         if order.poll_ready(&POLLS).await.context(self.label())? == OrderStatus::Ready {
             return Ok(());

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `account.json` | the account's URL and key, and the CA's directory URL |
 //! | `NAME.pem` | a name's chain and key |
+//! | `NAME.order` | an order whose certificate has not been saved, with its key |
 //! | `waits.json` | the failures so far, and how long orders must wait; absent if there are none |
 //!
 //! Every release must read these as they are, and none may move them: operators name `NAME.pem` in other
@@ -13,6 +14,7 @@ use std::fs::DirBuilder;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
 use evenkeel_config::{AcmeConfig, Certificate};
@@ -32,6 +34,15 @@ pub struct Storage {
     folder: PathBuf,
     /// The CA's directory URL.
     directory: String,
+}
+
+/// An order whose certificate has not been saved.
+#[derive(Serialize, Deserialize)]
+pub struct OpenOrder {
+    pub url: String,
+    /// The certificate's private key, in PEM.
+    pub key: String,
+    pub placed: SystemTime,
 }
 
 /// The part of `account.json` that says whose folder it is in.
@@ -86,6 +97,21 @@ impl Storage {
 
     pub fn save_certificate(&self, name: &str, pem: &str) -> anyhow::Result<()> {
         self.write(&format!("{name}.pem"), pem.as_bytes())
+    }
+
+    pub fn open_order(&self, name: &str) -> anyhow::Result<Option<OpenOrder>> {
+        let order = self.read_json::<OpenOrder>(&format!("{name}.order"))?;
+        Ok(order.filter(|order| {
+            order.url.parse::<http::Uri>().is_ok() && rcgen::KeyPair::from_pem(&order.key).is_ok()
+        }))
+    }
+
+    pub fn save_order(&self, name: &str, order: &OpenOrder) -> anyhow::Result<()> {
+        self.write_json(&format!("{name}.order"), order)
+    }
+
+    pub fn close_order(&self, name: &str) -> anyhow::Result<()> {
+        self.remove(&format!("{name}.order"))
     }
 
     pub fn account(&self) -> anyhow::Result<Option<AccountCredentials>> {
