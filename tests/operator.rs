@@ -179,6 +179,59 @@ async fn a_web_page_cannot_make_changes() {
 }
 
 #[tokio::test]
+async fn listeners_on_loopback_answer_only_to_loopback_names_and_listed_hosts() {
+    let metrics = unused_address();
+    let config = |hosts: &str| {
+        format!(
+            "admin: {{address: 127.0.0.1:0, hosts: [{hosts}]}}
+metrics: {{address: {metrics}, hosts: [{hosts}]}}\nroutes: [{{respond: {{body: ok}}}}]"
+        )
+    };
+    let gateway = Gateway::start(&config("")).await;
+    let status = async |address, request: &str, host: &str| {
+        Answer::of(address, &format!("{request}|Host: {host}")).await.status
+    };
+    let reads = [
+        (gateway.admin, "GET /api/v1/pools"),
+        (gateway.admin, "GET /"),
+        (gateway.admin, "GET /metrics"),
+        (metrics, "GET /metrics"),
+    ];
+    for (address, request) in reads {
+        for host in ["localhost", "LOCALHOST.:9901", "gw.localhost", "127.0.0.9:1", "[::1]:9901"] {
+            assert_eq!(status(address, request, host).await, 200, "{request} {host}");
+        }
+        for host in [
+            "rebound.test",
+            "localhost.rebound.test",
+            "127.0.0.1.test",
+            "0.0.0.0",
+            "10.0.0.1",
+            "a b",
+        ] {
+            assert_eq!(status(address, request, host).await, 403, "{request} {host}");
+        }
+    }
+    assert_eq!(status(gateway.admin, "GET http://rebound.test/metrics", "localhost").await, 403);
+    assert_eq!(status(metrics, "GET /readyz", "10.0.0.1:9902").await, 200);
+    assert_contains(&Answer::of(gateway.admin, "GET /").await.body, "admin.hosts");
+
+    gateway.reload(&config("GW1.example.com, 10.0.0.1")).await;
+    for (address, request) in reads {
+        for (host, expected) in [
+            ("gw1.example.com:443", 200),
+            ("10.0.0.1", 200),
+            ("localhost", 200),
+            ("rebound.test", 403),
+        ] {
+            assert_eq!(status(address, request, host).await, expected, "{request} {host}");
+        }
+    }
+    assert_eq!(status(gateway.admin, "POST /api/v1/reload", "gw1.example.com").await, 403);
+    assert_contains(&gateway.try_reload(&config("'gw1:9901'")).await.1, "admin.hosts[0]");
+}
+
+#[tokio::test]
 async fn a_bad_change_is_refused_with_its_cause() {
     let [a] = backends().await;
     let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;

@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod hosts;
 mod page;
 mod render;
 mod state;
@@ -11,11 +12,13 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
+use axum::middleware::from_fn_with_state;
 use axum::response::Response;
 use axum::routing::{delete, get, post};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
+use self::hosts::Listener;
 use self::render::render;
 pub use self::state::{Admin, ReloadRequest};
 use crate::shared_state::Readiness;
@@ -24,18 +27,21 @@ use crate::telemetry::render_metrics;
 const MAX_BODY_BYTES: usize = 16 << 10;
 
 impl Admin {
-    /// `/metrics`, `/healthz` and `/readyz`.
-    pub fn metrics_routes(self: &Arc<Self>) -> Router {
+    /// The routes of the metrics listener. The probes tell nothing, so they answer under any host.
+    pub fn metrics_routes(self: &Arc<Self>, is_on_loopback: bool) -> Router {
+        let hosts =
+            from_fn_with_state((self.clone(), Listener::Metrics, is_on_loopback), hosts::guard);
         Router::new()
             .route("/metrics", get(metrics))
-            .route("/healthz", get("ok\n"))
-            .route("/readyz", get(ready))
+            .route_layer(hosts)
+            .merge(probes())
             .with_state(self.clone())
     }
 
     pub fn all_routes(self: &Arc<Self>, is_on_loopback: bool) -> Router {
-        let guard =
-            axum::middleware::from_fn_with_state((self.clone(), is_on_loopback), access::guard);
+        let guard = from_fn_with_state((self.clone(), is_on_loopback), access::guard);
+        let hosts =
+            from_fn_with_state((self.clone(), Listener::Admin, is_on_loopback), hosts::guard);
         Router::new()
             .route("/api/v1/pools", get(api::pools))
             .route("/api/v1/pools/{pool}", get(api::pool))
@@ -48,11 +54,17 @@ impl Admin {
             .merge(page::routes())
             .fallback(api::no_such_route)
             .method_not_allowed_fallback(api::wrong_method)
+            .route("/metrics", get(metrics))
+            .merge(probes())
             .with_state(self.clone())
-            .merge(self.metrics_routes())
             .layer(guard)
+            .layer(hosts)
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
     }
+}
+
+fn probes() -> Router<Arc<Admin>> {
+    Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready))
 }
 
 async fn metrics(State(admin): State<Arc<Admin>>) -> Response {

@@ -1,6 +1,5 @@
 //! Who may change something through the admin listener.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
@@ -8,10 +7,10 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use evenkeel_config::Token;
 use http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
-use http::uri::Authority;
 use http::{HeaderMap, StatusCode};
 
 use super::api::ApiError;
+use super::hosts::host_of;
 use super::state::Admin;
 
 /// What would become of a change from the same caller, so that the status page can say so beforehand.
@@ -78,20 +77,12 @@ fn may_change(
         None if !is_on_loopback => {
             forbid("admin.address is not on loopback, so changes need admin.token_file")
         }
-        // A page can pass for same-origin by pointing its own DNS name at 127.0.0.1.
-        None if !is_local(host) => {
+        // A name in `admin.hosts` may lead here from other machines, through a proxy.
+        None if !host_of(host).is_some_and(|host| host.is_loopback()) => {
             forbid("without admin.token_file, changes must be addressed to localhost or its IP")
         }
         None => Ok(()),
     }
-}
-
-fn is_local(authority: &str) -> bool {
-    authority.parse::<Authority>().is_ok_and(|authority| {
-        let host = authority.host().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost")
-            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    })
 }
 
 #[cfg(test)]

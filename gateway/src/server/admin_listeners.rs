@@ -34,11 +34,8 @@ impl AdminListeners {
             self.spawn("admin", AdminSocket::new(bound, admin, |own| &own.admin_tls)?, routes);
         }
         if let Some(bound) = self.metrics.take() {
-            self.spawn(
-                "metrics",
-                AdminSocket::new(bound, admin, |own| &own.metrics_tls)?,
-                admin.metrics_routes(),
-            );
+            let routes = admin.metrics_routes(bound.0.ip().is_loopback());
+            self.spawn("metrics", AdminSocket::new(bound, admin, |own| &own.metrics_tls)?, routes);
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 mod acme;
 mod action;
 mod address;
+mod admin_host;
 mod advice;
 mod algorithms;
 mod backends;
@@ -56,6 +57,7 @@ pub use evenkeel_algorithms::{Algorithm, Ring, Weights};
 pub use self::acme::AcmeConfig;
 pub use self::action::{Action, Mirror, Redirect, To};
 pub use self::address::Address;
+pub use self::admin_host::AdminHost;
 pub use self::algorithms::{HashKey, RalbSettings};
 pub use self::backends::{
     BackendParams, Entry, ListFormat, MAX_BACKENDS, parse_backend_file, parse_backend_list,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::admin_host::AdminHost;
 use crate::forms::{Bind, Block, Size, Time, Within};
 use crate::header_edits::FieldName;
 use crate::listener_tls::ListenerTls;
@@ -136,6 +137,10 @@ pub struct AdminConfig {
     /// A file with the bearer token that changes need. Without one, changes are taken only on a
     /// loopback address.
     pub token_file: Option<PathBuf>,
+    /// The names that requests may be addressed to, besides `localhost` and loopback IPs. Default: none on a
+    /// loopback address, and any on another.
+    #[serde(default)]
+    pub hosts: Vec<AdminHost>,
     /// Serve HTTPS. Default: plain HTTP.
     #[serde(default, with = "Block::<ListenerTls>")]
     pub tls: Option<ListenerTls>,
@@ -148,6 +153,8 @@ pub struct MetricsConfig {
     #[serde(with = "Bind")]
     #[schemars(extend("examples" = ["0.0.0.0:9902"]))]
     pub address: Option<SocketAddr>,
+    /// As `admin.hosts`, for /metrics at `address`.
+    pub hosts: Vec<AdminHost>,
     /// How many series each backend gets.
     pub per_backend: PerBackend,
     /// Serve HTTPS at `address`. Default: plain HTTP.
