@@ -7,9 +7,10 @@ version: 1
 server:
   state_file: /var/lib/evenkeel/overrides.json
 
-# Any user of this host can drain backends, unless you add a token_file.
+# Changes need the token, which root and the group evenkeel can read: sudo evenkeel backend drain ...
 admin:
   address: 127.0.0.1:9901
+  token_file: admin.token
 
 access_log:
   path: /var/log/evenkeel/access.log

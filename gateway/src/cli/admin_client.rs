@@ -1,6 +1,6 @@
 //! Calls to a running gateway's admin API.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -13,6 +13,9 @@ use crate::admin::views::ErrorView;
 use crate::upstream::{client_builder, http_client, without_url};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_URL: &str = "http://127.0.0.1:9901";
+/// The token that the Debian package makes for the gateway at [`DEFAULT_URL`].
+pub const PACKAGED_TOKEN: &str = "/etc/evenkeel/admin.token";
 const UNREACHABLE: &str = "cannot reach the admin listener (is `admin.address` set, and does --admin name it, with https:// if it has `tls`?)";
 
 #[derive(clap::Args)]
@@ -24,7 +27,7 @@ pub struct Gateways {
         env = "EVENKEEL_ADMIN",
         hide_env_values = true,
         value_delimiter = ',',
-        default_value = "http://127.0.0.1:9901",
+        default_value = DEFAULT_URL,
         value_parser = HttpUrl::parse,
         global = true
     )]
@@ -62,6 +65,12 @@ impl Gateways {
         }
         Ok(&self.urls)
     }
+}
+
+/// The token in `file`, if this user can read it and `gateway` is the default one. No other gateway may
+/// learn it.
+pub fn local_token(gateway: &HttpUrl, file: &Path) -> Option<Token> {
+    (gateway.to_string() == DEFAULT_URL).then(|| Token::read(file).ok())?
 }
 
 /// The gateway answered, and said no.
@@ -104,5 +113,21 @@ impl<'a> AdminRequest<'a> {
         }
         let ErrorView { error } = serde_json::from_slice(&body).map_err(foreign)?;
         Err(Refused { status, message: error }.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_local_token_goes_to_the_default_gateway_alone() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "s3cret").unwrap();
+        let token = |url, file| local_token(&HttpUrl::parse(url).unwrap(), file);
+        assert!(token("127.0.0.1:9901", file.path()).unwrap().matches("s3cret"));
+        assert!(token("127.0.0.1:9911", file.path()).is_none());
+        assert!(token("10.0.0.1:9901", file.path()).is_none());
+        assert!(token("127.0.0.1:9901", &file.path().join("missing")).is_none());
     }
 }

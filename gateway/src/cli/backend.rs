@@ -8,7 +8,7 @@ use futures::future::join_all;
 use http::{Method, StatusCode};
 use serde_json::json;
 
-use super::admin_client::{AdminRequest, Gateways, Refused};
+use super::admin_client::{AdminRequest, Gateways, PACKAGED_TOKEN, Refused, local_token};
 use super::table;
 use crate::admin::views::{BackendView, ChangeView, PoolView, absent_override_warning};
 
@@ -30,7 +30,7 @@ pub struct Backend {
     action: Action,
     #[command(flatten)]
     gateways: Gateways,
-    /// A file that holds the admin token
+    /// A file that holds the admin token; for the default gateway, /etc/evenkeel/admin.token if it can be read
     #[arg(long, value_name = "FILE", env = "EVENKEEL_TOKEN_FILE", global = true)]
     token_file: Option<PathBuf>,
 }
@@ -103,9 +103,11 @@ impl Backend {
     pub async fn execute(self) -> anyhow::Result<()> {
         let token = self.token_file.as_deref().map(Token::read).transpose()?;
         let (gateways, target) = (self.gateways.connect()?, self.action.target()?);
-        let results =
-            join_all(gateways.iter().map(|url| self.apply_in_pools(url, target, token.as_ref())))
-                .await;
+        let apply = async |url| {
+            let local = local_token(url, PACKAGED_TOKEN.as_ref());
+            self.apply_in_pools(url, target, token.as_ref().or(local.as_ref())).await
+        };
+        let results = join_all(gateways.iter().map(apply)).await;
         let mut failures = Vec::new();
         for (gateway, result) in gateways.iter().zip(results) {
             match result {
@@ -167,7 +169,7 @@ impl Backend {
         };
         let ChangeView { mut backend, warning } = call.send(gateway).await.map_err(|error| {
             if is_refused_with(&error, StatusCode::UNAUTHORIZED) {
-                anyhow!("changes need the right token; give its file with --token-file")
+                anyhow!("changes need the right token; give its file with --token-file, or with the Debian package use sudo")
             } else {
                 error
             }

@@ -1,16 +1,20 @@
 //! The unit's commands and the default file, from an unpacked package. The test plays systemd.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
+use std::process::Command;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
 
 use super::package::{DEFAULT_FILE, read, settings, unpacked};
 use super::sandbox::{assert_the_unit_allows_what_was_traced, traced};
-use super::serving;
+use super::{output_of, serving};
 use crate::harness::*;
+
+const TOKEN_FILE: &str = "etc/evenkeel/admin.token";
 
 /// One of the unit's commands, under strace. What it leaves running is stopped on drop.
 struct Step(Pid);
@@ -30,6 +34,21 @@ impl Drop for Step {
     fn drop(&mut self) {
         let _ = killpg(self.0, Signal::SIGKILL);
     }
+}
+
+/// Runs the package's `postinst` on `root`, with nothing in place of the commands that would change the
+/// host. Returns the admin token.
+fn configure(root: &Site) -> String {
+    let script = read(root, "DEBIAN/postinst")
+        .replace("=/etc/", &format!("={}", root.path("etc/").display()))
+        .replace(" /run/", &format!(" {}", root.path("run/").display()));
+    for command in ["adduser", "chgrp", "deb-systemd-helper"] {
+        let _ = std::os::unix::fs::symlink("/bin/true", root.path(command));
+    }
+    let mut postinst = Command::new("sh");
+    postinst.env("PATH", format!("{}:/usr/bin:/bin", root.path("").display()));
+    output_of(postinst.args(["-c", &script, "postinst", "configure"]));
+    read(root, TOKEN_FILE)
 }
 
 /// Makes the unit's directories, and moves the default file to free ports. Returns its text.
@@ -70,12 +89,20 @@ fn announced_main_pid(systemd: &UnixDatagram) -> u32 {
 #[ignore = "needs dpkg-dev, strace and systemd-analyze"]
 async fn the_packaged_service_reloads_and_upgrades_within_its_sandbox_and_fails_no_request() {
     let ([a, b], root) = (backends().await, unpacked());
+    let token = configure(&root);
+    assert_eq!(
+        (token.len(), root.path(TOKEN_FILE).metadata().unwrap().permissions().mode() & 0o777),
+        (64, 0o640)
+    );
+    assert_eq!(configure(&root), token, "an upgrade keeps the token");
     let config = prepare(&root, [&a, &b]);
     let systemd = UnixDatagram::bind(root.path("notify")).unwrap();
     let (_main, process) = Step::start(&root, "ExecStart", 0);
     let mut gateway = serving(process, root).await;
     assert_eq!(gateway.shares(4).await, "A2 B2");
-    assert_eq!(gateway.patch(&a, r#"{"drain": true}"#).await.0, 200);
+    let (code, output) = gateway.cli(&format!("backend drain {a}")).await;
+    assert!(code == 1 && output.contains("use sudo"), "{output}");
+    assert_eq!(gateway.cli(&format!("backend drain {a} --token-file {TOKEN_FILE}")).await.0, 0);
     let (load, root, first) = (Load::start(&gateway), &gateway.site, gateway.process.id());
     let reload = async |main_pid| {
         let (step, mut process) = Step::start(root, "ExecReload", main_pid);
