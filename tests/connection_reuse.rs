@@ -20,7 +20,8 @@ async fn connections_are_reused_across_more_backends_than_pingora_would_hold() {
     }
     let site = Site::new();
     site.write("app.yaml", "[]");
-    let pool = with_pool_on_one_thread("discovery: [{type: file, path: app.yaml}]");
+    let pool =
+        with_pool_on_one_thread("discovery: [{type: file, path: app.yaml, allow_empty: true}]");
     let gateway = site.start(&pool).await;
     assert_eq!(gateway.get("/").await.0, 503);
     gateway.site.write("app.yaml", list(&fleet));

@@ -44,6 +44,7 @@ mod parity;
 mod proxying;
 mod queue;
 mod ralb;
+mod readiness;
 mod recipes;
 mod refusals;
 mod reload;

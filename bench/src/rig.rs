@@ -65,7 +65,7 @@ impl Rig {
     fn configure(&self, algorithm: &str) -> std::io::Result<()> {
         let Self { proxy, admin, more_settings: more, threads, .. } = self;
         let pool = format!(
-            "{{algorithm: {algorithm}, {more}, discovery: [{{type: file, path: app.yaml}}]}}"
+            "{{algorithm: {algorithm}, {more}, discovery: [{{type: file, path: app.yaml, allow_empty: true}}]}}"
         );
         let config = format!(
             "server: {{threads: {threads}}}\nadmin: {{address: {admin}}}\nlisteners: [{{address: {proxy}}}]\n\

@@ -81,7 +81,7 @@ impl Source {
     /// loses nothing. The source joins the pool only through [`Pool::configure`].
     pub fn start(definition: Definition, pool: &Arc<Pool>, predecessors: &[Arc<Self>]) -> Self {
         let (feed, resolver, family) = open(&definition);
-        let state = Arc::new(match &definition.origin {
+        let mut state = match &definition.origin {
             Origin::Backends(_) => SourceState::new("backends", "backends".to_owned(), false),
             Origin::Discovery(source) => {
                 SourceState::new(source.kind(), source.to_string(), source.allow_empty())
@@ -91,7 +91,11 @@ impl Source {
                 format!("overrides from {source}"),
                 source.allow_empty(),
             ),
-        });
+        };
+        if let Origin::Discovery(source) | Origin::Overrides(source) = &definition.origin {
+            state.is_optional = source.is_optional();
+        }
+        let state = Arc::new(state);
         let known = KnownAddresses::default();
         for source in predecessors.iter().filter(|source| source.family == family) {
             known.lock().extend(source.known.lock().clone());
@@ -174,9 +178,13 @@ impl SourceTask {
                 }
             }
             if !is_offered && !names.is_worth_waiting_for() {
-                refusal = self.pool.offer(&self.state, names.expand(&entries)).err();
-                has_failed |= refusal.is_some();
-                is_offered = refusal.is_none();
+                let backends = names.expand(&entries);
+                // A list that is empty only because lookups have failed is no answer.
+                if !backends.is_empty() || !names.has_unanswered() {
+                    refusal = self.pool.offer(&self.state, backends).err();
+                    has_failed |= refusal.is_some();
+                    is_offered = refusal.is_none();
+                }
             }
             let error = feed_error.clone().or_else(|| names.error()).or(refusal.clone());
             self.report(error.as_deref(), has_failed);

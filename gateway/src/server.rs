@@ -10,6 +10,7 @@ mod drain;
 mod listeners;
 mod open_listeners;
 mod proxy_protocol;
+mod readiness;
 mod reload;
 mod reload_socket;
 mod running_pool;
@@ -90,7 +91,7 @@ impl Server {
         let mut admin_listeners = AdminListeners::new(sockets.admin, sockets.metrics);
         match &mut predecessor {
             // The old process answers on the admin sockets until it has been replaced.
-            Some(predecessor) => predecessor.restore_state(&shared).await,
+            Some(predecessor) => predecessor.restore_state(&shared).await?,
             None => admin_listeners.serve(&admin)?,
         }
         let warm_up = reloader.warm_up().boxed().shared();
@@ -100,13 +101,14 @@ impl Server {
 
         shared.generation().pools.values().for_each(|pool| pool.mark_serving());
         let service = Service::start(&shared, sockets.proxy)?;
+        let was_ready = predecessor.as_ref().is_some_and(Predecessor::is_ready);
         if let Some(predecessor) = predecessor {
             predecessor.replace(&shared).await;
         }
         let successor =
             Successor::listen(service.listeners.clone(), sockets_for_successor, shared.clone());
         if is_upgrade {
-            become_ready(&shared);
+            readiness::take_over(&shared, was_ready);
             admin_listeners.serve(&admin)?;
         }
         listeners.iter().for_each(|address| tracing::info!(%address, "proxy listening"));
@@ -117,7 +119,7 @@ impl Server {
         tasks.spawn(draft_removal);
         tasks.spawn(shared.clone().maintain_overrides());
         let certificate_upkeep = tasks.spawn(shared.clone().maintain_certificates());
-        tasks.spawn(warm_up.map(move |()| become_ready(&shared)));
+        tasks.spawn(readiness::become_ready_after(warm_up, shared));
         Ok(Self {
             listeners,
             admin_address,
@@ -183,13 +185,4 @@ impl Server {
 
 fn reopen_access_log(shared: &SharedState) {
     shared.generation().access_log.iter().for_each(|log| log.reopen());
-}
-
-fn become_ready(shared: &SharedState) {
-    let mut readiness = shared.readiness.lock();
-    if *readiness == Readiness::Starting {
-        *readiness = Readiness::Ready;
-        systemd::notify("READY=1");
-        tracing::info!("ready");
-    }
 }

@@ -135,7 +135,7 @@ async fn the_pool_follows_endpoint_slices_through_a_rollout_and_a_kill() {
             "discovery: [{{type: kubernetes, namespace: default, service: app, port: {port}, kubeconfig: kubeconfig}}]"
         ))
     };
-    let gateway = site.start(&config("http")).await;
+    let gateway = site.launch(&config("http")).await;
     gateway.until_logged("forbidden").await;
     cluster.let_the_gateway_read().await;
     gateway.until_members(&[&"192.0.2.1:8080", &"192.0.2.3:8080"]).await;

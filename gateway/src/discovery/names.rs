@@ -91,6 +91,12 @@ impl Names {
         !self.untried.is_empty()
     }
 
+    /// Whether some name has yet to get an answer, even a negative one.
+    pub fn has_unanswered(&self) -> bool {
+        let known = self.known.lock();
+        self.wanted.iter().any(|name| !known.contains_key(name))
+    }
+
     pub fn is_worth_waiting_for(&self) -> bool {
         self.has_untried() && self.wait_until.is_some()
     }

@@ -13,8 +13,6 @@ use crate::{feedback, health};
 
 /// How long a starting pool waits for a slow source before it treats joining backends as new.
 const SLOW_SOURCE_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long a pool whose sources fail keeps the gateway from being ready.
-const FIRST_ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub type RunningPools = BTreeMap<String, RunningPool>;
 
@@ -111,13 +109,11 @@ impl RunningPool {
         health::check_once(newcomers, &self.config, time_limit).await
     }
 
-    /// Returns once each source has tried, and each backend known by then has had its first check. A pool
-    /// with no backend also waits for a source that fails to answer.
+    /// Returns once each source has tried, and each backend known by then has had its first check.
     pub fn warm_up(&self) -> impl Future<Output = ()> + use<> {
         let tried = futures::future::join_all(self.sources.iter().map(|source| source.tried()));
         let pool = self.pool.clone();
-        let (tried, deadline) =
-            (tried.shared(), tokio::time::Instant::now() + FIRST_ANSWER_TIMEOUT);
+        let tried = tried.shared();
         async move {
             let is_whole = tokio::time::timeout(SLOW_SOURCE_TIMEOUT, tried.clone()).await.is_ok();
             first_checks(&pool).await;
@@ -126,29 +122,12 @@ impl RunningPool {
                 tried.await;
                 first_checks(&pool).await;
             }
-            if tokio::time::timeout_at(deadline, first_answer(&pool)).await == Ok(true) {
-                first_checks(&pool).await;
-            }
         }
     }
 }
 
-/// Waits while the pool lacks its overrides, or has no backend and a source has never answered. Returns whether it had to.
-async fn first_answer(pool: &Pool) -> bool {
-    let (mut publications, mut has_waited) = (pool.publications(), false);
-    let is_needed =
-        |source: &SourceState| source.has_overrides() || pool.snapshot.load().members.is_empty();
-    while pool.sources().iter().any(|source| !source.has_answered() && is_needed(source))
-        && !pool.has_stopped()
-    {
-        let _ = publications.changed().await;
-        has_waited = true;
-    }
-    has_waited
-}
-
 /// Returns once the present backends have had their first checks, and the results are in force.
-async fn first_checks(pool: &Pool) {
+pub async fn first_checks(pool: &Pool) {
     let mut publications = pool.publications();
     pool.settled().await;
     for member in pool.snapshot.load_full().members.iter() {

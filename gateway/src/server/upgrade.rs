@@ -35,7 +35,7 @@ use tokio::time::timeout;
 
 use super::open_listeners::OpenListeners;
 use crate::certificates::Wait;
-use crate::shared_state::SharedState;
+use crate::shared_state::{Readiness, SharedState};
 
 /// How long either side waits for the other.
 const UPGRADE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -49,6 +49,9 @@ struct UpgradeState {
     overrides: OverrideRows,
     #[serde(default)]
     acme_waits: Vec<Wait>,
+    /// Whether the old process has yet to become ready.
+    #[serde(default)]
+    is_starting: bool,
 }
 
 fn name(address: SocketAddr) -> String {
@@ -107,15 +110,27 @@ impl Predecessor {
         std::mem::take(&mut self.sockets)
     }
 
-    /// Puts its overrides, and what its pools have learned, in force here.
-    pub async fn restore_state(&mut self, shared: &SharedState) {
-        let UpgradeState { pools, overrides, acme_waits } = std::mem::take(&mut self.state);
+    pub fn is_ready(&self) -> bool {
+        !self.state.is_starting
+    }
+
+    /// Puts its overrides, and what its pools have learned, in force here. Fails if a pool that works there
+    /// would have no backends here.
+    pub async fn restore_state(&mut self, shared: &SharedState) -> anyhow::Result<()> {
+        let emptied =
+            UpgradeState { is_starting: self.state.is_starting, ..UpgradeState::default() };
+        let UpgradeState { pools, overrides, acme_waits, .. } =
+            std::mem::replace(&mut self.state, emptied);
+        let working = pools.iter().filter(|(_, state)| state.has_backends());
+        let working = working.map(|(name, _)| name.clone()).collect();
         shared.acme.resume_waits(acme_waits).await;
         let own = &shared.generation().pools.clone();
         shared.overrides.replace(overrides);
         own.values().for_each(|pool| pool.mark_serving());
         let restore = |(name, state): (String, PoolState)| Some(state.restore(own.get(&name)?));
         join_all(pools.into_iter().filter_map(restore)).await;
+        let generation = shared.generation().clone();
+        super::readiness::check_upgrade(&generation, &working).await
     }
 
     /// Tells it to drain, and takes over its overrides and the state file.
@@ -229,7 +244,8 @@ async fn hand_over(
         .map(|(name, pool)| (name.clone(), PoolState::of(pool)))
         .collect();
     let (overrides, acme_waits) = (shared.overrides.all(), shared.acme.waits());
-    send_line(&mut stream, &UpgradeState { pools, overrides, acme_waits }).await?;
+    let is_starting = *shared.readiness.lock() == Readiness::Starting;
+    send_line(&mut stream, &UpgradeState { pools, overrides, acme_waits, is_starting }).await?;
     stream.read_u8().await.context("the new process ended before it was ready")?;
     Ok(Successor(stream))
 }

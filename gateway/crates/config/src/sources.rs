@@ -42,6 +42,9 @@ pub struct FileSource {
     /// Use an answer that leaves the pool with no backends, rather than keep the last one.
     #[serde(default)]
     allow_empty: bool,
+    /// Let the gateway become ready although this source has never answered.
+    #[serde(default)]
+    optional: bool,
     /// Its backends serve only when no primary may.
     #[serde(default)]
     backup: bool,
@@ -66,6 +69,9 @@ pub struct HttpSource {
     /// Use an answer that leaves the pool with no backends, rather than keep the last one.
     #[serde(default)]
     allow_empty: bool,
+    /// Let the gateway become ready although this source has never answered.
+    #[serde(default)]
+    optional: bool,
     /// Its backends serve only when no primary may.
     #[serde(default)]
     backup: bool,
@@ -93,6 +99,9 @@ pub struct DnsSource {
     /// Use an answer that leaves the pool with no backends, rather than keep the last one.
     #[serde(default)]
     allow_empty: bool,
+    /// Let the gateway become ready although this source has never answered.
+    #[serde(default)]
+    optional: bool,
     /// Its backends serve only when no primary may.
     #[serde(default)]
     backup: bool,
@@ -129,6 +138,9 @@ pub struct ConsulSource {
     /// Use an answer that leaves the pool with no backends, rather than keep the last one.
     #[serde(default)]
     allow_empty: bool,
+    /// Let the gateway become ready although this source has never answered.
+    #[serde(default)]
+    optional: bool,
     /// Its backends serve only when no primary may.
     #[serde(default)]
     backup: bool,
@@ -153,6 +165,9 @@ pub struct KubernetesSource {
     /// pod's.
     #[serde(default = "yes")]
     allow_empty: bool,
+    /// Let the gateway become ready although this source has never answered.
+    #[serde(default)]
+    optional: bool,
     /// Its backends serve only when no primary may.
     #[serde(default)]
     backup: bool,
@@ -224,6 +239,16 @@ impl SourceConfig {
             Self::Dns(source) => source.allow_empty,
             Self::Consul(source) => source.allow_empty,
             Self::Kubernetes(source) => source.allow_empty,
+        }
+    }
+
+    pub fn is_optional(&self) -> bool {
+        match self {
+            Self::File(source) => source.optional,
+            Self::Http(source) => source.optional,
+            Self::Dns(source) => source.optional,
+            Self::Consul(source) => source.optional,
+            Self::Kubernetes(source) => source.optional,
         }
     }
 

@@ -154,6 +154,19 @@ impl Pool {
         Ok(())
     }
 
+    /// A source that has never answered, and without which the pool cannot serve as it is meant to: its
+    /// list of overrides, or any source while none lists a backend. Optional sources do not count.
+    pub fn awaited_source(&self) -> Option<Arc<SourceState>> {
+        let sources = self.sources();
+        let has_backends =
+            sources.iter().any(|source| !source.has_overrides() && !source.backends().is_empty());
+        sources.into_iter().find(|source| {
+            !source.is_optional
+                && !source.has_answered()
+                && (source.has_overrides() || !has_backends)
+        })
+    }
+
     /// Tells the reconciler that an input has changed. Never blocks.
     pub fn wake(&self) {
         self.snapshot.load().mark_outdated();

@@ -16,7 +16,7 @@ use crate::{ListedBackend, Pool, SourceState, ejection};
 /// The next release must read this: add fields only, with defaults.
 #[derive(Serialize, Deserialize)]
 pub struct PoolState {
-    /// Each source's label and last good answer.
+    /// The label and the last good answer of each source that has answered.
     lists: Vec<(String, Vec<ListedBackend>)>,
     backends: Vec<BackendState>,
     #[serde(default)]
@@ -72,10 +72,14 @@ impl PoolState {
             former_total_weight: leaving.former_total_weight,
         });
         Self {
-            lists: pool.sources().iter().map(list).collect(),
+            lists: pool.sources().iter().filter(|source| source.has_answered()).map(list).collect(),
             backends: backends.collect(),
             handover: handover.collect(),
         }
+    }
+
+    pub fn has_backends(&self) -> bool {
+        !self.backends.is_empty()
     }
 
     /// A source keeps the old answer until it has one of its own, so an upgrade works while a

@@ -18,6 +18,8 @@ pub struct SourceState {
     /// Names the source for people, without its secrets.
     pub label: String,
     pub(crate) allow_empty: bool,
+    /// Whether the gateway can be ready without an answer from it.
+    pub is_optional: bool,
     /// `None` until there has been an answer.
     backends: Mutex<Option<Arc<[ListedBackend]>>>,
     status: Mutex<Status>,
@@ -42,7 +44,14 @@ impl SourceState {
     pub fn new(kind: &'static str, label: String, allow_empty: bool) -> Self {
         let status =
             Status { error: None, is_set_aside: false, errors: 0, confirmed: Instant::now() };
-        Self { kind, label, allow_empty, backends: Mutex::default(), status: Mutex::new(status) }
+        Self {
+            kind,
+            label,
+            allow_empty,
+            is_optional: false,
+            backends: Mutex::default(),
+            status: Mutex::new(status),
+        }
     }
 
     /// Whether `overrides`, as this source's answer, would leave none of the backends that `sources` list, although
