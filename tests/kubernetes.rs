@@ -8,6 +8,22 @@ use serde_json::json;
 
 use crate::harness::*;
 
+async fn launch(api: &Backend, port: u16) -> Gateway {
+    let kubeconfig = json!({
+        "current-context": "c",
+        "clusters": [{"name": "c", "cluster": {"server": format!("http://{api}")}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+    });
+    let site = Site::new();
+    site.write("kube.json", kubeconfig.to_string()).configure(&with_pool(format!(
+        "discovery: [{{type: kubernetes, service: app, port: {port}, kubeconfig: kube.json}}]"
+    )));
+    let mut run = evenkeel();
+    run.args(["run", "-c"]).arg(site.path("evenkeel.yaml"));
+    run.env("HTTPS_PROXY", format!("http://{}", unused_address())).env("NO_PROXY", "127.0.0.0/8");
+    site.attach(Process::spawn(&mut run)).await
+}
+
 /// The API lists `pod` in a slice with no ports, and answers each watch with `watch`. Also gives the count
 /// of watches.
 async fn following(api: &Backend, pod: &Backend, watch: Reply) -> (Gateway, Arc<AtomicU32>) {
@@ -23,19 +39,7 @@ async fn following(api: &Backend, pod: &Backend, watch: Reply) -> (Gateway, Arc<
         count.fetch_add(is_watch.into(), Relaxed);
         if is_watch { watch.clone() } else { Reply::ok().body(&listed) }
     });
-    let kubeconfig = json!({
-        "current-context": "c",
-        "clusters": [{"name": "c", "cluster": {"server": format!("http://{api}")}}],
-        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-    });
-    let (site, port) = (Site::new(), pod.address.port());
-    site.write("kube.json", kubeconfig.to_string()).configure(&with_pool(format!(
-        "discovery: [{{type: kubernetes, service: app, port: {port}, kubeconfig: kube.json}}]"
-    )));
-    let mut run = evenkeel();
-    run.args(["run", "-c"]).arg(site.path("evenkeel.yaml"));
-    run.env("HTTPS_PROXY", format!("http://{}", unused_address())).env("NO_PROXY", "127.0.0.0/8");
-    let gateway = site.attach(Process::spawn(&mut run)).await;
+    let gateway = launch(api, pod.address.port()).await;
     gateway.until_members(&[pod]).await;
     (gateway, watches)
 }
@@ -61,4 +65,28 @@ async fn a_server_that_goes_silent_is_an_error_with_a_rising_age() {
         .await;
     gateway.until_logged("the API server has gone silent").await;
     assert_eq!(gateway.metric("discovery_up").await, Some(0.0));
+}
+
+#[tokio::test]
+async fn a_service_without_pods_is_an_answer_and_one_that_does_not_exist_is_not() {
+    let placeholder =
+        json!({"metadata": {"name": "app-1"}, "addressType": "IPv4", "endpoints": []});
+    for (slices, logged, readiness) in [
+        (json!([placeholder]), "INFO ready", 200),
+        (json!([]), "not ready until this source has answered", 503),
+    ] {
+        let [api] = backends().await;
+        let listed = json!({"metadata": {"resourceVersion": "1"}, "items": slices}).to_string();
+        api.behave(move |request| {
+            if request.path.contains("watch=true") {
+                Reply::never()
+            } else {
+                Reply::ok().body(&listed)
+            }
+        });
+        let gateway = launch(&api, 8080).await;
+        gateway.until_logged(logged).await;
+        assert_eq!(gateway.admin_get("/readyz").await.0, readiness);
+        assert_eq!(gateway.process.output().contains("no EndpointSlice"), readiness == 503);
+    }
 }

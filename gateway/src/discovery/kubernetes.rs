@@ -35,6 +35,8 @@ pub(super) struct KubernetesFeed {
     source: KubernetesSource,
     slices: Option<Slices>,
     failures_in_a_row: u32,
+    /// Whether the Service has ever had a slice.
+    has_found_service: bool,
 }
 
 /// A whole list, and the watch that keeps it current.
@@ -50,7 +52,7 @@ struct Slices {
 
 impl KubernetesFeed {
     pub fn new(source: KubernetesSource) -> Self {
-        Self { source, slices: None, failures_in_a_row: 0 }
+        Self { source, slices: None, failures_in_a_row: 0, has_found_service: false }
     }
 
     /// After an error it starts afresh: only a new list shows that all is well again.
@@ -78,7 +80,15 @@ impl Feed for KubernetesFeed {
         let advanced = self.advance().await;
         self.failures_in_a_row =
             if advanced.is_ok() { 0 } else { self.failures_in_a_row.saturating_add(1) };
-        entries(&self.slices.insert(advanced?).by_name).map(Some)
+        let slices = &self.slices.insert(advanced?).by_name;
+        // Kubernetes keeps an empty slice for a Service without pods, so none at all means a wrong name. A
+        // Service that is deleted later must still empty the pool.
+        self.has_found_service |= !slices.is_empty();
+        ensure!(
+            self.has_found_service,
+            "there is no EndpointSlice for this Service; check `service` and `namespace`"
+        );
+        entries(slices).map(Some)
     }
 }
 
