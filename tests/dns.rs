@@ -129,3 +129,13 @@ async fn servers_are_asked_in_order_and_the_next_only_when_one_fails() {
     first.set("app.test", Zone::Addresses(Vec::new()));
     gateway.until_members(&[]).await;
 }
+
+#[tokio::test]
+async fn a_name_of_consuls_gets_all_its_addresses() {
+    let dns = DnsServer::start().await;
+    dns.set("app.service.consul", Zone::Addresses((0..5).map(|_| own_ip().into()).collect()));
+    let pool = with_pool("backends: [app.service.consul:80]");
+    let gateway =
+        Gateway::start(&format!("server: {{dns_servers: [{}]}}\n{pool}", dns.address)).await;
+    assert_eq!(gateway.backends().await.len(), 5);
+}

@@ -41,7 +41,11 @@ impl DnsServer {
             let mut query = [0; 1500];
             loop {
                 let (length, from) = udp.recv_from(&mut query).await.ok()?;
-                let Some(answer) = answer(&for_udp, &query[..length]) else { continue };
+                let Some(mut answer) = answer(&for_udp, &query[..length]) else { continue };
+                // Consul cuts answers over UDP without saying so.
+                if answer.queries[0].name().to_ascii().to_lowercase().ends_with(".consul.") {
+                    answer.answers.truncate(3);
+                }
                 let fits = answer.to_vec().unwrap().len() <= 512;
                 let answer = if fits { answer } else { answer.truncate() };
                 udp.send_to(&answer.to_vec().unwrap(), from).await.ok()?;

@@ -40,6 +40,7 @@ pub(super) struct Resolver {
     servers: Vec<DnsServer>,
     tcp_only: bool,
     setup: Mutex<Option<Arc<Setup>>>,
+    tcp_setup: Mutex<Option<Arc<Setup>>>,
     /// What each name came to with its search suffix, when it was last found.
     full_names: Mutex<HashMap<Name, Name>>,
 }
@@ -59,6 +60,7 @@ impl Resolver {
             servers: servers.to_vec(),
             tcp_only,
             setup: Mutex::default(),
+            tcp_setup: Mutex::default(),
             full_names: Mutex::default(),
         }
     }
@@ -89,7 +91,9 @@ impl Resolver {
         name: &HostName,
         types: &[RecordType],
     ) -> anyhow::Result<Option<Lookup>> {
-        let setup = self.setup()?;
+        // Consul cuts an answer over UDP to a few records, and by default does not mark it as truncated.
+        let is_consuls = name.as_str().trim_end_matches('.').ends_with(".consul");
+        let setup = self.setup(self.tcp_only || is_consuls)?;
         let name = Name::from_ascii(name.as_str())?;
         let in_hosts = |&kind| setup.hosts.lookup_static_host(&Query::query(name.clone(), kind));
         if let Some(lookup) = types.iter().find_map(in_hosts) {
@@ -108,8 +112,8 @@ impl Resolver {
         }))
     }
 
-    fn setup(&self) -> anyhow::Result<Arc<Setup>> {
-        let mut current = self.setup.lock();
+    fn setup(&self, tcp_only: bool) -> anyhow::Result<Arc<Setup>> {
+        let mut current = if tcp_only { self.tcp_setup.lock() } else { self.setup.lock() };
         if let Some(setup) = current.as_ref().filter(|setup| setup.made.elapsed() < SETUP_LIFE) {
             return Ok(setup.clone());
         }
@@ -129,7 +133,7 @@ impl Resolver {
         if search.is_empty() {
             search.extend(domain);
         }
-        if self.tcp_only {
+        if tcp_only {
             for server in &mut servers {
                 server.connections.retain(|c| c.protocol.to_protocol().is_stream());
             }
