@@ -54,7 +54,7 @@ groups:
 
       - alert: EvenkeelSheddingConnections
         expr: |
-          rate(evenkeel_shed_connections_total[2m]) > 1
+          rate(evenkeel_shed_connections_total[4m]) > 1
           or avg_over_time(evenkeel_waiting_listeners[2m]) > 0.5
         for: 5m
         labels: {severity: critical}

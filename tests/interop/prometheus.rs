@@ -152,6 +152,26 @@ async fn promtool_accepts_the_rules_and_every_alert_fires_in_a_test() {
     }
 }
 
+/// A rate needs two samples, and a scrape can be late or fail, so a range must span four.
+#[test]
+fn every_rate_has_samples_when_scrapes_are_a_minute_apart() {
+    for file in ["prometheus/rules.yml", "prometheus/alerts.yml", "grafana/evenkeel.json"] {
+        let text = kit(file);
+        let ranges = text.split("rate(").skip(1).map(|call| call.split(['[', ']']).nth(1).unwrap());
+        let fixed: Vec<_> = ranges.filter(|range| !range.starts_with('$')).collect();
+        let is_long =
+            |range: &&str| evenkeel_config::parse_duration(range).unwrap().as_secs() >= 240;
+        assert!(fixed.iter().all(is_long), "{file}: {fixed:?}");
+    }
+    // Grafana takes scrapes to be 15 s apart, unless a query has an `interval` of its own.
+    let dashboard: Value = serde_json::from_str(&kit("grafana/evenkeel.json")).unwrap();
+    for target in items(&dashboard["panels"]).flat_map(|panel| items(&panel["targets"])) {
+        if text(&target["expr"]).contains("$__rate_interval") {
+            assert_eq!(target["interval"], "1m", "{target}");
+        }
+    }
+}
+
 #[test]
 fn the_docs_list_each_alert_with_its_wait_and_no_others() {
     let page = std::fs::read_to_string(repository().join("docs/metrics.md")).unwrap();

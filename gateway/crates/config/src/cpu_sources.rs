@@ -93,8 +93,11 @@ pub struct PrometheusSettings {
     pub token_file: Option<PathBuf>,
 }
 
+/// The use between the last two scrapes, whatever their interval. A `rate` needs a range that suits the
+/// interval: a short one finds no two samples, and a long one lags. The `and` drops a machine as soon as
+/// its scrape fails, where the range alone would repeat its last figure for minutes.
 fn node_exporter_query() -> String {
-    r#"1 - avg without (cpu) (sum without (mode) (rate(node_cpu_seconds_total{mode=~"idle|iowait"}[1m])))"#.into()
+    r#"1 - avg without (cpu) (sum without (mode) (irate(node_cpu_seconds_total{mode=~"idle|iowait"}[4m]) and node_cpu_seconds_total{mode=~"idle|iowait"}))"#.into()
 }
 
 fn instance() -> String {
