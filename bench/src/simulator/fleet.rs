@@ -11,8 +11,7 @@ use super::machine::{Job, Machine, TICK, Totals};
 use super::timeline::Due;
 
 const ROUND_TRIP: f64 = 0.001;
-/// How often a monitoring system scrapes machines, and how often gateways query it, in seconds.
-const SCRAPE_INTERVAL: u32 = 15;
+/// How often gateways query a monitoring system, in seconds.
 pub const QUERY_INTERVAL: u32 = 5;
 
 /// Requests come at random, and their work is log-normal.
@@ -215,18 +214,18 @@ impl Fleet {
         }
         (self.disturbance)(&mut self.machines, self.now, &mut self.disturbance_rng);
         (0..self.machines.len()).for_each(|index| self.reschedule(index));
-        if let Reports::Monitored { range } = self.reports {
-            self.monitor(range);
+        if let Reports::Monitored { range, scrape_interval } = self.reports {
+            self.monitor(range, scrape_interval);
         }
     }
 
     /// As Prometheus answers `rate(cpu_seconds[range])`: from the first and last scrapes in the range.
-    fn monitor(&mut self, range: u32) {
+    fn monitor(&mut self, range: u32, scrape_interval: u32) {
         let is_due =
             |interval: u32| self.ticks.is_multiple_of((f64::from(interval) / TICK).round() as u32);
-        if is_due(SCRAPE_INTERVAL) {
+        if is_due(scrape_interval) {
             self.scrapes.push_front(self.machines.iter().map(|machine| machine.totals).collect());
-            self.scrapes.truncate((range / SCRAPE_INTERVAL) as usize);
+            self.scrapes.truncate((range / scrape_interval) as usize);
         }
         if is_due(QUERY_INTERVAL) && self.scrapes.len() > 1 {
             let (last, first) = (&self.scrapes[0], &self.scrapes[self.scrapes.len() - 1]);

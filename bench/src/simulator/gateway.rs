@@ -44,6 +44,8 @@ pub enum Reports {
     /// From a monitoring system, as a mean over this many seconds.
     Monitored {
         range: u32,
+        /// The seconds between its scrapes.
+        scrape_interval: u32,
     },
 }
 

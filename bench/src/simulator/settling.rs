@@ -103,8 +103,8 @@ fn small_fleet(policy: Policy, gateways: usize, load: f64) -> Fleet {
     Fleet::new(machines, traffic, policy, gateways, 1)
 }
 
-fn monitored(range: u32) -> [Policy; 2] {
-    let reports = Reports::Monitored { range };
+fn monitored(range: u32, scrape_interval: u32) -> [Policy; 2] {
+    let reports = Reports::Monitored { range, scrape_interval };
     [Policy::Ralb { max_ratio: 2.5, reports }, Policy::Adaptive(reports)]
 }
 
@@ -119,7 +119,7 @@ fn highest(values: &[f64]) -> f64 {
 
 pub fn lagging() -> String {
     let cases = [30, 60, 120].into_iter().flat_map(|range| {
-        monitored(range)
+        monitored(range, 15)
             .into_iter()
             .flat_map(move |policy| [1, 20].map(|gateways| (range, policy, gateways)))
     });
@@ -209,7 +209,8 @@ mod tests {
 
     #[test]
     fn figures_that_lag_by_a_minute_settle_without_swinging() {
-        for policy in monitored(120) {
+        // The second is the default query on scrapes a minute apart: it takes the last two.
+        for policy in [monitored(120, 15), monitored(120, 60)].concat() {
             let minutes = by_minute(small_fleet(policy, 5, 0.5), 15);
             assert!(
                 minutes[0] > 6.0 && highest(&minutes[8..]) < 2.0,
