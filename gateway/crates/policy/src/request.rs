@@ -74,10 +74,9 @@ impl RequestState {
         self.routed.route.as_ref().is_some_and(|route| route.config.files.is_some())
     }
 
-    /// Whether the request's route has `auth` or `basic_auth`.
+    /// Whether one of the request's guards is `auth` or `basic_auth`.
     pub fn may_wait_for_guard(&self) -> bool {
-        let config = self.routed.route.as_ref().map(|route| &route.config);
-        config.is_some_and(|config| config.auth.is_some() || config.basic_auth.is_some())
+        self.routed.guards().any(|guard| guard.config.asks_for_credentials())
     }
 
     /// What turns the client's request into the backend's.
