@@ -1,6 +1,6 @@
 //! The client for HTTP services other than backends.
 
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -15,14 +15,19 @@ pub fn client_builder() -> reqwest::ClientBuilder {
         .connect_timeout(Duration::from_secs(3))
 }
 
+/// The shared client for the scheme of `url`. If the system's CAs cannot be read, the next call tries again.
 pub fn http_client(url: &reqwest::Url) -> anyhow::Result<&'static reqwest::Client> {
-    static SECURE: LazyLock<reqwest::Result<reqwest::Client>> =
-        LazyLock::new(|| client_builder().build());
+    static SECURE: OnceLock<reqwest::Client> = OnceLock::new();
     // Apart, because a client cannot be built with the system's CAs on a system that has none.
-    static PLAIN: LazyLock<reqwest::Result<reqwest::Client>> =
-        LazyLock::new(|| client_builder().tls_certs_only([]).build());
-    let client = if url.scheme() == "https" { &SECURE } else { &PLAIN };
-    client.as_ref().map_err(|error| anyhow!("cannot set up TLS: {error:?}"))
+    static PLAIN: OnceLock<reqwest::Client> = OnceLock::new();
+    let is_secure = url.scheme() == "https";
+    let shared = if is_secure { &SECURE } else { &PLAIN };
+    if let Some(client) = shared.get() {
+        return Ok(client);
+    }
+    let builder = if is_secure { client_builder() } else { client_builder().tls_certs_only([]) };
+    let client = builder.build().map_err(|error| anyhow!("cannot set up TLS: {error:?}"))?;
+    Ok(shared.get_or_init(|| client))
 }
 
 /// The innermost cause alone: the outer ones quote the URL, which may hold secrets.
