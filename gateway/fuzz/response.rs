@@ -3,9 +3,9 @@
 #![no_main]
 #![allow(dead_code, reason = "the modules are the gateway's")]
 
-#[path = "../src/driver/fast/response/reading.rs"]
+#[path = "../src/wire/response/reading.rs"]
 mod reading;
-#[path = "../src/driver/fast/response.rs"]
+#[path = "../src/wire/response.rs"]
 mod response;
 
 use reading::{Reading, read};

@@ -1,15 +1,21 @@
-//! Connections from clients.
+//! Connections from clients: their sockets, and one request's use of one as a [`Client`]. Nothing here
+//! knows of routes, drivers or backends.
 
+mod client;
 mod client_expiry;
 mod connection;
+mod http1;
+pub mod http2;
 mod listener_settings;
 mod socket;
 mod table;
 mod tls;
 mod waits;
 
+pub use self::client::{Client, StatusLine};
 pub use self::client_expiry::ClientExpiry;
 pub use self::connection::{Connection, Phase, Serving};
+pub use self::http1::Http1Client;
 pub use self::listener_settings::ListenerSettings;
 pub use self::socket::{ClientSocket, Transport};
 pub use self::table::{ConnectionGuard, ConnectionTable};

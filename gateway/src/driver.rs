@@ -6,15 +6,9 @@
 mod fast;
 mod file_versions;
 mod http1_connection;
-mod http2_body;
-mod http2_cancellations;
 mod http2_connection;
-mod http2_stream;
-mod http2_totals;
-mod http2_windows;
 mod pingora;
 mod services;
-mod timer;
 
 use std::sync::Arc;
 

@@ -4,6 +4,7 @@
 
 mod admin;
 mod atomic_file;
+mod batch;
 mod certificates;
 mod cli;
 mod config_source;
@@ -18,7 +19,9 @@ mod server;
 mod shared_state;
 mod state_file;
 mod telemetry;
+mod timer;
 mod upstream;
+mod wire;
 
 use std::process::ExitCode;
 

@@ -3,29 +3,22 @@
 //! `Policy::route` chooses it from the head and the route, before anything is counted, picked or sent.
 //! There is no later handover to Pingora, so it must handle every response that a backend may give.
 
-mod batch;
 mod buffer;
-mod client;
-mod http1;
-mod http2;
 mod relay;
 mod request;
-mod response;
 mod upstream_request;
-mod wire;
 
 use std::sync::Arc;
 
 use bytes::BytesMut;
 use tokio::io::AsyncWriteExt;
 
-use self::http1::Http1Client;
 pub use self::request::Request;
-pub use self::response::with_head;
-use super::http2_stream::Http2Stream;
-use super::timer::Timer;
 use crate::downstream::ClientSocket;
+use crate::downstream::Http1Client;
+use crate::downstream::http2::Http2Stream;
 use crate::shared_state::SharedState;
+use crate::timer::Timer;
 use crate::upstream::IdleConnections;
 
 pub struct FastDriver {

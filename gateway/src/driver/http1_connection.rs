@@ -18,8 +18,8 @@ use tokio::time::Instant;
 use super::Drivers;
 use super::fast::{Http1Request, Request};
 use super::pingora::{MAX_FIELDS, repair};
-use super::timer::Timer;
 use crate::downstream::{ClientSocket, Connection};
+use crate::timer::Timer;
 
 /// The most that one read of a head takes: a TLS record's worth.
 const HEAD_READ_BYTES: usize = 16 << 10;

@@ -14,11 +14,11 @@ use h2::{Reason, RecvStream};
 
 use super::Drivers;
 use super::fast::Request;
-use super::http2_cancellations::CancellationRate;
-use super::http2_stream::Http2Stream;
-use super::http2_totals::{MAX_STREAMS, StreamTotals};
-use super::http2_windows::{CONNECTION_WINDOW, ReceiveWindows, WIDE_STREAM_WINDOW};
 use crate::downstream::ClientSocket;
+use crate::downstream::http2::CancellationRate;
+use crate::downstream::http2::Http2Stream;
+use crate::downstream::http2::{CONNECTION_WINDOW, ReceiveWindows, WIDE_STREAM_WINDOW};
+use crate::downstream::http2::{MAX_STREAMS, StreamTotals};
 
 /// What `h2` may queue for each stream: two frames. Its default is 400 KiB.
 const SEND_BUFFER_BYTES: usize = 32 << 10;

@@ -40,7 +40,7 @@ use self::hooks::Proxy;
 use self::http2_session::Http2Session;
 use self::request_scope::{RequestScope, SCOPE};
 use self::stream::ClientStream;
-use super::http2_stream::Http2Stream;
+use crate::downstream::http2::Http2Stream;
 use crate::downstream::{ClientSocket, Connection};
 use crate::shared_state::SharedState;
 use crate::upstream::IdleConnections;

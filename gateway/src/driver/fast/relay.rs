@@ -7,11 +7,11 @@ use evenkeel_policy::{Attempts, Failure, FailureKind, Progress, RequestState};
 use tokio::time::Instant;
 
 use super::buffer::Buffer;
-use super::client::{Client, StatusLine};
-use super::response::{self, BodyDecoder, Head, InvalidHead};
 use super::upstream_request::UpstreamRequest;
-use crate::driver::timer::Timer;
+use crate::downstream::{Client, StatusLine};
+use crate::timer::Timer;
 use crate::upstream::Socket;
+use crate::wire::response::{self, BodyDecoder, Head, InvalidHead};
 
 pub struct Relay<'a, C> {
     pub client: &'a mut C,

@@ -14,14 +14,14 @@ use evenkeel_policy::{
 use scopeguard::ScopeGuard;
 use tokio::time::{Instant, sleep_until};
 
-use super::batch::after_ready_tasks;
-use super::client::{Client, StatusLine};
 use super::relay::Relay;
 use super::upstream_request::UpstreamRequest;
+use crate::batch::after_ready_tasks;
+use crate::downstream::{Client, StatusLine};
 use crate::downstream::{Connection, Serving};
 use crate::driver::services::{SentMirror, send_mirror};
-use crate::driver::timer::Timer;
 use crate::shared_state::SharedState;
+use crate::timer::Timer;
 use crate::upstream::failures::failure;
 use crate::upstream::{self, IdleConnections};
 

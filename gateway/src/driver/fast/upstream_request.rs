@@ -11,9 +11,9 @@ use evenkeel_policy::{Failure, RequestEdits, TRACEPARENT, renumber_traceparent};
 use http::Version;
 use tokio::io::AsyncWrite;
 
-use super::client::Client;
-use super::wire::{put, put_field};
+use crate::downstream::Client;
 use crate::upstream::Socket;
+use crate::wire::{put, put_field};
 
 /// How much of a body is kept for a retry, as in Pingora.
 const MAX_RETRY_BYTES: usize = 64 << 10;

@@ -12,7 +12,7 @@ use evenkeel_config::Address;
 use parking_lot::{Mutex, RwLock};
 use tokio::time::Instant;
 
-use crate::driver::timer::Timer;
+use crate::timer::Timer;
 
 /// A shorter wait is ordinary: even a stream's first write waits for the connection's task.
 const BLOCKED_AFTER: Duration = Duration::from_millis(50);

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::io::BufWriter;
 
 use crate::downstream::ClientSocket;
-use crate::driver::http2_stream::Http2Stream;
+use crate::downstream::http2::Http2Stream;
 
 /// A second handle on the client of Pingora's session.
 pub enum ClientHandle {

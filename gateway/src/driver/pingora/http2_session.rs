@@ -19,8 +19,8 @@ use pingora_core::{Error, Result};
 use pingora_http::{RequestHeader, ResponseHeader};
 
 use super::request_scope::RequestScope;
-use crate::driver::http2_stream::{Http2Stream, NOT_IN_HTTP2};
-use crate::driver::timer::Timer;
+use crate::downstream::http2::{Http2Stream, NOT_IN_HTTP2};
+use crate::timer::Timer;
 use crate::upstream::failures;
 
 /// As in Pingora's own sessions.

@@ -12,7 +12,7 @@ use nix::sys::socket::{MsgFlags, Shutdown, recv, shutdown};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::driver::timer::Timer;
+use crate::timer::Timer;
 
 /// A smaller body fits the sockets' buffers.
 const MIN_BYTES: usize = 64 << 10;

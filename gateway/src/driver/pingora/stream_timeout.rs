@@ -11,7 +11,7 @@ use evenkeel_policy::Failure;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::driver::timer::Timer;
+use crate::timer::Timer;
 
 #[derive(Default)]
 pub struct StreamTimeout(Mutex<Option<Box<State>>>);

@@ -8,7 +8,7 @@ use evenkeel_policy::Failure;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::driver::timer::Timer;
+use crate::timer::Timer;
 
 /// While Pingora waits to write, it reads nothing. So after this, the request is cancelled.
 const GRACE: Duration = Duration::from_millis(100);

@@ -27,8 +27,8 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::io::{InspectReader, InspectWriter, poll_read_buf};
 
 use crate::downstream::ClientSocket;
-use crate::driver::fast::with_head;
 use crate::upstream;
+use crate::wire::response::with_head;
 
 /// How the backend's stream passes from Pingora to the relay.
 #[derive(Debug, Default)]

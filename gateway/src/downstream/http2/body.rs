@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use bytes::{Bytes, BytesMut};
 use h2::RecvStream;
 
-use super::http2_totals::StreamTotals;
+use super::totals::StreamTotals;
 
 const BLOCK_BYTES: usize = 16 << 10;
 

@@ -17,11 +17,11 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 use tokio_util::io::poll_read_buf;
 
-use super::batch::after_ready_tasks;
 use super::client::{Client, StatusLine};
-use super::wire::{put, put_field};
+use crate::batch::after_ready_tasks;
 use crate::downstream::ClientSocket;
-use crate::driver::timer::Timer;
+use crate::timer::Timer;
+use crate::wire::{put, put_field};
 
 const MAX_BODY_READ: u64 = 64 << 10;
 /// A piece up to this size is copied behind its head: a plain write costs less than a gathering one.

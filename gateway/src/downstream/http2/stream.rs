@@ -17,10 +17,10 @@ use http::{HeaderMap, Response};
 use pingora_core::protocols::http::date::get_cached_date;
 use tokio::time::Instant;
 
-use super::http2_body::Http2Body;
-use super::http2_totals::StreamTotals;
-use super::timer::Timer;
+use super::body::Http2Body;
+use super::totals::StreamTotals;
 use crate::downstream::{Direction, Waiter};
+use crate::timer::Timer;
 
 /// `h2` refuses a response that has any of these, and a route may have set one.
 pub const NOT_IN_HTTP2: [&str; 4] = ["keep-alive", "proxy-connection", "te", "transfer-encoding"];

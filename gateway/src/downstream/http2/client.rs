@@ -9,9 +9,9 @@ use evenkeel_policy::message::{Edits, Fields, is_among};
 use evenkeel_policy::{Failure, Framing, Outcome};
 use http::{HeaderName, HeaderValue, Response};
 
-use super::client::{Client, StatusLine};
-use crate::driver::http2_stream::{Http2Stream, NOT_IN_HTTP2};
-use crate::driver::timer::Timer;
+use super::stream::{Http2Stream, NOT_IN_HTTP2};
+use crate::downstream::client::{Client, StatusLine};
+use crate::timer::Timer;
 
 impl Client for Http2Stream {
     /// Each stream of a client that reads nothing holds up to two pieces.

@@ -1,4 +1,6 @@
-//! Writing the lines of an HTTP/1 head.
+//! HTTP/1 as bytes: writing the lines of a head, and finding where a head or a body ends. It uses no socket.
+
+pub mod response;
 
 /// `name` and `value` must have come from a parser or the configuration, which allow no line break.
 #[inline]

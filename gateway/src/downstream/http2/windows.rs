@@ -13,7 +13,7 @@ use bytes::Bytes;
 use h2::server::Connection;
 use tokio::time::{Sleep, sleep};
 
-use super::http2_totals::MAX_STREAMS;
+use super::totals::MAX_STREAMS;
 use crate::downstream::ClientSocket;
 
 /// `h2` renews a window once a third of it is used. At a round trip of 50 ms this allows 28 to 42 MB/s.

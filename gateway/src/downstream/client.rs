@@ -7,7 +7,7 @@ use evenkeel_policy::message::Edits;
 use evenkeel_policy::{Failure, Framing, Outcome};
 use http::StatusCode;
 
-use crate::driver::timer::Timer;
+use crate::timer::Timer;
 
 #[derive(Clone, Copy)]
 pub struct StatusLine<'a> {

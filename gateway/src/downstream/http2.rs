@@ -1,0 +1,13 @@
+//! The streams of an HTTP/2 client, and the limits that they share. It may use the rest of `downstream`.
+
+mod body;
+mod cancellations;
+mod client;
+mod stream;
+mod totals;
+mod windows;
+
+pub use self::cancellations::CancellationRate;
+pub use self::stream::{Http2Stream, NOT_IN_HTTP2};
+pub use self::totals::{MAX_STREAMS, StreamTotals};
+pub use self::windows::{CONNECTION_WINDOW, ReceiveWindows, WIDE_STREAM_WINDOW};
