@@ -10,12 +10,13 @@ mod listener_settings;
 mod socket;
 mod table;
 mod tls;
+mod tunnel;
 mod waits;
 
-pub use self::client::{Client, StatusLine};
+pub use self::client::{Client, ResponseStart};
 pub use self::client_expiry::ClientExpiry;
 pub use self::connection::{Connection, Phase, Serving};
-pub use self::http1::Http1Client;
+pub use self::http1::{Http1Client, Http1Start};
 pub use self::listener_settings::ListenerSettings;
 pub use self::socket::{ClientSocket, Transport};
 pub use self::table::{ConnectionGuard, ConnectionTable};

@@ -15,6 +15,7 @@ mod driver;
 mod feedback;
 mod generation;
 mod health;
+mod pipeline;
 mod server;
 mod shared_state;
 mod state_file;

@@ -12,9 +12,9 @@ mod services;
 mod transport;
 
 pub use self::budget::{Reservation, reserve_descriptor};
-pub use self::connection::{Socket, connect, connect_unpooled};
+pub use self::connection::{BackendConnection, connect, connect_unpooled};
 pub use self::errors::{describe, is_local_error};
-pub use self::exchange::{ProbeResponse, SUBREQUESTS, exchange, move_host_to_uri};
+pub use self::exchange::ProbeResponse;
 pub use self::idle::IdleConnections;
 pub use self::probe_request::ProbeRequest;
 pub use self::services::{client_builder, http_client, without_url};
@@ -32,6 +32,5 @@ pub fn create_connectors() -> anyhow::Result<()> {
     })?;
     std::sync::LazyLock::force(&connection::CONNECTOR);
     std::sync::LazyLock::force(&probe_request::CONNECTOR);
-    std::sync::LazyLock::force(&SUBREQUESTS);
     Ok(())
 }

@@ -14,3 +14,16 @@ pub fn put<const N: usize>(head: &mut Vec<u8>, parts: [&[u8]; N]) {
         head.extend_from_slice(part);
     }
 }
+
+/// HTTP/2 has only lower case. These names get their usual case back for HTTP/1, since simple programs
+/// look for them as written.
+pub fn capitalized(name: &str) -> &str {
+    match name {
+        "cache-control" => "Cache-Control",
+        "content-encoding" => "Content-Encoding",
+        "content-length" => "Content-Length",
+        "content-type" => "Content-Type",
+        "date" => "Date",
+        other => other,
+    }
+}

@@ -87,7 +87,7 @@ impl Explain {
             version: Version::HTTP_11,
             fields: &fields.collect::<Vec<_>>()[..],
         };
-        let lines = describe(&policy(&config).await.explain(&request, &peer));
+        let lines = describe(&policy(&config).await.explain(&request, &peer).await);
         let name = listener.name.as_ref().map(|name| format!(" ({})", name.0)).unwrap_or_default();
         Ok(writeln!(
             std::io::stdout(),

@@ -1,4 +1,4 @@
-//! An HTTP/1.1 client on the fast path.
+//! One request on an HTTP/1 connection, as a [`Client`].
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice, Write};
@@ -9,36 +9,84 @@ use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
 use evenkeel_config::ClientTimeouts;
-use evenkeel_policy::FailureKind::ClientLeft;
-use evenkeel_policy::message::{Edits, Fields, is_among};
+use evenkeel_policy::FailureKind::{ClientInvalid, ClientLeft};
+use evenkeel_policy::message::{Edits, Fields, RequestHead, decimal, is_among};
 use evenkeel_policy::{Failure, Framing, Outcome};
+use http::Version;
 use pingora_core::protocols::http::date::get_cached_date;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 use tokio_util::io::poll_read_buf;
 
-use super::client::{Client, StatusLine};
+use super::client::{Client, ResponseStart};
+use super::tunnel;
 use crate::batch::after_ready_tasks;
 use crate::downstream::ClientSocket;
 use crate::timer::Timer;
+use crate::wire::response::BodyDecoder;
 use crate::wire::{put, put_field};
 
 const MAX_BODY_READ: u64 = 64 << 10;
+const CHUNKS_READ: usize = 16 << 10;
 /// A piece up to this size is copied behind its head: a plain write costs less than a gathering one.
 const MAX_COPIED_BYTES: usize = 4 << 10;
 const USUAL_HEAD_BYTES: usize = 512;
 
-/// One request's use of the connection.
+/// What a request's head says about the connection that it came on.
+#[derive(Clone, Copy)]
+pub struct Http1Start {
+    /// `None` for a body in chunks.
+    body_length: Option<u64>,
+    keeps_alive: bool,
+    is_http10: bool,
+    /// The request has `Upgrade`, so what follows it may be another protocol's.
+    may_switch: bool,
+}
+
+impl Http1Start {
+    /// All that follows a malformed head counts as its body, which nobody reads.
+    pub const MALFORMED: Self = Self {
+        body_length: Some(u64::MAX),
+        keeps_alive: false,
+        is_http10: false,
+        may_switch: false,
+    };
+
+    /// For a valid head. An ordinary one is HTTP/1.1, and has neither chunks nor `Upgrade`.
+    #[inline]
+    pub fn of(head: &RequestHead<'_, impl Fields + ?Sized>, is_ordinary: bool) -> Self {
+        let has = |name| !is_ordinary && head.fields.value(name).is_some();
+        let (is_http10, is_chunked) = (head.version == Version::HTTP_10, has("transfer-encoding"));
+        let length = || head.fields.items("content-length").next().and_then(decimal).unwrap_or(0);
+        let asks_to_close = head.fields.has_item("connection", "close")
+            || (is_http10 && !head.fields.has_item("connection", "keep-alive"));
+        // A proxy in front may have framed such a request otherwise (RFC 9112, section 6.1).
+        let is_framed_twice = is_chunked && has("content-length");
+        Self {
+            body_length: (!is_chunked).then(length),
+            keeps_alive: !asks_to_close && !is_framed_twice,
+            is_http10,
+            may_switch: has("upgrade"),
+        }
+    }
+}
+
+/// One request's use of its connection.
 pub struct Http1Client<'a> {
     socket: &'a mut ClientSocket,
     /// What has been read beyond the head.
     input: &'a mut BytesMut,
     timeouts: ClientTimeouts,
+    /// The bytes of the request's body that have yet to be taken. With `chunks`, it only says whether any have.
     body_left: u64,
+    chunks: Option<BodyDecoder>,
     pub keeps_alive: bool,
+    is_http10: bool,
+    may_switch: bool,
     /// Once the next request has begun to come, no more of it is read.
     has_seen_next_request: bool,
-    has_response_ended: bool,
+    /// The bytes of the response's body that the client still expects, as far as it can tell.
+    response_left: u64,
     /// What goes out ahead of the next piece.
     output: Vec<u8>,
     queued_body_bytes: usize,
@@ -51,22 +99,63 @@ impl<'a> Http1Client<'a> {
         socket: &'a mut ClientSocket,
         input: &'a mut BytesMut,
         timeouts: ClientTimeouts,
-        body_length: u64,
-        keeps_alive: bool,
+        Http1Start { body_length, keeps_alive, is_http10, may_switch }: Http1Start,
     ) -> Self {
         Self {
             socket,
             input,
             timeouts,
-            body_left: body_length,
+            body_left: body_length.unwrap_or(u64::MAX),
+            chunks: body_length.is_none().then(|| BodyDecoder::new(Framing::Chunked)),
             keeps_alive,
+            is_http10,
+            may_switch,
             has_seen_next_request: false,
-            has_response_ended: false,
+            response_left: u64::MAX,
             output: Vec::new(),
             queued_body_bytes: 0,
             is_chunked: false,
             outcome: Outcome::default(),
         }
+    }
+
+    /// Appends more of a body of known length, and returns how much. That is 0 if the client has closed.
+    fn poll_bytes(&mut self, cx: &mut Context<'_>, into: &mut Vec<u8>) -> Poll<io::Result<usize>> {
+        let wanted = self.body_left.min(MAX_BODY_READ) as usize;
+        if self.input.is_empty() {
+            into.reserve(wanted);
+            return poll_read_buf(Pin::new(&mut *self.socket), cx, &mut into.limit(wanted));
+        }
+        let count = wanted.min(self.input.len());
+        into.extend_from_slice(&self.input[..count]);
+        self.input.advance(count);
+        Poll::Ready(Ok(count))
+    }
+
+    /// Appends the data of more chunks, and returns how much. That is 0 only at the body's end.
+    fn poll_chunks(
+        &mut self,
+        cx: &mut Context<'_>,
+        into: &mut Vec<u8>,
+    ) -> Poll<Result<usize, Failure>> {
+        while let Some(chunks) = &mut self.chunks {
+            let decoded = chunks.decode(self.input);
+            if decoded.fault.is_some() || !chunks.is_exact() {
+                return Poll::Ready(Err(Failure::new(ClientInvalid, "invalid chunk")));
+            }
+            into.extend_from_slice(&self.input[..decoded.data]);
+            self.input.advance(decoded.consumed);
+            if chunks.is_done() {
+                self.body_left = 0;
+            }
+            if chunks.is_done() || decoded.data > 0 {
+                return Poll::Ready(Ok(decoded.data));
+            }
+            self.input.reserve(CHUNKS_READ);
+            let read = ready!(poll_read_buf(Pin::new(&mut *self.socket), cx, self.input));
+            some_bytes(read)?;
+        }
+        Poll::Ready(Ok(0))
     }
 
     /// Queues what goes before `piece`, and returns what goes after it.
@@ -127,28 +216,25 @@ impl Client for Http1Client<'_> {
     }
 
     fn poll_body(&mut self, cx: &mut Context<'_>, into: &mut Vec<u8>) -> Poll<Result<(), Failure>> {
-        let wanted = self.body_left.min(MAX_BODY_READ) as usize;
-        let count = if self.input.is_empty() {
-            into.reserve(wanted);
-            let read = poll_read_buf(Pin::new(&mut *self.socket), cx, &mut into.limit(wanted));
-            ready!(read).map_err(|error| Failure::io(ClientLeft, &error))?
+        let count = if self.chunks.is_some() {
+            ready!(self.poll_chunks(cx, into))?
         } else {
-            let count = wanted.min(self.input.len());
-            into.extend_from_slice(&self.input[..count]);
-            self.input.advance(count);
+            let count = some_bytes(ready!(self.poll_bytes(cx, into)))?;
+            self.body_left -= count as u64;
             count
         };
-        self.body_left -= count as u64;
         self.outcome.body_bytes_received += count;
         self.socket.connection().is_uploading.store(self.body_left > 0, Relaxed);
-        Poll::Ready(if count == 0 { Err(Failure::closed(ClientLeft)) } else { Ok(()) })
+        Poll::Ready(Ok(()))
     }
 
     fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
-        if self.has_response_ended {
+        if self.response_left == 0 {
             // The client may close behind the rest of its upload, which the backend still wants.
             return Poll::Pending;
         }
+        self.has_seen_next_request |=
+            self.may_switch && self.body_left == 0 && !self.input.is_empty();
         while self.body_left == 0 && !self.has_seen_next_request {
             let mut space = [0; 64];
             let mut buffer = ReadBuf::new(&mut space);
@@ -159,10 +245,17 @@ impl Client for Http1Client<'_> {
                 return Poll::Ready(Failure::closed(ClientLeft));
             }
             // Some clients end a body with a line break. Within a request, though, it counts.
-            if !self.input.is_empty() || buffer.filled().iter().any(|b| !b"\r\n".contains(b)) {
+            if self.may_switch
+                || !self.input.is_empty()
+                || buffer.filled().iter().any(|b| !b"\r\n".contains(b))
+            {
                 self.input.extend_from_slice(buffer.filled());
                 self.has_seen_next_request = true;
             }
+        }
+        if self.may_switch && self.has_seen_next_request {
+            // The client may have said all that it has to say in the new protocol, and only wait for the answer.
+            return Poll::Pending;
         }
         self.socket.poll_closed(cx).map(|()| Failure::closed(ClientLeft))
     }
@@ -173,32 +266,41 @@ impl Client for Http1Client<'_> {
 
     fn queue_head(
         &mut self,
-        StatusLine { status, reason }: StatusLine<'_>,
-        fields: &[httparse::Header<'_>],
+        ResponseStart { status, reason, framing, .. }: ResponseStart<'_>,
+        fields: &(impl Fields + ?Sized),
         edits: &impl Edits,
-        framing: Framing,
     ) -> Result<(), Failure> {
         let (head, is_final) = (&mut self.output, !status.is_informational());
+        if self.is_http10 && !is_final {
+            return Ok(());
+        }
         head.reserve(USUAL_HEAD_BYTES);
         put(head, [b"HTTP/1.1 ", status.as_str().as_bytes(), b" ", reason.as_bytes(), b"\r\n"]);
-        let mut add = |name: &str, value: &[u8]| {
+        edits.apply(fields, |name, value| {
             if !is_final || !is_among(name, &["connection", "date"]) {
                 put_field(head, name, value);
             }
-        };
-        fields.lines().filter(|(name, _)| !edits.drops(name)).for_each(|(n, value)| add(n, value));
-        edits.additions(add);
-        let connection = self.socket.connection();
-        self.keeps_alive &= self.body_left == 0 && !connection.is_draining();
+        });
         if is_final {
-            self.outcome.status = Some(status.as_u16());
-            self.is_chunked = matches!(framing, Framing::Chunked | Framing::UntilClose);
+            let connection = self.socket.connection();
+            let lacks_length = matches!(framing, Framing::Chunked | Framing::UntilClose);
+            // HTTP/1.0 has no chunks, so only a close can end such a body.
+            self.is_chunked = lacks_length && !self.is_http10;
+            self.keeps_alive &=
+                self.body_left == 0 && !connection.is_draining() && lacks_length == self.is_chunked;
             if self.is_chunked {
                 put_field(head, "Transfer-Encoding", b"chunked");
+            }
+            if let Framing::Length(length) = framing {
+                self.response_left = length;
             }
             put_field(head, "Date", get_cached_date().as_bytes());
             put_field(head, "Connection", if self.keeps_alive { b"keep-alive" } else { b"close" });
             connection.must_linger.store(self.body_left > 0, Relaxed);
+            self.outcome.status = Some(status.as_u16());
+        } else if status == 101 {
+            self.keeps_alive = false;
+            self.outcome.status = Some(101);
         }
         head.extend_from_slice(b"\r\n");
         Ok(())
@@ -225,9 +327,23 @@ impl Client for Http1Client<'_> {
         }
         self.write(piece, end, timer).await?;
         self.output.clear();
-        self.has_response_ended = is_last;
+        self.response_left = if is_last {
+            0
+        } else {
+            self.response_left.saturating_sub(self.queued_body_bytes as u64)
+        };
         self.outcome.body_bytes_sent += std::mem::take(&mut self.queued_body_bytes);
         Ok(())
+    }
+
+    async fn relay_tunnel(
+        &mut self,
+        backend: impl AsyncRead + AsyncWrite + Unpin,
+        early: &[u8],
+        limit: Duration,
+    ) -> Result<(), Failure> {
+        self.socket.unread(self.input.split());
+        tunnel::relay(self.socket, backend, early, limit, &mut self.outcome).await
     }
 
     fn close_after_response(&mut self) {
@@ -236,5 +352,13 @@ impl Client for Http1Client<'_> {
 
     fn outcome(&self) -> Outcome {
         self.outcome
+    }
+}
+
+/// The number of bytes that a read of the client gave, or how the client has left.
+fn some_bytes(read: io::Result<usize>) -> Result<usize, Failure> {
+    match read {
+        Ok(0) => Err(Failure::closed(ClientLeft)),
+        read => read.map_err(|error| Failure::io(ClientLeft, &error)),
     }
 }

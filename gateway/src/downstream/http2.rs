@@ -8,6 +8,6 @@ mod totals;
 mod windows;
 
 pub use self::cancellations::CancellationRate;
-pub use self::stream::{Http2Stream, NOT_IN_HTTP2};
+pub use self::stream::Http2Stream;
 pub use self::totals::{MAX_STREAMS, StreamTotals};
 pub use self::windows::{CONNECTION_WINDOW, ReceiveWindows, WIDE_STREAM_WINDOW};

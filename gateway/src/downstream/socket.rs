@@ -43,9 +43,8 @@ impl ClientSocket {
     }
 
     /// Puts bytes back, to be read again.
-    pub fn with_unread(mut self, bytes: BytesMut) -> Self {
+    pub fn unread(&mut self, bytes: BytesMut) {
         self.unread = (!bytes.is_empty()).then(|| Box::new(bytes));
-        self
     }
 
     pub fn connection(&self) -> &Arc<Connection> {

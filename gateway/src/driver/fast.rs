@@ -1,63 +1,162 @@
-//! The fast path: ordinary requests to plain HTTP/1 backends, relayed from and into byte buffers.
+//! The fast path: ordinary requests to plain HTTP/1 backends, from and into byte buffers.
 //!
-//! `Policy::route` chooses it from the head and the route, before anything is counted, picked or sent.
-//! There is no later handover to Pingora, so it must handle every response that a backend may give.
+//! It is chosen from the request's head and pool, before any attempt. There is no later handover to Pingora,
+//! so it must handle every response that a backend may give.
 
 mod buffer;
-mod relay;
-mod request;
-mod upstream_request;
+mod head;
 
-use std::sync::Arc;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 
-use bytes::BytesMut;
-use tokio::io::AsyncWriteExt;
+use evenkeel_config::Address;
+use evenkeel_policy::{Attempts, Failure, FailureKind, Framing};
+use http::StatusCode;
+use tokio::io::AsyncWrite;
+use tokio::time::Instant;
 
-pub use self::request::Request;
-use crate::downstream::ClientSocket;
-use crate::downstream::Http1Client;
-use crate::downstream::http2::Http2Stream;
-use crate::shared_state::SharedState;
-use crate::timer::Timer;
-use crate::upstream::IdleConnections;
+use self::buffer::Buffer;
+pub use self::head::WireHead;
+use super::backend::{Backend, Driver, PieceEnd, ResponseHead, Tunnel};
+use crate::upstream::failures::failure;
+use crate::upstream::{self, BackendConnection, IdleConnections};
+use crate::wire::response::{self, BodyDecoder, Head, InvalidHead};
 
-pub struct FastDriver {
-    pub shared: Arc<SharedState>,
-    pub idle_connections: Arc<IdleConnections>,
+/// The fast path, for one request.
+pub struct FastDriver<'a> {
+    pub idle: &'a IdleConnections,
+    pub head: &'a mut WireHead,
 }
 
-pub struct Http1Request {
-    pub request: Box<Request>,
-    pub body_length: u64,
-    pub keeps_alive: bool,
+/// One attempt's use of a plain connection.
+pub struct FastBackend<'a> {
+    idle: &'a IdleConnections,
+    address: Address,
+    connection: BackendConnection,
+    buffer: Buffer,
+    /// Set once the final head has come.
+    body: Option<BodyDecoder>,
+    /// How many bytes of the buffer the piece that was taken last came from.
+    taken: usize,
+    keeps_alive: bool,
 }
 
-impl FastDriver {
-    /// `None` if the connection may not go on.
-    pub async fn serve_http1(
-        &self,
-        Http1Request { request, body_length, keeps_alive }: Http1Request,
-        socket: &mut ClientSocket,
-        input: &mut BytesMut,
-        timer: &mut Timer,
-    ) -> Option<()> {
-        let mut client =
-            Http1Client::new(socket, input, request.timeouts, body_length, keeps_alive);
-        let serve = request.serve(&self.shared, &self.idle_connections, &mut client, timer);
-        // Boxed, so that an idle connection does not carry a request's state.
-        let has_ended_well = Box::pin(serve).await;
-        if client.keeps_alive {
-            return has_ended_well.then_some(());
-        }
-        // TLS sends close_notify. The connection's idle timeout limits the wait.
-        let _ = socket.shutdown().await;
-        None
+impl<'a> FastDriver<'a> {
+    fn backend(&self, address: Address, connection: BackendConnection) -> FastBackend<'a> {
+        let (idle, buffer) = (self.idle, Buffer::default());
+        FastBackend { idle, address, connection, buffer, body: None, taken: 0, keeps_alive: false }
+    }
+}
+
+impl<'a> Driver for FastDriver<'a> {
+    type Backend = FastBackend<'a>;
+
+    #[inline]
+    fn begin_attempt(
+        &mut self,
+        address: Address,
+        attempts: &Attempts,
+        bytes: &mut Vec<u8>,
+        now: Instant,
+    ) -> Option<FastBackend<'a>> {
+        self.head.update(bytes, address, attempts.count());
+        let connection =
+            attempts.may_reuse_connection().then(|| self.idle.take(address, now))??;
+        Some(self.backend(address, connection))
     }
 
-    pub async fn serve_stream(&self, request: Box<Request>, stream: &mut Http2Stream) {
-        let mut timer = Timer::spare();
-        // Boxed, since spawning a task copies its state several times.
-        Box::pin(request.serve(&self.shared, &self.idle_connections, stream, &mut timer)).await;
-        timer.keep_as_spare();
+    async fn connect(
+        &self,
+        address: Address,
+        attempts: &Attempts,
+        _: bool,
+    ) -> Result<(FastBackend<'a>, bool), Failure> {
+        match upstream::connect(address, attempts.config.timeouts.connect).await {
+            Ok(connection) => Ok((self.backend(address, connection), false)),
+            Err(error) => Err(failure(&error.into_up())),
+        }
+    }
+}
+
+impl Backend for FastBackend<'_> {
+    #[inline]
+    fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8], _: bool) -> Poll<Option<usize>> {
+        if bytes.is_empty() {
+            return Poll::Ready(Some(0));
+        }
+        let write = Pin::new(&mut self.connection.socket).poll_write(cx, bytes);
+        write.map(|written| written.ok().filter(|&count| count > 0))
+    }
+
+    fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Ready(())
+    }
+
+    #[inline]
+    fn poll_receive(
+        &mut self,
+        cx: &mut Context<'_>,
+        max_bytes: usize,
+    ) -> Poll<Result<(), Failure>> {
+        Poll::Ready(
+            match ready!(self.buffer.poll_fill(cx, &mut self.connection.socket, max_bytes)) {
+                Ok(0) if !self.body.as_mut().is_some_and(BodyDecoder::ends_on_close) => {
+                    Err(Failure::closed(FailureKind::Closed))
+                }
+                Ok(_) => Ok(()),
+                Err(error) => Err(Failure::io(FailureKind::Closed, &error)),
+            },
+        )
+    }
+
+    #[inline]
+    fn take_head(
+        &mut self,
+        take: impl FnOnce(&ResponseHead<'_>) -> Result<Framing, Failure>,
+    ) -> Result<Option<StatusCode>, Failure> {
+        let parsed = response::with_head(self.buffer.unread(), |head| {
+            let Head { status, reason, fields, .. } = *head;
+            let framing =
+                take(&ResponseHead { status, reason, fields, may_switch: false, is_last: None })?;
+            if !status.is_informational() {
+                self.body = Some(BodyDecoder::new(framing));
+                self.keeps_alive = head.keeps_alive();
+            }
+            Ok(status)
+        });
+        let Some((taken, length)) = parsed.map_err(|InvalidHead| Failure::INVALID_HEAD)? else {
+            return Ok(None);
+        };
+        self.buffer.consume(length);
+        taken.map(Some)
+    }
+
+    #[inline]
+    fn take_piece(&mut self) -> (&[u8], PieceEnd) {
+        let Some(body) = &mut self.body else { return (&[], PieceEnd::More) };
+        let decoded = body.decode(self.buffer.unread());
+        self.taken = decoded.consumed;
+        let end = if body.is_done() { PieceEnd::Last } else { PieceEnd::More };
+        (&self.buffer.unread()[..decoded.data], decoded.fault.map_or(end, PieceEnd::Invalid))
+    }
+
+    #[inline]
+    fn free_piece(&mut self) {
+        self.buffer.consume(std::mem::take(&mut self.taken));
+    }
+
+    /// The response must have ended exactly where it said, with nothing behind it.
+    #[inline]
+    fn release(mut self, attempts: &Attempts) {
+        let is_exact =
+            self.body.is_some_and(|body| body.is_exact()) && self.buffer.unread().is_empty();
+        if is_exact && self.keeps_alive && attempts.keeps_alive() {
+            let expires = Instant::now() + attempts.config.timeouts.upstream_idle;
+            self.idle.keep(self.address, self.connection, expires);
+        }
+    }
+
+    fn into_tunnel(self) -> Option<Tunnel> {
+        None
     }
 }

@@ -1,141 +1,182 @@
-//! The driver on Pingora's `ProxyHttp`. It can serve every request.
+//! The driver on Pingora's `ProxyHttp`. It can forward every request.
+//!
+//! Pingora runs once for each attempt, as a future that only [`PingoraBackend`] polls. Its "client" is a
+//! [`Session`] in memory, which passes the request's body in and the response out through a [`Pipe`].
 
-mod blocked_upload;
-mod context;
-mod disconnect;
-mod file_response;
-mod heads;
+mod attempt;
 mod hooks;
-mod http2_session;
-mod last_edits;
-mod refused_upload;
-pub mod repair;
-mod request_scope;
-mod stream;
-mod stream_timeout;
-mod total_timeout;
-mod tunnel;
+mod pipe;
+mod session;
+mod workarounds;
 
 use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
+use std::time::Duration;
 
-use bytes::BytesMut;
-use evenkeel_config::MAX_ATTEMPTS;
-use evenkeel_policy::message::RequestHead;
-use evenkeel_policy::{DownstreamPeer, Refusal};
-use http::{HeaderMap, Method, Version};
-use parking_lot::Mutex;
+use evenkeel_config::{Address, Protocol};
+use evenkeel_policy::message::{Edits, Fields, decimal};
+use evenkeel_policy::{Attempts, Failure, TRACEPARENT, renumber_traceparent};
+use http::header::HOST;
 use pingora_core::apps::HttpServerApp;
 use pingora_core::protocols::http::ServerSession;
 use pingora_core::server::configuration::ServerConf;
+use pingora_core::upstreams::peer::{HttpPeer, HttpUpstreamRequestPolicy};
+use pingora_http::RequestHeader;
 use pingora_proxy::{HttpProxy, http_proxy};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use self::disconnect::ClientHandle;
-use self::hooks::Proxy;
-use self::http2_session::Http2Session;
-use self::request_scope::{RequestScope, SCOPE};
-use self::stream::ClientStream;
-use crate::downstream::http2::Http2Stream;
-use crate::downstream::{ClientSocket, Connection};
-use crate::shared_state::SharedState;
-use crate::upstream::IdleConnections;
+use self::attempt::PingoraBackend;
+use self::hooks::Hooks;
+use self::pipe::{Pipe, SharedPipe};
+use self::session::Session;
+use self::workarounds::{BlockedUploadWatch, TunnelSlot, encoded_target};
+use super::backend::{Driver, OutgoingHead};
+use crate::upstream::failures::failure;
+use crate::upstream::{self, IdleConnections, Reservation};
 
-/// Pingora takes no head with more.
-pub const MAX_FIELDS: usize = 256;
+/// A larger body can fill an HTTP/2 backend's smallest window, so it gets a connection to itself.
+const MAX_SHARED_UPLOAD_BYTES: u64 = 65_535;
 
-pub struct PingoraDriver {
-    shared: Arc<SharedState>,
-    proxy: Arc<HttpProxy<Proxy>>,
-    /// Always false: the hooks close a connection that is draining.
+/// Pingora's proxy with its idle connections, for the whole process.
+pub struct Proxy {
+    proxy: Arc<HttpProxy<Hooks>>,
+    idle: Arc<IdleConnections>,
+    /// Always false, since the pipeline ends its own requests.
     shutdown: watch::Receiver<bool>,
 }
 
-impl PingoraDriver {
-    pub fn new(
-        shared: Arc<SharedState>,
-        idle_connections: Arc<IdleConnections>,
-        budget: usize,
-    ) -> Self {
+impl Proxy {
+    /// `budget` is the number of descriptors that traffic may hold.
+    pub fn new(idle: Arc<IdleConnections>, budget: usize) -> Self {
         let settings = ServerConf {
-            max_retries: MAX_ATTEMPTS as usize,
+            max_retries: 1,
             // Pingora's idle connections cannot be closed to make room, so they must leave some.
-            upstream_keepalive_pool_size: idle_connections.limit().min(budget / 2),
+            upstream_keepalive_pool_size: idle.limit().min(budget / 2),
             threads: 1,
             ..ServerConf::default()
         };
-        let proxy = http_proxy(&Arc::new(settings), Proxy { idle_connections });
-        Self { shared, proxy: Arc::new(proxy), shutdown: watch::channel(false).1 }
+        let proxy = Arc::new(http_proxy(&Arc::new(settings), Hooks));
+        Self { proxy, idle, shutdown: watch::channel(false).1 }
     }
+}
 
-    /// Serves the one request whose whole head `input` begins with. If the connection may go on, gives
-    /// back its socket and whatever has come of later requests.
-    pub async fn serve_http1(
-        &self,
-        socket: ClientSocket,
-        input: BytesMut,
-        peer: &DownstreamPeer,
-    ) -> Option<(ClientSocket, BytesMut)> {
-        let scope = RequestScope::new(&self.shared, socket.connection(), peer);
-        let (stream, client) = ClientStream::boxed(socket, &scope);
-        let mut session = ServerSession::new_http1(stream);
-        session.set_pipelining_enabled(true);
-        session.set_pipelined_prefix(input);
-        // Unlimited, as far as Pingora goes: `ClientConnection` enforces the timeouts.
-        session.set_keepalive(Some(0));
-        self.serve(session, client, &scope).await;
-        let session = scope.reusable.lock().take()?;
-        let (stream, input) = session.finish().await.ok()??.into_parts();
-        Some((ClientStream::into_socket(stream)?, input.unwrap_or_default()))
-    }
+/// A request's head in Pingora's form, with what differs between its attempts.
+pub struct PingoraHead {
+    header: RequestHeader,
+    lacks_host: bool,
+    is_traced: bool,
+    is_tunnel: bool,
+}
 
-    pub async fn serve_stream(
-        &self,
-        head: http::request::Parts,
-        stream: Http2Stream,
-        connection: &Arc<Connection>,
-        peer: &DownstreamPeer,
-    ) {
-        let scope = RequestScope::new(&self.shared, connection, peer);
-        let stream = Arc::new(Mutex::new(stream));
-        let client = ClientHandle::Http2(Arc::downgrade(&stream));
-        let session = Http2Session::boxed(head.into(), stream, scope.clone());
-        self.serve(ServerSession::new_custom(session), client, &scope).await;
-    }
-
-    async fn serve(&self, session: ServerSession, client: ClientHandle, scope: &Arc<RequestScope>) {
-        let serve = self.proxy.process_new_http(session, &self.shutdown);
-        let mut serve = pin!(SCOPE.scope(scope.clone(), serve));
-        poll_fn(|cx| {
-            // Pingora goes first, since it gives an HTTP/2 backend's connection back to its pool only
-            // if it ends the attempt itself.
-            if serve.as_mut().poll(cx).is_ready() || scope.disconnect.poll(cx, &client).is_ready() {
-                return Poll::Ready(());
+impl PingoraHead {
+    pub fn new(
+        head: &OutgoingHead<'_, impl Fields + ?Sized, impl Edits>,
+    ) -> Result<Box<Self>, Failure> {
+        let mut header =
+            RequestHeader::build(head.request.method, &encoded_target(head.target), None);
+        head.for_each_field(|name, value| {
+            if let Ok(built) = &mut header
+                && let Err(error) = built.append_header(name.to_owned(), value)
+            {
+                header = Err(error);
             }
-            scope.upload.poll(cx);
-            scope.blocked_upload.poll(cx);
-            if scope.total_timeout.poll_last_resort(cx).is_ready() {
-                return Poll::Ready(());
-            }
-            scope.stream_timeout.poll_stuck(cx)
-        })
-        .await;
-        if !scope.has_begun.load(Relaxed) && scope.disconnect.failure().is_none() {
-            // Pingora has answered 400 to a head that the policy would have taken.
-            let (method, fields) = (&Method::try_from("-").unwrap_or_default(), &HeaderMap::new());
-            let version = Version::HTTP_11;
-            let head = RequestHead { method, target: b"", authority: None, version, fields };
-            let now = Instant::now();
-            self.shared.generation().policy.record_refusal(
-                &head,
-                &scope.peer,
-                Refusal::Malformed,
-                (now, now),
-            );
+        });
+        let header = header.map_err(|error| failure(&error.into_down()))?;
+        let OutgoingHead { lacks_host, is_traced, is_tunnel, .. } = *head;
+        Ok(Box::new(Self { header, lacks_host, is_traced, is_tunnel }))
+    }
+
+    /// The head of the attempt with this `number`, on `backend`.
+    fn for_attempt(&self, backend: Address, number: u32) -> pingora_core::Result<RequestHeader> {
+        let mut header = self.header.clone();
+        if self.lacks_host {
+            header.insert_header(HOST, backend.authority())?;
         }
+        if let Some(value) = self.header.headers.value(TRACEPARENT).filter(|_| self.is_traced) {
+            let mut value = value.to_vec();
+            renumber_traceparent(&mut value, number);
+            header.insert_header(TRACEPARENT, value)?;
+        }
+        Ok(header)
+    }
+}
+
+/// Pingora's driver, for one request.
+pub struct PingoraDriver<'a> {
+    pub proxy: &'a Proxy,
+    pub head: &'a PingoraHead,
+}
+
+impl PingoraDriver<'_> {
+    /// Chooses which of Pingora's connections to `peer` the attempt may use, and reserves a descriptor in
+    /// case that is a new one.
+    fn choose_connections(
+        &self,
+        address: Address,
+        peer: &mut HttpPeer,
+        attempts: &Attempts,
+        pipe: &mut Pipe,
+    ) -> Reservation {
+        let (is_tunnel, is_http2) =
+            (self.head.is_tunnel, attempts.config.protocol == Protocol::Http2);
+        peer.group_key ^= attempts.connection_group();
+        if is_tunnel || !attempts.may_reuse_connection() {
+            // Under this key Pingora has no connection, and it will keep none.
+            peer.group_key = rand::random();
+            peer.options.idle_timeout = Some(Duration::ZERO);
+            upstream::forbid_multiplexing(peer);
+        }
+        let length = self.head.header.headers.value("content-length").and_then(decimal);
+        if is_http2 && length.is_some_and(|length| length > MAX_SHARED_UPLOAD_BYTES) {
+            upstream::forbid_multiplexing(peer);
+        } else if is_http2 {
+            peer.group_key ^= pipe.blocked_upload.insert(BlockedUploadWatch::new(address)).group();
+        }
+        let count = (!is_http2 && !is_tunnel).then(|| self.proxy.idle.in_pingora());
+        let reservation = upstream::reserve_descriptor(peer, count);
+        if is_tunnel {
+            pipe.tunnel = Some(TunnelSlot::install(peer, pipe.has_body));
+        }
+        reservation
+    }
+}
+
+impl<'a> Driver for PingoraDriver<'a> {
+    type Backend = PingoraBackend<'a>;
+
+    /// Pingora looks for an idle connection as it connects.
+    fn begin_attempt(
+        &mut self,
+        _: Address,
+        _: &Attempts,
+        _: &mut Vec<u8>,
+        _: Instant,
+    ) -> Option<Self::Backend> {
+        None
+    }
+
+    async fn connect(
+        &self,
+        address: Address,
+        attempts: &Attempts,
+        has_body: bool,
+    ) -> Result<(Self::Backend, bool), Failure> {
+        let failed = |error: Box<pingora_core::Error>| failure(&error);
+        let mut header = self.head.for_attempt(address, attempts.count()).map_err(failed)?;
+        let mut peer = Box::new(upstream::peer(address, &attempts.config).map_err(failed)?);
+        // The policy has edited the head already.
+        peer.options.http_upstream_request_policy = HttpUpstreamRequestPolicy::preserve();
+        let mut pipe = Pipe::new(has_body, attempts.config.protocol == Protocol::Http2);
+        let _reservation = self.choose_connections(address, &mut peer, attempts, &mut pipe);
+        pipe.peer = Some(peer);
+
+        let pipe = SharedPipe::new(pipe.into());
+        header.extensions_mut().insert(pipe.clone());
+        let session = ServerSession::new_custom(Box::new(Session { header, pipe: pipe.clone() }));
+        let Proxy { proxy, shutdown, .. } = self.proxy;
+        let mut backend = PingoraBackend::new(proxy.process_new_http(session, shutdown), pipe);
+        let is_reused = poll_fn(|cx| backend.poll_connected(cx)).await?;
+        Ok((backend, is_reused))
     }
 }

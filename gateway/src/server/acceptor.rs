@@ -12,7 +12,7 @@ use tokio::sync::watch;
 
 use super::client_connection::{ClientConnection, Drain};
 use crate::downstream::{ConnectionGuard, ConnectionTable, ListenerSettings};
-use crate::driver::Drivers;
+use crate::pipeline::Pipeline;
 
 /// The pause after a failed accept, which means that descriptors or memory have run out.
 pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -23,7 +23,7 @@ const ROOM_CHECK: Duration = Duration::from_millis(20);
 const MAX_UNSENT_BYTES: u32 = 128 << 10;
 
 pub struct Acceptor {
-    pub drivers: Arc<Drivers>,
+    pub pipeline: Arc<Pipeline>,
     pub threads: Vec<Handle>,
     pub table: Arc<ConnectionTable>,
     pub default_cap: usize,
@@ -73,10 +73,11 @@ impl Acceptor {
             Some(registered) => registered,
             None => self.wait_for_room(controls).await,
         };
-        let (drivers, draining, port) =
-            (self.drivers.clone(), controls.draining.clone(), controls.port);
+        let (pipeline, draining, port) =
+            (self.pipeline.clone(), controls.draining.clone(), controls.port);
         let thread = &self.threads[guard.thread];
-        let client = ClientConnection { drivers, settings, port, guard: Arc::new(guard), draining };
+        let client =
+            ClientConnection { pipeline, settings, port, guard: Arc::new(guard), draining };
         let peer = peer.ip().to_canonical();
         if thread.id() == Handle::current().id() {
             thread.spawn(client.run(socket, peer));
@@ -101,7 +102,7 @@ impl Acceptor {
 
     async fn wait_for_room(&self, controls: &Controls) -> (Arc<ListenerSettings>, ConnectionGuard) {
         crate::telemetry::at_max_connections();
-        let waiting = &self.drivers.shared.metrics.waiting_listeners;
+        let waiting = &self.pipeline.shared.metrics.waiting_listeners;
         waiting.inc();
         scopeguard::defer!(waiting.dec());
         loop {

@@ -21,7 +21,7 @@ use crate::certificates::ACME_PROTOCOL;
 use crate::downstream::{
     ClientExpiry, ClientSocket, ConnectionGuard, ListenerSettings, Phase, Transport,
 };
-use crate::driver::Drivers;
+use crate::pipeline::Pipeline;
 use crate::telemetry::connection_refused;
 
 const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -40,7 +40,7 @@ pub enum Drain {
 }
 
 pub struct ClientConnection {
-    pub drivers: Arc<Drivers>,
+    pub pipeline: Arc<Pipeline>,
     pub settings: Arc<ListenerSettings>,
     /// The one that the listener is bound to.
     pub port: u16,
@@ -123,15 +123,15 @@ impl ClientConnection {
         let socket = ClientSocket::new(transport, self.guard.clone(), is_http2);
         let max_head_bytes = self.settings.server.max_header_size as usize;
         if is_http2 {
-            Box::pin(self.drivers.serve_http2(socket, early, peer, max_head_bytes)).await
+            Box::pin(self.pipeline.serve_http2(socket, early, peer, max_head_bytes)).await
         } else {
-            self.drivers.serve_http1(socket, early, &peer, max_head_bytes).await
+            self.pipeline.serve_http1(socket, early, &peer, max_head_bytes).await
         }
     }
 
     async fn establish(&self, mut socket: TcpStream, mut peer: IpAddr) -> Option<Established> {
         let (connection, settings) = (&self.guard.connection, &self.settings);
-        let refusals = &self.drivers.shared.counters.refusals;
+        let refusals = &self.pipeline.shared.counters.refusals;
         socket.set_nodelay(true).ok()?;
         if settings.proxy_protocol || settings.h2c || settings.tls.is_some() {
             socket.peek(&mut [0]).await.ok().filter(|&bytes| bytes > 0)?;

@@ -21,7 +21,7 @@ use super::listeners::Bound;
 use super::open_listeners::OpenListeners;
 use crate::descriptors;
 use crate::downstream::ConnectionTable;
-use crate::driver::Drivers;
+use crate::pipeline::Pipeline;
 use crate::shared_state::SharedState;
 use crate::upstream::IdleConnections;
 
@@ -72,15 +72,15 @@ impl Service {
         let idle_connections = Arc::new(IdleConnections::new(idle, threads));
         let closable = idle_connections.clone();
         descriptors::set_budget(budget, move || closable.close_some());
-        let drivers = Drivers::new(shared.clone(), idle_connections.clone(), budget);
+        let pipeline = Pipeline::new(shared.clone(), idle_connections.clone(), budget);
         let started: io::Result<(Vec<_>, Vec<_>)> = (0..threads).map(|_| start_thread()).collect();
         let (threads, running) = started.context("cannot start the request threads")?;
-        let (drivers, sweeper) = (
-            Arc::new(drivers),
+        let (pipeline, sweeper) = (
+            Arc::new(pipeline),
             tokio::spawn(super::sweeper::run(idle_connections, shared.clone())),
         );
         let listeners = Arc::new(OpenListeners::new(Acceptor {
-            drivers,
+            pipeline,
             threads,
             table,
             default_cap,

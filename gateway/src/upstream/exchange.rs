@@ -1,28 +1,14 @@
-//! One small request of the gateway's own and its response, on Pingora's client sessions.
-
-use std::sync::LazyLock;
+//! The request and the response of a health check or a poll, on Pingora's client sessions.
 
 use bytes::Bytes;
 use http::header::HOST;
 use http::{HeaderMap, Uri};
-use pingora_core::connectors::ConnectorOptions;
-use pingora_core::connectors::http::Connector;
 use pingora_core::protocols::http::client::HttpSession;
 use pingora_core::{Error, Result};
 use pingora_http::RequestHeader;
 
-use crate::descriptors;
-
 /// How much of a response's body is read.
 const MAX_BODY_BYTES: usize = 64 << 10;
-
-const MAX_IDLE_SUBREQUEST_CONNECTIONS: usize = 256;
-
-/// For `auth` and `mirror`.
-pub static SUBREQUESTS: LazyLock<Connector> = LazyLock::new(|| {
-    let max_idle = MAX_IDLE_SUBREQUEST_CONNECTIONS.min(descriptors::limit() / 16);
-    Connector::new(Some(ConnectorOptions::new(max_idle)))
-});
 
 pub struct ProbeResponse {
     pub status: u16,

@@ -9,20 +9,13 @@ use super::errors::{describe, is_local_error};
 #[error("{}", .0.text)]
 struct PolicyError(Failure);
 
-/// For a hook to end an attempt with. [`failure`] gives it back.
+/// For a connector to end an attempt with. [`failure`] gives it back.
 pub fn error(failure: Failure) -> Box<Error> {
     Error::because(ErrorType::Custom("policy"), "", PolicyError(failure))
 }
 
-/// As [`error`], for a stream.
-pub fn io_error(failure: Failure) -> std::io::Error {
-    std::io::Error::other(PolicyError(failure))
-}
-
 pub fn failure(error: &Error) -> Failure {
-    let root = error.root_cause();
-    let in_io = || root.downcast_ref::<std::io::Error>()?.get_ref()?.downcast_ref();
-    match root.downcast_ref().or_else(in_io) {
+    match error.root_cause().downcast_ref() {
         Some(PolicyError(failure)) => failure.clone(),
         None => Failure { kind: kind(error), text: describe(error).into() },
     }
@@ -46,13 +39,8 @@ fn kind(error: &Error) -> FailureKind {
             InvalidHTTPHeader => FailureKind::InvalidHead,
             _ => FailureKind::InvalidResponse,
         },
-        (ErrorSource::Downstream, kind) => match kind {
-            ConnectionClosed | ReadError | WriteError | WriteTimedout | H2Error => {
-                FailureKind::ClientLeft
-            }
-            ReadTimedout => FailureKind::ClientTimeout,
-            _ => FailureKind::ClientInvalid,
-        },
+        // Pingora never sees the client itself, only its head.
+        (ErrorSource::Downstream, _) => FailureKind::ClientInvalid,
         _ => FailureKind::Internal,
     }
 }

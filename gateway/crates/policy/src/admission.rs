@@ -35,27 +35,13 @@ pub enum Admitted<Body> {
 }
 
 impl RequestState {
-    /// For a request that the fast path may take. A route that needs [`Services`] refuses it.
+    /// Runs the request's guards, and decides what answers it. Every request is admitted here, and so is the
+    /// one that `explain` describes.
+    ///
+    /// The future is ready at its first poll unless the request [may wait for a guard](Self::may_wait_for_guard)
+    /// or [open a file](Self::may_open_file).
     #[inline]
-    pub fn admit(
-        &mut self,
-        request: &RequestHead<'_, impl Fields + ?Sized>,
-        destination: Destination,
-        now: Instant,
-    ) -> Result<Attempts, Reply> {
-        let admit = || {
-            let has_files = self.check_client(request, now)?.config.files.is_some();
-            if has_files || self.routed.guards().any(|route| route.config.asks_for_credentials()) {
-                return Err(Refusal::AuthFailed.into());
-            }
-            self.rewrite(request)?;
-            self.act(request, destination, now)
-        };
-        admit().map_err(|reply| self.answer(reply))
-    }
-
-    /// For any request.
-    pub async fn admit_with<S: Services>(
+    pub async fn admit<S: Services>(
         &mut self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
         peer: &DownstreamPeer,
@@ -64,7 +50,7 @@ impl RequestState {
     ) -> Admitted<S::Body> {
         let admit = async {
             let has_files = self.check_client(request, self.started)?.config.files.is_some();
-            let has_auth = self.routed.guards().any(|route| route.config.asks_for_credentials());
+            let has_auth = self.may_wait_for_guard();
             if has_auth {
                 // Boxed, so that other requests do not carry its state.
                 Box::pin(self.check_credentials(request, peer, services)).await?;
@@ -108,7 +94,7 @@ impl RequestState {
     }
 
     /// Gives the backend the identity headers of the other routes whose guards the request has passed.
-    pub(crate) fn pass_identity_on(&mut self) {
+    fn pass_identity_on(&mut self) {
         for guard in &self.routed.guarding {
             for (name, template) in identity::fields_in(&guard.config.request_headers) {
                 let value = guard.variables().render(template, Place::Header).trim_ascii().to_vec();
@@ -122,7 +108,7 @@ impl RequestState {
     }
 
     #[cold]
-    pub(crate) fn answer(&mut self, reply: Reply) -> Reply {
+    fn answer(&mut self, reply: Reply) -> Reply {
         self.refusal = reply.refusal;
         self.cause = self.cause.take().or(reply.refusal.map(|refusal| refusal.text().into()));
         reply.finish(&self.routed)
@@ -171,10 +157,7 @@ impl RequestState {
     }
 
     #[inline]
-    pub(crate) fn rewrite(
-        &mut self,
-        request: &RequestHead<'_, impl Fields + ?Sized>,
-    ) -> Result<(), Refusal> {
+    fn rewrite(&mut self, request: &RequestHead<'_, impl Fields + ?Sized>) -> Result<(), Refusal> {
         let Some(route) =
             self.routed.route.as_deref().filter(|route| route.config.rewrite.is_some())
         else {
@@ -189,7 +172,7 @@ impl RequestState {
     }
 
     #[inline]
-    pub(crate) fn act(
+    fn act(
         &mut self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
         mut destination: Destination,

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use evenkeel_config::{Address, PoolConfig};
 use evenkeel_pool::{Fault, Lease, LocalRef, QueueError};
+use http::Method;
 use tokio::time::Instant;
 
 use crate::access_record::Attempt;
@@ -14,15 +15,39 @@ use crate::affinity::ConnectionAffinity;
 use crate::failover::Failover;
 use crate::failure::{Failure, FailureKind};
 use crate::failure_log::request_failed;
+use crate::framing::Framing;
 use crate::load_report::LoadReport;
 use crate::message::{Fields, RequestHead};
 use crate::pool_ref::PoolRef;
 use crate::refusal::Refusal;
 use crate::response_edits::ResponseEdits;
 use crate::retry::{Blame, FailedAttempt, Retry, Stage};
+use crate::upgrade::is_http2;
 use crate::{hash_key, request_class, sticky};
 
+/// What the gateway knows of a request when a response's head comes.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    /// The request has asked for another protocol.
+    pub may_switch: bool,
+    /// All of the request's body has come, and is still at hand.
+    pub can_be_resent: bool,
+    /// The backend's stream has ended with the head, as HTTP/2 lets it.
+    pub has_ended: bool,
+}
+
+/// A response's head that is to be passed on.
+#[derive(Clone, Copy)]
+pub struct Received {
+    pub framing: Framing,
+    pub(crate) has_load_report: bool,
+}
+
+/// The attempts of one request on its pool. It holds the lease of the present attempt's backend.
 pub struct Attempts {
+    pub(crate) method: Method,
+    /// No other request may use a connection that this one has used.
+    pub(crate) is_private: bool,
     pub(crate) pool_ref: LocalRef<PoolRef>,
     /// The pool's settings when the request came. Holding the snapshot instead would keep its
     /// balancers in memory for as long as a slow request lasts.
@@ -54,7 +79,7 @@ pub struct Attempts {
     /// What the client gets if no further attempt can be made.
     pub(crate) failure_status: u16,
     /// When the attempt began, or the client last sent a part of its body.
-    pub(crate) last_upload: Instant,
+    last_upload: Instant,
 }
 
 impl Attempts {
@@ -66,6 +91,8 @@ impl Attempts {
         now: Instant,
     ) -> Self {
         Self {
+            method: request.method.clone(),
+            is_private: false,
             hash_key: hash_key::extract(&config, request, client),
             class: config
                 .algorithm
@@ -208,18 +235,24 @@ impl Attempts {
         self.lease.as_ref().map(|lease| lease.backend().address)
     }
 
-    /// After one stale connection, the backend's other pooled ones may be stale too.
-    pub fn needs_new_connection(&self) -> bool {
-        self.met_stale_connection
+    /// Whether the present attempt may take an idle connection. After one stale connection, the backend's
+    /// others may be stale too, but a client that has signed in cannot do without its own.
+    pub fn may_reuse_connection(&self) -> bool {
+        self.keeps_alive() && (!self.met_stale_connection || self.is_bound())
     }
 
-    pub fn is_bound(&self) -> bool {
+    /// The client has sent another piece of its body.
+    pub fn uploaded(&mut self, now: Instant) {
+        self.last_upload = now;
+    }
+
+    fn is_bound(&self) -> bool {
         self.affinity.is_some()
     }
 
     /// Whether the backend's connection is to be kept. A sign-in cannot do without.
     pub fn keeps_alive(&self) -> bool {
-        self.config.keepalive || self.is_bound()
+        (self.config.keepalive || self.is_bound()) && !self.is_private
     }
 
     /// Attempts may share a connection only if this is the same for them.
@@ -250,8 +283,35 @@ impl Attempts {
         Some(attempt)
     }
 
-    /// Takes the head of a backend's response. Returns whether it holds a load report.
-    pub(crate) fn receive(
+    /// Takes the head of a backend's response, interim or final. It fails the attempt if the head is invalid,
+    /// or is given up for another backend's.
+    pub fn receive(
+        &mut self,
+        status: u16,
+        fields: &(impl Fields + ?Sized),
+        Progress { may_switch, can_be_resent, has_ended }: Progress,
+        now: Instant,
+    ) -> Result<Received, Failure> {
+        if status == 101 && (!may_switch || fields.items("upgrade").any(is_http2)) {
+            return Err(Failure::INVALID_HEAD);
+        }
+        let framing = match Framing::of(status, self.method == Method::HEAD, fields) {
+            Some(Framing::Chunked | Framing::UntilClose) if has_ended => Framing::Length(0),
+            framing => framing.ok_or(Failure::INVALID_HEAD)?,
+        };
+        let has_load_report = self.record_response(status, fields, now);
+        if status >= 400
+            && can_be_resent
+            && self.method.is_idempotent()
+            && self.retries_status(status, now)
+        {
+            return Err(Failure::RETRIED_STATUS);
+        }
+        Ok(Received { framing, has_load_report })
+    }
+
+    /// Tells the pool and the log of a response's head. Returns whether the head holds a load report.
+    fn record_response(
         &mut self,
         status: u16,
         fields: &(impl Fields + ?Sized),
@@ -278,7 +338,7 @@ impl Attempts {
 
     /// Whether the answer that has just come is given up for another backend's. The request must be fit to
     /// be repeated.
-    pub(crate) fn retries_status(&mut self, status: u16, now: Instant) -> bool {
+    fn retries_status(&mut self, status: u16, now: Instant) -> bool {
         let retries = &self.config.retries;
         if !retries.statuses.contains(status) || self.count >= retries.attempts || self.is_bound() {
             return false;
@@ -307,7 +367,7 @@ impl Attempts {
     }
 
     /// `timeout`, or the time that is left if that is less.
-    pub fn within_deadline(&self, timeout: Duration, now: Instant) -> Duration {
+    fn within_deadline(&self, timeout: Duration, now: Instant) -> Duration {
         self.deadline.map_or(timeout, |deadline| timeout.min(deadline - now))
     }
 
@@ -335,11 +395,10 @@ impl Attempts {
     }
 
     /// Records a failed attempt. Returns whether to make another.
-    pub(crate) fn fail(
+    pub fn record_failure_and_decide_retry(
         &mut self,
         failure: &Failure,
         stage: Stage,
-        is_idempotent: bool,
         now: Instant,
     ) -> bool {
         if failure.kind == FailureKind::RetriedStatus {
@@ -357,7 +416,7 @@ impl Attempts {
         let attempt = FailedAttempt {
             kind: failure.kind,
             stage,
-            is_idempotent,
+            is_idempotent: self.method.is_idempotent(),
             has_responded: lease.has_responded(),
             is_on_reused_connection: self.is_on_reused_connection,
             client_silence: now - self.last_upload,

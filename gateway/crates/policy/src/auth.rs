@@ -1,18 +1,19 @@
 //! `auth`: another service says whether a request may pass.
 
 use evenkeel_config::{Auth, Variable, is_same_to_cgi};
-use http::{HeaderMap, Method};
+use http::Method;
 
 use crate::client::DownstreamPeer;
 use crate::loose_path::LoosePath;
-use crate::message::{Fields, RequestHead, is_among};
+use crate::message::{Fields, OwnedFields, RequestHead, is_among};
 use crate::path;
 use crate::refusal::Refusal;
 use crate::render::Place;
 use crate::reply::Reply;
 use crate::request::RequestState;
 use crate::request_edits::AuthResult;
-use crate::subrequest::{Subrequest, Upstream};
+use crate::services::Services;
+use crate::subrequest::Subrequest;
 
 /// Runs the `auth` of the route at `index` among the request's guards, if that has one.
 ///
@@ -22,7 +23,7 @@ pub async fn check(
     index: usize,
     request: &RequestHead<'_, impl Fields + ?Sized>,
     peer: &DownstreamPeer,
-    upstream: &impl Upstream,
+    services: &impl Services,
 ) -> Result<(), Reply> {
     let route = state.routed.guards().nth(index).ok_or(Refusal::AuthFailed)?.route();
     let Some(auth) = route.config.auth.as_deref() else { return Ok(()) };
@@ -31,14 +32,14 @@ pub async fn check(
     let guard = state.routed.guards().nth(index).ok_or(Refusal::AuthFailed)?;
     let pool_ref = route.auth_pool.as_ref().ok_or(Refusal::AuthFailed)?;
     let edits = (&auth.request_headers, guard.variables());
-    let (mut question, attempts) = Subrequest::copy(state, request, peer, pool_ref, Some(edits));
+    let (mut question, attempts) = state.subrequest(request, peer, pool_ref, Some(edits));
     describe_original(&mut question, state, request, auth);
     question.method = Method::GET;
     question.target = guard.variables().render(&auth.path.0, Place::Url).into();
     if LoosePath::of(&question.target).climbs {
         return Err(Refusal::AmbiguousPath.into());
     }
-    let (status, answer) = question.send(attempts, upstream).await.map_err(|failure| {
+    let (status, answer) = question.send(attempts, services).await.map_err(|failure| {
         state.cause = Some(format!("auth: {}", failure.text).into());
         failure.kind.refusal_by_guard()
     })?;
@@ -59,7 +60,7 @@ pub async fn check(
         },
         (401, None) => relayed("WWW-Authenticate"),
         (403, _) => Reply::status(403),
-        (301..=303 | 307 | 308, _) if answer.contains_key("location") => relayed("Location"),
+        (301..=303 | 307 | 308, _) if answer.value("location").is_some() => relayed("Location"),
         _ => {
             state.cause = Some(format!("auth: the service answered {status}").into());
             return Err(Refusal::AuthFailed.into());
@@ -117,7 +118,7 @@ fn describe_original(
 
 impl AuthResult {
     /// Keeps what `auth` copies from its service's answer, in place of what an earlier service gave.
-    fn add(&mut self, auth: &Auth, answer: &HeaderMap) {
+    fn add(&mut self, auth: &Auth, answer: &OwnedFields) {
         for name in auth.copy_headers.iter().map(|name| &name.0) {
             self.fields.retain(|(earlier, _)| !earlier.eq_ignore_ascii_case(name));
             self.fields.extend(answer.values_of(name).map(|value| (name.clone(), value.to_vec())));

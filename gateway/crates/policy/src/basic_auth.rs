@@ -8,27 +8,30 @@ use crate::message::Fields;
 use crate::refusal::Refusal;
 use crate::reply::Reply;
 use crate::route_match::RouteMatch;
-use crate::services::Services;
+use crate::services::{Services, SignIn};
 
+/// Runs the `basic_auth` of one of the request's guards, if that has one.
 pub async fn check(
     guard: &mut RouteMatch,
     fields: &(impl Fields + ?Sized),
     services: &impl Services,
 ) -> Result<(), Reply> {
     let Some(basic) = &guard.config.basic_auth else { return Ok(()) };
-    let challenge = || {
-        let value = format!("Basic realm=\"{}\"", basic.realm);
-        Reply::from(Refusal::BasicAuth).with("WWW-Authenticate", value)
-    };
-    let credentials = credentials(fields).ok_or_else(challenge)?;
-    let (name, password) = credentials.split_once(':').ok_or_else(challenge)?;
-    if !basic.users.remembers(name, password) {
-        let is_busy = || Reply::status(503).because(Refusal::AuthFailed).with("Retry-After", "1");
-        let verdict = services.verify(basic.users.clone(), name, password).await;
-        verdict.ok_or_else(is_busy)?.then_some(()).ok_or_else(challenge)?;
+    let credentials = credentials(fields);
+    let credentials = credentials.as_deref().and_then(|text| text.split_once(':'));
+    match services.sign_in(&basic.users, credentials).await {
+        SignIn::Passed(name) => {
+            guard.learn(|variable| (*variable == Variable::User).then(|| name.as_str().into()));
+            Ok(())
+        }
+        SignIn::Refused => {
+            let challenge = format!("Basic realm=\"{}\"", basic.realm);
+            Err(Reply::from(Refusal::BasicAuth).with("WWW-Authenticate", challenge))
+        }
+        SignIn::Busy => {
+            Err(Reply::status(503).because(Refusal::AuthFailed).with("Retry-After", "1"))
+        }
     }
-    guard.learn(|variable| (*variable == Variable::User).then(|| name.into()));
-    Ok(())
 }
 
 /// With a second `Authorization` line, a backend might believe the one that was not checked.

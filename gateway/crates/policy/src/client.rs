@@ -35,12 +35,6 @@ impl DownstreamPeer {
         let text = SmallVec::from_slice(ip.to_string().as_bytes());
         Self { ip, is_secure, listener, port, text, subject: None, affinity: OnceLock::new() }
     }
-
-    /// A copy for one request, with the same affinity.
-    pub fn share(&self) -> Self {
-        let affinity = self.affinity.get_or_init(ConnectionAffinity::new).clone().into();
-        Self { text: self.text.clone(), subject: self.subject.clone(), affinity, ..*self }
-    }
 }
 
 pub struct Client {

@@ -3,68 +3,73 @@
 
 use std::io::Write;
 
-use bytes::Bytes;
-use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use crate::message::{Edits, Fields, decimal, is_among};
+use crate::message::{Fields, OwnedFields, decimal, is_among};
 
+const LEVEL: u32 = 3;
 /// Below this, gzip's own bytes outweigh the saving.
 const MIN_BYTES: u64 = 256;
 
 const OF_THE_PLAIN_BYTES: [&str; 6] =
     ["accept-ranges", "content-digest", "content-length", "content-md5", "digest", "repr-digest"];
 
-/// The edits to a response that could be compressed, whether or not this client gets it so.
-pub struct CompressionEdits {
-    pub compresses: bool,
-    /// The client gets the compressed form, or has it already.
-    is_encoded: bool,
-    lacks_vary: bool,
-    /// In place of a strong one, which would promise the same bytes.
-    weak_etag: Option<Vec<u8>>,
+/// The compression of one response, on a route that has `compression`.
+pub struct Compression {
+    takes_gzip: bool,
+    /// The tags in the request's `If-None-Match`.
+    known_tags: Vec<Vec<u8>>,
+    /// Set from the response's head until its end, if its body is compressed.
+    encoder: Option<Box<GzEncoder<Vec<u8>>>>,
 }
 
-impl CompressionEdits {
-    pub(crate) fn negotiate(
-        request: &(impl Fields + ?Sized),
-        is_head: bool,
-        status: u16,
-        response: &(impl Fields + ?Sized),
-    ) -> Option<Self> {
+impl Compression {
+    pub(crate) fn new(request: &(impl Fields + ?Sized), is_head: bool) -> Self {
+        Self {
+            takes_gzip: !is_head && request.items("accept-encoding").any(accepts_gzip),
+            known_tags: request.items("if-none-match").map(Vec::from).collect(),
+            encoder: None,
+        }
+    }
+
+    /// Edits the head of a final response that could be compressed, whether or not this client gets it so.
+    /// Returns whether the body is to be compressed.
+    pub fn edit_head(&mut self, status: u16, fields: &mut OwnedFields) -> bool {
         // A 304 stands for the 200 that the client has, but need not give that one's type.
-        let is_type_unknown = status == 304 && response.value("content-type").is_none();
-        let is_eligible = is_type_unknown || has_text(response);
-        (is_eligible && may_be_encoded(status, response)).then(|| {
-            let takes_gzip = !is_head && request.items("accept-encoding").any(accepts_gzip);
-            let has_plain =
-                |tag| is_type_unknown && request.items("if-none-match").any(|t| t == tag);
-            let etag = response.value("etag").filter(|tag| !tag.starts_with(b"W/"));
-            let is_encoded = takes_gzip && !etag.is_some_and(has_plain);
-            Self {
-                compresses: is_encoded && status != 304,
-                is_encoded,
-                lacks_vary: !response.has_item("vary", "accept-encoding"),
-                weak_etag: etag.filter(|_| is_encoded).map(|tag| [b"W/", tag].concat()),
-            }
-        })
-    }
-}
-
-impl Edits for CompressionEdits {
-    fn drops(&self, name: &str) -> bool {
-        (self.is_encoded && is_among(name, &OF_THE_PLAIN_BYTES))
-            || (self.weak_etag.is_some() && is_among(name, &["etag"]))
-    }
-
-    fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
-        if self.lacks_vary {
-            add("Vary", b"Accept-Encoding");
+        let is_type_unknown = status == 304 && fields.value("content-type").is_none();
+        if !(is_type_unknown || has_text(fields)) || !may_be_encoded(status, fields) {
+            return false;
         }
-        if self.compresses {
-            add("Content-Encoding", b"gzip");
+        if !fields.has_item("vary", "accept-encoding") {
+            fields.push(("Vary".into(), b"Accept-Encoding".into()));
         }
-        self.weak_etag.iter().for_each(|tag| add("ETag", tag));
+        let strong_tag = fields.value("etag").filter(|tag| !tag.starts_with(b"W/")).map(Vec::from);
+        let has_plain_form =
+            is_type_unknown && strong_tag.as_ref().is_some_and(|tag| self.known_tags.contains(tag));
+        if !self.takes_gzip || has_plain_form {
+            return false;
+        }
+        fields.retain(|(name, _)| !is_among(name, &OF_THE_PLAIN_BYTES));
+        // A strong tag would promise the same bytes as the plain form has.
+        if let Some(tag) = strong_tag {
+            fields.retain(|(name, _)| !is_among(name, &["etag"]));
+            fields.push(("ETag".into(), [b"W/", &tag[..]].concat()));
+        }
+        if status != 304 {
+            fields.push(("Content-Encoding".into(), b"gzip".into()));
+            self.encoder =
+                Some(Box::new(GzEncoder::new(Vec::new(), flate2::Compression::new(LEVEL))));
+        }
+        self.encoder.is_some()
+    }
+
+    /// What to send in place of a piece of the body; `None` if the piece goes as it is.
+    pub fn compress(&mut self, piece: &[u8], is_last: bool) -> Option<Vec<u8>> {
+        let encoder = self.encoder.as_mut().filter(|_| is_last || !piece.is_empty())?;
+        // Writing to memory cannot fail.
+        let _ = encoder.write_all(piece);
+        let _ = if is_last { encoder.try_finish() } else { encoder.flush() };
+        Some(std::mem::take(encoder.get_mut()))
     }
 }
 
@@ -73,21 +78,6 @@ impl Edits for CompressionEdits {
 pub(crate) fn may_resume_compressed(request: &(impl Fields + ?Sized)) -> bool {
     request.value("if-range").is_some_and(|known| !known.starts_with(b"\""))
         && request.items("accept-encoding").any(accepts_gzip)
-}
-
-pub struct Compressor(GzEncoder<Vec<u8>>);
-
-impl Compressor {
-    pub fn new() -> Box<Self> {
-        Box::new(Self(GzEncoder::new(Vec::new(), Compression::new(3))))
-    }
-
-    pub fn compress(&mut self, piece: &[u8], is_last: bool) -> Bytes {
-        // Writing to memory cannot fail.
-        let _ = self.0.write_all(piece);
-        let _ = if is_last { self.0.try_finish() } else { self.0.flush() };
-        std::mem::take(self.0.get_mut()).into()
-    }
 }
 
 fn accepts_gzip(item: &[u8]) -> bool {

@@ -1,14 +1,23 @@
 //! What `evenkeel explain` says of a request. It asks the very code that serves.
 
-use evenkeel_config::{HostPattern, RouteConfig, Variable};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use evenkeel_config::{HostPattern, RouteConfig, Users, Variable};
 use tokio::time::Instant;
 
+use crate::admission::Admitted;
+use crate::attempts::Attempts;
 use crate::client::DownstreamPeer;
-use crate::message::{Edits, Fields, RequestHead};
+use crate::failure::Failure;
+use crate::message::{Fields, OwnedFields, RequestHead, edited};
 use crate::policy::Policy;
+use crate::refusal::Refusal;
 use crate::reply::Reply;
 use crate::request::RequestState;
 use crate::route::Route;
+use crate::services::{FoundFile, Services, SignIn};
 use crate::subrequest::Subrequest;
 use crate::variables::RequestView;
 use crate::{matching, path};
@@ -36,9 +45,65 @@ pub enum Explained {
     },
 }
 
+/// Services that send nothing. Every guard passes, with a placeholder for what it would learn, and no file is found.
+pub(crate) struct Placeholders {
+    auth_answer: OwnedFields,
+}
+
+impl Placeholders {
+    pub(crate) fn of(state: &RequestState) -> Self {
+        let mut names = std::collections::BTreeSet::new();
+        for guard in state.routed.guards() {
+            names.extend(
+                guard
+                    .config
+                    .auth
+                    .iter()
+                    .flat_map(|auth| &auth.copy_headers)
+                    .map(|name| name.1.as_str()),
+            );
+            names.extend(guard.variables.iter().filter_map(|variable| match variable {
+                Variable::Auth(name) => Some(name.as_str()),
+                _ => None,
+            }));
+        }
+        Self {
+            auth_answer: names
+                .into_iter()
+                .map(|name| (name.into(), format!("(auth:{name})").into()))
+                .collect(),
+        }
+    }
+}
+
+impl Services for Placeholders {
+    type Body = ();
+
+    async fn send(&self, _: Subrequest, _: &mut Attempts) -> Result<(u16, OwnedFields), Failure> {
+        Ok((200, self.auth_answer.clone()))
+    }
+
+    async fn sign_in(&self, _: &Arc<Users>, _: Option<(&str, &str)>) -> SignIn {
+        SignIn::Passed("(user)".into())
+    }
+
+    async fn find_file(&self, _: &Path, _: Vec<PathBuf>) -> io::Result<Option<FoundFile>> {
+        Ok(None)
+    }
+
+    async fn read_file(
+        &self,
+        _: &Path,
+        _: &Path,
+        _: http::Request<()>,
+    ) -> io::Result<http::Response<()>> {
+        Err(io::ErrorKind::NotFound.into())
+    }
+}
+
 impl Policy {
     /// It counts against limits and takes turns, so it is not for a policy that serves.
-    pub fn explain(
+    pub async fn explain(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
         peer: &DownstreamPeer,
@@ -53,25 +118,18 @@ impl Policy {
         let (mut state, destination) = self.begin_request(request, routing, now);
         let passed_over = self.passed_over(&state, request, peer, route.as_deref());
         let resolved_target = state.routed.target.clone().filter(|target| target != request.target);
-        for guard in state.routed.guards_mut() {
-            guard.learn(|variable| {
-                matches!(variable, Variable::User | Variable::Auth(_))
-                    .then(|| format!("({variable})").into())
-            });
-        }
-        state.auth =
-            state.routed.guards().any(|guard| guard.config.auth.is_some()).then(Box::default);
-        state.pass_identity_on();
-        let checked = state.check_client(request, now).map(drop);
-        let is_admitted = checked.is_ok();
-        let rewritten = checked.and_then(|()| Ok(state.rewrite(request)?));
-        let result = match rewritten.and_then(|()| state.act(request, destination, now)) {
-            Ok(attempts) => Explained::Forward(Subrequest::of(
+        let services = Placeholders::of(&state);
+        let is_redirected = !state.routed.client.is_secure
+            && route.as_ref().is_some_and(|own| own.config.https_redirect.is_some());
+        let result = match state.admit(request, peer, destination, &services).await {
+            Admitted::Forward(attempts) => Explained::Forward(Subrequest::of(
                 request,
                 state.request_edits(request, peer, &attempts),
             )),
-            Err(reply) => explained(&mut state, reply),
+            Admitted::Reply(reply) | Admitted::File(reply, ()) => explained(&state, &reply),
         };
+        let is_admitted = !is_redirected
+            && !matches!(state.refusal, Some(Refusal::RateLimit | Refusal::AddressDenied));
         let route = route.map(|route| route.config.clone());
         let guarding = state.routed.guarding.iter().map(|guard| guard.config.clone()).collect();
         Explanation { route, passed_over, guarding, resolved_target, is_admitted, result }
@@ -107,9 +165,8 @@ impl Policy {
     }
 }
 
-fn explained(state: &mut RequestState, reply: Reply) -> Explained {
-    let (reply, mut fields) = (state.answer(reply), Vec::new());
-    state.reply_fields(&reply).additions(|name, value| fields.push((name.into(), value.into())));
+fn explained(state: &RequestState, reply: &Reply) -> Explained {
+    let fields = edited(&OwnedFields::new(), &state.reply_fields(reply));
     Explained::Reply {
         status: reply.status,
         fields,

@@ -18,7 +18,11 @@ pub(crate) struct Failover {
 impl Failover {
     /// The next pool with a share and a usable backend that the request has not been given to.
     pub fn next_pool(&mut self) -> Option<(LocalRef<PoolRef>, LocalRef<PoolConfig>)> {
-        let index = self.route.next_usable_pool(&self.tried)?;
+        // The request's head has been edited for one protocol.
+        let protocol = self.configs.get(*self.tried.first()?)?.protocol;
+        let is_left =
+            |index| !self.tried.contains(&index) && self.configs[index].protocol == protocol;
+        let index = self.route.next_usable_pool(is_left)?;
         self.tried.push(index);
         Some((self.route.pools.get(index)?.local_ref(), self.configs.get(index)?.clone()))
     }

@@ -1,8 +1,7 @@
 //! Which requests are ordinary enough for the fast path. It takes none that Pingora would refuse or
 //! repair, or that two servers could read differently.
 
-use evenkeel_config::{PoolConfig, Protocol, RouteConfig};
-use evenkeel_pool::LocalRef;
+use evenkeel_config::{PoolConfig, Protocol};
 use http::{Method, Version};
 
 use crate::affinity::is_for_connection;
@@ -56,26 +55,14 @@ fn is_plain_target(target: &[u8]) -> bool {
     target.starts_with(b"/") && target.len() <= MAX_PART_BYTES && target.iter().all(is_plain)
 }
 
+/// `None` if the fast path can speak to the pool's backends.
 #[inline]
-pub fn reason_in_route(
-    route: &RouteConfig,
-    pools: &[LocalRef<PoolConfig>],
-    fields: &(impl Fields + ?Sized),
-) -> Option<PingoraReason> {
-    if route.asks_for_credentials() {
-        return Some(PingoraReason::Auth);
-    }
-    if route.files.is_some() {
-        return Some(PingoraReason::Files);
-    }
-    if route.mirror.is_some() && fields.value("content-length").and_then(decimal).unwrap_or(0) > 0 {
-        return Some(PingoraReason::Mirror);
-    }
-    pools.iter().find_map(|pool| match **pool {
+pub fn reason_in_pool(pool: &PoolConfig) -> Option<PingoraReason> {
+    match pool {
         PoolConfig { protocol: Protocol::Http2, .. } => Some(PingoraReason::BackendHttp2),
         PoolConfig { tls: Some(_), .. } => Some(PingoraReason::BackendTls),
-        _ => route.compression.then_some(PingoraReason::Compression),
-    })
+        _ => None,
+    }
 }
 
 #[cfg(test)]

@@ -67,6 +67,42 @@ impl Fields for [httparse::Header<'_>] {
     }
 }
 
+/// Fields that borrow from no parser, in their order and with their names' letter case.
+pub type OwnedFields = Vec<(String, Vec<u8>)>;
+
+impl Fields for OwnedFields {
+    fn lines(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.iter().map(|(name, value)| (&**name, &**value))
+    }
+}
+
+/// A copy of a request's head, for a request that must wait before it is admitted.
+pub struct OwnedHead {
+    method: Method,
+    target: Vec<u8>,
+    authority: Option<String>,
+    version: Version,
+    fields: OwnedFields,
+}
+
+impl OwnedHead {
+    pub fn of(head: &RequestHead<'_, impl Fields + ?Sized>) -> Self {
+        Self {
+            method: head.method.clone(),
+            target: head.target.into(),
+            authority: head.authority.map(str::to_owned),
+            version: head.version,
+            fields: edited(head.fields, &NoEdits),
+        }
+    }
+
+    pub fn view(&self) -> RequestHead<'_, OwnedFields> {
+        let Self { method, target, authority, version, fields } = self;
+        RequestHead { method, target, authority: authority.as_deref(), version: *version, fields }
+    }
+}
+
+/// A request's head, borrowed from whichever parser read it.
 pub struct RequestHead<'a, F: ?Sized> {
     pub method: &'a Method,
     /// As the client sent it.
@@ -85,11 +121,36 @@ impl<F: Fields + ?Sized> RequestHead<'_, F> {
     }
 }
 
-/// Changes to a head's fields. A driver leaves out each line that is dropped, then appends the
-/// additions.
+/// Changes to a head's fields: lines to leave out, and lines to append.
 pub trait Edits {
     fn drops(&self, name: &str) -> bool;
     fn additions(&self, add: impl FnMut(&str, &[u8]));
+
+    /// Gives `put` each line of the result.
+    #[inline]
+    fn apply(&self, fields: &(impl Fields + ?Sized), mut put: impl FnMut(&str, &[u8])) {
+        for (name, value) in fields.lines().filter(|(name, _)| !self.drops(name)) {
+            put(name, value);
+        }
+        self.additions(put);
+    }
+}
+
+pub struct NoEdits;
+
+impl Edits for NoEdits {
+    fn drops(&self, _: &str) -> bool {
+        false
+    }
+
+    fn additions(&self, _: impl FnMut(&str, &[u8])) {}
+}
+
+/// A copy of `fields` after `edits`.
+pub fn edited(fields: &(impl Fields + ?Sized), edits: &impl Edits) -> OwnedFields {
+    let mut copy = Vec::new();
+    edits.apply(fields, |name, value| copy.push((name.into(), value.into())));
+    copy
 }
 
 /// Heads from text, for tests.
@@ -123,10 +184,7 @@ pub mod testing {
     /// The fields after the edits, in the form that [`fields`] reads.
     pub fn edited(fields: &(impl Fields + ?Sized), edits: &impl Edits) -> String {
         let mut lines = Vec::new();
-        let mut add =
-            |name: &str, value: &[u8]| lines.push(format!("{name}: {}", value.escape_ascii()));
-        fields.lines().filter(|(name, _)| !edits.drops(name)).for_each(|(n, value)| add(n, value));
-        edits.additions(add);
+        edits.apply(fields, |name, value| lines.push(format!("{name}: {}", value.escape_ascii())));
         lines.join("|")
     }
 }

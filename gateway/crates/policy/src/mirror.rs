@@ -8,16 +8,17 @@ use crate::attempts::Attempts;
 use crate::client::DownstreamPeer;
 use crate::message::{Fields, RequestHead};
 use crate::request::RequestState;
-use crate::subrequest::{Subrequest, Upstream};
+use crate::services::Services;
+use crate::subrequest::Subrequest;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
 /// For the whole process, so that a hung pool takes only so many descriptors and so much memory.
 static PLACES: Semaphore = Semaphore::const_new(256);
 
+/// The copy of one request, while it waits for the rest of that request's body.
 pub struct Mirror {
     request: Subrequest,
     attempts: Attempts,
-    body: Vec<u8>,
     _place: SemaphorePermit<'static>,
 }
 
@@ -42,27 +43,25 @@ impl RequestState {
         }
         let dropped = |_: &_| _ = pool_ref.pool.traffic.dropped_mirrors.fetch_add(1, Relaxed);
         let _place = PLACES.try_acquire().inspect_err(dropped).ok()?;
-        let (request, attempts) = Subrequest::copy(self, request, peer, pool_ref, None);
-        Some(Box::new(Mirror { request, attempts, body: Vec::new(), _place }))
+        let (request, attempts) = self.subrequest(request, peer, pool_ref, None);
+        Some(Box::new(Mirror { request, attempts, _place }))
     }
 }
 
 impl Mirror {
-    /// `piece` ends at byte `total` of the body; after a retry, it may repeat what came before. `None` if the
-    /// body is too large to copy.
-    pub fn collect(mut self: Box<Self>, piece: &[u8], total: usize) -> Option<Box<Self>> {
-        let start = piece.len().checked_sub(total.saturating_sub(self.body.len()));
-        let Some(start) = start.filter(|_| total <= MAX_BODY_BYTES) else {
+    /// Adds the next piece of the body. `None` if the body is too large to copy.
+    pub fn collect(mut self: Box<Self>, piece: &[u8]) -> Option<Box<Self>> {
+        if self.request.body.len() + piece.len() > MAX_BODY_BYTES {
             self.attempts.pool_ref.pool.traffic.dropped_mirrors.fetch_add(1, Relaxed);
             return None;
-        };
-        self.body.extend_from_slice(&piece[start..]);
+        }
+        self.request.body.extend_from_slice(piece);
         Some(self)
     }
 
-    /// Once the body is whole. Run it as a task of its own.
-    pub async fn send(self: Box<Self>, upstream: &impl Upstream) {
-        let Self { request, attempts, body, _place } = *self;
-        let _ = Subrequest { body: body.into(), ..request }.send(attempts, upstream).await;
+    /// Sends the copy, and drops the answer. Run it as a task of its own, once the body is whole.
+    pub async fn send(self: Box<Self>, services: &impl Services) {
+        let Self { request, attempts, _place } = *self;
+        let _ = request.send(attempts, services).await;
     }
 }

@@ -18,13 +18,9 @@ pub enum PingoraReason {
     ConnectionAuth,
     BackendTls,
     BackendHttp2,
-    Compression,
-    Auth,
-    Files,
-    Mirror,
 }
 
-const REASONS: [(PingoraReason, &str); 14] = [
+const REASONS: [(PingoraReason, &str); 10] = [
     (PingoraReason::Disabled, "disabled"),
     (PingoraReason::Http10, "http_1_0"),
     (PingoraReason::Target, "target"),
@@ -35,10 +31,6 @@ const REASONS: [(PingoraReason, &str); 14] = [
     (PingoraReason::ConnectionAuth, "connection_auth"),
     (PingoraReason::BackendTls, "backend_tls"),
     (PingoraReason::BackendHttp2, "backend_http2"),
-    (PingoraReason::Compression, "compression"),
-    (PingoraReason::Auth, "auth"),
-    (PingoraReason::Files, "files"),
-    (PingoraReason::Mirror, "mirror"),
 ];
 
 #[derive(Default)]

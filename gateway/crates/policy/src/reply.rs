@@ -6,7 +6,7 @@ use bytes::Bytes;
 use evenkeel_config::{ErrorStatus, Page};
 use http::StatusCode;
 
-use crate::message::Edits;
+use crate::message::{Edits, Fields};
 use crate::refusal::Refusal;
 use crate::render::Place;
 use crate::response_edits::RouteEdits;
@@ -34,6 +34,12 @@ pub(crate) enum ReplyKind {
     File {
         is_fallback: bool,
     },
+}
+
+impl Fields for Reply {
+    fn lines(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.fields.iter().map(|(name, value)| (&**name, &**value))
+    }
 }
 
 impl From<Refusal> for Reply {

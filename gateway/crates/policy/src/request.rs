@@ -7,20 +7,18 @@ use http::{Method, Version};
 use tokio::time::Instant;
 
 use crate::access_record::{AccessRecord, LoggedRequest};
-use crate::attempts::Attempts;
+use crate::attempts::{Attempts, Received};
 use crate::client::DownstreamPeer;
-use crate::compression::CompressionEdits;
+use crate::compression::Compression;
 use crate::counters::InFlight;
 use crate::failure::{Failure, FailureKind};
-use crate::framing::Framing;
 use crate::message::{Fields, RequestHead};
 use crate::policy::Policy;
 use crate::refusal::Refusal;
 use crate::reply::{CLOSE, Reply, ReplyFields, ReplyKind};
-use crate::request_edits::{AuthResult, RequestEdits, is_http2};
+use crate::request_edits::{AuthResult, RequestEdits};
 use crate::response_edits::{ResponseEdits, RouteEdits};
 use crate::response_rewrites;
-use crate::retry::Stage;
 use crate::routing::Routed;
 use crate::trace::Trace;
 
@@ -46,15 +44,6 @@ pub struct RequestState {
     pub(crate) cause: Option<Cow<'static, str>>,
 }
 
-/// What a driver knows of a request when a response comes.
-#[derive(Clone, Copy, Default)]
-pub struct Progress {
-    /// It asked for another protocol.
-    pub may_switch: bool,
-    /// All of its body has come, and is still at hand.
-    pub can_be_resent: bool,
-}
-
 /// What has passed between a driver and its client.
 #[derive(Clone, Copy, Default)]
 pub struct Outcome {
@@ -75,6 +64,7 @@ impl RequestState {
     }
 
     /// Whether one of the request's guards is `auth` or `basic_auth`.
+    #[inline]
     pub fn may_wait_for_guard(&self) -> bool {
         self.routed.guards().any(|guard| guard.config.asks_for_credentials())
     }
@@ -96,43 +86,23 @@ impl RequestState {
         )
     }
 
-    /// The client has sent more of its body, `total` bytes in all.
-    pub fn uploaded(
-        &self,
-        total: usize,
-        attempts: &mut Attempts,
-        now: Instant,
-    ) -> Result<(), Failure> {
-        attempts.last_upload = now;
+    /// Fails once the `total` bytes of a body exceed a `max_body_size` that the request is held to.
+    pub fn check_body_size(&self, total: usize) -> Result<(), Failure> {
         if self.routed.is_too_large(total as u64) {
             return Err(Failure::new(FailureKind::BodyTooLarge, Refusal::BodyTooLarge.text()));
         }
         Ok(())
     }
 
-    /// Takes the head of a backend's response, interim or final, and gives what turns it into the
-    /// client's.
-    pub fn receive<'a>(
+    /// What turns the head of a backend's response, interim or final, into the client's.
+    pub fn response_edits<'a>(
         &'a self,
         status: u16,
         fields: &(impl Fields + ?Sized),
-        Progress { may_switch, can_be_resent }: Progress,
-        attempts: &'a mut Attempts,
-        now: Instant,
-    ) -> Result<ResponseEdits<'a>, Failure> {
-        if status == 101 && (!may_switch || fields.items("upgrade").any(is_http2)) {
-            return Err(Failure::INVALID_HEAD);
-        }
-        let framing = Framing::of(status, self.is_head(), fields).ok_or(Failure::INVALID_HEAD)?;
-        let has_report = attempts.receive(status, fields, now);
-        if status >= 400
-            && can_be_resent
-            && self.method.is_idempotent()
-            && attempts.retries_status(status, now)
-        {
-            return Err(Failure::RETRIED_STATUS);
-        }
-        let report = has_report.then_some(&attempts.config.ralb);
+        Received { framing, has_load_report }: Received,
+        attempts: &'a Attempts,
+    ) -> ResponseEdits<'a> {
+        let report = has_load_report.then_some(&attempts.config.ralb);
         let blocks = if status >= 200 { self.response_headers() } else { &[] };
         let mut edits =
             ResponseEdits::new(fields, framing, report, self.route_edits(blocks, status));
@@ -158,30 +128,14 @@ impl RequestState {
         edits.keeps_upgrade = matches!(status, 101 | 426) && self.version != Version::HTTP_2;
         edits.passes_trailers =
             self.version == Version::HTTP_2 && attempts.config.protocol == Protocol::Http2;
-        Ok(edits)
+        edits
     }
 
-    /// The further edits of a route that compresses. `fields` are those of a final response, after
-    /// the edits of [`Self::receive`].
-    pub fn compression_edits(
-        &self,
-        request: &(impl Fields + ?Sized),
-        status: u16,
-        fields: &(impl Fields + ?Sized),
-    ) -> Option<CompressionEdits> {
-        self.routed.route.as_ref().filter(|route| route.config.compression)?;
-        CompressionEdits::negotiate(request, self.is_head(), status, fields)
-    }
-
-    /// Records a failed attempt. Returns whether to make another.
-    pub fn record_failure_and_decide_retry(
-        &self,
-        failure: &Failure,
-        stage: Stage,
-        attempts: &mut Attempts,
-        now: Instant,
-    ) -> bool {
-        attempts.fail(failure, stage, self.method.is_idempotent(), now)
+    /// The compression of the request's response, if its route has that.
+    #[inline]
+    pub fn compression(&self, request: &(impl Fields + ?Sized)) -> Option<Compression> {
+        let route = self.routed.route.as_ref()?;
+        route.config.compression.then(|| Compression::new(request, self.is_head()))
     }
 
     /// Ends the request on `failure`. Returns the answer for a client that is still there, which the

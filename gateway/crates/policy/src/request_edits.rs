@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use evenkeel_config::{HeaderEdits, PoolConfig, Protocol, is_same_to_cgi};
+use evenkeel_config::{HeaderEdits, Protocol, is_same_to_cgi};
 use http::Version;
 
 use crate::attempts::Attempts;
@@ -11,6 +11,7 @@ use crate::message::{Edits, Fields, RequestHead, is_among};
 use crate::render::Place;
 use crate::routing::Routed;
 use crate::trace::{TRACEPARENT, Trace};
+use crate::upgrade::tunnel_protocols;
 use crate::validation::is_valid_host;
 use crate::variables::Variables;
 use crate::{compression, path};
@@ -28,26 +29,6 @@ const HOP_BY_HOP: [&str; 10] = [
     "transfer-encoding",
     "upgrade",
 ];
-
-/// The protocols in `Upgrade` that may be tunnelled. Over HTTP/2, requests would pass the routes by.
-fn tunnel_protocols(fields: &(impl Fields + ?Sized)) -> impl Iterator<Item = &[u8]> {
-    fields.items("upgrade").filter(|protocol| !protocol.is_empty() && !is_http2(protocol))
-}
-
-pub(crate) fn is_http2(protocol: &[u8]) -> bool {
-    let starts_with = |start: &[u8]| protocol.to_ascii_lowercase().starts_with(start);
-    starts_with(b"h2c") || starts_with(b"http/2") || protocol.eq_ignore_ascii_case(b"h2")
-}
-
-pub fn asks_for_tunnel(request: &RequestHead<'_, impl Fields + ?Sized>, pool: &PoolConfig) -> bool {
-    request.version == Version::HTTP_11
-        && pool.protocol == Protocol::Http1
-        && tunnel_protocols(request.fields).next().is_some()
-}
-
-pub fn expects_continue(fields: &(impl Fields + ?Sized)) -> bool {
-    fields.has_item("expect", "100-continue")
-}
 
 /// What the service of `auth` has answered.
 #[derive(Default)]
@@ -74,7 +55,14 @@ pub struct RequestEdits<'a, F: ?Sized> {
     /// The fields that the request's guards have given.
     from_guards: &'a [(String, Vec<u8>)],
     authority: &'a [u8],
-    is_tunnel: bool,
+    /// The request asks its backend for another protocol.
+    pub is_tunnel: bool,
+    /// The client waits for a 100 before it sends its body. The gateway sends that itself.
+    pub expects_continue: bool,
+    /// The request has a `Connection` that may name other fields.
+    has_nominations: bool,
+    /// The body comes in chunks, so any `Content-Length` is wrong.
+    is_chunked: bool,
     /// gRPC needs `TE: trailers`, which can be honoured only from HTTP/2 to HTTP/2.
     takes_trailers: bool,
     /// In place of a list of equal ones.
@@ -107,13 +95,22 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
         let target = rewritten.or_else(|| differs.then(|| target.to_vec()));
         let (is_from_http2, is_for_http2) =
             (request.version == Version::HTTP_2, pool.protocol == Protocol::Http2);
+        let is_chunked = !routed.is_ordinary && fields.value("transfer-encoding").is_some();
         let is_downgrade = is_from_http2 && !is_for_http2;
         Self {
             replaces_host: (target.is_some() || is_from_http2) && !authority.is_empty(),
             joined_cookies: is_downgrade.then(|| fields.joined("cookie", "; ")).flatten(),
-            is_tunnel: !routed.is_ordinary && asks_for_tunnel(request, pool),
+            is_tunnel: !routed.is_ordinary
+                && request.version == Version::HTTP_11
+                && !is_for_http2
+                && tunnel_protocols(fields).next().is_some(),
+            expects_continue: !routed.is_ordinary && fields.has_item("expect", "100-continue"),
+            has_nominations: !routed.is_ordinary && fields.value("connection").is_some(),
+            is_chunked,
             takes_trailers: is_from_http2 && is_for_http2 && fields.has_item("te", "trailers"),
-            length: (!routed.is_ordinary).then(|| fields.items("content-length").nth(1)).flatten(),
+            length: (!routed.is_ordinary && !is_chunked)
+                .then(|| fields.items("content-length").nth(1))
+                .flatten(),
             drops_range: route.is_some_and(|route| route.config.compression)
                 && compression::may_resume_compressed(fields),
             keeps_alive: attempts.keeps_alive() || is_for_http2,
@@ -173,16 +170,17 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
             || self.route.names_to_cgi(name)
             || self.identity_headers.iter().any(|own| is_same_to_cgi(own, name))
             || self.copying.is_some_and(|routed| self.is_in_copy_headers(routed, name))
-            || (self.length.is_some() && is_among(name, &["content-length"]))
+            || ((self.length.is_some() || self.is_chunked) && is_among(name, &["content-length"]))
             || (self.drops_range && is_among(name, &["range", "if-range"]))
             || (self.replaces_host && is_among(name, &["host"]))
             || (self.joined_cookies.is_some() && is_among(name, &["cookie"]))
             || self.trace.is_some_and(|(trace, _)| {
                 // The state of a trace means nothing in a new one.
-                is_among(name, &[TRACEPARENT]) || (trace.parent.is_none() && is_among(name, &["tracestate"]))
+                is_among(name, &[TRACEPARENT])
+                    || (trace.parent.is_none() && is_among(name, &["tracestate"]))
             })
-            // The gateway has already told the client to go on.
-            || (is_among(name, &["expect"]) && expects_continue(self.request.fields))
+            || (self.expects_continue && is_among(name, &["expect"]))
+            || (self.has_nominations && self.request.fields.has_item("connection", name))
     }
 
     fn additions(&self, mut add: impl FnMut(&str, &[u8])) {

@@ -126,7 +126,7 @@ impl Route {
     /// The index of the pool whose turn it is. With `split_failover`, that is one with a usable backend if
     /// there is any.
     pub(crate) fn next_pool(&self) -> usize {
-        let usable = self.fails_over().then(|| self.next_usable_pool(&[])).flatten();
+        let usable = self.fails_over().then(|| self.next_usable_pool(|_| true)).flatten();
         usable.or_else(|| self.next_pool_among(|_| true)).unwrap_or(0)
     }
 
@@ -134,10 +134,10 @@ impl Route {
         self.state.split.is_some() && self.config.split_failover != Some(false)
     }
 
-    /// The index of the next pool that has a share and a usable backend, and is not among `tried`.
-    pub(crate) fn next_usable_pool(&self, tried: &[usize]) -> Option<usize> {
+    /// The index of the next pool that has a share and a usable backend, of those that are eligible.
+    pub(crate) fn next_usable_pool(&self, is_eligible: impl Fn(usize) -> bool) -> Option<usize> {
         self.next_pool_among(|index| {
-            !tried.contains(&index)
+            is_eligible(index)
                 && self
                     .pools
                     .get(index)

@@ -120,13 +120,7 @@ impl Routing {
             .or(unusual)
             .or(is_bound.then_some(PingoraReason::ConnectionAuth))
             .or_else(|| {
-                guarding
-                    .iter()
-                    .any(|route| route.config.asks_for_credentials())
-                    .then_some(PingoraReason::Auth)
-            })
-            .or_else(|| {
-                fast_path::reason_in_route(&route.as_ref()?.config, &pools, request.fields)
+                pools.iter().find_map(|pool: &LocalRef<_>| fast_path::reason_in_pool(pool))
             });
         let affinity = is_bound.then(|| peer.affinity.get_or_init(ConnectionAffinity::new).clone());
         Self {

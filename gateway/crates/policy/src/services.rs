@@ -1,4 +1,4 @@
-//! What the policy asks a driver to do for it, since it touches no socket or disk itself.
+//! What admission asks the gateway to do for it, since the policy touches no socket or disk itself.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,8 +7,19 @@ use std::sync::Arc;
 use evenkeel_config::Users;
 use http::{Request, Response};
 
+use crate::attempts::Attempts;
+use crate::failure::Failure;
 use crate::file_version::FileVersion;
-use crate::subrequest::Upstream;
+use crate::message::OwnedFields;
+use crate::subrequest::Subrequest;
+
+pub enum SignIn {
+    /// With the user's name.
+    Passed(String),
+    Refused,
+    /// Too many passwords are waiting to be hashed.
+    Busy,
+}
 
 pub struct FoundFile {
     /// Its place among the paths that were tried.
@@ -18,12 +29,21 @@ pub struct FoundFile {
     pub version: FileVersion,
 }
 
-#[allow(async_fn_in_trait, reason = "only the gateway implements it")]
-pub trait Services: Upstream {
+/// The gateway implements it with sockets, files and threads, and `explain` with placeholders.
+#[allow(async_fn_in_trait, reason = "no user is outside this workspace")]
+pub trait Services {
+    /// A file that is being sent.
     type Body;
 
-    /// Runs [`Users::verify`] off the request's thread. `None` if too many are waiting for that.
-    async fn verify(&self, users: Arc<Users>, name: &str, password: &str) -> Option<bool>;
+    /// Forwards a request of the gateway's own, and gives the status and the fields of the final response.
+    async fn send(
+        &self,
+        request: Subrequest,
+        attempts: &mut Attempts,
+    ) -> Result<(u16, OwnedFields), Failure>;
+
+    /// Checks a name and a password, if the request has any.
+    async fn sign_in(&self, users: &Arc<Users>, credentials: Option<(&str, &str)>) -> SignIn;
 
     /// The first of `paths` that exists. Its real path must lie inside `root`. One that ends in
     /// a slash must be a directory, and any other a regular file.

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use evenkeel_config::{Address, BackendParams, Config};
 use evenkeel_pool::{Pool, SourceState};
+use futures::FutureExt;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -51,7 +52,13 @@ impl Rig {
         with_request(request, |request| {
             let (routing, now) = (self.policy.route(request, &peer()), Instant::now());
             let (mut state, destination) = self.policy.begin_request(request, routing, now);
-            let admitted = state.admit(request, destination, now);
+            let services = explain::Placeholders::of(&state);
+            let admitted =
+                match state.admit(request, &peer(), destination, &services).now_or_never().unwrap()
+                {
+                    Admitted::Forward(attempts) => Ok(attempts),
+                    Admitted::Reply(reply) | Admitted::File(reply, ()) => Err(reply),
+                };
             (state, admitted)
         })
     }
@@ -234,13 +241,9 @@ async fn a_response_is_edited_for_its_client() {
         let ((state, mut attempts), response) =
             (rig.forward("GET / 1.1|Host: a"), fields(response));
         attempts.next_backend(Instant::now()).unwrap();
-        let edits = state.receive(
-            status,
-            &response[..],
-            Progress::default(),
-            &mut attempts,
-            Instant::now(),
-        );
+        let received = attempts.receive(status, &response[..], Progress::default(), Instant::now());
+        let edits =
+            received.map(|head| state.response_edits(status, &response[..], head, &attempts));
         assert_eq!(edits.ok().map(|edits| edited(&response[..], &edits)).as_deref(), expected);
     }
 }
@@ -265,12 +268,7 @@ async fn attempts_go_to_other_backends_until_none_or_no_allowance_is_left() {
                 Ok(backend) => tried.extend(backend),
                 Err(failure) => break failure,
             }
-            if !state.record_failure_and_decide_retry(
-                &Failure::new(kind, ""),
-                stage,
-                &mut attempts,
-                now,
-            ) {
+            if !attempts.record_failure_and_decide_retry(&Failure::new(kind, ""), stage, now) {
                 break Failure::new(kind, "");
             }
         };

@@ -1,6 +1,6 @@
 //! The heads that are refused whatever their route (RFC 9112, sections 3.2 and 6.3).
 
-use http::{Method, Version};
+use http::{HeaderName, Method, Version};
 
 use crate::message::{Fields, RequestHead, decimal};
 use crate::path;
@@ -8,6 +8,10 @@ use crate::refusal::Refusal;
 
 /// Pingora refuses a target or a field's name that is a little longer.
 pub const MAX_PART_BYTES: usize = 65_000;
+/// Each option in `Connection` is compared with every field.
+const MAX_CONNECTION_OPTIONS: usize = 9;
+/// The fields that `Connection` may not name.
+const PROTECTED: [&str; 4] = ["host", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto"];
 
 pub fn check(request: &RequestHead<'_, impl Fields + ?Sized>) -> Result<(), Refusal> {
     let ensure = |holds: bool, refusal| holds.then_some(()).ok_or(refusal);
@@ -26,6 +30,16 @@ pub fn check(request: &RequestHead<'_, impl Fields + ?Sized>) -> Result<(), Refu
     };
     let needs_none = authority.is_empty() && matches!(request.target, [b'/' | b'*', ..]);
     ensure(is_host_right && (needs_none || is_valid_host(authority.as_bytes())), Refusal::Host)?;
+
+    // A backend must not be talked out of the fields that the gateway vouches for.
+    let mut options = fields.items("connection").filter(|name| !name.is_empty()).enumerate();
+    let is_harmless = |name: &[u8]| {
+        HeaderName::from_bytes(name).is_ok_and(|name| !PROTECTED.contains(&name.as_str()))
+    };
+    ensure(
+        options.all(|(index, name)| index < MAX_CONNECTION_OPTIONS && is_harmless(name)),
+        Refusal::Malformed,
+    )?;
 
     if let Some((earlier, last)) = fields.items("transfer-encoding").enumerate().last() {
         let is_framed =
@@ -87,6 +101,7 @@ mod tests {
             ("CONNECT a:1 1.1|Host: a:1", Some(Connect)),
             (&long, Some(TargetTooLong)),
             ("GET * 1.1|Host: a", Some(Target)),
+            ("GET / 1.1|Host: a|Connection: close, X-Forwarded-For", Some(Malformed)),
             ("GET / 1.1", Some(Host)),
             ("GET / 1.1|Host: a|Host: a", Some(Host)),
             ("GET / 2 a|host: b", Some(Host)),

@@ -1,16 +1,15 @@
-//! An HTTP/2 client on the fast path.
+//! An HTTP/2 stream as a [`Client`].
 
 use std::future::poll_fn;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel_policy::message::{Edits, Fields, is_among};
-use evenkeel_policy::{Failure, Framing, Outcome};
-use http::{HeaderName, HeaderValue, Response};
+use evenkeel_policy::{Failure, Outcome};
+use http::{HeaderMap, HeaderName, HeaderValue, Response};
 
 use super::stream::{Http2Stream, NOT_IN_HTTP2};
-use crate::downstream::client::{Client, StatusLine};
+use crate::downstream::client::{Client, ResponseStart};
 use crate::timer::Timer;
 
 impl Client for Http2Stream {
@@ -29,34 +28,27 @@ impl Client for Http2Stream {
         self.poll_disconnect(cx)
     }
 
-    fn read_timeout(&self) -> Option<Duration> {
-        None
-    }
-
     fn queue_head(
         &mut self,
-        StatusLine { status, .. }: StatusLine<'_>,
-        fields: &[httparse::Header<'_>],
+        ResponseStart { status, is_last, .. }: ResponseStart<'_>,
+        fields: &(impl Fields + ?Sized),
         edits: &impl Edits,
-        framing: Framing,
     ) -> Result<(), Failure> {
         let mut head = Response::new(());
         *head.status_mut() = status;
         let (map, mut is_valid) = (head.headers_mut(), true);
-        map.reserve(fields.len() + 1);
-        let mut add = |name: &str, value: &[u8]| {
+        map.reserve(fields.lines().size_hint().0 + 1);
+        edits.apply(fields, |name, value| {
             let is_replaced = is_among(name, &["date"]) && !status.is_informational();
             if !is_replaced && !is_among(name, &NOT_IN_HTTP2) {
                 let field = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
                 is_valid &= field.is_some_and(|(name, value)| map.try_append(name, value).is_ok());
             }
-        };
-        fields.lines().filter(|(name, _)| !edits.drops(name)).for_each(|(n, value)| add(n, value));
-        edits.additions(add);
+        });
         if !is_valid {
             return Err(Failure::INVALID_HEAD);
         }
-        self.send_head(head, matches!(framing, Framing::NoBody { .. } | Framing::Length(0)))
+        self.send_head(head, is_last)
     }
 
     /// `h2` needs a copy in any case, and this frees the backend's buffer before a wait for the client.
@@ -79,7 +71,9 @@ impl Client for Http2Stream {
         poll_fn(|cx| self.poll_send(cx, &mut piece, is_last, timer)).await
     }
 
-    fn close_after_response(&mut self) {}
+    fn queue_trailers(&mut self, trailers: HeaderMap) -> Result<(), Failure> {
+        self.send_trailers(trailers)
+    }
 
     fn outcome(&self) -> Outcome {
         self.outcome

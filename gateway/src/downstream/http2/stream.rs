@@ -1,5 +1,4 @@
-//! An HTTP/2 client's stream, for both drivers. Pingora's own session sends no interim response, and
-//! refuses some requests without saying so.
+//! One stream of an HTTP/2 client: its request's body, its response, and how it ends.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -38,10 +37,10 @@ pub struct Http2Stream {
     waiter: Waiter,
     has_ended: bool,
     is_grpc: bool,
-    pub write_timeout: Duration,
+    write_timeout: Duration,
     /// Set while a wait for the client's window lasts.
     write_deadline: Option<Instant>,
-    /// The fast path's copy of the piece that it will send next.
+    /// A copy of the piece of the response that is to be sent next.
     pub queued: Bytes,
     pub outcome: Outcome,
 }

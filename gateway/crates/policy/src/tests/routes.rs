@@ -193,13 +193,9 @@ async fn a_response_is_edited_by_status_and_mapped_back() {
         let ((state, mut attempts), response) =
             (rig.forward("GET /a 1.1|Host: Out:81"), fields(response));
         attempts.next_backend(Instant::now()).unwrap();
-        let edits = state.receive(
-            status,
-            &response[..],
-            Progress::default(),
-            &mut attempts,
-            Instant::now(),
-        );
+        let received = attempts.receive(status, &response[..], Progress::default(), Instant::now());
+        let edits =
+            received.map(|head| state.response_edits(status, &response[..], head, &attempts));
         assert_eq!(edited(&response[..], &edits.ok().unwrap()), expected, "{route}");
     }
 }

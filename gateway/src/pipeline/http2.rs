@@ -1,4 +1,4 @@
-//! An HTTP/2 connection: accepting each stream, and giving it to a driver.
+//! An HTTP/2 connection: accepting each stream, and serving its request.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -12,13 +12,14 @@ use evenkeel_policy::{DownstreamPeer, PingoraReason, Refusal};
 use h2::server::{Builder, SendResponse};
 use h2::{Reason, RecvStream};
 
-use super::Drivers;
-use super::fast::Request;
+use super::request::Request;
+use super::resources::Pipeline;
 use crate::downstream::ClientSocket;
-use crate::downstream::http2::CancellationRate;
-use crate::downstream::http2::Http2Stream;
-use crate::downstream::http2::{CONNECTION_WINDOW, ReceiveWindows, WIDE_STREAM_WINDOW};
-use crate::downstream::http2::{MAX_STREAMS, StreamTotals};
+use crate::downstream::http2::{
+    CONNECTION_WINDOW, CancellationRate, Http2Stream, MAX_STREAMS, ReceiveWindows, StreamTotals,
+    WIDE_STREAM_WINDOW,
+};
+use crate::timer::Timer;
 
 /// What `h2` may queue for each stream: two frames. Its default is 400 KiB.
 const SEND_BUFFER_BYTES: usize = 32 << 10;
@@ -33,24 +34,25 @@ type NewStream = (http::Request<RecvStream>, SendResponse<Bytes>);
 
 /// What the streams of one connection share.
 struct Http2Connection {
-    drivers: Arc<Drivers>,
+    pipeline: Arc<Pipeline>,
     totals: Arc<StreamTotals>,
     peer: DownstreamPeer,
 }
 
-impl Drivers {
+impl Pipeline {
     /// Serves streams until the connection ends. `early` is what has been read already.
     pub async fn serve_http2(
         self: &Arc<Self>,
-        socket: ClientSocket,
+        mut socket: ClientSocket,
         early: BytesMut,
         peer: DownstreamPeer,
         max_head_bytes: usize,
     ) -> Option<()> {
         let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         let totals = Arc::new(StreamTotals::new(socket.connection().clone(), task));
-        let shared = Arc::new(Http2Connection { drivers: self.clone(), totals, peer });
-        let served = shared.serve(socket.with_unread(early), max_head_bytes).await;
+        let shared = Arc::new(Http2Connection { pipeline: self.clone(), totals, peer });
+        socket.unread(early);
+        let served = shared.serve(socket, max_head_bytes).await;
         if served.is_err_and(|error| error.is_library()) {
             self.shared.counters.refusals.count(Refusal::Http2);
         }
@@ -93,7 +95,7 @@ impl Http2Connection {
                 accepted = poll_fn(|cx| self.poll_accept(cx, &mut h2, &mut windows)) => {
                     let Some((request, respond)) = accepted? else { return Ok(()) };
                     if cancellations.is_flood_after_new_stream(&self.totals.cancelled) {
-                        self.drivers.shared.counters.refusals.count(Refusal::Http2);
+                        self.pipeline.shared.counters.refusals.count(Refusal::Http2);
                         h2.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
                         has_sent_goaway = true;
                     }
@@ -130,7 +132,7 @@ impl Http2Connection {
         request: http::Request<RecvStream>,
         mut respond: SendResponse<Bytes>,
     ) {
-        let Self { drivers, totals, peer } = &**self;
+        let Self { pipeline, totals, peer } = &**self;
         if respond.poll_reset(&mut Context::from_waker(Waker::noop())).is_ready() {
             totals.cancelled.fetch_add(1, Relaxed);
             return;
@@ -143,24 +145,21 @@ impl Http2Connection {
             version: parts.version,
             fields: &parts.headers,
         };
-        let (routing, this) = (drivers.shared.generation().policy.route(&head, peer), self.clone());
+        let (mut routing, this) =
+            (pipeline.shared.generation().policy.route(&head, peer), self.clone());
         let timeout = routing.client_timeouts.write;
         let mut stream = Http2Stream::new(head.fields, body, respond, totals.clone(), timeout);
         let lacks_length = !stream.is_body_done()
             && !routing.is_malformed
             && head.fields.value("content-length").is_none();
-        if let Some(reason) =
-            routing.pingora_reason.or(lacks_length.then_some(PingoraReason::UnknownLength))
-        {
-            drivers.shared.counters.drivers.count_pingora(reason);
-            tokio::spawn(async move {
-                let Self { drivers, totals, peer } = &*this;
-                Box::pin(drivers.pingora.serve_stream(parts, stream, &totals.connection, peer))
-                    .await;
-            });
-        } else {
-            let request = Request::admit(&drivers.shared, &head, routing, &totals.connection, peer);
-            tokio::spawn(async move { this.drivers.fast.serve_stream(request, &mut stream).await });
-        }
+        routing.pingora_reason =
+            routing.pingora_reason.or(lacks_length.then_some(PingoraReason::UnknownLength));
+        let request = Request::begin(pipeline, &head, routing, &totals.connection, peer);
+        tokio::spawn(async move {
+            let mut timer = Timer::spare();
+            // Boxed, since spawning a task copies its state several times.
+            Box::pin(request.serve(&this.pipeline, &this.peer, &mut stream, &mut timer)).await;
+            timer.keep_as_spare();
+        });
     }
 }

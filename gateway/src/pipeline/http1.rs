@@ -1,4 +1,4 @@
-//! An HTTP/1 connection: reading each head, and giving it to a driver.
+//! An HTTP/1 connection: reading each head, and serving its request.
 
 use std::future::poll_fn;
 use std::mem::MaybeUninit;
@@ -7,36 +7,28 @@ use std::sync::Arc;
 use std::task::{Poll, ready};
 
 use bytes::{Buf, BytesMut};
-use evenkeel_policy::message::{Fields, RequestHead, decimal};
-use evenkeel_policy::{DownstreamPeer, PingoraReason, Refusal};
+use evenkeel_policy::message::RequestHead;
+use evenkeel_policy::{DownstreamPeer, Refusal};
 use http::{Method, Version};
 use httparse::{Header, Status};
+use percent_encoding::{AsciiSet, percent_encode};
 use scopeguard::ScopeGuard;
-use tokio::io::{AsyncRead, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 use tokio::time::Instant;
 
-use super::Drivers;
-use super::fast::{Http1Request, Request};
-use super::pingora::{MAX_FIELDS, repair};
-use crate::downstream::{ClientSocket, Connection};
+use super::request::Request;
+use super::resources::Pipeline;
+use crate::downstream::{ClientSocket, Connection, Http1Client, Http1Start};
 use crate::timer::Timer;
 
+const MAX_FIELDS: usize = 256;
 /// The most that one read of a head takes: a TLS record's worth.
 const HEAD_READ_BYTES: usize = 16 << 10;
 
-/// Who is to serve the request that the input begins with.
-enum Dispatch {
-    /// Its head has been taken off the input.
-    Fast(Http1Request),
-    Pingora(PingoraReason),
-    /// The head has yet to end.
-    Incomplete,
-}
-
-impl Drivers {
+impl Pipeline {
     /// Serves requests until the connection ends. `input` is what has been read already.
     pub async fn serve_http1(
-        &self,
+        self: &Arc<Self>,
         mut socket: ClientSocket,
         mut input: BytesMut,
         peer: &DownstreamPeer,
@@ -44,40 +36,44 @@ impl Drivers {
     ) -> Option<()> {
         let mut timer = Timer::default();
         loop {
-            match self.dispatch(&mut input, socket.connection(), peer, max_head_bytes) {
-                Dispatch::Fast(request) => {
-                    self.fast.serve_http1(request, &mut socket, &mut input, &mut timer).await?;
-                }
-                Dispatch::Pingora(reason) => {
-                    self.shared.counters.drivers.count_pingora(reason);
-                    // Boxed, so that an idle connection does not carry Pingora's state for a request.
-                    (socket, input) =
-                        Box::pin(self.pingora.serve_http1(socket, input, peer)).await?;
-                }
-                Dispatch::Incomplete if input.is_empty() => {
+            let Some((request, start)) =
+                self.take_request(&mut input, socket.connection(), peer, max_head_bytes)
+            else {
+                if input.is_empty() {
                     input = BytesMut::new();
                     read_more(&mut socket, &mut input).await?;
-                }
-                Dispatch::Incomplete => {
+                } else {
                     Box::pin(self.read_line(&mut socket, &mut input, peer, max_head_bytes)).await?;
                 }
+                continue;
+            };
+            let mut client = Http1Client::new(&mut socket, &mut input, request.timeouts, start);
+            // Boxed, so that an idle connection does not carry a request's state.
+            let has_ended_well = Box::pin(request.serve(self, peer, &mut client, &mut timer)).await;
+            if !client.keeps_alive {
+                // TLS sends close_notify. The connection's idle timeout limits the wait.
+                let _ = socket.shutdown().await;
+                return None;
             }
+            has_ended_well.then_some(())?;
         }
     }
 
-    fn dispatch(
-        &self,
+    /// Takes the head that `input` begins with off it, and begins that request. `None` if the head has yet
+    /// to end.
+    fn take_request(
+        self: &Arc<Self>,
         input: &mut BytesMut,
         connection: &Arc<Connection>,
         peer: &DownstreamPeer,
         max_head_bytes: usize,
-    ) -> Dispatch {
+    ) -> Option<(Box<Request>, Http1Start)> {
         // Empty lines may come before a request (RFC 9112, section 2.2).
         while let [b'\r' | b'\n', ..] = input[..] {
             input.advance(1);
         }
         if input.is_empty() {
-            return Dispatch::Incomplete;
+            return None;
         }
         let mut space = [const { MaybeUninit::uninit() }; MAX_FIELDS];
         let mut parsed = httparse::Request::new(&mut []);
@@ -89,32 +85,26 @@ impl Drivers {
             Ok(Status::Complete(length)) => {
                 (self.shared.generation().policy.route(&head, peer), length)
             }
-            Ok(Status::Partial) if input.len() <= max_head_bytes => return Dispatch::Incomplete,
+            Ok(Status::Partial) if input.len() <= max_head_bytes => return None,
             Ok(Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
                 refused(Refusal::HeadTooLarge)
             }
-            Err(_) => match repair::with_utf8_target(input) {
+            Err(_) => match with_utf8_target(input) {
                 Some(repaired) => {
                     *input = repaired;
-                    return self.dispatch(input, connection, peer, max_head_bytes);
+                    return self.take_request(input, connection, peer, max_head_bytes);
                 }
                 None => refused(Refusal::Malformed),
             },
         };
-        if let Some(reason) = routing.pingora_reason {
-            if let Some(mut repaired) = repair::for_pingora(&head) {
-                repaired.extend_from_slice(&input[head_length..]);
-                *input = repaired;
-            }
-            return Dispatch::Pingora(reason);
-        }
-        let declared = head.fields.value("content-length").and_then(decimal).unwrap_or(0);
-        // All that follows a malformed head counts as its body, which nobody reads.
-        let body_length = if routing.is_malformed { u64::MAX } else { declared };
-        let keeps_alive = !head.fields.has_item("connection", "close");
-        let request = Request::admit(&self.shared, &head, routing, connection, peer);
+        let start = if routing.is_malformed {
+            Http1Start::MALFORMED
+        } else {
+            Http1Start::of(&head, routing.pingora_reason.is_none())
+        };
+        let request = Request::begin(self, &head, routing, connection, peer);
         input.advance(head_length);
-        Dispatch::Fast(Http1Request { request, body_length, keeps_alive })
+        Some((request, start))
     }
 
     /// Waits for another line of a head. If none comes, or this is cancelled, that is recorded.
@@ -156,7 +146,16 @@ impl Drivers {
     }
 }
 
-/// `-` if none could be read.
+/// `input` with its target percent-encoded, if that is not UTF-8 as `httparse` needs.
+fn with_utf8_target(input: &[u8]) -> Option<BytesMut> {
+    let mut words = input.splitn(3, |&byte| byte == b' ');
+    let (method, target, rest) = (words.next()?, words.next()?, words.next()?);
+    str::from_utf8(target).err()?;
+    let target = percent_encode(target, &AsciiSet::EMPTY).to_string();
+    Some([method, target.as_bytes(), rest].join(&b' ')[..].into())
+}
+
+/// The request's method, or `-` if none could be read.
 fn method(parsed: &httparse::Request<'_, '_>) -> Method {
     Method::try_from(parsed.method.unwrap_or("-")).unwrap_or_default()
 }

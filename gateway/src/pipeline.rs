@@ -1,0 +1,28 @@
+//! A request's way through the gateway, written once for both protocols and both drivers.
+//!
+//! ```text
+//! http1, http2   read a head, and have the policy route it
+//! request        admit it, waiting if need be; send the gateway's own answer or a file; record it
+//! forward        make attempts, until one ends well or the policy allows no other
+//! relay          one attempt: `upload` sends the request while the response comes back
+//! exchange       the client's side of that: the policy's edits and limits, and the body's `stages`
+//! ```
+//!
+//! Admission asks `services` for what it cannot do itself. A `subrequest` enters at `forward`. Every decision
+//! is the policy's, and only a driver touches a backend.
+
+mod exchange;
+mod file_versions;
+mod forward;
+mod http1;
+mod http2;
+mod outgoing;
+mod relay;
+mod request;
+mod resources;
+mod services;
+mod stages;
+mod subrequest;
+mod upload;
+
+pub use self::resources::Pipeline;

@@ -1,0 +1,103 @@
+//! The client's side of a request: what it sends and is sent, through the policy's edits and the stages.
+
+use std::borrow::Cow;
+use std::future::poll_fn;
+use std::task::{Context, Poll, ready};
+
+use evenkeel_policy::message::{Edits, Fields, NoEdits, OwnedFields, edited};
+use evenkeel_policy::{Failure, Framing, Outcome, RequestState};
+
+use crate::downstream::{Client, ResponseStart};
+use crate::timer::Timer;
+
+/// One step between a client and whatever answers it. It knows neither protocol nor driver.
+pub trait Stage: Send + Sync {
+    /// Sees each piece of the request's body once, however many attempts are made. A request without a
+    /// body has one empty piece.
+    fn see_request_piece(&mut self, _piece: &[u8], _is_last: bool) {}
+
+    /// Edits the fields of the final response, after the route's own edits. Returns whether the stage will
+    /// change the body's length; it must then remove `Content-Length`.
+    fn edit_response_head(&mut self, _status: u16, _fields: &mut OwnedFields) -> bool {
+        false
+    }
+
+    /// What to send in place of a piece of the response's body; `None` if the piece goes as it is.
+    fn filter_response_piece(&mut self, _piece: &[u8], _is_last: bool) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn request_failed(&mut self, _failure: &Failure, _outcome: Outcome) {}
+}
+
+/// A request's stages, in the order in which its bodies pass them.
+pub type Stages = Vec<Box<dyn Stage>>;
+
+/// A client with all that stands between it and a backend.
+pub struct Exchange<'a, C> {
+    pub client: &'a mut C,
+    /// `None` for a subrequest, which has no limits and whose response is not edited.
+    pub state: Option<&'a RequestState>,
+    pub stages: &'a mut [Box<dyn Stage>],
+    pub timer: &'a mut Timer,
+}
+
+impl<C: Client> Exchange<'_, C> {
+    /// Appends more of the request's unfinished body.
+    pub fn poll_body(
+        &mut self,
+        cx: &mut Context<'_>,
+        into: &mut Vec<u8>,
+    ) -> Poll<Result<(), Failure>> {
+        let start = into.len();
+        ready!(self.client.poll_body(cx, into))?;
+        if let Some(state) = self.state {
+            state.check_body_size(self.client.outcome().body_bytes_received)?;
+        }
+        for stage in &mut *self.stages {
+            stage.see_request_piece(&into[start..], self.client.is_body_done());
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// As [`Client::queue_head`], through the stages.
+    #[inline]
+    pub fn queue_head(
+        &mut self,
+        mut start: ResponseStart<'_>,
+        fields: &(impl Fields + ?Sized),
+        edits: &impl Edits,
+    ) -> Result<(), Failure> {
+        if self.stages.is_empty() || start.status.is_informational() {
+            return self.client.queue_head(start, fields, edits);
+        }
+        let mut fields = edited(fields, edits);
+        for stage in &mut *self.stages {
+            if stage.edit_response_head(start.status.as_u16(), &mut fields) {
+                start.framing = Framing::Chunked;
+                start.is_last = false;
+            }
+        }
+        self.client.queue_head(start, &fields, &NoEdits)
+    }
+
+    /// What the stages make of a piece of the response's body.
+    #[inline]
+    pub fn filtered<'p>(&mut self, piece: &'p [u8], is_last: bool) -> Cow<'p, [u8]> {
+        self.stages.iter_mut().fold(piece.into(), |piece, stage| {
+            stage.filter_response_piece(&piece, is_last).map_or(piece, Cow::Owned)
+        })
+    }
+}
+
+/// Waits for `work`, and drops it as soon as the client leaves.
+pub async fn unless_client_leaves<T>(
+    client: &mut impl Client,
+    work: impl Future<Output = T>,
+) -> Result<T, Failure> {
+    tokio::select! {
+        biased;
+        failure = poll_fn(|cx| client.poll_disconnect(cx)) => Err(failure),
+        result = work => Ok(result),
+    }
+}

@@ -1,0 +1,110 @@
+//! The one loop of attempts, for clients' requests and subrequests, on either driver.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+
+use evenkeel_policy::{Attempts, Failure, Stage};
+use futures::future::Either;
+use tokio::time::{Instant, sleep_until};
+
+use super::exchange::{Exchange, unless_client_leaves};
+use super::outgoing::{DriverHead, Outgoing};
+use super::relay::{Ending, Relay};
+use super::resources::Pipeline;
+use super::upload::Upload;
+use crate::batch::after_ready_tasks;
+use crate::downstream::Client;
+use crate::driver::fast::FastDriver;
+use crate::driver::pingora::PingoraDriver;
+use crate::driver::{Backend, Driver, Tunnel};
+
+impl Pipeline {
+    /// Forwards a request within its pool's `timeouts.total`, and relays the response to the client. Gives the
+    /// backend's connection if that has switched protocols. `now` need only be recent.
+    pub(super) async fn forward(
+        &self,
+        exchange: &mut Exchange<'_, impl Client>,
+        attempts: &mut Attempts,
+        Outgoing { head, upload }: &mut Outgoing,
+        now: Instant,
+    ) -> Result<Option<Box<Tunnel>>, Failure> {
+        let mut deadline = attempts.deadline.map(|deadline| Box::pin(sleep_until(deadline)));
+        let mut forward = pin!(match head {
+            DriverHead::Fast(head) => {
+                let driver = FastDriver { idle: &self.idle_connections, head };
+                Either::Left(make_attempts(driver, exchange, attempts, upload, now))
+            }
+            DriverHead::Pingora(head) => {
+                let driver = PingoraDriver { proxy: &self.pingora, head };
+                // Boxed, so that a request on the fast path does not carry its state.
+                Either::Right(Box::pin(make_attempts(driver, exchange, attempts, upload, now)))
+            }
+        });
+        poll_fn(|cx| match deadline.as_mut().map(|sleep| sleep.as_mut().poll(cx)) {
+            Some(Poll::Ready(())) => Poll::Ready(Err(Failure::TOTAL_TIMEOUT)),
+            _ => forward.as_mut().poll(cx),
+        })
+        .await
+    }
+}
+
+/// Makes attempts until one has relayed a whole response, or the policy allows no other.
+async fn make_attempts(
+    mut driver: impl Driver,
+    exchange: &mut Exchange<'_, impl Client>,
+    attempts: &mut Attempts,
+    upload: &mut Upload,
+    mut now: Instant,
+) -> Result<Option<Box<Tunnel>>, Failure> {
+    loop {
+        let address = match attempts.next_backend(now)? {
+            Some(address) => address,
+            None => {
+                let address =
+                    Box::pin(unless_client_leaves(exchange.client, attempts.wait_for_backend()))
+                        .await??;
+                now = Instant::now();
+                address
+            }
+        };
+        upload.rewind(exchange.client);
+        let connected = match driver.begin_attempt(address, attempts, &mut upload.bytes, now) {
+            Some(idle) => {
+                after_ready_tasks().await;
+                Ok((idle, true))
+            }
+            None => {
+                let connect = Box::pin(driver.connect(address, attempts, upload.has_body()));
+                Box::pin(unless_client_leaves(exchange.client, connect)).await?
+            }
+        };
+        let (failure, stage) = match connected {
+            Err(failure) => (failure, Stage::Connecting),
+            Ok((mut backend, is_reused)) => {
+                attempts.connected(is_reused);
+                match (Relay { exchange, backend: &mut backend, attempts, upload }).run().await {
+                    Ok(Ending::Whole) => {
+                        backend.release(attempts);
+                        return Ok(None);
+                    }
+                    Ok(Ending::Answered) => return Ok(None),
+                    Ok(Ending::Switched) => return Ok(backend.into_tunnel().map(Box::new)),
+                    Err(failure) => {
+                        let client = &exchange.client;
+                        let can_be_resent =
+                            upload.is_replayable() && client.outcome().status.is_none();
+                        (
+                            failure,
+                            Stage::Sent { can_be_resent, was_uploading: !client.is_body_done() },
+                        )
+                    }
+                }
+            }
+        };
+        now = Instant::now();
+        if !attempts.record_failure_and_decide_retry(&failure, stage, now) {
+            return Err(failure);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! One attempt: the request goes to a backend while its response comes back.
+
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+
+use evenkeel_policy::message::{Edits, NoEdits};
+use evenkeel_policy::{Attempts, Failure, FailureKind, Framing, Progress};
+use http::{HeaderMap, StatusCode};
+use tokio::time::Instant;
+
+use super::exchange::Exchange;
+use super::upload::Upload;
+use crate::downstream::{Client, ResponseStart};
+use crate::driver::{Backend, PieceEnd, ResponseHead};
+
+/// How an attempt has ended well.
+pub enum Ending {
+    /// Both messages are whole, so the connection may serve again.
+    Whole,
+    /// The response is whole, but the backend has not had all of the request.
+    Answered,
+    /// The backend has agreed to another protocol, and the client has its 101.
+    Switched,
+}
+
+/// One attempt on a backend that is connected. It enforces the pool's `read` and `write` timeouts and the
+/// client's `read`, for both drivers.
+pub struct Relay<'a, 'e, C, B> {
+    pub exchange: &'a mut Exchange<'e, C>,
+    pub backend: &'a mut B,
+    pub attempts: &'a mut Attempts,
+    pub upload: &'a mut Upload,
+}
+
+impl<C: Client, B: Backend> Relay<'_, '_, C, B> {
+    pub async fn run(mut self) -> Result<Ending, Failure> {
+        loop {
+            let Self { exchange, backend, attempts, upload } = &mut self;
+            match backend.take_head(|head| queue_head(head, exchange, attempts, upload))? {
+                None => self.receive().await?,
+                Some(status) if status.is_informational() => {
+                    exchange.client.send(&[], false, exchange.timer).await?;
+                    if status == StatusCode::SWITCHING_PROTOCOLS {
+                        return Ok(Ending::Switched);
+                    }
+                }
+                Some(_) => break,
+            }
+        }
+        loop {
+            let exchange = &mut *self.exchange;
+            let (piece, end) = self.backend.take_piece();
+            let is_last = matches!(end, PieceEnd::Last);
+            let piece = exchange.filtered(piece, is_last || matches!(end, PieceEnd::Trailers(_)));
+            // A copy frees the backend's buffer before any wait for the client.
+            if exchange.client.queue_piece(&piece) {
+                drop(piece);
+                self.backend.free_piece();
+                exchange.client.send(&[], is_last, exchange.timer).await?;
+            } else {
+                exchange.client.send(&piece, is_last, exchange.timer).await?;
+                drop(piece);
+                self.backend.free_piece();
+            }
+            match end {
+                PieceEnd::More => self.receive().await?,
+                PieceEnd::Last => break,
+                PieceEnd::Trailers(trailers) => {
+                    break Box::pin(self.send_trailers(*trailers)).await?;
+                }
+                PieceEnd::Invalid(fault) => {
+                    return Err(Failure::new(FailureKind::InvalidResponse, fault));
+                }
+            }
+        }
+        self.finish_upload().await
+    }
+
+    async fn send_trailers(&mut self, mut trailers: HeaderMap) -> Result<(), Failure> {
+        let edits = self.attempts.receive_trailers(&trailers, Instant::now());
+        let dropped: Vec<_> =
+            trailers.keys().filter(|name| edits.drops(name.as_str())).cloned().collect();
+        for name in dropped {
+            trailers.remove(name);
+        }
+        self.exchange.client.queue_trailers(trailers)?;
+        self.exchange.client.send(&[], true, self.exchange.timer).await
+    }
+
+    /// Waits for more of the response, and meanwhile carries on with the request.
+    async fn receive(&mut self) -> Result<(), Failure> {
+        let mut waiting_since = None;
+        poll_fn(|cx| {
+            self.advance_upload(cx, &mut waiting_since)?;
+            if let Poll::Ready(received) = self.backend.poll_receive(cx, C::MAX_PIECE_BYTES) {
+                return Poll::Ready(received);
+            }
+            if let Poll::Ready(failure) = self.exchange.client.poll_disconnect(cx) {
+                return Poll::Ready(Err(failure));
+            }
+            self.poll_timeout(cx, &mut waiting_since).map(Err)
+        })
+        .await
+    }
+
+    /// A backend may answer before it has the whole request. After a success it is still sent the rest.
+    async fn finish_upload(&mut self) -> Result<Ending, Failure> {
+        let mut waiting_since = None;
+        poll_fn(|cx| {
+            let wants_more = !self.attempts.should_stop_upload();
+            if wants_more {
+                self.advance_upload(cx, &mut waiting_since)?;
+            }
+            if self.backend.poll_flush(cx).is_ready() && self.upload.has_ended() {
+                return Poll::Ready(Ok(Ending::Whole));
+            }
+            if !wants_more || self.upload.has_write_failed() {
+                return Poll::Ready(Ok(Ending::Answered));
+            }
+            if let Poll::Ready(failure) = self.exchange.client.poll_disconnect(cx) {
+                return Poll::Ready(Err(failure));
+            }
+            // The backend has answered, so only the client can still fail the request.
+            self.poll_timeout(cx, &mut waiting_since).map(|failure| match failure.kind {
+                FailureKind::ClientTimeout => Err(failure),
+                _ => Ok(Ending::Answered),
+            })
+        })
+        .await
+    }
+
+    /// Any progress of the upload begins the present wait anew.
+    fn advance_upload(
+        &mut self,
+        cx: &mut Context<'_>,
+        waiting_since: &mut Option<Instant>,
+    ) -> Result<(), Failure> {
+        if self.upload.advance(cx, self.exchange, self.backend, self.attempts)? {
+            *waiting_since = None;
+        }
+        Ok(())
+    }
+
+    /// Is ready once the present wait has lasted too long. The limit is that of whoever is being waited for.
+    fn poll_timeout(&mut self, cx: &mut Context<'_>, since: &mut Option<Instant>) -> Poll<Failure> {
+        let (timeouts, client) = (&self.attempts.config.timeouts, &self.exchange.client);
+        let waits_on_client = !client.is_body_done() && !self.upload.has_write_failed();
+        let (limit, kind, text) = match client.read_timeout() {
+            _ if self.upload.waits_on_backend() => {
+                (timeouts.write, FailureKind::WriteTimeout, "write timeout")
+            }
+            Some(limit) if waits_on_client && limit <= timeouts.read => {
+                (limit, FailureKind::ClientTimeout, "read timeout")
+            }
+            _ => (timeouts.read, FailureKind::ReadTimeout, "read timeout"),
+        };
+        let deadline = *since.get_or_insert_with(Instant::now) + limit;
+        self.exchange.timer.poll_until(cx, deadline).map(|()| Failure::new(kind, text))
+    }
+}
+
+/// Gives a response's head to the policy, and queues it for the client. Returns how its body is framed.
+#[inline]
+fn queue_head(
+    &ResponseHead { status, reason, fields, may_switch, is_last }: &ResponseHead<'_>,
+    exchange: &mut Exchange<'_, impl Client>,
+    attempts: &mut Attempts,
+    upload: &Upload,
+) -> Result<Framing, Failure> {
+    let can_be_resent = exchange.client.is_body_done() && upload.is_replayable();
+    let progress = Progress { may_switch, can_be_resent, has_ended: is_last == Some(true) };
+    let received = attempts.receive(status.as_u16(), fields, progress, Instant::now())?;
+    let framing = received.framing;
+    let is_last = is_last.unwrap_or(matches!(framing, Framing::NoBody { .. } | Framing::Length(0)));
+    let start = ResponseStart { status, reason, framing, is_last };
+    match exchange.state {
+        Some(state) => exchange.queue_head(
+            start,
+            fields,
+            &state.response_edits(status.as_u16(), fields, received, attempts),
+        )?,
+        None => exchange.client.queue_head(start, fields, &NoEdits)?,
+    }
+    Ok(framing)
+}

@@ -1,0 +1,332 @@
+//! One request, from its admission to its record.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use evenkeel_config::ClientTimeouts;
+use evenkeel_policy::message::{Fields, NoEdits, OwnedFields, OwnedHead, RequestHead, decimal};
+use evenkeel_policy::{
+    Admitted, Attempts, Destination, DownstreamPeer, Failure, FailureKind, Framing, Outcome, Reply,
+    RequestState, Routing,
+};
+use futures::FutureExt;
+use http::StatusCode;
+use http_body_util::BodyExt;
+use scopeguard::ScopeGuard;
+use tokio::time::Instant;
+
+use super::exchange::{Exchange, Stages, unless_client_leaves};
+use super::outgoing::Outgoing;
+use super::resources::Pipeline;
+use super::services::FileBody;
+use super::stages::stages_of;
+use crate::descriptors::Descriptor;
+use crate::downstream::{Client, Connection, ResponseStart, Serving};
+use crate::driver::OutgoingHead;
+use crate::timer::Timer;
+
+const NO_FIELDS: &OwnedFields = &Vec::new();
+
+/// A request that has been routed. It owns all that it needs, so the client's buffer can be reused.
+pub struct Request {
+    serving: Serving,
+    state: RequestState,
+    next: Next,
+    stages: Stages,
+    is_fast: bool,
+    /// When the request came, or when its admission ended if that had to wait.
+    admitted_at: Instant,
+    pub timeouts: ClientTimeouts,
+}
+
+/// What is to be done for a request.
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a box would cost each forwarded request an allocation"
+)]
+enum Next {
+    /// Its admission may have to wait, so its head has been copied. `None` once that has begun.
+    Admit(Option<Box<(OwnedHead, Destination)>>),
+    Forward {
+        attempts: Attempts,
+        outgoing: Outgoing,
+        expects_continue: bool,
+    },
+    Reply(Reply),
+    SendFile(Reply, FileBody),
+    GiveUp(Failure),
+}
+
+impl Request {
+    /// Begins a request, and admits it at once unless a guard or a file may make that wait.
+    #[inline]
+    pub fn begin(
+        pipeline: &Arc<Pipeline>,
+        head: &RequestHead<'_, impl Fields + ?Sized>,
+        routing: Routing,
+        connection: &Arc<Connection>,
+        peer: &DownstreamPeer,
+    ) -> Box<Self> {
+        let drivers = &pipeline.shared.counters.drivers;
+        match routing.pingora_reason {
+            Some(reason) => drivers.count_pingora(reason),
+            None if routing.is_malformed => {}
+            None => drivers.count_fast(),
+        }
+        let (timeouts, is_fast) = (routing.client_timeouts, routing.pingora_reason.is_none());
+        let now = Instant::now();
+        let (mut state, destination) =
+            pipeline.shared.generation().policy.begin_request(head, routing, now);
+        let mut stages = Stages::new();
+        let next = if state.may_wait_for_guard() || state.may_open_file() {
+            Next::Admit(Some(Box::new((OwnedHead::of(head), destination))))
+        } else {
+            match state.admit(head, peer, destination, &**pipeline).now_or_never() {
+                Some(admitted) => {
+                    Next::after(admitted, pipeline, &state, &mut stages, head, peer, is_fast)
+                }
+                None => Next::GiveUp(Failure::new(
+                    FailureKind::Internal,
+                    "admission waited unannounced",
+                )),
+            }
+        };
+        Box::new(Self {
+            serving: connection.serve(now),
+            state,
+            next,
+            stages,
+            is_fast,
+            admitted_at: now,
+            timeouts,
+        })
+    }
+
+    /// Serves the request to its end, and returns whether it ended well. It is recorded even if this future
+    /// is dropped.
+    pub async fn serve(
+        self: Box<Self>,
+        pipeline: &Arc<Pipeline>,
+        peer: &DownstreamPeer,
+        client: &mut impl Client,
+        timer: &mut Timer,
+    ) -> bool {
+        let mut guard = scopeguard::guard((self, client), |(mut request, client)| {
+            request.give_up(Failure::cut_off(), client.outcome());
+            request.finish(client.outcome(), pipeline);
+        });
+        let (request, client) = &mut *guard;
+        let mut _file_descriptor = None;
+        if matches!(request.next, Next::Admit(_)) {
+            _file_descriptor = Box::pin(request.admit(pipeline, peer, *client)).await;
+        }
+        let Self { serving, state, next, stages, admitted_at, .. } = &mut **request;
+        let mut exchange = Exchange { client: *client, state: Some(state), stages, timer };
+        let served = match next {
+            Next::Forward { attempts, outgoing, expects_continue } => 'forward: {
+                if exchange.client.is_body_done() {
+                    exchange.stages.iter_mut().for_each(|stage| stage.see_request_piece(&[], true));
+                } else {
+                    serving.0.is_uploading.store(true, Relaxed);
+                    if *expects_continue
+                        && let Err(failure) = Box::pin(send_continue(&mut exchange)).await
+                    {
+                        break 'forward Err(failure);
+                    }
+                }
+                match pipeline.forward(&mut exchange, attempts, outgoing, *admitted_at).await {
+                    Ok(Some(mut tunnel)) => {
+                        let limit = attempts.config.timeouts.tunnel;
+                        Box::pin(exchange.client.relay_tunnel(
+                            &mut tunnel.stream,
+                            &tunnel.early,
+                            limit,
+                        ))
+                        .await
+                    }
+                    forwarded => forwarded.map(drop),
+                }
+            }
+            Next::Reply(reply) => {
+                Box::pin(send_reply(exchange.client, state, reply, exchange.timer)).await
+            }
+            Next::SendFile(reply, body) => {
+                Box::pin(send_file(&mut exchange, state, reply, body)).await
+            }
+            Next::GiveUp(failure) => Err(failure.clone()),
+            Next::Admit(_) => {
+                Err(Failure::new(FailureKind::Internal, "the request was not admitted"))
+            }
+        };
+        let has_ended_well = served.is_ok();
+        if let Err(failure) = served
+            && let Some(reply) = request.give_up(failure, client.outcome())
+            && client.outcome().status.is_none()
+        {
+            client.close_after_response();
+            // If the client has gone as well, nobody is left to tell.
+            let _ = Box::pin(send_reply(*client, &request.state, &reply, timer)).await;
+        }
+        let (request, client) = ScopeGuard::into_inner(guard);
+        request.finish(client.outcome(), pipeline);
+        has_ended_well
+    }
+
+    /// Runs an admission that may wait, and sets what comes next. Returns the descriptor of a file to send.
+    async fn admit(
+        &mut self,
+        pipeline: &Arc<Pipeline>,
+        peer: &DownstreamPeer,
+        client: &mut impl Client,
+    ) -> Option<Descriptor> {
+        let Next::Admit(waiting) = &mut self.next else { return None };
+        let (head, destination) = *waiting.take()?;
+        let descriptor = self.state.may_open_file().then(Descriptor::for_request);
+        if matches!(descriptor, Some(None)) {
+            self.next = Next::GiveUp(Failure::no_descriptor());
+            return None;
+        }
+        let (head, waits_for_guard) = (head.view(), self.state.may_wait_for_guard());
+        let admit = self.state.admit(&head, peer, destination, &**pipeline);
+        // A file is found so soon that a client which has only stopped sending should still get it.
+        let admitted = if waits_for_guard {
+            unless_client_leaves(client, admit).await
+        } else {
+            Ok(admit.await)
+        };
+        self.admitted_at = Instant::now();
+        self.next = match admitted {
+            Ok(admitted) => Next::after(
+                admitted,
+                pipeline,
+                &self.state,
+                &mut self.stages,
+                &head,
+                peer,
+                self.is_fast,
+            ),
+            Err(failure) => Next::GiveUp(failure),
+        };
+        descriptor.flatten().filter(|_| matches!(self.next, Next::SendFile(..)))
+    }
+
+    /// Ends the request on `failure`. Returns the answer for a client that is still there.
+    fn give_up(&mut self, failure: Failure, outcome: Outcome) -> Option<Reply> {
+        self.stages.iter_mut().for_each(|stage| stage.request_failed(&failure, outcome));
+        let attempts = match &self.next {
+            Next::Forward { attempts, .. } => Some(attempts),
+            _ => None,
+        };
+        self.state.give_up(failure, attempts, Instant::now())
+    }
+
+    /// Counts and logs the request, and releases its backend.
+    fn finish(self, outcome: Outcome, pipeline: &Pipeline) {
+        let attempts = match self.next {
+            Next::Forward { attempts, .. } => Some(attempts),
+            _ => None,
+        };
+        pipeline.shared.generation().policy.finish(self.state, outcome, attempts, Instant::now());
+    }
+}
+
+impl Next {
+    /// What follows an admission. This is the last use of the client's head, so it also sets `stages`.
+    #[inline]
+    fn after(
+        admitted: Admitted<FileBody>,
+        pipeline: &Arc<Pipeline>,
+        state: &RequestState,
+        stages: &mut Stages,
+        head: &RequestHead<'_, impl Fields + ?Sized>,
+        peer: &DownstreamPeer,
+        is_fast: bool,
+    ) -> Self {
+        let attempts = match admitted {
+            Admitted::Forward(attempts) => attempts,
+            Admitted::Reply(reply) => return Self::Reply(reply),
+            Admitted::File(reply, body) => {
+                *stages = stages_of(pipeline, state, head, peer, false);
+                return Self::SendFile(reply, body);
+            }
+        };
+        *stages = stages_of(pipeline, state, head, peer, true);
+        let edits = state.request_edits(head, peer, &attempts);
+        let edited = OutgoingHead {
+            request: head,
+            target: edits.target.as_deref().unwrap_or(head.target),
+            edits: &edits,
+            lacks_host: edits.lacks_host(),
+            is_traced: edits.is_traced(),
+            is_tunnel: edits.is_tunnel,
+        };
+        match Outgoing::new(&edited, is_fast) {
+            Ok(outgoing) => {
+                Self::Forward { expects_continue: edits.expects_continue, attempts, outgoing }
+            }
+            Err(failure) => Self::GiveUp(failure),
+        }
+    }
+}
+
+/// The start of an answer of the gateway's own, whose body has this many bytes.
+fn own_start(status: StatusCode, length: u64) -> ResponseStart<'static> {
+    let reason = status.canonical_reason().unwrap_or_default();
+    ResponseStart { status, reason, framing: Framing::Length(length), is_last: length == 0 }
+}
+
+async fn send_continue(exchange: &mut Exchange<'_, impl Client>) -> Result<(), Failure> {
+    exchange.client.queue_head(own_start(StatusCode::CONTINUE, 0), NO_FIELDS, &NoEdits)?;
+    exchange.client.send(&[], false, exchange.timer).await
+}
+
+/// Sends a refusal, a redirect or a page. These pass no stage.
+async fn send_reply(
+    client: &mut impl Client,
+    state: &RequestState,
+    reply: &Reply,
+    timer: &mut Timer,
+) -> Result<(), Failure> {
+    if reply.closes() {
+        return Err(Failure::DROPPED);
+    }
+    let body = if state.is_head() { &[][..] } else { &reply.body };
+    client.queue_head(
+        own_start(reply.status, body.len() as u64),
+        NO_FIELDS,
+        &state.reply_fields(reply),
+    )?;
+    client.send(body, true, timer).await
+}
+
+async fn send_file(
+    exchange: &mut Exchange<'_, impl Client>,
+    state: &RequestState,
+    reply: &Reply,
+    body: &mut FileBody,
+) -> Result<(), Failure> {
+    let declared = reply
+        .value("content-length")
+        .and_then(decimal)
+        .filter(|_| !state.is_head() && reply.status != 304);
+    let mut left = declared.unwrap_or(0);
+    exchange.queue_head(own_start(reply.status, left), NO_FIELDS, &state.reply_fields(reply))?;
+    loop {
+        let frame = if left > 0 { body.frame().await } else { None };
+        let frame =
+            frame.transpose().map_err(|error| Failure::io(FailureKind::Internal, &error))?;
+        let mut piece = match frame {
+            Some(frame) => frame.into_data().unwrap_or_default(),
+            None if left == 0 => Default::default(),
+            None => return Err(Failure::new(FailureKind::Internal, "the file has become shorter")),
+        };
+        // A file that has grown must not spill into the next response.
+        piece.truncate(left.try_into().unwrap_or(usize::MAX));
+        left -= piece.len() as u64;
+        let piece = exchange.filtered(&piece, left == 0);
+        exchange.client.send(&piece, left == 0, exchange.timer).await?;
+        if left == 0 {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Forwarding a request of the gateway's own, with the attempts and connections of any other.
+
+use std::task::{Context, Poll};
+
+use evenkeel_policy::message::{Edits, Fields, NoEdits, OwnedFields, edited};
+use evenkeel_policy::{Attempts, Failure, FailureKind, Outcome, Subrequest, reason_in_pool};
+use tokio::time::Instant;
+
+use super::exchange::Exchange;
+use super::outgoing::Outgoing;
+use super::resources::Pipeline;
+use crate::downstream::{Client, ResponseStart};
+use crate::driver::OutgoingHead;
+use crate::timer::Timer;
+
+/// A response's body is read only to keep its connection, so a larger one is given up.
+const MAX_RESPONSE_BYTES: usize = 64 << 10;
+
+impl Pipeline {
+    /// Gives the status and the fields of the final response.
+    pub(super) async fn forward_subrequest(
+        &self,
+        request: Subrequest,
+        attempts: &mut Attempts,
+    ) -> Result<(u16, OwnedFields), Failure> {
+        let is_fast = self.shared.generation().config.server.fast_path
+            && reason_in_pool(&attempts.config).is_none();
+        let head = OutgoingHead {
+            request: &request.head(),
+            target: &request.target,
+            edits: &NoEdits,
+            lacks_host: request.fields.value("host").is_none(),
+            is_traced: false,
+            is_tunnel: false,
+        };
+        let mut outgoing = Outgoing::new(&head, is_fast)?;
+        let mut client =
+            MemoryClient { body: request.body, fields: Vec::new(), outcome: Outcome::default() };
+        let mut timer = Timer::default();
+        let mut exchange =
+            Exchange { client: &mut client, state: None, stages: &mut [], timer: &mut timer };
+        match self.forward(&mut exchange, attempts, &mut outgoing, Instant::now()).await {
+            Err(failure) if failure.kind != FailureKind::ClientLeft => Err(failure),
+            _ => Ok((client.outcome.status.ok_or(Failure::INVALID_HEAD)?, client.fields)),
+        }
+    }
+}
+
+/// A subrequest's client. It has the whole request from the start, and keeps only the final response's head.
+struct MemoryClient {
+    body: Vec<u8>,
+    fields: OwnedFields,
+    outcome: Outcome,
+}
+
+impl Client for MemoryClient {
+    const MAX_PIECE_BYTES: usize = MAX_RESPONSE_BYTES;
+
+    fn is_body_done(&self) -> bool {
+        self.body.is_empty()
+    }
+
+    fn poll_body(&mut self, _: &mut Context<'_>, into: &mut Vec<u8>) -> Poll<Result<(), Failure>> {
+        into.append(&mut self.body);
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_disconnect(&mut self, _: &mut Context<'_>) -> Poll<Failure> {
+        Poll::Pending
+    }
+
+    fn queue_head(
+        &mut self,
+        start: ResponseStart<'_>,
+        fields: &(impl Fields + ?Sized),
+        edits: &impl Edits,
+    ) -> Result<(), Failure> {
+        if !start.status.is_informational() {
+            self.outcome.status = Some(start.status.as_u16());
+            self.fields = edited(fields, edits);
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, piece: &[u8], _: bool, _: &mut Timer) -> Result<(), Failure> {
+        self.outcome.body_bytes_sent += piece.len();
+        if self.outcome.body_bytes_sent > MAX_RESPONSE_BYTES {
+            return Err(Failure::closed(FailureKind::ClientLeft));
+        }
+        Ok(())
+    }
+
+    fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+}
