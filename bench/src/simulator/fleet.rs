@@ -6,13 +6,11 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::{Exp1, StandardNormal};
 
-use super::gateway::{Answer, Gateway, Policy, Reports};
-use super::machine::{Job, Machine, TICK, Totals};
+use super::gateway::{Gateway, Policy, QUERY_INTERVAL, Reports};
+use super::machine::{Answer, Job, Machine, TICK, Totals};
 use super::timeline::Due;
 
 const ROUND_TRIP: f64 = 0.001;
-/// How often gateways query a monitoring system, in seconds.
-pub const QUERY_INTERVAL: u32 = 5;
 
 /// Requests come at random, and their work is log-normal.
 #[derive(Clone, Copy)]

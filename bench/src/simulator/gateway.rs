@@ -11,11 +11,12 @@ use lb_algos::{
 };
 use rand::rngs::SmallRng;
 
-use super::fleet::QUERY_INTERVAL;
-use super::machine::Machine;
+use super::machine::{Answer, Machine};
 use super::rivals::{A58, C3, StrictPeakEwma};
 
 const RALB_INTERVAL: f64 = 3.0;
+/// How often gateways query a monitoring system, in seconds.
+pub const QUERY_INTERVAL: u32 = 5;
 /// The default of `ralb.prometheus.lag`.
 const MONITORING_LAG: Duration = Duration::from_secs(60);
 
@@ -74,14 +75,6 @@ impl Policy {
             _ => Reports::Never,
         }
     }
-}
-
-pub struct Answer<'a> {
-    pub index: usize,
-    pub machine: &'a Machine,
-    pub is_served: bool,
-    pub latency: f64,
-    pub now: f64,
 }
 
 enum Balancer {

@@ -105,6 +105,15 @@ pub fn served_of(offered: f64, limit: f64, shed_cost: f64) -> f64 {
     ((limit - shed_cost * offered) / (1.0 - shed_cost)).clamp(0.0, offered)
 }
 
+/// A machine's answer to one request, as it reaches the gateway.
+pub struct Answer<'a> {
+    pub index: usize,
+    pub machine: &'a Machine,
+    pub is_served: bool,
+    pub latency: f64,
+    pub now: f64,
+}
+
 impl Machine {
     pub fn new(cores: f64, speed: f64) -> Self {
         Self { weight: 1, cores, speed, history: [Totals::default()].into(), ..Self::default() }

@@ -1,7 +1,6 @@
 //! Other projects' policies, as their papers and specifications describe them.
 
-use super::gateway::Answer;
-use super::machine::Report;
+use super::machine::{Answer, Report};
 
 const PEAK_DECAY: f64 = 10.0;
 /// linkerd's, for a backend that has not answered yet.
