@@ -75,9 +75,77 @@ impl<'a> Pick<'a> {
     pub fn with_key(self, key: &[u8]) -> Self {
         Self { key: Some(xxh3_64(key)), ..self }
     }
+
+    /// The live state of the backends.
+    #[inline]
+    pub fn fleet(&self) -> &'a dyn Fleet {
+        self.fleet
+    }
+
+    /// The caller's random generator. A selector that draws only from it can be replayed from a seed.
+    #[inline]
+    pub fn rng(&mut self) -> &mut dyn Rng {
+        self.rng
+    }
+
+    /// Whether the pick is for a [later attempt](Self::retry), which should use up no turn.
+    #[inline]
+    pub fn is_retry(&self) -> bool {
+        self.is_retry
+    }
+
+    /// The 64-bit XXH3 hash of the [request's key](Self::with_key), the same in every process.
+    #[inline]
+    pub fn key_hash(&self) -> Option<u64> {
+        self.key
+    }
+
+    /// How many proposals this pick has asked for, the present one included. Above 1, the earlier
+    /// ones were turned down, so a selector that would repeat itself should move on.
+    #[inline]
+    pub fn offered(&self) -> usize {
+        self.offered
+    }
 }
 
 /// An algorithm over a fixed list of weights.
+///
+/// An implementation supplies [`weighted`](Self::weighted) and [`propose`](Self::propose).
+/// [`pick`](Self::pick) then skips the backends that may not serve, and applies slow starts.
+///
+/// ```
+/// use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+///
+/// use lb_algos::{Admission, Pick, Selector};
+/// use rand::RngExt;
+///
+/// /// Sends ten requests in a row to each backend, and a retry to any.
+/// struct Batches {
+///     weighted: Vec<u32>,
+///     requests: AtomicUsize,
+/// }
+///
+/// impl Selector for Batches {
+///     fn weighted(&self) -> &[u32] {
+///         &self.weighted
+///     }
+///
+///     fn propose(&self, pick: &mut Pick<'_>) -> Option<usize> {
+///         let turn = if pick.is_retry() {
+///             pick.rng().random::<u32>() as usize
+///         } else {
+///             self.requests.fetch_add(1, Relaxed) / 10
+///         };
+///         Some(self.weighted[turn.checked_rem(self.weighted.len())?] as usize)
+///     }
+/// }
+///
+/// let selector = Batches { weighted: vec![0, 1], requests: AtomicUsize::new(9) };
+/// let (fleet, mut rng) = (|_| Admission::Full, rand::rng());
+/// assert!(selector.pick(Pick::retry(&fleet, &mut rng)).is_some());
+/// assert_eq!(selector.pick(Pick::first(&fleet, &mut rng)), Some(0));
+/// assert_eq!(selector.pick(Pick::first(&fleet, &mut rng)), Some(1));
+/// ```
 pub trait Selector: Send + Sync {
     /// The indexes whose weight is above 0, ascending.
     fn weighted(&self) -> &[u32];
