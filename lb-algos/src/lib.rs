@@ -30,8 +30,8 @@
 //! assert_eq!(order, [0, 0, 1, 0, 2, 0, 0]);
 //! ```
 //!
-//! With the default feature `pingora`, the first four are also `BackendSelection`s for Pingora's
-//! `LoadBalancer`: see the `pingora` module.
+//! With the default feature `pingora`, each of them works in Pingora's `LoadBalancer`, and so does
+//! any [`Selector`] of your own: see the `pingora` module.
 
 pub mod adaptive;
 mod hash;

@@ -3,7 +3,7 @@
 //! ```
 //! use std::collections::BTreeSet;
 //!
-//! use lb_algos::Vnswrr; // or Swrr; Ralb and Adaptive need their feedback
+//! use lb_algos::Vnswrr;
 //! use pingora_load_balancing::{Backend, Backends, LoadBalancer, discovery::Static};
 //!
 //! let heavy = Backend::new_with_weight("127.0.0.1:9001", 3)?;
@@ -17,127 +17,36 @@
 //! # Ok::<(), Box<pingora_core::Error>>(())
 //! ```
 //!
+//! [`Selection`] wraps any selector, including one of your own. The first four below need no wrapper.
+//!
+//! | `LoadBalancer<_>` | Its configuration |
+//! |---|---|
+//! | [`Swrr`](crate::Swrr) | [`SwrrConfig`], optional |
+//! | [`Vnswrr`](crate::Vnswrr) | [`VnswrrConfig`](crate::VnswrrConfig), optional |
+//! | [`Ralb`](crate::Ralb) | [`RalbFeedback`], required |
+//! | [`Adaptive`](crate::Adaptive) | [`AdaptiveFeedback`], required |
+//! | `Selection<LeastConn>`, `Selection<Latency>` | [`LoadFeedback`], required |
+//! | `Selection<RoundRobin>`, `Selection<Random>`, `Selection<ConsistentHash>` | none |
+//!
 //! Each backend with weight is offered exactly once, so a `max_iterations` equal to the number of
 //! backends always finds a healthy one. Weights above `u32::MAX` are scaled down together.
+//!
+//! # Panics
+//!
+//! A selector that steers by feedback cannot work without it. `LoadBalancer::from_backends` and
+//! `try_from_iter` pass no configuration and have no way to refuse, so for such a selector they
+//! panic at once, before any traffic. Use `from_backends_with_config`.
 
 mod adaptive_feedback;
+mod built_in;
+mod load_feedback;
+mod offers;
 mod ralb_feedback;
+mod selection;
 
-use std::collections::{BTreeSet, HashSet};
-use std::sync::Arc;
-
-use pingora_load_balancing::Backend;
-use pingora_load_balancing::selection::{BackendIter, BackendSelection};
-
-use crate::ralb::Dispatch;
-use crate::selector::Candidates;
-use crate::{Adaptive, Admission, Pick, Ralb, Selector, Swrr, Vnswrr, VnswrrConfig};
 pub use adaptive_feedback::AdaptiveFeedback;
+pub use built_in::SwrrConfig;
+pub use load_feedback::{InFlight, LoadFeedback};
+pub use offers::Offers;
 pub use ralb_feedback::RalbFeedback;
-
-/// Settings of a `LoadBalancer<Swrr>`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SwrrConfig {
-    /// Build with [`Swrr::with_random_start`]. Default: `false`, so that every change returns to
-    /// the head of the cycle, as in nginx.
-    pub random_start: bool,
-}
-
-/// The backends for one `select`: the algorithm's choice, then every other that has weight.
-pub struct Offers {
-    selector: Arc<dyn HasBackends>,
-    candidates: Candidates,
-    /// Apart from `others`, so that a select that takes the first offer allocates nothing.
-    first: Option<usize>,
-    others: HashSet<usize>,
-}
-
-impl BackendIter for Offers {
-    fn next(&mut self) -> Option<&Backend> {
-        let mut rng = rand::rng();
-        // Pingora judges the offers itself.
-        let mut pick = Pick::first(&|_| Admission::Full, &mut rng);
-        loop {
-            let index = self.candidates.next(&*self.selector, &mut pick)?;
-            let is_new = match self.first {
-                None => {
-                    self.first = Some(index);
-                    true
-                }
-                Some(first) => index != first && self.others.insert(index),
-            };
-            if is_new {
-                return self.selector.backends().get(index);
-            }
-        }
-    }
-}
-
-trait HasBackends: Selector {
-    fn backends(&self) -> &[Backend];
-}
-
-/// Implements `BackendSelection`, given how to build the selector from `(set, weights, config)`.
-macro_rules! backend_selection {
-    ($selector:ty, $config:ty, $build:expr) => {
-        impl HasBackends for $selector {
-            fn backends(&self) -> &[Backend] {
-                &self.backends
-            }
-        }
-
-        impl BackendSelection for $selector {
-            type Iter = Offers;
-            type Config = $config;
-
-            fn build(backends: &BTreeSet<Backend>) -> Self {
-                Self::build_with_config(backends, &Default::default())
-            }
-
-            fn build_with_config(backends: &BTreeSet<Backend>, config: &$config) -> Self {
-                let build: fn(&BTreeSet<Backend>, &[u32], &$config) -> Self = $build;
-                let mut selector = build(backends, &weights_of(backends), config);
-                selector.backends = backends.iter().cloned().collect();
-                selector
-            }
-
-            fn iter(self: &Arc<Self>, _key: &[u8]) -> Offers {
-                Offers {
-                    selector: self.clone(),
-                    candidates: Candidates::default(),
-                    first: None,
-                    others: HashSet::new(),
-                }
-            }
-        }
-    };
-}
-
-backend_selection!(Swrr, SwrrConfig, |_, weights, config| {
-    if config.random_start {
-        Swrr::with_random_start(weights, &mut rand::rng())
-    } else {
-        Swrr::new(weights)
-    }
-});
-
-backend_selection!(Vnswrr, VnswrrConfig, |_, weights, config| {
-    Vnswrr::new(weights, *config, &mut rand::rng())
-});
-
-backend_selection!(Ralb, RalbFeedback, |backends, weights, feedback| {
-    let mut selector = Ralb::new(weights, Dispatch::Smooth, &mut rand::rng());
-    selector.live_shares = Some(feedback.follow(backends, weights));
-    selector
-});
-
-backend_selection!(Adaptive, AdaptiveFeedback, |backends, weights, feedback| {
-    feedback.follow(backends, weights)
-});
-
-fn weights_of(backends: &BTreeSet<Backend>) -> Vec<u32> {
-    let heaviest = backends.iter().map(|backend| backend.weight).max().unwrap_or(0);
-    let divisor = heaviest.div_ceil(u32::MAX as usize).max(1);
-    backends.iter().map(|backend| backend.weight.div_ceil(divisor) as u32).collect()
-}
+pub use selection::{FromBackends, Selection, SelectorConfig};

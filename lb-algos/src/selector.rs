@@ -73,7 +73,7 @@ impl<'a> Pick<'a> {
 
     /// Gives [`ConsistentHash`](crate::ConsistentHash) its key. Other selectors ignore it.
     pub fn with_key(self, key: &[u8]) -> Self {
-        Self { key: Some(xxh3_64(key)), ..self }
+        Self { key: Some(hash_key(key)), ..self }
     }
 
     /// The live state of the backends.
@@ -106,6 +106,11 @@ impl<'a> Pick<'a> {
     pub fn offered(&self) -> usize {
         self.offered
     }
+}
+
+/// The hash by which selectors know a request's key. Changing it would move every key.
+pub(crate) fn hash_key(key: &[u8]) -> u64 {
+    xxh3_64(key)
 }
 
 /// An algorithm over a fixed list of weights.

@@ -1,4 +1,4 @@
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -6,6 +6,7 @@ use arc_swap::ArcSwapOption;
 use pingora_core::protocols::l4::socket::SocketAddr;
 use pingora_load_balancing::Backend;
 
+use super::selection::SelectorConfig;
 use crate::Adaptive;
 use crate::adaptive::{Baseline, History, Request};
 
@@ -51,6 +52,12 @@ struct Latest {
     indexes: HashMap<SocketAddr, usize>,
 }
 
+impl SelectorConfig for AdaptiveFeedback {
+    fn when_absent() -> Option<Self> {
+        None
+    }
+}
+
 impl AdaptiveFeedback {
     /// See [`Adaptive::begin`]. `None` if the backend has left the set.
     pub fn begin(&self, backend: &Backend) -> Option<Request> {
@@ -73,7 +80,7 @@ impl AdaptiveFeedback {
         }
     }
 
-    pub(super) fn follow(&self, backends: &BTreeSet<Backend>, weights: &[u32]) -> Adaptive {
+    pub(super) fn follow(&self, backends: &[Backend], weights: &[u32]) -> Adaptive {
         let histories = backends.iter().map(|backend| self.history(backend).unwrap_or_default());
         let members = weights.iter().copied().zip(histories);
         let selector = Adaptive::resumed(members, self.baseline.clone(), &mut rand::rng());

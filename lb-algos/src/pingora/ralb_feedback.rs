@@ -1,4 +1,4 @@
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use pingora_core::protocols::l4::socket::SocketAddr;
 use pingora_load_balancing::Backend;
 
+use super::selection::SelectorConfig;
 use crate::ralb::{Controller, Member, Signals, Standing, scaled_weights};
 use crate::shares::Shares;
 
@@ -53,6 +54,12 @@ struct Steering {
     shares: Option<Arc<ArcSwap<Shares>>>,
 }
 
+impl SelectorConfig for RalbFeedback {
+    fn when_absent() -> Option<Self> {
+        None
+    }
+}
+
 impl RalbFeedback {
     /// Steers with `controller` rather than the default one.
     pub fn new(controller: Controller) -> Self {
@@ -92,11 +99,7 @@ impl RalbFeedback {
     }
 
     /// Returns the shares for a new selector, which updates will keep current.
-    pub(super) fn follow(
-        &self,
-        backends: &BTreeSet<Backend>,
-        weights: &[u32],
-    ) -> Arc<ArcSwap<Shares>> {
+    pub(super) fn follow(&self, backends: &[Backend], weights: &[u32]) -> Arc<ArcSwap<Shares>> {
         let mut steering = self.0.steering.lock();
         let known = self.0.signals.load_full();
         let signals: HashMap<_, _> = backends
