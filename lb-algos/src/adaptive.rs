@@ -34,16 +34,21 @@ const POOL_MEMORY: f64 = 256.0;
 const LATENCY_FLOOR: f64 = 0.001;
 /// One answer counts as at most e^2 times slower or quicker than is usual.
 const MAX_DEVIATION: f64 = 2.0;
-/// Slowness past this, about twice the usual latency, is a fault and not a difference in speed.
+/// Slowness past this value, about twice the usual latency, is a fault and not a difference in
+/// speed.
 const FAULTY: f64 = 0.7;
-/// In seconds: a pool whose usual latency is above this has no long polls to excuse.
+/// A latency in seconds. A pool whose usual latency is higher has no long polls to excuse.
 const SLOW: f64 = 1.0;
 /// A first draw with this factor is so much worse that weights no longer protect it.
 const BROKEN: f64 = 20.0;
-/// The least that keeps a quiet pool within a factor of two of its weights. More costs tail latency.
+/// The smallest margin that keeps a quiet pool within a factor of two of its weights. A wider one
+/// costs tail latency.
 const MARGIN_WITHOUT_REPORTS: f64 = 0.25;
 
-/// The selector. A pick is O(1), takes no lock and allocates nothing. A build and an update are O(n).
+/// A selector that prefers backends that are quick, sound and idle, by [this cost](self).
+///
+/// It learns only from what it is told: report each request through [`begin`](Self::begin). A pick
+/// is O(1), takes no lock and allocates nothing. A build and an update are O(n).
 ///
 /// ```
 /// use std::time::Duration;
@@ -81,37 +86,39 @@ struct Shared {
     margin: Number,
 }
 
-/// What is known of one backend. Keep it for as long as the backend exists.
+/// The record of one backend's requests and CPU reports. Keep it for as long as the backend exists.
 #[derive(Default)]
 pub struct History {
     state: Mutex<State>,
-    /// What picks need of `state`.
+    /// Copies of `State::load` and `State::factor`, which picks read without the lock.
     load: Number,
     factor: Number,
 }
 
 #[derive(Default)]
 struct State {
-    /// Fading sums: of the logarithms of latencies over their class's usual one, and of answers.
+    /// The fading sum of ln(latency / the usual latency of the request's class).
     deviations: f64,
+    /// Fading counts of the requests that were served, that failed, and of both together.
     served: f64,
     failed: f64,
     ended: f64,
-    /// The integral of its CPU's distance from the pool's mean.
+    /// The integral of the backend's CPU's distance from the pool's mean.
     bias: f64,
     report: Option<Report>,
     updates: u32,
     begun: u32,
-    /// Requests that began since the last update, since the one before, and earlier.
+    /// Unanswered requests by age: begun since the last update, since the one before, and earlier.
     awaiting: [u32; 3],
-    /// How many of the earliest do not count. Long polls wait without working.
+    /// How many of the oldest requests do not count as load, since long polls wait without working.
     excused: f64,
-    /// A fading count of the requests that have grown old since it last served one. A hung backend has these.
+    /// A fading count of the requests that have grown old since the backend last served one. It
+    /// tells a hung backend from one that holds long polls.
     stuck: f64,
     served_at_update: u32,
 }
 
-/// Times are in seconds.
+/// A backend's latest CPU report. `age` and `lag` are in seconds.
 #[derive(Clone, Copy)]
 struct Report {
     cpu: f64,
@@ -119,9 +126,10 @@ struct Report {
     lag: f64,
 }
 
-/// What is usual in a pool. Keep it for as long as the pool exists.
+/// A pool's usual latencies and failure rate, against which each backend is judged. Keep it for as
+/// long as the pool exists.
 pub struct Baseline {
-    /// For each class of request, the mean logarithm of its latency, and how many that is of.
+    /// For each class of request, the mean logarithm of its latency, and the number of samples.
     classes: [(Number, Number); CLASSES],
     variance: Number,
     failing: Number,
@@ -139,7 +147,7 @@ pub struct Request {
 }
 
 impl Adaptive {
-    /// Knows nothing yet.
+    /// Builds a selector that knows nothing of its backends yet.
     pub fn new(weights: &[u32], rng: &mut dyn Rng) -> Self {
         Self::resumed(weights.iter().map(|&weight| (weight, Arc::default())), Arc::default(), rng)
     }
@@ -170,7 +178,7 @@ impl Adaptive {
         }
     }
 
-    /// That of the backend at `index`, to give it CPU reports.
+    /// The history of the backend at `index`, which takes its CPU reports.
     pub fn history(&self, index: usize) -> Option<&Arc<History>> {
         self.shared.members.get(index).map(|(_, history)| history)
     }
@@ -206,10 +214,10 @@ impl Adaptive {
             old += f64::from(state.awaiting[2]);
             total_weight += weight;
         }
-        // As long as a backend takes to get 20 requests.
+        // Histories fade over the time that a backend takes to get 20 requests.
         let memory = (20.0 * count * seconds / begun).clamp(2.0, 20.0);
         let (kept, cpu) = ((-seconds / memory).exp(), mean_cpu(members));
-        // Where most requests take long, those are the work.
+        // Where most requests take long, old requests are real work and none is excused.
         let is_slow = baseline.usual.get() > SLOW.ln();
         for (weight, history) in members {
             let state = &mut *history.state.lock();
@@ -225,7 +233,8 @@ impl Adaptive {
         }
         self.shared.ring.store(Arc::new(ring(members, baseline)));
         self.shared.margin.set(margin(cpu));
-        // For the reason that `Ralb::reweighted` gives.
+        // In a quiet pool, carrying on from the same point would skew the shares, as
+        // `Ralb::reweighted` explains.
         if begun < 2.0 * count {
             self.shared.point.store(rng.next_u64(), Relaxed);
         }
@@ -271,8 +280,11 @@ impl Selector for Adaptive {
 }
 
 impl Request {
-    /// `latency` is the time to the head of the answer, so that a long download counts for nothing. It is
-    /// compared with that of other requests of its `class`, such as a hash of its route.
+    /// Ends the request and records its outcome.
+    ///
+    /// `latency` is the time to the head of the answer, so that a long download counts for nothing.
+    /// It is compared with the latencies of other requests of the same `class`, which may be a hash
+    /// of the route.
     pub fn end(mut self, outcome: Outcome, latency: Duration, class: u64) {
         let class = (class % CLASSES as u64) as u8;
         self.answer =
@@ -307,8 +319,9 @@ impl Drop for Request {
 }
 
 impl History {
-    /// Takes a report of CPU use, where 1 is all of it; 0 means unknown. `lag` is how long a change in
-    /// traffic takes to show in such reports, or zero for about a second. It slows the steering to match.
+    /// Takes a report of CPU use, where 1 is all of it; 0 means unknown. `lag` is how long a change
+    /// in traffic takes to show in such reports, or zero for about a second. A lag slows the
+    /// steering to match.
     pub fn report_cpu(&self, utilization: f64, lag: Duration) {
         if utilization > 0.0 && utilization.is_finite() {
             let (cpu, lag) = (utilization.min(2.0), lag.as_secs_f64());
@@ -330,13 +343,15 @@ impl State {
             + (old - self.excused).max(self.stuck.min(old))
     }
 
-    /// The more that latencies vary, the more answers it takes to judge a backend.
+    /// How much slower than usual the backend answers, as a logarithm. The more that latencies
+    /// vary, the more answers it takes to judge a backend.
     fn slowness(&self, baseline: &Baseline) -> f64 {
         let mean = self.deviations / (self.served + (6.0 * baseline.variance.get()).max(2.0));
         mean + 2.0 * (mean - FAULTY).max(0.0)
     }
 
-    /// In an overload all backends fail a little, and chasing that only fills the slowest one's queue.
+    /// The share of the backend's requests that fail, beyond what is usual in the pool. In an
+    /// overload all backends fail a little, and chasing that only fills the slowest one's queue.
     fn errors(&self, baseline: &Baseline) -> f64 {
         (self.failed / (self.ended + 0.5) - (2.0 * baseline.failing.get()).min(0.3)).max(0.0)
     }
@@ -393,7 +408,8 @@ impl Baseline {
     }
 }
 
-/// Also brings each factor up to date. Every backend keeps 2% of its weight, so that it is tried again.
+/// Builds the shares that picks draw from, and brings each backend's cost factor up to date. Every
+/// backend keeps 2% of its weight, so that it is tried again.
 fn ring(members: &[(f64, Arc<History>)], baseline: &Baseline) -> Shares {
     let lightest = members
         .iter()
@@ -436,7 +452,7 @@ impl Number {
         self.0.store(value.to_bits(), Relaxed);
     }
 
-    /// Adds `sample` to a running mean of `memory` samples, and returns that.
+    /// Adds `sample` to a running mean of `memory` samples, and returns the new mean.
     fn approach(&self, sample: f64, memory: f64) -> f64 {
         let mean = self.get() + (sample - self.get()) / memory;
         self.set(mean);

@@ -26,10 +26,10 @@ pub struct ConsistentHash {
     /// Each group's part of `backends`.
     spans: Box<[Range<usize>]>,
     backends: Box<[Contender]>,
-    /// The index of each of `backends`.
+    /// The caller's index for each entry of `backends`.
     indexes: Box<[u32]>,
     weighted: Box<[u32]>,
-    /// Each index's position in `backends`.
+    /// The position in `backends` of each of the caller's indexes.
     positions: Box<[u32]>,
 }
 
@@ -98,8 +98,8 @@ impl Selector for ConsistentHash {
     }
 }
 
-/// The contender whose exponential draw for `key`, over its weight, is least. Each is that in
-/// proportion to its weight.
+/// The position of the contender whose exponential draw for `key`, over its weight, is least. Each
+/// contender wins in proportion to its weight.
 fn rendezvous(contenders: &[Contender], key: u64) -> usize {
     let (mut winner, mut least) = (0, f64::INFINITY);
     for (position, contender) in contenders.iter().enumerate() {
@@ -115,7 +115,7 @@ fn rendezvous(contenders: &[Contender], key: u64) -> usize {
     winner
 }
 
-/// A number in `0.0..1.0` that depends on both.
+/// A number in `0.0..1.0` that is fixed by `key` and `id` together.
 fn uniform(key: u64, id: u64) -> f64 {
     (mix(key ^ id) >> 11) as i64 as f64 / (1_u64 << 53) as f64
 }

@@ -10,24 +10,25 @@ use crate::{Pick, Selector};
 const MIN_KEPT: f64 = 0.1;
 /// The time constant with which a peak is forgotten, as in Finagle and linkerd.
 const DECAY: Duration = Duration::from_secs(10);
-/// The weight of each request in the running share of successes, and that share's floor.
+/// The weight of each request in the running share of successes.
 const OUTCOME_WEIGHT: f64 = 0.1;
+/// The floor of that share, which keeps an estimate finite.
 const MIN_SUCCESS: f64 = 0.001;
 
 /// Latency-aware choice between two backends drawn by weight. A pick is O(1).
 ///
 /// A backend's cost is its [latency](crate::Fleet::latency), times one more than its requests in
-/// flight for each unit of weight, as in Finagle's peak EWMA. There the cheaper of the two always
-/// wins, which in a small or lightly loaded pool piles everything on one machine. Here the first
-/// drawn keeps the request with the chance `other's cost / its own`, and at least one time in ten. So
-/// equal costs leave the weights in force, and none starves.
+/// flight for each unit of weight, as in Finagle's peak EWMA. In Finagle the cheaper of the two
+/// always wins, which in a small or lightly loaded pool piles everything on one machine. Here the
+/// first drawn keeps the request with the chance `other's cost / its own`, and at least one time in
+/// ten. So equal costs leave the weights in force, and no backend starves.
 pub struct Latency {
     shares: Shares,
     weights: Box<[u32]>,
 }
 
 impl Latency {
-    /// O(n).
+    /// Builds the selector in O(n).
     pub fn new(weights: &[u32]) -> Self {
         Self { shares: Shares::new(weights), weights: weights.into() }
     }
@@ -54,7 +55,8 @@ impl Selector for Latency {
     }
 }
 
-/// One backend's latency, for [`Latency`]: it jumps to a slow response and eases down to quick ones.
+/// One backend's latency, for [`Latency`]. The estimate jumps up to a slow response, and eases down
+/// to quick ones.
 #[derive(Debug, Default)]
 pub struct PeakEwma(Mutex<Option<Estimate>>);
 

@@ -12,7 +12,7 @@ pub struct LeastConn {
 }
 
 impl LeastConn {
-    /// O(n).
+    /// Builds the selector in O(n).
     pub fn new(weights: &[u32]) -> Self {
         Self { shares: Shares::new(weights), weights: weights.into() }
     }

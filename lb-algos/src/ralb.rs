@@ -1,6 +1,6 @@
 //! JD's remote-aware load balancing: weights that steer unequal machines to equal CPU.
 //!
-//! Three parts, which share nothing but each backend's [`Signals`]:
+//! It has three parts, which share nothing but each backend's [`Signals`]:
 //!
 //! 1. Responses feed CPU reports and outcomes into [`Signals`].
 //! 2. A timer calls [`Controller::update`], which turns them into a factor for each backend.
@@ -70,11 +70,14 @@ impl Ralb {
         }
     }
 
-    /// The same backends with new weights. If this selector has been round them twice, the new one
-    /// carries on from where it is: a new start at each update would add noise.
+    /// Builds a selector over the same backends with new weights.
     ///
-    /// Otherwise it starts anew. Within a round, who is next depends on who has just reported, and so
-    /// on whose weight has just moved; carrying on would then skew the shares.
+    /// If this selector has been round them twice, the new one carries on from where it is: a new
+    /// start at each update would add noise.
+    ///
+    /// Otherwise the new selector starts at a random point. Within a round, which backend is next
+    /// depends on which has just reported, and so on which weight has just moved; carrying on would
+    /// then skew the shares.
     pub fn reweighted(&self, weights: &[u32], rng: &mut dyn Rng) -> Self {
         let point = self.point.load(Relaxed);
         let picks = point.wrapping_sub(self.start).wrapping_mul(INVERSE_STRIDE);
@@ -105,7 +108,8 @@ impl Selector for Ralb {
     }
 }
 
-/// Whole weights for [`Ralb::new`], in the proportions of `effective`. One above 0 stays above 0.
+/// Whole weights for [`Ralb::new`], in the proportions of `effective`. A weight above 0 stays above
+/// 0.
 pub fn scaled_weights(effective: &[f64]) -> Vec<u32> {
     let unit = f64::from(u32::MAX) / effective.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
     effective.iter().map(|weight| (weight * unit).ceil() as u32).collect()

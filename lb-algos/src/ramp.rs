@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-/// Where a ramp starts. Above zero, so that a pick among backends that all began their ramps
-/// together passes over 20 turns on average rather than all of them.
+/// The share at which a ramp starts. It is above zero, so that a pick among backends that all began
+/// their ramps together passes over 20 turns on average rather than all of them.
 const FLOOR: f64 = 0.05;
 
 /// The share of its turns that a backend takes `age` into a slow start of length `window`.

@@ -5,7 +5,7 @@ use crate::{Pick, Selector};
 pub struct Random(Shares);
 
 impl Random {
-    /// O(n).
+    /// Builds the selector in O(n).
     pub fn new(weights: &[u32]) -> Self {
         Self(Shares::new(weights))
     }

@@ -14,7 +14,7 @@ pub struct RoundRobin {
 }
 
 impl RoundRobin {
-    /// O(n).
+    /// Builds the selector in O(n).
     pub fn new(weights: &[u32], rng: &mut dyn Rng) -> Self {
         Self { weighted: weighted(weights), cursor: AtomicU64::new(rng.next_u64() >> 1) }
     }

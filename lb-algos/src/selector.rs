@@ -1,15 +1,15 @@
-//! What every algorithm provides, and the one way in which all of them skip backends.
+//! What every algorithm provides, and the one way in which all algorithms skip backends.
 
 use std::time::Duration;
 
 use rand::{Rng, RngExt};
 use xxhash_rust::xxh3::xxh3_64;
 
-/// How many of the algorithm's proposals a pick tries before it goes through the backends one by
-/// one. With half of all weight unusable, that is left to 1 pick in 2^64.
+/// How many of the algorithm's proposals a pick tries before it sweeps the backends one by one.
+/// With half of all weight unusable, 1 pick in 2^64 gets as far as the sweep.
 const MAX_PROPOSALS: usize = 64;
 
-/// What a selector's indexes stand for, when Pingora built it.
+/// The backends that a selector's indexes stand for. Empty unless Pingora built the selector.
 #[cfg(feature = "pingora")]
 pub(crate) type Backends = Box<[pingora_load_balancing::Backend]>;
 
@@ -17,26 +17,31 @@ pub(crate) type Backends = Box<[pingora_load_balancing::Backend]>;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Admission {
-    /// It may not.
+    /// The backend may not take the request.
     Refused,
-    /// It takes this share of its turns, from 0 to 1, and any turn that no other backend takes.
+    /// The backend takes this share of its turns, from 0 to 1, and any turn that no other backend
+    /// takes.
     Share(f64),
-    /// It may.
+    /// The backend may take the request.
     Full,
 }
 
-/// The live state of the backends that a selector was built over. A closure from an index to an
-/// [`Admission`] is one.
+/// The live state of the backends that a selector was built over.
+///
+/// A closure from an index to an [`Admission`] is a fleet that reports no load. Over such a fleet,
+/// [`LeastConn`](crate::LeastConn) and [`Latency`](crate::Latency) can only draw by weight.
 pub trait Fleet {
     /// Whether the backend at `index` may take the request at hand.
     fn admission(&self, index: usize) -> Admission;
 
-    /// Its requests under way, for [`LeastConn`](crate::LeastConn) and [`Latency`](crate::Latency).
+    /// The number of requests under way at the backend, for [`LeastConn`](crate::LeastConn) and
+    /// [`Latency`](crate::Latency).
     fn in_flight(&self, _index: usize) -> u32 {
         0
     }
 
-    /// Its [`PeakEwma::estimate`](crate::PeakEwma::estimate), for [`Latency`](crate::Latency).
+    /// The backend's [`PeakEwma::estimate`](crate::PeakEwma::estimate), for
+    /// [`Latency`](crate::Latency).
     fn latency(&self, _index: usize) -> Option<Duration> {
         None
     }
@@ -48,13 +53,13 @@ impl<F: Fn(usize) -> Admission> Fleet for F {
     }
 }
 
-/// One attempt's need for a backend.
+/// What a selector is given to choose a backend for one attempt at a request.
 pub struct Pick<'a> {
     pub(crate) fleet: &'a dyn Fleet,
     pub(crate) rng: &'a mut dyn Rng,
     pub(crate) is_retry: bool,
     pub(crate) key: Option<u64>,
-    /// How many backends it has been offered, the present one included.
+    /// How many backends this pick has been offered, the present one included.
     pub(crate) offered: usize,
 }
 
@@ -71,7 +76,8 @@ impl<'a> Pick<'a> {
         Self { is_retry: true, ..Self::first(fleet, rng) }
     }
 
-    /// Gives [`ConsistentHash`](crate::ConsistentHash) its key. Other selectors ignore it.
+    /// Adds the request's key. Of this crate's selectors, only
+    /// [`ConsistentHash`](crate::ConsistentHash) reads it.
     pub fn with_key(self, key: &[u8]) -> Self {
         Self { key: Some(hash_key(key)), ..self }
     }
@@ -158,13 +164,14 @@ pub trait Selector: Send + Sync {
     /// The algorithm's next choice, usable or not. `None` if no backend has weight.
     fn propose(&self, pick: &mut Pick<'_>) -> Option<usize>;
 
-    /// A number in `0.0..1.0`. A backend with an [`Admission::Share`] above it takes the turn.
+    /// Draws a number in `0.0..1.0`. A backend whose [`Admission::Share`] is above that number
+    /// takes the turn.
     fn roll(&self, pick: &mut Pick<'_>, _index: usize) -> f64 {
         pick.rng.random()
     }
 
-    /// Chooses a backend that the fleet admits. `None` means that it refused every backend with
-    /// weight.
+    /// Chooses a backend that the fleet admits. `None` means that the fleet refused every backend
+    /// with weight.
     ///
     /// Tries at most 64 proposals, then each backend once from a random offset. Skipping is meant
     /// to bridge a gap: when many backends stay unusable, build a selector without them.

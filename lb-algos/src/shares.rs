@@ -9,7 +9,7 @@ use rand::Rng;
 /// unbroken interval, which is what keeps a low-discrepancy sequence of points even.
 pub(crate) struct Shares {
     weighted: Box<[u32]>,
-    /// The last point of each of `weighted`.
+    /// The last point of each backend's interval, in the order of `weighted`.
     ends: Box<[u64]>,
     /// For each of `weighted.len()` equal buckets, the first interval that reaches into it.
     guide: Box<[u32]>,
@@ -51,7 +51,7 @@ impl Shares {
         self.at(rng.next_u64())
     }
 
-    /// Two backends, which differ unless one holds nearly all the weight.
+    /// Draws two backends, which differ unless one holds nearly all the weight.
     pub(crate) fn draw_two(&self, rng: &mut dyn Rng) -> Option<(usize, usize)> {
         let first = self.draw(rng)?;
         let second = (0..8).filter_map(|_| self.draw(rng)).find(|&second| second != first);

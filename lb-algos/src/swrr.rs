@@ -7,7 +7,8 @@ use crate::shares::{Shares, cycle_len};
 use crate::{Pick, Selector};
 pub(crate) use tournament::Tournament;
 
-/// How far into its cycle a random start may lie. Getting there means taking every step.
+/// The furthest step of a cycle at which a random start may lie. Reaching a step costs one pick for
+/// each step before it.
 const MAX_START: u64 = 1 << 20;
 
 /// nginx's smooth weighted round robin: the same order, without its scan over all backends.

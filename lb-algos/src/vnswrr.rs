@@ -8,7 +8,7 @@ use crate::shares::{Shares, cycle_len, total};
 use crate::swrr::Tournament;
 use crate::{Pick, Selector};
 
-/// 16 MiB of ring.
+/// The most slots in a ring, which then takes 16 MiB.
 const MAX_SLOTS: u64 = 4 << 20;
 
 /// Settings of [`Vnswrr`].
@@ -120,7 +120,7 @@ impl Selector for Vnswrr {
     }
 }
 
-/// Weights whose cycle fits the ring.
+/// Returns `weights`, scaled down if their cycle would not fit the ring.
 fn fit_to_ring(weights: &[u32], rng: &mut dyn Rng) -> Vec<u32> {
     if cycle_len(weights) <= MAX_SLOTS {
         return weights.to_vec();

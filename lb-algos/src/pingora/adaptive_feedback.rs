@@ -10,8 +10,9 @@ use super::selection::SelectorConfig;
 use crate::Adaptive;
 use crate::adaptive::{Baseline, History, Request};
 
-/// The way to feed a `LoadBalancer<Adaptive>`, which has no hook for that. Give a clone to one
-/// balancer as its configuration, and keep another.
+/// A handle that tells a `LoadBalancer<Adaptive>` how its requests went, for which Pingora has no
+/// hook. Give a clone to exactly one balancer as its configuration, and keep another to report
+/// through.
 ///
 /// What has been learned about an address survives changes of the set and of its weight.
 ///
@@ -59,7 +60,8 @@ impl SelectorConfig for AdaptiveFeedback {
 }
 
 impl AdaptiveFeedback {
-    /// See [`Adaptive::begin`]. `None` if the backend has left the set.
+    /// Notes a request sent to `backend`, as [`Adaptive::begin`] does. `None` if the backend has
+    /// left the set.
     pub fn begin(&self, backend: &Backend) -> Option<Request> {
         let latest = self.latest.load();
         let Latest { selector, indexes } = latest.as_deref()?;
@@ -73,7 +75,7 @@ impl AdaptiveFeedback {
         selector.history(*indexes.get(&backend.addr)?).cloned()
     }
 
-    /// See [`Adaptive::update`].
+    /// Runs [`Adaptive::update`] on the balancer's selector. Call it about once a second.
     pub fn update(&self, elapsed: Duration) {
         if let Some(latest) = &*self.latest.load() {
             latest.selector.update(elapsed, &mut rand::rng());

@@ -10,8 +10,9 @@ use super::selection::SelectorConfig;
 use crate::ralb::{Controller, Member, Signals, Standing, scaled_weights};
 use crate::shares::Shares;
 
-/// The way to feed a `LoadBalancer<Ralb>`, which has no hook for that. Give a clone to one
-/// balancer as its configuration, and keep another.
+/// A handle that brings CPU reports to a `LoadBalancer<Ralb>`, for which Pingora has no hook. Give
+/// a clone to exactly one balancer as its configuration, and keep another to report through.
+/// Weights move only when you call [`update`](Self::update).
 ///
 /// What has been learned about an address survives changes of the set and of its weight.
 ///
@@ -50,7 +51,7 @@ struct Shared {
 struct Steering {
     controller: Controller,
     members: Vec<(Backend, u32, Arc<Signals>)>,
-    /// Those of the latest selector.
+    /// The shares that the latest selector draws from.
     shares: Option<Arc<ArcSwap<Shares>>>,
 }
 
@@ -68,7 +69,8 @@ impl RalbFeedback {
         feedback
     }
 
-    /// See [`Signals::report_cpu`]. A report from a backend that has left the set is dropped.
+    /// Takes a CPU report, as [`Signals::report_cpu`] does. A report from a backend that has left
+    /// the set is dropped.
     pub fn report_cpu(&self, backend: &Backend, utilization: f64) {
         if let Some(signals) = self.0.signals.load().get(&backend.addr) {
             signals.report_cpu(utilization);

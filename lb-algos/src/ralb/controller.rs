@@ -31,7 +31,7 @@ const FADE: f64 = 0.2;
 pub struct Controller {
     /// How far a CPU factor may move from 1, in either direction. At least 1. Default: 2.5.
     pub max_ratio: f64,
-    /// Set it if the factors are only looked at, not used. The controller then works out what they
+    /// Whether the factors are only looked at, not used. The controller then works out what they
     /// would do, taking CPU to follow traffic; otherwise any lasting imbalance would drive them to
     /// their bounds.
     pub shadow: bool,
@@ -46,21 +46,22 @@ impl Default for Controller {
     }
 }
 
-/// What else decides a backend's traffic at present.
+/// A backend's standing in its pool: what, besides the controller, decides its traffic at present.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Standing {
-    /// Nothing: the controller steers it.
+    /// Only the controller steers the backend.
     Steered,
-    /// A slow start holds it back, so its low CPU says nothing. Its CPU factor can only fall.
+    /// A slow start holds the backend back, so its low CPU says nothing. Its CPU factor can only
+    /// fall.
     Ramping,
-    /// It is meant to get exactly its weight, as when an operator has set that. Its factor is 1.
+    /// The backend must get exactly its weight, as when an operator has set one. Its factor is 1.
     Pinned,
-    /// It could serve but gets no traffic, like a backup. Its CPU factor stays.
+    /// The backend could serve but gets no traffic, like a backup. Its CPU factor stays.
     Standby,
-    /// It is out of rotation. It will return at `1 / max_ratio` of its weight, and climb.
+    /// The backend is out of rotation. It will return at `1 / max_ratio` of its weight, and climb.
     Unavailable,
-    /// It is out of rotation for failing requests. It will return at 1% of its weight.
+    /// The backend is out of rotation for failing requests. It will return at 1% of its weight.
     Ejected,
 }
 
@@ -73,17 +74,17 @@ pub struct Member<'a> {
 }
 
 impl<'a> Member<'a> {
-    /// `weight` is the one that the factor multiplies.
+    /// Describes a backend for one update. `weight` is its weight before any factor.
     pub fn new(signals: &'a Signals, weight: u32, standing: Standing) -> Self {
         Self { signals, weight: weight.into(), standing }
     }
 }
 
-/// What an update had to go on.
+/// The evidence on which an update acted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Basis {
-    /// CPU reports.
+    /// Backends have reported their CPU, and the factors follow those reports.
     Reports,
     /// The pool is under 5% CPU, so the CPU factors are 1 or on their way there.
     NearlyIdle,
@@ -94,10 +95,13 @@ pub enum Basis {
 /// A backend whose CPU factor this update may move.
 struct Reading<'a> {
     member: &'a Member<'a>,
-    /// Its last known CPU, and whether that is from this window.
+    /// The backend's last known CPU use.
     cpu: f64,
+    /// Whether `cpu` is from this window.
     is_fresh: bool,
+    /// Whether a slow start or a penalty has held the backend's traffic back.
     is_held: bool,
+    /// The logarithm of the CPU factor.
     level: f64,
 }
 
@@ -152,7 +156,8 @@ impl Controller {
         self.max_ratio.max(1.0).ln()
     }
 
-    /// Applies all that concerns `member` alone. Returns a reading if its CPU is known and counts.
+    /// Updates the penalty and fades the stale CPU factor of one member. Returns a reading if the
+    /// member's CPU is known and may be steered.
     fn review<'a>(
         &self,
         member: &'a Member<'a>,
@@ -187,7 +192,8 @@ impl Controller {
         })
     }
 
-    /// What to add to the free backends' levels for their factors, once clamped, to average 1.
+    /// The amount to add to the levels of the backends that are not held back, so that their
+    /// factors, once clamped, average 1.
     fn shift_to_a_mean_of_one(&self, readings: &[Reading<'_>]) -> f64 {
         let free = readings.iter().filter(|reading| !reading.is_held);
         let factors: Vec<_> = free.map(|r| (r.member.weight, r.level.exp())).collect();

@@ -1,6 +1,6 @@
 //! The penalty: less traffic for a backend that fails more of it than the others do.
 //!
-//! CPU cannot show this. A backend that fails fast looks idle, and one that sheds load keeps its CPU
+//! CPU reports cannot show failures. A backend that fails fast looks idle, and one that sheds load keeps its CPU
 //! pinned at a normal level.
 
 const FLOOR: f64 = 0.01;
@@ -40,7 +40,7 @@ impl Default for Penalty {
 impl Outcomes {
     /// The share of its requests that this backend served, as a part of the share that the rest of
     /// `pool` did; `None` if it did no worse than chance explains. So failures that every backend
-    /// has alike, from bad requests or overload, penalise none.
+    /// has alike, from bad requests or overload, penalise no backend.
     fn shortfall(self, pool: Self) -> Option<f64> {
         let count = self.served + self.failed;
         let others = pool.served + pool.failed - count;
@@ -78,13 +78,13 @@ impl Penalty {
         }
     }
 
-    /// For a backend that is out of rotation: it will return with at most `factor`.
+    /// Makes a backend that is out of rotation return with at most `factor`.
     pub fn hold_at(&mut self, factor: f64) {
         self.factor = self.factor.min(factor).max(FLOOR);
         self.step = RETURN_STEP;
     }
 
-    /// For a backend that was taken out of rotation for failing.
+    /// Makes a backend that was taken out of rotation for failing return at the floor.
     pub fn hold_as_broken(&mut self) {
         *self = Self { factor: FLOOR, step: FIRST_STEP, was_broken: true };
     }

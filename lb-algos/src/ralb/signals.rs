@@ -2,13 +2,13 @@ use parking_lot::Mutex;
 
 use super::penalty::{Outcomes, Penalty};
 
-/// Above any real report, which may pass 1 when a backend bursts over its quota.
+/// The largest report that is believed. Real ones may pass 1 when a backend bursts over its quota.
 const MAX_UTILIZATION: f64 = 1_000.0;
 /// After this many windows without a report, 3 minutes by default, what was learned fades.
 pub(super) const STALE_AFTER: u32 = 60;
 
-/// What one backend has reported and how its requests have fared, and what the controller has
-/// learned from that.
+/// One backend's record: its CPU reports, its requests' outcomes, and the factors that the
+/// controller has learned from them.
 ///
 /// Keep one for as long as the backend exists, across rebuilds of the selector. Each method holds
 /// this backend's own lock for a few instructions.
@@ -26,11 +26,11 @@ pub struct Pending {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Outcome {
-    /// The backend dealt with it.
+    /// The backend dealt with the request.
     Served,
-    /// The backend failed it, throttled it or timed out.
+    /// The backend failed the request, throttled it or timed out.
     Failed,
-    /// It ended for a reason that says nothing about the backend.
+    /// The request ended for a reason that says nothing about the backend.
     Abandoned,
 }
 
@@ -42,7 +42,7 @@ pub(super) struct State {
     outcomes: Outcomes,
     /// Unanswered requests that began in this window, and in the one before.
     pending: [u32; 2],
-    /// The mean of the last closed window.
+    /// The mean CPU use in the last closed window.
     pub(super) cpu: Option<f64>,
     /// The last known mean, and how many windows have closed without one since.
     pub(super) last_cpu: Option<(f64, u32)>,
@@ -51,7 +51,7 @@ pub(super) struct State {
     /// Updates for which a restored factor stays without a report.
     pub(super) grace: u32,
     pub(super) penalty: Penalty,
-    /// Whether something else held its traffic back when the present window began.
+    /// Whether something else held the backend's traffic back when the present window began.
     pub(super) was_held: bool,
 }
 
@@ -74,8 +74,8 @@ impl Signals {
         Pending { window: state.window }
     }
 
-    /// Notes the answer. One that comes after the request was counted as overdue is ignored, so old
-    /// timeouts do not keep a healed backend down.
+    /// Notes the answer. An answer that comes after the request was counted as overdue is ignored,
+    /// so old timeouts do not keep a healed backend down.
     pub fn end(&self, request: Pending, outcome: Outcome) {
         let mut state = self.0.lock();
         let age = state.window.wrapping_sub(request.window) as usize;
@@ -125,7 +125,7 @@ impl Signals {
         self.0.lock().penalty.factor()
     }
 
-    /// What to multiply the backend's weight by. Always above 0.
+    /// The number to multiply the backend's weight by. Always above 0.
     pub fn factor(&self) -> f64 {
         let state = self.0.lock();
         state.level.exp() * state.penalty.factor()
