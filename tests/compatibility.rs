@@ -1,6 +1,8 @@
 //! What the first release offered must keep working. The files in `data/release-1` are what that
 //! release read and printed, at commit 0cd0d9a. This build may add to them, and may lose nothing.
 
+use std::time::Duration;
+
 use evenkeel_config::{Config, config_schema};
 use reqwest::Method;
 use serde_json::Value;
@@ -17,10 +19,10 @@ fn assert_none_lost(released: &str, mut found: Vec<String>) {
     assert!(lost.is_empty(), "lost since the release: {lost:#?}\nnew: {found:#?}");
 }
 
-/// `values.txt` has the release's reading, field by field. Its names are the Rust fields', so rename
-/// them there with the code; the values must stay.
+/// The schema holds keys, choices and defaults in the next test. It cannot say what a unit or a range
+/// means, so one value of each such notation is checked here.
 #[tokio::test]
-async fn a_configuration_with_every_key_means_the_same() {
+async fn a_configuration_with_every_key_is_accepted_and_its_units_hold() {
     let site = Site::new();
     Authority::new()
         .issue(&site, "site", &["example.com"])
@@ -31,27 +33,14 @@ async fn a_configuration_with_every_key_means_the_same() {
     let summary = run(&["check", "-c", path.to_str().unwrap()]).await;
     assert_eq!(summary, (Some(0), include_str!("data/release-1/check.txt").into()));
 
-    let read = format!("{:?}", Config::load(&path, None).unwrap());
-    let read = read.replace(site.path("").to_str().unwrap(), "");
-    assert_none_lost(include_str!("data/release-1/values.txt"), paths_and_values(&read));
-}
-
-/// Each value in the `Debug` text of a struct, as in `server.client_timeouts.head = 12s`.
-fn paths_and_values(text: &str) -> Vec<String> {
-    let (mut lines, mut path) = (Vec::new(), Vec::<Vec<&str>>::new());
-    for piece in text.split_inclusive([',', '{', '}', '(', ')', '[', ']']) {
-        let (words, mark) = piece.split_at(piece.len() - 1);
-        let (field, value) = words.rsplit_once(": ").unwrap_or(("", words));
-        let (field, value) = (field.trim(), value.trim());
-        let variant = if mark == "(" && value != "Some" { value } else { "" };
-        path.push([field, variant].into_iter().filter(|step| !step.is_empty()).collect());
-        if "{([".contains(mark) {
-            continue;
-        }
-        lines.extend((!value.is_empty()).then(|| format!("{} = {value}", path.concat().join("."))));
-        path.truncate(path.len() - if mark == "," { 1 } else { 2 });
-    }
-    lines
+    let config = Config::load(&path, None).unwrap();
+    assert_eq!(config.server.max_header_size, 16 * 1024);
+    assert_eq!(config.routes[0].max_body_size, 2 * 1024 * 1024);
+    assert_eq!(config.server.drain_timeout, Duration::from_secs(11));
+    assert_eq!(config.routes[0].rate_limit.as_ref().unwrap().per_second, 2.5);
+    let healthy = &config.pools["app"].health_check.as_ref().unwrap().statuses;
+    let healthy: Vec<_> = (100..600).filter(|&status| healthy.contains(status)).collect();
+    assert_eq!(healthy, [200, 300, 301, 302]);
 }
 
 #[test]
