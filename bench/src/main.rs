@@ -13,6 +13,7 @@ mod picks;
 mod plot;
 mod pool;
 mod process;
+mod published_shares;
 mod reuse;
 mod rig;
 #[path = "../../lb-algos/tests/algorithms/scan.rs"]
@@ -23,9 +24,6 @@ mod tails;
 mod timing;
 
 use clap::Parser;
-
-/// `max_ratio`, and the percentage that JD measured for the loaded one of three machines.
-const PUBLISHED_SHARES: [(f64, f64); 3] = [(1.5, 20.8), (2.0, 15.9), (2.5, 13.1)];
 
 /// Evenkeel's benchmarks. Those that run the gateway expect its binary beside this one.
 #[derive(Parser)]

@@ -5,7 +5,7 @@ mod trial;
 
 use futures::future::try_join_all;
 
-use crate::PUBLISHED_SHARES;
+use crate::published_shares::PUBLISHED_SHARES;
 pub use backend::BackendProcess;
 use trial::Trial;
 

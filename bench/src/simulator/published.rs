@@ -7,9 +7,9 @@ use rayon::prelude::*;
 use super::fleet::{Fleet, Stretch, Traffic, speeds};
 use super::gateway::{ADAPTIVE, Policy, RALB, Reports};
 use super::machine::{Machine, THROTTLE_ABOVE, served_of};
-use crate::PUBLISHED_SHARES;
 use crate::page::table;
 use crate::plot::Plot;
+use crate::published_shares::PUBLISHED_SHARES;
 
 /// Offered and served, in the publication's units.
 const PUBLISHED_ROUND_ROBIN: [(f64, f64); 6] =
