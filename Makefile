@@ -28,6 +28,8 @@ lint: build-tools
 	cargo fmt --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	cargo clippy --locked --package lb-algos --no-default-features -- -D warnings
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --package lb-algos --no-deps
+	RUSTDOCFLAGS="-D warnings" cargo doc --locked --package lb-algos --no-default-features --no-deps
 	cargo deny --locked check bans licenses sources
 	shellcheck .ci/run scripts/* conf/systemd/reload packaging/post* packaging/prerm \
 		tests/interop/install/under-systemd tests/interop/install/life-of-a-service
