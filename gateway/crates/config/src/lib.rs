@@ -48,6 +48,7 @@ mod tls;
 mod token;
 mod traces;
 mod unguarded;
+mod unknown_key;
 mod values;
 mod warnings;
 mod zone;

@@ -12,6 +12,7 @@ use serde::forward_to_deserialize_any;
 use crate::advice;
 use crate::document::{Field, Node, Value};
 use crate::error::{ConfigError, shorten};
+use crate::unknown_key::unknown_key;
 
 type Result<T> = std::result::Result<T, ConfigError>;
 
@@ -254,9 +255,7 @@ impl<'de> de::MapAccess<'de> for Fields<'_> {
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
         let Some(field) = self.rest.first() else { return Ok(None) };
         let key = match self.known {
-            Some(known) => {
-                choose(&field.key, known).ok_or_else(|| advice::unknown_key(&field.key, known))
-            }
+            Some(known) => choose(&field.key, known).ok_or_else(|| unknown_key(&field.key, known)),
             None => Ok(&*field.key),
         };
         key.and_then(|key| seed.deserialize(key.into_deserializer()))
