@@ -9,7 +9,6 @@ use serde::Deserialize;
 
 use crate::document::{self, Field, Node, Syntax, Value};
 use crate::error::ConfigError;
-use crate::override_list;
 use crate::shapes::Shorthand;
 use crate::values::Endpoint;
 use crate::zone::Zone;
@@ -153,7 +152,7 @@ fn parse_entries(
     let mut take = |item: &Node| {
         let index = count.next().unwrap_or_default();
         let completed = format.port.map(|port| with_port(item, port));
-        let add = if format.has_overrides { override_list::add_item } else { add_item };
+        let add = if format.has_overrides { add_override } else { add_item };
         add(completed.as_ref().unwrap_or(item), &mut entries)
             .map_err(|error| error.at_index(index).on_line(item.line))?;
         if entries.len() > MAX_BACKENDS { Err(too_many_backends()) } else { Ok(()) }
@@ -235,6 +234,26 @@ fn add_item(item: &Node, entries: &mut Vec<Entry>) -> Result<(), ConfigError> {
     let zone = item.field("labels").and_then(|labels| labels.node.field("zone"));
     params.zone = zone.and_then(|label| Zone::deserialize(&label.node).ok());
     entries.extend(group.targets.into_iter().map(|endpoint| Entry { endpoint, params }));
+    Ok(())
+}
+
+/// An item of a pool's `overrides`. An address alone is drained.
+#[derive(Deserialize)]
+struct OverrideItem {
+    address: Endpoint,
+    weight: Option<u16>,
+    drain: Option<bool>,
+}
+
+fn add_override(item: &Node, entries: &mut Vec<Entry>) -> Result<(), ConfigError> {
+    let OverrideItem { address, weight, drain } = OverrideItem::deserialize(item)?;
+    let params = BackendParams {
+        weight: weight.unwrap_or_default(),
+        overrides_weight: weight.is_some(),
+        down: drain.unwrap_or(weight.is_none()),
+        ..BackendParams::default()
+    };
+    entries.push(Entry { endpoint: address, params });
     Ok(())
 }
 

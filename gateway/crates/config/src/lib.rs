@@ -27,7 +27,6 @@ mod include;
 mod listener_tls;
 mod loader;
 mod networks;
-mod override_list;
 mod page;
 mod pattern;
 mod pool;
