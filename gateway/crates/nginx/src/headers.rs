@@ -9,7 +9,7 @@ use crate::requests::Requests;
 use crate::scope::Scope;
 use crate::target::Target;
 use crate::value::Value;
-use crate::values::milliseconds;
+use crate::values::{is_host, milliseconds};
 use crate::yaml::{Map, Yaml};
 
 /// The gateway sets these itself, WebSockets included, and a route may not.
@@ -199,10 +199,6 @@ fn in_force<'a>(
         }
         None => Ok(all),
     }
-}
-
-pub fn is_host(text: &str) -> bool {
-    !text.contains(['@', '$']) && text.parse::<http::uri::Authority>().is_ok()
 }
 
 /// Says why not, if not.

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::directive::{Directive, Loss, printable};
 use crate::scope::Scope;
-use crate::values::{TIMES_MS, clamped, number, parameter, time_to_yaml};
+use crate::values::{TIMES_MS, clamped, is_host, number, parameter, time_to_yaml};
 use crate::yaml::Map;
 
 /// Every value is written out, since few of Tengine's defaults are the gateway's.
@@ -70,7 +70,7 @@ fn request(send: &Directive) -> Result<Map> {
     for line in lines {
         let (name, value) = line.split_once(':').unwrap_or_default();
         match &*name.to_ascii_lowercase() {
-            "host" if crate::headers::is_host(value.trim()) => host = Some(value.trim()),
+            "host" if is_host(value.trim()) => host = Some(value.trim()),
             "connection" => {}
             _ => send.remark(Loss::Changed, "loses its body and its headers other than Host"),
         }

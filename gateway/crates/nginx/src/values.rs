@@ -125,3 +125,8 @@ pub fn variable_suffix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
 fn is_in_name(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
+
+/// Whether `text` is fit for a `Host` header, and has no variable in it.
+pub fn is_host(text: &str) -> bool {
+    !text.contains(['@', '$']) && text.parse::<http::uri::Authority>().is_ok()
+}
