@@ -8,23 +8,23 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::acme::AcmeConfig;
-use crate::advice;
-use crate::backends::{self, MAX_BACKENDS};
-use crate::document::{self, Node, read_document};
-use crate::environment::Environment;
-use crate::error::ConfigError;
-use crate::forms::Block;
-use crate::include::{self, Documents};
-use crate::loader::Loader;
-use crate::page::{ErrorPages, finish_error_pages};
+use crate::diagnostics::advice;
+use crate::diagnostics::error::ConfigError;
 use crate::pool::PoolConfig;
+use crate::pool::backends::{self, MAX_BACKENDS};
 use crate::route::RouteConfig;
+use crate::route::loader::Loader;
+use crate::route::page::{ErrorPages, finish_error_pages};
+use crate::server::acme::AcmeConfig;
+use crate::server::traces::TracingConfig;
 use crate::server::{AccessLogConfig, AdminConfig, ListenerConfig, MetricsConfig, ServerConfig};
-use crate::template::Variable;
-use crate::token::Token;
-use crate::traces::TracingConfig;
 use crate::values::HostName;
+use crate::values::forms::Block;
+use crate::values::template::Variable;
+use crate::values::token::Token;
+use crate::yaml::document::{self, Node, read_document};
+use crate::yaml::environment::Environment;
+use crate::yaml::include::{self, Documents};
 
 const VERSION: u32 = 1;
 /// An upgrade hands all the listening sockets over in one message.

@@ -1,4 +1,12 @@
-//! One item of `pools`.
+//! One item of `pools`, with a file for each of its larger keys. This folder may use `values`,
+//! `yaml` and `diagnostics`.
+
+pub mod algorithms;
+pub mod backends;
+pub mod cpu_sources;
+pub mod health;
+pub mod sources;
+pub mod sticky;
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -9,17 +17,17 @@ use lb_algos::ralb::Controller;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::algorithms::{HashSettings, RalbSettings, VnswrrSettings};
-use crate::backends::{Entry, locate_sockets};
-use crate::cpu_sources::{PollFormat, PollSettings};
-use crate::error::ConfigError;
-use crate::forms::{Block, OptionalTime, Time, Within};
-use crate::health::{HealthCheckConfig, PassiveHealth};
-use crate::sources::{Record, SourceConfig};
-use crate::sticky::Sticky;
-use crate::tls::BackendTls;
+use self::algorithms::{HashSettings, RalbSettings, VnswrrSettings};
+use self::backends::{Entry, locate_sockets};
+use self::cpu_sources::{PollFormat, PollSettings};
+use self::health::{HealthCheckConfig, PassiveHealth};
+use self::sources::{Record, SourceConfig};
+use self::sticky::Sticky;
+use crate::diagnostics::error::ConfigError;
+use crate::values::forms::{Block, OptionalTime, Time, Within};
+use crate::values::tls::BackendTls;
+use crate::values::zone::{PreferZone, Zone};
 use crate::values::{DnsServer, Endpoint, HostName, Name, Statuses};
-use crate::zone::{PreferZone, Zone};
 
 /// A group of backends, and how requests are shared among them.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]

@@ -1,8 +1,18 @@
-//! One item of `routes`.
+//! One item of `routes`, with a file for each of its larger keys and for the checks that span them.
+//! This folder may use `values`, `yaml` and `diagnostics`.
 
+pub mod action;
 mod checks;
+pub mod condition;
+pub mod files;
+pub mod guard_settings;
 mod guards;
+pub mod header_edits;
+pub mod htpasswd;
+pub mod loader;
 mod order;
+pub mod page;
+pub mod response_rewrites;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,21 +22,21 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
+use self::action::{Action, Mirror, Redirect, Share};
+use self::condition::{Condition, MethodName, Subject};
+use self::files::Files;
+use self::guard_settings::{Auth, BasicAuth, RateLimit};
+use self::header_edits::{HeaderEdits, ResponseHeaders};
 pub use self::order::PathMatch;
-use crate::action::{Action, Mirror, Redirect, Share};
-use crate::condition::{Condition, MethodName, Subject};
-use crate::error::shorten;
-use crate::files::Files;
-use crate::forms::{Block, Size};
-use crate::guards::{Auth, BasicAuth, RateLimit};
-use crate::header_edits::{HeaderEdits, ResponseHeaders};
-use crate::host_pattern::HostPattern;
-use crate::networks::Networks;
-use crate::page::{ErrorPages, Page};
-use crate::pattern::Pattern;
-use crate::response_rewrites::{CookieRewrites, RedirectRewrites};
-use crate::shapes::Many;
-use crate::template::{PathTemplate, Template};
+use self::page::{ErrorPages, Page};
+use self::response_rewrites::{CookieRewrites, RedirectRewrites};
+use crate::diagnostics::error::shorten;
+use crate::values::forms::{Block, Size};
+use crate::values::host_pattern::HostPattern;
+use crate::values::networks::Networks;
+use crate::values::pattern::Pattern;
+use crate::values::shapes::Many;
+use crate::values::template::{PathTemplate, Template};
 use crate::values::{Name, from_text};
 
 /// Which requests to match, and what to do with them.
@@ -204,7 +214,7 @@ impl RouteConfig {
 
     fn replacements(
         &self,
-    ) -> impl Iterator<Item = (&'static str, &crate::response_rewrites::Replacement)> {
+    ) -> impl Iterator<Item = (&'static str, &self::response_rewrites::Replacement)> {
         let cookies =
             self.rewrite_cookies.iter().flat_map(|rules| rules.path.iter().chain(&rules.domain));
         (self.rewrite_redirects.listed().iter().map(|rule| ("rewrite_redirects", rule)))

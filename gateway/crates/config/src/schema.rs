@@ -8,7 +8,7 @@ use schemars::{JsonSchema, Schema};
 use serde_json::{Value, json};
 
 use crate::Config;
-use crate::backends::BackendFile;
+use crate::pool::backends::BackendFile;
 
 /// The schema of the configuration file.
 pub fn config_schema() -> Schema {
@@ -80,7 +80,7 @@ mod tests {
     use serde::Deserialize;
 
     use super::*;
-    use crate::document::{self, Syntax};
+    use crate::yaml::document::{self, Syntax};
 
     /// Makes a whole file with the given value at one place.
     type Place<'a> = &'a dyn Fn(Value) -> Value;

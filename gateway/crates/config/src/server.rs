@@ -1,4 +1,11 @@
-//! The blocks that concern the whole process: `server`, `listeners`, `admin`, `metrics`, `access_log`.
+//! The blocks that concern the whole process: `server`, `listeners`, `admin`, `metrics`,
+//! `access_log`, `tracing` and `acme`. This folder may use `route`, `values` and `diagnostics`.
+
+pub mod acme;
+pub mod admin_host;
+pub mod certificate;
+pub mod listener_tls;
+pub mod traces;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -7,13 +14,13 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::admin_host::AdminHost;
-use crate::forms::{Bind, Block, Size, Time, Within};
-use crate::header_edits::FieldName;
-use crate::listener_tls::ListenerTls;
-use crate::networks::Networks;
+use self::admin_host::AdminHost;
+use self::listener_tls::ListenerTls;
+use crate::route::header_edits::FieldName;
+use crate::values::forms::{Bind, Block, Size, Time, Within};
+use crate::values::networks::Networks;
+use crate::values::zone::Zone;
 use crate::values::{DnsServer, Name};
-use crate::zone::Zone;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default)]

@@ -1,4 +1,16 @@
-//! Single values, parsed into types that cannot be invalid.
+//! Single values, parsed into types that cannot be invalid. A type belongs here if it does not
+//! depend on the block in which it stands. This folder may use `yaml` and `diagnostics`.
+
+pub mod address;
+pub mod forms;
+pub mod host_pattern;
+pub mod networks;
+pub mod pattern;
+pub mod shapes;
+pub mod template;
+pub mod tls;
+pub mod token;
+pub mod zone;
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -9,7 +21,7 @@ use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::error::shorten;
+use crate::diagnostics::error::shorten;
 
 /// Reads text and converts it with `parse`.
 pub(crate) fn from_text<'de, D: Deserializer<'de>, T>(

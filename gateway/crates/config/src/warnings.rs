@@ -1,14 +1,18 @@
-//! Settings that are valid, but do nothing where they stand or seldom mean what their author thinks.
+//! Settings that are valid, but do nothing where they stand or seldom mean what their author
+//! thinks. This folder reads the finished configuration, so it may use every other, and none uses
+//! it.
+
+mod shadowing;
+mod unguarded;
 
 use std::collections::HashMap;
 
 use evenkeel_algorithms::{MAX_KETAMA_WEIGHT, Ring, Settings, Weights};
 
-use crate::response_rewrites::RedirectRewrites;
-use crate::template::Template;
+use crate::route::response_rewrites::RedirectRewrites;
+use crate::values::template::Template;
 use crate::{
     Action, Config, HealthCheckConfig, HostPattern, PoolConfig, ProbeKind, RouteConfig, Variable,
-    shadowing, unguarded,
 };
 
 impl Config {

@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use super::RouteConfig;
-use crate::action::{Action, Redirect};
-use crate::condition::Subject;
-use crate::error::{ConfigError, shorten};
-use crate::host_pattern::HostPattern;
-use crate::loader::Loader;
-use crate::page::finish_error_pages;
-use crate::pattern::Pattern;
-use crate::response_rewrites::RedirectRewrites;
-use crate::template::{Template, Variable};
+use crate::diagnostics::error::{ConfigError, shorten};
+use crate::route::action::{Action, Redirect};
+use crate::route::condition::Subject;
+use crate::route::loader::Loader;
+use crate::route::page::finish_error_pages;
+use crate::route::response_rewrites::RedirectRewrites;
+use crate::values::host_pattern::HostPattern;
+use crate::values::pattern::Pattern;
+use crate::values::template::{Template, Variable};
 
 type Result<T = ()> = std::result::Result<T, ConfigError>;
 

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use super::RouteConfig;
-use crate::condition::Subject;
-use crate::template::Variable;
+use crate::route::condition::Subject;
+use crate::values::template::Variable;
 
 /// How a route's path is looked up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -1,0 +1,112 @@
+//! A listener's `tls`, with its files read and checked.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::RootCertStore;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::diagnostics::error::{ConfigError, shorten};
+use crate::server::certificate::{Certificate, CertificateFiles};
+use crate::values::tls::read_chain;
+use crate::values::{HostName, from_text};
+
+const MAX_ACME_NAMES: usize = 1_000;
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("anyOf" = [{"required": ["certificates"]}, {"required": ["acme"]}]))]
+pub struct ListenerTls {
+    /// One is chosen by the client's SNI; the first is the default. Changed files are read again.
+    pub certificates: Vec<CertificateFiles>,
+    /// Names to get certificates for, from the CA of the top-level `acme`.
+    pub acme: Vec<HostName>,
+    /// The oldest version of TLS to accept.
+    pub min_version: TlsVersion,
+    /// A PEM file of the CAs that clients' certificates must come from. Default: none is asked for.
+    client_ca: Option<PathBuf>,
+    /// Whether a client must show a certificate. Default: required, with `client_ca`.
+    pub client_auth: Option<ClientAuth>,
+    /// Those of `certificates`, as they were when the file was read.
+    #[serde(skip)]
+    pub loaded: Vec<Certificate>,
+    #[serde(skip)]
+    pub client_roots: Option<Arc<RootCertStore>>,
+    /// Differs when other clients would be let in.
+    #[serde(skip)]
+    pub admission: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Hash, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ClientAuth {
+    /// The handshake fails without a valid certificate.
+    Required,
+    /// A client may show none, and `client_subject` is then empty. An invalid one still fails.
+    Optional,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Hash, JsonSchema)]
+#[schemars(with = "String", extend("type" = ["string", "number"], "enum" = ["1.2", "1.3", 1.2, 1.3]))]
+pub enum TlsVersion {
+    #[default]
+    V1_2,
+    V1_3,
+}
+
+impl Serialize for TlsVersion {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(if *self == Self::V1_2 { "1.2" } else { "1.3" })
+    }
+}
+
+impl<'de> Deserialize<'de> for TlsVersion {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_text(deserializer, |text| {
+            match text.to_ascii_lowercase().trim_start_matches(['t', 'l', 's', 'v', ' ']) {
+                "1.2" => Ok(Self::V1_2),
+                "1.3" => Ok(Self::V1_3),
+                _ => Err(format!("expected 1.2 or 1.3, found `{}`", shorten(text))),
+            }
+        })
+    }
+}
+
+impl ListenerTls {
+    pub(crate) fn load(&mut self, directory: &Path) -> Result<(), ConfigError> {
+        if self.certificates.is_empty() && self.acme.is_empty() {
+            let message =
+                "needs at least one, as in `- {cert: FILE, key: FILE}`, or names in `acme`";
+            return Err(ConfigError::new(message).under("certificates"));
+        }
+        if self.acme.len() > MAX_ACME_NAMES {
+            return Err(ConfigError::new(format!("exceeds the limit of {MAX_ACME_NAMES} names"))
+                .under("acme"));
+        }
+        for (index, files) in self.certificates.iter_mut().enumerate() {
+            (files.cert, files.key) = (directory.join(&files.cert), directory.join(&files.key));
+            self.loaded
+                .push(files.read().map_err(|error| error.at_index(index).under("certificates"))?);
+        }
+        let mut hasher = DefaultHasher::new();
+        (self.min_version, self.client_auth == Some(ClientAuth::Optional)).hash(&mut hasher);
+        if let Some(path) = &self.client_ca {
+            let chain =
+                read_chain(&directory.join(path)).map_err(|error| error.under("client_ca"))?;
+            chain.hash(&mut hasher);
+            let mut roots = RootCertStore::empty();
+            if roots.add_parsable_certificates(chain).1 > 0 {
+                return Err(ConfigError::new("has a certificate that cannot serve as a CA")
+                    .under("client_ca"));
+            }
+            self.client_roots = Some(roots.into());
+        } else if self.client_auth.is_some() {
+            return Err(ConfigError::new("needs `client_ca`, to say whose certificates count")
+                .under("client_auth"));
+        }
+        self.admission = hasher.finish();
+        Ok(())
+    }
+}

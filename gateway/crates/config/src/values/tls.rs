@@ -1,0 +1,144 @@
+//! A pool's `tls`, and the reading of certificates and keys.
+
+use std::fmt;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pingora_core::utils::tls::{CertKey, WrappedX509, parse_x509};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::diagnostics::error::ConfigError;
+use crate::values::HostName;
+use crate::yaml::document::read_document;
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(extend("dependencies" = {"cert": ["key"], "key": ["cert"]}))]
+pub struct BackendTls {
+    /// The name that backends must prove. Default: the pool's one host name, else each one's IP.
+    pub sni: Option<HostName>,
+    /// Accept any certificate.
+    pub insecure_skip_verify: bool,
+    /// A PEM file of the CAs to trust. Default: the system's.
+    ca: Option<PathBuf>,
+    /// A PEM file: a client certificate, then its chain.
+    cert: Option<PathBuf>,
+    /// A PEM file: the client certificate's private key.
+    key: Option<PathBuf>,
+    #[serde(skip)]
+    pub loaded: Credentials,
+}
+
+#[derive(Clone, Default)]
+pub struct Credentials {
+    /// `None` for the system's.
+    pub ca: Option<Arc<[WrappedX509]>>,
+    pub identity: Option<Arc<CertKey>>,
+    /// Differs when the certificates do.
+    pub fingerprint: u64,
+}
+
+impl PartialEq for Credentials {
+    fn eq(&self, other: &Self) -> bool {
+        self.fingerprint == other.fingerprint
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Credentials")
+    }
+}
+
+/// The provider of every TLS connection that the process makes or takes.
+pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
+    #[allow(deprecated, reason = "Pingora's TLS is built on ring, and the tree has one provider")]
+    rustls::crypto::ring::default_provider()
+}
+
+fn about(path: &Path, problem: impl fmt::Display) -> ConfigError {
+    ConfigError::new(format!("{}: {problem}", path.display()))
+}
+
+fn read_pem(path: &Path) -> Result<Vec<u8>, ConfigError> {
+    read_document(path).map_err(ConfigError::new)
+}
+
+fn without_bom(pem: &[u8]) -> &[u8] {
+    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
+}
+
+/// At least one, and each parses: Pingora would panic on one that does not.
+pub(crate) fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+    parse_chain(path, &read_pem(path)?)
+}
+
+/// `path` is where `pem` came from, for errors.
+pub(crate) fn parse_chain(
+    path: &Path,
+    pem: &[u8],
+) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_bom(pem)).collect();
+    let is_sound = |der: &CertificateDer<'_>| x509_parser::parse_x509_certificate(der).is_ok();
+    let chain = chain.ok().filter(|chain| !chain.is_empty() && chain.iter().all(is_sound));
+    chain.ok_or_else(|| about(path, "expected certificates in PEM"))
+}
+
+pub(crate) fn read_pair(
+    cert: &Path,
+    key: &Path,
+) -> Result<(CertifiedKey, PrivateKeyDer<'static>), ConfigError> {
+    let chain = read_chain(cert).map_err(|error| error.under("cert"))?;
+    let pair = read_pem(key).and_then(|pem| add_key(chain, cert, key, &pem));
+    pair.map_err(|error| error.under("key"))
+}
+
+/// Pairs `chain` with the private key in `pem`. `cert` and `key` are where they came from, for errors.
+pub(crate) fn add_key(
+    chain: Vec<CertificateDer<'static>>,
+    cert: &Path,
+    key: &Path,
+    pem: &[u8],
+) -> Result<(CertifiedKey, PrivateKeyDer<'static>), ConfigError> {
+    let der = PrivateKeyDer::from_pem_slice(without_bom(pem))
+        .map_err(|_| about(key, "expected a private key in PEM, without a passphrase"))?;
+    let kinds = "RSA of 2,048 to 4,096 bits, ECDSA on P-256 or P-384, or Ed25519";
+    let signer = (crypto_provider().key_provider.load_private_key(der.clone_key()))
+        .map_err(|_| about(key, format!("this kind of key is not supported; use {kinds}")))?;
+    // Not by rustls, which refuses an X.509 v1 certificate that clients may well take.
+    if signer.public_key().is_some_and(|own| *own != *parse_x509(&chain[0]).public_key().raw) {
+        let problem = format!("does not go with the first certificate of {}", cert.display());
+        return Err(about(key, problem));
+    }
+    Ok((CertifiedKey::new(chain, signer), der))
+}
+
+impl BackendTls {
+    pub(crate) fn load(&mut self, directory: &Path) -> Result<(), ConfigError> {
+        let mut hasher = DefaultHasher::new();
+        if let Some(path) = &self.ca {
+            let chain = read_chain(&directory.join(path)).map_err(|error| error.under("ca"))?;
+            chain.hash(&mut hasher);
+            self.loaded.ca =
+                Some(chain.iter().map(|der| WrappedX509::new(der.to_vec(), parse_x509)).collect());
+        }
+        match (&self.cert, &self.key) {
+            (Some(cert), Some(key)) => {
+                let (certified, key) = read_pair(&directory.join(cert), &directory.join(key))?;
+                certified.cert.hash(&mut hasher);
+                let chain = certified.cert.iter().map(|der| der.to_vec()).collect();
+                self.loaded.identity =
+                    Some(Arc::new(CertKey::new(chain, key.secret_der().to_vec())));
+            }
+            (None, None) => {}
+            _ => return Err(ConfigError::new("a client certificate needs both `cert` and `key`")),
+        }
+        self.loaded.fingerprint = hasher.finish();
+        Ok(())
+    }
+}

@@ -1,0 +1,32 @@
+use std::path::Path;
+
+use subtle::ConstantTimeEq;
+
+use crate::diagnostics::error::ConfigError;
+use crate::yaml::document::read_document;
+
+/// A bearer token. It has no `Debug` or `Display`, so it cannot reach a log by accident.
+pub struct Token(String);
+
+impl Token {
+    /// Reads a file that holds the token and nothing else but white space.
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        let bytes = read_document(path)?;
+        let text = String::from_utf8_lossy(&bytes);
+        let token = text.trim_start_matches('\u{feff}').trim();
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            let message = "must hold one token of printable ASCII, with no spaces";
+            return Err(ConfigError::new(message).in_file(path));
+        }
+        Ok(Self(token.to_owned()))
+    }
+
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+
+    /// Takes the same time wherever the two differ.
+    pub fn matches(&self, offered: &str) -> bool {
+        self.0.as_bytes().ct_eq(offered.as_bytes()).into()
+    }
+}
