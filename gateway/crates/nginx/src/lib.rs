@@ -1,52 +1,17 @@
 //! Translates an nginx or Tengine configuration, for `evenkeel import-nginx`.
 //!
 //! The files become one tree of directives. Each translator marks the directives that it reads and
-//! says what it loses of them; [`report`] then lists those remarks and every directive left unread,
+//! says what it loses of them; [`Report`] then lists those remarks and every directive left unread,
 //! so that nothing can be dropped in silence. Routes come from running nginx's own procedure on whole
-//! classes of requests: see [`requests`] and [`phases`].
+//! classes of requests: see `model::requests` and `translate::phases`.
 
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
-mod access;
-mod address_rules;
-mod balancing;
-mod certificates;
-mod context;
-mod directive;
-mod files;
-mod handler;
-mod headers;
-mod health_check;
-mod includes;
-mod listen;
-mod listener_tls;
-mod listeners;
-mod locations;
-mod maps;
-mod order;
-mod pcre;
-mod phases;
+mod emit;
+mod model;
+mod parse;
 mod pools;
-mod process;
-mod proxy_pass;
-mod rate_limit;
-mod real_ip;
-mod regex_samples;
-mod report;
-mod requests;
-mod response_rewrites;
-mod routes;
-mod scope;
-mod script;
-mod servers;
-mod static_files;
-mod sticky;
-mod syntax;
-mod target;
-mod upstream;
-mod value;
-mod values;
-mod variables;
+mod translate;
 mod yaml;
 
 use std::path::Path;
@@ -54,12 +19,14 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use evenkeel_config::Config;
 
-use self::certificates::Certificates;
-use self::context::Context;
-use self::directive::Directive;
-pub use self::report::Report;
-use self::scope::Scope;
-use self::servers::Server;
+pub use self::emit::report::Report;
+use self::emit::{listeners, process, routes};
+use self::model::certificates::Certificates;
+use self::parse::directive::Directive;
+use self::parse::scope::Scope;
+use self::parse::{files, includes};
+use self::translate::context::Context;
+use self::translate::servers::Server;
 use self::yaml::Map;
 
 pub struct Import {

@@ -1,16 +1,22 @@
-//! Pools. nginx sets timeouts, retries and TLS on a location, so one upstream may make several.
+//! The `pools` section, from `upstream` blocks. nginx sets timeouts, retries and TLS on a location,
+//! so one upstream may make several pools. This folder may use `model`, `parse` and `yaml`.
+
+mod balancing;
+mod health_check;
+mod sticky;
+mod upstream;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 use evenkeel_config::{Endpoint, HostName, MAX_ATTEMPTS, MAX_BACKENDS};
 
-use crate::certificates::Certificates;
-use crate::directive::{Directive, Loss};
-use crate::scope::Scope;
-use crate::target::{Target, endpoint};
-use crate::upstream::Upstream;
-use crate::values::{self, time_to_yaml};
+use self::upstream::Upstream;
+use crate::model::certificates::Certificates;
+use crate::model::target::{Target, endpoint};
+use crate::parse::directive::{Directive, Loss};
+use crate::parse::scope::Scope;
+use crate::parse::values::{self, time_to_yaml};
 use crate::yaml::{Map, Yaml};
 
 const NGINX_TIMEOUT_MS: u64 = 60_000;

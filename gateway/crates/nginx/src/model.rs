@@ -1,0 +1,11 @@
+//! What the translation reasons about: classes of requests, values with variables, handlers,
+//! addresses and the files that directives name. This folder may use `parse` and `yaml`.
+
+pub mod access;
+pub mod certificates;
+pub mod handler;
+pub mod listen;
+pub mod requests;
+pub mod target;
+pub mod value;
+pub mod variables;

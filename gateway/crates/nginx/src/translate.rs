@@ -1,0 +1,15 @@
+//! What nginx would do with each class of requests: servers, locations, the phases, and a file for
+//! each family of directives. This folder may use `pools`, `model`, `parse` and `yaml`.
+
+mod address_rules;
+pub mod context;
+mod headers;
+mod locations;
+mod maps;
+pub mod phases;
+mod proxy_pass;
+mod rate_limit;
+mod response_rewrites;
+mod script;
+pub mod servers;
+mod static_files;

@@ -1,0 +1,55 @@
+//! What the whole import shares while it works through the servers.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use crate::model::certificates::Certificates;
+use crate::model::variables::Definitions;
+use crate::parse::directive::Directive;
+use crate::parse::pcre::Regex;
+use crate::pools::Pools;
+
+/// Rewrites and conditions multiply the cases, so the work has a limit of its own.
+const MAX_STEPS: usize = 5_000_000;
+const MAX_REGEXES: usize = 10_000;
+
+type Translation = Option<Rc<Regex>>;
+
+pub struct Context<'a> {
+    pub definitions: Definitions<'a>,
+    pub pools: RefCell<Pools<'a>>,
+    pub files: &'a Certificates<'a>,
+    regexes: RefCell<HashMap<(String, bool), Translation>>,
+    steps: Cell<usize>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(http: &'a [Directive], files: &'a Certificates<'a>) -> Result<Self> {
+        let (definitions, pools) = (Definitions::read(http), Pools::new(http, files)?.into());
+        Ok(Self { definitions, pools, files, regexes: RefCell::default(), steps: Cell::new(0) })
+    }
+
+    pub fn spend(&self, steps: usize, directive: &Directive) -> Result<()> {
+        self.steps.set(self.steps.get() + steps);
+        let why = || format!("makes more cases than the limit of {MAX_STEPS} steps allows");
+        (self.steps.get() <= MAX_STEPS).then_some(()).ok_or_else(|| directive.invalid(why()))
+    }
+
+    /// `None` if the gateway has no equivalent.
+    pub fn regex(
+        &self,
+        pcre: &str,
+        ignores_case: bool,
+        directive: &Directive,
+    ) -> Result<Translation> {
+        let mut known = self.regexes.borrow_mut();
+        if known.len() > MAX_REGEXES {
+            return Err(directive.invalid(format!("exceeds the limit of {MAX_REGEXES} regexes")));
+        }
+        let translate = || Regex::translate(pcre, ignores_case).map(Rc::new);
+        Ok(known.entry((pcre.into(), ignores_case)).or_insert_with(translate).clone())
+    }
+}

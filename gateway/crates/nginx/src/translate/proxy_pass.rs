@@ -1,0 +1,118 @@
+//! A location that passes requests to a backend.
+
+use anyhow::Result;
+
+use crate::model::handler::{Action, Handler, NewTarget, Proxy};
+use crate::model::requests::Requests;
+use crate::model::target::Target;
+use crate::model::value::Value;
+use crate::parse::directive::{Directive, Loss};
+use crate::parse::scope::Scope;
+use crate::translate::context::Context;
+use crate::translate::locations::{Kind, Location};
+use crate::translate::{headers, response_rewrites};
+
+/// `scope` is the location's, or that of a block in it. `requests` may gain a regex, for its groups.
+pub fn read<'a>(
+    pass: &Directive,
+    location: &Location<'a>,
+    scope: &Scope<'a>,
+    requests: &mut Requests,
+    context: &Context<'_>,
+) -> Result<Handler<'a>> {
+    let closed = |why| Ok(Handler::new(location.block, Action::closed(pass, Loss::Routing, why)));
+    let url = context.definitions.expand(pass.only()?, requests);
+    let url = url.map(|url| {
+        if url.head().ends_with("://") || url.head().is_empty() {
+            requests.known(&url)
+        } else {
+            url
+        }
+    });
+    let Some(target) = url.map(|url| Target::parse(pass, &url)).transpose()?.flatten() else {
+        return closed("takes its host from the request, or from a variable with no equivalent");
+    };
+    let Some(pool) = context.pools.borrow_mut().pool_for(&target, scope)? else {
+        return closed("names no backend that carries over");
+    };
+    pass.read();
+    // The subrequest of `auth` has no body either.
+    scope.accept("proxy_pass_request_body", if requests.is_side_trip { "off" } else { "on" });
+    scope.accept("proxy_pass_request_headers", "on");
+    requests.variables.insert("proxy_host".into(), Some(Value::text(target.host())));
+    if scope.is_on(&target.setting("intercept_errors"))? && !scope.peek("error_page").is_empty() {
+        let text = "is not carried over: a backend's errors reach the client as they are";
+        scope
+            .peek(&target.setting("intercept_errors"))
+            .iter()
+            .for_each(|flag| flag.remark(Loss::Routing, text));
+    }
+    let rewrites = response_rewrites::read(&target, location, scope, requests, context)?;
+    let request_headers = headers::for_requests(&target, scope, requests, context)?;
+    let response_headers = headers::for_responses(Some(&target), scope, requests, context)?;
+    let Some(new_target) = new_target(&target, location, requests) else {
+        return closed("has a URI that is no path");
+    };
+    let proxy = Proxy {
+        pool,
+        target: new_target,
+        request_headers,
+        settings: rewrites
+            .with("max_body_size", requests.body_limit.clone().map(|limit| limit.text)),
+    };
+    let compresses = compresses(scope)? && !target.is_grpc;
+    Ok(Handler {
+        response_headers,
+        compresses,
+        ..Handler::new(location.block, Action::Proxy(proxy))
+    })
+}
+
+/// As `ngx_http_proxy_create_request` builds it.
+fn new_target(
+    target: &Target<'_>,
+    location: &Location<'_>,
+    requests: &mut Requests,
+) -> Option<NewTarget> {
+    let is_fixed = !target.directive.first().contains('$');
+    let path = match &target.uri {
+        Some(uri) if !uri.head().is_empty() && !uri.head().starts_with('/') => return None,
+        Some(uri) if uri.is("uri") && requests.uri.is("path") => return Some(NewTarget::Same),
+        Some(uri) if !is_fixed => {
+            let has_query = uri.has("uri") || uri.text_template().contains('?');
+            return Some(NewTarget::Whole(uri.clone().and(&Value::text(if has_query {
+                ""
+            } else {
+                "?"
+            }))));
+        }
+        None if requests.is_target_intact => return Some(NewTarget::Same),
+        Some(uri)
+            if !requests.has_left_location
+                && matches!(location.kind, Kind::Prefix | Kind::Exact) =>
+        {
+            if requests.is_matched_by(location.text)
+                && requests.args.is("query")
+                && !uri.head().contains('?')
+            {
+                return Some(NewTarget::Prefix(uri.head().into()));
+            }
+            uri.clone().and(&requests.uri_after(location.text)?.encoded())
+        }
+        _ => requests.uri.encoded(),
+    };
+    let keeps_query = requests.args.is("query") && !path.head().contains('?');
+    Some(NewTarget::Whole(if keeps_query {
+        path
+    } else {
+        path.and(&Value::text("?")).and(&requests.args)
+    }))
+}
+
+pub fn compresses(scope: &Scope<'_>) -> Result<bool> {
+    let is_on = scope.is_on("gzip")?;
+    if let Some(gzip) = scope.one("gzip").filter(|_| is_on) {
+        gzip.remark(Loss::Changed, "covers text, JSON, XML and JavaScript, whatever `gzip_types`");
+    }
+    Ok(is_on)
+}
