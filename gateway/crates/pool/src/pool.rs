@@ -12,21 +12,21 @@ use lb_algos::ralb::Basis;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use crate::backend::InitialHealth;
-use crate::handover::Leaving;
-use crate::histogram::{BUCKETS, quantile};
-use crate::journal::Journal;
-use crate::lease::Lease;
-use crate::monitored_cpu::MonitoredCpu;
-use crate::overrides::{Override, Overrides};
-use crate::passive_health::Fault;
-use crate::queue::Queue;
-use crate::retry_budget::RetryBudget;
-use crate::snapshot::Snapshot;
-use crate::source_state::{DRAINS_ALL, ListedBackend, SourceState};
-use crate::suspects::Suspects;
-use crate::traffic::Traffic;
-use crate::window::Window;
+use crate::health::monitored_cpu::MonitoredCpu;
+use crate::health::suspects::Suspects;
+use crate::members::backend::InitialHealth;
+use crate::members::handover::Leaving;
+use crate::members::overrides::{Override, Overrides};
+use crate::members::passive_health::Fault;
+use crate::members::source_state::{DRAINS_ALL, ListedBackend, SourceState};
+use crate::select::lease::Lease;
+use crate::select::queue::Queue;
+use crate::select::retry_budget::RetryBudget;
+use crate::select::snapshot::Snapshot;
+use crate::stats::histogram::{BUCKETS, quantile};
+use crate::stats::journal::Journal;
+use crate::stats::traffic::Traffic;
+use crate::stats::window::Window;
 
 /// The pools of one configuration, by name.
 pub type Pools = BTreeMap<String, Arc<Pool>>;

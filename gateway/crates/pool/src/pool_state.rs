@@ -7,11 +7,12 @@ use evenkeel_config::Address;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::backend::{Backend, Health, NEVER_HEALTHY};
-use crate::handover::Leaving;
-use crate::member::Member;
-use crate::passive_health::Fault;
-use crate::{ListedBackend, Pool, SourceState, ejection};
+use crate::health::ejection;
+use crate::members::backend::{Backend, Health, NEVER_HEALTHY};
+use crate::members::handover::Leaving;
+use crate::members::member::Member;
+use crate::members::passive_health::Fault;
+use crate::{ListedBackend, Pool, SourceState};
 
 /// The next release must read this: add fields only, with defaults.
 #[derive(Serialize, Deserialize)]

@@ -1,4 +1,6 @@
-//! The task that turns a pool's inputs into snapshots.
+//! The task that turns a pool's inputs into snapshots. It may use every other part of the crate.
+
+mod backend_set;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -10,15 +12,16 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::backend::{Health, UNHEALTHY, UNPROBED};
-use crate::backend_set::{BackendSet, Newcomers};
-use crate::overrides::Overrides;
+use self::backend_set::{BackendSet, Newcomers};
+use crate::health::{ejection, outliers};
+use crate::members::backend::{Health, UNHEALTHY, UNPROBED};
+use crate::members::overrides::Overrides;
+use crate::members::source_state::DRAINS_ALL;
 use crate::pool::{Pool, STOPPED};
-use crate::selection::{BalancerSpec, Selection};
-use crate::snapshot::Snapshot;
-use crate::snapshot_diff::SnapshotDiff;
-use crate::source_state::DRAINS_ALL;
-use crate::{ejection, outliers, tiers, zones};
+use crate::report::snapshot_diff::SnapshotDiff;
+use crate::select::selection::{BalancerSpec, Selection};
+use crate::select::snapshot::Snapshot;
+use crate::select::{tiers, zones};
 
 /// How often counters are sampled, and inputs that woke nobody are picked up.
 const TICK: Duration = Duration::from_secs(1);

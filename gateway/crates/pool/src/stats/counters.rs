@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
 use tokio::time::Instant;
 
-use crate::window::Window;
+use crate::stats::window::Window;
 
 #[derive(Default)]
 pub struct Counters {

@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::member::Member;
+use crate::members::member::Member;
 use crate::pool::Pool;
-use crate::severity::Severity;
-use crate::snapshot::Snapshot;
+use crate::report::severity::Severity;
+use crate::select::snapshot::Snapshot;
 
 /// The shares of bad requests at which the shipped alerts fire, too.
 const FAILING_SHARE: f64 = 0.05;

@@ -9,10 +9,10 @@ use std::time::Duration;
 use evenkeel_config::Address;
 use tokio::time::Instant;
 
-use crate::backend::NEVER_HEALTHY;
-use crate::member::{Member, UnavailableReason};
-use crate::overrides::Override;
-use crate::source_state::SourceState;
+use crate::members::backend::NEVER_HEALTHY;
+use crate::members::member::{Member, UnavailableReason};
+use crate::members::overrides::Override;
+use crate::members::source_state::SourceState;
 
 /// A removed backend that may still be needed.
 #[derive(Clone)]

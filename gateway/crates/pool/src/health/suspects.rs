@@ -3,7 +3,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::backend::Backend;
+use crate::members::backend::Backend;
 
 /// Backends that have just begun to fail requests, for the pool's health checker.
 #[derive(Default)]

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use crate::journal::{Change, Journal};
-use crate::member::{Member, UnavailableReason};
+use crate::members::member::{Member, UnavailableReason};
+use crate::stats::journal::{Change, Journal};
 use crate::{Pool, Snapshot, SourceState};
 
 #[derive(Default)]

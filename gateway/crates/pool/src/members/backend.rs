@@ -13,8 +13,8 @@ use lb_algos::ralb::Signals;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::counters::{Counters, Gains, RecentCounts};
-use crate::passive_health::{Fault, PassiveHealth};
+use crate::members::passive_health::{Fault, PassiveHealth};
+use crate::stats::counters::{Counters, Gains, RecentCounts};
 
 /// Why a backend may not serve, as bits, so that a pick reads them all in one load.
 pub(crate) type Conditions = u8;

@@ -7,8 +7,8 @@ use evenkeel_config::Address;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::backend::Backend;
-use crate::snapshot::Snapshot;
+use crate::members::backend::Backend;
+use crate::select::snapshot::Snapshot;
 
 #[derive(Default)]
 pub struct MonitoredCpu {

@@ -1,8 +1,8 @@
 //! How much a member should worry whoever is looking after the pool.
 
 use crate::Snapshot;
-use crate::backend::{Health, RecentTrouble};
-use crate::member::{Member, UnavailableReason};
+use crate::members::backend::{Health, RecentTrouble};
+use crate::members::member::{Member, UnavailableReason};
 
 /// Least first.
 #[derive(Clone, Copy, Debug, PartialEq)]

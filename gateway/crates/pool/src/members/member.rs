@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use evenkeel_algorithms::Weights;
 use evenkeel_config::{Address, BackendParams, PoolConfig};
 
-use crate::backend::{Backend, Conditions, DRAINED, EJECTED, UNHEALTHY, UNPROBED};
-use crate::overrides::Override;
+use crate::members::backend::{Backend, Conditions, DRAINED, EJECTED, UNHEALTHY, UNPROBED};
+use crate::members::overrides::Override;
 
 #[derive(Clone)]
 pub struct Member {

@@ -8,12 +8,12 @@ use std::time::Duration;
 use evenkeel_config::Address;
 use tokio::time::Instant;
 
-use crate::backend::{Backend, DRAINED, Health, InitialHealth, NEVER_HEALTHY};
-use crate::ejection::due_back;
-use crate::handover::{Handover, Leaving};
-use crate::member::Member;
-use crate::overrides::Override;
-use crate::source_state::{ListedBackend, SourceState};
+use crate::health::ejection::due_back;
+use crate::members::backend::{Backend, DRAINED, Health, InitialHealth, NEVER_HEALTHY};
+use crate::members::handover::{Handover, Leaving};
+use crate::members::member::Member;
+use crate::members::overrides::Override;
+use crate::members::source_state::{ListedBackend, SourceState};
 
 /// How backends that join now begin.
 pub(crate) struct Newcomers {

@@ -8,9 +8,9 @@ use std::time::Duration;
 use evenkeel_config::PoolConfig;
 use tokio::time::Instant;
 
-use crate::backend::{Backend, EJECTED, UNPROBED};
-use crate::member::Member;
-use crate::passive_health::{Ejection, Fault};
+use crate::members::backend::{Backend, EJECTED, UNPROBED};
+use crate::members::member::Member;
+use crate::members::passive_health::{Ejection, Fault};
 
 /// Each relapse doubles the time out, up to 16 times `fail_timeout`.
 const MAX_DOUBLINGS: u32 = 4;

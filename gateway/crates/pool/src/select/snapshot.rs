@@ -14,15 +14,15 @@ use lb_algos::{Admission, Fleet};
 use rand::RngExt;
 use tokio::time::Instant;
 
-use crate::backend::UNPROBED;
-use crate::handover::Leaving;
-use crate::lease::Lease;
-use crate::member::Member;
-use crate::per_thread::ShardedArc;
-use crate::queue::Queue;
-use crate::selection::Selection;
-use crate::tiers::Tier;
-use crate::zones;
+use crate::members::backend::UNPROBED;
+use crate::members::handover::Leaving;
+use crate::members::member::Member;
+use crate::select::lease::Lease;
+use crate::select::queue::Queue;
+use crate::select::selection::Selection;
+use crate::select::tiers::Tier;
+use crate::select::zones;
+use crate::stats::per_thread::ShardedArc;
 
 /// Settings, members and balancers at one moment. Health and drains are read live from the
 /// backends' records, so a snapshot skips a backend from the instant that it is found dead.

@@ -12,10 +12,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel_config::PoolConfig;
 
-use crate::backend::Backend;
-use crate::counters::Gains;
-use crate::member::Member;
-use crate::passive_health::{Confirmation, Evidence, Fault};
+use crate::members::backend::Backend;
+use crate::members::member::Member;
+use crate::members::passive_health::{Confirmation, Evidence, Fault};
+use crate::stats::counters::Gains;
 
 /// The most that chance may explain a finding, in one look at one pool.
 const CHANCE: f64 = 1e-6;

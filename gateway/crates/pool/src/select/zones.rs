@@ -6,9 +6,9 @@ use evenkeel_config::PoolConfig;
 use rand::{Rng, RngExt};
 use tokio::time::Instant;
 
-use crate::backend::UNPROBED;
-use crate::member::Member;
-use crate::tiers::Tier;
+use crate::members::backend::UNPROBED;
+use crate::members::member::Member;
+use crate::select::tiers::Tier;
 
 /// Splits the first tier into the gateway's zone and the others, and returns the share of requests for the
 /// former. `None` if there is nothing to split, or health is being ignored.

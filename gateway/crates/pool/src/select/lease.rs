@@ -8,10 +8,10 @@ use lb_algos::adaptive;
 use lb_algos::ralb::{Outcome, Pending};
 use tokio::time::Instant;
 
-use crate::backend::Backend;
-use crate::member::Member;
-use crate::passive_health::Fault;
-use crate::queue::Queue;
+use crate::members::backend::Backend;
+use crate::members::member::Member;
+use crate::members::passive_health::Fault;
+use crate::select::queue::Queue;
 
 /// One attempt on one backend. It counts as in flight until dropped, so a cancelled request leaks
 /// nothing. Dropped after a response and with no failure, it is a success.

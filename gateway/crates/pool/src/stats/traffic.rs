@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::histogram::{Durations, Histogram};
-use crate::per_thread::PerThread;
+use crate::stats::histogram::{Durations, Histogram};
+use crate::stats::per_thread::PerThread;
 
 /// A pool's or a route's request counters: plain atomics, so that a request looks nothing up.
 #[derive(Default)]

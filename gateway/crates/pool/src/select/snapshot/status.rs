@@ -5,9 +5,9 @@ use std::borrow::Cow;
 use tokio::time::Instant;
 
 use super::Snapshot;
-use crate::backend::Health;
-use crate::member::{Member, UnavailableReason};
-use crate::passive_health::Fault;
+use crate::members::backend::Health;
+use crate::members::member::{Member, UnavailableReason};
+use crate::members::passive_health::Fault;
 
 impl Member {
     /// Its state, as the admin API names it.

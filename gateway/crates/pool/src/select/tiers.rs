@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::backend::{Conditions, EJECTED, NEVER_HEALTHY, UNHEALTHY, UNPROBED};
-use crate::member::{Member, UnavailableReason};
+use crate::members::backend::{Conditions, EJECTED, NEVER_HEALTHY, UNHEALTHY, UNPROBED};
+use crate::members::member::{Member, UnavailableReason};
 
 const ILL_HEALTH: Conditions = UNHEALTHY | EJECTED;
 

@@ -7,7 +7,7 @@ use evenkeel_config::QueueConfig;
 use tokio::sync::{Mutex, Notify};
 use tokio::time::{Instant, timeout};
 
-use crate::histogram::{Durations, Histogram};
+use crate::stats::histogram::{Durations, Histogram};
 
 /// A waiting request is a future. Dropping it, as when the client leaves, gives up its place.
 #[derive(Default)]

@@ -9,7 +9,7 @@ use lb_algos::ralb::{Dispatch, scaled_weights};
 use lb_algos::{Adaptive, Ralb};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use crate::member::Member;
+use crate::members::member::Member;
 
 /// Everything that a balancer depends on. While it stays equal, the balancer and its cursor stay.
 #[derive(Clone, PartialEq)]

@@ -1,0 +1,9 @@
+//! Counters, histograms, sliding windows and the journal of changes. They record, and decide
+//! nothing. This folder uses no other.
+
+pub mod counters;
+pub mod histogram;
+pub mod journal;
+pub mod per_thread;
+pub mod traffic;
+pub mod window;
