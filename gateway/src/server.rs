@@ -2,23 +2,11 @@
 //!
 //! Requests have threads to themselves. Everything else runs on the caller's: the control runtime.
 
-mod acceptor;
-mod admin_listeners;
-mod admin_socket;
-mod client_connection;
-mod drain;
-mod listeners;
-mod open_listeners;
-mod proxy_protocol;
-mod readiness;
+mod lifecycle;
+mod listen;
 mod reload;
-mod reload_socket;
-mod running_pool;
 mod service;
-mod signals;
 mod sweeper;
-mod systemd;
-mod upgrade;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -32,14 +20,15 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout};
 
-use self::admin_listeners::AdminListeners;
-use self::client_connection::Drain;
-use self::listeners::Listeners;
+use self::lifecycle::signals::Signals;
+use self::lifecycle::upgrade::{Predecessor, Successor};
+use self::lifecycle::{drain, readiness, systemd};
+use self::listen::admin_listeners::AdminListeners;
+use self::listen::client_connection::Drain;
+use self::listen::listeners::Listeners;
 use self::reload::Reloader;
-pub use self::reload_socket::request_reload;
+pub use self::reload::socket::request_reload;
 use self::service::Service;
-use self::signals::Signals;
-use self::upgrade::{Predecessor, Successor};
 use crate::admin::Admin;
 use crate::config_source::ConfigSource;
 use crate::shared_state::{Readiness, SharedState};
@@ -86,7 +75,7 @@ impl Server {
         let draft_removal = shared.remove_abandoned_drafts();
         let reloader = Reloader::start(source, config, admin_token, shared.clone()).await?;
         let (reloads, reload_requests) = mpsc::channel(16);
-        let reload_socket = reload_socket::listen(reloads.clone());
+        let reload_socket = reload::socket::listen(reloads.clone());
         let admin = Arc::new(Admin::new(shared.clone(), reloads));
         let mut admin_listeners = AdminListeners::new(sockets.admin, sockets.metrics);
         match &mut predecessor {

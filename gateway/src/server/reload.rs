@@ -1,7 +1,12 @@
-//! A reload checks everything first, then updates each changed pool, then swaps in the new generation.
-//! One that is refused changes nothing.
+//! A reload checks everything first, then updates each changed pool, then swaps in the new
+//! generation.
+//!
+//! This folder also holds the pools' tasks, which a reload starts and stops, and the socket on
+//! which `evenkeel reload` asks. Of the rest of `server`, it may use `listen`.
 
 mod checks;
+pub mod running_pool;
+pub mod socket;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -17,8 +22,8 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, timeout};
 
-use super::open_listeners::OpenListeners;
-use super::running_pool::{RunningPool, RunningPools};
+use super::listen::open_listeners::OpenListeners;
+use super::reload::running_pool::{RunningPool, RunningPools};
 use crate::admin::ReloadRequest;
 use crate::config_source::ConfigSource;
 use crate::discovery::Source;

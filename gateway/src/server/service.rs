@@ -16,9 +16,9 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::acceptor::Acceptor;
-use super::listeners::Bound;
-use super::open_listeners::OpenListeners;
+use super::listen::acceptor::Acceptor;
+use super::listen::listeners::Bound;
+use super::listen::open_listeners::OpenListeners;
 use crate::descriptors;
 use crate::downstream::ConnectionTable;
 use crate::pipeline::Pipeline;

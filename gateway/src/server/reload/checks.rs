@@ -10,7 +10,7 @@ use evenkeel_config::{Config, RouteConfig};
 use evenkeel_pool::{Health, InitialHealth, Member};
 
 use crate::discovery::Source;
-use crate::server::running_pool::{RunningPool, RunningPools};
+use crate::server::reload::running_pool::{RunningPool, RunningPools};
 
 /// How long a reload waits for the first answers of new sources.
 pub const SOURCE_TIMEOUT: Duration = Duration::from_secs(5);

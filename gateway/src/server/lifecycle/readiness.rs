@@ -12,9 +12,9 @@ use evenkeel_pool::{Pool, SourceState};
 use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::running_pool::first_checks;
 use super::systemd;
 use crate::generation::Generation;
+use crate::server::reload::running_pool::first_checks;
 use crate::shared_state::{Readiness, SharedState};
 
 const POLL: Duration = Duration::from_millis(100);

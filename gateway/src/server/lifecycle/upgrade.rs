@@ -33,8 +33,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interes
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-use super::open_listeners::OpenListeners;
 use crate::certificates::Wait;
+use crate::server::listen::open_listeners::OpenListeners;
 use crate::shared_state::{Readiness, SharedState};
 
 /// How long either side waits for the other.
