@@ -1,4 +1,14 @@
-//! Who gets which request.
+//! Which backend gets which request. This file tests the algorithms; the files of its folder test
+//! health, load reports, queues, retries and affinity. These tests use the harness alone.
+
+mod adaptive;
+mod health;
+mod load_reports;
+mod queue;
+mod ralb;
+mod retries;
+mod sticky;
+mod zones;
 
 use std::sync::Arc;
 use std::time::Duration;

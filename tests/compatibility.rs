@@ -7,7 +7,7 @@ use evenkeel_config::{Config, config_schema};
 use reqwest::Method;
 use serde_json::Value;
 
-use crate::commands::run;
+use crate::cli::commands::run;
 use crate::harness::*;
 
 /// Fails unless `found` has each line of `released`, at least as often.

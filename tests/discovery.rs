@@ -1,4 +1,10 @@
-//! File and HTTP sources, and what holds for every source.
+//! Where a pool's backends come from. This file tests file and HTTP sources, and what holds for
+//! every source. These tests use the harness, and `lifecycle::upgrade` for fixed ports.
+
+mod dns;
+mod handover;
+mod kubernetes;
+mod shared_overrides;
 
 use std::fs;
 use std::io::Write;

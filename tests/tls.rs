@@ -1,4 +1,9 @@
-//! TLS toward clients and toward backends.
+//! TLS toward clients and toward backends. The files of this folder test where certificates come
+//! from, and how they change. These tests use the harness alone.
+
+mod acme;
+mod certificate_expiry;
+mod certificates;
 
 use std::net::SocketAddr;
 use std::sync::Arc;

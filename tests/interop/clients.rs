@@ -1,7 +1,7 @@
 use std::process::Command;
 
 use crate::harness::*;
-use crate::upgrade::on_fixed_ports;
+use crate::lifecycle::upgrade::on_fixed_ports;
 
 fn start(site: &Site, line: &str) -> Process {
     let mut words = line.split_whitespace();

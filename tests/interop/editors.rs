@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::commands::{files_in, repository, run, yaml_in_the_docs};
+use crate::cli::commands::{files_in, repository, run, yaml_in_the_docs};
 use crate::harness::*;
 
 const CONFIG: &str = "conf/evenkeel.schema.json";

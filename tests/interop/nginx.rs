@@ -12,8 +12,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use crate::cli::import_nginx::Import;
 use crate::harness::*;
-use crate::import_nginx::Import;
 
 /// For a file that carries over whole. Returns what both gave.
 async fn through_both(site: Site, http: &str, probe: impl AsyncFn() -> Vec<String>) -> Vec<String> {

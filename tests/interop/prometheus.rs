@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::commands::repository;
+use crate::cli::commands::repository;
 use crate::harness::*;
 
 /// However large the fleet, no panel may draw more lines or rows than this.

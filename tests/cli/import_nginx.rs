@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::harness::*;
 
-const TENGINE: &str = include_str!("data/nginx/tengine.conf");
+const TENGINE: &str = include_str!("../data/nginx/tengine.conf");
 const PROXY: &str = "location / { proxy_pass http://10.0.0.1; }";
 
 #[derive(Debug, PartialEq)]
@@ -70,8 +70,8 @@ fn certbot_site() -> Site {
 #[test]
 fn a_tengine_file_carries_over_and_the_rest_is_listed() {
     let import = Import::text(TENGINE);
-    assert_eq!(import.yaml, include_str!("data/nginx/tengine.yaml"));
-    assert_eq!(import.report, include_str!("data/nginx/tengine.report"));
+    assert_eq!(import.yaml, include_str!("../data/nginx/tengine.yaml"));
+    assert_eq!(import.report, include_str!("../data/nginx/tengine.report"));
     assert_eq!(import.code, 0);
 }
 
@@ -96,7 +96,7 @@ fn a_certbot_site_reads_alike_from_the_main_file_its_own_and_a_dump() {
     let whole = Import::checked(&site, "nginx.conf");
     assert_eq!(whole.code, 0, "{}", whole.report);
     let yaml = whole.yaml.replace(site.path("").to_str().unwrap(), "/etc/nginx/");
-    let expected = include_str!("data/nginx/certbot.yaml");
+    let expected = include_str!("../data/nginx/certbot.yaml");
     assert_eq!(
         serde_yaml::from_str::<serde_yaml::Value>(&yaml).unwrap(),
         serde_yaml::from_str::<serde_yaml::Value>(expected).unwrap()

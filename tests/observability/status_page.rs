@@ -228,7 +228,8 @@ async fn a_lapsed_ejection_is_a_trial_and_an_upgrade_dates_nothing_anew() {
     let pool = format!(
         "backends: [{a}, {b}, {dead}], passive_health: {{max_fails: 1, fail_timeout: 200ms}}"
     );
-    let mut gateway = Gateway::start(&crate::upgrade::on_fixed_ports(&with_pool(pool))).await;
+    let mut gateway =
+        Gateway::start(&crate::lifecycle::upgrade::on_fixed_ports(&with_pool(pool))).await;
     gateway.order(3).await;
     assert_eq!(
         until_change(&gateway, "tried_again").await["detail"],

@@ -224,7 +224,7 @@ async fn the_reload_command_fails_with_the_reason() {
     let [a, b] = backends().await;
     let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
     let reload =
-        async |pid: u32| crate::commands::run(&["reload", "--pid", &pid.to_string()]).await;
+        async |pid: u32| crate::cli::commands::run(&["reload", "--pid", &pid.to_string()]).await;
     let config = with_pool(format!("backends: [{b}]"));
     gateway.site.configure(&format!("server: {{threads: 7}}\n{config}"));
     let (code, output) = reload(gateway.process.id()).await;

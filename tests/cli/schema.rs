@@ -1,6 +1,6 @@
 //! The checked-in JSON Schemas. `interop/editors.rs` puts them to a real validator.
 
-use crate::commands::{files_in, repository, run};
+use crate::cli::commands::{files_in, repository, run};
 
 #[tokio::test]
 async fn the_checked_in_schemas_are_current() {

@@ -15,7 +15,7 @@ use serde_json::Value;
 use self::fleet::Fleet;
 use self::traffic::{Sent, Traffic};
 use crate::harness::*;
-use crate::upgrade::on_fixed_ports;
+use crate::lifecycle::upgrade::on_fixed_ports;
 
 /// A shorter run is over before memory has had time to level off.
 const LONG_RUN: Duration = Duration::from_secs(300);

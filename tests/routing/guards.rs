@@ -1,6 +1,6 @@
 //! `allow`, `deny`, `auth` and `basic_auth`, and whom a listener believes.
 
-use crate::commands::run;
+use crate::cli::commands::run;
 use crate::harness::*;
 
 /// `ann:secret`, and her line in an htpasswd file.

@@ -1,7 +1,7 @@
 //! A source swaps every backend for new ones that are not ready yet.
 
 use crate::harness::*;
-use crate::upgrade::on_fixed_ports;
+use crate::lifecycle::upgrade::on_fixed_ports;
 
 #[tokio::test]
 async fn no_request_fails_while_the_new_side_is_late_even_across_an_upgrade() {

@@ -1,6 +1,6 @@
 //! `evenkeel explain`.
 
-use crate::commands::run;
+use crate::cli::commands::run;
 use crate::harness::*;
 
 #[tokio::test]

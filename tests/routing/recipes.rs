@@ -1,6 +1,6 @@
 //! Each recipe of the manual, as it stands there.
 
-use crate::commands::repository;
+use crate::cli::commands::repository;
 use crate::harness::*;
 
 /// The YAML under `heading`, with A and B for its two backends.

@@ -1,0 +1,9 @@
+//! The subcommands other than `run`, and the admin API that some of them call. These tests use the
+//! harness alone.
+
+mod agent;
+pub mod commands;
+mod explain;
+pub mod import_nginx;
+mod operator;
+mod schema;

@@ -1,0 +1,8 @@
+//! What an operator sees: the access log, metrics, traces and the status page. These tests use the
+//! harness, and `lifecycle::upgrade` for fixed ports.
+
+mod access_log;
+mod metrics;
+mod refusals;
+mod status_page;
+mod traces;

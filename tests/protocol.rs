@@ -1,0 +1,18 @@
+//! HTTP/1, HTTP/2 and tunnels on the wire, toward clients and toward backends, on both drivers.
+//! These tests use the harness alone.
+
+mod cancellation;
+mod clients;
+mod connection_reuse;
+mod drivers;
+mod early_answers;
+mod http2;
+mod http2_backends;
+mod http2_limits;
+mod limits;
+mod parity;
+mod proxying;
+mod sign_in;
+mod targets;
+mod tunnels;
+mod websocket;

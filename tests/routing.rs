@@ -1,0 +1,10 @@
+//! Which route takes a request, and what its guards, edits and action do. These tests use the
+//! harness, and `cli::commands` to run a subcommand.
+
+mod actions;
+mod compression;
+mod files;
+mod guards;
+mod recipes;
+mod routes;
+mod split_failover;
