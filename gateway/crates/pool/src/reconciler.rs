@@ -7,16 +7,17 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
+use evenkeel_config::PoolConfig;
 use lb_algos::adaptive::Baseline;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::backend_set::{BackendSet, Newcomers};
+use self::backend_set::{BackendSet, Newcomers, SourceList};
 use crate::health::{ejection, outliers};
 use crate::members::backend::{Health, UNHEALTHY, UNPROBED};
 use crate::members::overrides::Overrides;
-use crate::members::source_state::DRAINS_ALL;
+use crate::members::source_state::{DRAINS_ALL, SourceState};
 use crate::pool::{Pool, STOPPED};
 use crate::report::snapshot_diff::SnapshotDiff;
 use crate::select::selection::{BalancerSpec, Selection};
@@ -119,33 +120,42 @@ impl Reconciler {
             .for_each(|own| own.update(TICK, &mut rand::rng()));
     }
 
-    /// Publishes a snapshot of the inputs as they are now.
+    /// Publishes a snapshot of the inputs as they are now. `built` is a balancer whose build has just
+    /// ended in the background.
     fn reconcile(&mut self, built: Option<&Arc<Selection>>, now: Instant) -> Arc<Snapshot> {
-        let pool = &*self.pool;
-        let requested = pool.requested.load(SeqCst);
-        let previous = pool.snapshot.load_full();
+        // Read before the inputs, so that the snapshot reflects at least this many wake-ups.
+        let requested = self.pool.requested.load(SeqCst);
+        let previous = self.pool.snapshot.load_full();
         previous.mark_outdated();
+        let (config, is_initialized) = self.update_members(now);
+        let BackendSet { members, handover, .. } = &self.backend_set;
+        let readmission = ejection::review(&self.pool.name, members, &config, now);
+        self.next_deadline = readmission.into_iter().chain(handover.next_deadline()).min();
+        self.admit_members(&config, is_initialized, now);
+        let snapshot = Arc::new(self.build_snapshot(config, &previous, built, now));
+        log_transitions(&self.pool.name, &previous, &snapshot, now);
+        self.pool.snapshot.store(snapshot.clone());
+        self.pool.queue.notify_of_room();
+        self.snapshot_diff.compare(&self.pool, &previous, &snapshot, now);
+        self.pool.published.send_replace(requested);
+        snapshot
+    }
+
+    /// Brings the members into line with the sources and the overrides. Returns the settings that were
+    /// read together with the sources, and whether the pool is past its start.
+    fn update_members(&mut self, now: Instant) -> (Arc<PoolConfig>, bool) {
+        let pool = &*self.pool;
         let mut inputs = pool.inputs.lock();
         let all = inputs.sources.iter().map(|source| (source.clone(), source.backends()));
         let (mut shared, lists): (Vec<_>, _) = all.partition(|(source, _)| source.has_overrides());
-        // The backends may have changed since the list was accepted.
-        shared.retain(|(source, list)| {
-            let drains_all = source.would_drain_all(list, &inputs.sources);
-            if source.set_aside(drains_all) && drains_all {
-                tracing::warn!(
-                    pool = pool.name,
-                    source = source.label,
-                    "not in force: {DRAINS_ALL}"
-                );
-            }
-            !drains_all
-        });
-        let (config, initial_health) =
-            (inputs.config.clone(), std::mem::take(&mut inputs.initial_health));
+        shared.retain(|list| is_in_force(&pool.name, list, &inputs.sources));
+        let config = inputs.config.clone();
+        let initial_health = std::mem::take(&mut inputs.initial_health);
         self.backend_set.resume_handover(std::mem::take(&mut inputs.inherited_handover));
         drop(inputs);
-        let (is_checked, is_initialized) =
-            (config.health_check.is_some(), pool.is_initialized.load(Relaxed));
+
+        let is_checked = config.health_check.is_some();
+        let is_initialized = pool.is_initialized.load(Relaxed);
         let handover = if is_checked { config.handover } else { Duration::ZERO };
         let newcomers =
             Newcomers { is_checked, are_late: is_initialized, initial_health, handover };
@@ -154,51 +164,46 @@ impl Reconciler {
             overrides.entry(address).or_default().add_shared(item);
         }
         let (joined, left) = self.backend_set.update(lists, overrides, &newcomers, now);
-        let members = self.backend_set.members.clone();
         if joined + left > 0 {
-            tracing::info!(
-                pool = pool.name,
-                joined,
-                left,
-                backends = members.len(),
-                "backends changed"
-            );
+            let backends = self.backend_set.members.len();
+            tracing::info!(pool = pool.name, joined, left, backends, "backends changed");
         }
+        (config, is_initialized)
+    }
 
-        let (readmission, handover) =
-            (ejection::review(&pool.name, &members, &config, now), &self.backend_set.handover);
-        self.next_deadline = readmission.into_iter().chain(handover.next_deadline()).min();
-        match (previous.leaving.len(), handover.leaving.len()) {
-            (0, backends @ 1..) => tracing::info!(
-                pool = pool.name,
-                backends,
-                "handover began: removed backends serve until the new ones pass a check"
-            ),
-            (1.., 0) if previous.leaving.iter().any(|leaving| leaving.until <= now) => {
-                tracing::warn!(
-                    pool = pool.name,
-                    "handover timed out: new backends have not passed a check"
-                )
+    /// Presumes every member healthy if the pool has no health check. If the pool is past its start,
+    /// a member that has just become usable begins its slow start, and is admitted to RALB.
+    fn admit_members(&self, config: &PoolConfig, is_initialized: bool, now: Instant) {
+        for member in self.backend_set.members.iter() {
+            let backend = &member.backend;
+            if config.health_check.is_none() && backend.conditions() & (UNPROBED | UNHEALTHY) != 0 {
+                backend.update_health(|_| Health::PRESUMED);
             }
-            (1.., 0) => tracing::info!(pool = pool.name, "handover ended"),
-            _ => {}
-        }
-        for member in members.iter() {
-            if !is_checked && member.backend.conditions() & (UNPROBED | UNHEALTHY) != 0 {
-                member.backend.update_health(|_| Health::PRESUMED);
-            }
-            if member.backend.track_ramp(member.is_up(), config.slow_start, now) && is_initialized {
+            if backend.track_ramp(member.is_up(), config.slow_start, now) && is_initialized {
                 if !config.slow_start.is_zero() {
-                    member.backend.start_ramp(Duration::ZERO, now);
+                    backend.start_ramp(Duration::ZERO, now);
                 }
-                config.ralb_controller().iter().for_each(|c| c.admit(&member.backend.signals));
+                if let Some(controller) = config.ralb_controller() {
+                    controller.admit(&backend.signals);
+                }
             }
         }
+    }
 
+    /// Divides the members into tiers, and gives each tier a balancer. A tier takes `built` or a
+    /// balancer of `previous` if one fits, so an unchanged tier keeps its place in its cycle.
+    fn build_snapshot(
+        &self,
+        config: Arc<PoolConfig>,
+        previous: &Snapshot,
+        built: Option<&Arc<Selection>>,
+        now: Instant,
+    ) -> Snapshot {
+        let (pool, members) = (&self.pool, &self.backend_set.members);
         let known: Vec<_> =
             built.into_iter().chain(previous.tiers.iter().map(|(_, old)| old)).collect();
-        let mut tiers = tiers::plan(&members, config.panic_threshold_percent);
-        let kept_in_zone = zones::split(&mut tiers, &members, &config, now);
+        let mut tiers = tiers::plan(members, config.panic_threshold_percent);
+        let kept_in_zone = zones::split(&mut tiers, members, &config, now);
         let tiers = tiers.into_iter().map(|tier| {
             let in_tier: Vec<_> =
                 tier.indices.iter().map(|&index| &members[index as usize]).collect();
@@ -207,41 +212,54 @@ impl Reconciler {
             let spec = BalancerSpec::new(&config, &in_tier);
             (tier, spec.select(&known, (&history, &self.baseline), !pool.is_serving.load(Relaxed)))
         });
-        let snapshot = Arc::new(Snapshot {
+        Snapshot {
             tiers: tiers.collect(),
             kept_in_zone,
             queue: config.queue.map(|_| pool.queue.clone()),
-            sticky_tokens: previous.next_sticky_tokens(&members, &config),
+            sticky_tokens: previous.next_sticky_tokens(members, &config),
             config: config.into(),
-            members,
+            members: members.clone(),
             departed: self.backend_set.departed.values().cloned().collect(),
-            leaving: handover.leaving.values().cloned().collect(),
+            leaving: self.backend_set.handover.leaving.values().cloned().collect(),
             is_outdated: AtomicBool::new(false),
             skips_turns: previous.skips_turns.load(Relaxed).into(),
-        });
-        match (previous.is_in_panic(), snapshot.is_in_panic()) {
-            (false, true) => {
-                tracing::warn!(pool = pool.name, "too few healthy backends: ignoring health")
-            }
-            (true, false) => {
-                tracing::info!(pool = pool.name, "enough healthy backends: heeding health")
-            }
-            _ => {}
         }
-        match [&previous, &snapshot].map(|own| own.kept_in_zone.is_some_and(|kept| kept < 1.0)) {
-            [false, true] => tracing::warn!(
-                pool = pool.name,
-                "too few healthy backends in this zone: spilling to others"
-            ),
-            [true, false] if kept_in_zone.is_some() => {
-                tracing::info!(pool = pool.name, "requests stay in this zone again")
-            }
-            _ => {}
+    }
+}
+
+/// Whether a list of overrides applies. The list is set aside while it would drain the whole pool,
+/// which can happen because the backends may have changed since the list was accepted.
+fn is_in_force(pool: &str, (source, list): &SourceList, sources: &[Arc<SourceState>]) -> bool {
+    let drains_all = source.would_drain_all(list, sources);
+    if source.set_aside(drains_all) && drains_all {
+        tracing::warn!(pool, source = source.label, "not in force: {DRAINS_ALL}");
+    }
+    !drains_all
+}
+
+/// Logs the beginning and the end of a handover, a panic and a spill to other zones.
+fn log_transitions(pool: &str, previous: &Snapshot, next: &Snapshot, now: Instant) {
+    match (previous.leaving.len(), next.leaving.len()) {
+        (0, backends @ 1..) => tracing::info!(
+            pool,
+            backends,
+            "handover began: removed backends serve until the new ones pass a check"
+        ),
+        (1.., 0) if previous.leaving.iter().any(|leaving| leaving.until <= now) => {
+            tracing::warn!(pool, "handover timed out: new backends have not passed a check")
         }
-        pool.snapshot.store(snapshot.clone());
-        pool.queue.notify_of_room();
-        self.snapshot_diff.compare(pool, &previous, &snapshot, now);
-        pool.published.send_replace(requested);
-        snapshot
+        (1.., 0) => tracing::info!(pool, "handover ended"),
+        _ => {}
+    }
+    match (previous.is_in_panic(), next.is_in_panic()) {
+        (false, true) => tracing::warn!(pool, "too few healthy backends: ignoring health"),
+        (true, false) => tracing::info!(pool, "enough healthy backends: heeding health"),
+        _ => {}
+    }
+    let spills = |snapshot: &Snapshot| snapshot.kept_in_zone.is_some_and(|kept| kept < 1.0);
+    if !spills(previous) && spills(next) {
+        tracing::warn!(pool, "too few healthy backends in this zone: spilling to others");
+    } else if spills(previous) && !spills(next) && next.kept_in_zone.is_some() {
+        tracing::info!(pool, "requests stay in this zone again");
     }
 }
