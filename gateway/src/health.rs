@@ -27,7 +27,7 @@ use tokio::time::{Instant, sleep_until};
 use self::budget::Demand;
 pub use self::budget::probe_permit;
 use self::probe::Probe;
-use self::verdict::Outcome;
+use self::verdict::ProbeResult;
 
 /// The most routine probes of one pool in flight, and the most first ones.
 const MAX_IN_FLIGHT: usize = 256;
@@ -73,7 +73,7 @@ pub async fn check_once(
     initial_health.take_until(tokio::time::sleep(time_limit)).collect().await
 }
 
-type FinishedProbe = (Arc<Backend>, (Outcome, HeaderMap));
+type FinishedProbe = (Arc<Backend>, (ProbeResult, HeaderMap));
 
 struct Prober {
     probe: Arc<Probe>,
@@ -187,7 +187,7 @@ impl Prober {
         }
     }
 
-    fn judge(&mut self, pool: &Pool, (backend, (outcome, fields)): FinishedProbe) {
+    fn judge(&mut self, pool: &Pool, (backend, (result, fields)): FinishedProbe) {
         if let Some(report) =
             LoadReport::in_fields(&fields, pool.snapshot.load().config.ralb.header.as_ref())
         {
@@ -196,11 +196,11 @@ impl Prober {
         self.busy.remove(&identity(&backend));
         let was_unprobed = backend.is_unprobed();
         let config = &self.probe.config;
-        let has_changed = backend.update_health(|health| verdict::next(health, &outcome, config));
+        let has_changed = backend.update_health(|health| verdict::next(health, &result, config));
         match backend.health() {
             // A check of another port says nothing of the connects that failed.
             Health::Healthy { failed_in_a_row: 0 }
-                if matches!(outcome, Outcome::Pass)
+                if matches!(result, ProbeResult::Pass)
                     && backend
                         .end_ejection(has_changed && !was_unprobed, config.port.is_none()) =>
             {

@@ -6,7 +6,7 @@ use http::header::{CONTENT_TYPE, TE};
 use pingora_core::Result;
 use prost::Message;
 
-use super::verdict::Outcome;
+use super::verdict::ProbeResult;
 use crate::upstream::{ProbeRequest, ProbeResponse};
 
 const PATH: &str = "/grpc.health.v1.Health/Check";
@@ -35,18 +35,18 @@ pub(super) fn request(address: Address, service: &str) -> Result<ProbeRequest<'s
     Ok(request)
 }
 
-pub(super) fn judge(response: &ProbeResponse) -> Outcome {
+pub(super) fn judge(response: &ProbeResponse) -> ProbeResult {
     let code =
         response.fields.get("grpc-status").and_then(|code| code.to_str().ok()?.parse::<u32>().ok());
     let response =
         response.body.get(FRAME_HEAD..).and_then(|message| CheckResponse::decode(message).ok());
     match (code, response.map(|response| response.status)) {
-        (Some(0), Some(1)) => Outcome::Pass,
-        (Some(0), Some(2)) => Outcome::Fail("reports NOT_SERVING".into()),
-        (Some(0), _) => Outcome::Fail("does not report SERVING".into()),
-        (Some(5), _) => Outcome::Fail("does not know the service (gRPC status 5)".into()),
-        (Some(12), _) => Outcome::Fail("has no health service (gRPC status 12)".into()),
-        (Some(code), _) => Outcome::Fail(format!("answered gRPC status {code}")),
-        (None, _) => Outcome::Fail("the answer is not gRPC".into()),
+        (Some(0), Some(1)) => ProbeResult::Pass,
+        (Some(0), Some(2)) => ProbeResult::Fail("reports NOT_SERVING".into()),
+        (Some(0), _) => ProbeResult::Fail("does not report SERVING".into()),
+        (Some(5), _) => ProbeResult::Fail("does not know the service (gRPC status 5)".into()),
+        (Some(12), _) => ProbeResult::Fail("has no health service (gRPC status 12)".into()),
+        (Some(code), _) => ProbeResult::Fail(format!("answered gRPC status {code}")),
+        (None, _) => ProbeResult::Fail("the answer is not gRPC".into()),
     }
 }

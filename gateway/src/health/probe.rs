@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::budget::probe_permit;
 use super::grpc;
-use super::verdict::Outcome;
+use super::verdict::ProbeResult;
 use crate::upstream::{self, ProbeRequest, Transport};
 
 const MIN_LATENESS: Duration = Duration::from_millis(20);
@@ -32,29 +32,29 @@ impl Probe {
     }
 
     /// Also gives the response's fields, which may hold a load report.
-    pub async fn run(&self, address: Address) -> (Outcome, HeaderMap) {
+    pub async fn run(&self, address: Address) -> (ProbeResult, HeaderMap) {
         let address = address.with_port(self.config.port);
         let (timeout, _permit) = (self.config.timeout, probe_permit().await);
         let deadline = Instant::now() + timeout;
-        let outcome = match tokio::time::timeout_at(deadline, Box::pin(self.check(address))).await {
+        let result = match tokio::time::timeout_at(deadline, Box::pin(self.check(address))).await {
             Ok(Ok(answered)) => return answered,
-            Ok(Err(error)) if upstream::is_local_error(&error) => Outcome::Void,
-            Ok(Err(error)) => Outcome::Fail(upstream::describe(&error)),
+            Ok(Err(error)) if upstream::is_local_error(&error) => ProbeResult::Void,
+            Ok(Err(error)) => ProbeResult::Fail(upstream::describe(&error)),
             // A timer that is this late shows that the gateway was too busy to run the check.
-            Err(_) if deadline.elapsed() > (timeout / 10).max(MIN_LATENESS) => Outcome::Void,
-            Err(_) => Outcome::Fail(format!("no whole answer within {timeout:?}")),
+            Err(_) if deadline.elapsed() > (timeout / 10).max(MIN_LATENESS) => ProbeResult::Void,
+            Err(_) => ProbeResult::Fail(format!("no whole answer within {timeout:?}")),
         };
-        (outcome, HeaderMap::new())
+        (result, HeaderMap::new())
     }
 
-    async fn check(&self, address: Address) -> Result<(Outcome, HeaderMap)> {
+    async fn check(&self, address: Address) -> Result<(ProbeResult, HeaderMap)> {
         let HealthCheckConfig { kind, path, host, statuses, service, plain, .. } = &self.config;
         let as_the_pool = Transport { protocol: self.protocol, tls: self.tls.as_ref() };
         let mut transport = if *plain { Transport::PLAIN } else { as_the_pool };
         let request = match kind {
             ProbeKind::Tcp => {
                 upstream::connect_unpooled(&transport.peer(address)?).await?;
-                return Ok((Outcome::Pass, HeaderMap::new()));
+                return Ok((ProbeResult::Pass, HeaderMap::new()));
             }
             ProbeKind::Http => ProbeRequest::get(address, path.as_str())?,
             ProbeKind::Grpc => {
@@ -63,11 +63,11 @@ impl Probe {
             }
         };
         let response = ProbeRequest { host: host.as_ref(), transport, ..request }.send().await?;
-        let outcome = match kind {
+        let result = match kind {
             ProbeKind::Grpc => grpc::judge(&response),
-            _ if statuses.contains(response.status) => Outcome::Pass,
-            _ => Outcome::Fail(format!("answered {}", response.status)),
+            _ if statuses.contains(response.status) => ProbeResult::Pass,
+            _ => ProbeResult::Fail(format!("answered {}", response.status)),
         };
-        Ok((outcome, response.fields))
+        Ok((result, response.fields))
     }
 }

@@ -2,7 +2,7 @@ use evenkeel_config::HealthCheckConfig;
 use evenkeel_pool::Health;
 
 /// How one check went.
-pub(super) enum Outcome {
+pub(super) enum ProbeResult {
     Pass,
     Fail(String),
     /// The gateway could not make the check, which says nothing about the backend.
@@ -11,21 +11,23 @@ pub(super) enum Outcome {
 
 /// A backend's health after one more probe. The first decides alone; after that it takes `rise`
 /// passes or `fall` failures in a row.
-pub(super) fn next(health: &Health, outcome: &Outcome, config: &HealthCheckConfig) -> Health {
-    match (health, outcome) {
-        (_, Outcome::Void) => health.clone(),
-        (Health::Unhealthy { passed_in_a_row, cause }, Outcome::Pass)
+pub(super) fn next(health: &Health, result: &ProbeResult, config: &HealthCheckConfig) -> Health {
+    match (health, result) {
+        (_, ProbeResult::Void) => health.clone(),
+        (Health::Unhealthy { passed_in_a_row, cause }, ProbeResult::Pass)
             if passed_in_a_row + 1 < config.rise =>
         {
             Health::Unhealthy { passed_in_a_row: passed_in_a_row + 1, cause: cause.clone() }
         }
-        (_, Outcome::Pass) => Health::Healthy { failed_in_a_row: 0 },
-        (Health::Healthy { failed_in_a_row }, Outcome::Fail(_))
+        (_, ProbeResult::Pass) => Health::Healthy { failed_in_a_row: 0 },
+        (Health::Healthy { failed_in_a_row }, ProbeResult::Fail(_))
             if failed_in_a_row + 1 < config.fall =>
         {
             Health::Healthy { failed_in_a_row: failed_in_a_row + 1 }
         }
-        (_, Outcome::Fail(cause)) => Health::Unhealthy { passed_in_a_row: 0, cause: cause.clone() },
+        (_, ProbeResult::Fail(cause)) => {
+            Health::Unhealthy { passed_in_a_row: 0, cause: cause.clone() }
+        }
     }
 }
 
@@ -37,12 +39,12 @@ mod tests {
     fn states(probes: &str) -> String {
         let mut health = Health::Unprobed;
         let step = |probe| {
-            let outcome = match probe {
-                '+' => Outcome::Pass,
-                '-' => Outcome::Fail(String::new()),
-                _ => Outcome::Void,
+            let result = match probe {
+                '+' => ProbeResult::Pass,
+                '-' => ProbeResult::Fail(String::new()),
+                _ => ProbeResult::Void,
             };
-            health = next(&health, &outcome, &HealthCheckConfig::default());
+            health = next(&health, &result, &HealthCheckConfig::default());
             match health {
                 Health::Unprobed => '?',
                 Health::Healthy { .. } => 'U',
