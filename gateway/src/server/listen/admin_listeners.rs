@@ -7,7 +7,7 @@ use futures::FutureExt;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::admin_socket::{AdminSocket, Admission};
+use super::admin_socket::{AdminSocket, ConnectionTerms};
 use super::listeners::Bound;
 use crate::admin::Admin;
 
@@ -42,7 +42,7 @@ impl AdminListeners {
 
     fn spawn(&mut self, name: &str, socket: AdminSocket, routes: axum::Router) {
         let address = socket.address;
-        let routes = socket.guard(routes).into_make_service_with_connect_info::<Admission>();
+        let routes = socket.guard(routes).into_make_service_with_connect_info::<ConnectionTerms>();
         let serve = axum::serve(socket, routes);
         let serve = serve.with_graceful_shutdown(self.stop.clone().cancelled_owned());
         self.tasks.spawn(serve.into_future().map(drop));

@@ -29,7 +29,7 @@ type TlsOf = fn(&Generation) -> &Option<Tls>;
 
 /// The terms on which a connection was let in.
 #[derive(Clone, Copy, Debug)]
-pub struct Admission {
+pub struct ConnectionTerms {
     /// The listener's [`Tls::admission`] at the time, if it had TLS.
     settings: Option<u64>,
     expiry: ClientExpiry,
@@ -39,7 +39,7 @@ fn settings_of(tls: &Option<Tls>) -> Option<u64> {
     tls.as_ref().map(|tls| tls.admission)
 }
 
-impl Admission {
+impl ConnectionTerms {
     /// Why the client must connect again, if it must. `tls` is the listener's at present.
     fn why_lapsed(self, tls: &Option<Tls>) -> Option<&'static str> {
         if self.settings != settings_of(tls) {
@@ -49,7 +49,7 @@ impl Admission {
     }
 }
 
-impl Connected<IncomingStream<'_, AdminSocket>> for Admission {
+impl Connected<IncomingStream<'_, AdminSocket>> for ConnectionTerms {
     fn connect_info(stream: IncomingStream<'_, AdminSocket>) -> Self {
         *stream.remote_addr()
     }
@@ -61,7 +61,7 @@ pub struct AdminSocket {
     shared: Arc<SharedState>,
     tls_of: TlsOf,
     /// Apart from accepting, so that a silent client holds up nobody.
-    handshakes: JoinSet<Option<(Transport, Admission)>>,
+    handshakes: JoinSet<Option<(Transport, ConnectionTerms)>>,
 }
 
 impl AdminSocket {
@@ -70,11 +70,11 @@ impl AdminSocket {
         Ok(Self { address, socket, shared, tls_of, handshakes: JoinSet::new() })
     }
 
-    /// Serves `routes` only on connections whose [`Admission`] still holds.
+    /// Serves `routes` only on connections whose [`ConnectionTerms`] still holds.
     pub fn guard(&self, routes: axum::Router) -> axum::Router {
         let (shared, tls_of) = (self.shared.clone(), self.tls_of);
         let check =
-            move |ConnectInfo(own): ConnectInfo<Admission>, request: Request, next: Next| {
+            move |ConnectInfo(own): ConnectInfo<ConnectionTerms>, request: Request, next: Next| {
                 let lapse = own.why_lapsed(tls_of(&shared.generation()));
                 async move {
                     match lapse {
@@ -94,20 +94,20 @@ fn connect_again(why: &str) -> Response {
 
 impl Listener for AdminSocket {
     type Io = Transport;
-    type Addr = Admission;
+    type Addr = ConnectionTerms;
 
-    async fn accept(&mut self) -> (Transport, Admission) {
+    async fn accept(&mut self) -> (Transport, ConnectionTerms) {
         loop {
             tokio::select! {
                 (stream, _) = Listener::accept(&mut self.socket), if self.handshakes.len() < MAX_HANDSHAKES => {
                     let generation = self.shared.generation();
                     let tls = (self.tls_of)(&generation);
-                    let admission = Admission { settings: settings_of(tls), expiry: ClientExpiry::NEVER };
+                    let terms = ConnectionTerms { settings: settings_of(tls), expiry: ClientExpiry::NEVER };
                     let acceptor = tls.as_ref().map(|tls| tls.acceptor.clone());
-                    let Some(acceptor) = acceptor else { return (Transport::Left(stream), admission) };
+                    let Some(acceptor) = acceptor else { return (Transport::Left(stream), terms) };
                     self.handshakes.spawn(async move {
                         let (stream, expiry) = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await.ok()?.ok()?;
-                        Some((Transport::Right(Box::new(stream)), Admission { expiry, ..admission }))
+                        Some((Transport::Right(Box::new(stream)), ConnectionTerms { expiry, ..terms }))
                     });
                 }
                 Some(ended) = self.handshakes.join_next() => {
@@ -119,7 +119,7 @@ impl Listener for AdminSocket {
         }
     }
 
-    fn local_addr(&self) -> io::Result<Admission> {
+    fn local_addr(&self) -> io::Result<ConnectionTerms> {
         Err(io::ErrorKind::Unsupported.into())
     }
 }
