@@ -117,7 +117,7 @@ impl ListenerCertificates {
                 Err(error) if is_new_error => {
                     tracing::warn!("the old certificate stays in use: {error}")
                 }
-                Err(_) => {}
+                Err(error) => tracing::debug!("the certificate is still unusable: {error}"),
             }
         }
         if has_changed {

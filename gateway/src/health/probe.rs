@@ -38,7 +38,10 @@ impl Probe {
         let deadline = Instant::now() + timeout;
         let result = match tokio::time::timeout_at(deadline, Box::pin(self.check(address))).await {
             Ok(Ok(answered)) => return answered,
-            Ok(Err(error)) if upstream::is_local_error(&error) => ProbeResult::Void,
+            Ok(Err(error)) if upstream::is_local_error(&error) => {
+                tracing::debug!(backend = %address, "cannot make a health check: {error}");
+                ProbeResult::Void
+            }
             Ok(Err(error)) => ProbeResult::Fail(upstream::describe(&error)),
             // A timer that is this late shows that the gateway was too busy to run the check.
             Err(_) if deadline.elapsed() > (timeout / 10).max(MIN_LATENESS) => ProbeResult::Void,
