@@ -177,8 +177,8 @@ async fn listed_statuses_eject_and_the_backend_comes_back() {
 #[tokio::test]
 async fn running_out_of_descriptors_is_not_held_against_backends() {
     let [a, b] = backends().await;
-    let gateway =
-        Gateway::with_pool(format!("backends: [{a}, {b}], keepalive: false, {QUICK}")).await;
+    let pool = with_pool(format!("backends: [{a}, {b}], keepalive: false, {QUICK}"));
+    let gateway = Site::new().start_with_debug_log(&pool).await;
     let client = client().pool_max_idle_per_host(1).build().unwrap();
     let status =
         async || client.get(format!("http://{}/", gateway.address)).send().await.unwrap().status();
@@ -190,8 +190,13 @@ async fn running_out_of_descriptors_is_not_held_against_backends() {
     limit("3");
     assert_eq!(status().await, 502);
     gateway.until_logged("Too many open files").await;
-    // Many times `fall` probes come due in this time, and none can be made.
-    tokio::time::sleep(Duration::from_millis(300)).await;
+    for backend in [&a, &b] {
+        let is_void = |line: &&str| {
+            line.contains("cannot make a health check") && line.ends_with(&format!("={backend}"))
+        };
+        let void_probes = || gateway.process.output().lines().filter(is_void).count();
+        eventually("more than `fall` probes could not be made", async || void_probes() > 5).await;
+    }
     limit("1024");
     assert_eq!(gateway.metric("backend_failures_total").await, Some(0.0));
     assert!(!gateway.process.output().contains("unhealthy"));

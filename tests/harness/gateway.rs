@@ -89,17 +89,28 @@ impl Site {
 
     /// What it tells systemd goes to the socket `notify`, if there is one.
     pub fn run_with(&self, flags: &[&str]) -> Process {
+        Process::spawn(self.run_command().args(flags))
+    }
+
+    fn run_command(&self) -> Command {
         let mut command = evenkeel();
-        command.args(["run", "-c"]).arg(self.path("evenkeel.yaml")).args(flags);
-        Process::spawn(command.env("NOTIFY_SOCKET", self.path("notify")))
+        command
+            .args(["run", "-c"])
+            .arg(self.path("evenkeel.yaml"))
+            .env("NOTIFY_SOCKET", self.path("notify"));
+        command
     }
 
     /// Returns once the gateway is ready.
     pub async fn start(self, config: &str) -> Gateway {
-        let gateway = self.launch(config).await;
-        eventually("the gateway is ready", async || gateway.admin_get("/readyz").await.0 == 200)
-            .await;
-        gateway
+        self.launch(config).await.once_ready().await
+    }
+
+    /// As [`start`](Self::start), for a test that waits for a line at the debug level.
+    pub async fn start_with_debug_log(self, config: &str) -> Gateway {
+        self.configure(config);
+        let process = Process::spawn(self.run_command().env("EVENKEEL_LOG", "off,evenkeel=debug"));
+        self.attach(process).await.once_ready().await
     }
 
     /// Returns once the gateway listens.
@@ -142,6 +153,11 @@ impl Gateway {
 
     pub async fn with_pool(settings: impl Display) -> Self {
         Self::start(&with_pool(settings)).await
+    }
+
+    async fn once_ready(self) -> Self {
+        eventually("the gateway is ready", async || self.admin_get("/readyz").await.0 == 200).await;
+        self
     }
 
     /// Kills the process, and starts another in the same directory.

@@ -1,6 +1,9 @@
 //! HTTP/2 and gRPC.
 
 use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -115,28 +118,44 @@ async fn a_real_grpc_client_streams_from_a_real_server_across_a_drain() {
 
 #[tokio::test]
 async fn slow_readers_stall_no_other_stream_and_http_1_0_gets_no_chunks() {
-    let size = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(40 << 20));
-    let next_size = size.clone();
-    let backend = serve_http2(move |_, mut respond| {
-        let body = vec![b'x'; next_size.load(std::sync::atomic::Ordering::Relaxed)];
-        respond
-            .send_response(http::Response::new(()), false)
-            .unwrap()
-            .send_data(body.into(), true)
-            .unwrap();
-        async {}
+    let sent = Arc::new(AtomicUsize::new(0));
+    let counted = sent.clone();
+    let backend = serve_http2(move |request, mut respond| {
+        let sent = counted.clone();
+        async move {
+            let mut body = respond.send_response(http::Response::new(()), false).unwrap();
+            if request.uri().path() != "/endless" {
+                return body.send_data("xx".into(), true).unwrap();
+            }
+            body.reserve_capacity(1 << 30);
+            while let Some(Ok(room)) = poll_fn(|cx| body.poll_capacity(cx)).await {
+                body.send_data(vec![b'x'; room].into(), false).unwrap();
+                sent.fetch_add(room, Relaxed);
+            }
+        }
     })
     .await;
-    let gateway = Gateway::with_pool(format!("protocol: http2, backends: [{backend}]")).await;
+    let pool = with_pool_on_one_thread(format!("protocol: http2, backends: [{backend}]"));
+    let gateway = Gateway::start(&pool).await;
     let mut unread = Vec::new();
     for _ in 0..3 {
-        unread.push(gateway.request(reqwest::Method::GET, "/").send().await.unwrap());
+        unread.push(gateway.request(reqwest::Method::GET, "/endless").send().await.unwrap());
     }
-    // Time for the unread bodies to fill every buffer on their way.
-    tokio::time::sleep(Duration::from_secs(1)).await;
-    size.store(2, std::sync::atomic::Ordering::Relaxed);
-    let answer = gateway.raw("GET / HTTP/1.0\r\n\r\n").await;
-    assert!(answer.ends_with("\r\n\r\nxx"), "{answer}");
+    // The unread bodies have filled every buffer on their way once they stand still while the same
+    // thread and the same connection serve one request after another.
+    let mut served_meanwhile = 0;
+    let mut sent_before = 0;
+    eventually("requests pass the stalled streams", async || {
+        let answer = gateway.raw("GET / HTTP/1.0\r\n\r\n").await;
+        assert!(answer.ends_with("\r\n\r\nxx"), "{answer}");
+        let sent = sent.load(Relaxed);
+        served_meanwhile = if sent > 0 && sent == sent_before { served_meanwhile + 1 } else { 0 };
+        sent_before = sent;
+        served_meanwhile == 20
+    })
+    .await;
+    let in_flight = async || gateway.backend(backend).await["in_flight"].clone();
+    eventually("only the stalled streams are left", async || in_flight().await == 3).await;
 }
 
 #[tokio::test]
@@ -157,18 +176,23 @@ async fn a_client_that_gives_no_window_makes_room_at_the_cap() {
 async fn a_drain_waits_for_a_client_that_has_yet_to_read_its_response() {
     let [a] = backends().await;
     a.always(Reply::ok().body("x".repeat(60_000) + "end"));
-    let mut gateway =
-        Gateway::start(&format!("{H2C}{}", with_pool(format!("backends: [{a}]")))).await;
+    let pool = with_pool_on_one_thread(format!("backends: [{a}]"));
+    let mut gateway = Gateway::start(&format!("{H2C}{pool}")).await;
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.set_recv_buffer_size(4_096).unwrap();
     let mut socket = socket.connect(gateway.address).await.unwrap();
     // The preface, empty SETTINGS, and HEADERS for GET http://a/.
     let request = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0\0\0\x06\x01\x05\0\0\0\x01\x82\x86\x84\x01\x01a";
     socket.write_all(request).await.unwrap();
-    eventually("A has answered", async || !a.got("/").is_empty()).await;
+    eventually("A has the request", async || !a.got("/").is_empty()).await;
+    eventually("A has answered", async || gateway.backend(&a).await["in_flight"] == 0).await;
+    // This connection falls idle after the reader's, so the drain comes to the reader's first.
+    let mut idle = TcpStream::connect(gateway.address).await.unwrap();
     gateway.process.signal(Signal::SIGTERM);
-    // Longer than an idle connection lasts in a drain. Then a WINDOW_UPDATE, as a reader sends.
-    tokio::time::sleep(Duration::from_millis(1_200)).await;
+    assert_eq!(tokio::time::timeout(DEADLINE, idle.read(&mut [0])).await.unwrap().unwrap(), 0);
+    drop(idle);
+    assert!(!gateway.process.has_exited());
+    // A WINDOW_UPDATE, as a reader sends.
     socket.write_all(b"\0\0\x04\x08\0\0\0\0\0\0\0\x10\0").await.unwrap();
     let mut received = Vec::new();
     socket.read_to_end(&mut received).await.unwrap();

@@ -1,7 +1,6 @@
 //! Certificate files that change, clients' certificates, TLS on the admin listener, and a CA that refuses.
 
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use reqwest::tls::Version;
 use rustix::process::Resource;
@@ -55,12 +54,14 @@ async fn changed_files_are_served_once_they_are_a_pair() {
 async fn files_that_changed_while_there_were_no_descriptors_are_read_again() {
     let (site, old, new) = (Site::new(), Authority::new(), Authority::new());
     old.issue(&site, "site", &["127.0.0.1"]);
-    let gateway = site.start(&config("")).await;
+    let gateway = site.start_with_debug_log(&config("")).await;
     let shortage = gateway.process.limit(Resource::Nofile, 0);
     new.issue(&gateway.site, "site", &["127.0.0.1"]);
     gateway.until_logged("site.pem: cannot be read: Too many open files").await;
-    // The files must have been quiet, and failed, after their last change too.
-    tokio::time::sleep(Duration::from_secs(3)).await;
+    // A read must fail after the files' last change too. Of two more reads, the second began after it.
+    let failures = || gateway.process.output().matches("is still unusable").count();
+    let before = failures();
+    eventually("two more reads have failed", async || failures() >= before + 2).await;
     drop(shortage);
     let client = new.client().build().unwrap();
     eventually("the new one is served", async || visit(&client, gateway.address).await.is_some())
@@ -149,9 +150,18 @@ async fn commands_and_scrapes_reach_listeners_that_have_tls() {
     assert!(!scrape().await.is_ok_and(|answer| answer.status().is_success()));
 }
 
+/// Returns once the gateway serves a new certificate from its files. That takes two rounds of the task
+/// that also places orders, so the task has had the chance to place one.
+async fn until_certificates_are_maintained(gateway: &Gateway, address: SocketAddr) {
+    let ca = Authority::new();
+    ca.issue(&gateway.site, "site", &[&address.ip().to_string()]);
+    let client = ca.client().build().unwrap();
+    eventually("the new one is served", async || visit(&client, address).await.is_some()).await;
+}
+
 #[tokio::test]
 async fn a_ca_that_refuses_is_left_alone_for_as_long_as_it_asks_and_files_serve_meanwhile() {
-    let ([refusing], site, ca) = (backends().await, Site::new(), Authority::new());
+    let ([refusing, other], site, ca) = (backends().await, Site::new(), Authority::new());
     refusing
         .always(Reply::status(429).header("Retry-After", "600").body(r#"{"detail": "slow down"}"#));
     let address = unused_address();
@@ -167,9 +177,13 @@ async fn a_ca_that_refuses_is_left_alone_for_as_long_as_it_asks_and_files_serve_
         .await;
     assert!(visit(&ca.client().build().unwrap(), gateway.address).await.is_some());
     gateway.reload(&config).await;
+    until_certificates_are_maintained(&gateway, address).await;
     gateway.upgrade().await;
     assert_eq!(gateway.metric("acme_failing{name=\"shop.test\"}").await, Some(1.0));
-    tokio::time::sleep(Duration::from_secs(3)).await;
+    until_certificates_are_maintained(&gateway, address).await;
+    // Orders are made one at a time, so any order at the first CA has ended before this one begins.
+    gateway.reload(&config.replace(&format!("{refusing}/dir"), &format!("{other}/dir"))).await;
+    eventually("the other CA is asked", async || !other.got("/dir").is_empty()).await;
     assert_eq!(refusing.got("/dir").len(), 1);
     assert_contains(
         &gateway.try_reload(&config.replace("true", "false")).await.1,
