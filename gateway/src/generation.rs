@@ -17,17 +17,18 @@ pub struct Generation {
     pub config: Arc<Config>,
     pub policy: Policy,
     pub pools: Pools,
-    /// In the order of the file.
+    /// The settings of each listener, in the order of the file.
     pub listeners: Vec<Arc<ListenerSettings>>,
     pub admin_tls: Option<Tls>,
     pub metrics_tls: Option<Tls>,
-    /// The same object as the policy's.
+    /// The access log. The policy writes to this same object.
     pub access_log: Option<Arc<AccessLogFile>>,
     pub admin_token: Option<Token>,
 }
 
 impl Generation {
-    /// Each with its listener's place in the file, or `admin` or `metrics`.
+    /// The certificates of each listener that has TLS, labelled with the listener's index in the
+    /// file, or with `admin` or `metrics`.
     pub fn certificates(&self) -> impl Iterator<Item = (String, &ListenerCertificates)> {
         let proxy =
             self.listeners.iter().zip(0..).map(|(own, index)| (index.to_string(), &own.tls));
@@ -36,8 +37,9 @@ impl Generation {
         all.filter_map(|(name, tls)| Some((name, &*tls.as_ref()?.certificates)))
     }
 
-    /// What the first generation is built from, as later ones are from their predecessors. It has no
-    /// pool, and is replaced before any listener is served.
+    /// A placeholder from which the first generation is built, as each later generation is built
+    /// from its predecessor. The placeholder has no pool, and is replaced before any listener is
+    /// served.
     pub fn empty(config: Arc<Config>, counters: Arc<RequestCounters>) -> Self {
         let router = Router::new(config.clone(), &HashMap::new(), None);
         Self {

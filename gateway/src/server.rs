@@ -1,6 +1,9 @@
-//! Start, signals and drain.
+//! The running gateway: how it starts, serves until it is told to stop, and drains. `service` holds
+//! the request threads, `listen` their sockets, `reload` changes of configuration, and `lifecycle`
+//! the signals and upgrades.
 //!
-//! Requests have threads to themselves. Everything else runs on the caller's: the control runtime.
+//! Requests have threads to themselves. Everything else runs on the caller's runtime, which is
+//! called the control runtime.
 
 mod lifecycle;
 mod listen;
@@ -34,16 +37,18 @@ use crate::config_source::ConfigSource;
 use crate::shared_state::{Readiness, SharedState};
 use crate::state_file::StateFile;
 
-/// How long early connections wait in the backlog for first discovery and health checks. After it
-/// the pools that are ready serve, so one slow source cannot hold up the others.
+/// How long early connections wait in the backlog for the first discovery and health checks. After
+/// this time the pools that are ready serve, so one slow source cannot hold up the others.
 const WARM_UP_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// A gateway that has started, with its request threads and its control tasks.
 pub struct Server {
     pub listeners: Vec<SocketAddr>,
     pub admin_address: Option<SocketAddr>,
     pub admin: Arc<Admin>,
     service: Service,
     signals: Signals,
+    /// Resolves when a new process has taken over in an upgrade.
     successor: BoxFuture<'static, Successor>,
     admin_listeners: AdminListeners,
     tasks: JoinSet<()>,
@@ -51,8 +56,8 @@ pub struct Server {
 }
 
 impl Server {
-    /// Returns once the listeners accept. Anything wrong with the file or an address fails at once,
-    /// and in an upgrade leaves the running process as it was.
+    /// Starts the gateway, and returns once its listeners accept. Anything wrong with the file or
+    /// an address fails at once, and in an upgrade leaves the running process as it was.
     pub async fn start(source: ConfigSource, is_upgrade: bool) -> anyhow::Result<Self> {
         let mut signals = Signals::take().context("cannot handle signals")?;
         let config = Arc::new(source.load()?);

@@ -18,8 +18,8 @@ const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(2);
 const CERTIFICATE_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_CERTIFICATE_WARNINGS: usize = 5;
 
-/// What the request threads, the admin API and reloads share: the generation in force, and all that
-/// outlives it.
+/// The state that the request threads, the admin API and reloads share: the generation in force,
+/// and everything that outlives a generation.
 pub struct SharedState {
     generation: ArcSwap<Generation>,
     pub counters: Arc<RequestCounters>,
@@ -27,11 +27,12 @@ pub struct SharedState {
     pub overrides: Arc<Overrides>,
     pub acme: Arc<Acme>,
     pub state_file: Option<StateFile>,
-    /// Changes to the gateway as a whole. Each pool has its own.
+    /// The journal of changes to the gateway as a whole. Each pool has a journal of its own.
     pub journal: Journal,
     pub readiness: Mutex<Readiness>,
 }
 
+/// The stage of the process's life, as `/readyz` reports it.
 #[derive(Clone, Copy, PartialEq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Readiness {
@@ -55,8 +56,8 @@ impl SharedState {
         })
     }
 
-    /// The generation in force. This takes no lock and writes nothing that threads share. To keep it
-    /// across an `await`, clone the `Arc`.
+    /// Returns the generation in force, without taking a lock or writing anything that threads
+    /// share. To keep the generation across an `await`, clone the `Arc`.
     pub fn generation(&self) -> Guard<Arc<Generation>> {
         self.generation.load()
     }
@@ -67,8 +68,8 @@ impl SharedState {
         self.generation.store(Arc::new(generation));
     }
 
-    /// Removes what a crash has left of writes to the state file and ACME's storage. The future makes a
-    /// second pass, for drafts that are too new to be judged in the first.
+    /// Removes the drafts that a crash has left beside the state file and in ACME's storage. The
+    /// returned future makes a second pass, for drafts that are too new to be judged in the first.
     pub fn remove_abandoned_drafts(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
         let shared = self.clone();
         let remove = move || {
@@ -86,7 +87,8 @@ impl SharedState {
         }
     }
 
-    /// For ever drops overrides whose backends have long been gone, and retries a failed save.
+    /// Drops the overrides whose backends have long been gone, and retries a failed save of the
+    /// state file. This task never ends.
     pub async fn maintain_overrides(self: Arc<Self>) {
         loop {
             tokio::time::sleep(MAINTENANCE_INTERVAL).await;
@@ -104,7 +106,8 @@ impl SharedState {
         }
     }
 
-    /// For ever reads certificate files that have changed, and orders what is missing or due.
+    /// Reads the certificate files that have changed, and orders the certificates that are missing
+    /// or due. This task never ends.
     pub async fn maintain_certificates(self: Arc<Self>) {
         let watch_files = async {
             loop {
@@ -125,7 +128,7 @@ impl SharedState {
         tokio::join!(watch_files, renew);
     }
 
-    /// For the status page.
+    /// The first few problems with certificates, as sentences for the status page.
     pub fn certificate_warnings(&self) -> Vec<String> {
         let generation = self.generation();
         let files = generation.certificates().flat_map(|(_, own)| own.errors());
@@ -135,7 +138,8 @@ impl SharedState {
         all.take(MAX_CERTIFICATE_WARNINGS).collect()
     }
 
-    /// Returns why the overrides will not survive a restart although they were meant to.
+    /// Writes the overrides to the state file, if there is one. Returns the error if the write
+    /// fails, in which case the overrides will not survive a restart.
     pub async fn save_overrides(self: &Arc<Self>) -> Option<String> {
         let shared = self.clone();
         let save = move || {

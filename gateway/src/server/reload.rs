@@ -61,11 +61,12 @@ impl Reloader {
         Ok(reloader)
     }
 
+    /// Returns a future that ends once every pool has had its first discovery and health checks.
     pub fn warm_up(&self) -> impl Future<Output = ()> + use<> {
         join_all(self.pools.values().map(RunningPool::warm_up)).map(drop)
     }
 
-    /// Reloads one at a time, for ever.
+    /// Serves requests to reload, one at a time, and answers each with its result.
     pub async fn serve_reloads(
         mut self,
         mut requests: mpsc::Receiver<ReloadRequest>,
@@ -88,6 +89,7 @@ impl Reloader {
         }
     }
 
+    /// Reads the file again and puts it in force. After an error, all that serves is as it was.
     async fn reload(&mut self, listeners: &OpenListeners) -> anyhow::Result<()> {
         let (source, old) = (self.source.clone(), self.shared.generation().config.clone());
         let config = Arc::new(spawn_blocking(move || source.load()).await??);
@@ -112,7 +114,8 @@ impl Reloader {
         Ok(())
     }
 
-    /// Starts the pools and sources that are new. The others carry on, with all their state.
+    /// Starts the pools and sources that are new in `config`. The other pools and sources carry on,
+    /// with all their state.
     fn prepare_pools(&self, config: &Config) -> RunningPools {
         let prepare = |(name, pool): (&String, _)| {
             let (previous, overrides) = (self.pools.get(name), &self.shared.overrides);
@@ -121,13 +124,15 @@ impl Reloader {
         config.pools.iter().map(prepare).collect()
     }
 
+    /// Waits until each new source has answered or failed, or until the time for that is up.
     async fn wait_for_new_sources(&self, pools: &RunningPools) {
         let added = pools.iter().flat_map(|(name, pool)| pool.sources_not_in(self.pools.get(name)));
         let tried = join_all(added.map(Source::tried).collect::<Vec<_>>());
         let _ = timeout(checks::SOURCE_TIMEOUT, tried).await;
     }
 
-    /// Gives each pool that is new or changed, with the health of the backends that would join it.
+    /// Returns the name of each pool that is new or changed, with the health of the backends that
+    /// would join that pool.
     async fn probe_changed_pools(&self, pools: &RunningPools) -> BTreeMap<String, InitialHealth> {
         let changed = pools.iter().filter(|&(name, pool)| {
             let before = self.pools.get(name);
@@ -140,6 +145,8 @@ impl Reloader {
         join_all(probes.collect::<Vec<_>>()).await.into_iter().collect()
     }
 
+    /// Builds the next generation without publishing it. Parts that have not changed, such as the
+    /// access log, are shared with the generation in force.
     async fn build_generation(
         &self,
         config: Arc<Config>,
@@ -183,7 +190,8 @@ impl Reloader {
         })
     }
 
-    /// The one in use, if `config` asks for the same.
+    /// Returns the tracer that `config` asks for. The tracer in use is kept if its settings are the
+    /// same.
     fn tracer(&self, config: &Config, previous: &Generation) -> Option<Arc<Tracer>> {
         let wanted = config.tracing.as_ref()?;
         let kept =
@@ -192,7 +200,8 @@ impl Reloader {
         kept.or_else(|| Some(Arc::new(Tracer::new(wanted.clone(), Arc::new(start())))))
     }
 
-    /// The log in use, if `config` asks for the same.
+    /// Opens the access log that `config` asks for. The log in use is kept if its settings are the
+    /// same.
     async fn open_log(
         &self,
         config: &Config,
@@ -208,8 +217,9 @@ impl Reloader {
         Ok(Some(Arc::new(opened.context("access_log.path: opening it hangs")???)))
     }
 
-    /// A pool that loses a route and gets other sources may be turning into another service. Requests
-    /// that took its old routes must not reach its new backends, not even in a retry.
+    /// Pins the old routes of each repurposed pool to its present backends. A pool that loses a
+    /// route and gets other sources may be turning into another service, so requests that took the
+    /// old routes must not reach the new backends, not even in a retry.
     fn pin_repurposed_pools(&self, old: &Config, new: &Config, pools: &RunningPools) {
         fn links(route: &RouteConfig) -> impl Iterator<Item = (String, &str)> {
             route.pools().map(|(_, pool)| (route.identity(), pool))
@@ -223,8 +233,8 @@ impl Reloader {
         }
     }
 
-    /// Sources and pools that only the old generation had stop here. Requests in flight keep what they
-    /// hold of it.
+    /// Puts `generation` in force, and stops the sources and pools that only the old generation
+    /// had. Requests in flight keep the parts of the old generation that they hold.
     fn publish(&mut self, generation: Generation, pools: RunningPools) {
         generation.access_log.iter().for_each(|log| log.reopen());
         self.shared.publish(generation);
@@ -232,7 +242,8 @@ impl Reloader {
     }
 }
 
-/// Returns once each changed pool has published a snapshot with its new settings and sources.
+/// Gives each changed pool its new settings and sources, and returns once each has published a
+/// snapshot with them.
 async fn apply_changes(pools: &RunningPools, changed: BTreeMap<String, InitialHealth>) {
     let applied = changed.into_iter().map(|(name, initial_health)| {
         let running = &pools[&name];

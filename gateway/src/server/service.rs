@@ -33,7 +33,8 @@ const MAX_DEFAULT_IDLE_CONNECTIONS: usize = 65_536;
 const EVENTS_A_BATCH: usize = 32;
 const MAX_POLLS_A_BATCH: u32 = 1_024;
 
-/// Stops, without waiting for requests, when dropped.
+/// The request threads and their listeners. Dropping this value stops the threads, without waiting
+/// for requests.
 pub struct Service {
     _running: Vec<oneshot::Sender<()>>,
     _sweeper: AbortOnDropHandle<()>,
@@ -91,7 +92,7 @@ impl Service {
     }
 }
 
-/// It runs until the sender is dropped.
+/// Starts one request thread, which runs until the returned sender is dropped.
 fn start_thread() -> io::Result<(Handle, oneshot::Sender<()>)> {
     let mut builder = Builder::new_current_thread();
     builder.enable_all().max_io_events_per_tick(EVENTS_A_BATCH).event_interval(MAX_POLLS_A_BATCH);

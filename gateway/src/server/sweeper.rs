@@ -10,10 +10,11 @@ use crate::shared_state::SharedState;
 use crate::upstream::IdleConnections;
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
-/// Requests in flight at a removal give their connections back a little later.
+/// How many sweeps look for removed backends after a pool's members change. One is not enough,
+/// since requests in flight at a removal give their connections back a little later.
 const SWEEPS_AFTER_A_CHANGE: u32 = 3;
 
-/// Never returns.
+/// Sweeps the idle connections at each interval. This task never ends.
 pub async fn run(idle: Arc<IdleConnections>, shared: Arc<SharedState>) {
     let (mut last, mut sweeps_left) = (Vec::<Arc<[Member]>>::new(), 0_u32);
     loop {

@@ -26,10 +26,11 @@ use crate::select::{tiers, zones};
 
 /// How often counters are sampled, and inputs that woke nobody are picked up.
 const TICK: Duration = Duration::from_secs(1);
+/// The longest that the reconciler rests after it has published a snapshot.
 const MAX_PAUSE: Duration = Duration::from_millis(50);
 
 impl Pool {
-    /// An empty pool and its reconciler, which runs until the handle is dropped.
+    /// Starts an empty pool and its reconciler, which runs until the returned handle is dropped.
     pub fn start(name: &str, overrides: Arc<Overrides>) -> (Arc<Self>, AbortOnDropHandle<()>) {
         let pool = Arc::new(Self::new(name, overrides));
         let reconciler = AbortOnDropHandle::new(tokio::spawn(Reconciler::new(pool.clone()).run()));
@@ -37,11 +38,12 @@ impl Pool {
     }
 }
 
+/// The only writer of one pool's snapshot, with the state that it keeps between snapshots.
 struct Reconciler {
     pool: Arc<Pool>,
     backend_set: BackendSet,
     snapshot_diff: SnapshotDiff,
-    /// When an ejection or a handover ends.
+    /// The next time at which an ejection or a handover ends.
     next_deadline: Option<Instant>,
     baseline: Arc<Baseline>,
 }
@@ -63,6 +65,8 @@ impl Reconciler {
         }
     }
 
+    /// Reconciles after each wake-up, deadline, tick or finished build. A balancer that is slow to
+    /// build is built on another thread, while an interim balancer serves.
     async fn run(mut self) {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -103,6 +107,8 @@ impl Reconciler {
         }
     }
 
+    /// Does the work of each tick: samples the counters, looks for outliers, and lets `adaptive`
+    /// update its weights.
     fn sample_counters(&self) {
         let now = Instant::now();
         for member in self.backend_set.members.iter() {
@@ -113,7 +119,7 @@ impl Reconciler {
         let snapshot = self.pool.snapshot.load();
         let is_confirming = outliers::find(&self.backend_set.members, &snapshot.config);
         snapshot.skips_turns.store(is_confirming, Relaxed);
-        // In a panic, the ejected are in two tiers.
+        // In a panic the ejected backends are in two tiers, and must be updated only once.
         let tiers = snapshot.tiers.iter().filter(|(tier, _)| !tier.is_for_retries_only());
         tiers
             .filter_map(|(_, selection)| selection.adaptive())

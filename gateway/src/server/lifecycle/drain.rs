@@ -30,7 +30,8 @@ pub async fn flush_logs(shared: &SharedState) {
     let _ = timeout(LOG_FLUSH_TIMEOUT, until(is_written)).await;
 }
 
-/// Pauses before the first look too, so that the accept loops can take their last connections.
+/// Polls until `holds` is true. A pause comes before the first poll too, so that the accept loops
+/// can take their last connections.
 async fn until(holds: impl Fn() -> bool) {
     loop {
         sleep(Duration::from_millis(10)).await;

@@ -1,7 +1,8 @@
-//! When a gateway that has started becomes ready.
+//! Decides when a gateway that has started becomes ready.
 //!
-//! It then stays ready until it drains, through reloads and upgrades too. Those reach a whole fleet at
-//! once, and one new pool with a failing source must not take every gateway out of service.
+//! The gateway then stays ready until it drains, through reloads and upgrades too. Reloads and
+//! upgrades reach a whole fleet at once, and one new pool with a failing source must not take every
+//! gateway out of service.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -18,13 +19,13 @@ use crate::server::reload::running_pool::first_checks;
 use crate::shared_state::{Readiness, SharedState};
 
 const POLL: Duration = Duration::from_millis(100);
-/// How long systemd is kept waiting for readiness. It would otherwise kill a gateway whose other routes
-/// work, and refuse the reload that mends the source.
+/// The longest that systemd is kept waiting for readiness. Left waiting, systemd would kill a
+/// gateway whose other routes work, and refuse the reload that mends the source.
 const SYSTEMD_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long an upgrade waits for new sources, as a reload does.
 const UPGRADE_SOURCE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Makes the gateway ready after `warm_up`, once every routed pool has had its answer.
+/// Makes the gateway ready after `warm_up`, once the sources of every routed pool have answered.
 pub async fn become_ready_after(warm_up: impl Future<Output = ()>, shared: Arc<SharedState>) {
     let mut answered = std::pin::pin!(async {
         warm_up.await;
@@ -57,7 +58,8 @@ fn become_ready(shared: &SharedState) {
     }
 }
 
-/// Follows reloads, which may mend a source or remove its route.
+/// Waits for the first answers and health checks of every routed pool. The wait follows reloads,
+/// which may mend a source or remove its route.
 async fn first_answers(shared: &SharedState) {
     let mut logged = BTreeSet::new();
     while *shared.readiness.lock() == Readiness::Starting {
@@ -80,8 +82,8 @@ async fn first_answers(shared: &SharedState) {
     }
 }
 
-/// Fails if an upgrade would leave a routed pool without backends, where the old process has some.
-/// `working` names the pools that have backends there.
+/// Fails if an upgrade would leave a routed pool without backends, although the old process has
+/// some. `working` names the pools that have backends in the old process.
 pub async fn check_upgrade(
     generation: &Generation,
     working: &BTreeSet<String>,
@@ -103,7 +105,7 @@ pub async fn check_upgrade(
     }
 }
 
-/// The pools that some route's answers depend on. A mirror's is not among them.
+/// The pools that some route's answers depend on. A mirror's pool is not among them.
 fn routed_pools(generation: &Generation) -> BTreeMap<&str, &Pool> {
     let names = generation.config.routes.iter().flat_map(|route| {
         route.action.serving_pools().chain(route.auth.iter().map(|auth| &*auth.pool))

@@ -19,7 +19,7 @@ impl Signals {
         })
     }
 
-    /// Whether one that stops the gateway has come. It is used up.
+    /// Whether a signal that stops the gateway has arrived. Asking consumes the signal.
     pub fn is_stop_pending(&mut self) -> bool {
         let stops = [&mut self.exit, &mut self.drain];
         stops.into_iter().any(|signal| signal.recv().now_or_never().is_some())

@@ -5,7 +5,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-/// Outside systemd this does nothing.
+/// Sends one assignment, such as `READY=1`, to systemd. Outside systemd this does nothing.
 pub fn notify(assignment: &str) {
     let Some(socket) = std::env::var_os("NOTIFY_SOCKET") else { return };
     let send = || {

@@ -43,6 +43,7 @@ const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_LISTENERS + 2));
 
 type OverrideRows = Vec<(String, Address, Override)>;
 
+/// The state that the old process sends to the new one, as a line of JSON.
 #[derive(Default, Serialize, Deserialize)]
 struct UpgradeState {
     pools: BTreeMap<String, PoolState>,
@@ -114,8 +115,8 @@ impl Predecessor {
         !self.state.is_starting
     }
 
-    /// Puts its overrides, and what its pools have learned, in force here. Fails if a pool that works there
-    /// would have no backends here.
+    /// Puts the old process's overrides, and what its pools have learned, in force in this process.
+    /// Fails if a pool that has backends in the old process would have none in this one.
     pub async fn restore_state(&mut self, shared: &SharedState) -> anyhow::Result<()> {
         let emptied =
             UpgradeState { is_starting: self.state.is_starting, ..UpgradeState::default() };
@@ -133,9 +134,10 @@ impl Predecessor {
         super::readiness::check_upgrade(&generation, &working).await
     }
 
-    /// Tells it to drain, and takes over its overrides and the state file.
+    /// Tells the old process to drain, and takes over its overrides and the state file.
     pub async fn replace(self, shared: &Arc<SharedState>) {
-        // Before the old process exits, or systemd would take the service for ended.
+        // systemd must hear this before the old process exits, or it would take the service for
+        // ended.
         super::systemd::notify(&format!("MAINPID={}", std::process::id()));
         if let Some(overrides) = self.request_drain().await {
             shared.overrides.replace(overrides);
@@ -144,7 +146,7 @@ impl Predecessor {
         shared.save_overrides().await;
     }
 
-    /// Returns its overrides as they finally stood, unless it has died meanwhile.
+    /// Asks the old process to drain. Returns its final overrides, unless it has died meanwhile.
     async fn request_drain(mut self) -> Option<OverrideRows> {
         self.stream.write_u8(1).await.ok()?;
         timeout(UPGRADE_TIMEOUT, read_line(&mut self.stream)).await.ok()?.ok()
@@ -168,8 +170,9 @@ fn receive_sockets(stream: &UnixStream) -> std::io::Result<Vec<TcpListener>> {
 pub struct Successor(UnixStream);
 
 impl Successor {
-    /// Lets a new process find this one from now on. The future ends once one serves on the sockets of `proxy`
-    /// and on `others`. An attempt that fails is logged, and the wait goes on.
+    /// Lets a new process find this one from now on. The returned future ends once a new process
+    /// serves on the sockets of `proxy` and on `others`. An upgrade that fails is logged, and the
+    /// wait goes on.
     pub fn listen(
         proxy: Arc<OpenListeners>,
         others: Vec<TcpListener>,
@@ -210,7 +213,7 @@ impl Successor {
     }
 }
 
-/// Leaves `offers` with a Unix socket for each of `addresses`.
+/// Opens and closes Unix sockets until `offers` holds one for each of `addresses`.
 fn offer(offers: &mut BTreeMap<SocketAddr, UnixListener>, addresses: &[SocketAddr]) {
     offers.retain(|address, _| addresses.contains(address));
     for &address in addresses {
@@ -223,6 +226,7 @@ fn offer(offers: &mut BTreeMap<SocketAddr, UnixListener>, addresses: &[SocketAdd
     }
 }
 
+/// Sends the listening sockets and the state to a new process, and waits until that process serves.
 async fn hand_over(
     mut stream: UnixStream,
     sockets: &[&TcpListener],

@@ -22,27 +22,30 @@ const ROOM_CHECK: Duration = Duration::from_millis(20);
 /// writable only once a third of them had left, so a slow download would seem to have stalled.
 const MAX_UNSENT_BYTES: u32 = 128 << 10;
 
+/// The state that all the accept loops share.
 pub struct Acceptor {
     pub pipeline: Arc<Pipeline>,
     pub threads: Vec<Handle>,
     pub table: Arc<ConnectionTable>,
+    /// The most clients at once when `max_connections` is not set.
     pub default_cap: usize,
     /// The most clients that the descriptors allow, whatever `max_connections` says.
     pub highest_cap: usize,
 }
 
-/// What an accept loop is told.
+/// The port of one accept loop, and the channels through which a reload or a drain steers that
+/// loop.
 pub struct Controls {
-    /// The one that the listener is bound to.
+    /// The port that the listener is bound to.
     pub port: u16,
     pub settings: watch::Receiver<Arc<ListenerSettings>>,
-    /// It ends the loop, and drains the connections that came through it.
+    /// Setting this ends the loop, and drains the connections that the loop accepted.
     pub draining: watch::Receiver<Option<Drain>>,
 }
 
 impl Acceptor {
     pub async fn accept(self: Arc<Self>, listener: TcpListener, controls: Controls) {
-        // Accepted sockets inherit it.
+        // Accepted sockets inherit this option.
         if let Err(error) = SockRef::from(&listener).set_tcp_notsent_lowat(MAX_UNSENT_BYTES) {
             tracing::warn!("cannot set TCP_NOTSENT_LOWAT: {error}");
         }
@@ -61,13 +64,14 @@ impl Acceptor {
                 }
             }
         }
-        // Closing the listener would reset those that the kernel has already taken.
+        // Closing the listener would reset the connections that the kernel has already taken.
         while let Some(Ok(accepted)) = listener.accept().now_or_never() {
             self.admit(accepted, &controls).await;
         }
     }
 
-    /// Waits for room under `max_connections`. Later clients wait in the kernel's backlog meanwhile.
+    /// Gives a connection to a request thread, once there is room under `max_connections`. Later
+    /// clients wait in the kernel's backlog meanwhile.
     async fn admit(&self, (socket, peer): (TcpStream, SocketAddr), controls: &Controls) {
         let (settings, guard) = match self.try_register(controls) {
             Some(registered) => registered,
@@ -82,7 +86,7 @@ impl Acceptor {
         if thread.id() == Handle::current().id() {
             thread.spawn(client.run(socket, peer));
         } else if let Ok(socket) = socket.into_std() {
-            // Its events must wake the thread that serves it.
+            // The socket's events must wake the thread that serves it.
             let _in_runtime = thread.enter();
             let moved = TcpStream::from_std(socket);
             drop(moved.map(|socket| thread.spawn(client.run(socket, peer))));

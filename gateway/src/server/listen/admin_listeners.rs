@@ -11,12 +11,12 @@ use super::admin_socket::{AdminSocket, ConnectionTerms};
 use super::listeners::Bound;
 use crate::admin::Admin;
 
-/// How long calls to the admin API get to finish in an upgrade. New ones wait meanwhile.
+/// How long calls to the admin API get to finish in an upgrade. New calls wait meanwhile.
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(300);
 
-/// They stop when this is dropped.
+/// The admin and metrics listeners. Dropping this value stops them.
 pub struct AdminListeners {
-    /// Bound, but not yet served.
+    /// The admin socket, from when it is bound until it is served. `metrics` is held likewise.
     admin: Option<Bound>,
     metrics: Option<Bound>,
     tasks: JoinSet<()>,

@@ -40,7 +40,7 @@ fn settings_of(tls: &Option<Tls>) -> Option<u64> {
 }
 
 impl ConnectionTerms {
-    /// Why the client must connect again, if it must. `tls` is the listener's at present.
+    /// Returns why the client must connect again, if it must. `tls` is the listener's present TLS.
     fn why_lapsed(self, tls: &Option<Tls>) -> Option<&'static str> {
         if self.settings != settings_of(tls) {
             return Some("the listener's `tls` has changed");
@@ -55,12 +55,14 @@ impl Connected<IncomingStream<'_, AdminSocket>> for ConnectionTerms {
     }
 }
 
+/// A listening socket for the admin API or for metrics, in the form that `axum` serves.
 pub struct AdminSocket {
     pub address: SocketAddr,
     socket: TcpListener,
     shared: Arc<SharedState>,
     tls_of: TlsOf,
-    /// Apart from accepting, so that a silent client holds up nobody.
+    /// The TLS handshakes in progress. They run apart from accepting, so that a silent client holds
+    /// up nobody.
     handshakes: JoinSet<Option<(Transport, ConnectionTerms)>>,
 }
 
@@ -70,7 +72,7 @@ impl AdminSocket {
         Ok(Self { address, socket, shared, tls_of, handshakes: JoinSet::new() })
     }
 
-    /// Serves `routes` only on connections whose [`ConnectionTerms`] still holds.
+    /// Serves `routes` only on connections whose [`ConnectionTerms`] still hold.
     pub fn guard(&self, routes: axum::Router) -> axum::Router {
         let (shared, tls_of) = (self.shared.clone(), self.tls_of);
         let check =

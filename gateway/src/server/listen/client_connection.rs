@@ -28,11 +28,13 @@ const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// In a shutdown, a connection is closed once it has been idle this long.
 const DRAIN_IDLE: Duration = Duration::from_millis(500);
 
-/// In each, a client's next request is answered with `Connection: close`.
+/// The reason why connections are draining. In every drain, a client's next request is answered
+/// with `Connection: close`.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Drain {
     Shutdown,
-    /// Idle connections stay, since a close can cross a request on its way. Nobody waits for this process.
+    /// A new process has taken over. Idle connections stay, since a close can cross a request on
+    /// its way, and nobody waits for this process to exit.
     Upgrade,
     /// A reload has removed or changed the listener. Idle connections stay too, but none outlasts
     /// `drain_timeout`.
@@ -42,7 +44,7 @@ pub enum Drain {
 pub struct ClientConnection {
     pub pipeline: Arc<Pipeline>,
     pub settings: Arc<ListenerSettings>,
-    /// The one that the listener is bound to.
+    /// The port that the listener is bound to.
     pub port: u16,
     pub guard: Arc<ConnectionGuard>,
     pub draining: watch::Receiver<Option<Drain>>,
@@ -53,7 +55,7 @@ struct Established {
     transport: Transport,
     peer: DownstreamPeer,
     is_http2: bool,
-    /// What had to be read to tell the protocol.
+    /// The bytes that had to be read to tell the protocol.
     early: BytesMut,
     /// Drains the connection when the client's certificate expires.
     expiry_timer: Option<AbortOnDropHandle<()>>,
@@ -64,7 +66,7 @@ impl ClientConnection {
         let client = Arc::new(self);
         let (connection, serving) = (&client.guard.connection, client.clone());
         let serve = async move { serving.serve(socket, peer).await };
-        // A task of its own, or each of its wake-ups would poll the timeouts too.
+        // Serving has a task of its own, or each of its wake-ups would poll the timeouts too.
         let serve = AbortOnDropHandle::new(tokio::spawn(serve));
         tokio::select! {
             biased;
@@ -166,7 +168,7 @@ impl ClientConnection {
             };
             let (stream, expiry) = tls.acceptor.accept(socket).await.inspect_err(refuse).ok()?;
             let session = stream.get_ref().1;
-            // For the CA, the handshake was all.
+            // A CA that validates a name needs only the handshake.
             if session.alpn_protocol() == Some(ACME_PROTOCOL) {
                 return None;
             }

@@ -6,21 +6,23 @@ use anyhow::Context;
 use evenkeel_config::{Config, ListenerId};
 use socket2::{Domain, Socket, Type};
 
-/// The kernel lowers it to `net.core.somaxconn`.
+/// The backlog that each listener asks for. The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 
 /// A non-blocking socket and its real address, which differs from the configured one for port 0.
 pub type Bound = (SocketAddr, TcpListener);
 
+/// The sockets that the process binds or inherits when it starts.
 pub struct Listeners {
-    /// In the order of their addresses.
+    /// The sockets for clients, in the order of their addresses.
     pub proxy: Vec<(ListenerId, Bound)>,
     pub admin: Option<Bound>,
     pub metrics: Option<Bound>,
 }
 
 impl Listeners {
-    /// Takes each from `inherited` if it is there, and closes the rest of those.
+    /// Gets a socket for each address in `config`: from `inherited` if one is there, and otherwise
+    /// by binding. The inherited sockets that are left over are closed.
     pub fn bind(config: &Config, mut inherited: Vec<TcpListener>) -> anyhow::Result<Self> {
         let mut open = |address: SocketAddr, key: &str| match inherited
             .iter()
@@ -41,13 +43,14 @@ impl Listeners {
         })
     }
 
-    /// Second handles on the admin and metrics sockets, for a successor.
+    /// Returns second handles on the admin and metrics sockets, to be sent to a successor.
     pub fn duplicate(&self) -> std::io::Result<Vec<TcpListener>> {
         self.admin.iter().chain(&self.metrics).map(|(_, socket)| socket.try_clone()).collect()
     }
 }
 
-/// With `shares_port`, beside a socket that allows it.
+/// Binds `address`; `key` names its setting in an error. With `shares_port`, the socket may share
+/// its port with another socket that allows that.
 pub fn bind(address: SocketAddr, key: &str, shares_port: bool) -> anyhow::Result<Bound> {
     let bind = || -> std::io::Result<Bound> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;

@@ -15,17 +15,18 @@ use super::client_connection::Drain;
 use super::listeners::{Bound, bind};
 use crate::downstream::ListenerSettings;
 
+/// The listeners that accept clients, each with its accept loop on a request thread.
 pub struct OpenListeners {
     acceptor: Arc<Acceptor>,
-    /// `None` once the process drains.
+    /// The listeners by their identity, or `None` once the process drains.
     open: Mutex<Option<BTreeMap<ListenerId, Open>>>,
-    /// Of every listener that still has connections, removed ones too.
+    /// The drain signal of every listener that still has connections, including removed listeners.
     drains: Mutex<Vec<watch::Sender<Option<Drain>>>>,
-    /// Told when the addresses change.
+    /// Notified when the set of addresses may have changed.
     pub changed: Notify,
 }
 
-/// When it is dropped, it stops accepting and its connections drain.
+/// One open listener. Dropping it ends its accept loop and drains its connections.
 struct Open {
     socket: Arc<Bound>,
     settings: watch::Sender<Arc<ListenerSettings>>,
@@ -56,7 +57,8 @@ impl OpenListeners {
         self.sockets().iter().map(|socket| socket.0).collect()
     }
 
-    /// Binds those of `config` that are not open. Nothing changes until they are [applied](Self::apply).
+    /// Binds the listeners of `config` that are not open yet. Nothing changes until the sockets are
+    /// [applied](Self::apply).
     pub fn bind_new(&self, config: &Config) -> anyhow::Result<Vec<(ListenerId, Bound)>> {
         let Some(open) = &*self.open.lock() else { anyhow::bail!("the gateway is stopping") };
         let is_kept =
@@ -86,8 +88,9 @@ impl OpenListeners {
         bound.collect()
     }
 
-    /// `new` has the sockets for those of `all` that are not open. One that now lets other clients in drains
-    /// its connections, and goes on with the same socket.
+    /// Makes `all` the open listeners, and drains any others. `new` holds a bound socket for each
+    /// listener in `all` that is not open yet. A listener whose rules for letting clients in have
+    /// changed keeps its socket, but drains its connections.
     pub fn apply(&self, new: Vec<(ListenerId, Bound)>, all: &[Arc<ListenerSettings>]) {
         let Some(open) = &mut *self.open.lock() else { return };
         let (mut before, mut new) = (std::mem::take(open), BTreeMap::from_iter(new));
@@ -138,7 +141,7 @@ impl OpenListeners {
         drains.push(open.draining.clone());
         let (acceptor, socket) = (self.acceptor.clone(), open.socket.clone());
         self.acceptor.threads[thread].spawn(async move {
-            // It fails only while descriptors have run out.
+            // Cloning the socket fails only while descriptors have run out.
             while controls.draining.borrow().is_none() {
                 match socket.1.try_clone().and_then(TcpListener::from_std) {
                     Ok(listener) => {
@@ -153,7 +156,7 @@ impl OpenListeners {
         open
     }
 
-    /// Closes them all, for good. Each connection closes once it has nothing to do.
+    /// Closes every listener for good. Each connection closes once it has nothing to do.
     pub fn drain(&self, drain: Drain) {
         let _open = self.open.lock().take();
         for own in self.drains.lock().iter() {

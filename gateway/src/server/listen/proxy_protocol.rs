@@ -11,7 +11,8 @@ const V2_FIXED_BYTES: usize = 16;
 const V2_LOCAL: u8 = 0x20;
 const V1_MAX_BYTES: usize = 107;
 
-/// The source that the header gives; `Ok(None)` if it gives none, as for a health check.
+/// Reads the header, and returns the client's address from it. Returns `Ok(None)` if the header
+/// gives no address, as for a health check.
 pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<IpAddr>, &'static str> {
     const MALFORMED: &str = "its PROXY header is malformed";
     let mut header = Vec::new();
@@ -25,7 +26,8 @@ pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<IpAddr
         read_to(&mut header, V2_FIXED_BYTES).await?;
         let length = V2_FIXED_BYTES + usize::from(u16::from_be_bytes([header[14], header[15]]));
         read_to(&mut header, length).await?;
-        // Its family and addresses are to be ignored, even if they disagree with its length.
+        // A LOCAL header's family and addresses are to be ignored, even if they disagree with its
+        // length.
         if header[V2_SIGNATURE.len()] == V2_LOCAL {
             return Ok(None);
         }

@@ -1,6 +1,7 @@
 //! The reasons to refuse a reload whose file is valid.
 //!
-//! `running` are the pools in force, and `pools` those that would replace them.
+//! In each check, `running` holds the pools in force, and `pools` holds the pools that would
+//! replace them.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
@@ -15,7 +16,8 @@ use crate::server::reload::running_pool::{RunningPool, RunningPools};
 /// How long a reload waits for the first answers of new sources.
 pub const SOURCE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A file can be valid and still name a path, service or host that does not exist.
+/// Refuses to replace a source that works with one that fails, or to add overrides that drain a
+/// whole pool. A file can be valid and still name a path, service or host that does not exist.
 pub fn check_sources(running: &RunningPools, pools: &RunningPools) -> anyhow::Result<()> {
     for (name, pool) in pools {
         let Some(before) = running.get(name) else { continue };
@@ -45,7 +47,8 @@ pub fn check_sources(running: &RunningPools, pools: &RunningPools) -> anyhow::Re
     Ok(())
 }
 
-/// A route that works must not be left with nothing to send to.
+/// Refuses to leave a route that works without a usable backend. `changed` holds the first health
+/// checks of the backends that would join each pool.
 pub fn check_routes(
     old: &Config,
     new: &Config,
@@ -95,7 +98,7 @@ fn source_error(source: &Source) -> Option<String> {
     source.state.error().or_else(silent).map(|error| format!("{} ({error})", source.state.label))
 }
 
-/// Some settings are used only at the start.
+/// Refuses a change to a setting that is read only when the process starts.
 pub fn check_reloadable(old: &Config, new: &Config) -> anyhow::Result<()> {
     let admin = |config: &Config| config.admin.as_ref().map(|admin| admin.address);
     let (before, after) = (&old.server, &new.server);

@@ -16,11 +16,12 @@ const SLOW_SOURCE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub type RunningPools = BTreeMap<String, RunningPool>;
 
-/// A pool under one configuration, with the tasks that feed it. Tasks that its successor does not
-/// share stop when it is dropped.
+/// A pool under one configuration, with the tasks that feed it. Dropping this value stops the tasks
+/// that the next configuration's `RunningPool` does not share.
 pub struct RunningPool {
     pub pool: Arc<Pool>,
-    /// Shared with its predecessor if they have the same sources.
+    /// The handle through which routes reach the pool. A reload keeps the handle if the sources
+    /// stay the same.
     pub pool_ref: Arc<PoolRef>,
     pub config: Arc<PoolConfig>,
     pub sources: Vec<Arc<Source>>,
@@ -28,7 +29,8 @@ pub struct RunningPool {
 }
 
 impl RunningPool {
-    /// Starts whatever `previous` lacks. Nothing that serves changes until [`apply`](Self::apply).
+    /// Starts the tasks and sources that `previous` lacks. Nothing that serves changes until
+    /// [`apply`](Self::apply).
     pub fn prepare(
         name: &str,
         config: &PoolConfig,
@@ -72,44 +74,48 @@ impl RunningPool {
         Self { sources, pool, pool_ref, config: Arc::new(config.clone()), tasks }
     }
 
+    /// Gives the pool these settings and sources, and wakes its reconciler.
     pub fn apply(&self, initial_health: InitialHealth) {
         let sources = self.sources.iter().map(|source| source.state.clone()).collect();
         self.pool.configure(self.config.clone(), sources, initial_health);
     }
 
-    /// [`prepare`](Self::prepare) keeps the `PoolRef` exactly when the sources are the same.
+    /// Whether both have the same sources. [`prepare`](Self::prepare) keeps the `PoolRef` in
+    /// exactly that case.
     pub fn has_same_sources(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.pool_ref, &other.pool_ref)
     }
 
-    /// The sources that `other` does not have.
+    /// The sources of this pool that `other` does not have.
     pub fn sources_not_in(&self, other: Option<&Self>) -> impl Iterator<Item = &Source> {
         let others = other.map_or(&[][..], |other| &other.sources);
         let is_own = move |source: &&Arc<Source>| !others.iter().any(|o| Arc::ptr_eq(o, source));
         self.sources.iter().filter(is_own).map(|source| &**source)
     }
 
-    /// What its sources list at present; an address may come twice.
+    /// The addresses that the pool's sources list at present. An address may come twice.
     pub fn addresses(&self) -> Vec<Address> {
         let listing = self.sources.iter().filter(|source| !source.state.has_overrides());
         let lists: Vec<_> = listing.map(|source| source.state.backends()).collect();
         lists.iter().flat_map(|list| list.iter().map(|&(address, _)| address)).collect()
     }
 
+    /// The pool's list of overrides, if that list would drain every backend.
     pub fn overrides_that_drain_all(&self) -> Option<&SourceState> {
         let states = || self.sources.iter().map(|source| &source.state);
         let list = states().find(|state| state.has_overrides())?;
         list.would_drain_all(&list.backends(), states()).then_some(list)
     }
 
-    /// Checks the backends that [`apply`](Self::apply) would add.
+    /// Runs one health check on each backend that [`apply`](Self::apply) would add.
     pub async fn check_new_backends(&self, time_limit: Duration) -> InitialHealth {
         let (mut newcomers, serving) = (self.addresses(), self.pool.snapshot.load_full());
         newcomers.retain(|&address| serving.member(address).is_none());
         health::check_once(newcomers, &self.config, time_limit).await
     }
 
-    /// Returns once each source has tried, and each backend known by then has had its first check.
+    /// Returns a future that ends once each source has answered or failed, and each backend known
+    /// by then has had its first health check.
     pub fn warm_up(&self) -> impl Future<Output = ()> + use<> {
         let tried = futures::future::join_all(self.sources.iter().map(|source| source.tried()));
         let pool = self.pool.clone();

@@ -14,14 +14,15 @@ fn name(pid: u32) -> String {
     format!("\0evenkeel-reload/{pid}")
 }
 
-/// Abstract sockets have no permissions. These are the users who could send SIGHUP.
+/// Whether the peer is root or the gateway's own user, who could also send SIGHUP. An abstract
+/// socket has no permissions of its own.
 fn may_reload(stream: &UnixStream) -> bool {
     stream
         .peer_cred()
         .is_ok_and(|peer| [0, rustix::process::geteuid().as_raw()].contains(&peer.uid()))
 }
 
-/// The future serves for ever.
+/// Binds the socket at once, and returns a future that passes each request on to `reloads`.
 pub fn listen(reloads: mpsc::Sender<ReloadRequest>) -> impl Future<Output = ()> {
     let listener = UnixListener::bind(name(std::process::id()))
         .inspect_err(|error| tracing::warn!("`evenkeel reload` will not work: {error}"));
@@ -43,6 +44,7 @@ pub fn listen(reloads: mpsc::Sender<ReloadRequest>) -> impl Future<Output = ()> 
     }
 }
 
+/// Asks the gateway that runs as process `pid` to reload, and returns its verdict.
 pub async fn request_reload(pid: u32) -> anyhow::Result<()> {
     let connected = UnixStream::connect(name(pid)).await;
     let mut stream =

@@ -14,23 +14,25 @@ use crate::members::passive_health::Fault;
 use crate::select::queue::Queue;
 
 /// One attempt on one backend. It counts as in flight until dropped, so a cancelled request leaks
-/// nothing. Dropped after a response and with no failure, it is a success.
+/// nothing. A lease that is dropped after a response, and with no failure, counts as a success.
 pub struct Lease {
     backend: Arc<Backend>,
-    /// To be told when the attempt ends.
+    /// The pool's queue, which is notified when the attempt ends. It is set only if the backend has
+    /// `max_conns`.
     queue: Option<Arc<Queue>>,
     started: Instant,
     has_responded: bool,
     has_failed: bool,
     is_error: bool,
-    /// One bit, chosen by the request's key; 0 unless the algorithm is keyed.
+    /// One bit that the request's key chooses, or 0 unless the algorithm is keyed. The bits show
+    /// whether a backend's errors come from many keys or from a few.
     key_bit: u64,
     /// RALB's mark for the attempt, until its outcome is known.
     ralb: Option<Pending>,
-    /// Likewise for `adaptive`.
+    /// The `adaptive` algorithm's mark for the attempt, until its outcome is known.
     pub(crate) adaptive: Option<adaptive::Request>,
     records_latency: bool,
-    /// The outcome, once it is in the backend's signals and latency.
+    /// The attempt's outcome, once it has been recorded in the backend's signals and latency.
     recorded: Option<Outcome>,
     records_for_ralb: bool,
     /// An attempt that is cancelled after this long counts as failed for balancing. Clients' timeouts
@@ -39,7 +41,8 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// `None` if another request has just taken the last place under `max_conns`.
+    /// Counts a new attempt on `member`. Returns `None` if another request has just taken the last
+    /// place under `max_conns`.
     pub(crate) fn take(
         member: &Member,
         config: &PoolConfig,
@@ -67,7 +70,8 @@ impl Lease {
         })
     }
 
-    /// Requests without a key are spread by weight, so each counts as another key.
+    /// Notes the request's key. Requests without a key are spread by weight, so each of them counts
+    /// as a different key.
     pub(crate) fn note_key(&mut self, key: Option<&[u8]>) {
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
         self.key_bit = 1 << (key.map_or_else(rand::random, |key| hasher.hash_one(key)) % 64);
@@ -86,8 +90,8 @@ impl Lease {
         self.has_responded
     }
 
-    /// Tells `adaptive` of the head of the final response, before [`Self::responded`]. `waited` leaves out the
-    /// time that the client took to upload.
+    /// Tells `adaptive` that the head of the final response has arrived. Call this before
+    /// [`Self::responded`]. `waited` leaves out the time that the client took to upload.
     pub fn record_wait(&mut self, status: u16, waited: Duration, class: u64) {
         if let Some(request) = self.adaptive.take() {
             request.end(
@@ -98,7 +102,7 @@ impl Lease {
         }
     }
 
-    /// The head of the final response has arrived.
+    /// Records that the head of the final response has arrived.
     pub fn responded(&mut self, status: u16, now: Instant) {
         self.has_responded = true;
         let counters = &self.backend.counters;
@@ -113,8 +117,8 @@ impl Lease {
         self.record_outcome(if is_refusal { Outcome::Failed } else { Outcome::Served }, now);
     }
 
-    /// Holds `fault` against the backend. An attempt fails at most once. Returns the backend's failures in a
-    /// row, if this one counts.
+    /// Holds `fault` against the backend. An attempt fails at most once. Returns the number of the
+    /// backend's failures in a row, if this failure counts toward them.
     pub(crate) fn fail(&mut self, fault: Fault) -> Option<u32> {
         if std::mem::replace(&mut self.has_failed, true) {
             return None;
@@ -128,7 +132,7 @@ impl Lease {
         self.backend.passive.fail(fault, began)
     }
 
-    /// The response's gRPC status says that the backend could not do the work.
+    /// Records that the response's gRPC status says that the backend could not do the work.
     pub fn record_grpc_failure(&mut self, now: Instant) {
         self.count_error(0);
         self.backend.record_answer(true, now);
@@ -144,7 +148,8 @@ impl Lease {
         }
     }
 
-    /// A failure stands, and can overturn a success.
+    /// Tells the algorithms how the attempt went. A recorded failure is final, and a failure can
+    /// overturn a recorded success.
     fn record_outcome(&mut self, outcome: Outcome, now: Instant) {
         if self.recorded == Some(Outcome::Failed) {
             return;

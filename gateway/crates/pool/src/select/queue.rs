@@ -9,16 +9,18 @@ use tokio::time::{Instant, timeout};
 
 use crate::stats::histogram::{Durations, Histogram};
 
-/// A waiting request is a future. Dropping it, as when the client leaves, gives up its place.
+/// A pool's queue of requests that wait for a backend. A waiting request is a future, and dropping
+/// that future, as when the client leaves, gives up its place.
 #[derive(Default)]
 pub struct Queue {
-    /// Held by the request at the front. Tokio grants it in the order of asking.
+    /// The lock that the request at the front holds. Tokio grants the lock in the order of asking.
     front: Mutex<()>,
     room: Notify,
     length: AtomicU32,
     waits: Histogram,
 }
 
+/// The reason why a request got no backend from the queue.
 #[derive(Debug, PartialEq)]
 pub enum QueueError {
     Full,
@@ -26,8 +28,9 @@ pub enum QueueError {
 }
 
 impl Queue {
-    /// Calls `attempt` at the front of the queue, each time that a backend may have room, until it gives
-    /// something. A retry has waited its turn already, and tries beside the request at the front.
+    /// Waits for the front of the queue, and then calls `attempt` each time that a backend may have
+    /// room, until `attempt` returns a value. A retry has waited its turn already, so it tries
+    /// beside the request at the front.
     pub async fn wait<T>(
         &self,
         config: QueueConfig,
@@ -54,7 +57,8 @@ impl Queue {
         timeout(config.timeout, wait).await.map_err(|_| QueueError::TimedOut)
     }
 
-    /// A request has ended, or the backends have changed.
+    /// Wakes the requests that are trying for a backend, because an attempt has ended or the
+    /// backends have changed.
     pub(crate) fn notify_of_room(&self) {
         self.room.notify_waiters();
     }

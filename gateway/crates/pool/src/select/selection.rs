@@ -1,4 +1,4 @@
-//! From a pool's settings and a set of members to a balancer.
+//! Builds a balancer from a pool's settings and a set of members.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -11,7 +11,8 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 
 use crate::members::member::Member;
 
-/// Everything that a balancer depends on. While it stays equal, the balancer and its cursor stay.
+/// Everything that a balancer is built from. While the spec stays equal, the pool keeps the
+/// balancer, and so its place in its cycle.
 #[derive(Clone, PartialEq)]
 pub(crate) struct BalancerSpec {
     algorithm: Algorithm,
@@ -20,11 +21,12 @@ pub(crate) struct BalancerSpec {
     weights: Vec<u32>,
 }
 
-/// A balancer, and what it was built from.
+/// A balancer, and the spec that it was built from.
 pub(crate) struct Selection {
     pub spec: BalancerSpec,
     pub balancer: Box<dyn Balancer>,
-    /// The balancer only shares requests by weight, while the algorithm's own is being built.
+    /// Whether the balancer is a stand-in that only shares requests by weight, while the
+    /// algorithm's own balancer is being built.
     pub is_interim: bool,
 }
 
@@ -52,8 +54,9 @@ impl BalancerSpec {
         }
     }
 
-    /// Reuses one of `known` if it fits. If the algorithm is slow to build, the result may be an interim
-    /// selection, so that no change waits for it.
+    /// Returns a selection for this spec, which is one of `known` if one fits. If the algorithm is
+    /// slow to build, the result may be an interim selection, so that no change waits for the
+    /// build.
     pub fn select(
         self,
         known: &[&Arc<Selection>],
@@ -82,7 +85,7 @@ impl BalancerSpec {
         Arc::new(Selection { spec: self, balancer, is_interim })
     }
 
-    /// The algorithm's own balancer. May block for a good part of a second.
+    /// Builds the algorithm's own balancer. This may block for a good part of a second.
     pub fn build(self) -> Selection {
         let address = |index: usize| self.addresses[index].to_string();
         let balancer = (self.algorithm.definition().build)(&self.input(&address));

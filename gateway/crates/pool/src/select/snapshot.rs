@@ -1,4 +1,4 @@
-//! What requests see of a pool.
+//! The snapshot: what requests see of a pool, and how they get a backend from it.
 
 mod status;
 
@@ -24,37 +24,45 @@ use crate::select::tiers::Tier;
 use crate::select::zones;
 use crate::stats::per_thread::ShardedArc;
 
-/// Settings, members and balancers at one moment. Health and drains are read live from the
-/// backends' records, so a snapshot skips a backend from the instant that it is found dead.
+/// A pool's settings, members and balancers at one moment. Health and drains are read live from the
+/// backends' records, so a snapshot skips a backend from the instant that the backend is found
+/// dead.
 #[derive(Default)]
 pub struct Snapshot {
     pub config: ShardedArc<PoolConfig>,
-    /// In address order. The same object for as long as no list, override or handover changes.
+    /// The members, in address order. Snapshots share this slice for as long as no list, override
+    /// or handover changes.
     pub members: Arc<[Member]>,
-    /// No longer listed, but perhaps with requests in flight.
+    /// The backends that are no longer listed, but may still have requests in flight.
     pub departed: Vec<Member>,
-    /// Those of `members` that are in a handover.
+    /// The members that their source has removed, and that serve on in a handover.
     pub(crate) leaving: Vec<Leaving>,
-    /// Set if the pool has `queue`.
+    /// The pool's queue, if the pool's settings have `queue`.
     pub(crate) queue: Option<Arc<Queue>>,
+    /// The groups of members in the order in which they are offered a request, each with its
+    /// balancer.
     pub(crate) tiers: Vec<(Tier, Arc<Selection>)>,
-    /// Set if `prefer_zone` has split the first two tiers: the share of requests that the first gets.
+    /// The share of requests that the first tier gets, if `prefer_zone` has split the first two
+    /// tiers.
     pub kept_in_zone: Option<f64>,
-    /// Empty unless the pool has `sticky`.
+    /// The member that each sticky cookie stands for. The map is empty unless the pool has
+    /// `sticky`.
     pub(crate) sticky_tokens: Arc<StickyTokens>,
+    /// Set once the reconciler has begun to make the next snapshot.
     pub(crate) is_outdated: AtomicBool,
-    /// Set while `outliers` confirms a finding.
+    /// Set while `outliers` confirms a finding. Half of all picks are then thrown away at random.
     pub(crate) skips_turns: AtomicBool,
 }
 
-/// Indexes into `members`.
+/// A map from a sticky cookie's token to an index into `members`.
 type StickyTokens = HashMap<u64, u32>;
 
-/// The balancer that has a member, and the member's index in it.
+/// The selection that chose a member, and the member's index in that selection.
 type Chosen<'a> = Option<(&'a Selection, usize)>;
 
 impl Snapshot {
-    /// Those of the next snapshot, which are this one's unless the members or the key have changed.
+    /// Returns the sticky tokens for the next snapshot. They are this snapshot's tokens, unless the
+    /// members or the `sticky` settings have changed.
     pub(crate) fn next_sticky_tokens(
         &self,
         members: &Arc<[Member]>,
@@ -70,7 +78,7 @@ impl Snapshot {
         Arc::new(tokens.zip(0..).collect())
     }
 
-    /// The backend that a sticky cookie stands for, if it may serve.
+    /// The backend that a sticky cookie stands for, if that backend may serve.
     pub fn sticky_backend(&self, token: u64) -> Option<Address> {
         let member = &self.members[*self.sticky_tokens.get(&token)? as usize];
         self.is_serving(member).then_some(member.backend.address)
@@ -85,7 +93,7 @@ impl Snapshot {
         Some(&self.members[index])
     }
 
-    /// Whether health is being ignored because too few backends have it.
+    /// Whether the pool is in a panic: it ignores health, because too few backends are healthy.
     pub fn is_in_panic(&self) -> bool {
         self.tiers.iter().any(|(tier, _)| tier.is_panic())
     }
@@ -95,8 +103,8 @@ impl Snapshot {
         self.tiers.iter().any(|(tier, _)| !tier.has_only_failing)
     }
 
-    /// The share of its turns that slow start leaves a member. In a panic nobody ramps: only the
-    /// healthy ones would, to the gain of the sick.
+    /// The share of a member's turns that slow start leaves it. In a panic no member ramps: only
+    /// the healthy members would, which would send more traffic to the unhealthy ones.
     pub fn ramp(&self, member: &Member, now: Instant) -> f64 {
         let ramp = member.backend.ramp(self.config.slow_start, now);
         if ramp < 1.0 && self.is_in_panic() { 1.0 } else { ramp }
@@ -117,7 +125,8 @@ impl Snapshot {
         }
     }
 
-    /// Which of the serving tiers has `member`, and at which index, if it may serve.
+    /// Returns the position of the serving tier that has `member`, and the member's index in that
+    /// tier, if the member may serve.
     fn position(&self, member: &Member) -> Option<(usize, usize)> {
         let address_of = |&index: &u32| self.members[index as usize].backend.address;
         self.serving_tiers().iter().enumerate().find_map(|(position, (tier, _))| {
@@ -136,8 +145,8 @@ impl Snapshot {
         self.position(member).is_some_and(|(position, _)| position == 1)
     }
 
-    /// A backend for a request that has already been to `tried`; `None` if none may serve. `key` is
-    /// for `hash`.
+    /// Picks and leases a backend for a request that has already been to the backends in `tried`.
+    /// Returns `None` if no backend may serve. `key` is the request's key for `hash`.
     pub fn lease(&self, tried: &[Address], key: Option<&[u8]>, now: Instant) -> Option<Lease> {
         // A round is lost when its turn is skipped, or another request wins a place under `max_conns`.
         loop {
@@ -154,7 +163,7 @@ impl Snapshot {
         }
     }
 
-    /// That very backend, if it may serve.
+    /// Leases the backend at `address`, if that backend may serve.
     pub fn lease_of(&self, address: Address, now: Instant) -> Option<Lease> {
         let member = self.member(address)?;
         let (position, index) = self.position(member)?;
@@ -181,7 +190,8 @@ impl Snapshot {
         })
     }
 
-    /// Out of line, so that a profile shows what selection costs.
+    /// Offers the request to each tier in turn, until a balancer chooses a member. This function is
+    /// kept out of line, so that a profile shows what selection costs.
     #[inline(never)]
     fn pick(
         &self,
@@ -203,7 +213,7 @@ impl Snapshot {
                 return Some((fleet.member(index), Some((selection, index))));
             }
         }
-        // One backend may have come back just as the last in the tiers went.
+        // A backend outside the tiers may have come back just as the last backend in them failed.
         if self.is_outdated.load(Relaxed) {
             let (before, after) = self.members.split_at(rng.random_range(0..=self.members.len()));
             return Some((

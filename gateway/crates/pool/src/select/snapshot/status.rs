@@ -10,7 +10,7 @@ use crate::members::member::{Member, UnavailableReason};
 use crate::members::passive_health::Fault;
 
 impl Member {
-    /// Its state, as the admin API names it.
+    /// The member's state, as the admin API names it.
     pub fn state(&self) -> &'static str {
         self.state_name(self.unavailable_reason(0))
     }
@@ -28,7 +28,8 @@ impl Member {
 }
 
 impl Snapshot {
-    /// Weight times ramp times RALB's factor; 0 while the member is out of rotation.
+    /// The member's weight, times its ramp, times RALB's factor. The result is 0 while the member
+    /// is out of rotation.
     pub fn effective_weight(&self, member: &Member, now: Instant) -> f64 {
         if !member.is_up() && !self.is_serving(member) {
             return 0.0;
@@ -36,7 +37,8 @@ impl Snapshot {
         member.selection_weight(&self.config) * self.ramp(member, now)
     }
 
-    /// Each member's part of the effective weight of the tiers that get the traffic; 0 outside them.
+    /// Each member's share of the effective weight of the tiers that get the traffic. A member
+    /// outside those tiers has 0.
     pub fn intended_shares(&self, now: Instant) -> Vec<f64> {
         let mut shares = vec![0.0; self.members.len()];
         let kept = self.kept_in_zone.unwrap_or(1.0);
