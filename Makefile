@@ -37,7 +37,7 @@ lint: build-tools
 
 interop: build-tools ## The tests against real programs, and a slow one
 	@scripts/install curl haproxy h2load nghttp nginx dnsmasq openssl consul etcd \
-		kube-apiserver kubectl prometheus prometheus-node-exporter promtool \
+		kube-apiserver kubectl prometheus prometheus-node-exporter promtool python3 \
 		pebble otel-tui script jsonschema chromium chromedriver \
 		git cargo-deny dpkg-shlibdeps strip lintian strace systemd-analyze
 	cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1

@@ -13,3 +13,4 @@ mod openssl;
 mod otlp;
 mod pebble;
 mod prometheus;
+mod tutorial;
