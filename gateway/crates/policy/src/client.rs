@@ -134,7 +134,10 @@ fn parse_hop(hop: &[u8]) -> Option<IpAddr> {
 
 /// 128 random bits, in hexadecimal.
 fn new_id() -> SmallVec<[u8; 32]> {
-    SmallVec::from_buf(crate::hex::encode(rand::random()))
+    let bytes = rand::random::<u128>().to_ne_bytes();
+    let mut digits = const_hex::Buffer::<16>::new();
+    digits.format(&bytes);
+    SmallVec::from_buf(*digits.as_byte_array())
 }
 
 /// CGI and WSGI backends read `_` as `-`, and PHP reads `.` so too.

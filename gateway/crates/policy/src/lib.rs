@@ -25,7 +25,6 @@ mod file_version;
 mod files;
 mod framing;
 mod hash_key;
-mod hex;
 mod identity;
 pub mod load_report;
 mod loose_path;

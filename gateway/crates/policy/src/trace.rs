@@ -9,7 +9,6 @@ use rand::RngExt;
 use tokio::time::Instant;
 
 use crate::access_record::AccessRecord;
-use crate::hex;
 use crate::message::Fields;
 
 pub const TRACEPARENT: &str = "traceparent";
@@ -70,20 +69,28 @@ impl Tracer {
     }
 }
 
-/// The trace, the parent and whether it is sampled.
+fn hex<const N: usize>(bytes: [u8; N]) -> const_hex::Buffer<N> {
+    let mut digits = const_hex::Buffer::new();
+    digits.format(&bytes);
+    digits
+}
+
+/// Reads a `traceparent`: the trace's ID, the parent's, and whether the trace is sampled.
 fn parse(value: &[u8]) -> Option<(u128, u64, bool)> {
     let (head, more) = value.split_first_chunk::<LENGTH>()?;
-    let (id, parent) = (hex::decode(&head[3..35])?, hex::decode(&head[36..52])?);
-    let ends = hex::decode(&[b'0', b'0', b'0', b'0', head[0], head[1], head[53], head[54]])?;
-    let (version, flags) = (ends >> 8, ends & 0xff);
+    let [version] = const_hex::decode_to_array(&head[..2]).ok()?;
+    let id = u128::from_be_bytes(const_hex::decode_to_array(&head[3..35]).ok()?);
+    let parent = u64::from_be_bytes(const_hex::decode_to_array(&head[36..52]).ok()?);
+    let [flags] = const_hex::decode_to_array(&head[53..]).ok()?;
     // A later version may add fields.
     let is_whole = more.is_empty() || version > 0 && more[0] == b'-';
     let is_valid = is_whole
+        && !head.iter().any(u8::is_ascii_uppercase)
         && [head[2], head[35], head[52]] == *b"---"
         && version != 0xff
         && id != 0
         && parent != 0;
-    is_valid.then_some((id, parent as u64, flags & 1 == 1))
+    is_valid.then_some((id, parent, flags & 1 == 1))
 }
 
 impl Trace {
@@ -96,8 +103,8 @@ impl Trace {
     pub(crate) fn traceparent(&self, attempt: u32) -> [u8; LENGTH] {
         let mut value = [b'-'; LENGTH];
         value[..2].copy_from_slice(b"00");
-        value[3..35].copy_from_slice(&hex::encode::<32>(self.id));
-        value[36..52].copy_from_slice(&hex::encode::<16>(self.span_of_attempt(attempt).into()));
+        value[3..35].copy_from_slice(hex(self.id.to_be_bytes()).as_bytes());
+        value[36..52].copy_from_slice(hex(self.span_of_attempt(attempt).to_be_bytes()).as_bytes());
         value[53..].copy_from_slice(if self.is_sampled { b"01" } else { b"00" });
         value
     }
@@ -106,7 +113,7 @@ impl Trace {
 /// Makes the `traceparent` that `value` starts with that of another attempt at the same request.
 pub fn renumber_traceparent(value: &mut [u8], attempt: u32) {
     if let Some(digits) = value.get_mut(50..52) {
-        digits.copy_from_slice(&hex::encode::<8>(attempt.into())[6..]);
+        digits.copy_from_slice(hex([attempt as u8]).as_bytes());
     }
 }
 
