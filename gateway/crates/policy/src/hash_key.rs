@@ -2,6 +2,7 @@ use std::net::IpAddr;
 
 use evenkeel_config::{HashKey, PoolConfig, Ring};
 
+use crate::cookies::{cookie, cookie_as_in_nginx};
 use crate::message::{Fields, RequestHead};
 use crate::path;
 use crate::route_table::without_port;
@@ -31,35 +32,11 @@ pub fn extract(
         HashKey::Header(name) if is_as_in_nginx => {
             request.fields.joined(name.as_str(), ", ")?.into()
         }
-        HashKey::Cookie(name) if is_as_in_nginx => request
-            .fields
-            .values_of("cookie")
-            .find_map(|line| cookie_as_in_nginx(line, name))?
-            .into(),
+        HashKey::Cookie(name) if is_as_in_nginx => cookie_as_in_nginx(request.fields, name)?.into(),
         HashKey::Header(name) => request.fields.value(name.as_str())?.to_vec(),
-        HashKey::Cookie(name) => {
-            let lines = request.fields.values_of("cookie");
-            let mut cookies = lines.flat_map(|line| line.split(|&byte| byte == b';'));
-            let value = cookies.find_map(|cookie| {
-                cookie.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"=")
-            });
-            value?.to_vec()
-        }
+        HashKey::Cookie(name) => cookie(request.fields, name)?.into(),
     };
     Some(found).filter(|found| !found.is_empty())
-}
-
-/// nginx takes the name in any letter case, after a comma too, and with spaces around its `=`. The value
-/// runs to the next semicolon.
-fn cookie_as_in_nginx<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    let mut starts =
-        std::iter::once(0).chain(memchr::memchr2_iter(b';', b',', line).map(|at| at + 1));
-    starts.find_map(|start| {
-        let (own, rest) = line[start..].trim_ascii_start().split_at_checked(name.len())?;
-        let rest = own.eq_ignore_ascii_case(name.as_bytes()).then_some(rest)?;
-        let value = rest.trim_ascii_start().strip_prefix(b"=")?.trim_ascii_start();
-        value.split(|&byte| byte == b';').next()
-    })
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ mod basic_auth;
 mod challenges;
 mod client;
 mod compression;
+mod cookies;
 mod counters;
 mod explain;
 mod failover;

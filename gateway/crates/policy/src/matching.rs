@@ -5,10 +5,11 @@ use std::fmt;
 use evenkeel_config::{Name, RouteConfig, Subject, Template, Variable};
 use percent_encoding::percent_decode;
 
+use crate::cookies::cookie;
 use crate::message::Fields;
 use crate::render::{Place, render};
 use crate::route::Route;
-use crate::variables::{Groups, RequestView, cookies};
+use crate::variables::{Groups, RequestView};
 
 /// The first thing that a request fails.
 pub enum Mismatch<'a> {
@@ -70,10 +71,7 @@ pub fn groups<'r>(
     for (subject, condition) in &route.conditions {
         let holds = match subject {
             Subject::Header(name) => condition.holds(request.header(name.as_str()).as_deref()),
-            Subject::Cookie(name) => {
-                let found = cookies(request.head.fields).find(|(own, _)| *own == name.as_bytes());
-                condition.holds(found.map(|(_, value)| value))
-            }
+            Subject::Cookie(name) => condition.holds(cookie(request.head.fields, name)),
             Subject::Parameter(name) => {
                 let found =
                     request.parameters().find(|(own, _)| form_decoded(own) == name.as_bytes());

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use evenkeel_config::{Address, PathMatch, RedirectRewrites, Replacement, Variable};
 
+use crate::cookies::name_and_value;
 use crate::message::Fields;
 use crate::path;
 use crate::render::{Place, render};
 use crate::route::Route;
-use crate::variables::{Groups, Variables, name_and_value};
+use crate::variables::{Groups, Variables};
 
 /// Every line of the fields that the route rewrites, changed or not.
 pub fn rewritten(

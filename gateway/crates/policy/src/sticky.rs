@@ -4,9 +4,9 @@ use std::io::Write;
 
 use evenkeel_config::{Address, SameSite, Sticky};
 
+use crate::cookies::cookies;
 use crate::message::Fields;
 use crate::pool_ref::PoolRef;
-use crate::variables::cookies;
 
 /// The backend that the request's cookie stands for, if that may serve.
 pub fn backend(

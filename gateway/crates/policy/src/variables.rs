@@ -6,6 +6,7 @@ use evenkeel_config::{HeaderEdits, Pattern, Template, Variable};
 use percent_encoding::percent_decode;
 
 use crate::client::{Client, DownstreamPeer};
+use crate::cookies::{cookies, name_and_value};
 use crate::message::{Fields, RequestHead};
 use crate::path;
 use crate::render::{Place, render};
@@ -50,7 +51,11 @@ impl<'a, F: Fields + ?Sized> RequestView<'a, F> {
                 self.client.subject.as_deref().unwrap_or_default().as_bytes().into()
             }
             Variable::Header(name) => self.header(name.as_str()).unwrap_or_default(),
-            Variable::Cookie(name) => first_value(cookie_pairs(self.head.fields), name).into(),
+            Variable::Cookie(name) => {
+                let mut cookies = cookies(self.head.fields);
+                let found = cookies.find(|(own, _)| own.eq_ignore_ascii_case(name.as_bytes()));
+                found.unwrap_or_default().1.into()
+            }
             Variable::Parameter(name) => {
                 first_value(path::query(self.target).split(|&byte| byte == b'&'), name).into()
             }
@@ -72,20 +77,6 @@ impl<'a, F: Fields + ?Sized> RequestView<'a, F> {
     pub fn parameters(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a, F> {
         path::query(self.target).split(|&byte| byte == b'&').map(name_and_value)
     }
-}
-
-pub fn cookies(fields: &(impl Fields + ?Sized)) -> impl Iterator<Item = (&[u8], &[u8])> {
-    cookie_pairs(fields)
-        .map(name_and_value)
-        .map(|(name, value)| (name.trim_ascii(), value.trim_ascii()))
-}
-
-fn cookie_pairs(fields: &(impl Fields + ?Sized)) -> impl Iterator<Item = &[u8]> {
-    fields.values_of("cookie").flat_map(|line| line.split(|&byte| byte == b';'))
-}
-
-pub fn name_and_value(pair: &[u8]) -> (&[u8], &[u8]) {
-    memchr::memchr(b'=', pair).map_or((pair, b""), |at| (&pair[..at], &pair[at + 1..]))
 }
 
 /// As in nginx: the first `name=`, in any letter case.
