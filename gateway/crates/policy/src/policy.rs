@@ -1,10 +1,10 @@
-//! Where a driver begins and ends each request.
+//! Where the pipeline begins and ends each request.
 
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use crate::access_record::{AccessLog, LoggedRequest};
+use crate::access_record::{AccessLog, AccessRecord, LoggedRequest};
 use crate::attempts::Attempts;
 use crate::client::DownstreamPeer;
 use crate::counters::RequestCounters;
@@ -98,6 +98,46 @@ impl Policy {
         attempts: Option<Attempts>,
         now: Instant,
     ) {
-        state.record(outcome, attempts.as_ref(), self, now);
+        let Self { counters, access_log, tracer, .. } = self;
+        let attempts = attempts.as_ref();
+        let route = state.routed.route.as_deref();
+        let pool = match attempts {
+            Some(attempts) => Some(&attempts.pool_ref.pool),
+            None => route.and_then(|route| Some(&route.pools.get(state.pool?)?.pool)),
+        };
+        let (status, duration) =
+            (outcome.status.unwrap_or(state.silent_status), now - state.started);
+        pool.map_or(&counters.unrouted, |pool| &pool.traffic).record(status, duration);
+        if let Some(traffic) = route.and_then(|route| route.traffic.as_ref()) {
+            traffic.record(status, duration);
+        }
+        if let Some(refusal) = state.refusal {
+            counters.refusals.count(refusal);
+        }
+        if let Some(request) = &state.logged {
+            let record = AccessRecord {
+                client: state.routed.client.ip,
+                request_id: &state.routed.client.request_id,
+                request,
+                status,
+                bytes_received: outcome.body_bytes_received,
+                bytes_sent: outcome.body_bytes_sent,
+                duration,
+                route: route.and_then(|route| Some(&*route.config.name.as_ref()?.0)),
+                pool: pool.map(|pool| &*pool.name),
+                attempts: attempts.map_or(&[], Attempts::history),
+                cause: state.cause.as_deref(),
+                client_subject: state.routed.client.subject.as_deref(),
+                trace_id: state.trace.as_ref().map(|trace| trace.id),
+            };
+            if let Some(log) = access_log {
+                log.write(&record, now);
+            }
+            if let Some((tracer, trace)) =
+                tracer.as_ref().zip(state.trace.as_ref().filter(|trace| trace.is_sampled))
+            {
+                tracer.sink.send(&record, trace, now);
+            }
+        }
     }
 }

@@ -6,14 +6,13 @@ use evenkeel_config::{Protocol, RedirectRewrites, ResponseHeaders};
 use http::{Method, Version};
 use tokio::time::Instant;
 
-use crate::access_record::{AccessRecord, LoggedRequest};
+use crate::access_record::LoggedRequest;
 use crate::attempts::{Attempts, Received};
 use crate::client::DownstreamPeer;
 use crate::compression::Compression;
 use crate::counters::InFlight;
 use crate::failure::{Failure, FailureKind};
 use crate::message::{Fields, RequestHead};
-use crate::policy::Policy;
 use crate::refusal::Refusal;
 use crate::reply::{CLOSE, Reply, ReplyFields, ReplyKind};
 use crate::request_edits::{AuthResult, RequestEdits};
@@ -204,48 +203,5 @@ impl RequestState {
 
     fn auth_cookies(&self) -> &[Vec<u8>] {
         self.auth.as_ref().map_or(&[], |result| &result.cookies)
-    }
-
-    pub(crate) fn record(
-        &self,
-        outcome: Outcome,
-        attempts: Option<&Attempts>,
-        Policy { counters, access_log, tracer, .. }: &Policy,
-        now: Instant,
-    ) {
-        let route = self.routed.route.as_deref();
-        let pool = match attempts {
-            Some(attempts) => Some(&attempts.pool_ref.pool),
-            None => route.and_then(|route| Some(&route.pools.get(self.pool?)?.pool)),
-        };
-        let (status, duration) = (outcome.status.unwrap_or(self.silent_status), now - self.started);
-        pool.map_or(&counters.unrouted, |pool| &pool.traffic).record(status, duration);
-        if let Some(traffic) = route.and_then(|route| route.traffic.as_ref()) {
-            traffic.record(status, duration);
-        }
-        self.refusal.into_iter().for_each(|refusal| counters.refusals.count(refusal));
-        if let Some(request) = &self.logged {
-            let record = AccessRecord {
-                client: self.routed.client.ip,
-                request_id: &self.routed.client.request_id,
-                request,
-                status,
-                bytes_received: outcome.body_bytes_received,
-                bytes_sent: outcome.body_bytes_sent,
-                duration,
-                route: route.and_then(|route| Some(&*route.config.name.as_ref()?.0)),
-                pool: pool.map(|pool| &*pool.name),
-                attempts: attempts.map_or(&[], Attempts::history),
-                cause: self.cause.as_deref(),
-                client_subject: self.routed.client.subject.as_deref(),
-                trace_id: self.trace.as_ref().map(|trace| trace.id),
-            };
-            access_log.iter().for_each(|log| log.write(&record, now));
-            if let Some((tracer, trace)) =
-                tracer.as_ref().zip(self.trace.as_ref().filter(|trace| trace.is_sampled))
-            {
-                tracer.sink.send(&record, trace, now);
-            }
-        }
     }
 }
