@@ -172,19 +172,7 @@ impl Route {
         // A route that lets nobody in has no need of a pool, so it stands for all of its host's.
         let closes_path = own.admits_nobody() && !is_wider_host && other.config.has_destination();
         (closes_path || self.shares_destination_with(other))
-            && (own.rate_limit.is_some()
-                || own.checks_more_than(&other.config)
-                || self.body_limit_for(other).is_some())
-    }
-
-    /// This route's `max_body_size`, if that is to hold on `other` too. A host's own limit stands against
-    /// that of a route for more hosts.
-    pub(crate) fn body_limit_for(&self, other: &Self) -> Option<u64> {
-        let is_stricter = match other.config.max_body_size {
-            0 => true,
-            limit => self.config.max_body_size < limit && self.order.host <= other.order.host,
-        };
-        Some(self.config.max_body_size).filter(|&limit| limit != 0 && is_stricter)
+            && (own.rate_limit.is_some() || own.checks_more_than(&other.config))
     }
 
     pub(crate) fn has_identity_header(&self, name: &str) -> bool {

@@ -63,13 +63,9 @@ impl Routed {
         self.route.iter_mut().chain(&mut self.guarding)
     }
 
-    /// Whether a body of this size exceeds a `max_body_size` that the request is held to.
+    /// Whether a body of this size exceeds the `max_body_size` of the request's own route.
     pub fn is_too_large(&self, body_bytes: u64) -> bool {
-        self.route.as_ref().is_some_and(|own| {
-            let limit = Some(own.config.max_body_size).filter(|&limit| limit != 0);
-            let others = self.guarding.iter().filter_map(|other| other.body_limit_for(own));
-            others.chain(limit).any(|limit| body_bytes > limit)
-        })
+        self.route.as_ref().is_some_and(|own| (1..body_bytes).contains(&own.config.max_body_size))
     }
 }
 

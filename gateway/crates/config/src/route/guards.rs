@@ -6,10 +6,10 @@ use std::path::Path;
 use super::RouteConfig;
 
 impl RouteConfig {
-    /// Whether it has any key that can turn a request away.
+    /// Whether it has a guard that holds on other routes too. `max_body_size` is for its own route only.
     #[inline]
     pub fn has_guard(&self) -> bool {
-        self.checks_clients() || self.rate_limit.is_some() || self.max_body_size != 0
+        self.checks_clients() || self.rate_limit.is_some()
     }
 
     /// Whether it lets only some clients in, by address or by credentials.

@@ -136,17 +136,25 @@ fn a_path_with_a_route_of_its_own_is_held_to_no_other() {
 }
 
 #[test]
-fn a_near_spelling_spends_the_same_rate_limit_and_has_the_same_body_limit() {
+fn a_near_spelling_spends_the_same_rate_limit() {
     assert_statuses(
         "{path: /login, rate_limit: {per_second: 0.001}, pool: p}, {pool: p}",
         &[("GET /LOGIN", 200), ("GET /login", 429), ("GET /Login/", 429), ("GET /", 200)],
+    );
+}
+
+#[test]
+fn a_body_limit_holds_on_its_own_route_only() {
+    assert_statuses(
+        r"{regex: '\.json$', max_body_size: 5, pool: p}, {max_body_size: 9, pool: p}",
+        &[("GET /dav/a%5Cb.JSON", 200)],
     );
     let policy = policy_of(
         "{path: /a, max_body_size: 5, pool: p}, {max_body_size: 9, pool: p}, \
          {host: open, pool: p}, {host: own, max_body_size: 9, pool: p}",
     );
     for (host, target, is_too_large) in
-        [("a", "/A", true), ("a", "/b", false), ("open", "/a", true), ("own", "/a", false)]
+        [("a", "/a", true), ("a", "/A", false), ("open", "/a", false), ("own", "/a", false)]
     {
         let routing = with_request(&format!("PUT {target} 1.1|Host: {host}"), |head| {
             policy.route(head, &peer())
