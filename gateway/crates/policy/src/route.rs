@@ -169,8 +169,11 @@ impl Route {
         if !own.has_guard() {
             return false;
         }
-        // A route that lets nobody in has no need of a pool, so it stands for all of its host's.
-        let closes_path = own.admits_nobody() && !is_wider_host && other.config.has_destination();
+        // A route that lets nobody in has no need of a pool, so it stands for all of them. With `files`,
+        // it protects only its root on more exact hosts.
+        let closes_path = own.admits_nobody()
+            && !(is_wider_host && own.files.is_some())
+            && other.config.has_destination();
         (closes_path || self.shares_destination_with(other))
             && (own.rate_limit.is_some() || own.checks_more_than(&other.config))
     }

@@ -98,7 +98,22 @@ fn a_guard_protects_only_its_own_pool_or_root() {
     }
     let closed = "{path: /a, allow: [], respond: {}}, {pool: p}";
     assert_statuses(closed, &[("GET /A", 403)]);
-    assert_statuses(&format!("{closed}, {{host: shop.test, pool: q}}"), &[("GET /a", 200)]);
+}
+
+#[test]
+fn a_closed_path_is_closed_on_every_host_that_its_route_covers() {
+    for (closed, expected) in [
+        ("path: /a, respond: {status: 403}", 403),
+        ("host: '*.test', path: /a, respond: {status: 403}", 403),
+        ("host: '*.test', respond: {status: 403}", 200),
+        ("path: /a, pool: q", 200),
+        ("path: /a, files: {root: a}", 200),
+    ] {
+        assert_statuses(
+            &format!("{{{closed}, allow: []}}, {{host: shop.test, pool: p}}, {{pool: p}}"),
+            &[("GET /a", expected), ("GET /b", 200)],
+        );
+    }
 }
 
 #[test]
