@@ -326,6 +326,37 @@ fn a_body_limit_is_that_of_the_locations_that_a_search_finds() {
     }
 }
 
+#[tokio::test]
+async fn a_path_that_the_default_server_denies_stays_open_on_another_servers_backend() {
+    let [a, b, c] = backends().await;
+    for (rest, near_spelling) in [
+        (format!("location / {{ proxy_pass http://{a}; }}"), 403),
+        (
+            format!(
+                "location / {{ proxy_pass http://{a}; }} location /c {{ proxy_pass http://{c}; }}"
+            ),
+            403,
+        ),
+        ("location / { root /srv/www; }".into(), 403),
+        ("location / { return 204; }".into(), 204),
+    ] {
+        let address = unused_address();
+        let import = Import::text(format!(
+            "server {{ listen {address}; location /admin {{ deny all; }} {rest} }}
+            server {{ listen {address}; server_name shop.test; location / {{ proxy_pass http://{b}; }} }}"
+        ));
+        let _gateway = Site::new().start(&import.yaml).await;
+        for (request, expected) in [
+            ("GET /admin", 403),
+            ("GET /Admin", near_spelling),
+            ("GET /admin|Host: shop.test", 200),
+        ] {
+            let status = Answer::of(address, request).await.status;
+            assert_eq!(status, expected, "{request}\n{}", import.yaml);
+        }
+    }
+}
+
 #[test]
 fn localhost_has_both_its_addresses() {
     let import = Import::text("server { location / { proxy_pass http://localhost:81; } }");

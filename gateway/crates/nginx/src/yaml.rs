@@ -43,6 +43,10 @@ impl Map {
         self.0.is_empty()
     }
 
+    pub fn get(&self, key: &str) -> Option<&Yaml> {
+        self.0.iter().find(|(own, _)| own == key).map(|(_, value)| value)
+    }
+
     /// Without the key `unwanted` in whatever lies `depth` lists or maps below this one.
     pub fn without(&self, unwanted: &str, depth: usize) -> Self {
         let fields = self.0.iter().filter_map(|(key, value)| match depth.checked_sub(1) {

@@ -1,7 +1,7 @@
 //! The `routes` section. Each host has a route for every path, since the gateway would otherwise try a
 //! wider host, which nginx never does.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
@@ -9,7 +9,7 @@ use evenkeel_config::HostPattern;
 
 use crate::emit::listeners::Listener;
 use crate::emit::order;
-use crate::model::handler::Rule;
+use crate::model::handler::{Action, Files, Rule};
 use crate::model::requests::{Arrival, Requests, Test};
 use crate::model::value::Value;
 use crate::translate::context::Context;
@@ -18,6 +18,8 @@ use crate::translate::servers::Server;
 use crate::yaml::{Map, Yaml};
 
 const MAX_ROUTES: usize = 100_000;
+/// The most pools that the gateway takes in a `split`.
+const MAX_SPLIT: usize = 100;
 
 pub struct Routes {
     /// In the order of the servers, with those for any host last.
@@ -96,7 +98,49 @@ fn rules<'a>(
         }
     }
     if let Some(server) = listener.owner(host) {
-        rules.extend(Phases::new(server, context).run(rest)?);
+        let mut own = Phases::new(server, context).run(rest)?;
+        if listener.servers.len() > 1 && !matches!(host, HostPattern::Exact(_)) {
+            confine_closed_paths(&mut own);
+        }
+        rules.extend(own);
     }
     Ok(rules)
+}
+
+/// A route with `allow: []` and no destination closes its path on more exact hosts too, whereas nginx's
+/// servers are independent. So each such rule of a server is given that server's own pools and root.
+fn confine_closed_paths(rules: &mut [Rule<'_>]) {
+    let pools = rules.iter().filter_map(|rule| match &rule.handler.action {
+        Action::Proxy(proxy) => Some(proxy.pool.clone()),
+        _ => None,
+    });
+    let pools: BTreeSet<_> = pools.collect();
+    let shares =
+        pools.iter().take(MAX_SPLIT).fold(Map::default(), |all, pool| all.with(pool, 1_u64));
+    let root = rules.iter().rev().find_map(|rule| Some(rule.handler.files.as_ref()?.root.clone()));
+    for Rule { matcher, handler } in rules {
+        let has_path =
+            matcher.exact.is_some() || matcher.regex.is_some() || matcher.starts_with.len() > 1;
+        let admits_nobody = handler.guards.get("allow") == Some(&Yaml::List(Vec::new()));
+        let has_destination = handler.files.is_some() || matches!(handler.action, Action::Proxy(_));
+        if !has_path || !admits_nobody || has_destination {
+            continue;
+        }
+        if pools.is_empty() && root.is_none() {
+            handler.action = Action::Respond { status: 403, body: None };
+            handler.guards = Map::default();
+            continue;
+        }
+        let destination = match pools.len() {
+            1 => Map::default().with("pool", pools.first().cloned()),
+            _ => Map::default().with("split", shares.clone()),
+        };
+        handler.action = Action::NotFound;
+        handler.guards = destination.and(handler.guards.clone());
+        handler.files = root.clone().map(|root| Files {
+            root,
+            response_headers: handler.response_headers.clone(),
+            ..Files::default()
+        });
+    }
 }

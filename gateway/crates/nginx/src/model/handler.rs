@@ -61,7 +61,7 @@ pub enum NewTarget {
     Whole(Value),
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Files {
     pub root: String,
     /// In place of the route's prefix, for the request's own path.
