@@ -72,6 +72,9 @@ pub struct RouteConfig {
     /// In place of `path`: a regex that matches somewhere in the decoded path.
     #[serde(with = "Block::<Pattern>")]
     pub regex: Option<Pattern>,
+    /// The literal text that `regex` is anchored on.
+    #[serde(skip)]
+    regex_start: String,
     /// Default: all. GET does not include HEAD.
     #[serde(with = "Block::<Vec<MethodName>>")]
     pub methods: Option<Vec<MethodName>>,

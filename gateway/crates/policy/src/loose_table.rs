@@ -18,20 +18,36 @@ pub struct LoosePrefix {
     pub text: String,
     /// The number of its segments.
     pub depth: usize,
+    /// What all the route's paths start with, [`folded`]. Unlike `text`, it takes a regex into account.
+    pub start: String,
     /// The route's regex in any letter case, if the route has a guard.
     pub regex: Option<Pattern>,
 }
 
 impl LoosePrefix {
     pub fn of(config: &RouteConfig) -> Self {
-        // The last segment of `starts_with` goes on, so it is no dot segment.
-        let prefix = if config.prefix().is_empty() { "/" } else { config.prefix() };
-        let mut text = LoosePath::of(format!("{prefix}x").as_bytes()).text;
-        text.pop();
+        let text = loosely(config.prefix());
         let depth = text.trim_end_matches('/').matches('/').count();
         let regex = config.regex.as_ref().filter(|_| config.has_guard());
-        Self { text, depth, regex: regex.and_then(Pattern::in_any_case) }
+        let start = folded(&loosely(config.path_start()));
+        Self { text, depth, start, regex: regex.and_then(Pattern::in_any_case) }
     }
+
+    /// Whether a reading that keeps `fixed` and any segments of `rest` could have this start. Both are
+    /// [`folded`].
+    fn could_start(&self, fixed: &str, rest: &str) -> bool {
+        let last_segment = &self.start[self.start.rfind('/').unwrap_or(0)..];
+        fixed.starts_with(&self.start)
+            || (self.start.starts_with(fixed) && rest.contains(last_segment))
+    }
+}
+
+fn loosely(prefix: &str) -> String {
+    // The last segment of `starts_with` goes on, so it is no dot segment.
+    let prefix = if prefix.is_empty() { "/" } else { prefix };
+    let mut text = LoosePath::of(format!("{prefix}x").as_bytes()).text;
+    text.pop();
+    text
 }
 
 /// A canonical path as the table's keys are spelled: decoded, in lower case and without a final slash.
@@ -67,7 +83,8 @@ impl LooseTable {
     /// could match. Their regexes and conditions are yet to be tried. `None` if the path has too many
     /// segments to tell.
     ///
-    /// Where a backend could drop segments, that is every route whose last segment is among those.
+    /// Where a backend could drop segments, that is every route whose last segment is among those. For
+    /// a regex, it is the last segment of the text that the regex is anchored on.
     pub fn find(
         &self,
         authority: &str,
@@ -80,11 +97,14 @@ impl LooseTable {
                 found.extend(wanted(route).then_some(&**route));
             });
         }
-        if path.fixed_depth.is_some() && !self.by_last_segment.is_empty() {
+        if path.fixed_depth.is_some() && !(self.by_last_segment.is_empty() && found.is_empty()) {
             let (start, rest) = (folded(fixed), folded(&path.text[fixed.len()..]));
+            found.retain(|route| {
+                route.config.regex.is_none() || route.loose.could_start(&start, &rest)
+            });
             let mut segments: Vec<_> =
                 rest.split('/').skip(1).take(MAX_DROPPABLE_SEGMENTS + 1).collect();
-            if segments.len() > MAX_DROPPABLE_SEGMENTS {
+            if segments.len() > MAX_DROPPABLE_SEGMENTS && !self.by_last_segment.is_empty() {
                 return None;
             }
             segments.extend(

@@ -33,6 +33,7 @@ impl RouteConfig {
             self.host = HostPattern::BeforeAll;
         }
         self.check_path()?;
+        self.regex_start = self.regex.as_ref().map(Pattern::literal_start).unwrap_or_default();
         self.gather_conditions()?;
         self.choose_action()?;
         self.check_edits()?;

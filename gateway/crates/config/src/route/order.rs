@@ -31,6 +31,11 @@ impl RouteConfig {
         self.exact.as_ref().or(self.starts_with.as_ref()).unwrap_or(&self.path)
     }
 
+    /// What all its paths start with: its prefix, or the text that its regex is anchored on if that is longer.
+    pub fn path_start(&self) -> &str {
+        if self.regex_start.len() > self.prefix().len() { &self.regex_start } else { self.prefix() }
+    }
+
     /// Whether it has a regex, or a condition on the path.
     pub fn reads_whole_path(&self) -> bool {
         let is_path = |variable: &Variable| matches!(variable, Variable::Path | Variable::Uri);

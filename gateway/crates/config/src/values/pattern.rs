@@ -3,6 +3,8 @@
 use std::fmt;
 
 use regex::bytes::{Regex, RegexBuilder};
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::{Class, Hir, HirKind, Look};
 use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
@@ -34,12 +36,46 @@ impl Pattern {
         Self::parse(&format!("(?i){self}")).ok()
     }
 
-    pub(crate) fn has_group(&self, name: &str, takes_numbers: bool) -> bool {
+    /// What every path that it matches starts with, letter case aside: `/api/v` for `^/api/v[12]`. It is
+    /// empty if the regex is not anchored, and ends before anything that a path may spell in two ways.
+    pub(crate) fn literal_start(&self) -> String {
+        let mut parser = ParserBuilder::new().unicode(false).utf8(false).build();
+        let Ok(hir) = parser.parse(self.0.as_str()) else { return String::new() };
+        let mut start = Vec::new();
+        if hir.properties().look_set_prefix().contains(Look::Start) {
+            read_literal(&hir, &mut start);
+        }
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/-_.~".contains(byte);
+        let start: String = start.into_iter().take_while(is_plain).map(char::from).collect();
+        if start.starts_with('/') { start.trim_end_matches('.').into() } else { String::new() }
+    }
+
+    pub fn has_group(&self, name: &str, takes_numbers: bool) -> bool {
         match name.parse::<usize>() {
             Ok(number) => takes_numbers && number < self.0.captures_len(),
             Err(_) => self.0.capture_names().any(|own| own == Some(name)),
         }
     }
+}
+
+/// Adds the literal text that `hir` starts with to `text`, and returns whether that was all of `hir`.
+fn read_literal(hir: &Hir, text: &mut Vec<u8>) -> bool {
+    match hir.kind() {
+        HirKind::Empty | HirKind::Look(_) => {}
+        HirKind::Literal(literal) => text.extend(&literal.0),
+        HirKind::Capture(group) => return read_literal(&group.sub, text),
+        HirKind::Concat(parts) => return parts.iter().all(|part| read_literal(part, text)),
+        // One letter in either case.
+        HirKind::Class(Class::Bytes(class)) => {
+            let bytes = class.iter().flat_map(|range| range.start()..=range.end());
+            match bytes.take(3).collect::<Vec<_>>()[..] {
+                [upper, lower] if upper.eq_ignore_ascii_case(&lower) => text.push(lower),
+                _ => return false,
+            }
+        }
+        _ => return false,
+    }
+    true
 }
 
 impl PartialEq for Pattern {
@@ -57,5 +93,28 @@ impl fmt::Display for Pattern {
 impl<'de> Deserialize<'de> for Pattern {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         Self::parse(&Verbatim::deserialize(deserializer)?.0).map_err(D::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_anchored_regex_has_a_literal_start() {
+        for (regex, expected) in [
+            ("^/ws$", "/ws"),
+            ("(?i)^/Admin/(.*)", "/admin/"),
+            ("^(/api/v)[12]", "/api/v"),
+            ("^/users?", "/user"),
+            ("^/a;b", "/a"),
+            (r"^/a/\.", "/a/"),
+            ("^/a|/b", ""),
+            ("(^/a)?/b", ""),
+            ("(?m)^/a", ""),
+            ("/a", ""),
+        ] {
+            assert_eq!(Pattern::parse(regex).unwrap().literal_start(), expected, "{regex}");
+        }
     }
 }

@@ -179,6 +179,26 @@ fn a_body_limit_holds_on_its_own_route_only() {
 }
 
 #[test]
+fn an_anchored_regex_has_no_say_over_paths_that_cannot_match_it() {
+    assert_statuses(
+        "{regex: '^/ws$', pool: q}, {pool: p}",
+        &[
+            ("GET /a;next=%2Fhome", 200),
+            ("GET /go/https://a.test/x;y=%2Fz", 200),
+            ("GET /files/..%5Cb.txt", 200),
+            ("GET /files/..%5Cws", 400),
+        ],
+    );
+    assert_statuses(
+        "{regex: '^/admin', GUARD, pool: p}, {pool: p}",
+        &[
+            ("GET /r/http%253A%252F%252Fa.test%252Fx%253Bv%252Fy", 200),
+            ("GET /r/%252e%252e/Administer", 403),
+        ],
+    );
+}
+
+#[test]
 fn a_redirect_to_https_covers_every_route_under_its_host_and_path() {
     for (redirect, route, expected) in [
         ("", "host: shop.test, path: /v1, pool: p", 308),
