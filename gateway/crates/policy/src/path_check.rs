@@ -158,12 +158,12 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
     }
 
     /// Whether the path has a route of its own that comes before `guarded`, however it is read. A route
-    /// that comes first only by its host is the path's own unless its path is shorter.
+    /// with a shorter path is not the path's own, whether it comes first by host, priority or regex.
     fn is_exempt(&self, guarded: &Route, own: &Route) -> bool {
         self.is_settled_by(|route| {
             self.comes_before(route, guarded)
                 && route.shares_destination_with(own)
-                && (route.config.host == guarded.config.host || !has_shorter_path(route, guarded))
+                && !has_shorter_path(route, guarded)
                 && (!route.reads_whole_path
                     || self.loose.cuts.iter().all(|cut| self.matches(route, cut)))
         })
@@ -188,12 +188,18 @@ fn matches_regex_in_any_case(route: &Route, path: &str) -> bool {
             .any(|regex| regex.0.is_match(&decoded))
 }
 
-/// A regex counts as longer than any prefix.
-fn has_shorter_path(route: &Route, other: &Route) -> bool {
-    let length = |route: &Route| route.loose.text.trim_end_matches('/').len();
-    match (route.config.path_match(), other.config.path_match()) {
+/// A regex is as long as the text that it is anchored on. One that guards is also longer than a route
+/// for every path, and than any other path on a more exact host.
+fn has_shorter_path(route: &Route, guarded: &Route) -> bool {
+    let is_shorter = route.loose.start.len() < guarded.loose.start.len();
+    match (route.config.path_match(), guarded.config.path_match()) {
         (PathMatch::Exact(_), _) => false,
-        (_, PathMatch::Regex) => route.config.regex != other.config.regex,
-        _ => length(route) < length(other),
+        (_, PathMatch::Regex) if route.config.host != guarded.config.host => {
+            route.config.regex != guarded.config.regex
+        }
+        (_, PathMatch::Regex) => {
+            is_shorter || (route.loose.start.is_empty() && !route.reads_whole_path)
+        }
+        _ => is_shorter,
     }
 }

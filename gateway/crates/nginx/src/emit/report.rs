@@ -59,7 +59,8 @@ const ROUTING: &str = "autoindex disable_symlinks merge_slashes proxy_method pro
 
 const ALWAYS: &str = "note: unlike nginx, the gateway always sets X-Forwarded-* and X-Request-Id, follows no \
     X-Accel-Redirect and no link out of a root, and refuses ambiguous paths. It is stricter too: a guard also covers its \
-    path in other letter cases, the default server's guards cover other hosts on the same pool, clients cannot send \
+    path in other letter cases and where a regex location takes it, \
+    the default server's guards cover other hosts on the same pool, clients cannot send \
     identity headers, and dotfiles get 404; see \"Moving from nginx\"\n";
 
 pub struct Report {

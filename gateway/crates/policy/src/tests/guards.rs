@@ -199,6 +199,32 @@ fn an_anchored_regex_has_no_say_over_paths_that_cannot_match_it() {
 }
 
 #[test]
+fn a_priority_or_a_regex_removes_no_guard_from_a_longer_path() {
+    for guarded in ["path: /admin", "regex: '^/admin'"] {
+        for (open, request, expected) in [
+            ("priority: 1, query: {canary: '1'}, split: {p: 1, q: 0}", "GET /admin?canary=1", 403),
+            ("priority: 1, methods: [POST], pool: p", "POST /admin/x", 403),
+            ("priority: 1, methods: [POST], pool: p", "POST /x", 200),
+            ("regex: '[.]js$', pool: p", "GET /admin/users/1.js", 403),
+            ("regex: '[.]js$', pool: p", "GET /1.js", 200),
+            ("regex: '^/admin/.*[.]js$', pool: p", "GET /admin/1.js", 200),
+            ("starts_with: /admin/, regex: '[.]js$', pool: p", "GET /admin/1.js", 200),
+            ("priority: 1, path: /admin, methods: [POST], pool: p", "POST /admin/x", 200),
+        ] {
+            assert_statuses(
+                &format!("{{{open}}}, {{{guarded}, GUARD, pool: p}}, {{pool: p}}"),
+                &[(request, expected)],
+            );
+        }
+    }
+    assert_statuses(
+        "{regex: '/[.]', GUARD, pool: p}, {priority: 1, path: /.well-known, pool: p}, \
+         {priority: 1, methods: [POST], pool: p}",
+        &[("GET /.well-known/a", 200), ("POST /.env", 403)],
+    );
+}
+
+#[test]
 fn a_redirect_to_https_covers_every_route_under_its_host_and_path() {
     for (redirect, route, expected) in [
         ("", "host: shop.test, path: /v1, pool: p", 308),
