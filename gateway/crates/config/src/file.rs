@@ -12,6 +12,7 @@ use crate::diagnostics::advice;
 use crate::diagnostics::error::ConfigError;
 use crate::pool::PoolConfig;
 use crate::pool::backends::{self, MAX_BACKENDS};
+use crate::pool::destinations::{self, DestinationId};
 use crate::route::RouteConfig;
 use crate::route::loader::Loader;
 use crate::route::page::{ErrorPages, finish_error_pages};
@@ -75,6 +76,9 @@ pub struct Config {
     /// Groups of backends, by the names that routes use.
     #[serde(default)]
     pub pools: BTreeMap<String, PoolConfig>,
+    /// By the name of a pool.
+    #[serde(skip)]
+    destinations: HashMap<String, Vec<DestinationId>>,
 }
 
 /// What a file may have, whether it is the main one or included.
@@ -134,7 +138,13 @@ impl Config {
             file.iter().fold(error, |error, file| error.in_file(file))
         })?;
         config.check_totals().map_err(|error| roots[&None].locate(error.under("pools")))?;
+        config.destinations = destinations::by_pool(&config.pools);
         Ok(config)
+    }
+
+    /// Pools with the same static backends, or with the same discovery source, have one in common.
+    pub fn destinations_of(&self, pool: &str) -> &[DestinationId] {
+        self.destinations.get(pool).map_or(&[], Vec::as_slice)
     }
 
     fn of_main_file(

@@ -23,6 +23,7 @@ pub use self::pool::backends::{
     BackendParams, Entry, ListFormat, MAX_BACKENDS, parse_backend_file, parse_backend_list,
 };
 pub use self::pool::cpu_sources::{PollFormat, PollSettings, PrometheusSettings};
+pub use self::pool::destinations::DestinationId;
 pub use self::pool::health::{HealthCheckConfig, ProbeKind};
 pub use self::pool::sources::{
     ConsulSource, DnsSource, HttpSource, KubernetesSource, Record, ServicePort, SourceConfig,

@@ -4,6 +4,7 @@
 pub mod algorithms;
 pub mod backends;
 pub mod cpu_sources;
+pub mod destinations;
 pub mod health;
 pub mod sources;
 pub mod sticky;

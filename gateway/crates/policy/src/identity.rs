@@ -2,26 +2,30 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use evenkeel_config::{HeaderEdits, RouteConfig, Template, Variable};
+use evenkeel_config::{Config, DestinationId, HeaderEdits, RouteConfig, Template, Variable};
 
 use crate::message::is_among;
 
 /// What a client proves itself with, and `Host`, which a request cannot do without.
 const EXEMPT: [&str; 3] = ["authorization", "cookie", "host"];
 
-/// The names of the identity headers of each pool that has any, in lower case.
-#[derive(Default)]
-pub struct IdentityHeaders<'a>(HashMap<&'a str, BTreeSet<String>>);
+pub struct IdentityHeaders<'a> {
+    config: &'a Config,
+    /// In lower case. Pools with the same backends share them.
+    names: HashMap<DestinationId, BTreeSet<String>>,
+}
 
 impl<'a> IdentityHeaders<'a> {
-    pub fn of(routes: &'a [RouteConfig]) -> Self {
-        let mut by_pool = HashMap::<_, BTreeSet<_>>::new();
-        let mut add = |pool, name: &str| {
+    pub fn of(config: &'a Config) -> Self {
+        let mut names = HashMap::<_, BTreeSet<_>>::new();
+        let mut add = |pool: &str, name: &str| {
             if !is_among(name, &EXEMPT) {
-                by_pool.entry(pool).or_default().insert(name.to_ascii_lowercase());
+                for destination in config.destinations_of(pool) {
+                    names.entry(*destination).or_default().insert(name.to_ascii_lowercase());
+                }
             }
         };
-        for route in routes {
+        for route in &config.routes {
             let copied = route.auth.iter().flat_map(|auth| &auth.copy_headers).map(|name| &*name.0);
             for name in copied.chain(fields_in(&route.request_headers).map(|(name, _)| name)) {
                 route
@@ -33,12 +37,13 @@ impl<'a> IdentityHeaders<'a> {
                 fields_in(&auth.request_headers).for_each(|(name, _)| add(&auth.pool, name));
             }
         }
-        Self(by_pool)
+        Self { config, names }
     }
 
     /// Those of all the pools that `route` sends requests to.
     pub fn for_route(&self, route: &RouteConfig) -> Vec<String> {
-        let names = route.pools().filter_map(|(_, pool)| self.0.get(pool)).flatten();
+        let destinations = route.pools().flat_map(|(_, pool)| self.config.destinations_of(pool));
+        let names = destinations.filter_map(|own| self.names.get(own)).flatten();
         names.collect::<BTreeSet<_>>().into_iter().cloned().collect()
     }
 }

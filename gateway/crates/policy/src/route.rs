@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use evenkeel_config::{ErrorPages, PathMatch, RedirectRewrites, RouteConfig, Variable};
+use evenkeel_config::{
+    DestinationId, ErrorPages, PathMatch, RedirectRewrites, RouteConfig, Variable,
+};
 use evenkeel_pool::{ShardedArc, Snapshot, Traffic};
 use lb_algos::{Admission, Pick, Selector, Swrr};
 
@@ -25,6 +27,8 @@ pub struct Route {
     pub order: Order,
     /// In the order of the action's.
     pub pools: Vec<ShardedArc<PoolRef>>,
+    /// Where those pools lead.
+    pub destinations: Vec<DestinationId>,
     pub auth_pool: Option<ShardedArc<PoolRef>>,
     pub mirror_pool: Option<ShardedArc<PoolRef>>,
     /// The headers that no client may send to its pools, since they say who the user is.
@@ -107,6 +111,7 @@ impl Route {
             loose: LoosePrefix::of(&config),
             order: Order::default(),
             identity_headers: Vec::new(),
+            destinations: Vec::new(),
             reads_whole_path: config.reads_whole_path(),
             pools: config.action.pools().iter().filter_map(|(name, _)| pool(name)).collect(),
             auth_pool: config.auth.as_ref().and_then(|auth| pool(&auth.pool)),
@@ -159,8 +164,11 @@ impl Route {
             && own.action.pool_names().eq(other.action.pool_names())
     }
 
+    /// Whether the two routes have backends or files in common.
     pub(crate) fn shares_destination_with(&self, other: &Self) -> bool {
-        self.config.shares_destination_with(&other.config)
+        self.destinations.iter().any(|own| other.destinations.contains(own))
+            || (self.config.files.is_some()
+                && self.config.files_root() == other.config.files_root())
     }
 
     /// Whether this route protects the destination of `other` with a guard that `other` lacks.

@@ -76,15 +76,18 @@ impl Router {
         };
         let mut ordered: Vec<_> = config.routes.iter().collect();
         ordered.sort_by_cached_key(|route| route.rank());
-        let identity_headers = IdentityHeaders::of(&config.routes);
+        let identity_headers = IdentityHeaders::of(&config);
         let is_tie = |one: &&RouteConfig, next: &&RouteConfig| {
             one.rank() == next.rank() && !one.reads_whole_path() && !next.reads_whole_path()
         };
         for (within_host, equals) in ordered.chunk_by(is_tie).enumerate() {
             for (among_equals, route) in equals.iter().enumerate() {
                 let order = Order { host: route.host.rank(), within_host, among_equals };
+                let destinations =
+                    route.action.pool_names().flat_map(|pool| config.destinations_of(pool));
                 let built = Route {
                     order,
+                    destinations: destinations.copied().collect(),
                     identity_headers: identity_headers.for_route(route),
                     ..router.build(route, pool_refs, previous)
                 };

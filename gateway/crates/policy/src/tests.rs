@@ -71,9 +71,14 @@ impl Rig {
 
 /// It only routes: its pools `p` to `s` are not running.
 fn policy_of(routes: &str) -> Policy {
+    let pools = ["p", "q", "r", "s"].map(|name| format!("{name}: {{backends: ['{name}:1']}}"));
+    policy_with(routes, &pools.join(", "))
+}
+
+fn policy_with(routes: &str, pools: &str) -> Policy {
     let file = format!(
         "{{listeners: [{{address: '127.0.0.1:0', name: own}}, {{address: '127.0.0.2:0', name: other}}], \
-         routes: [{routes}], pools: {{p: &p {{backends: ['a:1']}}, q: *p, r: *p, s: *p}}}}"
+         routes: [{routes}], pools: {{{pools}}}}}"
     );
     let config = Arc::new(Config::parse(file.as_bytes(), Path::new("")).unwrap());
     Policy {

@@ -89,7 +89,7 @@ pub struct DnsSource {
     /// The backends' port, unless `record` is `srv`. Default: 80.
     #[serde(default, deserialize_with = "port")]
     #[schemars(with = "Port")]
-    port: Option<u16>,
+    pub(super) port: Option<u16>,
     /// The DNS servers to ask. Default: `server.dns_servers`, else the system's.
     #[serde(default)]
     pub servers: Vec<DnsServer>,

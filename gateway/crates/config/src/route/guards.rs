@@ -62,13 +62,4 @@ impl RouteConfig {
     pub fn has_destination(&self) -> bool {
         self.files.is_some() || !self.action.pools().is_empty()
     }
-
-    /// Whether the two routes have a pool or a `files` root in common.
-    pub fn shares_destination_with(&self, other: &Self) -> bool {
-        (self.files.is_some() && self.files_root() == other.files_root())
-            || self
-                .action
-                .pool_names()
-                .any(|pool| other.action.pool_names().any(|name| name == pool))
-    }
 }

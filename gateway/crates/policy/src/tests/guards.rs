@@ -225,6 +225,30 @@ fn a_priority_or_a_regex_removes_no_guard_from_a_longer_path() {
 }
 
 #[test]
+fn pools_with_the_same_backends_are_one_destination() {
+    let dns =
+        |port, more| format!("discovery: [{{type: dns, name: a.test, port: {port}, {more}}}]");
+    let routes = format!(
+        "{{path: /a, {GUARD}, pool: p, request_headers: {{set: {{X-User: {{template: '{{client_subject}}'}}}}}}}}, {{pool: q}}"
+    );
+    for (p, q, is_one) in [
+        (
+            "backends: ['a:1', 'b:1']",
+            "backends: ['b:1', {address: 'a:1', weight: 2}], keepalive: false",
+            true,
+        ),
+        ("backends: ['a:1']", "backends: ['a:2']", false),
+        (&dns(1, ""), &dns(1, "optional: true"), true),
+        (&dns(1, ""), &dns(2, ""), false),
+    ] {
+        let policy = policy_with(&routes, &format!("p: {{{p}}}, q: {{{q}}}"));
+        assert_eq!(status(&policy, "GET /A 1.1|Host: a") == 403, is_one, "{q}");
+        let open = with_request("GET / 1.1|Host: a", |head| policy.route(head, &peer())).routed;
+        assert_eq!(open.route.unwrap().has_identity_header("x-user"), is_one, "{q}");
+    }
+}
+
+#[test]
 fn a_redirect_to_https_covers_every_route_under_its_host_and_path() {
     for (redirect, route, expected) in [
         ("", "host: shop.test, path: /v1, pool: p", 308),
