@@ -91,6 +91,16 @@ pools: {{app: {{backends: [{a}]}}}}"
 }
 
 #[tokio::test]
+async fn a_guard_covers_its_root_through_a_link() {
+    let site = site();
+    symlink("www", site.path("live")).unwrap();
+    let routes = "routes:
+  - {path: /docs, allow: [10.0.0.0/8], files: {root: www}}
+  - {host: shop.test, files: {root: live}}";
+    assert_eq!(site.start(routes).await.ask("GET /docs/|Host: shop.test").await.status, 403);
+}
+
+#[tokio::test]
 async fn a_file_has_its_type_ranges_and_validators() {
     let gateway = site().start("routes: [{files: {root: www}}]").await;
     let whole = gateway.ask("GET /a%20b.css").await;

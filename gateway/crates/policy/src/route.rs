@@ -166,9 +166,9 @@ impl Route {
 
     /// Whether the two routes have backends or files in common.
     pub(crate) fn shares_destination_with(&self, other: &Self) -> bool {
+        let files = self.config.files.as_ref().zip(other.config.files.as_ref());
         self.destinations.iter().any(|own| other.destinations.contains(own))
-            || (self.config.files.is_some()
-                && self.config.files_root() == other.config.files_root())
+            || files.is_some_and(|(own, other)| own.shares_root_with(other))
     }
 
     /// Whether this route protects the destination of `other` with a guard that `other` lacks.

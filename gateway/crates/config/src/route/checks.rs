@@ -41,8 +41,14 @@ impl RouteConfig {
         if let Action::Respond(page) = &mut self.action {
             page.finish(directory, loader).map_err(|error| error.under("respond"))?;
         }
-        if let Some(files) = &mut self.files {
+        if let Some(mut files) = self.files.take() {
             files.finish(directory).map_err(|error| error.under("files"))?;
+            let replacement = match &self.rewrite {
+                Some(path) => path.0.as_literal(),
+                None => self.strip_prefix.then_some(""),
+            };
+            files.place(self.prefix(), replacement.unwrap_or(self.prefix()));
+            self.files = Some(files);
         }
         if let Some(basic) = &mut self.basic_auth {
             basic.users =

@@ -1,6 +1,6 @@
 //! A route's `files`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -18,6 +18,13 @@ pub struct Files {
     /// The directory to serve. Nothing outside it is served, not even through a link.
     #[schemars(example = &"/srv/www")]
     pub root: PathBuf,
+    /// `root` with its links followed at load. It is only for comparing: `root` may be pointed elsewhere later.
+    #[serde(skip)]
+    pub(crate) real_root: PathBuf,
+    /// The directory that the path `/` would stand for, if the route's prefix is replaced: `www` where
+    /// `/private` is served from `www/private`. Otherwise it is `real_root`.
+    #[serde(skip)]
+    pub(crate) site_root: PathBuf,
     /// The file that stands for a directory, or several to try. Default: index.html; `[]` for none.
     #[serde(default = "index_html")]
     pub index: Many<String>,
@@ -37,12 +44,36 @@ fn index_html() -> Many<String> {
     Many(vec!["index.html".into()])
 }
 
+/// Follows links as far as the path exists.
+fn real_path(path: &Path) -> PathBuf {
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let real = path.ancestors().find_map(|start| {
+        Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?).components().collect())
+    });
+    real.unwrap_or(path)
+}
+
 impl Files {
-    pub(crate) fn finish(&mut self, directory: &std::path::Path) -> Result<(), ConfigError> {
+    /// Whether both serve one directory, or give the same files the same paths.
+    pub fn shares_root_with(&self, other: &Self) -> bool {
+        self.real_root == other.real_root || self.site_root == other.site_root
+    }
+
+    /// Sets `site_root`, for a route that looks for its `prefix` at `replacement` under the root.
+    pub(crate) fn place(&mut self, prefix: &str, replacement: &str) {
+        let directory = self.real_root.join(replacement.trim_matches('/'));
+        let prefix = Path::new(prefix.trim_matches('/'));
+        let site = directory.ancestors().nth(prefix.iter().count());
+        self.site_root =
+            site.filter(|_| directory.ends_with(prefix)).unwrap_or(&self.real_root).into();
+    }
+
+    pub(crate) fn finish(&mut self, directory: &Path) -> Result<(), ConfigError> {
         if self.root.as_os_str().is_empty() {
             return Err(ConfigError::new("is empty; name a directory").under("root"));
         }
         self.root = directory.join(&self.root);
+        self.real_root = real_path(&self.root);
         if self.index.len().max(self.paths.len()) > MAX_NAMES {
             return Err(ConfigError::new(format!(
                 "exceeds the limit of {MAX_NAMES} names in `index` or `paths`"

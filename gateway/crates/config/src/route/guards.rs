@@ -55,7 +55,7 @@ impl RouteConfig {
     }
 
     pub fn files_root(&self) -> Option<&Path> {
-        self.files.as_ref().map(|files| &*files.root)
+        self.files.as_ref().map(|files| &*files.real_root)
     }
 
     /// Whether it leads to a pool or to files, and does not only answer by itself.

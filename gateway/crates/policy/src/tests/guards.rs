@@ -88,6 +88,12 @@ fn a_guard_protects_only_its_own_pool_or_root() {
         ("pool: p", "pool: q", 200),
         ("split: {p: 1, q: 1}", "pool: q", 403),
         ("files: {root: a}", "files: {root: a/}", 403),
+        ("files: {root: a}", "files: {root: ./a}", 403),
+        ("files: {root: src}", "files: {root: src/tests/..}", 403),
+        ("files: {root: a}", concat!("files: {root: '", env!("CARGO_MANIFEST_DIR"), "/a'}"), 403),
+        ("strip_prefix: true, files: {root: www/a}", "files: {root: www}", 403),
+        ("rewrite: /a/, files: {root: www}", "files: {root: www}", 403),
+        ("strip_prefix: true, files: {root: www/b}", "files: {root: www}", 200),
         ("files: {root: a}", "files: {root: b}", 200),
         ("respond: {}", "pool: p", 200),
     ] {
