@@ -20,6 +20,8 @@ pub struct LoosePrefix {
     pub depth: usize,
     /// What all the route's paths start with, [`folded`]. Unlike `text`, it takes a regex into account.
     pub start: String,
+    /// What the route's `files` may add to a path.
+    pub file_endings: Vec<String>,
     /// The route's regex in any letter case, if the route has a guard.
     pub regex: Option<Pattern>,
 }
@@ -30,7 +32,8 @@ impl LoosePrefix {
         let depth = text.trim_end_matches('/').matches('/').count();
         let regex = config.regex.as_ref().filter(|_| config.has_guard());
         let start = folded(&loosely(config.path_start()));
-        Self { text, depth, start, regex: regex.and_then(Pattern::in_any_case) }
+        let file_endings = config.files.as_ref().map(|files| files.endings()).unwrap_or_default();
+        Self { text, depth, start, file_endings, regex: regex.and_then(Pattern::in_any_case) }
     }
 
     /// Whether a reading that keeps `fixed` and any segments of `rest` could have this start. Both are
@@ -77,6 +80,16 @@ impl LooseTable {
         if let Some(last) = key.rfind('/') {
             self.by_last_segment.push(host, prefix(&key[last..]), 0, route.clone());
         }
+    }
+
+    /// Visits the routes for a path that is already [`folded`].
+    pub fn for_each_at<'a>(
+        &'a self,
+        authority: &str,
+        path: &str,
+        mut visit: impl FnMut(&'a ShardedArc<Route>),
+    ) {
+        self.by_path.for_each(authority, path, |route| visit(route));
     }
 
     /// The `wanted` routes of all host patterns that cover `authority`, whose paths some reading of `path`

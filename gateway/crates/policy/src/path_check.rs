@@ -43,8 +43,10 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
             !std::ptr::eq(other, own) && (leads_elsewhere(other) || other.adds_guards_to(own))
         };
         let others = self.loose_routes.find(self.request.authority, &self.loose, is_wanted);
+        let mut others = others.ok_or(Refusal::AmbiguousPath)?;
+        self.add_guards_of_files(own, &mut others);
         let mut guarding = Vec::new();
-        for other in others.ok_or(Refusal::AmbiguousPath)? {
+        for other in others {
             let is_earlier = |route: &Route| self.comes_before(route, other);
             if leads_elsewhere(other) && self.could_reach(other) && !self.is_settled_by(is_earlier)
             {
@@ -75,6 +77,27 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
             return Err(Refusal::AmbiguousPath);
         }
         Ok(guarding)
+    }
+
+    /// Adds the routes that guard by name a file that `own` could serve for this path, such as its index.
+    fn add_guards_of_files(&self, own: &Route, others: &mut Vec<&'r ShardedArc<Route>>) {
+        if own.loose.file_endings.is_empty() {
+            return;
+        }
+        let Some(resolved) = crate::path::resolved(self.path.as_bytes()) else { return };
+        let path = folded(&LoosePath::of(&resolved).text);
+        for ending in &own.loose.file_endings {
+            let file = format!("{path}{}", folded(ending));
+            self.loose_routes.for_each_at(self.request.authority, &file, |route| {
+                if !route.reads_whole_path
+                    && route.loose.start.len() > path.len()
+                    && route.adds_guards_to(own)
+                    && !others.iter().any(|known| std::ptr::eq(*known, route))
+                {
+                    others.push(route);
+                }
+            });
+        }
     }
 
     /// The first route with `redirect: https` that covers the request, however exact its own route is.

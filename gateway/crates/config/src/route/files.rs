@@ -8,7 +8,7 @@ use serde::Deserialize;
 use crate::diagnostics::error::ConfigError;
 use crate::route::header_edits::ResponseHeaders;
 use crate::values::shapes::Many;
-use crate::values::template::PathTemplate;
+use crate::values::template::{Part, PathTemplate, Variable};
 
 /// Each name to try costs system calls.
 const MAX_NAMES: usize = 16;
@@ -57,6 +57,18 @@ impl Files {
     /// Whether both serve one directory, or give the same files the same paths.
     pub fn shares_root_with(&self, other: &Self) -> bool {
         self.real_root == other.real_root || self.site_root == other.site_root
+    }
+
+    /// What may be added to a request's path to name its file, such as `/index.html` or `.html`.
+    pub fn endings(&self) -> Vec<String> {
+        let added = self.paths.iter().filter_map(|path| match &path.0.0[..] {
+            [Part::Variable { variable: Variable::Path, .. }, Part::Literal(ending)] => {
+                Some(&**ending)
+            }
+            _ => None,
+        });
+        let indexes = self.index.iter().map(|name| format!("/{name}"));
+        indexes.chain(added.map(str::to_owned)).collect()
     }
 
     /// Sets `site_root`, for a route that looks for its `prefix` at `replacement` under the root.

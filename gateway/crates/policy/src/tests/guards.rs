@@ -255,6 +255,24 @@ fn pools_with_the_same_backends_are_one_destination() {
 }
 
 #[test]
+fn a_guard_on_a_file_covers_the_paths_that_it_is_served_for() {
+    assert_statuses(
+        "{exact: /private/index.html, GUARD, files: {root: a}}, {exact: /report.html, GUARD, files: {root: a}}, \
+         {regex: '[.]html$', GUARD, files: {root: a}}, {files: {root: a, paths: ['{path}', '{path}.html']}}",
+        &[
+            ("GET /private/", 403),
+            ("GET /x/../private/", 403),
+            ("GET /private/index", 403),
+            ("GET /report", 403),
+            ("GET /%72eport", 403),
+            ("GET /private/a.css", 200),
+            ("GET /", 200),
+        ],
+    );
+    assert_statuses("{exact: /, files: {root: a}}, {GUARD, files: {root: a}}", &[("GET /", 200)]);
+}
+
+#[test]
 fn a_redirect_to_https_covers_every_route_under_its_host_and_path() {
     for (redirect, route, expected) in [
         ("", "host: shop.test, path: /v1, pool: p", 308),
