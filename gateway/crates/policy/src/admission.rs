@@ -96,7 +96,9 @@ impl RequestState {
     /// Gives the backend the identity headers of the other routes whose guards the request has passed.
     fn pass_identity_on(&mut self) {
         for guard in &self.routed.guarding {
-            for (name, template) in identity::fields_in(&guard.config.request_headers) {
+            for (name, template) in
+                identity::fields_in(&guard.config, &guard.config.request_headers)
+            {
                 let value = guard.variables().render(template, Place::Header).trim_ascii().to_vec();
                 if !value.is_empty()
                     && self.routed.route.iter().any(|own| own.has_identity_header(name))

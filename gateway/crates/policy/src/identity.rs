@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use evenkeel_config::{Config, DestinationId, HeaderEdits, RouteConfig, Template, Variable};
+use evenkeel_config::{
+    Condition, Config, DestinationId, HeaderEdits, RouteConfig, Subject, Template, Variable,
+};
 
 use crate::message::is_among;
 
@@ -27,14 +29,15 @@ impl<'a> IdentityHeaders<'a> {
         };
         for route in &config.routes {
             let copied = route.auth.iter().flat_map(|auth| &auth.copy_headers).map(|name| &*name.0);
-            for name in copied.chain(fields_in(&route.request_headers).map(|(name, _)| name)) {
+            for name in copied.chain(fields_in(route, &route.request_headers).map(|(name, _)| name))
+            {
                 route
                     .pools()
                     .filter(|(key, _)| *key != "auth")
                     .for_each(|(_, pool)| add(pool, name));
             }
             if let Some(auth) = &route.auth {
-                fields_in(&auth.request_headers).for_each(|(name, _)| add(&auth.pool, name));
+                fields_in(route, &auth.request_headers).for_each(|(name, _)| add(&auth.pool, name));
             }
         }
         Self { config, names }
@@ -48,10 +51,26 @@ impl<'a> IdentityHeaders<'a> {
     }
 }
 
-/// The fields that `edits` make from what a guard or a certificate has proven.
-pub fn fields_in(edits: &HeaderEdits) -> impl Iterator<Item = (&str, &Template)> {
-    let is_proven = |variable: &Variable| {
-        matches!(variable, Variable::User | Variable::Auth(_) | Variable::ClientSubject)
-    };
-    edits.new_fields().filter(move |(_, template)| template.variables().any(is_proven))
+/// The fields that `edits` of `route` make from what a guard or a certificate has proven.
+pub fn fields_in<'a>(
+    route: &'a RouteConfig,
+    edits: &'a HeaderEdits,
+) -> impl Iterator<Item = (&'a str, &'a Template)> {
+    edits.new_fields().filter(|(_, template)| is_proven(template, &route.conditions))
+}
+
+/// A named group is proven if the last of `conditions` to capture it took it from what is proven.
+fn is_proven(template: &Template, conditions: &[(Subject, Condition)]) -> bool {
+    template.variables().any(|variable| match variable {
+        Variable::User | Variable::Auth(_) | Variable::ClientSubject => true,
+        Variable::Group(name) => {
+            let source = conditions.iter().rposition(|(_, condition)| {
+                condition.regex.as_ref().is_some_and(|regex| regex.has_group(name, false))
+            });
+            source.is_some_and(|at| {
+                matches!(&conditions[at].0, Subject::Template(subject) if is_proven(subject, &conditions[..at]))
+            })
+        }
+        _ => false,
+    })
 }

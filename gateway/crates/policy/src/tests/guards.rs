@@ -303,6 +303,7 @@ proptest! {
         source in prop::sample::select(vec![
             "auth: {pool: app, path: /, copy_headers: [X-User]}",
             "request_headers: {set: {x-user: {template: '{client_subject}'}}}",
+            "when: {'{client_subject}': {regex: 'CN=(?<cn>[^,]+)'}}, request_headers: {set: {X-User: {template: '{cn}'}}}",
             "request_headers: {add: {X-USER: {template: 'u={user}'}}}",
         ]),
         target in spellings("a|b|A"),
