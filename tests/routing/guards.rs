@@ -199,6 +199,29 @@ pools: {{app: {{backends: [{app}]}}, sso: {{backends: [{sso}]}}, other: {{backen
 }
 
 #[tokio::test]
+async fn a_guard_decides_what_the_backend_learns_of_the_user_on_another_route() {
+    let ([app], site) = (backends().await, Site::new());
+    site.write("htpasswd", ANN.1);
+    let gateway = site
+        .start(&format!(
+            "routes:
+  - path: /admin
+    pool: app
+    basic_auth: {{file: htpasswd}}
+    request_headers: {{set: {{X-User: {{template: '{{user}}'}}}}, remove: [Authorization]}}
+  - {{host: shop.test, pool: app, request_headers: {{set: {{X-User: {{template: '{{header:x-user}}'}}}}}}}}
+pools: {{app: {{backends: [{app}]}}}}"
+        ))
+        .await;
+    for (path, user) in [("/admin", "ann"), ("/Admin", "ann"), ("/open", "root")] {
+        gateway.ask(&format!("GET {path}|Host: shop.test|X-User: root|{}", ANN.0)).await;
+        let got = &app.got(path)[0];
+        assert_eq!(got.header("x-user"), Some(user), "{path}");
+        assert_eq!(got.head.contains("root"), path == "/open", "{}", got.head);
+    }
+}
+
+#[tokio::test]
 async fn check_warns_where_another_listener_asks_for_no_client_certificate() {
     let site = Site::new();
     Authority::new().issue(&site, "site", &["a.test"]);

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use evenkeel_config::{
     Condition, Config, DestinationId, HeaderEdits, RouteConfig, Subject, Template, Variable,
+    is_same_to_cgi,
 };
 
 use crate::message::is_among;
@@ -49,6 +50,13 @@ impl<'a> IdentityHeaders<'a> {
         let names = destinations.filter_map(|own| self.names.get(own)).flatten();
         names.collect::<BTreeSet<_>>().into_iter().cloned().collect()
     }
+}
+
+/// Whether `route` gives its backend a proven value for the header `name`.
+pub fn proves(route: &RouteConfig, name: &str) -> bool {
+    let copied = route.auth.iter().flat_map(|auth| &auth.copy_headers).map(|own| &*own.0);
+    let made = fields_in(route, &route.request_headers).map(|(own, _)| own);
+    !is_among(name, &EXEMPT) && copied.chain(made).any(|own| is_same_to_cgi(own, name))
 }
 
 /// The fields that `edits` of `route` make from what a guard or a certificate has proven.

@@ -14,7 +14,7 @@ use crate::trace::{TRACEPARENT, Trace};
 use crate::upgrade::tunnel_protocols;
 use crate::validation::is_valid_host;
 use crate::variables::Variables;
-use crate::{compression, path};
+use crate::{compression, identity, path};
 
 /// What concerns only the client's connection (RFC 9110, section 7.6.1).
 const HOP_BY_HOP: [&str; 10] = [
@@ -54,6 +54,8 @@ pub struct RequestEdits<'a, F: ?Sized> {
     keeps_credentials: bool,
     /// The fields that the request's guards have given.
     from_guards: &'a [(String, Vec<u8>)],
+    /// Set if other routes guard the request, unless this is the request to an auth service.
+    guarded: Option<&'a Routed>,
     authority: &'a [u8],
     /// The request asks its backend for another protocol.
     pub is_tunnel: bool,
@@ -120,6 +122,7 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
             copying: auth.map(|_| routed),
             keeps_credentials: false,
             from_guards: auth.map_or(&[], |result| &result.fields),
+            guarded: (!routed.guarding.is_empty()).then_some(routed),
             client: &routed.client,
             trace: trace.map(|trace| (trace, attempts.count())),
             target,
@@ -133,7 +136,23 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
     /// of its route, replace the route's edits.
     pub(crate) fn for_subrequest(self, auth: Option<(&'a HeaderEdits, Variables<'a>)>) -> Self {
         let (route, variables) = auth.unwrap_or((self.route, self.variables));
-        Self { is_tunnel: false, keeps_credentials: auth.is_some(), route, variables, ..self }
+        let guarded = self.guarded.filter(|_| auth.is_none());
+        Self {
+            is_tunnel: false,
+            keeps_credentials: auth.is_some(),
+            route,
+            variables,
+            guarded,
+            ..self
+        }
+    }
+
+    /// Whether another route's guard proves this header, so that the value of the request's own route yields.
+    fn is_proven_elsewhere(&self, name: &str) -> bool {
+        self.guarded.is_some_and(|routed| {
+            routed.guarding.iter().any(|guard| identity::proves(&guard.config, name))
+                && !routed.route.iter().any(|own| identity::proves(&own.config, name))
+        })
     }
 
     fn is_in_copy_headers(&self, routed: &Routed, name: &str) -> bool {
@@ -207,11 +226,15 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
         }
         let fields = self.request.fields;
         self.client.forwarded_fields(fields, self.peer, self.authority, add_unless_edited);
-        for (name, value) in self.from_guards.iter().filter(|(name, _)| !self.route.names(name)) {
-            add(name, value);
+        for (name, value) in self.from_guards {
+            if !self.route.names(name) || (self.route.sets(name) && self.is_proven_elsewhere(name))
+            {
+                add(name, value);
+            }
         }
         self.variables.new_fields(self.route, |name, value| {
-            if !is_among(name, &["host"]) || !self.lacks_host() {
+            if (!is_among(name, &["host"]) || !self.lacks_host()) && !self.is_proven_elsewhere(name)
+            {
                 add(name, value);
             }
         });
