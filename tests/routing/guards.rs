@@ -218,6 +218,7 @@ pools: {{app: {{backends: [{app}]}}}}"
         let got = &app.got(path)[0];
         assert_eq!(got.header("x-user"), Some(user), "{path}");
         assert_eq!(got.head.contains("root"), path == "/open", "{}", got.head);
+        assert_eq!(got.header("authorization").is_some(), path == "/open", "{path}");
     }
 }
 

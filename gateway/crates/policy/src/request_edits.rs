@@ -155,6 +155,16 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
         })
     }
 
+    /// Whether a route that guards the request keeps the client's header of this name from the backend.
+    fn is_removed_by_guard(&self, name: &str) -> bool {
+        self.guarded.iter().flat_map(|routed| &routed.guarding).any(|guard| {
+            let edits = &guard.config.request_headers;
+            (edits.remove.iter().any(|own| is_same_to_cgi(&own.0, name))
+                && !is_among(name, &["host"]))
+                || (is_among(name, &["authorization"]) && edits.sets(name))
+        })
+    }
+
     fn is_in_copy_headers(&self, routed: &Routed, name: &str) -> bool {
         let auths = routed.guards().filter_map(|guard| guard.config.auth.as_ref());
         auths.flat_map(|auth| &auth.copy_headers).any(|own| is_same_to_cgi(&own.0, name))
@@ -187,6 +197,7 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
         is_among(name, &HOP_BY_HOP)
             || self.client.replaces(name)
             || self.route.names_to_cgi(name)
+            || (self.guarded.is_some() && self.is_removed_by_guard(name))
             || self.identity_headers.iter().any(|own| is_same_to_cgi(own, name))
             || self.copying.is_some_and(|routed| self.is_in_copy_headers(routed, name))
             || ((self.length.is_some() || self.is_chunked) && is_among(name, &["content-length"]))
@@ -213,6 +224,7 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
             add_unless_edited("Host", self.authority);
         }
         if let Some(cookies) = &self.joined_cookies
+            && !self.is_removed_by_guard("cookie")
             && !self.copying.is_some_and(|routed| self.is_in_copy_headers(routed, "cookie"))
         {
             add_unless_edited("Cookie", cookies);
