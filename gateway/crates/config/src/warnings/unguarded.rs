@@ -1,10 +1,13 @@
 //! Ways around a guard that the gateway leaves open, since the file may mean them: another host, another
-//! listener or a stripped prefix that leads to the same pool.
+//! listener or a stripped or rewritten prefix that leads to the same backends or files.
 
 use std::collections::{HashMap, HashSet};
 
 use crate::route::PathMatch;
-use crate::{ClientAuth, Config, HostPattern, ListenerConfig, RouteConfig, Subject, Variable};
+use crate::{
+    ClientAuth, Config, DestinationId, HostPattern, ListenerConfig, Part, RouteConfig, Subject,
+    Variable,
+};
 
 /// How many open routes for one pool and path a guard is held against, so that the cost stays linear.
 const MAX_COMPARED: usize = 100;
@@ -13,10 +16,10 @@ const MAX_COMPARED: usize = 100;
 pub(crate) fn warnings(config: &Config) -> Vec<String> {
     let (routes, mut warnings) = (Routes::of(config), Vec::new());
     for guarded in config.routes.iter().filter(|route| route.checks_clients()) {
-        if let Some((open, pool, way)) = routes.way_around(guarded) {
+        if let Some((open, target, way)) = routes.way_around(guarded) {
             warnings.push(format!(
-                "{}: its guard can be walked around, since {} leads to the same path of pool `{pool}` {way}; \
-                 guard that route too, or give it a pool of its own",
+                "{}: its guard can be walked around, since {} leads to the same path of {target} {way}; \
+                 give that route the same guard, or a pool or root of its own",
                 guarded.position(),
                 open.position()
             ));
@@ -26,44 +29,53 @@ pub(crate) fn warnings(config: &Config) -> Vec<String> {
     warnings
 }
 
+/// Where a route leads: to backends, or with `None` to the file system, and what its paths there start with.
+type Reach = (Option<DestinationId>, String);
+
 /// The routes of a file, indexed for this search.
 struct Routes<'a> {
-    /// Those that check no client, by a pool and by the prefix of that pool's paths that they reach.
-    open: HashMap<(&'a str, &'a str), Vec<&'a RouteConfig>>,
-    /// The host and the prefix of every route.
+    config: &'a Config,
+    /// Those that check no client come first.
+    by_reach: HashMap<Reach, Vec<&'a RouteConfig>>,
+    /// The host and the prefix of every route, but for open regexes.
     places: HashSet<(&'a HostPattern, &'a str)>,
 }
 
 impl<'a> Routes<'a> {
     fn of(config: &'a Config) -> Self {
-        let mut open = HashMap::<_, Vec<_>>::new();
-        for route in config.routes.iter().filter(|route| !route.checks_clients()) {
-            let Some(prefix) = backend_prefix(route) else { continue };
-            for pool in route.action.serving_pools() {
-                let same = open.entry((pool, prefix)).or_default();
+        let mut by_reach = HashMap::<_, Vec<_>>::new();
+        let (guarded, open): (Vec<_>, Vec<_>) =
+            config.routes.iter().partition(|route| route.checks_clients());
+        for route in open.into_iter().chain(guarded) {
+            for (reach, _) in reaches(config, route) {
+                let same = by_reach.entry(reach).or_default();
                 same.extend((same.len() < MAX_COMPARED).then_some(route));
             }
         }
+        let places =
+            config.routes.iter().filter(|route| route.regex.is_none() || route.checks_clients());
         Self {
-            open,
-            places: config.routes.iter().map(|route| (&route.host, trimmed(route))).collect(),
+            config,
+            by_reach,
+            places: places.map(|route| (&route.host, trimmed(route))).collect(),
         }
     }
 
-    /// An open route that reaches the path of `guarded`, with the pool and the way in words.
-    fn way_around(
-        &self,
-        guarded: &'a RouteConfig,
-    ) -> Option<(&'a RouteConfig, &'a str, &'static str)> {
-        let path = backend_prefix(guarded)?;
-        let mut starts =
-            (0..=path.len()).filter(|&end| matches!(path.as_bytes().get(end), None | Some(b'/')));
-        starts.find_map(|end| {
-            guarded.action.serving_pools().find_map(|pool| {
-                let mut candidates = self.open.get(&(pool, &path[..end]))?.iter();
-                candidates
-                    .find_map(|&open| Some((open, pool, self.way(open, guarded, &path[end..])?)))
-            })
+    /// A route that reaches the path of `guarded` without its guard, with the pool or root and the way in words.
+    fn way_around(&self, guarded: &RouteConfig) -> Option<(&'a RouteConfig, String, &'static str)> {
+        // An unanchored regex names no path to look for.
+        if guarded.regex.is_some() && trimmed(guarded).is_empty() {
+            return None;
+        }
+        reaches(self.config, guarded).into_iter().find_map(|((destination, path), pool)| {
+            let mut starts = (0..=path.len())
+                .filter(|&end| matches!(path.as_bytes().get(end), None | Some(b'/')));
+            let (open, way) = starts.find_map(|end| {
+                let all = self.by_reach.get(&(destination, path[..end].to_owned()))?;
+                let mut candidates = all.iter().filter(|open| guarded.checks_more_than(open));
+                candidates.find_map(|&open| Some((open, self.way(open, guarded, &path[end..])?)))
+            })?;
+            Some((open, pool.map_or("its `files`".into(), |pool| format!("pool `{pool}`")), way))
         })
     }
 
@@ -71,17 +83,33 @@ impl<'a> Routes<'a> {
     fn way(&self, open: &RouteConfig, guarded: &RouteConfig, rest: &str) -> Option<&'static str> {
         let path = format!("{}{rest}", trimmed(open));
         let is_same_path = path == trimmed(guarded);
-        let is_taken = |host| !rest.is_empty() && self.places.contains(&(host, &*path));
+        let is_taken = |path: &str| {
+            let hosts = [&open.host, &HostPattern::Any];
+            !rest.is_empty() && hosts.into_iter().any(|host| self.places.contains(&(host, path)))
+        };
         let has_other_listener = guarded.listeners.as_ref().is_some_and(|own| {
             open.listeners
                 .as_ref()
                 .is_none_or(|others| others.iter().any(|name| !own.contains(name)))
         });
-        if open.exact.is_some() && !rest.is_empty() || !open.conditions.is_empty() {
+        let matches = |regex: &crate::Pattern| {
+            ["", "/", "/a"].iter().any(|more| regex.0.is_match(format!("{path}{more}").as_bytes()))
+        };
+        // Two sites on one pool may each have a guard of their own.
+        let is_peer = open.checks_clients()
+            && rest.is_empty()
+            && (open.host == guarded.host || !covers(&open.host, &guarded.host));
+        if (open.exact.is_some() && !rest.is_empty())
+            || !open.conditions.is_empty()
+            || !open.regex.as_ref().is_none_or(matches)
+            || is_peer
+        {
             None
         } else if is_same_path && has_other_listener {
             Some("on another listener")
-        } else if is_taken(&open.host) || is_taken(&HostPattern::Any) {
+        } else if joined(open, rest).is_some_and(|path| !is_taken(&path)) {
+            Some("under another prefix")
+        } else if is_taken(&path) {
             None
         } else if !is_same_path {
             (!rest.is_empty()).then_some("under another prefix")
@@ -93,18 +121,53 @@ impl<'a> Routes<'a> {
     }
 }
 
-/// What the paths that the route sends to its pool start with, if that is known.
+/// All that a route is known to reach, each with the name of its pool.
+fn reaches<'a>(config: &Config, route: &'a RouteConfig) -> Vec<(Reach, Option<&'a str>)> {
+    let Some(prefix) = backend_prefix(route) else { return Vec::new() };
+    let mut all = Vec::new();
+    for pool in route.action.serving_pools() {
+        let destinations = config.destinations_of(pool).iter();
+        all.extend(destinations.map(|&own| ((Some(own), prefix.to_owned()), Some(pool))));
+    }
+    if let Some(files) = &route.files
+        && (files.paths.is_empty() || files.paths.iter().any(|path| starts_with_path(&path.0.0)))
+    {
+        let root = files.real_root.to_string_lossy();
+        all.push(((None, format!("{}{prefix}", root.trim_end_matches('/'))), None));
+    }
+    all
+}
+
+/// What the paths that the route sends on start with, if that is known.
 fn backend_prefix(route: &RouteConfig) -> Option<&str> {
-    match (&route.rewrite, route.path_match()) {
-        (_, PathMatch::Regex) => None,
-        (Some(path), _) => Some(path.0.as_literal()?.trim_end_matches('/')),
-        _ if route.strip_prefix => Some(""),
-        _ => Some(trimmed(route)),
+    let Some(rewrite) = &route.rewrite else {
+        return Some(if route.strip_prefix { "" } else { trimmed(route) });
+    };
+    match &rewrite.0.0[..] {
+        [Part::Literal(path)] if route.regex.is_none() => Some(path.trim_end_matches('/')),
+        [Part::Literal(start), Part::Variable { variable: Variable::Group(_), .. }] => {
+            Some(start.trim_end_matches('/'))
+        }
+        [Part::Variable { variable: Variable::Group(_), .. }] => Some(""),
+        _ => None,
     }
 }
 
+fn starts_with_path(parts: &[Part]) -> bool {
+    matches!(parts, [Part::Variable { variable: Variable::Path, .. }, ..])
+}
+
+/// The path with no slash before `rest`, such as `/apiadmin`, if `open` puts one there.
+fn joined(open: &RouteConfig, rest: &str) -> Option<String> {
+    let start =
+        open.starts_with.as_ref().filter(|start| !start.ends_with('/') && open.regex.is_none())?;
+    let rewrite = open.rewrite.as_ref().and_then(|path| path.0.as_literal());
+    let adds_slash = open.strip_prefix || rewrite.is_some_and(|path| path.ends_with('/'));
+    rest.strip_prefix('/').filter(|_| adds_slash).map(|rest| format!("{start}{rest}"))
+}
+
 fn trimmed(route: &RouteConfig) -> &str {
-    route.prefix().trim_end_matches('/')
+    route.path_start().trim_end_matches('/')
 }
 
 /// Whether every name of `narrow` is one of `wide`.
@@ -189,6 +252,47 @@ mod tests {
                 "{path: /v1, strip_prefix: true, pool: p}",
                 Some("under another prefix"),
             ),
+            (
+                "path: /admin",
+                "{regex: '^/v1/(.*)', rewrite: '/{1}', pool: p}",
+                Some("under another prefix"),
+            ),
+            ("path: /admin", "{regex: '^/v1/([0-9]+)$', rewrite: '/{1}', pool: p}", None),
+            (
+                "regex: '^/admin'",
+                "{path: /v1, strip_prefix: true, pool: p}",
+                Some("under another prefix"),
+            ),
+            ("regex: '^/admin'", "{pool: p}", None),
+            (
+                "path: /api/admin, rewrite: /admin",
+                "{starts_with: /api, strip_prefix: true, pool: p}",
+                Some("under another prefix"),
+            ),
+            (
+                "path: /api/admin, rewrite: /admin",
+                "{path: /api, strip_prefix: true, pool: p}",
+                None,
+            ),
+            (
+                "host: a, path: /admin",
+                "{auth: {pool: q, path: /}, pool: p}",
+                Some("by another host"),
+            ),
+            ("host: a, path: /admin", "{allow: [10.0.0.0/8], pool: p}", None),
+            ("host: a", "{host: b, allow: [192.0.2.0/24], pool: p}", None),
+            ("host: a, path: /admin", "{pool: twin}", Some("by another host")),
+            (
+                "host: a, path: /private, files: {root: www}",
+                "{files: {root: ./www}}",
+                Some("by another host"),
+            ),
+            ("path: /private, files: {root: www}", "{host: a, files: {root: www}}", None),
+            (
+                "path: /secret, strip_prefix: true, files: {root: www/private}",
+                "{files: {root: www}}",
+                Some("under another prefix"),
+            ),
             ("path: /admin", "{pool: p}, {host: a, pool: p}", None),
             ("host: '*.test', path: /admin", "{host: a.test, pool: p}", None),
             ("host: a, path: /admin", "{pool: q}, {path: /public, pool: p}", None),
@@ -199,7 +303,7 @@ mod tests {
             let file = format!(
                 "listeners: [{{name: one, address: '127.0.0.1:0'}}, {{address: '127.0.0.2:0'}}]
 routes: [{{{guarded}, allow: [10.0.0.0/8], pool: p}}, {open}]
-pools: {{p: &p {{backends: ['a:1']}}, q: *p}}"
+pools: {{p: &p {{backends: ['a:1']}}, twin: *p, q: {{backends: ['b:1']}}}}"
             );
             let found = warnings(&Config::parse(file.as_bytes(), Path::new("")).unwrap());
             assert_eq!(found.len(), usize::from(expected.is_some()), "{file}\n{found:?}");
