@@ -75,12 +75,15 @@ pools: {{app: {{backends: [{a}]}}}}"
         ))
         .await;
     let hidden = "/.env /%2eenv /.git /.git/ /.git/config /docs/../.env /docs%2F..%2F.env /.well-known/.a \
-        /.env|Host:spa /.none|Host:spa /.env|Host:app /?name=.env|Host:query";
+        /.env|Host:app /?name=.env|Host:query";
     for request in hidden.split(' ') {
         assert_eq!(gateway.ask(&format!("GET {request}")).await.status, 404, "{request}");
     }
+    let page = gateway.ask("GET /index.html").await.summary();
     gateway
         .assert_answers(&[
+            ("GET /.env|Host: spa", &page),
+            ("GET /u/.dotfiles|Host: spa", &page),
             ("GET /.well-known/a.txt", "200 .well-known/a.txt"),
             ("GET /linked.txt", "200 ..data/linked.txt"),
             ("GET /repo/.gitignore|Host: app", "200 A"),

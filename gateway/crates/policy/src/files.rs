@@ -124,9 +124,13 @@ fn candidates(
     targets.extend(targets.is_empty().then(|| (own.to_vec(), false)));
     let is_hidden =
         |path: &Path, is_literal: bool| !files.dotfiles && !is_literal && has_dot_name(path);
-    let (mut all, mut names_hidden_file) = (Vec::new(), false);
+    let mut all = Vec::new();
     for (target, is_literal) in targets {
         let Some(path) = relative(&target) else { continue };
+        // The fallback stands in for a hidden file as for a missing one.
+        if files.fallback.is_some() && is_hidden(&path, is_literal) {
+            continue;
+        }
         let first = all.len();
         let is_directory =
             path.as_os_str().is_empty() || path.as_os_str().as_bytes().ends_with(b"/");
@@ -138,11 +142,10 @@ fn candidates(
             all.push((or_slash(Find::DirectoryWithoutIndex), path.join("./")));
         }
         if is_hidden(&path, is_literal) {
-            names_hidden_file = true;
             all[first..].iter_mut().for_each(|(find, _)| *find = Find::Hidden);
         }
     }
-    if let Some(fallback) = files.fallback.as_ref().filter(|_| !names_hidden_file) {
+    if let Some(fallback) = &files.fallback {
         let path = relative(&render(fallback));
         let path = path.filter(|path| !is_hidden(path, fallback.0.as_literal().is_some()));
         all.extend(path.map(|path| (Find::Fallback, path)));

@@ -61,7 +61,7 @@ const ALWAYS: &str = "note: unlike nginx, the gateway always sets X-Forwarded-* 
     X-Accel-Redirect and no link out of a root, and refuses ambiguous paths. It is stricter too: a guard also covers its \
     path in other letter cases and where a regex location takes it, \
     the default server's guards cover other hosts on the same pool, clients cannot send \
-    identity headers, and dotfiles get 404; see \"Moving from nginx\"\n";
+    identity headers, and dotfiles are not served; see \"Moving from nginx\"\n";
 
 pub struct Report {
     /// The verdict, and then a line a loss: the most serious last, and otherwise in the order of the files.
