@@ -7,7 +7,7 @@
 use evenkeel_config::{Name, PathMatch};
 use evenkeel_pool::ShardedArc;
 use http::Method;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{percent_decode, percent_decode_str};
 
 use crate::loose_path::LoosePath;
 use crate::loose_table::{LooseTable, folded};
@@ -187,8 +187,27 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
             self.comes_before(route, guarded)
                 && route.shares_destination_with(own)
                 && !has_shorter_path(route, guarded)
+                && !(route.loose.start.len() > guarded.loose.start.len()
+                    && self.escapes_a_letter_of(route))
                 && (!route.reads_whole_path
                     || self.loose.cuts.iter().all(|cut| self.matches(route, cut)))
+        })
+    }
+
+    /// Whether the client wrote a letter or digit of the route's path as an escape. A backend that matches
+    /// paths before it decodes them, as Express does, then takes the request for a shorter path's.
+    fn escapes_a_letter_of(&self, route: &Route) -> bool {
+        let sent = crate::path::without_query(self.request.target);
+        if !sent.contains(&b'%') {
+            return false;
+        }
+        let resolved = crate::path::resolved(sent);
+        let segments = resolved.as_deref().unwrap_or(sent).split(|&byte| byte == b'/');
+        let mut escapes =
+            segments.take(1 + route.loose.depth).flat_map(|segment| segment.windows(3));
+        escapes.any(|text| {
+            text[0] == b'%'
+                && percent_decode(text).next().is_some_and(|byte| byte.is_ascii_alphanumeric())
         })
     }
 

@@ -273,6 +273,14 @@ fn a_guard_on_a_file_covers_the_paths_that_it_is_served_for() {
 }
 
 #[test]
+fn an_open_path_under_a_guard_is_open_only_with_its_letters_unescaped() {
+    assert_statuses(
+        "{path: /a, GUARD, pool: p}, {path: /a/b, pool: p}",
+        &[("GET /a/%62", 403), ("GET /a/b/%62", 200)],
+    );
+}
+
+#[test]
 fn a_redirect_to_https_covers_every_route_under_its_host_and_path() {
     for (redirect, route, expected) in [
         ("", "host: shop.test, path: /v1, pool: p", 308),
