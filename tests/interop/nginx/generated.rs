@@ -17,6 +17,8 @@ struct Generator {
     rng: StdRng,
     backend: String,
     locations: usize,
+    /// What the paths of the current server's `deny all` locations start with.
+    denied: Vec<String>,
 }
 
 impl Generator {
@@ -43,10 +45,12 @@ impl Generator {
                 } else {
                     String::new()
                 };
-                text += &format!(
-                    "location {modifier} {name} {{ {} {nested}}}\n",
-                    self.content(modifier != "~")
-                );
+                let content = self.content(modifier != "~");
+                if content.starts_with("deny all") {
+                    let start = if modifier == "~" { prefix } else { name.trim_end_matches('/') };
+                    self.denied.push(start.into());
+                }
+                text += &format!("location {modifier} {name} {{ {content} {nested}}}\n");
             }
         }
         text
@@ -86,16 +90,26 @@ async fn any_tree_of_locations_routes_as_it_did() {
             rng: StdRng::seed_from_u64(seed),
             backend: backend.to_string(),
             locations: 0,
+            denied: Vec::new(),
         };
         let (address, mut http, mut requests) = (unused_address(), String::new(), Vec::new());
+        // The default server's guards would cover the other servers.
+        http += &format!("server {{ listen {address}; return 404; }}\n");
+        let mut under_denied = HashSet::new();
         for server in 0..25 {
+            generator.denied.clear();
             http += &format!(
                 "server {{ listen {address}; server_name s{server};\n{}}}\n",
                 generator.level("/", 0)
             );
             for _ in 0..30 {
                 let query = *["", "", "?x=1", "?y"].choose(&mut generator.rng).unwrap();
-                requests.push(format!("GET {}{query}|Host: s{server}", generator.longer("/", 4)));
+                let path = generator.longer("/", 4);
+                let request = format!("GET {path}{query}|Host: s{server}");
+                if generator.denied.iter().any(|start| path.starts_with(start)) {
+                    under_denied.insert(request.clone());
+                }
+                requests.push(request);
             }
         }
         let (expected, found, import) = through_each(Site::new(), &http, async || {
@@ -111,7 +125,14 @@ async fn any_tree_of_locations_routes_as_it_did() {
         // A path that is rewritten again and again is closed, and the report says so.
         let is_reported =
             |found: &str| found.contains("-> 503") && import.report.contains("rewritten twice");
-        let silent: Vec<_> = differing.iter().filter(|(_, found)| !is_reported(found)).collect();
+        // A guard also covers its path without the final slash, and where a regex location takes it.
+        let is_stricter = |found: &str| {
+            found.split_once(" -> 403").is_some_and(|(request, _)| under_denied.contains(request))
+        };
+        let silent: Vec<_> = differing
+            .iter()
+            .filter(|(_, found)| !is_reported(found) && !is_stricter(found))
+            .collect();
         assert!(silent.is_empty() && differing.len() < requests.len() / 50, "{silent:#?}\n{http}");
         for status in ["200", "301", "302", "403", "404"] {
             assert!(found.iter().any(|line| line.contains(&format!("-> {status}"))), "no {status}");

@@ -102,7 +102,7 @@ async fn locations_and_rewrites_lead_where_they_did() {
         server {{ listen {address}; server_name www.*; return 302 $scheme://a.test$request_uri; }}"#
     );
     let requests = gets(
-        "/ /admin /admin/ /admin/api/x /api /api/users /name /names?q /name/x /slash /slash?q /slash/a%20b?q \
+        "/ /administer /admin/ /admin/api/x /api /api/users /name /names?q /name/x /slash /slash?q /slash/a%20b?q \
          /slash//a/../b /plain/a.php /plain/deep/a.php /plain/deep /a.PHP /x/a.php /slash/a.php /.git/x /.well-known/x \
          /one?q /raw/a?q /cut/7/a /cut/7/a?q=1 /cut/x /last/a?q /last/admin/x /last/one \
          /out/a%20b?q /was /was?q /were/x /if/ /if/?stop=me /teapot?q /hidden/x /read/a /loop",
