@@ -7,20 +7,21 @@ use std::sync::Arc;
 use evenkeel_config::{HostPattern, RouteConfig, Users, Variable};
 use tokio::time::Instant;
 
-use crate::admission::Admitted;
-use crate::attempts::Attempts;
-use crate::client::DownstreamPeer;
-use crate::failure::Failure;
-use crate::message::{Fields, OwnedFields, RequestHead, edited};
+use crate::admission::admit::Admitted;
+use crate::admission::services::{FoundFile, Services, SignIn};
+use crate::admission::subrequest::Subrequest;
+use crate::edits::reply::Reply;
+use crate::forward::attempts::Attempts;
+use crate::forward::failure::Failure;
 use crate::policy::Policy;
-use crate::refusal::Refusal;
-use crate::reply::Reply;
+use crate::protocol::message::{Fields, OwnedFields, RequestHead, edited};
+use crate::protocol::path;
+use crate::protocol::refusal::Refusal;
 use crate::request::RequestState;
-use crate::route::Route;
-use crate::services::{FoundFile, Services, SignIn};
-use crate::subrequest::Subrequest;
-use crate::variables::RequestView;
-use crate::{matching, path};
+use crate::routing::client::DownstreamPeer;
+use crate::routing::matching;
+use crate::routing::route::Route;
+use crate::routing::variables::RequestView;
 
 pub struct Explanation {
     pub route: Option<RouteConfig>,

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use crate::access_record::{AccessLog, AccessRecord, LoggedRequest};
-use crate::attempts::Attempts;
-use crate::client::DownstreamPeer;
-use crate::counters::RequestCounters;
-use crate::message::{Fields, RequestHead};
-use crate::path;
-use crate::refusal::Refusal;
+use crate::forward::attempts::Attempts;
+use crate::protocol::message::{Fields, RequestHead};
+use crate::protocol::path;
+use crate::protocol::refusal::Refusal;
+use crate::record::access_record::{AccessLog, AccessRecord, LoggedRequest};
+use crate::record::counters::RequestCounters;
+use crate::record::trace::Tracer;
 use crate::request::{CLIENT_LEFT, Outcome, RequestState};
-use crate::router::Router;
-use crate::routing::{Destination, Routing};
-use crate::trace::Tracer;
+use crate::routing::client::DownstreamPeer;
+use crate::routing::decision::{Destination, Routing};
+use crate::routing::router::Router;
 
 /// The policy of one configuration. A reload replaces it, and a request may begin under one and finish
 /// under the next: it carries its route and pool with it.

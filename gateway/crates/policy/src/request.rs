@@ -6,20 +6,20 @@ use evenkeel_config::{Protocol, RedirectRewrites, ResponseHeaders};
 use http::{Method, Version};
 use tokio::time::Instant;
 
-use crate::access_record::LoggedRequest;
-use crate::attempts::{Attempts, Received};
-use crate::client::DownstreamPeer;
-use crate::compression::Compression;
-use crate::counters::InFlight;
-use crate::failure::{Failure, FailureKind};
-use crate::message::{Fields, RequestHead};
-use crate::refusal::Refusal;
-use crate::reply::{CLOSE, Reply, ReplyFields, ReplyKind};
-use crate::request_edits::{AuthResult, RequestEdits};
-use crate::response_edits::{ResponseEdits, RouteEdits};
-use crate::response_rewrites;
-use crate::routing::Routed;
-use crate::trace::Trace;
+use crate::edits::compression::Compression;
+use crate::edits::reply::{CLOSE, Reply, ReplyFields, ReplyKind};
+use crate::edits::request_edits::{AuthResult, RequestEdits};
+use crate::edits::response_edits::{ResponseEdits, RouteEdits};
+use crate::edits::response_rewrites;
+use crate::forward::attempts::{Attempts, Received};
+use crate::forward::failure::{Failure, FailureKind};
+use crate::protocol::message::{Fields, RequestHead};
+use crate::protocol::refusal::Refusal;
+use crate::record::access_record::LoggedRequest;
+use crate::record::counters::InFlight;
+use crate::record::trace::Trace;
+use crate::routing::client::DownstreamPeer;
+use crate::routing::decision::Routed;
 
 /// nginx's status for a client that left before its answer. It appears only in metrics and logs.
 pub(crate) const CLIENT_LEFT: u16 = 499;

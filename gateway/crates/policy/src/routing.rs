@@ -1,161 +1,21 @@
-//! Where a request would go, and which driver may take it. Finding that out counts nothing.
+//! From a request's head to its route, its guards and its driver. Routing counts nothing and never waits.
+//!
+//! The `router` holds the routes in force, and `decision` asks it about one request.
 
-use std::sync::Arc;
-
-use evenkeel_config::{ClientTimeouts, PoolConfig};
-use evenkeel_pool::LocalRef;
-use smallvec::SmallVec;
-
-use crate::affinity::{self, ConnectionAffinity};
-use crate::client::{Client, DownstreamPeer};
-use crate::message::{Fields, RequestHead};
-use crate::pingora_reason::PingoraReason;
-use crate::refusal::Refusal;
-use crate::route_match::RouteMatch;
-use crate::router::{Found, Router};
-use crate::variables::{RequestView, Variables};
-use crate::{fast_path, path, validation};
-
-pub struct Routing {
-    pub(crate) routed: Routed,
-    pub(crate) destination: Destination,
-    pub(crate) refusal: Option<Refusal>,
-    /// Why the fast path may not serve the request; `None` if it may.
-    pub pingora_reason: Option<PingoraReason>,
-    /// It is refused, and nothing that follows it on an HTTP/1 connection can be trusted.
-    pub is_malformed: bool,
-    pub client_timeouts: ClientTimeouts,
-}
-
-/// The part of it that admission uses up.
-#[derive(Default)]
-pub struct Destination {
-    /// The settings of the route's pools, by which the driver was chosen.
-    pub(crate) pools: SmallVec<[LocalRef<PoolConfig>; 1]>,
-    pub(crate) affinity: Option<Arc<ConnectionAffinity>>,
-}
-
-/// The part of it that lasts as long as the request.
-pub(crate) struct Routed {
-    pub client: Client,
-    pub route: Option<RouteMatch>,
-    /// The other routes whose guards the request must pass.
-    pub guarding: Vec<RouteMatch>,
-    /// In place of the client's: resolved, and from admission on also rewritten.
-    pub target: Option<Vec<u8>>,
-    /// The head has none of what the fast path declines.
-    pub is_ordinary: bool,
-}
-
-impl Routed {
-    #[inline]
-    pub fn variables(&self) -> Variables<'_> {
-        self.route.as_ref().map(RouteMatch::variables).unwrap_or_default()
-    }
-
-    /// The routes whose guards the request must pass: its own, and then the others.
-    #[inline]
-    pub fn guards(&self) -> impl Iterator<Item = &RouteMatch> {
-        self.route.iter().chain(&self.guarding)
-    }
-
-    pub fn guards_mut(&mut self) -> impl Iterator<Item = &mut RouteMatch> {
-        self.route.iter_mut().chain(&mut self.guarding)
-    }
-
-    /// Whether a body of this size exceeds the `max_body_size` of the request's own route.
-    pub fn is_too_large(&self, body_bytes: u64) -> bool {
-        self.route.as_ref().is_some_and(|own| (1..body_bytes).contains(&own.config.max_body_size))
-    }
-}
-
-impl Routing {
-    pub(crate) fn of(
-        request: &RequestHead<'_, impl Fields + ?Sized>,
-        peer: &DownstreamPeer,
-        router: &Router,
-    ) -> Self {
-        let server = &router.config.server;
-        if request.size() as u64 > server.max_header_size {
-            return Self::malformed(request, peer, router, Refusal::HeadTooLarge);
-        }
-        let unusual = fast_path::reason_in_head(request);
-        if let Some(Err(refusal)) = unusual.map(|_| validation::check(request)) {
-            return Self::malformed(request, peer, router, refusal);
-        }
-        let listener = router.listener(&peer.listener);
-        let client = Client::of(request.fields, peer, server, listener);
-        let (authority, sent) = path::destination(request).unwrap_or_default();
-        let view = RequestView { head: request, peer, client: &client, authority, target: &sent };
-        let found = router.find(&view, listener.and_then(|listener| listener.name.as_ref()));
-        let with_values = |route| RouteMatch::new(route, &view);
-        let (route, target, guarding, refusal) = match found {
-            Ok(Found { route, resolved, guarding }) => (
-                Some(with_values(route)),
-                resolved,
-                guarding.into_iter().map(with_values).collect(),
-                None,
-            ),
-            Err(refusal) => {
-                let route = router.unrouted.as_ref().map(|route| with_values(route.local_ref()));
-                (route, None, Vec::new(), Some(refusal))
-            }
-        };
-        let pool_refs = route.as_ref().map_or(&[][..], |route| &route.pools);
-        let mut pools = SmallVec::new();
-        for pool_ref in pool_refs {
-            pools.push(pool_ref.with_snapshot(|snapshot| snapshot.config.local_ref()));
-        }
-        let was_bound = |affinity: &Arc<ConnectionAffinity>| {
-            pool_refs.iter().any(|pool_ref| affinity.backend_in(&pool_ref.pool.name).is_some())
-        };
-        let is_bound = (unusual.is_some() && affinity::authenticates_connection(request.fields))
-            || peer.affinity.get().is_some_and(was_bound);
-        let pingora_reason = (!server.fast_path)
-            .then_some(PingoraReason::Disabled)
-            .or(unusual)
-            .or(is_bound.then_some(PingoraReason::ConnectionAuth))
-            .or_else(|| {
-                pools.iter().find_map(|pool: &LocalRef<_>| fast_path::reason_in_pool(pool))
-            });
-        let affinity = is_bound.then(|| peer.affinity.get_or_init(ConnectionAffinity::new).clone());
-        Self {
-            routed: Routed { client, route, guarding, target, is_ordinary: unusual.is_none() },
-            destination: Destination { pools, affinity },
-            refusal,
-            pingora_reason,
-            is_malformed: false,
-            client_timeouts: server.client_timeouts,
-        }
-    }
-
-    pub(crate) fn malformed(
-        request: &RequestHead<'_, impl Fields + ?Sized>,
-        peer: &DownstreamPeer,
-        router: &Router,
-        refusal: Refusal,
-    ) -> Self {
-        let client = Client::of(
-            request.fields,
-            peer,
-            &router.config.server,
-            router.listener(&peer.listener),
-        );
-        let view = RequestView { head: request, peer, client: &client, authority: "", target: b"" };
-        let route = router.unrouted.as_ref().map(|route| RouteMatch::new(route.local_ref(), &view));
-        Self {
-            routed: Routed {
-                client,
-                route,
-                guarding: Vec::new(),
-                target: None,
-                is_ordinary: false,
-            },
-            destination: Destination::default(),
-            refusal: Some(refusal),
-            pingora_reason: None,
-            is_malformed: true,
-            client_timeouts: router.config.server.client_timeouts,
-        }
-    }
-}
+pub mod challenges;
+pub mod client;
+pub mod decision;
+pub mod fast_path;
+pub mod identity;
+pub mod loose_path;
+pub mod loose_table;
+pub mod matching;
+pub mod path_check;
+pub mod pool_ref;
+pub mod rate_limit;
+pub mod render;
+pub mod route;
+pub mod route_match;
+pub mod route_table;
+pub mod router;
+pub mod variables;

@@ -15,7 +15,7 @@ use futures::FutureExt;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::message::testing::{edited, fields, with_request};
+use crate::protocol::message::testing::{edited, fields, with_request};
 use crate::*;
 
 struct Rig {

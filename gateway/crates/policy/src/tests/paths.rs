@@ -6,7 +6,7 @@ use super::backends::{backends, read, spellings};
 use super::{peer, policy_of};
 use crate::Policy;
 use crate::Refusal::{self, AmbiguousPath, NoRoute, Target};
-use crate::message::testing::with_request;
+use crate::protocol::message::testing::with_request;
 
 const PREFIXES: [&str; 4] = ["", "/a", "/a/b", "/s"];
 

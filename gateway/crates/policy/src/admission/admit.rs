@@ -1,0 +1,261 @@
+//! From a routed request to its attempts, or to the gateway's own answer.
+//!
+//! The order is: rate limit, redirect to HTTPS, `allow` and `deny`, `basic_auth`, `auth`, `rewrite`,
+//! `files`, and then the action.
+
+use evenkeel_config::{Action, Redirect, To};
+use evenkeel_pool::Snapshot;
+use smallvec::smallvec;
+use tokio::time::Instant;
+
+use crate::admission::auth;
+use crate::admission::basic_auth;
+use crate::admission::files;
+use crate::admission::services::Services;
+use crate::edits::reply::Reply;
+use crate::forward::attempts::Attempts;
+use crate::forward::failover::Failover;
+use crate::forward::sticky;
+use crate::protocol::message::{Fields, RequestHead, decimal};
+use crate::protocol::path;
+use crate::protocol::refusal::Refusal;
+use crate::request::RequestState;
+use crate::routing::client::DownstreamPeer;
+use crate::routing::decision::Destination;
+use crate::routing::identity;
+use crate::routing::loose_path::LoosePath;
+use crate::routing::render::Place;
+use crate::routing::route::Route;
+use crate::routing::route_table::without_port;
+
+#[allow(
+    clippy::large_enum_variant,
+    reason = "a box would cost each forwarded request an allocation"
+)]
+pub enum Admitted<Body> {
+    Forward(Attempts),
+    Reply(Reply),
+    /// The head of a file's response, and its body.
+    File(Reply, Body),
+}
+
+impl RequestState {
+    /// Runs the request's guards, and decides what answers it. Every request is admitted here, and so is the
+    /// one that `explain` describes.
+    ///
+    /// The future is ready at its first poll unless the request [may wait for a guard](Self::may_wait_for_guard)
+    /// or [open a file](Self::may_open_file).
+    #[inline]
+    pub async fn admit<S: Services>(
+        &mut self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        peer: &DownstreamPeer,
+        destination: Destination,
+        services: &S,
+    ) -> Admitted<S::Body> {
+        let admit = async {
+            let has_files = self.check_client(request, self.started)?.config.files.is_some();
+            let has_auth = self.may_wait_for_guard();
+            if has_auth {
+                // Boxed, so that other requests do not carry its state.
+                Box::pin(self.check_credentials(request, peer, services)).await?;
+            }
+            let routed_by = has_files.then(|| self.resolved_target(request));
+            self.rewrite(request)?;
+            if let Some(routed_by) = routed_by {
+                let pool = self.pool.take();
+                let is_rewritten =
+                    self.routed.route.as_ref().is_some_and(|own| own.config.rewrite.is_some());
+                let target = if is_rewritten { self.target(request) } else { routed_by.clone() };
+                if let Some((reply, body)) =
+                    Box::pin(files::serve(&self.routed, request, &routed_by, &target, services))
+                        .await?
+                {
+                    return Ok(Admitted::File(reply, body));
+                }
+                self.pool = pool;
+            }
+            let now = if has_auth || has_files { Instant::now() } else { self.started };
+            self.act(request, destination, now).map(Admitted::Forward)
+        };
+        admit.await.unwrap_or_else(|reply| Admitted::Reply(self.answer(reply)))
+    }
+
+    /// Runs the `basic_auth` of every route that guards the request, and then each one's `auth`.
+    async fn check_credentials(
+        &mut self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        peer: &DownstreamPeer,
+        services: &impl Services,
+    ) -> Result<(), Reply> {
+        for guard in self.routed.guards_mut() {
+            basic_auth::check(guard, request.fields, services).await?;
+        }
+        for index in 0..self.routed.guards().count() {
+            auth::check(self, index, request, peer, services).await?;
+        }
+        self.pass_identity_on();
+        Ok(())
+    }
+
+    /// Gives the backend the identity headers of the other routes whose guards the request has passed.
+    fn pass_identity_on(&mut self) {
+        for guard in &self.routed.guarding {
+            for (name, template) in
+                identity::fields_in(&guard.config, &guard.config.request_headers)
+            {
+                let value = guard.variables().render(template, Place::Header).trim_ascii().to_vec();
+                if !value.is_empty()
+                    && self.routed.route.iter().any(|own| own.has_identity_header(name))
+                {
+                    self.auth.get_or_insert_default().fields.push((name.into(), value));
+                }
+            }
+        }
+    }
+
+    #[cold]
+    fn answer(&mut self, reply: Reply) -> Reply {
+        self.refusal = reply.refusal;
+        self.cause = self.cause.take().or(reply.refusal.map(|refusal| refusal.text().into()));
+        reply.finish(&self.routed)
+    }
+
+    /// Runs the guards that need not wait, and counts the request against their rate limits.
+    #[inline]
+    pub(crate) fn check_client(
+        &self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        now: Instant,
+    ) -> Result<&Route, Reply> {
+        let route = self.routed.route.as_deref().filter(|_| self.refusal.is_none());
+        let (route, client) =
+            (route.ok_or(self.refusal.unwrap_or(Refusal::NoRoute))?, &self.routed.client);
+        for limiter in self.routed.guards().filter_map(|guard| guard.state.limiter.as_ref()) {
+            if let Err(wait) = limiter.check(client.ip, now) {
+                let seconds = wait.as_secs_f64().ceil().to_string();
+                return Err(Reply::from(Refusal::RateLimit).with("Retry-After", seconds));
+            }
+        }
+        if let Some(redirect) = route.config.https_redirect.as_ref().filter(|_| !client.is_secure) {
+            return Err(self.redirect(route, redirect, request));
+        }
+        if !self.routed.guards().all(|guard| guard.config.admits(client.ip)) {
+            return Err(Refusal::AddressDenied.into());
+        }
+        Ok(route)
+    }
+
+    /// The path and query as they stand now, but for `strip_prefix`.
+    pub(crate) fn target(&self, request: &RequestHead<'_, impl Fields + ?Sized>) -> Vec<u8> {
+        self.routed
+            .target
+            .clone()
+            .unwrap_or_else(|| path::destination(request).unwrap_or_default().1.into())
+    }
+
+    /// The path and query that the request was routed by, for those who judge it in the backend's place.
+    pub(crate) fn resolved_target(
+        &self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+    ) -> Vec<u8> {
+        let target = self.target(request);
+        path::resolved(&target).unwrap_or(target)
+    }
+
+    #[inline]
+    fn rewrite(&mut self, request: &RequestHead<'_, impl Fields + ?Sized>) -> Result<(), Refusal> {
+        let Some(route) =
+            self.routed.route.as_deref().filter(|route| route.config.rewrite.is_some())
+        else {
+            return Ok(());
+        };
+        let rewritten = route.rewritten(&self.target(request), self.routed.variables());
+        // A URL parser takes what follows `/\` for a host. So it does after `//`, but the path was
+        // resolved, so that is the rewrite's own doing, and nginx sends it too.
+        let is_safe = |new: &Vec<u8>| !LoosePath::of(new).climbs && !new.starts_with(b"/\\");
+        self.routed.target = Some(rewritten.filter(is_safe).ok_or(Refusal::AmbiguousPath)?);
+        Ok(())
+    }
+
+    #[inline]
+    fn act(
+        &mut self,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        mut destination: Destination,
+        now: Instant,
+    ) -> Result<Attempts, Reply> {
+        let route = self.routed.route.as_deref().ok_or(Refusal::NoRoute)?;
+        match &route.config.action {
+            Action::Redirect(redirect) => return Err(self.redirect(route, redirect, request)),
+            Action::Respond(page) => return Err(Reply::of_page(page, &self.routed)),
+            Action::Proxy(_) => {}
+        }
+        let length = request.fields.items("content-length").next().and_then(decimal);
+        if length.is_some_and(|length| self.routed.is_too_large(length)) {
+            return Err(Refusal::BodyTooLarge.into());
+        }
+        let index = if route.pools.len() > 1 {
+            choose_pool(route, &destination, request.fields)
+        } else {
+            0
+        };
+        let pool_ref = route.pools.get(index).ok_or(Refusal::NoRoute)?.local_ref();
+        let (config, failover) = match &self.routed.route {
+            Some(route) if route.fails_over() => {
+                let config = destination.pools[index].clone();
+                let failover = Failover {
+                    route: route.route(),
+                    configs: destination.pools,
+                    tried: smallvec![index],
+                };
+                (config, Some(Box::new(failover)))
+            }
+            _ => (destination.pools.swap_remove(index), None),
+        };
+        let mut attempts = Attempts::new(pool_ref, config, request, self.routed.client.ip, now);
+        (attempts.affinity, attempts.history) =
+            (destination.affinity, self.logged.as_ref().map(|_| Vec::new()));
+        attempts.failover = failover;
+        self.pool = Some(index);
+        Ok(attempts)
+    }
+
+    fn redirect(
+        &self,
+        route: &Route,
+        redirect: &Redirect,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+    ) -> Reply {
+        let (authority, target) =
+            (path::destination(request).unwrap_or_default().0, self.target(request));
+        let location = match (&redirect.location, &redirect.to) {
+            (Some(location), _) => self.routed.variables().render(location, Place::Url).into(),
+            (_, Some(To::Origin(origin))) => {
+                [origin.as_bytes(), &route.stripped(&target).unwrap_or(target)].concat()
+            }
+            _ if authority.parse::<http::uri::Authority>().is_err() => return Refusal::Host.into(),
+            _ => {
+                let port = redirect.port.filter(|&port| port != 443).map(|port| format!(":{port}"));
+                let origin =
+                    format!("https://{}{}", without_port(authority), port.unwrap_or_default());
+                [origin.into(), target].concat()
+            }
+        };
+        Reply::status(redirect.status).with("Location", location)
+    }
+}
+
+/// A client that is bound to a backend stays in that one's pool, unless the pool's share is 0 or it has no
+/// usable backend. The client uses up no turn, so the shares are exact among the others.
+fn choose_pool(route: &Route, destination: &Destination, fields: &(impl Fields + ?Sized)) -> usize {
+    let pools = route.pools.iter().zip(&destination.pools).zip(route.config.action.pools());
+    let mut is_bound = pools.map(|((pool_ref, config), (name, share))| {
+        let by_connection = || destination.affinity.as_ref()?.backend_in(name);
+        let by_cookie = || sticky::backend(config.sticky.as_ref()?, pool_ref, fields);
+        *share > 0
+            && by_connection().or_else(by_cookie).is_some()
+            && (!route.fails_over() || pool_ref.with_snapshot(Snapshot::has_usable_backend))
+    });
+    is_bound.position(|is_bound| is_bound).unwrap_or_else(|| route.next_pool())
+}

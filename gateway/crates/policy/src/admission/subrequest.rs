@@ -1,0 +1,32 @@
+//! A request of the gateway's own to a pool, on behalf of a client's: for `auth` and `mirror`.
+
+use http::{Method, Version};
+
+use crate::edits::request_edits::RequestEdits;
+use crate::protocol::message::{Fields, OwnedFields, RequestHead, edited};
+
+/// A whole request, as its backend is to get it.
+pub struct Subrequest {
+    pub method: Method,
+    pub target: Vec<u8>,
+    /// Without a `Host`, the backend gets its own address.
+    pub fields: OwnedFields,
+    pub body: Vec<u8>,
+}
+
+impl Subrequest {
+    /// The head of `request` after `edits`, with no body.
+    pub(crate) fn of<F: Fields + ?Sized>(
+        request: &RequestHead<'_, F>,
+        edits: RequestEdits<'_, F>,
+    ) -> Self {
+        let fields = edited(request.fields, &edits);
+        let target = edits.target.unwrap_or_else(|| request.target.into());
+        Self { method: request.method.clone(), target, fields, body: Vec::new() }
+    }
+
+    pub fn head(&self) -> RequestHead<'_, OwnedFields> {
+        let Self { method, target, fields, .. } = self;
+        RequestHead { method, target, authority: None, version: Version::HTTP_11, fields }
+    }
+}

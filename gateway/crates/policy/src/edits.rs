@@ -1,0 +1,7 @@
+//! What changes in a message on its way through the gateway, and the answers that the gateway writes itself.
+
+pub mod compression;
+pub mod reply;
+pub mod request_edits;
+pub mod response_edits;
+pub mod response_rewrites;

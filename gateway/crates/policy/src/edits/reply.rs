@@ -1,0 +1,156 @@
+//! The gateway's own answers.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use evenkeel_config::{ErrorStatus, Page};
+use http::StatusCode;
+
+use crate::edits::response_edits::RouteEdits;
+use crate::protocol::message::{Edits, Fields};
+use crate::protocol::refusal::Refusal;
+use crate::routing::decision::Routed;
+use crate::routing::render::Place;
+
+const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+/// nginx's status for closing the connection with no answer.
+pub(crate) const CLOSE: u16 = 444;
+
+/// An error's cause goes to the log, not to the client.
+pub struct Reply {
+    pub status: StatusCode,
+    pub body: Bytes,
+    pub(crate) refusal: Option<Refusal>,
+    pub(crate) fields: Vec<(Cow<'static, str>, Vec<u8>)>,
+    pub(crate) kind: ReplyKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum ReplyKind {
+    /// It has yet to get a body.
+    Bare,
+    Page,
+    /// The driver has its body, and its fields are complete.
+    File {
+        is_fallback: bool,
+    },
+}
+
+impl Fields for Reply {
+    fn lines(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.fields.iter().map(|(name, value)| (&**name, &**value))
+    }
+}
+
+impl From<Refusal> for Reply {
+    fn from(refusal: Refusal) -> Self {
+        Self::status(refusal.status()).because(refusal)
+    }
+}
+
+impl Reply {
+    pub(crate) fn status(status: u16) -> Self {
+        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+        Self {
+            status,
+            body: Bytes::new(),
+            refusal: None,
+            fields: Vec::new(),
+            kind: ReplyKind::Bare,
+        }
+    }
+
+    pub(crate) fn because(self, refusal: Refusal) -> Self {
+        Self { refusal: Some(refusal), ..self }
+    }
+
+    pub(crate) fn with(
+        mut self,
+        name: impl Into<Cow<'static, str>>,
+        value: impl Into<Vec<u8>>,
+    ) -> Self {
+        self.fields.push((name.into(), value.into()));
+        self
+    }
+
+    /// The driver is to close the connection, or reset the stream, and send nothing.
+    pub fn closes(&self) -> bool {
+        self.status == CLOSE
+    }
+
+    /// A route's `respond`. Without a body of its own, an error gets the usual one.
+    pub(crate) fn of_page(page: &Page, routed: &Routed) -> Self {
+        let reply = Self::status(page.status.map_or(200, |status| status as u16));
+        if page.has_body() || reply.status.as_u16() < 400 {
+            reply.with_page(page, routed)
+        } else {
+            reply
+        }
+    }
+
+    fn with_page(mut self, page: &Page, routed: &Routed) -> Self {
+        let content_type = page.content_type.as_deref().unwrap_or(PLAIN_TEXT);
+        let blocks = routed.route.iter().flat_map(|route| route.config.response_headers.iter());
+        let applied = blocks.filter(|block| block.applies_to(self.status.as_u16()));
+        let mut replaced =
+            applied.filter_map(|block| block.edits.value_set_for("content-type")?.as_literal());
+        let place = Place::of_body(replaced.next_back().unwrap_or(content_type));
+        let text =
+            page.body.as_ref().map(|body| routed.variables().render(body, place).into_owned());
+        self.body = page.contents.clone().or(text.map(Bytes::from)).unwrap_or_default();
+        self.kind = ReplyKind::Page;
+        if self.has_length() { self.with("Content-Type", content_type) } else { self }
+    }
+
+    /// Gives it its body, if it has none yet: the error page, or else its status in words.
+    pub(crate) fn finish(mut self, routed: &Routed) -> Self {
+        if self.status.as_u16() >= 400 {
+            self = self.with("X-Request-Id", &routed.client.request_id[..]);
+        }
+        if self.kind != ReplyKind::Bare {
+            return self;
+        }
+        let pages = routed.route.as_ref().map(|route| &route.config.error_pages);
+        let page = pages.and_then(|pages| pages.get(&ErrorStatus(self.status.as_u16())));
+        if let Some(status) = page.and_then(|page| page.status) {
+            self.status = Self::status(status as u16).status;
+        }
+        match page.filter(|page| page.has_body() || !self.has_length()) {
+            Some(page) => self.with_page(page, routed),
+            None => {
+                (self.body, self.kind) = (format!("{}\n", self.status).into(), ReplyKind::Page);
+                self.with("Content-Type", PLAIN_TEXT)
+            }
+        }
+    }
+
+    fn has_length(&self) -> bool {
+        !matches!(self.kind, ReplyKind::File { .. }) && !matches!(self.status.as_u16(), 204 | 304)
+    }
+}
+
+pub struct ReplyFields<'a> {
+    pub(crate) reply: &'a Reply,
+    pub(crate) route: RouteEdits<'a>,
+    pub(crate) cookies: &'a [Vec<u8>],
+}
+
+impl Edits for ReplyFields<'_> {
+    fn drops(&self, _: &str) -> bool {
+        false
+    }
+
+    fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
+        let Self { reply, route, cookies } = self;
+        reply
+            .fields
+            .iter()
+            .filter(|(name, _)| !route.drops(name))
+            .for_each(|(n, value)| add(n, value));
+        if reply.has_length() {
+            add("Content-Length", itoa::Buffer::new().format(reply.body.len()).as_bytes());
+        }
+        cookies.iter().for_each(|cookie| add("Set-Cookie", cookie));
+        route.additions(add);
+    }
+}

@@ -1,0 +1,121 @@
+//! What turns a backend's response into the client's.
+
+use evenkeel_config::{RalbSettings, ResponseHeaders};
+
+use crate::protocol::framing::Framing;
+use crate::protocol::load_report;
+use crate::protocol::message::{Edits, Fields, is_among};
+use crate::routing::variables::Variables;
+
+const OF_THE_CONNECTION: [&str; 6] =
+    ["connection", "content-length", "keep-alive", "proxy-connection", "te", "transfer-encoding"];
+
+/// A route's `response_headers`, for one response. Each block works on the result of those before it.
+#[derive(Clone, Copy, Default)]
+pub struct RouteEdits<'a> {
+    pub blocks: &'a [ResponseHeaders],
+    pub status: u16,
+    pub variables: Variables<'a>,
+}
+
+impl Edits for RouteEdits<'_> {
+    #[inline]
+    fn drops(&self, name: &str) -> bool {
+        self.blocks.iter().any(|block| block.applies_to(self.status) && block.edits.names(name))
+    }
+
+    #[inline]
+    fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
+        for (index, block) in
+            self.blocks.iter().enumerate().filter(|(_, b)| b.applies_to(self.status))
+        {
+            let later = Self { blocks: &self.blocks[index + 1..], ..*self };
+            self.variables.new_fields(&block.edits, |name, value| {
+                if !later.drops(name) {
+                    add(name, value);
+                }
+            });
+        }
+    }
+}
+
+/// The edits leave `Content-Length` as the only framing field, and only where it is right. Where
+/// there is none, the driver frames the body as its client's protocol needs.
+pub struct ResponseEdits<'a> {
+    /// Of the backend's body.
+    pub framing: Framing,
+    /// The fields that `Connection` says concern only the backend's connection.
+    nominated: Vec<String>,
+    /// Set if there is a load report to strip.
+    report: Option<&'a RalbSettings>,
+    route: RouteEdits<'a>,
+    /// They take the place of all the backend's fields of their names.
+    pub(crate) rewritten: Vec<(&'static str, Vec<u8>)>,
+    /// The gateway's own, and those of `auth`.
+    pub(crate) cookies: Vec<Vec<u8>>,
+    pub(crate) is_switch: bool,
+    pub(crate) keeps_upgrade: bool,
+    pub(crate) passes_trailers: bool,
+}
+
+impl<'a> ResponseEdits<'a> {
+    pub(crate) fn new(
+        fields: &(impl Fields + ?Sized),
+        framing: Framing,
+        report: Option<&'a RalbSettings>,
+        route: RouteEdits<'a>,
+    ) -> Self {
+        let is_own_option = |name: &[u8]| {
+            ["keep-alive", "close", "upgrade"]
+                .iter()
+                .any(|o| name.eq_ignore_ascii_case(o.as_bytes()))
+        };
+        let names = fields.items("connection").filter(|name| !is_own_option(name));
+        let nominated = names.map(|name| String::from_utf8_lossy(name).into_owned()).collect();
+        Self {
+            framing,
+            nominated,
+            report,
+            route,
+            rewritten: Vec::new(),
+            cookies: Vec::new(),
+            is_switch: false,
+            keeps_upgrade: false,
+            passes_trailers: false,
+        }
+    }
+
+    pub(crate) fn of_trailers(report: Option<&'a RalbSettings>) -> Self {
+        let none: &[httparse::Header<'_>] = &[];
+        Self::new(none, Framing::NoBody { declared: None }, report, RouteEdits::default())
+    }
+}
+
+impl Edits for ResponseEdits<'_> {
+    fn drops(&self, name: &str) -> bool {
+        let is_report = |ralb: &RalbSettings| {
+            load_report::field_names(ralb.header.as_ref()).any(|n| name.eq_ignore_ascii_case(n))
+        };
+        is_among(name, &OF_THE_CONNECTION)
+            || (!self.keeps_upgrade && is_among(name, &["upgrade"]))
+            || (!self.passes_trailers && is_among(name, &["trailer"]))
+            || self.nominated.iter().any(|nominated| name.eq_ignore_ascii_case(nominated))
+            || self.report.is_some_and(is_report)
+            || self.route.drops(name)
+            || self.rewritten.iter().any(|(own, _)| name.eq_ignore_ascii_case(own))
+    }
+
+    fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
+        if let Some(length) = self.framing.declared_length() {
+            add("Content-Length", itoa::Buffer::new().format(length).as_bytes());
+        }
+        if self.is_switch {
+            add("Connection", b"Upgrade");
+        }
+        for (name, value) in self.rewritten.iter().filter(|(name, _)| !self.route.drops(name)) {
+            add(name, value);
+        }
+        self.cookies.iter().for_each(|cookie| add("Set-Cookie", cookie));
+        self.route.additions(add);
+    }
+}

@@ -1,0 +1,9 @@
+//! A request's attempts: which backend is next, and whether a failure is retried.
+
+pub mod attempts;
+pub mod failover;
+pub mod failure;
+pub mod hash_key;
+pub mod request_class;
+pub mod retry;
+pub mod sticky;

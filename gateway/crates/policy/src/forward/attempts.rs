@@ -1,0 +1,456 @@
+//! One request's attempts: which backend is next, and what each one's end is recorded as.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use evenkeel_config::{Address, PoolConfig};
+use evenkeel_pool::{Fault, Lease, LocalRef, QueueError};
+use http::Method;
+use tokio::time::Instant;
+
+use crate::edits::response_edits::ResponseEdits;
+use crate::forward::failover::Failover;
+use crate::forward::failure::{Failure, FailureKind};
+use crate::forward::hash_key;
+use crate::forward::request_class;
+use crate::forward::retry::{Blame, FailedAttempt, Retry, Stage};
+use crate::forward::sticky;
+use crate::protocol::affinity::ConnectionAffinity;
+use crate::protocol::framing::Framing;
+use crate::protocol::load_report::LoadReport;
+use crate::protocol::message::{Fields, RequestHead};
+use crate::protocol::refusal::Refusal;
+use crate::protocol::upgrade::is_http2;
+use crate::record::access_record::Attempt;
+use crate::record::failure_log::request_failed;
+use crate::routing::pool_ref::PoolRef;
+
+/// What the gateway knows of a request when a response's head comes.
+#[derive(Clone, Copy, Default)]
+pub struct Progress {
+    /// The request has asked for another protocol.
+    pub may_switch: bool,
+    /// All of the request's body has come, and is still at hand.
+    pub can_be_resent: bool,
+    /// The backend's stream has ended with the head, as HTTP/2 lets it.
+    pub has_ended: bool,
+}
+
+/// A response's head that is to be passed on.
+#[derive(Clone, Copy)]
+pub struct Received {
+    pub framing: Framing,
+    pub(crate) has_load_report: bool,
+}
+
+/// The attempts of one request on its pool. It holds the lease of the present attempt's backend.
+pub struct Attempts {
+    pub(crate) method: Method,
+    /// No other request may use a connection that this one has used.
+    pub(crate) is_private: bool,
+    pub(crate) pool_ref: LocalRef<PoolRef>,
+    /// The pool's settings when the request came. Holding the snapshot instead would keep its
+    /// balancers in memory for as long as a slow request lasts.
+    pub config: LocalRef<PoolConfig>,
+    hash_key: Option<Vec<u8>>,
+    /// Set if the algorithm learns from answers.
+    class: Option<u64>,
+    /// Set if the client's connection is bound to a backend of this pool, or is to be.
+    pub(crate) affinity: Option<Arc<ConnectionAffinity>>,
+    /// Set if the pool is one of a `split` with `split_failover`.
+    pub(crate) failover: Option<Box<Failover>>,
+    /// The backend of the request's sticky cookie.
+    sticky: Option<Address>,
+    /// Of `timeouts.total`.
+    pub deadline: Option<Instant>,
+    lease: Option<Lease>,
+    /// Taken before an answer is given up for its status, so that a retry is certain to have a backend.
+    next_lease: Option<Box<Lease>>,
+    tried: Vec<Address>,
+    count: u32,
+    /// Kept only for the access log and traces.
+    pub(crate) history: Option<Vec<Attempt>>,
+    has_reported: bool,
+    should_stop_upload: bool,
+    is_on_reused_connection: bool,
+    has_never_connected: bool,
+    /// The last attempt met a pooled connection that the backend had closed.
+    met_stale_connection: bool,
+    /// What the client gets if no further attempt can be made.
+    pub(crate) failure_status: u16,
+    /// When the attempt began, or the client last sent a part of its body.
+    last_upload: Instant,
+}
+
+impl Attempts {
+    pub(crate) fn new(
+        pool_ref: LocalRef<PoolRef>,
+        config: LocalRef<PoolConfig>,
+        request: &RequestHead<'_, impl Fields + ?Sized>,
+        client: IpAddr,
+        now: Instant,
+    ) -> Self {
+        Self {
+            method: request.method.clone(),
+            is_private: false,
+            hash_key: hash_key::extract(&config, request, client),
+            class: config
+                .algorithm
+                .definition()
+                .learns
+                .then(|| request_class::of(request.method, request.target)),
+            sticky: config
+                .sticky
+                .as_ref()
+                .and_then(|own| sticky::backend(own, &pool_ref, request.fields)),
+            deadline: config.timeouts.total.map(|total| now + total),
+            pool_ref,
+            config,
+            affinity: None,
+            failover: None,
+            lease: None,
+            next_lease: None,
+            tried: Vec::new(),
+            count: 0,
+            history: None,
+            has_reported: false,
+            should_stop_upload: false,
+            is_on_reused_connection: false,
+            has_never_connected: true,
+            met_stale_connection: false,
+            failure_status: 503,
+            last_upload: now,
+        }
+    }
+
+    /// Leases the next backend. `None` means that the request must [wait](Self::wait_for_backend).
+    pub fn next_backend(&mut self, now: Instant) -> Result<Option<Address>, Failure> {
+        self.lease = None;
+        if let Some(lease) = self.next_lease.take() {
+            return Ok(Some(self.begin_attempt(*lease, now)));
+        }
+        if self.config.queue.is_some() && self.count == 0 && self.pool_ref.pool.queue.length() > 0 {
+            return Ok(None);
+        }
+        // Health checks take a while to find a pool dead, and meanwhile it must not use up every attempt.
+        let is_last = self.count > 0 && self.count + 1 == self.config.retries.attempts;
+        if is_last && self.has_never_connected {
+            self.change_pool();
+        }
+        loop {
+            match self.try_lease(now) {
+                Some(Err(_)) if self.change_pool() => {}
+                leased => {
+                    return leased.map(|lease| Ok(self.begin_attempt(lease?, now))).transpose();
+                }
+            }
+        }
+    }
+
+    /// Moves the request to another pool of its split. Returns whether there is one. The request's head is
+    /// gone by now, so the new pool picks a backend without a key or a cookie.
+    #[cold]
+    fn change_pool(&mut self) -> bool {
+        let Some((pool_ref, config)) = self.failover.as_mut().and_then(|split| split.next_pool())
+        else {
+            return false;
+        };
+        self.class = config.algorithm.definition().learns.then(|| self.class.unwrap_or_default());
+        self.hash_key = None;
+        self.sticky = None;
+        self.pool_ref = pool_ref;
+        self.config = config;
+        true
+    }
+
+    /// Waits in the pool's queue. Dropping the future leaves the queue.
+    pub async fn wait_for_backend(&mut self) -> Result<Address, Failure> {
+        let (queue, mut config) =
+            (&self.pool_ref.pool.queue, self.config.queue.unwrap_or_default());
+        config.timeout = self.within_deadline(config.timeout, Instant::now());
+        let waited = queue.wait(config, self.count > 0, || self.try_lease(Instant::now())).await;
+        let lease = waited.map_err(|error| match error {
+            QueueError::Full => Failure::new(FailureKind::QueueFull, Refusal::QueueFull.text()),
+            QueueError::TimedOut => {
+                Failure::new(FailureKind::QueueTimeout, Refusal::QueueTimeout.text())
+            }
+        })??;
+        Ok(self.begin_attempt(lease, Instant::now()))
+    }
+
+    /// `None` if the backends are full, and the pool has a queue.
+    fn try_lease(&self, now: Instant) -> Option<Result<Lease, Failure>> {
+        let (pool, key) = (&self.pool_ref.pool, self.hash_key.as_deref());
+        let bound = self.affinity.as_ref().and_then(|affinity| affinity.backend_in(&pool.name));
+        // A stale connection says nothing against its backend, which may be the only one.
+        let without_stale = self.tried.split_last().filter(|_| self.met_stale_connection);
+        let without_stale = without_stale.map(|(_, earlier)| earlier);
+        self.pool_ref.with_snapshot(|snapshot| {
+            let tried = without_stale.unwrap_or(&self.tried);
+            let bound =
+                bound.filter(|_| self.count == 0).or(self.sticky.filter(|b| !tried.contains(b)));
+            let bound = bound.and_then(|backend| snapshot.lease_of(backend, now));
+            let lease = (bound.or_else(|| snapshot.lease(&self.tried, key, now)))
+                .or_else(|| snapshot.lease(without_stale?, key, now));
+            if let Some(lease) = lease {
+                return Some(Ok(lease));
+            }
+            if self.config.queue.is_some() && snapshot.is_worth_waiting_for(tried) {
+                return None;
+            }
+            if self.count == 0 {
+                request_failed(&pool.name, None, "no usable backend");
+            }
+            Some(Err(Failure::new(FailureKind::NoBackend, Refusal::NoBackend.text())))
+        })
+    }
+
+    fn begin_attempt(&mut self, lease: Lease, now: Instant) -> Address {
+        (self.last_upload, self.is_on_reused_connection) = (now, false);
+        let pool = &self.pool_ref.pool;
+        if self.count > 0 {
+            pool.traffic.retries.fetch_add(1, Relaxed);
+        }
+        self.count += 1;
+        let backend = self.lease.insert(lease).backend().address;
+        self.affinity.iter().for_each(|affinity| affinity.bind(&pool.name, backend));
+        if let Some(history) = &mut self.history {
+            history.push(Attempt {
+                backend,
+                started: now,
+                status: None,
+                duration: None,
+                error: None,
+            });
+        }
+        backend
+    }
+
+    /// How many have begun.
+    pub fn count(&self) -> u32 {
+        self.count
+    }
+
+    pub fn backend(&self) -> Option<Address> {
+        self.lease.as_ref().map(|lease| lease.backend().address)
+    }
+
+    /// Whether the present attempt may take an idle connection. After one stale connection, the backend's
+    /// others may be stale too, but a client that has signed in cannot do without its own.
+    pub fn may_reuse_connection(&self) -> bool {
+        self.keeps_alive() && (!self.met_stale_connection || self.is_bound())
+    }
+
+    /// The client has sent another piece of its body.
+    pub fn uploaded(&mut self, now: Instant) {
+        self.last_upload = now;
+    }
+
+    fn is_bound(&self) -> bool {
+        self.affinity.is_some()
+    }
+
+    /// Whether the backend's connection is to be kept. A sign-in cannot do without.
+    pub fn keeps_alive(&self) -> bool {
+        (self.config.keepalive || self.is_bound()) && !self.is_private
+    }
+
+    /// Attempts may share a connection only if this is the same for them.
+    pub fn connection_group(&self) -> u64 {
+        self.affinity.as_ref().map_or(0, |affinity| affinity.group)
+    }
+
+    /// Once an answer of 300 or more is complete, a backend gets no more of the body. After a success
+    /// it may still want the rest.
+    pub fn should_stop_upload(&self) -> bool {
+        self.should_stop_upload
+    }
+
+    pub fn connected(&mut self, is_reused: bool) {
+        self.is_on_reused_connection = is_reused;
+        self.has_never_connected = false;
+        self.pool_ref.pool.traffic.record_connection(is_reused);
+    }
+
+    pub(crate) fn history(&self) -> &[Attempt] {
+        self.history.as_deref().unwrap_or_default()
+    }
+
+    /// The log's entry for the present attempt, whose time ends at the first call.
+    fn logged(&mut self, now: Instant) -> Option<&mut Attempt> {
+        let (attempt, lease) = (self.history.as_mut()?.last_mut()?, self.lease.as_ref()?);
+        attempt.duration.get_or_insert(lease.age(now));
+        Some(attempt)
+    }
+
+    /// Takes the head of a backend's response, interim or final. It fails the attempt if the head is invalid,
+    /// or is given up for another backend's.
+    pub fn receive(
+        &mut self,
+        status: u16,
+        fields: &(impl Fields + ?Sized),
+        Progress { may_switch, can_be_resent, has_ended }: Progress,
+        now: Instant,
+    ) -> Result<Received, Failure> {
+        if status == 101 && (!may_switch || fields.items("upgrade").any(is_http2)) {
+            return Err(Failure::INVALID_HEAD);
+        }
+        let framing = match Framing::of(status, self.method == Method::HEAD, fields) {
+            Some(Framing::Chunked | Framing::UntilClose) if has_ended => Framing::Length(0),
+            framing => framing.ok_or(Failure::INVALID_HEAD)?,
+        };
+        let has_load_report = self.record_response(status, fields, now);
+        if status >= 400
+            && can_be_resent
+            && self.method.is_idempotent()
+            && self.retries_status(status, now)
+        {
+            return Err(Failure::RETRIED_STATUS);
+        }
+        Ok(Received { framing, has_load_report })
+    }
+
+    /// Tells the pool and the log of a response's head. Returns whether the head holds a load report.
+    fn record_response(
+        &mut self,
+        status: u16,
+        fields: &(impl Fields + ?Sized),
+        now: Instant,
+    ) -> bool {
+        let has_report = self.take_report(fields);
+        if let Some(lease) = self.lease.as_mut().filter(|_| status >= 200 || status == 101) {
+            if let Some(class) = self.class {
+                lease.record_wait(status, now - self.last_upload, class);
+            }
+            lease.responded(status, now);
+            self.should_stop_upload = stops_upload(status);
+            self.deadline.take_if(|_| status == 101);
+            if is_grpc_refusal(fields) {
+                lease.record_grpc_failure(now);
+            }
+            if self.config.passive_health.statuses.contains(status) {
+                self.pool_ref.pool.record_failure(lease, Fault::Status(status), &self.config);
+            }
+            self.logged(now).into_iter().for_each(|attempt| attempt.status = Some(status));
+        }
+        has_report
+    }
+
+    /// Whether the answer that has just come is given up for another backend's. The request must be fit to
+    /// be repeated.
+    fn retries_status(&mut self, status: u16, now: Instant) -> bool {
+        let retries = &self.config.retries;
+        if !retries.statuses.contains(status) || self.count >= retries.attempts || self.is_bound() {
+            return false;
+        }
+        let tried: Vec<_> = self.tried.iter().copied().chain(self.backend()).collect();
+        let lease = self.pool_ref.with_snapshot(|snapshot| {
+            let is_allowed = snapshot.is_worth_waiting_for(&tried)
+                && self.pool_ref.pool.spend_retry(&self.config);
+            is_allowed.then(|| snapshot.lease(&tried, self.hash_key.as_deref(), now))?
+        });
+        self.next_lease = lease.map(Box::new);
+        self.next_lease.is_some()
+    }
+
+    /// The `Set-Cookie` for a client that has no backend yet, or whose backend has gone or failed it. One
+    /// that was only full is kept, and its cookie is renewed if that would expire.
+    pub(crate) fn sticky_cookie(
+        &self,
+        is_secure: bool,
+        response: &(impl Fields + ?Sized),
+    ) -> Option<Vec<u8>> {
+        let (settings, backend) = (self.config.sticky.as_ref()?, self.backend()?);
+        let kept = self.sticky.filter(|own| *own == backend || !self.tried.contains(own));
+        (kept.is_none() || sticky::is_renewed(settings, response))
+            .then(|| sticky::cookie(settings, kept.unwrap_or(backend), is_secure))
+    }
+
+    /// `timeout`, or the time that is left if that is less.
+    fn within_deadline(&self, timeout: Duration, now: Instant) -> Duration {
+        self.deadline.map_or(timeout, |deadline| timeout.min(deadline - now))
+    }
+
+    pub fn is_overdue(&self, now: Instant) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= now)
+    }
+
+    /// Takes a response's trailers, and gives the edits that strip their load report.
+    pub fn receive_trailers(&mut self, trailers: &impl Fields, now: Instant) -> ResponseEdits<'_> {
+        if let Some(lease) = self.lease.as_mut().filter(|_| is_grpc_refusal(trailers)) {
+            lease.record_grpc_failure(now);
+        }
+        ResponseEdits::of_trailers(self.take_report(trailers).then_some(&self.config.ralb))
+    }
+
+    /// Returns whether `fields` hold a report. Only a response's first one counts.
+    fn take_report(&mut self, fields: &(impl Fields + ?Sized)) -> bool {
+        let report = LoadReport::in_fields(fields, self.config.ralb.header.as_ref());
+        if let (Some(report), Some(lease)) = (report, &self.lease)
+            && !std::mem::replace(&mut self.has_reported, true)
+        {
+            report.record(&self.pool_ref.pool, lease.backend());
+        }
+        report.is_some()
+    }
+
+    /// Records a failed attempt. Returns whether to make another.
+    pub fn record_failure_and_decide_retry(
+        &mut self,
+        failure: &Failure,
+        stage: Stage,
+        now: Instant,
+    ) -> bool {
+        if failure.kind == FailureKind::RetriedStatus {
+            self.tried.extend(self.backend());
+            (self.met_stale_connection, self.has_reported) = (false, false);
+            return true;
+        }
+        if self.is_overdue(now) {
+            return false;
+        }
+        if let Some(attempt) = self.logged(now) {
+            attempt.error = failure.kind.is_upstream().then(|| failure.text.clone());
+        }
+        let Some(lease) = &mut self.lease else { return false };
+        let attempt = FailedAttempt {
+            kind: failure.kind,
+            stage,
+            is_idempotent: self.method.is_idempotent(),
+            has_responded: lease.has_responded(),
+            is_on_reused_connection: self.is_on_reused_connection,
+            client_silence: now - self.last_upload,
+        };
+        let (verdict, pool, address) =
+            (attempt.judge(), &self.pool_ref.pool, lease.backend().address);
+        if let Blame::Backend(fault) = verdict.blame {
+            pool.record_failure(lease, fault, &self.config);
+        }
+        self.met_stale_connection = verdict.blame == Blame::StaleConnection;
+        self.failure_status = verdict.status;
+        self.tried.push(address);
+        let will_retry = self.count < self.config.retries.attempts
+            && match verdict.retry {
+                Retry::Free => true,
+                Retry::FromBudget => pool.spend_retry(&self.config),
+                Retry::Never => false,
+            };
+        let is_routine = self.met_stale_connection && will_retry;
+        if verdict.blame != Blame::Client && !is_routine {
+            request_failed(&pool.name, Some(address), &failure.text);
+        }
+        will_retry
+    }
+}
+
+pub fn stops_upload(status: u16) -> bool {
+    status >= 300
+}
+
+/// gRPC fails with HTTP 200. These are its UNKNOWN, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, INTERNAL
+/// and UNAVAILABLE; the other codes are the caller's doing.
+fn is_grpc_refusal(fields: &(impl Fields + ?Sized)) -> bool {
+    matches!(fields.value("grpc-status"), Some(b"2" | b"4" | b"8" | b"13" | b"14"))
+}

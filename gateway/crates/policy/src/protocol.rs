@@ -1,0 +1,12 @@
+//! HTTP as its specifications have it: heads, targets, cookies and framing. Nothing here knows of routes.
+
+pub mod affinity;
+pub mod cookies;
+pub mod file_version;
+pub mod framing;
+pub mod load_report;
+pub mod message;
+pub mod path;
+pub mod refusal;
+pub mod upgrade;
+pub mod validation;

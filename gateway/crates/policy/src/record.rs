@@ -1,0 +1,7 @@
+//! What is counted, logged and traced.
+
+pub mod access_record;
+pub mod counters;
+pub mod failure_log;
+pub mod pingora_reason;
+pub mod trace;

@@ -1,0 +1,142 @@
+//! W3C trace context (<https://www.w3.org/TR/trace-context/>), and which requests are traced.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use evenkeel_config::TracingConfig;
+use rand::RngExt;
+use tokio::time::Instant;
+
+use crate::protocol::message::Fields;
+use crate::record::access_record::AccessRecord;
+
+pub const TRACEPARENT: &str = "traceparent";
+/// `00-`, 32 digits of the trace, `-`, 16 of the span, `-` and 2 of flags.
+const LENGTH: usize = 55;
+
+/// Where the spans of a traced request go. `send` runs on a request's thread, and must not block.
+pub trait SpanSink: Send + Sync {
+    fn send(&self, record: &AccessRecord<'_>, trace: &Trace, now: Instant);
+}
+
+pub struct Tracer {
+    config: TracingConfig,
+    pub(crate) sink: Arc<dyn SpanSink>,
+    created: Instant,
+    /// A second since `created` in the high half, and the parents followed in it in the low.
+    followed: AtomicU64,
+}
+
+pub struct Trace {
+    pub id: u128,
+    pub parent: Option<u64>,
+    /// The request's. Its low byte is 0, and each attempt's span has its number there.
+    pub span: u64,
+    pub is_sampled: bool,
+}
+
+impl Tracer {
+    pub fn new(config: TracingConfig, sink: Arc<dyn SpanSink>) -> Self {
+        Self { config, sink, created: Instant::now(), followed: AtomicU64::new(0) }
+    }
+
+    pub(crate) fn begin(&self, fields: &(impl Fields + ?Sized), now: Instant) -> Box<Trace> {
+        let (mut lines, mut rng) = (fields.values_of(TRACEPARENT), rand::rng());
+        let given = lines.next().filter(|_| lines.next().is_none()).and_then(parse);
+        let span = (rng.random::<u64>() | 0x100) & !0xff;
+        Box::new(match given {
+            Some((id, parent, is_sampled)) => Trace {
+                id,
+                parent: Some(parent),
+                span,
+                is_sampled: is_sampled && self.may_follow(now),
+            },
+            None => {
+                let is_sampled = rng.random::<f64>() * 100.0 < self.config.sample_percent;
+                Trace { id: rng.random::<u128>().max(1), parent: None, span, is_sampled }
+            }
+        })
+    }
+
+    fn may_follow(&self, now: Instant) -> bool {
+        let (start, limit) =
+            ((now - self.created).as_secs() << 32, self.config.max_followed_per_second);
+        let one_more = |last: u64| {
+            Some(last.max(start)).filter(|&count| (count as u32) < limit).map(|count| count + 1)
+        };
+        self.followed.fetch_update(Relaxed, Relaxed, one_more).is_ok()
+    }
+}
+
+fn hex<const N: usize>(bytes: [u8; N]) -> const_hex::Buffer<N> {
+    let mut digits = const_hex::Buffer::new();
+    digits.format(&bytes);
+    digits
+}
+
+/// Reads a `traceparent`: the trace's ID, the parent's, and whether the trace is sampled.
+fn parse(value: &[u8]) -> Option<(u128, u64, bool)> {
+    let (head, more) = value.split_first_chunk::<LENGTH>()?;
+    let [version] = const_hex::decode_to_array(&head[..2]).ok()?;
+    let id = u128::from_be_bytes(const_hex::decode_to_array(&head[3..35]).ok()?);
+    let parent = u64::from_be_bytes(const_hex::decode_to_array(&head[36..52]).ok()?);
+    let [flags] = const_hex::decode_to_array(&head[53..]).ok()?;
+    // A later version may add fields.
+    let is_whole = more.is_empty() || version > 0 && more[0] == b'-';
+    let is_valid = is_whole
+        && !head.iter().any(u8::is_ascii_uppercase)
+        && [head[2], head[35], head[52]] == *b"---"
+        && version != 0xff
+        && id != 0
+        && parent != 0;
+    is_valid.then_some((id, parent, flags & 1 == 1))
+}
+
+impl Trace {
+    pub fn span_of_attempt(&self, number: u32) -> u64 {
+        self.span | u64::from(number as u8)
+    }
+
+    /// What a backend gets. Past the limit on followed parents it is not sampled, so that a client cannot
+    /// force traces on backends either.
+    pub(crate) fn traceparent(&self, attempt: u32) -> [u8; LENGTH] {
+        let mut value = [b'-'; LENGTH];
+        value[..2].copy_from_slice(b"00");
+        value[3..35].copy_from_slice(hex(self.id.to_be_bytes()).as_bytes());
+        value[36..52].copy_from_slice(hex(self.span_of_attempt(attempt).to_be_bytes()).as_bytes());
+        value[53..].copy_from_slice(if self.is_sampled { b"01" } else { b"00" });
+        value
+    }
+}
+
+/// Makes the `traceparent` that `value` starts with that of another attempt at the same request.
+pub fn renumber_traceparent(value: &mut [u8], attempt: u32) {
+    if let Some(digits) = value.get_mut(50..52) {
+        digits.copy_from_slice(hex([attempt as u8]).as_bytes());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_valid_traceparent_is_continued() {
+        let trace = Trace { id: 0xab, parent: None, span: 0xc00, is_sampled: true };
+        let mut value = trace.traceparent(1);
+        renumber_traceparent(&mut value, 2);
+        assert_eq!(parse(&value), Some((0xab, 0xc02, true)));
+        let text = String::from_utf8(value.into()).unwrap();
+        assert!(parse(format!("01{}-more", &text[2..]).as_bytes()).is_some());
+        for invalid in [
+            format!("{text}-more"),
+            format!("ff{}", &text[2..]),
+            text.to_uppercase(),
+            text.replace("ab", "00"),
+            text[1..].into(),
+        ] {
+            assert_eq!(parse(invalid.as_bytes()), None, "{invalid}");
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Which requests are ordinary enough for the fast path. It takes none that Pingora would refuse or
+//! repair, or that two servers could read differently.
+
+use evenkeel_config::{PoolConfig, Protocol};
+use http::{Method, Version};
+
+use crate::protocol::affinity::is_for_connection;
+use crate::protocol::message::{Fields, RequestHead, decimal, is_among};
+use crate::protocol::validation::{MAX_PART_BYTES, is_valid_host};
+use crate::record::pingora_reason::PingoraReason;
+
+/// `None` if the head is fit for the fast path. It is then valid too, and needs no `validation::check`.
+pub fn reason_in_head(request: &RequestHead<'_, impl Fields + ?Sized>) -> Option<PingoraReason> {
+    if request.version == Version::HTTP_10 {
+        return Some(PingoraReason::Http10);
+    }
+    if request.method == Method::CONNECT || !is_plain_target(request.target) {
+        return Some(PingoraReason::Target);
+    }
+    let (mut hosts, mut lengths, mut connections, mut are_plain) = (0, 0, 0, true);
+    for (name, value) in request.fields.lines() {
+        let is = |other| is_among(name, &[other]);
+        if is("host") {
+            hosts += 1;
+            are_plain &= is_valid_host(value);
+        } else if is("content-length") {
+            lengths += 1;
+            are_plain &= decimal(value).is_some_and(|length| i64::try_from(length).is_ok());
+        } else if is("connection") {
+            connections += 1;
+            are_plain &=
+                [&b"keep-alive"[..], b"close"].iter().any(|o| value.eq_ignore_ascii_case(o));
+        } else if is("transfer-encoding") {
+            return Some(PingoraReason::UnknownLength);
+        } else if is("upgrade") {
+            return Some(PingoraReason::Upgrade);
+        } else if is("expect") {
+            return Some(PingoraReason::Expect);
+        } else if is("authorization") && is_for_connection(value) {
+            return Some(PingoraReason::ConnectionAuth);
+        }
+        are_plain &= name.len() <= MAX_PART_BYTES;
+    }
+    let has_host = match request.authority {
+        Some(authority) => hosts == 0 && is_valid_host(authority.as_bytes()),
+        None => hosts == 1,
+    };
+    (!are_plain || !has_host || lengths > 1 || connections > 1).then_some(PingoraReason::Headers)
+}
+
+/// A path, with nothing in it that should have been percent-encoded and that parsers differ over.
+fn is_plain_target(target: &[u8]) -> bool {
+    let is_plain =
+        |byte: &u8| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'#' | b'<' | b'>' | b'`');
+    target.starts_with(b"/") && target.len() <= MAX_PART_BYTES && target.iter().all(is_plain)
+}
+
+/// `None` if the fast path can speak to the pool's backends.
+#[inline]
+pub fn reason_in_pool(pool: &PoolConfig) -> Option<PingoraReason> {
+    match pool {
+        PoolConfig { protocol: Protocol::Http2, .. } => Some(PingoraReason::BackendHttp2),
+        PoolConfig { tls: Some(_), .. } => Some(PingoraReason::BackendTls),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use PingoraReason::*;
+
+    use super::*;
+    use crate::protocol::message::testing::with_request;
+
+    #[test]
+    fn only_an_ordinary_head_is_taken() {
+        let long = format!("GET /{} 1.1|Host: a", "x".repeat(MAX_PART_BYTES));
+        for (request, expected) in [
+            ("GET /a%20b?c={d}&e[]=/ 1.1|Host: [::1]:80|Connection: Keep-Alive", None),
+            ("PURGE // 1.1|host: a|Content-Length: 007|Connection: close", None),
+            ("POST / 2 a|content-length: 1", None),
+            ("GET / 1.1|Host: a|Authorization: ntlm x", Some(ConnectionAuth)),
+            ("GET / 2 a|host: a", Some(Headers)),
+            ("POST / 1.1|Host: a|Content-Length: 1|Transfer-Encoding: x", Some(UnknownLength)),
+            ("GET / 1.0|Host: a", Some(Http10)),
+            ("CONNECT / 1.1|Host: a", Some(Target)),
+            ("OPTIONS * 1.1|Host: a", Some(Target)),
+            ("GET http://a/ 1.1|Host: a", Some(Target)),
+            ("GET /a#b 1.1|Host: a", Some(Target)),
+            ("GET /é 1.1|Host: a", Some(Target)),
+            (&long, Some(Target)),
+            ("GET / 1.1", Some(Headers)),
+            ("GET / 1.1|Host: ", Some(Headers)),
+            ("GET / 1.1|Host: a|Host: a", Some(Headers)),
+            ("GET / 1.1|Host: user@a", Some(Headers)),
+            ("PUT / 1.1|Host: a|Content-Length: +1", Some(Headers)),
+            ("PUT / 1.1|Host: a|Content-Length: 1, 1", Some(Headers)),
+            ("PUT / 1.1|Host: a|Content-Length: 1|Content-Length: 1", Some(Headers)),
+            ("GET / 1.1|Host: a|Connection: X-Hop", Some(Headers)),
+            ("GET / 1.1|Host: a|Connection: Upgrade|Upgrade: websocket", Some(Upgrade)),
+            ("PUT / 1.1|Host: a|Expect: 100-continue", Some(Expect)),
+        ] {
+            #[allow(clippy::redundant_closure, reason = "the function alone has fixed lifetimes")]
+            let found = with_request(request, |head| reason_in_head(head));
+            assert_eq!(found, expected, "{request}");
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Which routes a path could be taken for, by some backend's reading of it or in another letter case.
+
+use std::sync::Arc;
+
+use evenkeel_config::{PathMatch, Pattern, RouteConfig};
+use evenkeel_pool::ShardedArc;
+use percent_encoding::percent_decode_str;
+
+use crate::routing::loose_path::LoosePath;
+use crate::routing::route::Route;
+use crate::routing::route_table::RouteTable;
+
+/// The most segments that are looked up for a path in which a backend could drop any of them.
+const MAX_DROPPABLE_SEGMENTS: usize = 64;
+
+/// A route's path in the form that is compared with a [`LoosePath`].
+pub struct LoosePrefix {
+    pub text: String,
+    /// The number of its segments.
+    pub depth: usize,
+    /// What all the route's paths start with, [`folded`]. Unlike `text`, it takes a regex into account.
+    pub start: String,
+    /// What the route's `files` may add to a path.
+    pub file_endings: Vec<String>,
+    /// The route's regex in any letter case, if the route has a guard.
+    pub regex: Option<Pattern>,
+}
+
+impl LoosePrefix {
+    pub fn of(config: &RouteConfig) -> Self {
+        let text = loosely(config.prefix());
+        let depth = text.trim_end_matches('/').matches('/').count();
+        let regex = config.regex.as_ref().filter(|_| config.has_guard());
+        let start = folded(&loosely(config.path_start()));
+        let file_endings = config.files.as_ref().map(|files| files.endings()).unwrap_or_default();
+        Self { text, depth, start, file_endings, regex: regex.and_then(Pattern::in_any_case) }
+    }
+
+    /// Whether a reading that keeps `fixed` and any segments of `rest` could have this start. Both are
+    /// [`folded`].
+    fn could_start(&self, fixed: &str, rest: &str) -> bool {
+        let last_segment = &self.start[self.start.rfind('/').unwrap_or(0)..];
+        fixed.starts_with(&self.start)
+            || (self.start.starts_with(fixed) && rest.contains(last_segment))
+    }
+}
+
+fn loosely(prefix: &str) -> String {
+    // The last segment of `starts_with` goes on, so it is no dot segment.
+    let prefix = if prefix.is_empty() { "/" } else { prefix };
+    let mut text = LoosePath::of(format!("{prefix}x").as_bytes()).text;
+    text.pop();
+    text
+}
+
+/// A canonical path as the table's keys are spelled: decoded, in lower case and without a final slash.
+pub fn folded(path: &str) -> String {
+    percent_decode_str(path.trim_end_matches('/')).decode_utf8_lossy().to_lowercase()
+}
+
+/// The routes by their folded paths.
+#[derive(Default)]
+pub struct LooseTable {
+    by_path: RouteTable<Arc<ShardedArc<Route>>>,
+    /// By the last segment of their paths alone, and without regexes.
+    by_last_segment: RouteTable<Arc<ShardedArc<Route>>>,
+}
+
+impl LooseTable {
+    pub fn push(&mut self, route: &Arc<ShardedArc<Route>>) {
+        let (host, key) = (&route.config.host, folded(&route.loose.text));
+        let is_open_ended = route.config.starts_with.is_some() && !route.loose.text.ends_with('/');
+        let prefix = if is_open_ended { PathMatch::StartsWith } else { PathMatch::Segments };
+        let path = match route.config.path_match() {
+            PathMatch::Regex => return self.by_path.push(host, PathMatch::Regex, 0, route.clone()),
+            PathMatch::Exact(_) => PathMatch::Exact(&key),
+            PathMatch::Segments(_) | PathMatch::StartsWith(_) => prefix(&key),
+        };
+        self.by_path.push(host, path, 0, route.clone());
+        if let Some(last) = key.rfind('/') {
+            self.by_last_segment.push(host, prefix(&key[last..]), 0, route.clone());
+        }
+    }
+
+    /// Visits the routes for a path that is already [`folded`].
+    pub fn for_each_at<'a>(
+        &'a self,
+        authority: &str,
+        path: &str,
+        mut visit: impl FnMut(&'a ShardedArc<Route>),
+    ) {
+        self.by_path.for_each(authority, path, |route| visit(route));
+    }
+
+    /// The `wanted` routes of all host patterns that cover `authority`, whose paths some reading of `path`
+    /// could match. Their regexes and conditions are yet to be tried. `None` if the path has too many
+    /// segments to tell.
+    ///
+    /// Where a backend could drop segments, that is every route whose last segment is among those. For
+    /// a regex, it is the last segment of the text that the regex is anchored on.
+    pub fn find(
+        &self,
+        authority: &str,
+        path: &LoosePath,
+        wanted: impl Fn(&Route) -> bool,
+    ) -> Option<Vec<&ShardedArc<Route>>> {
+        let (mut found, fixed) = (Vec::new(), path.fixed_part());
+        for reading in path.cuts.iter().map(String::as_str).chain([fixed]) {
+            self.by_path.for_each(authority, &folded(reading), |route| {
+                found.extend(wanted(route).then_some(&**route));
+            });
+        }
+        if path.fixed_depth.is_some() && !(self.by_last_segment.is_empty() && found.is_empty()) {
+            let (start, rest) = (folded(fixed), folded(&path.text[fixed.len()..]));
+            found.retain(|route| {
+                route.config.regex.is_none() || route.loose.could_start(&start, &rest)
+            });
+            let mut segments: Vec<_> =
+                rest.split('/').skip(1).take(MAX_DROPPABLE_SEGMENTS + 1).collect();
+            if segments.len() > MAX_DROPPABLE_SEGMENTS && !self.by_last_segment.is_empty() {
+                return None;
+            }
+            segments.extend(
+                segments.clone().iter().filter_map(|segment| segment.split(['?', '#']).next()),
+            );
+            segments.sort_unstable();
+            segments.dedup();
+            for segment in segments {
+                self.by_last_segment.for_each(authority, &format!("/{segment}"), |route| {
+                    let is_below = || folded(&route.loose.text).starts_with(&start);
+                    found.extend((wanted(route) && is_below()).then_some(&**route));
+                });
+            }
+        }
+        found.sort_by_key(|route| (route.order, Arc::as_ptr(route)));
+        found.dedup_by_key(|route| Arc::as_ptr(route));
+        Some(found)
+    }
+}

@@ -1,0 +1,252 @@
+//! One route, ready to serve.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use evenkeel_config::{
+    DestinationId, ErrorPages, PathMatch, RedirectRewrites, RouteConfig, Variable,
+};
+use evenkeel_pool::{ShardedArc, Snapshot, Traffic};
+use lb_algos::{Admission, Pick, Selector, Swrr};
+
+use crate::protocol::path;
+use crate::routing::loose_table::LoosePrefix;
+use crate::routing::pool_ref::PoolRef;
+use crate::routing::rate_limit::RateLimiter;
+use crate::routing::render::Place;
+use crate::routing::variables::Variables;
+
+pub struct Route {
+    /// With the file's error pages among its own.
+    pub config: RouteConfig,
+    /// Its `exact`, `starts_with` or `path`, in canonical form.
+    pub prefix: String,
+    pub loose: LoosePrefix,
+    /// Its place among the routes that one request could take.
+    pub order: Order,
+    /// In the order of the action's.
+    pub pools: Vec<ShardedArc<PoolRef>>,
+    /// Where those pools lead.
+    pub destinations: Vec<DestinationId>,
+    pub auth_pool: Option<ShardedArc<PoolRef>>,
+    pub mirror_pool: Option<ShardedArc<PoolRef>>,
+    /// The headers that no client may send to its pools, since they say who the user is.
+    pub identity_headers: Vec<String>,
+    pub state: RouteState,
+    /// Set if it has a name.
+    pub traffic: Option<Arc<Traffic>>,
+    /// Those that it needs of each request.
+    pub variables: Vec<Variable>,
+    /// Its host and path decide alone.
+    pub is_unconditional: bool,
+    /// It has a regex or a condition on the path, so a path's first segments do not say whether it matches.
+    pub reads_whole_path: bool,
+    /// It takes a path apart, so dot segments must be gone by then.
+    pub needs_resolved_path: bool,
+}
+
+/// The lower is tried first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Order {
+    pub host: usize,
+    /// Equal for routes that only the order of the file tells apart.
+    pub within_host: usize,
+    pub among_equals: usize,
+}
+
+/// What outlives a reload that leaves the route's conditions alone.
+#[derive(Clone, Default)]
+pub struct RouteState {
+    pub limiter: Option<Arc<RateLimiter>>,
+    split: Option<Arc<Split>>,
+    /// The requests that could have been mirrored.
+    pub mirror_turns: Option<Arc<AtomicU64>>,
+}
+
+struct Split {
+    shares: Vec<(String, u32)>,
+    order: Swrr,
+}
+
+impl RouteState {
+    pub fn is_needed_by(config: &RouteConfig) -> bool {
+        config.rate_limit.is_some() || config.action.pools().len() > 1 || config.mirror.is_some()
+    }
+
+    pub fn new(config: &RouteConfig, previous: Option<&Self>) -> Self {
+        let (previous, shares) = (previous.cloned().unwrap_or_default(), config.action.pools());
+        let limiter = config.rate_limit.map(|settings| {
+            let kept = previous.limiter.filter(|kept| kept.settings == settings);
+            kept.unwrap_or_else(|| Arc::new(RateLimiter::new(settings)))
+        });
+        let split = (shares.len() > 1).then(|| {
+            previous.split.filter(|kept| kept.shares == shares).unwrap_or_else(|| {
+                let weights: Vec<_> = shares.iter().map(|&(_, weight)| weight).collect();
+                Arc::new(Split { shares: shares.into(), order: Swrr::new(&weights) })
+            })
+        });
+        let mirror_turns =
+            config.mirror.as_ref().map(|_| previous.mirror_turns.unwrap_or_default());
+        Self { limiter, split, mirror_turns }
+    }
+}
+
+impl Route {
+    pub fn new(
+        config: &RouteConfig,
+        error_pages: &ErrorPages,
+        pool_refs: &HashMap<&str, Arc<PoolRef>>,
+        state: RouteState,
+        traffic: Option<Arc<Traffic>>,
+    ) -> Self {
+        let mut config = config.clone();
+        for (status, page) in error_pages {
+            config.error_pages.entry(*status).or_insert_with(|| page.clone());
+        }
+        let pool = |name: &str| pool_refs.get(name).cloned().map(ShardedArc::from);
+        let variables = variables_of(&config);
+        Self {
+            prefix: path::canonical(config.prefix().as_bytes()).into(),
+            loose: LoosePrefix::of(&config),
+            order: Order::default(),
+            identity_headers: Vec::new(),
+            destinations: Vec::new(),
+            reads_whole_path: config.reads_whole_path(),
+            pools: config.action.pools().iter().filter_map(|(name, _)| pool(name)).collect(),
+            auth_pool: config.auth.as_ref().and_then(|auth| pool(&auth.pool)),
+            mirror_pool: config.mirror.as_ref().and_then(|mirror| pool(&mirror.pool)),
+            is_unconditional: (config.listeners.is_none() && config.methods.is_none())
+                && (config.regex.is_none() && config.conditions.is_empty())
+                && !config.action.is_only_for_plain(),
+            needs_resolved_path: config.rewrite.is_some()
+                || variables.iter().any(|variable| matches!(variable, Variable::Group(_))),
+            variables,
+            config,
+            state,
+            traffic,
+        }
+    }
+
+    /// The index of the pool whose turn it is. With `split_failover`, that is one with a usable backend if
+    /// there is any.
+    pub(crate) fn next_pool(&self) -> usize {
+        let usable = self.fails_over().then(|| self.next_usable_pool(|_| true)).flatten();
+        usable.or_else(|| self.next_pool_among(|_| true)).unwrap_or(0)
+    }
+
+    pub(crate) fn fails_over(&self) -> bool {
+        self.state.split.is_some() && self.config.split_failover != Some(false)
+    }
+
+    /// The index of the next pool that has a share and a usable backend, of those that are eligible.
+    pub(crate) fn next_usable_pool(&self, is_eligible: impl Fn(usize) -> bool) -> Option<usize> {
+        self.next_pool_among(|index| {
+            is_eligible(index)
+                && self
+                    .pools
+                    .get(index)
+                    .is_some_and(|pool| pool.with_snapshot(Snapshot::has_usable_backend))
+        })
+    }
+
+    fn next_pool_among(&self, may_serve: impl Fn(usize) -> bool) -> Option<usize> {
+        let admission = |index| if may_serve(index) { Admission::Full } else { Admission::Refused };
+        self.state.split.as_ref()?.order.pick(Pick::first(&admission, &mut rand::rng()))
+    }
+
+    /// Whether both routes lead to the same pools and the same `files` root. A route that only answers by
+    /// itself is a destination of its own.
+    pub(crate) fn has_destination_of(&self, other: &Self) -> bool {
+        let (own, other) = (&self.config, &other.config);
+        own.has_destination()
+            && own.files_root() == other.files_root()
+            && own.action.pool_names().eq(other.action.pool_names())
+    }
+
+    /// Whether the two routes have backends or files in common.
+    pub(crate) fn shares_destination_with(&self, other: &Self) -> bool {
+        let files = self.config.files.as_ref().zip(other.config.files.as_ref());
+        self.destinations.iter().any(|own| other.destinations.contains(own))
+            || files.is_some_and(|(own, other)| own.shares_root_with(other))
+    }
+
+    /// Whether this route protects the destination of `other` with a guard that `other` lacks.
+    pub(crate) fn adds_guards_to(&self, other: &Self) -> bool {
+        let (own, is_wider_host) = (&self.config, self.order.host > other.order.host);
+        if !own.has_guard() {
+            return false;
+        }
+        // A route that lets nobody in has no need of a pool, so it stands for all of them. With `files`,
+        // it protects only its root on more exact hosts.
+        let closes_path = own.admits_nobody()
+            && !(is_wider_host && own.files.is_some())
+            && other.config.has_destination();
+        (closes_path || self.shares_destination_with(other))
+            && (own.rate_limit.is_some() || own.checks_more_than(&other.config))
+    }
+
+    pub(crate) fn has_identity_header(&self, name: &str) -> bool {
+        self.identity_headers.iter().any(|own| own.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether a template of the route uses a group of a regex.
+    pub(crate) fn reads_groups(&self) -> bool {
+        self.variables.iter().any(|variable| matches!(variable, Variable::Group(_)))
+    }
+
+    /// `None` without `strip_prefix`.
+    #[inline]
+    pub(crate) fn stripped(&self, target: &[u8]) -> Option<Vec<u8>> {
+        self.config.strip_prefix.then(|| match self.config.path_match() {
+            PathMatch::Segments(prefix) => {
+                path::strip_segments(target, prefix.matches('/').count())
+            }
+            _ => {
+                let rest = &target[self.prefix_end(target)..];
+                [b"/", rest.strip_prefix(b"/").unwrap_or(rest)].concat()
+            }
+        })
+    }
+
+    /// `None` without `rewrite`. One with a `?` gives the whole query, and any other keeps the request's.
+    pub(crate) fn rewritten(&self, target: &[u8], variables: Variables<'_>) -> Option<Vec<u8>> {
+        let template = &self.config.rewrite.as_ref()?.0;
+        let new = variables.render(template, Place::Url);
+        let (old_path, mut start) = (path::without_query(target), path::without_query(&new));
+        let query = match template.gives_query() {
+            true => Some(&new[start.len()..]).filter(|query| *query != b"?").unwrap_or_default(),
+            false => &target[old_path.len()..],
+        };
+        let rest = match self.config.path_match() {
+            PathMatch::Exact(_) | PathMatch::Regex => &[][..],
+            _ if template.variables().any(|v| matches!(v, Variable::Path | Variable::Uri)) => &[],
+            _ => &old_path[self.prefix_end(old_path)..],
+        };
+        if matches!(self.config.path_match(), PathMatch::Segments(_)) && !rest.is_empty() {
+            start = start.strip_suffix(b"/").unwrap_or(start);
+        }
+        let root: &[u8] = if start.first().or(rest.first()) == Some(&b'/') { b"" } else { b"/" };
+        Some([root, start, rest, query].concat())
+    }
+
+    /// Where the route's prefix ends in a target that it has matched.
+    fn prefix_end(&self, target: &[u8]) -> usize {
+        let decoded_bytes = self.prefix.len() - 2 * self.prefix.matches('%').count();
+        path::offset_of(target, decoded_bytes)
+    }
+}
+
+fn variables_of(config: &RouteConfig) -> Vec<Variable> {
+    let mut variables = Vec::new();
+    if matches!(config.rewrite_redirects, RedirectRewrites::Inverse) {
+        variables = vec![Variable::Scheme, Variable::Header(http::header::HOST)];
+    }
+    for variable in config.templates().into_iter().flat_map(|(_, template, _)| template.variables())
+    {
+        if !variables.contains(variable) {
+            variables.push(variable.clone());
+        }
+    }
+    variables
+}

@@ -1,0 +1,224 @@
+//! The routes in force, and where each leads.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use evenkeel_config::{
+    Config, ListenerConfig, ListenerId, MAX_LISTENERS, Name, PathMatch, RouteConfig,
+};
+use evenkeel_pool::{LocalRef, ShardedArc, Traffic};
+
+use crate::protocol::message::Fields;
+use crate::protocol::path;
+use crate::protocol::refusal::Refusal;
+use crate::routing::challenges::HttpChallenges;
+use crate::routing::identity::IdentityHeaders;
+use crate::routing::loose_path::LoosePath;
+use crate::routing::loose_table::LooseTable;
+use crate::routing::matching;
+use crate::routing::path_check::PathCheck;
+use crate::routing::pool_ref::PoolRef;
+use crate::routing::route::{Order, Route, RouteState};
+use crate::routing::route_table::RouteTable;
+use crate::routing::variables::RequestView;
+
+pub struct Router {
+    pub config: Arc<Config>,
+    pub(crate) routes: RouteTable<Arc<ShardedArc<Route>>>,
+    loose_routes: LooseTable,
+    /// It gives the file's error pages to requests that have no route.
+    pub(crate) unrouted: Option<ShardedArc<Route>>,
+    /// The counters of named routes.
+    pub traffic: BTreeMap<Name, Arc<Traffic>>,
+    /// Empty unless a listener has settings that requests heed.
+    listeners: Vec<ListenerConfig>,
+    /// Set if a listener has `tls.acme`.
+    pub challenges: Option<Arc<HttpChallenges>>,
+    states: HashMap<(String, bool), RouteState>,
+    has_regexes: bool,
+    has_guards: bool,
+    has_https_redirects: bool,
+}
+
+/// Where a request goes.
+pub(crate) struct Found {
+    pub route: LocalRef<Route>,
+    /// The target to use in place of the client's, with its slashes merged and its dot segments resolved.
+    pub resolved: Option<Vec<u8>>,
+    /// The other routes whose guards the request must pass.
+    pub guarding: Vec<LocalRef<Route>>,
+}
+
+impl From<LocalRef<Route>> for Found {
+    fn from(route: LocalRef<Route>) -> Self {
+        Self { route, resolved: None, guarding: Vec::new() }
+    }
+}
+
+impl Router {
+    /// Counters, and the state of unchanged rate limits and splits, carry on from `previous`.
+    pub fn new(
+        config: Arc<Config>,
+        pool_refs: &HashMap<&str, Arc<PoolRef>>,
+        previous: Option<&Self>,
+    ) -> Self {
+        let mut router = Self {
+            config: config.clone(),
+            routes: RouteTable::default(),
+            loose_routes: LooseTable::default(),
+            unrouted: None,
+            traffic: Default::default(),
+            listeners: Vec::new(),
+            challenges: None,
+            states: HashMap::new(),
+            has_regexes: config.routes.iter().any(|route| route.regex.is_some()),
+            has_https_redirects: config.routes.iter().any(|route| route.https_redirect.is_some()),
+            has_guards: config.routes.iter().any(RouteConfig::has_guard),
+        };
+        let mut ordered: Vec<_> = config.routes.iter().collect();
+        ordered.sort_by_cached_key(|route| route.rank());
+        let identity_headers = IdentityHeaders::of(&config);
+        let is_tie = |one: &&RouteConfig, next: &&RouteConfig| {
+            one.rank() == next.rank() && !one.reads_whole_path() && !next.reads_whole_path()
+        };
+        for (within_host, equals) in ordered.chunk_by(is_tie).enumerate() {
+            for (among_equals, route) in equals.iter().enumerate() {
+                let order = Order { host: route.host.rank(), within_host, among_equals };
+                let destinations =
+                    route.action.pool_names().flat_map(|pool| config.destinations_of(pool));
+                let built = Route {
+                    order,
+                    destinations: destinations.copied().collect(),
+                    identity_headers: identity_headers.for_route(route),
+                    ..router.build(route, pool_refs, previous)
+                };
+                router.push(built);
+            }
+        }
+        router.unrouted = (!config.error_pages.is_empty())
+            .then(|| Arc::new(router.build(&RouteConfig::default(), pool_refs, None)).into());
+        let is_heeded = |l: &&ListenerConfig| {
+            l.name.is_some() || l.trusted_proxies.is_some() || l.client_ip_header.is_some()
+        };
+        router.listeners = config.listeners.iter().filter(is_heeded).cloned().collect();
+        // A removed listener's connections are still served for a moment, and must not pass for another's.
+        let is_removed =
+            |old: &&ListenerConfig| config.listeners.iter().all(|new| new.id() != old.id());
+        let before = previous.iter().flat_map(|previous| &previous.listeners);
+        router.listeners.extend(before.filter(is_removed).take(MAX_LISTENERS).cloned());
+        router
+    }
+
+    /// Routes must come in the order in which they are to be tried.
+    fn push(&mut self, route: Route) {
+        let route = Arc::new(ShardedArc::from(Arc::new(route)));
+        let path = match route.config.path_match() {
+            PathMatch::Exact(_) => PathMatch::Exact(&route.prefix),
+            PathMatch::Regex => PathMatch::Regex,
+            PathMatch::Segments(_) => PathMatch::Segments(&route.prefix),
+            PathMatch::StartsWith(_) => PathMatch::StartsWith(&route.prefix),
+        };
+        self.routes.push(&route.config.host, path, route.config.priority, route.clone());
+        self.loose_routes.push(&route);
+    }
+
+    fn build(
+        &mut self,
+        config: &RouteConfig,
+        pool_refs: &HashMap<&str, Arc<PoolRef>>,
+        previous: Option<&Self>,
+    ) -> Route {
+        let mut state = RouteState::default();
+        if RouteState::is_needed_by(config) {
+            let key = (config.identity(), config.action.is_only_for_plain());
+            state =
+                RouteState::new(config, previous.and_then(|previous| previous.states.get(&key)));
+            self.states.entry(key).or_insert(state.clone());
+        }
+        let traffic = config.name.as_ref().map(|name| {
+            let kept = || previous.and_then(|previous| previous.traffic.get(name)).cloned();
+            self.traffic.entry(name.clone()).or_insert_with(|| kept().unwrap_or_default()).clone()
+        });
+        Route::new(config, &self.config.error_pages, pool_refs, state, traffic)
+    }
+
+    /// `None` for one that has the default settings.
+    #[inline]
+    pub(crate) fn listener(&self, id: &ListenerId) -> Option<&ListenerConfig> {
+        self.listeners.iter().find(|listener| listener.id() == *id)
+    }
+
+    /// The route is that of the resolved path. The backend gets the client's own spelling if that is safe,
+    /// and else the resolved one. If neither is safe, the request is refused.
+    pub(crate) fn find(
+        &self,
+        request: &RequestView<'_, impl Fields + ?Sized>,
+        listener: Option<&Name>,
+    ) -> Result<Found, Refusal> {
+        let target = request.target;
+        if let Some(route) = self.challenges.as_ref().and_then(|pending| pending.route(target)) {
+            return Ok(route.into());
+        }
+        let sent = path::canonical(path::without_query(target));
+        let is_ambiguous = !path::has_one_reading(&sent);
+        let resolved = if is_ambiguous { self.resolve(target, &sent)? } else { None };
+        let plain = resolved.as_deref().map(|target| path::canonical(path::without_query(target)));
+        let plain = plain.as_deref().unwrap_or(&sent);
+        let takes = |route: &Route| {
+            route.is_unconditional || matching::check(route, request, listener, plain).is_ok()
+        };
+        let route = self
+            .routes
+            .find(request.authority, plain, |route| takes(route))
+            .ok_or(Refusal::NoRoute)?;
+        let found = |target: &[u8], path: &str, is_ambiguous: bool| {
+            if route.stripped(target).is_some_and(|stripped| leaves_root(&stripped)) {
+                return Err(Refusal::AmbiguousPath);
+            }
+            let needs_https =
+                self.has_https_redirects && !request.client.is_secure && route.config.needs_https();
+            if !is_ambiguous && !self.has_guards && !needs_https {
+                return Ok(route.local_ref().into());
+            }
+            let (routes, loose_routes) = (&self.routes, &self.loose_routes);
+            let loose = LoosePath::of(path.as_bytes());
+            let check =
+                PathCheck { routes, loose_routes, request, listener, path, loose, is_ambiguous };
+            if needs_https && let Some(redirect) = check.https_redirect() {
+                return Ok(redirect.local_ref().into());
+            }
+            let guarding =
+                check.other_guards(route)?.into_iter().map(ShardedArc::local_ref).collect();
+            Ok(Found { guarding, ..route.local_ref().into() })
+        };
+        let Some(resolved) = &resolved else { return found(target, &sent, is_ambiguous) };
+        if !route.needs_resolved_path
+            && let Ok(found) = found(target, &sent, true)
+        {
+            return Ok(found);
+        }
+        let found = found(resolved, plain, !path::has_one_reading(plain))?;
+        Ok(Found { resolved: Some(resolved.clone()), ..found })
+    }
+
+    /// The resolved target, if that differs. `path` is the target's path in canonical form.
+    fn resolve(&self, target: &[u8], path: &str) -> Result<Option<Vec<u8>>, Refusal> {
+        if path.contains("%00") {
+            return Err(Refusal::Target);
+        }
+        // Regex engines differ over whether `.` and `$` match at a line feed.
+        let has_line_feed = self.has_regexes && path.contains("%0A");
+        // As in nginx, no path may climb above the root, even where `%2F` is its slash.
+        if has_line_feed || (path.contains("..") && path::decoded(target).is_none()) {
+            return Err(Refusal::AmbiguousPath);
+        }
+        let resolved = path::resolved(target).ok_or(Refusal::AmbiguousPath)?;
+        Ok((resolved != target).then_some(resolved))
+    }
+}
+
+/// Whether a backend could read a target from which a prefix was stripped as naming another path or host.
+fn leaves_root(stripped: &[u8]) -> bool {
+    let loose = LoosePath::of(stripped);
+    loose.leaves_root || loose.names_host
+}

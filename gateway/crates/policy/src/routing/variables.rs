@@ -1,0 +1,155 @@
+//! The values of a request's variables.
+
+use std::borrow::Cow;
+
+use evenkeel_config::{HeaderEdits, Pattern, Template, Variable};
+use percent_encoding::percent_decode;
+
+use crate::protocol::cookies::{cookies, name_and_value};
+use crate::protocol::message::{Fields, RequestHead};
+use crate::protocol::path;
+use crate::routing::client::{Client, DownstreamPeer};
+use crate::routing::render::{Place, render};
+use crate::routing::route_table::without_port;
+
+/// A request, as routes and templates see it while its head is at hand.
+pub struct RequestView<'a, F: ?Sized> {
+    pub head: &'a RequestHead<'a, F>,
+    pub peer: &'a DownstreamPeer,
+    pub client: &'a Client,
+    pub authority: &'a str,
+    /// The path and query, as the client sent them.
+    pub target: &'a [u8],
+}
+
+impl<'a, F: Fields + ?Sized> RequestView<'a, F> {
+    /// `path` is the one that the request is routed by. What only the guards know is empty.
+    pub fn value<'b>(
+        &'b self,
+        variable: &Variable,
+        path: &'b [u8],
+        groups: &'b Groups,
+    ) -> Cow<'b, [u8]> {
+        let text = |text: String| Cow::from(text.into_bytes());
+        match variable {
+            Variable::ClientIp => text(self.client.ip.to_string()),
+            Variable::ForwardedFor => {
+                let earlier = self.header("x-forwarded-for").map(|chain| [&*chain, b", "].concat());
+                [earlier.unwrap_or_default(), self.client.ip.to_string().into()].concat().into()
+            }
+            Variable::Scheme => self.client.scheme().as_bytes().into(),
+            Variable::Host => {
+                text(without_port(self.authority).trim_end_matches('.').to_ascii_lowercase())
+            }
+            Variable::Port => text(self.peer.port.to_string()),
+            Variable::Method => self.head.method.as_str().as_bytes().into(),
+            Variable::Path => path.into(),
+            Variable::Query => path::query(self.target).into(),
+            Variable::Uri => self.target.into(),
+            Variable::RequestId => self.client.request_id[..].into(),
+            Variable::ClientSubject => {
+                self.client.subject.as_deref().unwrap_or_default().as_bytes().into()
+            }
+            Variable::Header(name) => self.header(name.as_str()).unwrap_or_default(),
+            Variable::Cookie(name) => {
+                let mut cookies = cookies(self.head.fields);
+                let found = cookies.find(|(own, _)| own.eq_ignore_ascii_case(name.as_bytes()));
+                found.unwrap_or_default().1.into()
+            }
+            Variable::Parameter(name) => {
+                first_value(path::query(self.target).split(|&byte| byte == b'&'), name).into()
+            }
+            Variable::Group(name) => groups.get(name).unwrap_or_default().into(),
+            Variable::User | Variable::Auth(_) => Cow::default(),
+        }
+    }
+
+    /// All its lines as one value. Over HTTP/2, the authority stands for `Host`.
+    pub fn header(&self, name: &str) -> Option<Cow<'a, [u8]>> {
+        match name {
+            "host" => (!self.authority.is_empty()).then(|| self.authority.as_bytes().into()),
+            "cookie" => self.head.fields.joined(name, "; "),
+            _ => self.head.fields.joined(name, ", "),
+        }
+    }
+
+    /// Names and values, still percent-encoded.
+    pub fn parameters(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a, F> {
+        path::query(self.target).split(|&byte| byte == b'&').map(name_and_value)
+    }
+}
+
+/// As in nginx: the first `name=`, in any letter case.
+fn first_value<'a>(mut pairs: impl Iterator<Item = &'a [u8]>, name: &str) -> &'a [u8] {
+    let value_of = |pair: &'a [u8]| {
+        let (own, value) = pair.split_at(memchr::memchr(b'=', pair)?);
+        own.trim_ascii().eq_ignore_ascii_case(name.as_bytes()).then(|| value[1..].trim_ascii())
+    };
+    pairs.find_map(value_of).unwrap_or_default()
+}
+
+/// What regexes have captured, by number or name.
+#[derive(Default)]
+pub struct Groups(Vec<(String, Vec<u8>)>);
+
+impl Groups {
+    pub fn get(&self, name: &str) -> Option<&[u8]> {
+        self.0.iter().rfind(|(own, _)| own == name).map(|(_, value)| &value[..])
+    }
+
+    /// Returns whether `regex` matches. A path is matched decoded, but its groups keep the spelling that
+    /// it came in, so that `%2F` does not turn into a slash.
+    pub fn capture(
+        &mut self,
+        regex: &Pattern,
+        text: &[u8],
+        is_path: bool,
+        by_number: bool,
+    ) -> bool {
+        let decoded: Cow<'_, [u8]> =
+            if is_path { percent_decode(text).into() } else { text.into() };
+        let Some(captures) = regex.0.captures(&decoded) else { return false };
+        let offset =
+            |index| if decoded.len() == text.len() { index } else { path::offset_of(text, index) };
+        for (number, (name, group)) in regex.0.capture_names().zip(captures.iter()).enumerate() {
+            let value =
+                group.map_or(&b""[..], |group| &text[offset(group.start())..offset(group.end())]);
+            let names =
+                name.map(str::to_owned).into_iter().chain(by_number.then(|| number.to_string()));
+            self.0.extend(names.map(|name| (name, value.to_vec())));
+        }
+        true
+    }
+}
+
+/// The variables that a route's templates name, with one request's values. These outlast its head.
+#[derive(Clone, Copy, Default)]
+pub struct Variables<'a> {
+    pub names: &'a [Variable],
+    pub values: &'a [Vec<u8>],
+}
+
+impl<'a> Variables<'a> {
+    pub fn get(self, variable: &Variable) -> &'a [u8] {
+        let found = self.names.iter().zip(self.values).find(|(name, _)| *name == variable);
+        found.map_or(b"", |(_, value)| value)
+    }
+
+    pub fn render(self, template: &Template, place: Place) -> Cow<'_, [u8]> {
+        render(template, place, |variable| self.get(variable).into())
+    }
+
+    /// The fields that `edits` set and add, but for templates that come to nothing.
+    #[inline]
+    pub fn new_fields(self, edits: &HeaderEdits, mut add: impl FnMut(&str, &[u8])) {
+        if edits.adds_nothing() {
+            return;
+        }
+        for (name, template) in edits.new_fields() {
+            let value = self.render(template, Place::Header);
+            if !value.trim_ascii().is_empty() || template.as_literal().is_some() {
+                add(name, value.trim_ascii());
+            }
+        }
+    }
+}
