@@ -21,4 +21,3 @@ pub use self::listener_settings::ListenerSettings;
 pub use self::socket::{ClientSocket, Transport};
 pub use self::table::{ConnectionGuard, ConnectionTable};
 pub use self::tls::Tls;
-pub use self::waits::{Direction, Waiter};

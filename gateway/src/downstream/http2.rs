@@ -2,7 +2,6 @@
 
 mod body;
 mod cancellations;
-mod client;
 mod stream;
 mod totals;
 mod windows;

@@ -14,11 +14,11 @@ use h2::{Reason, RecvStream};
 
 use super::request::Request;
 use super::resources::Pipeline;
-use crate::downstream::ClientSocket;
 use crate::downstream::http2::{
     CONNECTION_WINDOW, CancellationRate, Http2Stream, MAX_STREAMS, ReceiveWindows, StreamTotals,
     WIDE_STREAM_WINDOW,
 };
+use crate::downstream::{Client, ClientSocket};
 use crate::timer::Timer;
 
 /// What `h2` may queue for each stream: two frames. Its default is 400 KiB.

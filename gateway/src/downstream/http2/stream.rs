@@ -8,21 +8,23 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel_policy::FailureKind::ClientLeft;
+use evenkeel_policy::message::{Edits, Fields, is_among};
 use evenkeel_policy::{Failure, Outcome};
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, DATE};
-use http::{HeaderMap, Response};
+use http::{HeaderMap, HeaderName, HeaderValue, Response};
 use pingora_core::protocols::http::date::get_cached_date;
 use tokio::time::Instant;
 
 use super::body::Http2Body;
 use super::totals::StreamTotals;
-use crate::downstream::{Direction, Waiter};
+use crate::downstream::client::{Client, ResponseStart};
+use crate::downstream::waits::{Direction, Waiter};
 use crate::timer::Timer;
 
 /// `h2` refuses a response that has any of these, and a route may have set one.
-pub const NOT_IN_HTTP2: [&str; 4] = ["keep-alive", "proxy-connection", "te", "transfer-encoding"];
+const NOT_IN_HTTP2: [&str; 4] = ["keep-alive", "proxy-connection", "te", "transfer-encoding"];
 /// How long a client may go on with an upload that has been answered.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -41,8 +43,8 @@ pub struct Http2Stream {
     /// Set while a wait for the client's window lasts.
     write_deadline: Option<Instant>,
     /// A copy of the piece of the response that is to be sent next.
-    pub queued: Bytes,
-    pub outcome: Outcome,
+    queued: Bytes,
+    outcome: Outcome,
 }
 
 fn client_left(error: h2::Error) -> Failure {
@@ -82,35 +84,6 @@ impl Http2Stream {
         }
     }
 
-    pub fn is_body_done(&self) -> bool {
-        self.body.is_none()
-    }
-
-    /// Takes the next piece of the request's body.
-    pub fn poll_body(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Bytes>, Failure>> {
-        let Some(body) = &mut self.body else { return Poll::Ready(Ok(None)) };
-        let waits = &self.totals.connection.waits;
-        let Poll::Ready(piece) = body.poll_piece(cx).map_err(client_left)? else {
-            let cut = waits.poll_cut(cx, self.waiter, Direction::Upload);
-            return cut.map(|()| Err(Failure::cut_off()));
-        };
-        waits.progress(self.waiter, Direction::Upload);
-        self.outcome.body_bytes_received += piece.as_ref().map_or(0, Bytes::len);
-        self.body.take_if(|body| body.is_done());
-        Poll::Ready(Ok(piece))
-    }
-
-    /// Is ready if the client has left. A driver must poll this whenever it waits, at any stage, since it
-    /// also stores the part of the body that arrives meanwhile.
-    pub fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
-        match self.body.as_mut().map(|body| body.store_arrived(cx)) {
-            Some(Err(error)) => return Poll::Ready(client_left(error)),
-            Some(Ok(true)) => self.totals.connection.waits.progress(self.waiter, Direction::Upload),
-            Some(Ok(false)) | None => {}
-        }
-        self.poll_reset(cx).map(|reset| client_left(reset.map_or_else(|e| e, h2::Error::from)))
-    }
-
     fn poll_reset(&mut self, cx: &mut Context<'_>) -> Poll<Result<Reason, h2::Error>> {
         match &mut self.response {
             Some(response) => response.poll_reset(cx),
@@ -118,21 +91,9 @@ impl Http2Stream {
         }
     }
 
-    /// `head` is interim or final.
-    pub fn send_head(&mut self, mut head: Response<()>, is_last: bool) -> Result<(), Failure> {
-        let status = head.status();
-        if status.is_informational() {
-            return self.respond.send_informational(head).map_err(client_left);
-        }
-        head.headers_mut().insert(DATE, get_cached_date());
-        self.response = Some(self.respond.send_response(head, is_last).map_err(client_left)?);
-        (self.outcome.status, self.has_ended) = (Some(status.as_u16()), is_last);
-        Ok(())
-    }
-
     /// Sends `piece` as the client's window allows, and leaves in it what has yet to be sent. Before the
     /// final head and after the end, it does nothing.
-    pub fn poll_send(
+    fn poll_send(
         &mut self,
         cx: &mut Context<'_>,
         piece: &mut Bytes,
@@ -173,13 +134,100 @@ impl Http2Stream {
             *self.write_deadline.get_or_insert_with(|| Instant::now() + self.write_timeout);
         timer.poll_until(cx, deadline).map(|()| Failure::new(ClientLeft, "write timeout"))
     }
+}
 
-    pub fn send_trailers(&mut self, trailers: HeaderMap) -> Result<(), Failure> {
+impl Client for Http2Stream {
+    /// Each stream of a client that reads nothing holds up to two pieces.
+    const MAX_PIECE_BYTES: usize = 64 << 10;
+
+    fn is_body_done(&self) -> bool {
+        self.body.is_none()
+    }
+
+    fn poll_body(&mut self, cx: &mut Context<'_>, into: &mut Vec<u8>) -> Poll<Result<(), Failure>> {
+        let Some(body) = &mut self.body else { return Poll::Ready(Ok(())) };
+        let waits = &self.totals.connection.waits;
+        let Poll::Ready(piece) = body.poll_piece(cx).map_err(client_left)? else {
+            let cut = waits.poll_cut(cx, self.waiter, Direction::Upload);
+            return cut.map(|()| Err(Failure::cut_off()));
+        };
+        waits.progress(self.waiter, Direction::Upload);
+        let piece = piece.unwrap_or_default();
+        into.extend_from_slice(&piece);
+        self.outcome.body_bytes_received += piece.len();
+        self.body.take_if(|body| body.is_done());
+        Poll::Ready(Ok(()))
+    }
+
+    /// This also stores the part of the body that arrives during the wait.
+    fn poll_disconnect(&mut self, cx: &mut Context<'_>) -> Poll<Failure> {
+        match self.body.as_mut().map(|body| body.store_arrived(cx)) {
+            Some(Err(error)) => return Poll::Ready(client_left(error)),
+            Some(Ok(true)) => self.totals.connection.waits.progress(self.waiter, Direction::Upload),
+            Some(Ok(false)) | None => {}
+        }
+        self.poll_reset(cx).map(|reset| client_left(reset.map_or_else(|e| e, h2::Error::from)))
+    }
+
+    fn queue_head(
+        &mut self,
+        ResponseStart { status, is_last, .. }: ResponseStart<'_>,
+        fields: &(impl Fields + ?Sized),
+        edits: &impl Edits,
+    ) -> Result<(), Failure> {
+        let mut head = Response::new(());
+        *head.status_mut() = status;
+        let (map, mut is_valid) = (head.headers_mut(), true);
+        map.reserve(fields.lines().size_hint().0 + 1);
+        edits.apply(fields, |name, value| {
+            let is_replaced = is_among(name, &["date"]) && !status.is_informational();
+            if !is_replaced && !is_among(name, &NOT_IN_HTTP2) {
+                let field = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+                is_valid &= field.is_some_and(|(name, value)| map.try_append(name, value).is_ok());
+            }
+        });
+        if !is_valid {
+            return Err(Failure::INVALID_HEAD);
+        }
+        if status.is_informational() {
+            return self.respond.send_informational(head).map_err(client_left);
+        }
+        head.headers_mut().insert(DATE, get_cached_date());
+        self.response = Some(self.respond.send_response(head, is_last).map_err(client_left)?);
+        (self.outcome.status, self.has_ended) = (Some(status.as_u16()), is_last);
+        Ok(())
+    }
+
+    /// `h2` needs a copy in any case, and this frees the backend's buffer before a wait for the client.
+    fn queue_piece(&mut self, piece: &[u8]) -> bool {
+        self.queued = Bytes::copy_from_slice(piece);
+        true
+    }
+
+    async fn send(
+        &mut self,
+        piece: &[u8],
+        is_last: bool,
+        timer: &mut Timer,
+    ) -> Result<(), Failure> {
+        let mut piece = if piece.is_empty() {
+            std::mem::take(&mut self.queued)
+        } else {
+            Bytes::copy_from_slice(piece)
+        };
+        poll_fn(|cx| self.poll_send(cx, &mut piece, is_last, timer)).await
+    }
+
+    fn queue_trailers(&mut self, trailers: HeaderMap) -> Result<(), Failure> {
         if let Some(response) = self.response.as_mut().filter(|_| !self.has_ended) {
             response.send_trailers(trailers).map_err(client_left)?;
             self.has_ended = true;
         }
         Ok(())
+    }
+
+    fn outcome(&self) -> Outcome {
+        self.outcome
     }
 }
 
