@@ -145,17 +145,15 @@ impl<C: Client, B: Backend> Relay<'_, '_, C, B> {
     fn poll_timeout(&mut self, cx: &mut Context<'_>, since: &mut Option<Instant>) -> Poll<Failure> {
         let (timeouts, client) = (&self.attempts.config.timeouts, &self.exchange.client);
         let waits_on_client = !client.is_body_done() && !self.upload.has_write_failed();
-        let (limit, kind, text) = match client.read_timeout() {
-            _ if self.upload.waits_on_backend() => {
-                (timeouts.write, FailureKind::WriteTimeout, "write timeout")
-            }
+        let (limit, failure) = match client.read_timeout() {
+            _ if self.upload.waits_on_backend() => (timeouts.write, Failure::WRITE_TIMEOUT),
             Some(limit) if waits_on_client && limit <= timeouts.read => {
-                (limit, FailureKind::ClientTimeout, "read timeout")
+                (limit, Failure::new(FailureKind::ClientTimeout, "read timeout"))
             }
-            _ => (timeouts.read, FailureKind::ReadTimeout, "read timeout"),
+            _ => (timeouts.read, Failure::READ_TIMEOUT),
         };
         let deadline = *since.get_or_insert_with(Instant::now) + limit;
-        self.exchange.timer.poll_until(cx, deadline).map(|()| Failure::new(kind, text))
+        self.exchange.timer.poll_until(cx, deadline).map(|()| failure)
     }
 }
 

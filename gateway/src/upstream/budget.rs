@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
-use evenkeel_policy::Failure;
 use parking_lot::Mutex;
 use pingora_core::Result;
 use pingora_core::connectors::L4Connect;
@@ -17,7 +16,7 @@ use super::failures;
 use crate::descriptors::Descriptor;
 
 /// Reserves a descriptor for a connection to `peer`, in case Pingora has none to reuse. With none to
-/// spare, `peer` is limited to reuse, and otherwise fails with [`Failure::no_descriptor`].
+/// spare, `peer` is limited to reuse, and otherwise fails with [`failures::no_descriptor`].
 ///
 /// A new connection takes the reserved descriptor over, and is in `count` for as long as it is open.
 /// The result frees an unused descriptor when dropped, so keep it until the connect has ended.
@@ -76,6 +75,6 @@ struct RefusingConnector;
 #[async_trait]
 impl L4Connect for RefusingConnector {
     async fn connect(&self, _: &SocketAddr) -> Result<Stream> {
-        Err(failures::error(Failure::no_descriptor()))
+        Err(failures::no_descriptor())
     }
 }

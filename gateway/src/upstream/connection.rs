@@ -4,7 +4,6 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use evenkeel_config::Address;
-use evenkeel_policy::Failure;
 use nix::errno::Errno;
 use pingora_core::connectors::TransportConnector;
 use pingora_core::protocols::Stream;
@@ -40,8 +39,7 @@ pub async fn connect_unpooled(peer: &HttpPeer) -> Result<Stream> {
 
 /// Opens a plain connection. The errors are those that Pingora's own connector would give.
 pub async fn connect(backend: Address, timeout: Duration) -> Result<BackendConnection> {
-    let descriptor =
-        Descriptor::for_request().ok_or_else(|| failures::error(Failure::no_descriptor()))?;
+    let descriptor = Descriptor::for_request().ok_or_else(failures::no_descriptor)?;
     let connect = async {
         match backend {
             Address::Ip(address) => {

@@ -1,24 +1,22 @@
-//! Pingora's errors as the policy's failures, and back.
+//! Pingora's errors as the policy's failures.
 
 use evenkeel_policy::{Failure, FailureKind};
 use pingora_core::{Error, ErrorSource, ErrorType};
 
 use super::errors::{describe, is_local_error};
 
-#[derive(Debug, thiserror::Error)]
-#[error("{}", .0.text)]
-struct PolicyError(Failure);
+const NO_DESCRIPTOR: ErrorType = ErrorType::Custom("no descriptor");
 
-/// For a connector to end an attempt with. [`failure`] gives it back.
-pub fn error(failure: Failure) -> Box<Error> {
-    Error::because(ErrorType::Custom("policy"), "", PolicyError(failure))
+/// The error of a connector that may not open another descriptor.
+pub fn no_descriptor() -> Box<Error> {
+    Error::new(NO_DESCRIPTOR)
 }
 
 pub fn failure(error: &Error) -> Failure {
-    match error.root_cause().downcast_ref() {
-        Some(PolicyError(failure)) => failure.clone(),
-        None => Failure { kind: kind(error), text: describe(error).into() },
+    if *error.root_etype() == NO_DESCRIPTOR {
+        return Failure::no_descriptor();
     }
+    Failure { kind: kind(error), text: describe(error).into() }
 }
 
 fn kind(error: &Error) -> FailureKind {
