@@ -110,7 +110,8 @@ struct State {
     begun: u32,
     /// Unanswered requests by age: begun since the last update, since the one before, and earlier.
     awaiting: [u32; 3],
-    /// How many of the oldest requests do not count as load, since long polls wait without working.
+    /// How many of the oldest requests do not count as load, since long polls wait without working. It is
+    /// about twice the backend's share of the pool's oldest requests.
     excused: f64,
     /// A fading count of the requests that have grown old since the backend last served one. It
     /// tells a hung backend from one that holds long polls.
