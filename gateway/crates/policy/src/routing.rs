@@ -8,6 +8,7 @@ pub mod decision;
 pub mod fast_path;
 pub mod identity;
 pub mod loose_path;
+pub mod loose_prefix;
 pub mod loose_table;
 pub mod matching;
 pub mod path_check;

@@ -11,7 +11,7 @@ use evenkeel_pool::{ShardedArc, Snapshot, Traffic};
 use lb_algos::{Admission, Pick, Selector, Swrr};
 
 use crate::protocol::path;
-use crate::routing::loose_table::LoosePrefix;
+use crate::routing::loose_prefix::LoosePrefix;
 use crate::routing::pool_ref::PoolRef;
 use crate::routing::rate_limit::RateLimiter;
 use crate::routing::render::Place;
