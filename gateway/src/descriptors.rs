@@ -69,12 +69,12 @@ pub fn max_clients(budget: usize) -> usize {
 }
 
 impl Descriptor {
-    /// For a client's connection. `None` if the budget is spent.
+    /// Takes a descriptor for a client's connection. `None` if the budget is spent.
     pub fn for_client() -> Option<Self> {
         Self::take(|size| size)
     }
 
-    /// For a connection to a backend, or a file. `None` once only a sixteenth of the budget is left,
+    /// Takes a descriptor for a backend's connection or a file. `None` once only a sixteenth of the budget is left,
     /// which lets new clients in to be answered.
     pub fn for_request() -> Option<Self> {
         Self::take(|size| size - size / 16)

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::timer::Timer;
 
-/// All of a response's head but its fields.
+/// A response's status line, and how its body ends.
 #[derive(Clone, Copy)]
 pub struct ResponseStart<'a> {
     pub status: StatusCode,

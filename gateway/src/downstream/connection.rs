@@ -30,7 +30,7 @@ pub struct Connection {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Phase {
-    /// It has yet to begin its first request.
+    /// The connection has yet to begin its first request.
     New,
     Idle,
     /// A part of a request's head, or of a handshake, has come.
@@ -75,7 +75,7 @@ impl Connection {
         self.is_draining.load(Relaxed)
     }
 
-    /// For one caller only.
+    /// Waits until the connection is told to drain. Only one task may wait.
     pub async fn until_draining(&self) {
         self.drain.notified().await;
     }

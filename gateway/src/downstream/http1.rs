@@ -52,7 +52,7 @@ impl Http1Start {
         may_switch: false,
     };
 
-    /// For a valid head. An ordinary one is HTTP/1.1, and has neither chunks nor `Upgrade`.
+    /// Reads a valid head. An ordinary head is known to have neither chunks nor `Upgrade`, which saves two lookups.
     #[inline]
     pub fn of(head: &RequestHead<'_, impl Fields + ?Sized>, is_ordinary: bool) -> Self {
         let has = |name| !is_ordinary && head.fields.value(name).is_some();

@@ -34,7 +34,7 @@ pub struct FastBackend<'a> {
     address: Address,
     connection: BackendConnection,
     buffer: Buffer,
-    /// Set once the final head has come.
+    /// The decoder of the response's body, once the final head has come.
     body: Option<BodyDecoder>,
     /// How many bytes of the buffer the piece that was taken last came from.
     taken: usize,

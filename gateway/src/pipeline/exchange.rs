@@ -60,7 +60,7 @@ impl<C: Client> Exchange<'_, C> {
         Poll::Ready(Ok(()))
     }
 
-    /// As [`Client::queue_head`], through the stages.
+    /// Queues a response's head for the client, after the stages have edited it.
     #[inline]
     pub fn queue_head(
         &mut self,

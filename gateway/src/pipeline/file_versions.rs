@@ -36,7 +36,7 @@ struct Stamp {
     changed: Duration,
 }
 
-/// It may read the whole file, so call it on a blocking thread.
+/// The version of the file at `path`. This may read the whole file, so call it on a blocking thread.
 pub fn version_of(path: &Path) -> io::Result<FileVersion> {
     let metadata = path.metadata()?;
     let changed = Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32);

@@ -122,7 +122,7 @@ impl Pipeline {
             let timed_out = connection.has_timed_out().then_some(Refusal::HeadTimeout);
             let refusal = refusal.or(timed_out).unwrap_or(Refusal::CutOff);
             let mut parsed = httparse::Request::new(&mut []);
-            // It keeps what it has read of the request line.
+            // The parser fails, but keeps what it has read of the request line.
             let _ = parsed.parse(input);
             let times = (started, Instant::now());
             self.shared.generation().policy.record_refusal(

@@ -126,7 +126,7 @@ impl Http2Connection {
         }
     }
 
-    /// The head is dealt with here, while it is still in the cache.
+    /// Routes a new stream's request while its head is still in the cache, and spawns a task to serve it.
     fn dispatch(
         self: &Arc<Self>,
         request: http::Request<RecvStream>,

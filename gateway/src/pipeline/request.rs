@@ -45,7 +45,7 @@ pub struct Request {
     reason = "a box would cost each forwarded request an allocation"
 )]
 enum Next {
-    /// Its admission may have to wait, so its head has been copied. `None` once that has begun.
+    /// Run an admission that may wait, on a copy of the request's head. `None` once the admission has begun.
     Admit(Option<Box<(OwnedHead, Destination)>>),
     Forward {
         attempts: Attempts,

@@ -11,7 +11,7 @@ use crate::driver::Backend;
 
 /// How much of a body is kept for a retry.
 const MAX_RETRY_BYTES: usize = 64 << 10;
-/// With this much waiting for the backend, the client is not read.
+/// The client is not read while this many bytes wait for the backend.
 const MAX_UNSENT_BYTES: usize = 32 << 10;
 
 /// The head, if the driver has written it here, and then as much of the body as has come.

@@ -32,7 +32,7 @@ const LOCAL_ERRORS: [Errno; 9] = {
 pub(super) static CONNECTOR: LazyLock<TransportConnector> =
     LazyLock::new(|| TransportConnector::new(None));
 
-/// With TLS, if `peer` has that.
+/// Opens a connection that no pool will keep, with TLS if `peer` asks for that.
 pub async fn connect_unpooled(peer: &HttpPeer) -> Result<Stream> {
     CONNECTOR.new_stream(peer).await
 }

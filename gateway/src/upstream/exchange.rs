@@ -17,7 +17,8 @@ pub struct ProbeResponse {
     pub body: Vec<u8>,
 }
 
-/// For HTTP/2. Pingora would fill in `https`, which some servers refuse on a plain connection.
+/// Gives an HTTP/2 request its scheme and authority. Pingora would fill in `https`, which some servers refuse
+/// on a plain connection.
 pub fn move_host_to_uri(request: &mut RequestHeader, is_tls: bool) -> Result<()> {
     let host =
         request.remove_header(&HOST).map(|host| host.as_bytes().to_vec()).unwrap_or_default();

@@ -20,7 +20,7 @@ use tokio::time::Instant;
 
 use super::connection::{BackendConnection, Socket};
 
-/// So many that a request waits for only a sliver of a sweep.
+/// The number of locks over one thread's connections. A request waits for only that share of a sweep.
 const SHARDS: usize = 64;
 /// Moving a connection between threads costs three system calls. So once in this many reuses a thread
 /// opens a connection instead, and under steady load each soon has all that it needs.

@@ -85,20 +85,20 @@ pub struct BodyDecoder {
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    /// So many bytes are left.
+    /// This many bytes of the body are left.
     Length(u64),
     UntilClose,
     ChunkLine,
     ChunkData(u64),
     ChunkEnd,
-    /// So many bytes of them have been skipped.
+    /// This many bytes of the trailers have been skipped.
     Trailers(usize),
     Done,
 }
 
 #[derive(Default)]
 pub struct Decoded {
-    /// So many bytes of the body now stand at the start of the input.
+    /// How many bytes of the body now stand at the start of the input.
     pub data: usize,
     /// The input from here on is to be given again, with more after it.
     pub consumed: usize,

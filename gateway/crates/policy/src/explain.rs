@@ -29,7 +29,7 @@ pub struct Explanation {
     pub passed_over: Vec<(RouteConfig, String)>,
     /// The other routes whose guards the request must pass.
     pub guarding: Vec<RouteConfig>,
-    /// In place of the client's, where that has `//` or dot segments.
+    /// The target that is sent in place of the client's, where that has `//` or dot segments.
     pub resolved_target: Option<Vec<u8>>,
     /// Whether the request gets as far as the route's `basic_auth`, `auth` and `files`.
     pub is_admitted: bool,
@@ -103,7 +103,8 @@ impl Services for Placeholders {
 }
 
 impl Policy {
-    /// It counts against limits and takes turns, so it is not for a policy that serves.
+    /// Routes and admits a request, and says what happened. The request counts against rate limits and takes a
+    /// split's turn, so do not call this on a policy that serves.
     pub async fn explain(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,

@@ -34,7 +34,7 @@ impl Policy {
         Routing::of(request, peer, &self.router)
     }
 
-    /// For a head that cannot be read whole. `request` is as much as is known of it.
+    /// Refuses a head that cannot be read whole. `request` is as much as is known of the head.
     pub fn refuse(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
@@ -44,7 +44,7 @@ impl Policy {
         Routing::malformed(request, peer, &self.router, refusal)
     }
 
-    /// Counts and logs such a head, where no answer is left to send.
+    /// Counts and logs a head that cannot be read whole, where no answer is left to send.
     pub fn record_refusal(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,

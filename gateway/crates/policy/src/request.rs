@@ -36,7 +36,7 @@ pub struct RequestState {
     pub(crate) auth: Option<Box<AuthResult>>,
     /// What is recorded if the client is sent no status.
     pub(crate) silent_status: u16,
-    /// `None` unless it is to be logged or traced.
+    /// What the log needs of the request's head. `None` unless the request is logged or traced.
     pub(crate) logged: Option<Box<LoggedRequest>>,
     pub(crate) trace: Option<Box<Trace>>,
     pub(crate) refusal: Option<Refusal>,
@@ -44,7 +44,7 @@ pub struct RequestState {
     pub(crate) cause: Option<Cow<'static, str>>,
 }
 
-/// What has passed between a driver and its client.
+/// What has passed between the gateway and one request's client.
 #[derive(Clone, Copy, Default)]
 pub struct Outcome {
     /// The status that the client has been sent, not counting interim ones.
@@ -139,7 +139,7 @@ impl RequestState {
     }
 
     /// Ends the request on `failure`. Returns the answer for a client that is still there, which the
-    /// driver sends unless a response has begun.
+    /// pipeline sends unless a response has begun.
     pub fn give_up(
         &mut self,
         failure: Failure,

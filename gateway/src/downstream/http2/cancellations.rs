@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// So many cancellations within `PERIOD` are a flood, if they are most of the streams in that time.
+/// This many cancellations within `PERIOD` are a flood, if most streams of that period were cancelled.
 const MAX_CANCELLED: usize = 2_000;
 const PERIOD: Duration = Duration::from_secs(1);
 

@@ -40,7 +40,7 @@ pub struct Http2Stream {
     has_ended: bool,
     is_grpc: bool,
     write_timeout: Duration,
-    /// Set while a wait for the client's window lasts.
+    /// When the present wait for the client's window times out.
     write_deadline: Option<Instant>,
     /// A copy of the piece of the response that is to be sent next.
     queued: Bytes,

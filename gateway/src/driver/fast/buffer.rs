@@ -18,7 +18,9 @@ thread_local! {
     static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// It borrows its memory from the thread, and only while it holds bytes. So a request that waits
+/// The unread bytes of a backend's response.
+///
+/// The buffer borrows memory from its thread, and only while it holds bytes. So a request that waits
 /// for its backend has none, and the few buffers in use stay in the cache.
 #[derive(Default)]
 pub struct Buffer {

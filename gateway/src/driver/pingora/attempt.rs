@@ -58,7 +58,7 @@ impl<'a> PingoraBackend<'a> {
         }
     }
 
-    /// For a caller that has found nothing in the pipe: is ready if nothing more will come either.
+    /// Gives the attempt's failure once Pingora has finished. Call it only when the pipe holds no response.
     fn poll_failure(&mut self) -> Poll<Failure> {
         if self.run.is_some() {
             return Poll::Pending;

@@ -30,7 +30,7 @@ impl ProxyHttp for Hooks {
 
     fn new_ctx(&self) {}
 
-    /// None: the default installs a compression module that costs allocations even while off.
+    /// Installs no module. The default installs one for compression, which allocates even while it is off.
     fn init_downstream_modules(&self, _: &mut HttpModules) {}
 
     async fn upstream_peer(&self, session: &mut Session, (): &mut ()) -> Result<Box<HttpPeer>> {

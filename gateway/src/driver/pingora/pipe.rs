@@ -20,7 +20,7 @@ pub struct Pipe {
     /// The backend to connect to, until Pingora asks for it.
     pub peer: Option<Box<HttpPeer>>,
     pub is_backend_http2: bool,
-    /// Set once Pingora has a connection: whether that was open already.
+    /// Whether Pingora's connection was open already. `None` until Pingora has a connection.
     pub is_reused: Option<bool>,
     pub has_body: bool,
     /// The next piece of the request's body, and whether it is the last, until Pingora takes it.

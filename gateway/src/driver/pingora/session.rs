@@ -18,7 +18,8 @@ use super::pipe::SharedPipe;
 
 type Messages = Box<dyn futures::Stream<Item = Result<Bytes>> + Unpin + Send + Sync>;
 
-/// It registers no waker: whoever changes the pipe polls Pingora next.
+/// What Pingora takes for a client. The session registers no waker, since whoever changes the pipe polls
+/// Pingora next.
 pub struct Session {
     pub header: RequestHeader,
     pub pipe: SharedPipe,
@@ -76,7 +77,7 @@ impl custom::server::Session for Session {
         .await
     }
 
-    /// It never waits. Pingora is held back by not being polled until the pipeline has taken these tasks.
+    /// Queues parts of the response without waiting. Pingora is not polled again until the pipeline has taken them.
     /// Returns whether the response has ended.
     async fn response_duplex_vec(&mut self, tasks: Vec<HttpTask>) -> Result<bool> {
         let mut pipe = self.pipe.lock();

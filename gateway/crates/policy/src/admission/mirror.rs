@@ -12,7 +12,7 @@ use crate::request::RequestState;
 use crate::routing::client::DownstreamPeer;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-/// For the whole process, so that a hung pool takes only so many descriptors and so much memory.
+/// The limit on copies in the whole process, so that a hung pool holds few descriptors and little memory.
 static PLACES: Semaphore = Semaphore::const_new(256);
 
 /// The copy of one request, while it waits for the rest of that request's body.
@@ -23,7 +23,7 @@ pub struct Mirror {
 }
 
 impl RequestState {
-    /// For a request that goes to a pool: its copy, if it is its turn to have one.
+    /// The copy of a request that goes to a pool, if the route's `mirror` chooses that request.
     #[inline]
     pub fn mirror(
         &self,

@@ -14,7 +14,7 @@ use crate::protocol::file_version::FileVersion;
 use crate::protocol::message::OwnedFields;
 
 pub enum SignIn {
-    /// With the user's name.
+    /// The user of this name has signed in.
     Passed(String),
     Refused,
     /// Too many passwords are waiting to be hashed.
@@ -22,9 +22,9 @@ pub enum SignIn {
 }
 
 pub struct FoundFile {
-    /// Its place among the paths that were tried.
+    /// The file's place among the paths that were tried.
     pub index: usize,
-    /// With all links followed.
+    /// The file's path with all links followed.
     pub real_path: PathBuf,
     pub version: FileVersion,
 }

@@ -42,7 +42,7 @@ impl RequestState {
 }
 
 impl Subrequest {
-    /// Sends it with the pool's queue, retries and timeouts. It counts among the pool's requests.
+    /// Sends the subrequest with the pool's queue, retries and timeouts. It counts among the pool's requests.
     pub(crate) async fn send(
         mut self,
         mut attempts: Attempts,

@@ -19,7 +19,7 @@ pub struct Compression {
     takes_gzip: bool,
     /// The tags in the request's `If-None-Match`.
     known_tags: Vec<Vec<u8>>,
-    /// Set from the response's head until its end, if its body is compressed.
+    /// The encoder of a body that is being compressed, from the response's head until its end.
     encoder: Option<Box<GzEncoder<Vec<u8>>>>,
 }
 

@@ -27,7 +27,7 @@ pub struct Reply {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ReplyKind {
-    /// It has yet to get a body.
+    /// The reply has a status, and has yet to get a body.
     Bare,
     Page,
     /// The driver has its body, and its fields are complete.

@@ -35,9 +35,9 @@ const HOP_BY_HOP: [&str; 10] = [
 /// What the service of `auth` has answered.
 #[derive(Default)]
 pub(crate) struct AuthResult {
-    /// For the backend.
+    /// The headers that the backend gets.
     pub fields: Vec<(String, Vec<u8>)>,
-    /// For the client.
+    /// The `Set-Cookie` values that the client gets.
     pub cookies: Vec<Vec<u8>>,
 }
 
@@ -69,7 +69,7 @@ pub struct RequestEdits<'a, F: ?Sized> {
     is_chunked: bool,
     /// gRPC needs `TE: trailers`, which can be honoured only from HTTP/2 to HTTP/2.
     takes_trailers: bool,
-    /// In place of a list of equal ones.
+    /// The one `Content-Length` that replaces a list of equal lengths.
     length: Option<&'a [u8]>,
     keeps_alive: bool,
     /// A range would add plain bytes to compressed ones, so the backend is asked for the whole.
@@ -78,7 +78,7 @@ pub struct RequestEdits<'a, F: ?Sized> {
     joined_cookies: Option<Cow<'a, [u8]>>,
     /// The client's `Host` lines, if any, give way to `authority`.
     replaces_host: bool,
-    /// With the attempt's number.
+    /// The request's trace, and the number of the attempt.
     trace: Option<(&'a Trace, u32)>,
 }
 

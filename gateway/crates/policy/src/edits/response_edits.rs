@@ -42,14 +42,14 @@ impl Edits for RouteEdits<'_> {
 /// The edits leave `Content-Length` as the only framing field, and only where it is right. Where
 /// there is none, the driver frames the body as its client's protocol needs.
 pub struct ResponseEdits<'a> {
-    /// Of the backend's body.
+    /// How the backend's body is framed.
     pub framing: Framing,
     /// The fields that `Connection` says concern only the backend's connection.
     nominated: Vec<String>,
-    /// Set if there is a load report to strip.
+    /// The settings that name the load report's header, if there is a report to strip.
     report: Option<&'a RalbSettings>,
     route: RouteEdits<'a>,
-    /// They take the place of all the backend's fields of their names.
+    /// Rewritten fields. They replace all the backend's fields of the same names.
     pub(crate) rewritten: Vec<(&'static str, Vec<u8>)>,
     /// The gateway's own, and those of `auth`.
     pub(crate) cookies: Vec<Vec<u8>>,

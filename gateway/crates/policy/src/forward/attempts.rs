@@ -34,22 +34,23 @@ pub struct Attempts {
     /// balancers in memory for as long as a slow request lasts.
     pub config: LocalRef<PoolConfig>,
     hash_key: Option<Vec<u8>>,
-    /// Set if the algorithm learns from answers.
+    /// The request's class, if the pool's algorithm learns from answers.
     class: Option<u64>,
-    /// Set if the client's connection is bound to a backend of this pool, or is to be.
+    /// The backends that the client's connection has signed in to, if it is bound in this pool or is to be.
     pub(crate) affinity: Option<Arc<ConnectionAffinity>>,
-    /// Set if the pool is one of a `split` with `split_failover`.
+    /// The other pools of the route's `split`, if it has `split_failover`.
     pub(crate) failover: Option<Box<Failover>>,
     /// The backend of the request's sticky cookie.
     sticky: Option<Address>,
-    /// Of `timeouts.total`.
+    /// When the pool's `timeouts.total` runs out.
     pub deadline: Option<Instant>,
     lease: Option<Lease>,
-    /// Taken before an answer is given up for its status, so that a retry is certain to have a backend.
+    /// The next attempt's backend. It is leased before an answer is given up for its status, so that the retry
+    /// is certain to have a backend.
     next_lease: Option<Box<Lease>>,
     tried: Vec<Address>,
     count: u32,
-    /// Kept only for the access log and traces.
+    /// The attempts so far, if the request is logged or traced.
     pub(crate) history: Option<Vec<Attempt>>,
     has_reported: bool,
     should_stop_upload: bool,
@@ -207,7 +208,7 @@ impl Attempts {
         backend
     }
 
-    /// How many have begun.
+    /// How many attempts have begun.
     pub fn count(&self) -> u32 {
         self.count
     }

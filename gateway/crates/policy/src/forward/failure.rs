@@ -99,7 +99,7 @@ impl FailureKind {
         if self == Self::NoDescriptor { Refusal::NoDescriptor } else { Refusal::AuthFailed }
     }
 
-    /// Whether it happened between the gateway and a backend.
+    /// Whether the failure happened between the gateway and a backend.
     pub(crate) fn is_upstream(self) -> bool {
         self.fault().is_some() || matches!(self, Self::LocalLimit | Self::NoDescriptor)
     }

@@ -14,7 +14,7 @@ const STALL: Duration = Duration::from_secs(1);
 pub enum Stage {
     Connecting,
     Sent {
-        /// Its body is still at hand, and the client has no response yet.
+        /// The request's body is still at hand, and the client has no response yet.
         can_be_resent: bool,
         /// The client had not yet sent all of its body.
         was_uploading: bool,

@@ -14,11 +14,11 @@ pub struct FileVersion {
 /// How far a file's modification time can be trusted.
 #[derive(Clone, Copy, PartialEq)]
 pub enum FileDate {
-    /// It is the time when the file was written.
+    /// The date is the time when the file was written.
     Genuine,
-    /// It was set by a tool such as tar or rsync, so another version may have the same.
+    /// A tool such as tar or rsync has set the date, so another version of the file may have the same.
     Copied,
-    /// It is the placeholder of a reproducible build. Browsers would take the file to be decades old, and
+    /// The date is the placeholder of a reproducible build. Browsers would take the file to be decades old, and
     /// keep it for years without asking.
     Placeholder,
 }

@@ -10,7 +10,7 @@ pub enum Framing {
     },
     Length(u64),
     Chunked,
-    /// It ends with its connection, or its HTTP/2 stream.
+    /// The body ends with its connection, or its HTTP/2 stream.
     UntilClose,
 }
 

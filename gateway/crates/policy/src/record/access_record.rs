@@ -189,7 +189,7 @@ impl AccessRecord<'_> {
     }
 }
 
-/// It is formatted only once a second.
+/// Appends the present time, which is formatted only once a second.
 fn write_time(line: &mut Vec<u8>) {
     thread_local! {
         static LATEST: RefCell<(i64, String)> = const { RefCell::new((i64::MIN, String::new())) };

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::routing::route::{Route, RouteState};
 
-/// Only a pending one is answered, so a backend can still run an ACME client of its own.
+/// The pending challenges. No other token is answered, so a backend can still run an ACME client of its own.
 #[derive(Default)]
 pub struct HttpChallenges(Mutex<HashMap<Vec<u8>, ShardedArc<Route>>>);
 

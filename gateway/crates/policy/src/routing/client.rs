@@ -24,7 +24,7 @@ pub struct DownstreamPeer {
     pub(crate) port: u16,
     /// `ip`, printed once for all the connection's requests.
     text: SmallVec<[u8; 16]>,
-    /// That of its verified certificate.
+    /// The subject of the client's verified certificate.
     pub subject: Option<Arc<str>>,
     pub(crate) affinity: OnceLock<Arc<ConnectionAffinity>>,
 }
@@ -40,7 +40,7 @@ impl DownstreamPeer {
 pub struct Client {
     /// The last address, counting back from the connection's, that is not a trusted proxy.
     pub ip: IpAddr,
-    /// Whether it reached the first trusted hop over TLS.
+    /// Whether the client reached the first trusted hop over TLS.
     pub is_secure: bool,
     pub request_id: SmallVec<[u8; 32]>,
     pub subject: Option<Arc<str>>,

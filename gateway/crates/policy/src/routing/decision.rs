@@ -24,12 +24,12 @@ pub struct Routing {
     pub(crate) refusal: Option<Refusal>,
     /// Why the fast path may not serve the request; `None` if it may.
     pub pingora_reason: Option<PingoraReason>,
-    /// It is refused, and nothing that follows it on an HTTP/1 connection can be trusted.
+    /// The request is refused, and nothing that follows it on an HTTP/1 connection can be trusted.
     pub is_malformed: bool,
     pub client_timeouts: ClientTimeouts,
 }
 
-/// The part of it that admission uses up.
+/// Where a routed request may be forwarded to. Admission uses it up.
 #[derive(Default)]
 pub struct Destination {
     /// The settings of the route's pools, by which the driver was chosen.
@@ -37,13 +37,13 @@ pub struct Destination {
     pub(crate) affinity: Option<Arc<ConnectionAffinity>>,
 }
 
-/// The part of it that lasts as long as the request.
+/// What routing has found out about a request, kept until the request ends.
 pub(crate) struct Routed {
     pub client: Client,
     pub route: Option<RouteMatch>,
     /// The other routes whose guards the request must pass.
     pub guarding: Vec<RouteMatch>,
-    /// In place of the client's: resolved, and from admission on also rewritten.
+    /// The target that replaces the client's: resolved, and from admission on also rewritten.
     pub target: Option<Vec<u8>>,
     /// The head has none of what the fast path declines.
     pub is_ordinary: bool,

@@ -44,7 +44,7 @@ impl<'a> IdentityHeaders<'a> {
         Self { config, names }
     }
 
-    /// Those of all the pools that `route` sends requests to.
+    /// The identity headers of all the pools that `route` sends requests to.
     pub fn for_route(&self, route: &RouteConfig) -> Vec<String> {
         let destinations = route.pools().flat_map(|(_, pool)| self.config.destinations_of(pool));
         let names = destinations.filter_map(|own| self.names.get(own)).flatten();

@@ -13,11 +13,11 @@ use crate::protocol::path;
 /// A path decoded twice and divided at `/` and `\`, without its `;` parameters and its empty and dot
 /// segments. A `..` removes nothing here, since some backends do not act on it.
 pub struct LoosePath {
-    /// In canonical form. It keeps a final slash.
+    /// The path in canonical form, with its final slash if it has one.
     pub text: String,
     /// The starts of `text` that are left if a backend ends the path at its first `;`, or at `?` or `#`.
     pub cuts: Vec<String>,
-    /// Set if a backend could drop some segments: how many come before those.
+    /// How many segments come before the first that a backend could drop. `None` if it could drop none.
     pub fixed_depth: Option<usize>,
     /// Set if backends differ by more than `;` parameters: how many segments come before the first difference.
     pub plain_depth: Option<usize>,
@@ -25,7 +25,7 @@ pub struct LoosePath {
     pub climbs: bool,
     /// Enough of them could be, to leave the root.
     pub leaves_root: bool,
-    /// It could be read as `//host/path`, as by Node.js's `new URL(path, base)`.
+    /// The path could be read as `//host/path`, as by Node.js's `new URL(path, base)`.
     pub names_host: bool,
 }
 
@@ -68,7 +68,7 @@ impl LoosePath {
         reader.finish()
     }
 
-    /// Its first segments, which every reading has.
+    /// The path's first segments, which every reading has.
     pub fn fixed_part(&self) -> &str {
         let end = self.fixed_depth.and_then(|depth| self.text.match_indices('/').nth(depth));
         end.map_or(&self.text, |(at, _)| &self.text[..at])

@@ -18,14 +18,14 @@ use crate::routing::render::Place;
 use crate::routing::variables::Variables;
 
 pub struct Route {
-    /// With the file's error pages among its own.
+    /// The route's settings, with the file's error pages added to its own.
     pub config: RouteConfig,
-    /// Its `exact`, `starts_with` or `path`, in canonical form.
+    /// The route's `exact`, `starts_with` or `path`, in canonical form.
     pub prefix: String,
     pub loose: LoosePrefix,
-    /// Its place among the routes that one request could take.
+    /// The route's place among the routes that one request could take.
     pub order: Order,
-    /// In the order of the action's.
+    /// The route's pools, in the order in which its action names them.
     pub pools: Vec<ShardedArc<PoolRef>>,
     /// Where those pools lead.
     pub destinations: Vec<DestinationId>,
@@ -34,15 +34,15 @@ pub struct Route {
     /// The headers that no client may send to its pools, since they say who the user is.
     pub identity_headers: Vec<String>,
     pub state: RouteState,
-    /// Set if it has a name.
+    /// The route's own counters, if it has a name.
     pub traffic: Option<Arc<Traffic>>,
-    /// Those that it needs of each request.
+    /// The template variables that this route reads from a request.
     pub variables: Vec<Variable>,
-    /// Its host and path decide alone.
+    /// The route has no condition besides its host and path.
     pub is_unconditional: bool,
-    /// It has a regex or a condition on the path, so a path's first segments do not say whether it matches.
+    /// The route has a regex or a condition on the path, so a path's first segments do not say whether it matches.
     pub reads_whole_path: bool,
-    /// It takes a path apart, so dot segments must be gone by then.
+    /// The route takes a path apart, so dot segments must be gone by then.
     pub needs_resolved_path: bool,
 }
 

@@ -22,7 +22,7 @@ struct Paths<T> {
     /// Bounds the work that a path of many segments can cause.
     longest: usize,
     by_start: HashMap<String, Routes<T>>,
-    /// Those of the keys of `by_start`, ascending.
+    /// The lengths of the keys of `by_start`, ascending.
     start_lengths: Vec<usize>,
     regexes: Routes<T>,
     /// A shorter prefix may then come before a longer one.

@@ -26,13 +26,13 @@ pub struct Router {
     pub config: Arc<Config>,
     pub(crate) routes: RouteTable<Arc<ShardedArc<Route>>>,
     loose_routes: LooseTable,
-    /// It gives the file's error pages to requests that have no route.
+    /// The route that gives the file's error pages to requests which match no route.
     pub(crate) unrouted: Option<ShardedArc<Route>>,
     /// The counters of named routes.
     pub traffic: BTreeMap<Name, Arc<Traffic>>,
     /// Empty unless a listener has settings that requests heed.
     listeners: Vec<ListenerConfig>,
-    /// Set if a listener has `tls.acme`.
+    /// The pending ACME challenges, if a listener has `tls.acme`.
     pub challenges: Option<Arc<HttpChallenges>>,
     states: HashMap<(String, bool), RouteState>,
     has_regexes: bool,

@@ -64,7 +64,7 @@ impl<'a, F: Fields + ?Sized> RequestView<'a, F> {
         }
     }
 
-    /// All its lines as one value. Over HTTP/2, the authority stands for `Host`.
+    /// All lines of a header as one value. Over HTTP/2, the authority stands for `Host`.
     pub fn header(&self, name: &str) -> Option<Cow<'a, [u8]>> {
         match name {
             "host" => (!self.authority.is_empty()).then(|| self.authority.as_bytes().into()),

@@ -16,7 +16,7 @@ use crate::timer::Timer;
 /// A smaller body fits the sockets' buffers.
 const MIN_BYTES: usize = 64 << 10;
 const LOOK_EVERY: Duration = Duration::from_millis(50);
-/// So many looks in a row must find an answer unread. One could have come just before the first.
+/// How many looks in a row must find a refusal unread. A refusal may have come just before the first look.
 const LOOKS: u32 = 2;
 
 /// Watches one attempt's socket for a refusal that Pingora is not reading. It must not be polled once
@@ -27,7 +27,7 @@ pub struct RefusedUploadWatch {
     pub is_refused: bool,
     sightings: u32,
     body_bytes: usize,
-    /// Set once the body is large enough to block.
+    /// When to look at the socket next. `None` while the body is too small to block a write.
     next_look: Option<Instant>,
     timer: Timer,
 }
