@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
 
-use evenkeel_policy::{Attempts, Failure, Stage};
+use evenkeel_policy::{Attempts, Failure, FailurePoint};
 use futures::future::Either;
 use tokio::time::{Instant, sleep_until};
 
@@ -79,8 +79,8 @@ async fn make_attempts(
                 Box::pin(unless_client_leaves(exchange.client, connect)).await?
             }
         };
-        let (failure, stage) = match connected {
-            Err(failure) => (failure, Stage::Connecting),
+        let (failure, point) = match connected {
+            Err(failure) => (failure, FailurePoint::Connecting),
             Ok((mut backend, is_reused)) => {
                 attempts.connected(is_reused);
                 match (Relay { exchange, backend: &mut backend, attempts, upload }).run().await {
@@ -96,14 +96,17 @@ async fn make_attempts(
                             upload.is_replayable() && client.outcome().status.is_none();
                         (
                             failure,
-                            Stage::Sent { can_be_resent, was_uploading: !client.is_body_done() },
+                            FailurePoint::Sent {
+                                can_be_resent,
+                                was_uploading: !client.is_body_done(),
+                            },
                         )
                     }
                 }
             }
         };
         now = Instant::now();
-        if !attempts.record_failure_and_decide_retry(&failure, stage, now) {
+        if !attempts.record_failure_and_decide_retry(&failure, point, now) {
             return Err(failure);
         }
     }

@@ -7,7 +7,7 @@ use evenkeel_config::ClientTimeouts;
 use evenkeel_policy::message::{Fields, NoEdits, OwnedFields, OwnedHead, RequestHead, decimal};
 use evenkeel_policy::{
     Admitted, Attempts, Destination, DownstreamPeer, Failure, FailureKind, Framing, Outcome, Reply,
-    RequestState, Routing,
+    RequestState, RoutingDecision,
 };
 use futures::FutureExt;
 use http::StatusCode;
@@ -63,7 +63,7 @@ impl Request {
     pub fn begin(
         pipeline: &Arc<Pipeline>,
         head: &RequestHead<'_, impl Fields + ?Sized>,
-        routing: Routing,
+        routing: RoutingDecision,
         connection: &Arc<Connection>,
         peer: &DownstreamPeer,
     ) -> Box<Self> {

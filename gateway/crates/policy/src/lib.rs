@@ -31,7 +31,7 @@ pub use self::explain::{Explained, Explanation};
 pub use self::forward::attempts::Attempts;
 pub use self::forward::attempts::results::{Progress, stops_upload};
 pub use self::forward::failure::{Failure, FailureKind};
-pub use self::forward::retry::Stage;
+pub use self::forward::retry::FailurePoint;
 pub use self::policy::Policy;
 pub use self::protocol::file_version::{FileDate, FileVersion};
 pub use self::protocol::framing::Framing;
@@ -46,7 +46,7 @@ pub use self::record::trace::{SpanSink, TRACEPARENT, Trace, Tracer, renumber_tra
 pub use self::request::{Outcome, RequestState};
 pub use self::routing::challenges::HttpChallenges;
 pub use self::routing::client::DownstreamPeer;
-pub use self::routing::decision::{Destination, Routing};
+pub use self::routing::decision::{Destination, RoutingDecision};
 pub use self::routing::fast_path::reason_in_pool;
 pub use self::routing::pool_ref::PoolRef;
 pub use self::routing::router::Router;

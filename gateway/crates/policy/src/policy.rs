@@ -13,7 +13,7 @@ use crate::record::counters::RequestCounters;
 use crate::record::trace::Tracer;
 use crate::request::{CLIENT_LEFT, Outcome, RequestState};
 use crate::routing::client::DownstreamPeer;
-use crate::routing::decision::{Destination, Routing};
+use crate::routing::decision::{Destination, RoutingDecision};
 use crate::routing::router::Router;
 
 /// The policy of one configuration. A reload replaces it, and a request may begin under one and finish
@@ -30,8 +30,8 @@ impl Policy {
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
         peer: &DownstreamPeer,
-    ) -> Routing {
-        Routing::of(request, peer, &self.router)
+    ) -> RoutingDecision {
+        RoutingDecision::of(request, peer, &self.router)
     }
 
     /// Refuses a head that cannot be read whole. `request` is as much as is known of the head.
@@ -40,8 +40,8 @@ impl Policy {
         request: &RequestHead<'_, impl Fields + ?Sized>,
         peer: &DownstreamPeer,
         refusal: Refusal,
-    ) -> Routing {
-        Routing::malformed(request, peer, &self.router, refusal)
+    ) -> RoutingDecision {
+        RoutingDecision::malformed(request, peer, &self.router, refusal)
     }
 
     /// Counts and logs a head that cannot be read whole, where no answer is left to send.
@@ -63,7 +63,7 @@ impl Policy {
     pub fn begin_request(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
-        Routing { routed, destination, refusal, .. }: Routing,
+        RoutingDecision { routed, destination, refusal, .. }: RoutingDecision,
         now: Instant,
     ) -> (RequestState, Destination) {
         let trace = self.tracer.as_ref().map(|tracer| tracer.begin(request.fields, now));

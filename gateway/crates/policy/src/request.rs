@@ -20,17 +20,18 @@ use crate::record::access_record::LoggedRequest;
 use crate::record::counters::InFlight;
 use crate::record::trace::Trace;
 use crate::routing::client::DownstreamPeer;
-use crate::routing::decision::Routed;
+use crate::routing::decision::RoutedRequest;
 
 /// nginx's status for a client that left before its answer. It appears only in metrics and logs.
 pub(crate) const CLIENT_LEFT: u16 = 499;
 
+/// The policy's record of one request, from its admission to its end.
 pub struct RequestState {
     pub(crate) _in_flight: InFlight,
     pub(crate) started: Instant,
     pub(crate) method: Method,
     pub(crate) version: Version,
-    pub(crate) routed: Routed,
+    pub(crate) routed: RoutedRequest,
     /// Which of the route's pools the request counts for, if it gets no attempt.
     pub(crate) pool: Option<usize>,
     pub(crate) auth: Option<Box<AuthResult>>,

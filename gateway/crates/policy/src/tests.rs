@@ -255,10 +255,16 @@ async fn a_response_is_edited_for_its_client() {
 
 #[tokio::test]
 async fn attempts_go_to_other_backends_until_none_or_no_allowance_is_left() {
-    let sent = Stage::Sent { can_be_resent: true, was_uploading: false };
+    let sent = FailurePoint::Sent { can_be_resent: true, was_uploading: false };
     for (pool, method, kind, stage, expected) in [
-        ("", "POST", FailureKind::Unreachable, Stage::Connecting, (2, 502)),
-        ("retries: {attempts: 1}", "GET", FailureKind::Unreachable, Stage::Connecting, (1, 502)),
+        ("", "POST", FailureKind::Unreachable, FailurePoint::Connecting, (2, 502)),
+        (
+            "retries: {attempts: 1}",
+            "GET",
+            FailureKind::Unreachable,
+            FailurePoint::Connecting,
+            (1, 502),
+        ),
         ("", "GET", FailureKind::ReadTimeout, sent, (2, 504)),
         ("", "POST", FailureKind::ReadTimeout, sent, (1, 504)),
         ("retries: {budget_percent: 0}", "GET", FailureKind::ReadTimeout, sent, (1, 504)),

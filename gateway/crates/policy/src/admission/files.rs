@@ -16,7 +16,7 @@ use crate::protocol::file_version::FileDate;
 use crate::protocol::message::{Fields, RequestHead};
 use crate::protocol::path;
 use crate::record::failure_log::file_failed;
-use crate::routing::decision::Routed;
+use crate::routing::decision::RoutedRequest;
 use crate::routing::loose_path::LoosePath;
 use crate::routing::render::Place;
 
@@ -35,7 +35,7 @@ enum Find {
 /// `None` if the request goes on to the route's action. `routed_by` is the target before any rewrite, and
 /// `target` the one after.
 pub async fn serve<S: Services>(
-    routed: &Routed,
+    routed: &RoutedRequest,
     request: &RequestHead<'_, impl Fields + ?Sized>,
     routed_by: &[u8],
     target: &[u8],
@@ -114,7 +114,7 @@ pub async fn serve<S: Services>(
 fn candidates(
     files: &Files,
     indexes: &[String],
-    routed: &Routed,
+    routed: &RoutedRequest,
     (own, has_slash): (&[u8], bool),
     tells_of_directories: bool,
 ) -> Vec<(Find, PathBuf)> {

@@ -9,7 +9,7 @@ use http::StatusCode;
 use crate::edits::response_edits::RouteEdits;
 use crate::protocol::message::{Edits, Fields};
 use crate::protocol::refusal::Refusal;
-use crate::routing::decision::Routed;
+use crate::routing::decision::RoutedRequest;
 use crate::routing::render::Place;
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
@@ -79,7 +79,7 @@ impl Reply {
     }
 
     /// A route's `respond`. Without a body of its own, an error gets the usual one.
-    pub(crate) fn of_page(page: &Page, routed: &Routed) -> Self {
+    pub(crate) fn of_page(page: &Page, routed: &RoutedRequest) -> Self {
         let reply = Self::status(page.status.map_or(200, |status| status as u16));
         if page.has_body() || reply.status.as_u16() < 400 {
             reply.with_page(page, routed)
@@ -88,7 +88,7 @@ impl Reply {
         }
     }
 
-    fn with_page(mut self, page: &Page, routed: &Routed) -> Self {
+    fn with_page(mut self, page: &Page, routed: &RoutedRequest) -> Self {
         let content_type = page.content_type.as_deref().unwrap_or(PLAIN_TEXT);
         let blocks = routed.route.iter().flat_map(|route| route.config.response_headers.iter());
         let applied = blocks.filter(|block| block.applies_to(self.status.as_u16()));
@@ -103,7 +103,7 @@ impl Reply {
     }
 
     /// Gives it its body, if it has none yet: the error page, or else its status in words.
-    pub(crate) fn finish(mut self, routed: &Routed) -> Self {
+    pub(crate) fn finish(mut self, routed: &RoutedRequest) -> Self {
         if self.status.as_u16() >= 400 {
             self = self.with("X-Request-Id", &routed.client.request_id[..]);
         }

@@ -12,8 +12,8 @@ use crate::protocol::path;
 use crate::protocol::upgrade::tunnel_protocols;
 use crate::protocol::validation::is_valid_host;
 use crate::record::trace::{TRACEPARENT, Trace};
-use crate::routing::client::{Client, DownstreamPeer};
-use crate::routing::decision::Routed;
+use crate::routing::client::{ClientInfo, DownstreamPeer};
+use crate::routing::decision::RoutedRequest;
 use crate::routing::identity;
 use crate::routing::render::Place;
 use crate::routing::variables::Variables;
@@ -46,18 +46,18 @@ pub struct RequestEdits<'a, F: ?Sized> {
     pub target: Option<Vec<u8>>,
     request: &'a RequestHead<'a, F>,
     peer: &'a DownstreamPeer,
-    client: &'a Client,
+    client: &'a ClientInfo,
     route: &'a HeaderEdits,
     variables: Variables<'a>,
     identity_headers: &'a [String],
     /// Set if an auth service has answered, or is being asked: the routes whose `copy_headers` only it may give.
-    copying: Option<&'a Routed>,
+    copying: Option<&'a RoutedRequest>,
     /// The request is the one to the auth service, which is to judge the client's own credentials.
     keeps_credentials: bool,
     /// The fields that the request's guards have given.
     from_guards: &'a [(String, Vec<u8>)],
     /// Set if other routes guard the request, unless this is the request to an auth service.
-    guarded: Option<&'a Routed>,
+    guarded: Option<&'a RoutedRequest>,
     authority: &'a [u8],
     /// The request asks its backend for another protocol.
     pub is_tunnel: bool,
@@ -86,7 +86,7 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
     pub(crate) fn new(
         request: &'a RequestHead<'a, F>,
         peer: &'a DownstreamPeer,
-        routed: &'a Routed,
+        routed: &'a RoutedRequest,
         auth: Option<&'a AuthResult>,
         trace: Option<&'a Trace>,
         attempts: &Attempts,
@@ -167,7 +167,7 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
         })
     }
 
-    fn is_in_copy_headers(&self, routed: &Routed, name: &str) -> bool {
+    fn is_in_copy_headers(&self, routed: &RoutedRequest, name: &str) -> bool {
         let auths = routed.guards().filter_map(|guard| guard.config.auth.as_ref());
         auths.flat_map(|auth| &auth.copy_headers).any(|own| is_same_to_cgi(&own.0, name))
             && !(self.keeps_credentials && is_among(name, &["authorization", "cookie"]))

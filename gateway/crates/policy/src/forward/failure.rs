@@ -6,6 +6,7 @@ use evenkeel_pool::Fault;
 
 use crate::protocol::refusal::Refusal;
 
+/// Why an attempt or a request has failed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     pub kind: FailureKind,

@@ -11,7 +11,7 @@ const STALL: Duration = Duration::from_secs(1);
 
 /// How far a failed attempt got.
 #[derive(Clone, Copy)]
-pub enum Stage {
+pub enum FailurePoint {
     Connecting,
     Sent {
         /// The request's body is still at hand, and the client has no response yet.
@@ -24,7 +24,7 @@ pub enum Stage {
 #[derive(Clone, Copy)]
 pub struct FailedAttempt {
     pub kind: FailureKind,
-    pub stage: Stage,
+    pub point: FailurePoint,
     pub is_idempotent: bool,
     pub has_responded: bool,
     pub is_on_reused_connection: bool,
@@ -68,18 +68,18 @@ impl FailedAttempt {
         }
         let fault = self.kind.fault();
         let is_unanswered = fault.is_some() && !self.has_responded;
-        let retry = match self.stage {
-            Stage::Connecting => Retry::Free,
-            Stage::Sent { can_be_resent: true, .. } if is_unanswered => match self.kind {
+        let retry = match self.point {
+            FailurePoint::Connecting => Retry::Free,
+            FailurePoint::Sent { can_be_resent: true, .. } if is_unanswered => match self.kind {
                 NeverBegun => Retry::Free,
                 Closed if self.is_idempotent => Retry::Free,
                 _ if self.is_idempotent => Retry::FromBudget,
                 _ => Retry::Never,
             },
-            Stage::Sent { .. } => Retry::Never,
+            FailurePoint::Sent { .. } => Retry::Never,
         };
         let is_stale = is_unanswered
-            && matches!(self.stage, Stage::Sent { .. })
+            && matches!(self.point, FailurePoint::Sent { .. })
             && (self.kind == NeverBegun || (self.kind == Closed && self.is_on_reused_connection));
         let blame = match fault {
             Some(_) if is_stale => Blame::StaleConnection,
@@ -98,7 +98,7 @@ impl FailedAttempt {
             FailureKind::WriteTimeout | FailureKind::InvalidHead => false,
             _ => self.client_silence >= STALL,
         };
-        matches!(self.stage, Stage::Sent { was_uploading: true, .. })
+        matches!(self.point, FailurePoint::Sent { was_uploading: true, .. })
             && self.kind.fault().is_some()
             && self.kind != FailureKind::NeverBegun
             && (has_stalled || self.has_responded)
@@ -116,11 +116,13 @@ mod tests {
     /// A GET, sent whole on a new connection and not yet answered, unless `facts` say otherwise.
     fn attempt(kind: FailureKind, facts: &str) -> FailedAttempt {
         let holds = |fact| facts.split(' ').any(|given| given == fact);
-        let sent =
-            Stage::Sent { can_be_resent: !holds("large"), was_uploading: holds("uploading") };
+        let sent = FailurePoint::Sent {
+            can_be_resent: !holds("large"),
+            was_uploading: holds("uploading"),
+        };
         FailedAttempt {
             kind,
-            stage: if holds("connecting") { Stage::Connecting } else { sent },
+            point: if holds("connecting") { FailurePoint::Connecting } else { sent },
             is_idempotent: !holds("post"),
             has_responded: holds("answered"),
             is_on_reused_connection: holds("reused"),

@@ -37,7 +37,7 @@ impl DownstreamPeer {
     }
 }
 
-pub struct Client {
+pub struct ClientInfo {
     /// The last address, counting back from the connection's, that is not a trusted proxy.
     pub ip: IpAddr,
     /// Whether the client reached the first trusted hop over TLS.
@@ -47,7 +47,7 @@ pub struct Client {
     peer_is_trusted: bool,
 }
 
-impl Client {
+impl ClientInfo {
     pub fn of(
         fields: &(impl Fields + ?Sized),
         peer: &DownstreamPeer,

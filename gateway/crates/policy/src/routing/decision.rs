@@ -12,14 +12,15 @@ use crate::protocol::path;
 use crate::protocol::refusal::Refusal;
 use crate::protocol::validation;
 use crate::record::pingora_reason::PingoraReason;
-use crate::routing::client::{Client, DownstreamPeer};
+use crate::routing::client::{ClientInfo, DownstreamPeer};
 use crate::routing::fast_path;
 use crate::routing::route_match::RouteMatch;
 use crate::routing::router::{Found, Router};
 use crate::routing::variables::{RequestView, Variables};
 
-pub struct Routing {
-    pub(crate) routed: Routed,
+/// The result of routing one request: its route and guards, its driver, or why it is refused.
+pub struct RoutingDecision {
+    pub(crate) routed: RoutedRequest,
     pub(crate) destination: Destination,
     pub(crate) refusal: Option<Refusal>,
     /// Why the fast path may not serve the request; `None` if it may.
@@ -38,8 +39,8 @@ pub struct Destination {
 }
 
 /// What routing has found out about a request, kept until the request ends.
-pub(crate) struct Routed {
-    pub client: Client,
+pub(crate) struct RoutedRequest {
+    pub client: ClientInfo,
     pub route: Option<RouteMatch>,
     /// The other routes whose guards the request must pass.
     pub guarding: Vec<RouteMatch>,
@@ -49,7 +50,7 @@ pub(crate) struct Routed {
     pub is_ordinary: bool,
 }
 
-impl Routed {
+impl RoutedRequest {
     #[inline]
     pub fn variables(&self) -> Variables<'_> {
         self.route.as_ref().map(RouteMatch::variables).unwrap_or_default()
@@ -71,7 +72,7 @@ impl Routed {
     }
 }
 
-impl Routing {
+impl RoutingDecision {
     pub(crate) fn of(
         request: &RequestHead<'_, impl Fields + ?Sized>,
         peer: &DownstreamPeer,
@@ -86,7 +87,7 @@ impl Routing {
             return Self::malformed(request, peer, router, refusal);
         }
         let listener = router.listener(&peer.listener);
-        let client = Client::of(request.fields, peer, server, listener);
+        let client = ClientInfo::of(request.fields, peer, server, listener);
         let (authority, sent) = path::destination(request).unwrap_or_default();
         let view = RequestView { head: request, peer, client: &client, authority, target: &sent };
         let found = router.find(&view, listener.and_then(|listener| listener.name.as_ref()));
@@ -122,7 +123,13 @@ impl Routing {
             });
         let affinity = is_bound.then(|| peer.affinity.get_or_init(ConnectionAffinity::new).clone());
         Self {
-            routed: Routed { client, route, guarding, target, is_ordinary: unusual.is_none() },
+            routed: RoutedRequest {
+                client,
+                route,
+                guarding,
+                target,
+                is_ordinary: unusual.is_none(),
+            },
             destination: Destination { pools, affinity },
             refusal,
             pingora_reason,
@@ -137,7 +144,7 @@ impl Routing {
         router: &Router,
         refusal: Refusal,
     ) -> Self {
-        let client = Client::of(
+        let client = ClientInfo::of(
             request.fields,
             peer,
             &router.config.server,
@@ -146,7 +153,7 @@ impl Routing {
         let view = RequestView { head: request, peer, client: &client, authority: "", target: b"" };
         let route = router.unrouted.as_ref().map(|route| RouteMatch::new(route.local_ref(), &view));
         Self {
-            routed: Routed {
+            routed: RoutedRequest {
                 client,
                 route,
                 guarding: Vec::new(),

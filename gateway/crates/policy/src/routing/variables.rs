@@ -8,7 +8,7 @@ use percent_encoding::percent_decode;
 use crate::protocol::cookies::{cookies, name_and_value};
 use crate::protocol::message::{Fields, RequestHead};
 use crate::protocol::path;
-use crate::routing::client::{Client, DownstreamPeer};
+use crate::routing::client::{ClientInfo, DownstreamPeer};
 use crate::routing::render::{Place, render};
 use crate::routing::route_table::without_port;
 
@@ -16,7 +16,7 @@ use crate::routing::route_table::without_port;
 pub struct RequestView<'a, F: ?Sized> {
     pub head: &'a RequestHead<'a, F>,
     pub peer: &'a DownstreamPeer,
-    pub client: &'a Client,
+    pub client: &'a ClientInfo,
     pub authority: &'a str,
     /// The path and query, as the client sent them.
     pub target: &'a [u8],

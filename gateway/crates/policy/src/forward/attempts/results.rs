@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::Attempts;
 use crate::edits::response_edits::ResponseEdits;
 use crate::forward::failure::{Failure, FailureKind};
-use crate::forward::retry::{Blame, FailedAttempt, Retry, Stage};
+use crate::forward::retry::{Blame, FailedAttempt, FailurePoint, Retry};
 use crate::protocol::framing::Framing;
 use crate::protocol::load_report::LoadReport;
 use crate::protocol::message::Fields;
@@ -134,7 +134,7 @@ impl Attempts {
     pub fn record_failure_and_decide_retry(
         &mut self,
         failure: &Failure,
-        stage: Stage,
+        point: FailurePoint,
         now: Instant,
     ) -> bool {
         if failure.kind == FailureKind::RetriedStatus {
@@ -151,7 +151,7 @@ impl Attempts {
         let Some(lease) = &mut self.lease else { return false };
         let attempt = FailedAttempt {
             kind: failure.kind,
-            stage,
+            point,
             is_idempotent: self.method.is_idempotent(),
             has_responded: lease.has_responded(),
             is_on_reused_connection: self.is_on_reused_connection,
