@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, BytesMut};
 use evenkeel_config::ClientTimeouts;
 use evenkeel_policy::FailureKind::{ClientInvalid, ClientLeft};
-use evenkeel_policy::message::{Edits, Fields, RequestHead, decimal, is_among};
+use evenkeel_policy::message::{Edits, Fields, RequestHead, is_among};
 use evenkeel_policy::{Failure, Framing, Outcome};
 use http::Version;
 use pingora_core::protocols::http::date::get_cached_date;
@@ -57,7 +57,7 @@ impl Http1Start {
     pub fn of(head: &RequestHead<'_, impl Fields + ?Sized>, is_ordinary: bool) -> Self {
         let has = |name| !is_ordinary && head.fields.value(name).is_some();
         let (is_http10, is_chunked) = (head.version == Version::HTTP_10, has("transfer-encoding"));
-        let length = || head.fields.items("content-length").next().and_then(decimal).unwrap_or(0);
+        let length = || head.fields.content_length().unwrap_or(0);
         let asks_to_close = head.fields.has_item("connection", "close")
             || (is_http10 && !head.fields.has_item("connection", "keep-alive"));
         // A proxy in front may have framed such a request otherwise (RFC 9112, section 6.1).

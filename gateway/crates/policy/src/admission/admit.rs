@@ -16,7 +16,7 @@ use crate::edits::reply::Reply;
 use crate::forward::attempts::Attempts;
 use crate::forward::failover::Failover;
 use crate::forward::sticky;
-use crate::protocol::message::{Fields, RequestHead, decimal};
+use crate::protocol::message::{Fields, RequestHead};
 use crate::protocol::path;
 use crate::protocol::refusal::Refusal;
 use crate::request::RequestState;
@@ -191,7 +191,7 @@ impl RequestState {
             Action::Respond(page) => return Err(Reply::of_page(page, &self.routed)),
             Action::Proxy(_) => {}
         }
-        let length = request.fields.items("content-length").next().and_then(decimal);
+        let length = request.fields.content_length();
         if length.is_some_and(|length| self.routed.is_too_large(length)) {
             return Err(Refusal::BodyTooLarge.into());
         }

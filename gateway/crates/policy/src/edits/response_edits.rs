@@ -4,7 +4,7 @@ use evenkeel_config::{RalbSettings, ResponseHeaders};
 
 use crate::protocol::framing::Framing;
 use crate::protocol::load_report;
-use crate::protocol::message::{Edits, Fields, is_among};
+use crate::protocol::message::{Edits, Fields, is_among, items};
 use crate::routing::variables::Variables;
 
 const OF_THE_CONNECTION: [&str; 6] =
@@ -40,7 +40,7 @@ impl Edits for RouteEdits<'_> {
 }
 
 /// The edits leave `Content-Length` as the only framing field, and only where it is right. Where
-/// there is none, the driver frames the body as its client's protocol needs.
+/// there is none, the body is framed as the client's protocol needs.
 pub struct ResponseEdits<'a> {
     /// How the backend's body is framed.
     pub framing: Framing,
@@ -70,8 +70,12 @@ impl<'a> ResponseEdits<'a> {
                 .iter()
                 .any(|o| name.eq_ignore_ascii_case(o.as_bytes()))
         };
-        let names = fields.items("connection").filter(|name| !is_own_option(name));
-        let nominated = names.map(|name| String::from_utf8_lossy(name).into_owned()).collect();
+        let mut nominated = Vec::new();
+        // Nearly every line is one such option alone, and need not be split.
+        for line in fields.values_of("connection").filter(|line| !is_own_option(line)) {
+            let names = items(line).filter(|name| !is_own_option(name));
+            nominated.extend(names.map(|name| String::from_utf8_lossy(name).into_owned()));
+        }
         Self {
             framing,
             nominated,

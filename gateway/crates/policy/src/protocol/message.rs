@@ -13,7 +13,7 @@ pub trait Fields {
         self.lines().filter(move |(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
 
-    /// The first line's.
+    /// The value of the field's first line.
     fn value(&self, name: &str) -> Option<&[u8]> {
         self.values_of(name).next()
     }
@@ -24,7 +24,13 @@ pub trait Fields {
     }
 
     fn has_item(&self, name: &str, item: &str) -> bool {
-        self.items(name).any(|own| own.eq_ignore_ascii_case(item.as_bytes()))
+        let is_item = |own: &[u8]| own.eq_ignore_ascii_case(item.as_bytes());
+        self.values_of(name).any(|line| items(line).any(is_item))
+    }
+
+    /// The length of the body, in a head that has been validated.
+    fn content_length(&self) -> Option<u64> {
+        decimal(items(self.value("content-length")?).next()?)
     }
 
     /// All of a field's lines as one value.
