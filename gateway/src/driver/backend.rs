@@ -31,9 +31,13 @@ impl<F: Fields + ?Sized, E: Edits> OutgoingHead<'_, F, E> {
     #[inline]
     pub fn for_each_field(&self, mut put: impl FnMut(&str, &[u8])) {
         let is_from_http2 = self.request.version == Version::HTTP_2;
-        self.edits.apply(self.request.fields, |name, value| {
-            put(if is_from_http2 { capitalized(name) } else { name }, value);
-        });
+        self.edits.apply(
+            self.request.fields,
+            #[inline(always)]
+            |name, value| {
+                put(if is_from_http2 { capitalized(name) } else { name }, value);
+            },
+        );
     }
 }
 

@@ -75,31 +75,26 @@ impl Request {
         }
         let (timeouts, is_fast) = (routing.client_timeouts, routing.pingora_reason.is_none());
         let now = Instant::now();
-        let (mut state, destination) =
+        let (state, destination) =
             pipeline.shared.generation().policy.begin_request(head, routing, now);
-        let mut stages = Stages::new();
-        let next = if state.may_wait_for_guard() || state.may_open_file() {
-            Next::Admit(Some(Box::new((OwnedHead::of(head), destination))))
-        } else {
-            match state.admit(head, peer, destination, &**pipeline).now_or_never() {
-                Some(admitted) => {
-                    Next::after(admitted, pipeline, &state, &mut stages, head, peer, is_fast)
-                }
-                None => Next::GiveUp(Failure::new(
-                    FailureKind::Internal,
-                    "admission waited unannounced",
-                )),
-            }
-        };
-        Box::new(Self {
+        let mut request = Box::new(Self {
             serving: connection.serve(now),
             state,
-            next,
-            stages,
+            next: Next::Admit(None),
+            stages: Stages::new(),
             is_fast,
             admitted_at: now,
             timeouts,
-        })
+        });
+        let state = &mut request.state;
+        if state.may_wait_for_guard() || state.may_open_file() {
+            request.next = Next::Admit(Some(Box::new((OwnedHead::of(head), destination))));
+        } else if let Some(admitted) =
+            state.admit(head, peer, destination, &**pipeline).now_or_never()
+        {
+            request.prepare(admitted, pipeline, head, peer);
+        }
+        request
     }
 
     /// Serves the request to its end, and returns whether it ended well. It is recorded even if this future
@@ -113,7 +108,7 @@ impl Request {
     ) -> bool {
         let mut guard = scopeguard::guard((self, client), |(mut request, client)| {
             request.give_up(Failure::cut_off(), client.outcome());
-            request.finish(client.outcome(), pipeline);
+            request.record(client.outcome(), pipeline);
         });
         let (request, client) = &mut *guard;
         let mut _file_descriptor = None;
@@ -168,7 +163,7 @@ impl Request {
             let _ = Box::pin(send_reply(*client, &request.state, &reply, timer)).await;
         }
         let (request, client) = ScopeGuard::into_inner(guard);
-        request.finish(client.outcome(), pipeline);
+        request.record(client.outcome(), pipeline);
         has_ended_well
     }
 
@@ -195,63 +190,32 @@ impl Request {
             Ok(admit.await)
         };
         self.admitted_at = Instant::now();
-        self.next = match admitted {
-            Ok(admitted) => Next::after(
-                admitted,
-                pipeline,
-                &self.state,
-                &mut self.stages,
-                &head,
-                peer,
-                self.is_fast,
-            ),
-            Err(failure) => Next::GiveUp(failure),
-        };
+        match admitted {
+            Ok(admitted) => self.prepare(admitted, pipeline, &head, peer),
+            Err(failure) => self.next = Next::GiveUp(failure),
+        }
         descriptor.flatten().filter(|_| matches!(self.next, Next::SendFile(..)))
     }
 
-    /// Ends the request on `failure`. Returns the answer for a client that is still there.
-    fn give_up(&mut self, failure: Failure, outcome: Outcome) -> Option<Reply> {
-        self.stages.iter_mut().for_each(|stage| stage.request_failed(&failure, outcome));
-        let attempts = match &self.next {
-            Next::Forward { attempts, .. } => Some(attempts),
-            _ => None,
-        };
-        self.state.give_up(failure, attempts, Instant::now())
-    }
-
-    /// Counts and logs the request, and releases its backend.
-    fn finish(self, outcome: Outcome, pipeline: &Pipeline) {
-        let attempts = match self.next {
-            Next::Forward { attempts, .. } => Some(attempts),
-            _ => None,
-        };
-        pipeline.shared.generation().policy.finish(self.state, outcome, attempts, Instant::now());
-    }
-}
-
-impl Next {
-    /// What follows an admission. This is the last use of the client's head, so it also sets `stages`.
+    /// Sets what follows an admission. This is the last use of the client's head.
     #[inline]
-    fn after(
+    fn prepare(
+        &mut self,
         admitted: Admitted<FileBody>,
         pipeline: &Arc<Pipeline>,
-        state: &RequestState,
-        stages: &mut Stages,
         head: &RequestHead<'_, impl Fields + ?Sized>,
         peer: &DownstreamPeer,
-        is_fast: bool,
-    ) -> Self {
+    ) {
         let attempts = match admitted {
             Admitted::Forward(attempts) => attempts,
-            Admitted::Reply(reply) => return Self::Reply(reply),
+            Admitted::Reply(reply) => return self.next = Next::Reply(reply),
             Admitted::File(reply, body) => {
-                *stages = stages_of(pipeline, state, head, peer, false);
-                return Self::SendFile(reply, body);
+                self.stages = stages_of(pipeline, &self.state, head, peer, false);
+                return self.next = Next::SendFile(reply, body);
             }
         };
-        *stages = stages_of(pipeline, state, head, peer, true);
-        let edits = state.request_edits(head, peer, &attempts);
+        self.stages = stages_of(pipeline, &self.state, head, peer, true);
+        let edits = self.state.request_edits(head, peer, &attempts);
         let edited = OutgoingHead {
             request: head,
             target: edits.target.as_deref().unwrap_or(head.target),
@@ -260,11 +224,32 @@ impl Next {
             is_traced: edits.is_traced(),
             is_tunnel: edits.is_tunnel,
         };
-        match Outgoing::new(&edited, is_fast) {
+        self.next = match Outgoing::new(&edited, self.is_fast) {
             Ok(outgoing) => {
-                Self::Forward { expects_continue: edits.expects_continue, attempts, outgoing }
+                Next::Forward { expects_continue: edits.expects_continue, attempts, outgoing }
             }
-            Err(failure) => Self::GiveUp(failure),
+            Err(failure) => Next::GiveUp(failure),
+        };
+    }
+
+    /// Ends the request on `failure`. Returns the answer for a client that is still there.
+    fn give_up(&mut self, failure: Failure, outcome: Outcome) -> Option<Reply> {
+        self.stages.iter_mut().for_each(|stage| stage.request_failed(&failure, outcome));
+        self.state.give_up(failure, self.next.attempts(), Instant::now())
+    }
+
+    /// Counts and logs the request.
+    fn record(&self, outcome: Outcome, pipeline: &Pipeline) {
+        let policy = &pipeline.shared.generation().policy;
+        policy.finish(&self.state, outcome, self.next.attempts(), Instant::now());
+    }
+}
+
+impl Next {
+    fn attempts(&self) -> Option<&Attempts> {
+        match self {
+            Self::Forward { attempts, .. } => Some(attempts),
+            _ => None,
         }
     }
 }

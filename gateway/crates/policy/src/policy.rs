@@ -54,7 +54,7 @@ impl Policy {
     ) {
         let (state, _) = self.begin_request(request, self.refuse(request, peer, refusal), started);
         let outcome = Outcome { status: Some(refusal.status()), ..Outcome::default() };
-        self.finish(state, outcome, None, now);
+        self.finish(&state, outcome, None, now);
     }
 
     /// Begins a request, which is then to be [admitted](RequestState::admit). It counts as in flight until
@@ -90,16 +90,15 @@ impl Policy {
         (state, destination)
     }
 
-    /// Counts and logs a request, and releases its backend.
+    /// Counts and logs a request that has ended.
     pub fn finish(
         &self,
-        state: RequestState,
+        state: &RequestState,
         outcome: Outcome,
-        attempts: Option<Attempts>,
+        attempts: Option<&Attempts>,
         now: Instant,
     ) {
         let Self { counters, access_log, tracer, .. } = self;
-        let attempts = attempts.as_ref();
         let route = state.routed.route.as_deref();
         let pool = match attempts {
             Some(attempts) => Some(&attempts.pool_ref.pool),

@@ -32,12 +32,16 @@ impl WireHead {
         );
         let backend_host = head.lacks_host.then_some(bytes.len()..bytes.len());
         let mut traceparent = None;
-        head.for_each_field(|name, value| {
-            put_field(&mut bytes, name, value);
-            if head.is_traced && name == TRACEPARENT {
-                traceparent = NonZeroU32::new((bytes.len() - value.len() - b"\r\n".len()) as u32);
-            }
-        });
+        head.for_each_field(
+            #[inline(always)]
+            |name, value| {
+                put_field(&mut bytes, name, value);
+                if head.is_traced && name == TRACEPARENT {
+                    traceparent =
+                        NonZeroU32::new((bytes.len() - value.len() - b"\r\n".len()) as u32);
+                }
+            },
+        );
         bytes.extend_from_slice(b"\r\n");
         (Self { backend_host, traceparent }, bytes)
     }
