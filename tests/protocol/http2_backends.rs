@@ -151,3 +151,13 @@ pools: {{app: {{protocol: http2, backends: [{backend}], health_check: {{}}}}}}"
     assert!(opened.load(Relaxed) >= 4);
     eventually("all have closed", async || closed.load(Relaxed) == opened.load(Relaxed)).await;
 }
+
+#[tokio::test]
+async fn a_response_that_ends_with_its_head_gains_no_length() {
+    let gateway = start(&backend().await, "1h").await;
+    let request = Request::get("http://a/").body(()).unwrap();
+    let (response, _) = connect_http2(&gateway).await.send_request(request, true).unwrap();
+    let response = response.await.unwrap();
+    assert!(response.body().is_end_stream() && !response.headers().contains_key("content-length"));
+    assert_eq!(gateway.get("/").await, (200, String::new()));
+}

@@ -166,7 +166,7 @@ fn queue_head(
     upload: &Upload,
 ) -> Result<Framing, Failure> {
     let can_be_resent = exchange.client.is_body_done() && upload.is_replayable();
-    let progress = Progress { may_switch, can_be_resent, has_ended: is_last == Some(true) };
+    let progress = Progress { may_switch, can_be_resent };
     let received = attempts.receive(status.as_u16(), fields, progress, Instant::now())?;
     let framing = received.framing;
     let is_last = is_last.unwrap_or(matches!(framing, Framing::NoBody { .. } | Framing::Length(0)));

@@ -22,8 +22,6 @@ pub struct Progress {
     pub may_switch: bool,
     /// All of the request's body has come, and is still at hand.
     pub can_be_resent: bool,
-    /// The backend's stream has ended with the head, as HTTP/2 lets it.
-    pub has_ended: bool,
 }
 
 /// A response's head that is to be passed on.
@@ -47,16 +45,14 @@ impl Attempts {
         &mut self,
         status: u16,
         fields: &(impl Fields + ?Sized),
-        Progress { may_switch, can_be_resent, has_ended }: Progress,
+        Progress { may_switch, can_be_resent }: Progress,
         now: Instant,
     ) -> Result<Received, Failure> {
         if status == 101 && (!may_switch || fields.items("upgrade").any(is_http2)) {
             return Err(Failure::INVALID_HEAD);
         }
-        let framing = match Framing::of(status, self.method == Method::HEAD, fields) {
-            Some(Framing::Chunked | Framing::UntilClose) if has_ended => Framing::Length(0),
-            framing => framing.ok_or(Failure::INVALID_HEAD)?,
-        };
+        let framing = Framing::of(status, self.method == Method::HEAD, fields)
+            .ok_or(Failure::INVALID_HEAD)?;
         let has_load_report = self.record_response(status, fields, now);
         if status >= 400
             && can_be_resent
