@@ -245,3 +245,22 @@ pools: {{app: {{backends: [127.0.0.1:9001]}}}}"
         assert_eq!((code, has_warning), (Some(0), warns), "{routes}: {text}");
     }
 }
+
+#[tokio::test]
+async fn an_answer_of_the_auth_service_that_is_cut_short_is_asked_for_again() {
+    use tokio::io::AsyncWriteExt;
+    let [app, whole] = backends().await;
+    let cut = serve_raw(async |mut socket| {
+        read_until(&mut socket, "\r\n\r\n").await;
+        socket.write_all(b"HTTP/1.1 403 No\r\nContent-Length: 9\r\n\r\nno").await.unwrap();
+    })
+    .await;
+    let gateway = Gateway::start(&format!(
+        "routes: [{{pool: app, auth: {{pool: sso, path: /}}}}]
+pools: {{app: {{backends: [{app}]}}, sso: {{backends: [{cut}, {whole}]}}}}"
+    ))
+    .await;
+    for _ in 0..2 {
+        assert_eq!(gateway.get("/").await.0, 200);
+    }
+}

@@ -15,6 +15,9 @@ use crate::timer::Timer;
 
 /// A response's body is read only to keep its connection, so a larger one is given up.
 const MAX_RESPONSE_BYTES: usize = 64 << 10;
+/// Ends the attempt as a client would that leaves, so that the backend is not blamed.
+const RESPONSE_TOO_LARGE: Failure =
+    Failure::new(FailureKind::ClientLeft, "the response is too large");
 
 impl Pipeline {
     /// Gives the status and the fields of the final response.
@@ -34,14 +37,13 @@ impl Pipeline {
             is_tunnel: false,
         };
         let mut outgoing = Outgoing::new(&head, is_fast)?;
-        let mut client =
-            MemoryClient { body: request.body, fields: Vec::new(), outcome: Outcome::default() };
+        let mut client = MemoryClient { body: request.body, head: None, response_bytes: 0 };
         let mut timer = Timer::default();
         let mut exchange =
             Exchange { client: &mut client, state: None, stages: &mut [], timer: &mut timer };
         match self.forward(&mut exchange, attempts, &mut outgoing, Instant::now()).await {
-            Err(failure) if failure.kind != FailureKind::ClientLeft => Err(failure),
-            _ => Ok((client.outcome.status.ok_or(Failure::INVALID_HEAD)?, client.fields)),
+            Err(failure) if failure != RESPONSE_TOO_LARGE => Err(failure),
+            _ => client.head.ok_or(Failure::INVALID_HEAD),
         }
     }
 }
@@ -49,8 +51,8 @@ impl Pipeline {
 /// A subrequest's client. It has the whole request from the start, and keeps only the final response's head.
 struct MemoryClient {
     body: Vec<u8>,
-    fields: OwnedFields,
-    outcome: Outcome,
+    head: Option<(u16, OwnedFields)>,
+    response_bytes: usize,
 }
 
 impl Client for MemoryClient {
@@ -76,21 +78,22 @@ impl Client for MemoryClient {
         edits: &impl Edits,
     ) -> Result<(), Failure> {
         if !start.status.is_informational() {
-            self.outcome.status = Some(start.status.as_u16());
-            self.fields = edited(fields, edits);
+            self.head = Some((start.status.as_u16(), edited(fields, edits)));
+            self.response_bytes = 0;
         }
         Ok(())
     }
 
     async fn send(&mut self, piece: &[u8], _: bool, _: &mut Timer) -> Result<(), Failure> {
-        self.outcome.body_bytes_sent += piece.len();
-        if self.outcome.body_bytes_sent > MAX_RESPONSE_BYTES {
-            return Err(Failure::closed(FailureKind::ClientLeft));
+        self.response_bytes += piece.len();
+        if self.response_bytes > MAX_RESPONSE_BYTES {
+            return Err(RESPONSE_TOO_LARGE);
         }
         Ok(())
     }
 
+    /// Nobody has been told of the response, so one that is cut short may still be retried.
     fn outcome(&self) -> Outcome {
-        self.outcome
+        Outcome::default()
     }
 }

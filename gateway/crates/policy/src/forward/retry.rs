@@ -59,7 +59,7 @@ pub struct Verdict {
 
 impl FailedAttempt {
     pub fn judge(&self) -> Verdict {
-        use FailureKind::{Closed, Internal, LocalLimit, NeverBegun};
+        use FailureKind::{Closed, Internal, LocalLimit, NeverBegun, ReadTimeout};
         if self.is_due_to_the_upload() {
             return Verdict { blame: Blame::Client, retry: Retry::Never, status: 408 };
         }
@@ -76,6 +76,12 @@ impl FailedAttempt {
                 _ if self.is_idempotent => Retry::FromBudget,
                 _ => Retry::Never,
             },
+            // Only a subrequest's response can break off before anyone has seen a part of it.
+            FailurePoint::Sent { can_be_resent: true, .. }
+                if self.is_idempotent && matches!(self.kind, Closed | ReadTimeout) =>
+            {
+                Retry::FromBudget
+            }
             FailurePoint::Sent { .. } => Retry::Never,
         };
         let is_stale = is_unanswered
@@ -117,7 +123,7 @@ mod tests {
     fn attempt(kind: FailureKind, facts: &str) -> FailedAttempt {
         let holds = |fact| facts.split(' ').any(|given| given == fact);
         let sent = FailurePoint::Sent {
-            can_be_resent: !holds("large"),
+            can_be_resent: !holds("large") && (!holds("answered") || holds("subrequest")),
             was_uploading: holds("uploading"),
         };
         FailedAttempt {
@@ -145,6 +151,8 @@ mod tests {
             (Closed, "reused", StaleConnection, Free, 502),
             (Closed, "reused post", StaleConnection, Never, 502),
             (Closed, "reused answered", broken, Never, 502),
+            (Closed, "answered subrequest", broken, FromBudget, 502),
+            (Closed, "answered subrequest post", broken, Never, 502),
             (NeverBegun, "post uploading stalled", StaleConnection, Free, 502),
             (NeverBegun, "post large", StaleConnection, Never, 502),
             (ReadTimeout, "reused", timeout, FromBudget, 504),
