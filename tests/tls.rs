@@ -117,3 +117,35 @@ async fn on_a_host_without_cas_the_log_gives_the_real_cause() {
     assert_eq!(gateway.get("/").await.0, 502);
     gateway.until_logged("the system has no CA certificates").await;
 }
+
+#[tokio::test]
+async fn only_a_whole_response_is_followed_by_close_notify() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let backend = serve_raw(async |mut socket| {
+        let is_whole = read_until(&mut socket, "\r\n\r\n").await.contains("/whole");
+        let end = if is_whole { "0\r\n\r\n" } else { "" };
+        let response =
+            format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n{end}");
+        socket.write_all(response.as_bytes()).await.unwrap();
+    })
+    .await;
+    let (site, ca) = (Site::new(), Authority::new());
+    ca.issue(&site, "site", &["localhost"]);
+    let listener = "listeners: [{address: 127.0.0.1:0, tls: {certificates: [{cert: site.pem, key: site.key}]}}]";
+    let gateway =
+        site.start(&format!("{listener}\n{}", with_pool(format!("backends: [{backend}]")))).await;
+    let config =
+        rustls::ClientConfig::builder_with_provider(evenkeel_config::crypto_provider().into());
+    let config =
+        config.with_safe_default_protocol_versions().unwrap().with_root_certificates(ca.roots());
+    let client =
+        tokio_rustls::TlsConnector::from(std::sync::Arc::new(config.with_no_client_auth()));
+    for (path, is_whole) in [("/whole", true), ("/cut", false)] {
+        let socket = tokio::net::TcpStream::connect(gateway.address).await.unwrap();
+        let mut stream = client.connect("localhost".try_into().unwrap(), socket).await.unwrap();
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+        let mut response = Vec::new();
+        assert_eq!(stream.read_to_end(&mut response).await.is_ok(), is_whole, "{path}");
+        assert!(response.ends_with(b"\r\n\r\nok"), "{path}");
+    }
+}

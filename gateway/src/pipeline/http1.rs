@@ -26,7 +26,8 @@ const MAX_FIELDS: usize = 256;
 const HEAD_READ_BYTES: usize = 16 << 10;
 
 impl Pipeline {
-    /// Serves requests until the connection ends. `input` is what has been read already.
+    /// Serves requests until the connection ends. `input` is what has been read already. The result is
+    /// always `None`, and exists only for `?`.
     pub async fn serve_http1(
         self: &Arc<Self>,
         mut socket: ClientSocket,
@@ -49,13 +50,14 @@ impl Pipeline {
             };
             let mut client = Http1Client::new(&mut socket, &mut input, request.timeouts, start);
             // Boxed, so that an idle connection does not carry a request's state.
-            let has_ended_well = Box::pin(request.serve(self, peer, &mut client, &mut timer)).await;
+            let has_answered = Box::pin(request.serve(self, peer, &mut client, &mut timer)).await;
+            // After a response that is cut short, TLS must not say that the connection has ended well.
+            has_answered.then_some(())?;
             if !client.keeps_alive {
                 // TLS sends close_notify. The connection's idle timeout limits the wait.
                 let _ = socket.shutdown().await;
                 return None;
             }
-            has_ended_well.then_some(())?;
         }
     }
 
@@ -107,7 +109,8 @@ impl Pipeline {
         Some((request, start))
     }
 
-    /// Waits for another line of a head. If none comes, or this is cancelled, that is recorded.
+    /// Reads until `input` has another line of a head. If none comes, or this future is dropped, the
+    /// unfinished request is recorded as refused.
     async fn read_line(
         &self,
         socket: &mut ClientSocket,

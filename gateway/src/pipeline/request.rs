@@ -97,8 +97,8 @@ impl Request {
         request
     }
 
-    /// Serves the request to its end, and returns whether it ended well. It is recorded even if this future
-    /// is dropped.
+    /// Serves the request to its end, and returns whether the client has a whole response. The request is
+    /// recorded even if this future is dropped.
     pub async fn serve(
         self: Box<Self>,
         pipeline: &Arc<Pipeline>,
@@ -153,18 +153,18 @@ impl Request {
                 Err(Failure::new(FailureKind::Internal, "the request was not admitted"))
             }
         };
-        let has_ended_well = served.is_ok();
+        let mut has_answered = served.is_ok();
         if let Err(failure) = served
             && let Some(reply) = request.give_up(failure, client.outcome())
             && client.outcome().status.is_none()
         {
             client.close_after_response();
-            // If the client has gone as well, nobody is left to tell.
-            let _ = Box::pin(send_reply(*client, &request.state, &reply, timer)).await;
+            has_answered =
+                Box::pin(send_reply(*client, &request.state, &reply, timer)).await.is_ok();
         }
         let (request, client) = ScopeGuard::into_inner(guard);
         request.record(client.outcome(), pipeline);
-        has_ended_well
+        has_answered
     }
 
     /// Runs an admission that may wait, and sets what comes next. Returns the descriptor of a file to send.
