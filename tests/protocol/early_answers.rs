@@ -133,3 +133,32 @@ async fn a_part_of_a_response_of_known_length_is_not_held_back() {
         assert_contains(&read_until(&mut socket, "hello").await, " 200 ");
     }
 }
+
+#[tokio::test]
+async fn an_answer_is_passed_on_by_the_time_that_a_blocked_upload_times_out() {
+    let http1 = serve_raw(async |mut socket| {
+        read_until(&mut socket, "\r\n\r\n").await;
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        socket.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n").await.unwrap();
+        std::future::pending().await
+    })
+    .await;
+    let http2 = serve_http2(async |_unread, mut respond| {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        let _open = respond.send_response(http::Response::new(()), true).unwrap();
+        std::future::pending().await
+    })
+    .await;
+    for (protocol, backend) in [("http1", http1), ("http2", http2)] {
+        let pool = format!("protocol: {protocol}, backends: [{backend}], timeouts: {{write: 2s}}");
+        let gateway = Gateway::with_pool(pool).await;
+        let (mut reader, mut writer) =
+            TcpStream::connect(gateway.address).await.unwrap().into_split();
+        let head = format!(
+            "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n{UPLOAD_BYTES:x}\r\n"
+        );
+        let upload = [head.into_bytes(), vec![0; UPLOAD_BYTES]].concat();
+        tokio::spawn(async move { (writer.write_all(&upload).await, writer) });
+        assert_contains(&read_until(&mut reader, "\r\n\r\n").await, "HTTP/1.1 200 ");
+    }
+}

@@ -1,6 +1,7 @@
 //! What the pipeline asks of a driver.
 
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::BytesMut;
 use evenkeel_config::Address;
@@ -92,8 +93,12 @@ pub struct Tunnel {
     pub early: BytesMut,
 }
 
-/// One attempt's connection or stream. It has no timeouts of its own, and dropping it ends the attempt.
+/// One attempt's connection or stream. The pipeline times it, and dropping it ends the attempt.
 pub trait Backend {
+    /// How much longer than `timeouts.write` the pipeline waits for a blocked write. A driver that reads
+    /// nothing while it writes gives the write up itself, and needs this time to find an early response.
+    const WRITE_GRACE: Duration = Duration::ZERO;
+
     /// Writes some of the request, and returns how much; `None` if the backend takes no more. With
     /// `is_last`, the request ends behind `bytes`, which may then be empty.
     fn poll_write(

@@ -146,7 +146,9 @@ impl<C: Client, B: Backend> Relay<'_, '_, C, B> {
         let (timeouts, client) = (&self.attempts.config.timeouts, &self.exchange.client);
         let waits_on_client = !client.is_body_done() && !self.upload.has_write_failed();
         let (limit, failure) = match client.read_timeout() {
-            _ if self.upload.waits_on_backend() => (timeouts.write, Failure::WRITE_TIMEOUT),
+            _ if self.upload.waits_on_backend() => {
+                (timeouts.write + B::WRITE_GRACE, Failure::WRITE_TIMEOUT)
+            }
             Some(limit) if waits_on_client && limit <= timeouts.read => {
                 (limit, Failure::new(FailureKind::ClientTimeout, "read timeout"))
             }

@@ -74,10 +74,11 @@ pub fn forbid_multiplexing(peer: &mut HttpPeer) {
     peer.options.max_h2_streams = 1;
 }
 
-/// A backend, with its pool's limits on connecting and on idle connections. The pipeline times reads and writes.
+/// A backend, with its pool's limits on connecting, writing and idle connections. The pipeline times reads.
 pub fn peer(address: Address, config: &PoolConfig) -> pingora_core::Result<HttpPeer> {
     let mut peer = Transport::of(config).peer(address)?;
     peer.options.connection_timeout = Some(config.timeouts.connect);
+    peer.options.write_timeout = Some(config.timeouts.write);
     peer.options.idle_timeout = Some(config.timeouts.upstream_idle);
     if config.protocol == Protocol::Http2 {
         let interval = config.timeouts.read * READ_TIMEOUTS_A_PING;

@@ -1,6 +1,7 @@
 //! One run of Pingora's proxy, as a [`Backend`].
 
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel_policy::{Attempts, Failure, FailureKind, Framing, stops_upload};
@@ -68,6 +69,8 @@ impl<'a> PingoraBackend<'a> {
 }
 
 impl Backend for PingoraBackend<'_> {
+    const WRITE_GRACE: Duration = Duration::from_millis(250);
+
     fn poll_write(
         &mut self,
         cx: &mut Context<'_>,

@@ -51,17 +51,18 @@ impl custom::server::Session for Session {
         !self.pipe.lock().has_body
     }
 
-    async fn read_body_or_idle(&mut self, _: bool) -> Result<Option<Bytes>> {
+    async fn read_body_or_idle(&mut self, has_stopped_writing: bool) -> Result<Option<Bytes>> {
         poll_fn(|cx| {
             let pipe = &mut *self.pipe.lock();
             if pipe.is_cancelled {
                 return Poll::Ready(Err(cancelled()));
             }
+            let piece = pipe.request_piece.take_if(|_| !has_stopped_writing);
             // Pingora reads again only when its last write to an HTTP/2 backend has ended.
             if let Some(watch) = &mut pipe.blocked_upload {
-                watch.set_writing(pipe.request_piece.is_some());
+                watch.set_writing(piece.is_some());
             }
-            let Some((piece, is_last)) = pipe.request_piece.take() else { return Poll::Pending };
+            let Some((piece, is_last)) = piece else { return Poll::Pending };
             pipe.is_request_taken = is_last;
             if let Some(watch) = &mut pipe.refused_upload {
                 watch.progress(piece.len());
