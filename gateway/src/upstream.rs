@@ -18,7 +18,7 @@ pub use self::exchange::ProbeResponse;
 pub use self::idle::IdleConnections;
 pub use self::probe_request::ProbeRequest;
 pub use self::services::{client_builder, http_client, without_url};
-pub use self::transport::{Transport, forbid_multiplexing, peer};
+pub use self::transport::{STREAM_WINDOW, Transport, forbid_multiplexing, peer};
 
 /// Pingora's connectors panic if they cannot read the system's CAs, as when descriptors have run out. So
 /// they are made at the start, after a check.

@@ -161,3 +161,32 @@ async fn a_response_that_ends_with_its_head_gains_no_length() {
     assert!(response.body().is_end_stream() && !response.headers().contains_key("content-length"));
     assert_eq!(gateway.get("/").await, (200, String::new()));
 }
+
+#[tokio::test]
+async fn a_backend_that_answers_as_it_reads_gets_a_long_stream_whole() {
+    const LENGTH: usize = 4 << 20;
+    // It echoes in small frames, and reads on only once they have left.
+    let backend = serve_http2(async |request, mut respond| {
+        let mut body = request.into_body();
+        let mut echo = respond.send_response(Response::new(()), false).unwrap();
+        while let Some(Ok(mut piece)) = body.data().await {
+            let length = piece.len();
+            while !piece.is_empty() {
+                echo.reserve_capacity(piece.len().min(1 << 10));
+                while echo.capacity() == 0 {
+                    std::future::poll_fn(|cx| echo.poll_capacity(cx)).await.unwrap().unwrap();
+                }
+                echo.send_data(piece.split_to(echo.capacity().min(piece.len())), false).unwrap();
+            }
+            body.flow_control().release_capacity(length).unwrap();
+        }
+        echo.send_data(bytes::Bytes::new(), true).unwrap();
+    })
+    .await;
+    let pool =
+        with_pool(format!("protocol: http2, backends: [{backend}], timeouts: {{write: 10s}}"));
+    let gateway = Gateway::start(&format!("{H2C}{pool}")).await;
+    let http2 = client().http2_prior_knowledge().build().unwrap();
+    let response = http2.post(format!("http://{}/", gateway.address)).body(vec![0; LENGTH]).send();
+    assert_eq!(response.await.unwrap().bytes().await.unwrap().len(), LENGTH);
+}

@@ -9,7 +9,7 @@ use pingora_core::upstreams::peer::HttpPeer;
 /// The least that RFC 9113 recommends a server allow. Pingora's default is one.
 const STREAMS_A_CONNECTION: usize = 100;
 /// The connection's window holds every stream's, so slow readers cannot stall their neighbours.
-const STREAM_WINDOW: u32 = 512 << 10;
+pub const STREAM_WINDOW: u32 = 512 << 10;
 const CONNECTION_WINDOW: u32 = STREAM_WINDOW * STREAMS_A_CONNECTION as u32;
 /// By default a gRPC server closes a connection that pings it more often than this while it is silent.
 const MAX_PING_INTERVAL: Duration = Duration::from_secs(300);

@@ -1,5 +1,6 @@
 //! One run of Pingora's proxy, as a [`Backend`].
 
+use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use tokio::task::unconstrained;
 
 use super::pipe::SharedPipe;
 use crate::driver::backend::{Backend, PieceEnd, ResponseHead, Tunnel};
+use crate::upstream::STREAM_WINDOW;
 use crate::wire::capitalized;
 
 type Run<'a> = BoxFuture<'a, Option<ReusedHttpStream>>;
@@ -28,11 +30,13 @@ pub struct PingoraBackend<'a> {
     piece: Bytes,
     /// The response has ended with its head.
     is_empty: bool,
+    /// How many bytes of the response have been taken since the last piece of the request was offered.
+    read_since_write: usize,
 }
 
 impl<'a> PingoraBackend<'a> {
     pub fn new(run: Run<'a>, pipe: SharedPipe) -> Self {
-        Self { run: Some(run), pipe, piece: Bytes::new(), is_empty: false }
+        Self { run: Some(run), pipe, piece: Bytes::new(), is_empty: false, read_since_write: 0 }
     }
 
     /// Is ready once Pingora has a connection, and says whether that was open already.
@@ -46,7 +50,7 @@ impl<'a> PingoraBackend<'a> {
     /// Lets Pingora work, unless a part of the response is waiting to be taken. So Pingora reads no faster than
     /// the client does.
     fn advance(&mut self, cx: &mut Context<'_>) {
-        if !self.pipe.lock().response.is_empty() {
+        if !self.pipe.lock().response.is_empty() || self.read_before_writing(cx) {
             return;
         }
         self.run.take_if(|run| run.as_mut().poll(cx).is_ready());
@@ -57,6 +61,33 @@ impl<'a> PingoraBackend<'a> {
         if let Some(watch) = &mut pipe.blocked_upload {
             watch.poll(cx);
         }
+    }
+
+    /// Has Pingora read what an HTTP/2 backend has sent, before it writes the next piece of the request.
+    /// Returns whether there was anything.
+    ///
+    /// Pingora reads nothing while a write is blocked. If it left a stream's window full, a backend that answers
+    /// as it reads would stop reading, and both would wait for ever.
+    fn read_before_writing(&mut self, cx: &mut Context<'_>) -> bool {
+        let mut pipe = self.pipe.lock();
+        // The limit keeps an endless response from starving the request.
+        if !pipe.is_backend_http2
+            || pipe.request_piece.is_none()
+            || self.read_since_write >= STREAM_WINDOW as usize
+        {
+            return false;
+        }
+        pipe.holds_request_back = true;
+        drop(pipe);
+        // A piece takes up to two polls to cross the channel between Pingora's halves.
+        for _ in 0..2 {
+            if self.pipe.lock().response.is_empty() {
+                self.run.take_if(|run| pin!(unconstrained(run)).poll(cx).is_ready());
+            }
+        }
+        let mut pipe = self.pipe.lock();
+        pipe.holds_request_back = false;
+        !pipe.response.is_empty()
     }
 
     /// Gives the attempt's failure once Pingora has finished. Call it only when the pipe holds no response.
@@ -89,6 +120,7 @@ impl Backend for PingoraBackend<'_> {
         }
         pipe.request_piece = Some((Bytes::copy_from_slice(bytes), is_last));
         drop(pipe);
+        self.read_since_write = 0;
         self.advance(cx);
         Poll::Ready(Some(bytes.len()))
     }
@@ -154,6 +186,7 @@ impl Backend for PingoraBackend<'_> {
         let end = match self.pipe.lock().response.pop_front() {
             Some(HttpTask::Body(piece, is_last)) => {
                 self.piece = piece.unwrap_or_default();
+                self.read_since_write += self.piece.len();
                 if is_last { PieceEnd::Last } else { PieceEnd::More }
             }
             Some(HttpTask::Trailer(Some(trailers))) => PieceEnd::Trailers(trailers),
@@ -187,8 +220,7 @@ impl Drop for PingoraBackend<'_> {
             pipe.is_reused.is_some() && tokio::runtime::Handle::try_current().is_ok();
         drop(pipe);
         if let Some(run) = self.run.take().filter(|_| is_connected) {
-            let _ =
-                std::pin::pin!(unconstrained(run)).poll(&mut Context::from_waker(Waker::noop()));
+            let _ = pin!(unconstrained(run)).poll(&mut Context::from_waker(Waker::noop()));
         }
     }
 }

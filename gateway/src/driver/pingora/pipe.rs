@@ -25,6 +25,8 @@ pub struct Pipe {
     pub has_body: bool,
     /// The next piece of the request's body, and whether it is the last, until Pingora takes it.
     pub request_piece: Option<(Bytes, bool)>,
+    /// Pingora may not take `request_piece` in the present poll.
+    pub holds_request_back: bool,
     /// Pingora has taken all of the request's body.
     pub is_request_taken: bool,
     /// The parts of the response that Pingora has read, and the pipeline has yet to take.

@@ -57,7 +57,8 @@ impl custom::server::Session for Session {
             if pipe.is_cancelled {
                 return Poll::Ready(Err(cancelled()));
             }
-            let piece = pipe.request_piece.take_if(|_| !has_stopped_writing);
+            let piece =
+                pipe.request_piece.take_if(|_| !has_stopped_writing && !pipe.holds_request_back);
             // Pingora reads again only when its last write to an HTTP/2 backend has ended.
             if let Some(watch) = &mut pipe.blocked_upload {
                 watch.set_writing(piece.is_some());
