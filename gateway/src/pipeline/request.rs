@@ -235,7 +235,7 @@ impl Request {
     /// Ends the request on `failure`. Returns the answer for a client that is still there.
     fn give_up(&mut self, failure: Failure, outcome: Outcome) -> Option<Reply> {
         self.stages.iter_mut().for_each(|stage| stage.request_failed(&failure, outcome));
-        self.state.give_up(failure, self.next.attempts(), Instant::now())
+        self.state.give_up(failure, self.next.attempts())
     }
 
     /// Counts and logs the request.

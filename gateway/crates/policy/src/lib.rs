@@ -26,7 +26,6 @@ pub use self::admission::services::{FoundFile, Services, SignIn};
 pub use self::admission::subrequest::Subrequest;
 pub use self::edits::compression::Compression;
 pub use self::edits::reply::Reply;
-pub use self::edits::request_edits::RequestEdits;
 pub use self::explain::{Explained, Explanation};
 pub use self::forward::attempts::Attempts;
 pub use self::forward::attempts::results::{Progress, stops_upload};

@@ -141,16 +141,8 @@ impl RequestState {
 
     /// Ends the request on `failure`. Returns the answer for a client that is still there, which the
     /// pipeline sends unless a response has begun.
-    pub fn give_up(
-        &mut self,
-        failure: Failure,
-        attempts: Option<&Attempts>,
-        now: Instant,
-    ) -> Option<Reply> {
+    pub fn give_up(&mut self, failure: Failure, attempts: Option<&Attempts>) -> Option<Reply> {
         use FailureKind::*;
-        let is_overdue = attempts.is_some_and(|attempts| attempts.is_overdue(now));
-        let failure =
-            if is_overdue && failure.kind != ClientLeft { Failure::TOTAL_TIMEOUT } else { failure };
         if failure.kind == Dropped {
             self.silent_status = CLOSE;
         }

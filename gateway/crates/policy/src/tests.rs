@@ -283,10 +283,10 @@ async fn attempts_go_to_other_backends_until_none_or_no_allowance_is_left() {
                 break Failure::new(kind, "");
             }
         };
-        let status =
-            state.give_up(failure, Some(&attempts), now).map(|reply| reply.status.as_u16());
+        let status = state.give_up(failure, Some(&attempts)).map(|reply| reply.status.as_u16());
         let outcome = Outcome { status, ..Outcome::default() };
         rig.policy.finish(&state, outcome, Some(&attempts), now);
+        drop((state, attempts));
         tried.dedup();
         let counted: Vec<_> = rig.pool.traffic.statuses().into_iter().collect();
         assert_eq!((tried.len(), counted), (expected.0, vec![(expected.1, 1)]), "{kind:?} {pool}");

@@ -5,7 +5,6 @@ pub mod results;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use evenkeel_config::{Address, PoolConfig};
 use evenkeel_pool::{Lease, LocalRef, QueueError};
@@ -147,9 +146,7 @@ impl Attempts {
 
     /// Waits in the pool's queue. Dropping the future leaves the queue.
     pub async fn wait_for_backend(&mut self) -> Result<Address, Failure> {
-        let (queue, mut config) =
-            (&self.pool_ref.pool.queue, self.config.queue.unwrap_or_default());
-        config.timeout = self.within_deadline(config.timeout, Instant::now());
+        let (queue, config) = (&self.pool_ref.pool.queue, self.config.queue.unwrap_or_default());
         let waited = queue.wait(config, self.count > 0, || self.try_lease(Instant::now())).await;
         let lease = waited.map_err(|error| match error {
             QueueError::Full => Failure::new(FailureKind::QueueFull, Refusal::QueueFull.text()),
@@ -232,7 +229,8 @@ impl Attempts {
         self.affinity.is_some()
     }
 
-    /// Whether the backend's connection is to be kept. A sign-in cannot do without.
+    /// Whether the backend's connection is to be kept. A client that has signed in with NTLM or Negotiate
+    /// needs it kept, whatever `keepalive` says.
     pub fn keeps_alive(&self) -> bool {
         (self.config.keepalive || self.is_bound()) && !self.is_private
     }
@@ -269,14 +267,5 @@ impl Attempts {
         let kept = self.sticky.filter(|own| *own == backend || !self.tried.contains(own));
         (kept.is_none() || sticky::is_renewed(settings, response))
             .then(|| sticky::cookie(settings, kept.unwrap_or(backend), is_secure))
-    }
-
-    /// `timeout`, or the time that is left if that is less.
-    fn within_deadline(&self, timeout: Duration, now: Instant) -> Duration {
-        self.deadline.map_or(timeout, |deadline| timeout.min(deadline - now))
-    }
-
-    pub fn is_overdue(&self, now: Instant) -> bool {
-        self.deadline.is_some_and(|deadline| deadline <= now)
     }
 }

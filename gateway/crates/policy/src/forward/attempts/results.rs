@@ -78,7 +78,6 @@ impl Attempts {
             }
             lease.responded(status, now);
             self.should_stop_upload = stops_upload(status);
-            self.deadline.take_if(|_| status == 101);
             if is_grpc_refusal(fields) {
                 lease.record_grpc_failure(now);
             }
@@ -137,9 +136,6 @@ impl Attempts {
             self.tried.extend(self.backend());
             (self.met_stale_connection, self.has_reported) = (false, false);
             return true;
-        }
-        if self.is_overdue(now) {
-            return false;
         }
         if let Some(attempt) = self.logged(now) {
             attempt.error = failure.kind.is_upstream().then(|| failure.text.clone());
