@@ -7,4 +7,4 @@ mod backend;
 pub mod fast;
 pub mod pingora;
 
-pub use self::backend::{Backend, Driver, OutgoingHead, PieceEnd, ResponseHead, Tunnel};
+pub use self::backend::{BackendStream, Driver, OutgoingHead, PieceEnd, ResponseHead, Tunnel};

@@ -50,7 +50,7 @@ pub trait Client {
     ) -> Result<(), Failure>;
 
     /// Copies a piece of the body, to leave with the next [`Self::send`], if that is cheap. Returns whether
-    /// it did; that call must then have an empty piece.
+    /// it did; `send` must then be given an empty piece.
     fn queue_piece(&mut self, _piece: &[u8]) -> bool {
         false
     }

@@ -24,7 +24,7 @@ pub struct Connection {
     is_draining: AtomicBool,
     drain: Notify,
     has_timed_out: AtomicBool,
-    /// With the time from which its deadline runs.
+    /// The connection's phase, and the time from which that phase's deadline runs.
     phase: Mutex<(Phase, Instant)>,
 }
 
@@ -80,7 +80,7 @@ impl Connection {
         self.drain.notified().await;
     }
 
-    /// With the time from which its deadline runs.
+    /// The connection's phase, and the time from which that phase's deadline runs.
     pub fn phase(&self) -> (Phase, Instant) {
         *self.phase.lock()
     }

@@ -42,19 +42,19 @@ impl<F: Fields + ?Sized, E: Edits> OutgoingHead<'_, F, E> {
     }
 }
 
-/// One request's way to its backends. Each attempt gets a [`Backend`] from it.
+/// One request's way to its backends. Each attempt gets a [`BackendStream`] from it.
 pub trait Driver {
-    type Backend: Backend;
+    type Stream: BackendStream;
 
     /// Prepares for the present attempt of `attempts`, and gives an idle connection if it has one at hand.
     /// `bytes` are all that the attempt will write so far, and start with the head if the driver put it there.
-    fn begin_attempt(
+    fn prepare_attempt(
         &mut self,
         address: Address,
         attempts: &Attempts,
         bytes: &mut Vec<u8>,
         now: Instant,
-    ) -> Option<Self::Backend>;
+    ) -> Option<Self::Stream>;
 
     /// Gives a connection for an attempt that got no idle one, and says whether it was open already.
     async fn connect(
@@ -62,7 +62,7 @@ pub trait Driver {
         address: Address,
         attempts: &Attempts,
         has_body: bool,
-    ) -> Result<(Self::Backend, bool), Failure>;
+    ) -> Result<(Self::Stream, bool), Failure>;
 }
 
 /// The head of a backend's response, interim or final.
@@ -94,7 +94,7 @@ pub struct Tunnel {
 }
 
 /// One attempt's connection or stream. The pipeline times it, and dropping it ends the attempt.
-pub trait Backend {
+pub trait BackendStream {
     /// How much longer than `timeouts.write` the pipeline waits for a blocked write. A driver that reads
     /// nothing while it writes gives the write up itself, and needs this time to find an early response.
     const WRITE_GRACE: Duration = Duration::ZERO;
@@ -109,7 +109,7 @@ pub trait Backend {
     ) -> Poll<Option<usize>>;
 
     /// After the whole response, is ready once the driver holds nothing of the request that is still unsent.
-    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+    fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<()>;
 
     /// Is ready once there is more of the response to take. It reads at most `max_bytes` if it can.
     fn poll_receive(&mut self, cx: &mut Context<'_>, max_bytes: usize)

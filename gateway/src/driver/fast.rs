@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use self::buffer::Buffer;
 pub use self::head::WireHead;
-use super::backend::{Backend, Driver, PieceEnd, ResponseHead, Tunnel};
+use super::backend::{BackendStream, Driver, PieceEnd, ResponseHead, Tunnel};
 use crate::upstream::failures::failure;
 use crate::upstream::{self, BackendConnection, IdleConnections};
 use crate::wire::response::{self, BodyDecoder, Head, InvalidHead};
@@ -29,7 +29,7 @@ pub struct FastDriver<'a> {
 }
 
 /// One attempt's use of a plain connection.
-pub struct FastBackend<'a> {
+pub struct FastStream<'a> {
     idle: &'a IdleConnections,
     address: Address,
     connection: BackendConnection,
@@ -42,23 +42,23 @@ pub struct FastBackend<'a> {
 }
 
 impl<'a> FastDriver<'a> {
-    fn backend(&self, address: Address, connection: BackendConnection) -> FastBackend<'a> {
+    fn backend(&self, address: Address, connection: BackendConnection) -> FastStream<'a> {
         let (idle, buffer) = (self.idle, Buffer::default());
-        FastBackend { idle, address, connection, buffer, body: None, taken: 0, keeps_alive: false }
+        FastStream { idle, address, connection, buffer, body: None, taken: 0, keeps_alive: false }
     }
 }
 
 impl<'a> Driver for FastDriver<'a> {
-    type Backend = FastBackend<'a>;
+    type Stream = FastStream<'a>;
 
     #[inline]
-    fn begin_attempt(
+    fn prepare_attempt(
         &mut self,
         address: Address,
         attempts: &Attempts,
         bytes: &mut Vec<u8>,
         now: Instant,
-    ) -> Option<FastBackend<'a>> {
+    ) -> Option<FastStream<'a>> {
         self.head.update(bytes, address, attempts.count());
         let connection =
             attempts.may_reuse_connection().then(|| self.idle.take(address, now))??;
@@ -70,7 +70,7 @@ impl<'a> Driver for FastDriver<'a> {
         address: Address,
         attempts: &Attempts,
         _: bool,
-    ) -> Result<(FastBackend<'a>, bool), Failure> {
+    ) -> Result<(FastStream<'a>, bool), Failure> {
         match upstream::connect(address, attempts.config.timeouts.connect).await {
             Ok(connection) => Ok((self.backend(address, connection), false)),
             Err(error) => Err(failure(&error.into_up())),
@@ -78,7 +78,7 @@ impl<'a> Driver for FastDriver<'a> {
     }
 }
 
-impl Backend for FastBackend<'_> {
+impl BackendStream for FastStream<'_> {
     #[inline]
     fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8], _: bool) -> Poll<Option<usize>> {
         if bytes.is_empty() {
@@ -88,7 +88,7 @@ impl Backend for FastBackend<'_> {
         write.map(|written| written.ok().filter(|&count| count > 0))
     }
 
-    fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<()> {
+    fn poll_finish(&mut self, _: &mut Context<'_>) -> Poll<()> {
         Poll::Ready(())
     }
 

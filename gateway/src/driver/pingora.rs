@@ -1,6 +1,6 @@
 //! The driver on Pingora's `ProxyHttp`. It can forward every request.
 //!
-//! Pingora runs once for each attempt, as a future that only [`PingoraBackend`] polls. Its "client" is a
+//! Pingora runs once for each attempt, as a future that only [`PingoraStream`] polls. Its "client" is a
 //! [`Session`] in memory, which passes the request's body in and the response out through a [`Pipe`].
 
 mod attempt;
@@ -26,7 +26,7 @@ use pingora_proxy::{HttpProxy, http_proxy};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use self::attempt::PingoraBackend;
+use self::attempt::PingoraStream;
 use self::hooks::Hooks;
 use self::pipe::{Pipe, SharedPipe};
 use self::session::Session;
@@ -143,16 +143,16 @@ impl PingoraDriver<'_> {
 }
 
 impl<'a> Driver for PingoraDriver<'a> {
-    type Backend = PingoraBackend<'a>;
+    type Stream = PingoraStream<'a>;
 
     /// Pingora looks for an idle connection as it connects.
-    fn begin_attempt(
+    fn prepare_attempt(
         &mut self,
         _: Address,
         _: &Attempts,
         _: &mut Vec<u8>,
         _: Instant,
-    ) -> Option<Self::Backend> {
+    ) -> Option<Self::Stream> {
         None
     }
 
@@ -161,7 +161,7 @@ impl<'a> Driver for PingoraDriver<'a> {
         address: Address,
         attempts: &Attempts,
         has_body: bool,
-    ) -> Result<(Self::Backend, bool), Failure> {
+    ) -> Result<(Self::Stream, bool), Failure> {
         let failed = |error: Box<pingora_core::Error>| failure(&error);
         let mut header = self.head.for_attempt(address, attempts.count()).map_err(failed)?;
         let mut peer = Box::new(upstream::peer(address, &attempts.config).map_err(failed)?);
@@ -175,7 +175,7 @@ impl<'a> Driver for PingoraDriver<'a> {
         header.extensions_mut().insert(pipe.clone());
         let session = ServerSession::new_custom(Box::new(Session { header, pipe: pipe.clone() }));
         let Proxy { proxy, shutdown, .. } = self.proxy;
-        let mut backend = PingoraBackend::new(proxy.process_new_http(session, shutdown), pipe);
+        let mut backend = PingoraStream::new(proxy.process_new_http(session, shutdown), pipe);
         let is_reused = poll_fn(|cx| backend.poll_connected(cx)).await?;
         Ok((backend, is_reused))
     }

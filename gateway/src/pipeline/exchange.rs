@@ -10,14 +10,16 @@ use evenkeel_policy::{Failure, Framing, Outcome, RequestState};
 use crate::downstream::{Client, ResponseStart};
 use crate::timer::Timer;
 
-/// One step between a client and whatever answers it. It knows neither protocol nor driver.
+/// One step between a client and whatever answers it. It knows neither protocol nor driver, and it can
+/// neither wait nor fail.
 pub trait Stage: Send + Sync {
     /// Sees each piece of the request's body once, however many attempts are made. A request without a
     /// body has one empty piece.
     fn see_request_piece(&mut self, _piece: &[u8], _is_last: bool) {}
 
     /// Edits the fields of the final response, after the route's own edits. Returns whether the stage will
-    /// change the body's length; it must then remove `Content-Length`.
+    /// change the body's length; it must then remove `Content-Length`. The answer to a HEAD, a 204 and
+    /// a 304 have no body to change.
     fn edit_response_head(&mut self, _status: u16, _fields: &mut OwnedFields) -> bool {
         false
     }

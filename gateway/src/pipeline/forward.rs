@@ -17,7 +17,7 @@ use crate::batch::after_ready_tasks;
 use crate::downstream::Client;
 use crate::driver::fast::FastDriver;
 use crate::driver::pingora::PingoraDriver;
-use crate::driver::{Backend, Driver, Tunnel};
+use crate::driver::{BackendStream, Driver, Tunnel};
 
 impl Pipeline {
     /// Forwards a request within its pool's `timeouts.total`, and relays the response to the client. Gives the
@@ -69,7 +69,7 @@ async fn make_attempts(
             }
         };
         upload.rewind(exchange.client);
-        let connected = match driver.begin_attempt(address, attempts, &mut upload.bytes, now) {
+        let connected = match driver.prepare_attempt(address, attempts, &mut upload.bytes, now) {
             Some(idle) => {
                 after_ready_tasks().await;
                 Ok((idle, true))
@@ -84,11 +84,11 @@ async fn make_attempts(
             Ok((mut backend, is_reused)) => {
                 attempts.connected(is_reused);
                 match (Relay { exchange, backend: &mut backend, attempts, upload }).run().await {
-                    Ok(Ending::Whole) => {
+                    Ok(Ending::Complete) => {
                         backend.release(attempts);
                         return Ok(None);
                     }
-                    Ok(Ending::Answered) => return Ok(None),
+                    Ok(Ending::UploadCutShort) => return Ok(None),
                     Ok(Ending::Switched) => return Ok(backend.into_tunnel().map(Box::new)),
                     Err(failure) => {
                         let client = &exchange.client;

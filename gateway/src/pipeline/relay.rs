@@ -11,14 +11,14 @@ use tokio::time::Instant;
 use super::exchange::Exchange;
 use super::upload::Upload;
 use crate::downstream::{Client, ResponseStart};
-use crate::driver::{Backend, PieceEnd, ResponseHead};
+use crate::driver::{BackendStream, PieceEnd, ResponseHead};
 
 /// How an attempt has ended well.
 pub enum Ending {
     /// Both messages are whole, so the connection may serve again.
-    Whole,
+    Complete,
     /// The response is whole, but the backend has not had all of the request.
-    Answered,
+    UploadCutShort,
     /// The backend has agreed to another protocol, and the client has its 101.
     Switched,
 }
@@ -32,7 +32,7 @@ pub struct Relay<'a, 'e, C, B> {
     pub upload: &'a mut Upload,
 }
 
-impl<C: Client, B: Backend> Relay<'_, '_, C, B> {
+impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
     pub async fn run(mut self) -> Result<Ending, Failure> {
         loop {
             let Self { exchange, backend, attempts, upload } = &mut self;
@@ -111,11 +111,11 @@ impl<C: Client, B: Backend> Relay<'_, '_, C, B> {
             if wants_more {
                 self.advance_upload(cx, &mut waiting_since)?;
             }
-            if self.backend.poll_flush(cx).is_ready() && self.upload.has_ended() {
-                return Poll::Ready(Ok(Ending::Whole));
+            if self.backend.poll_finish(cx).is_ready() && self.upload.is_all_written() {
+                return Poll::Ready(Ok(Ending::Complete));
             }
             if !wants_more || self.upload.has_write_failed() {
-                return Poll::Ready(Ok(Ending::Answered));
+                return Poll::Ready(Ok(Ending::UploadCutShort));
             }
             if let Poll::Ready(failure) = self.exchange.client.poll_disconnect(cx) {
                 return Poll::Ready(Err(failure));
@@ -123,7 +123,7 @@ impl<C: Client, B: Backend> Relay<'_, '_, C, B> {
             // The backend has answered, so only the client can still fail the request.
             self.poll_timeout(cx, &mut waiting_since).map(|failure| match failure.kind {
                 FailureKind::ClientTimeout => Err(failure),
-                _ => Ok(Ending::Answered),
+                _ => Ok(Ending::UploadCutShort),
             })
         })
         .await

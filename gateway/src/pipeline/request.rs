@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use evenkeel_config::ClientTimeouts;
 use evenkeel_policy::message::{Fields, NoEdits, OwnedFields, OwnedHead, RequestHead, decimal};
 use evenkeel_policy::{
-    Admitted, Attempts, Destination, DownstreamPeer, Failure, FailureKind, Framing, Outcome, Reply,
+    Admitted, Attempts, DownstreamPeer, Failure, FailureKind, Framing, Outcome, PoolChoices, Reply,
     RequestState, RoutingDecision,
 };
 use futures::FutureExt;
@@ -46,7 +46,7 @@ pub struct Request {
 )]
 enum Next {
     /// Run an admission that may wait, on a copy of the request's head. `None` once the admission has begun.
-    Admit(Option<Box<(OwnedHead, Destination)>>),
+    Admit(Option<Box<(OwnedHead, PoolChoices)>>),
     Forward {
         attempts: Attempts,
         outgoing: Outgoing,

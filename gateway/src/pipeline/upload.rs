@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::exchange::Exchange;
 use crate::downstream::Client;
-use crate::driver::Backend;
+use crate::driver::BackendStream;
 
 /// How much of a body is kept for a retry.
 const MAX_RETRY_BYTES: usize = 64 << 10;
@@ -21,9 +21,9 @@ pub struct Upload {
     written: usize,
     body_bytes: usize,
     /// The client has sent all of the body.
-    is_whole: bool,
+    is_all_read: bool,
     /// The present attempt has written all of the request, and its end.
-    has_ended: bool,
+    is_all_written: bool,
     /// The backend takes no more. It may still have answered, so that is no failure yet.
     has_write_failed: bool,
 }
@@ -34,8 +34,8 @@ impl Upload {
             bytes: head,
             written: 0,
             body_bytes: 0,
-            is_whole: false,
-            has_ended: false,
+            is_all_read: false,
+            is_all_written: false,
             has_write_failed: false,
         }
     }
@@ -48,17 +48,17 @@ impl Upload {
     /// Starts over for a new attempt. The upload must be replayable.
     pub fn rewind(&mut self, client: &impl Client) {
         self.written = 0;
-        self.is_whole = client.is_body_done();
-        self.has_ended = false;
+        self.is_all_read = client.is_body_done();
+        self.is_all_written = false;
         self.has_write_failed = false;
     }
 
     pub fn has_body(&self) -> bool {
-        !self.is_whole || self.body_bytes > 0
+        !self.is_all_read || self.body_bytes > 0
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.has_ended
+    pub fn is_all_written(&self) -> bool {
+        self.is_all_written
     }
 
     pub fn has_write_failed(&self) -> bool {
@@ -68,7 +68,7 @@ impl Upload {
     /// Whether there is something to write that the backend has yet to take.
     pub fn waits_on_backend(&self) -> bool {
         !self.has_write_failed
-            && (self.written < self.bytes.len() || self.is_whole != self.has_ended)
+            && (self.written < self.bytes.len() || self.is_all_read != self.is_all_written)
     }
 
     /// Moves all that it can from the client to the backend. Returns whether anything moved.
@@ -77,11 +77,11 @@ impl Upload {
         &mut self,
         cx: &mut Context<'_>,
         exchange: &mut Exchange<'_, impl Client>,
-        backend: &mut impl Backend,
+        backend: &mut impl BackendStream,
         attempts: &mut Attempts,
     ) -> Result<bool, Failure> {
         let mut has_moved = false;
-        while !self.has_write_failed && !self.has_ended {
+        while !self.has_write_failed && !self.is_all_written {
             // Reading comes first, so that a head and a small body leave in one packet.
             let has_read = self.read(cx, exchange)?;
             if has_read {
@@ -100,7 +100,7 @@ impl Upload {
         cx: &mut Context<'_>,
         exchange: &mut Exchange<'_, impl Client>,
     ) -> Result<bool, Failure> {
-        if self.is_whole || self.bytes.len() - self.written >= MAX_UNSENT_BYTES {
+        if self.is_all_read || self.bytes.len() - self.written >= MAX_UNSENT_BYTES {
             return Ok(false);
         }
         if !self.is_replayable() {
@@ -109,18 +109,18 @@ impl Upload {
         let before = self.bytes.len();
         let has_read = exchange.poll_body(cx, &mut self.bytes)?.is_ready();
         self.body_bytes += self.bytes.len() - before;
-        self.is_whole = exchange.client.is_body_done();
+        self.is_all_read = exchange.client.is_body_done();
         Ok(has_read)
     }
 
-    fn write(&mut self, cx: &mut Context<'_>, backend: &mut impl Backend) -> bool {
+    fn write(&mut self, cx: &mut Context<'_>, backend: &mut impl BackendStream) -> bool {
         if !self.waits_on_backend() {
             return false;
         }
-        match backend.poll_write(cx, &self.bytes[self.written..], self.is_whole) {
+        match backend.poll_write(cx, &self.bytes[self.written..], self.is_all_read) {
             Poll::Ready(Some(count)) => {
                 self.written += count;
-                self.has_ended = self.is_whole && self.written == self.bytes.len();
+                self.is_all_written = self.is_all_read && self.written == self.bytes.len();
             }
             Poll::Ready(None) => self.has_write_failed = true,
             Poll::Pending => return false,

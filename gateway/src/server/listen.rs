@@ -1,4 +1,4 @@
-//! Listening sockets, and a client's connection from accept until a driver takes it. This folder
+//! Listening sockets, and a client's connection from accept until the pipeline takes it. This folder
 //! uses nothing else in `server`.
 
 pub mod acceptor;

@@ -13,7 +13,7 @@ use crate::record::counters::RequestCounters;
 use crate::record::trace::Tracer;
 use crate::request::{CLIENT_LEFT, Outcome, RequestState};
 use crate::routing::client::DownstreamPeer;
-use crate::routing::decision::{Destination, RoutingDecision};
+use crate::routing::decision::{PoolChoices, RoutingDecision};
 use crate::routing::router::Router;
 
 /// The policy of one configuration. A reload replaces it, and a request may begin under one and finish
@@ -65,7 +65,7 @@ impl Policy {
         request: &RequestHead<'_, impl Fields + ?Sized>,
         RoutingDecision { routed, destination, refusal, .. }: RoutingDecision,
         now: Instant,
-    ) -> (RequestState, Destination) {
+    ) -> (RequestState, PoolChoices) {
         let trace = self.tracer.as_ref().map(|tracer| tracer.begin(request.fields, now));
         let is_recorded =
             self.access_log.is_some() || trace.as_ref().is_some_and(|trace| trace.is_sampled);

@@ -11,7 +11,7 @@ use super::totals::StreamTotals;
 
 const BLOCK_BYTES: usize = 16 << 10;
 
-/// What a driver cannot take yet is copied out of `h2`, but still counts against the client's window.
+/// What the pipeline cannot take yet is copied out of `h2`, but still counts against the client's window.
 /// Left in `h2`, each frame would keep a whole read buffer alive, and a stalled stream of small
 /// frames would spend the connection's budget for them and so end its other streams.
 pub struct Http2Body {
@@ -47,7 +47,7 @@ impl Http2Body {
         Poll::Ready(Ok(piece))
     }
 
-    /// Stores what has arrived, for a driver that is busy. Returns whether there was anything.
+    /// Stores what has arrived, while the pipeline is busy. Returns whether there was anything.
     pub fn store_arrived(&mut self, cx: &mut Context<'_>) -> Result<bool, h2::Error> {
         let mut has_stored = false;
         while let Poll::Ready(Some(frame)) = self.poll_frame(cx)? {

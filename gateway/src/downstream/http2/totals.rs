@@ -17,7 +17,7 @@ pub struct StreamTotals {
     pub cancelled: AtomicUsize,
     /// Streams whose request is still being served. `h2` stops counting one as soon as it is reset.
     serving: AtomicUsize,
-    /// Bytes of request bodies that have arrived, and that no driver has taken yet.
+    /// Bytes of request bodies that have arrived, and that the pipeline has yet to take.
     unread_bytes: AtomicUsize,
     connection_task: Waker,
 }

@@ -1,4 +1,4 @@
-//! One run of Pingora's proxy, as a [`Backend`].
+//! One run of Pingora's proxy, as a [`BackendStream`].
 
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
@@ -15,14 +15,14 @@ use pingora_http::ResponseHeader;
 use tokio::task::unconstrained;
 
 use super::pipe::SharedPipe;
-use crate::driver::backend::{Backend, PieceEnd, ResponseHead, Tunnel};
+use crate::driver::backend::{BackendStream, PieceEnd, ResponseHead, Tunnel};
 use crate::upstream::STREAM_WINDOW;
 use crate::wire::capitalized;
 
 type Run<'a> = BoxFuture<'a, Option<ReusedHttpStream>>;
 
 /// One attempt on Pingora.
-pub struct PingoraBackend<'a> {
+pub struct PingoraStream<'a> {
     /// `None` once Pingora has finished.
     run: Option<Run<'a>>,
     pipe: SharedPipe,
@@ -34,7 +34,7 @@ pub struct PingoraBackend<'a> {
     read_since_write: usize,
 }
 
-impl<'a> PingoraBackend<'a> {
+impl<'a> PingoraStream<'a> {
     pub fn new(run: Run<'a>, pipe: SharedPipe) -> Self {
         Self { run: Some(run), pipe, piece: Bytes::new(), is_empty: false, read_since_write: 0 }
     }
@@ -99,7 +99,7 @@ impl<'a> PingoraBackend<'a> {
     }
 }
 
-impl Backend for PingoraBackend<'_> {
+impl BackendStream for PingoraStream<'_> {
     const WRITE_GRACE: Duration = Duration::from_millis(250);
 
     fn poll_write(
@@ -125,7 +125,7 @@ impl Backend for PingoraBackend<'_> {
         Poll::Ready(Some(bytes.len()))
     }
 
-    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_finish(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         loop {
             // Pingora may mark the response's end more than once.
             self.pipe.lock().response.clear();
@@ -210,7 +210,7 @@ impl Backend for PingoraBackend<'_> {
     }
 }
 
-impl Drop for PingoraBackend<'_> {
+impl Drop for PingoraStream<'_> {
     /// Pingora keeps an HTTP/2 connection only if it ends the attempt itself. So its session is made to fail,
     /// and it is polled once more.
     fn drop(&mut self) {

@@ -29,13 +29,15 @@ pub fn check_sources(running: &RunningPools, pools: &RunningPools) -> anyhow::Re
                 list.label
             );
         }
+        // Sources of backends and sources of overrides are compared apart. If one that is going listed
+        // something, a new one of its kind that lists nothing must not be failing.
         let lists_any = |source: &Source| !source.state.backends().is_empty();
         for has_overrides in [false, true] {
-            let is_alike = |source: &&Source| source.state.has_overrides() == has_overrides;
-            let had_any = before.sources_not_in(Some(pool)).filter(is_alike).any(lists_any);
+            let is_of_kind = |source: &&Source| source.state.has_overrides() == has_overrides;
+            let had_any = before.sources_not_in(Some(pool)).filter(is_of_kind).any(lists_any);
             for source in pool
                 .sources_not_in(Some(before))
-                .filter(is_alike)
+                .filter(is_of_kind)
                 .filter(|source| had_any && !lists_any(source))
             {
                 if let Some(error) = source_error(source) {
@@ -56,6 +58,7 @@ pub fn check_routes(
     pools: &RunningPools,
     changed: &BTreeMap<String, InitialHealth>,
 ) -> anyhow::Result<()> {
+    // Gives `None` for a pool with any backend that is not known to have failed its first check.
     let why_unusable = |(name, pool): (&String, &RunningPool)| {
         let mut why = pool.sources.iter().find_map(|source| source_error(source));
         for address in pool.addresses() {

@@ -21,7 +21,7 @@ use crate::protocol::path;
 use crate::protocol::refusal::Refusal;
 use crate::request::RequestState;
 use crate::routing::client::DownstreamPeer;
-use crate::routing::decision::Destination;
+use crate::routing::decision::PoolChoices;
 use crate::routing::identity;
 use crate::routing::loose_path::LoosePath;
 use crate::routing::render::Place;
@@ -50,7 +50,7 @@ impl RequestState {
         &mut self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
         peer: &DownstreamPeer,
-        destination: Destination,
+        destination: PoolChoices,
         services: &S,
     ) -> Admitted<S::Body> {
         let admit = async {
@@ -182,7 +182,7 @@ impl RequestState {
     fn act(
         &mut self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
-        mut destination: Destination,
+        mut destination: PoolChoices,
         now: Instant,
     ) -> Result<Attempts, Reply> {
         let route = self.routed.route.as_deref().ok_or(Refusal::NoRoute)?;
@@ -248,7 +248,7 @@ impl RequestState {
 
 /// A client that is bound to a backend stays in that one's pool, unless the pool's share is 0 or it has no
 /// usable backend. The client uses up no turn, so the shares are exact among the others.
-fn choose_pool(route: &Route, destination: &Destination, fields: &(impl Fields + ?Sized)) -> usize {
+fn choose_pool(route: &Route, destination: &PoolChoices, fields: &(impl Fields + ?Sized)) -> usize {
     let pools = route.pools.iter().zip(&destination.pools).zip(route.config.action.pools());
     let mut is_bound = pools.map(|((pool_ref, config), (name, share))| {
         let by_connection = || destination.affinity.as_ref()?.backend_in(name);

@@ -30,7 +30,7 @@ pub(crate) enum ReplyKind {
     /// The reply has a status, and has yet to get a body.
     Bare,
     Page,
-    /// The driver has its body, and its fields are complete.
+    /// The reply is the head of a file, whose body the pipeline has.
     File {
         is_fallback: bool,
     },
@@ -73,7 +73,7 @@ impl Reply {
         self
     }
 
-    /// The driver is to close the connection, or reset the stream, and send nothing.
+    /// Whether the pipeline is to close the connection, or reset the stream, and send nothing.
     pub fn closes(&self) -> bool {
         self.status == CLOSE
     }

@@ -21,7 +21,7 @@ use crate::routing::variables::{RequestView, Variables};
 /// The result of routing one request: its route and guards, its driver, or why it is refused.
 pub struct RoutingDecision {
     pub(crate) routed: RoutedRequest,
-    pub(crate) destination: Destination,
+    pub(crate) destination: PoolChoices,
     pub(crate) refusal: Option<Refusal>,
     /// Why the fast path may not serve the request; `None` if it may.
     pub pingora_reason: Option<PingoraReason>,
@@ -30,9 +30,9 @@ pub struct RoutingDecision {
     pub client_timeouts: ClientTimeouts,
 }
 
-/// Where a routed request may be forwarded to. Admission uses it up.
+/// What admission needs to choose among the pools of a route.
 #[derive(Default)]
-pub struct Destination {
+pub struct PoolChoices {
     /// The settings of the route's pools, by which the driver was chosen.
     pub(crate) pools: SmallVec<[LocalRef<PoolConfig>; 1]>,
     pub(crate) affinity: Option<Arc<ConnectionAffinity>>,
@@ -130,7 +130,7 @@ impl RoutingDecision {
                 target,
                 is_ordinary: unusual.is_none(),
             },
-            destination: Destination { pools, affinity },
+            destination: PoolChoices { pools, affinity },
             refusal,
             pingora_reason,
             is_malformed: false,
@@ -160,7 +160,7 @@ impl RoutingDecision {
                 target: None,
                 is_ordinary: false,
             },
-            destination: Destination::default(),
+            destination: PoolChoices::default(),
             refusal: Some(refusal),
             pingora_reason: None,
             is_malformed: true,
