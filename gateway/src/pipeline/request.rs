@@ -77,15 +77,19 @@ impl Request {
         let now = Instant::now();
         let (state, destination) =
             pipeline.shared.generation().policy.begin_request(head, routing, now);
-        let mut request = Box::new(Self {
-            serving: connection.serve(now),
-            state,
-            next: Next::Admit(None),
-            stages: Stages::new(),
-            is_fast,
-            admitted_at: now,
-            timeouts,
-        });
+        // Allocating first lets the compiler build the request in place.
+        let mut request = Box::write(
+            Box::new_uninit(),
+            Self {
+                serving: connection.serve(now),
+                state,
+                next: Next::Admit(None),
+                stages: Stages::new(),
+                is_fast,
+                admitted_at: now,
+                timeouts,
+            },
+        );
         let state = &mut request.state;
         if state.may_wait_for_guard() || state.may_open_file() {
             request.next = Next::Admit(Some(Box::new((OwnedHead::of(head), destination))));

@@ -59,7 +59,7 @@ impl Policy {
 
     /// Begins a request, which is then to be [admitted](RequestState::admit). It counts as in flight until
     /// its state is dropped.
-    #[inline]
+    #[inline(always)]
     pub fn begin_request(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,

@@ -96,6 +96,7 @@ impl RequestState {
     }
 
     /// What turns the head of a backend's response, interim or final, into the client's.
+    #[inline]
     pub fn response_edits<'a>(
         &'a self,
         status: u16,

@@ -23,12 +23,16 @@ pub trait Fields {
         self.values_of(name).flat_map(items)
     }
 
+    #[inline]
     fn has_item(&self, name: &str, item: &str) -> bool {
         let is_item = |own: &[u8]| own.eq_ignore_ascii_case(item.as_bytes());
-        self.values_of(name).any(|line| items(line).any(is_item))
+        self.values_of(name).any(|line| {
+            is_item(line.trim_ascii()) || (line.contains(&b',') && items(line).any(is_item))
+        })
     }
 
     /// The length of the body, in a head that has been validated.
+    #[inline]
     fn content_length(&self) -> Option<u64> {
         decimal(items(self.value("content-length")?).next()?)
     }
