@@ -153,13 +153,13 @@ pools: {{app: {{protocol: http2, backends: [{backend}], health_check: {{}}}}}}"
 }
 
 #[tokio::test]
-async fn a_response_that_ends_with_its_head_gains_no_length() {
+async fn a_response_that_ends_with_its_head_gains_a_length_only_over_http1() {
     let gateway = start(&backend().await, "1h").await;
     let request = Request::get("http://a/").body(()).unwrap();
     let (response, _) = connect_http2(&gateway).await.send_request(request, true).unwrap();
     let response = response.await.unwrap();
     assert!(response.body().is_end_stream() && !response.headers().contains_key("content-length"));
-    assert_eq!(gateway.get("/").await, (200, String::new()));
+    assert_contains(&gateway.raw("GET / HTTP/1.0\r\n\r\n").await, "Content-Length: 0\r\n");
 }
 
 #[tokio::test]

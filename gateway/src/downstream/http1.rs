@@ -266,7 +266,7 @@ impl Client for Http1Client<'_> {
 
     fn queue_head(
         &mut self,
-        ResponseStart { status, reason, framing, .. }: ResponseStart<'_>,
+        ResponseStart { status, reason, mut framing, is_last }: ResponseStart<'_>,
         fields: &(impl Fields + ?Sized),
         edits: &impl Edits,
     ) -> Result<(), Failure> {
@@ -283,7 +283,11 @@ impl Client for Http1Client<'_> {
         });
         if is_final {
             let connection = self.socket.connection();
-            let lacks_length = matches!(framing, Framing::Chunked | Framing::UntilClose);
+            if is_last && framing.lacks_length() {
+                framing = Framing::Length(0);
+                put_field(head, "Content-Length", b"0");
+            }
+            let lacks_length = framing.lacks_length();
             // HTTP/1.0 has no chunks, so only a close can end such a body.
             self.is_chunked = lacks_length && !self.is_http10;
             self.keeps_alive &=

@@ -70,7 +70,9 @@ impl<C: Client> Exchange<'_, C> {
         fields: &(impl Fields + ?Sized),
         edits: &impl Edits,
     ) -> Result<(), Failure> {
-        if self.stages.is_empty() || start.status.is_informational() {
+        let is_bare =
+            || start.status.is_informational() || (start.is_last && start.framing.lacks_length());
+        if self.stages.is_empty() || is_bare() {
             return self.client.queue_head(start, fields, edits);
         }
         let mut fields = edited(fields, edits);

@@ -15,6 +15,11 @@ pub enum Framing {
 }
 
 impl Framing {
+    /// Whether the body's length is unknown until it ends.
+    pub fn lacks_length(self) -> bool {
+        matches!(self, Self::Chunked | Self::UntilClose)
+    }
+
     /// `None` if two readers could disagree on it, or if it has a transfer coding other than chunked,
     /// which the client would never be told of.
     pub fn of(status: u16, is_head: bool, fields: &(impl Fields + ?Sized)) -> Option<Self> {
