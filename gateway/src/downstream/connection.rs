@@ -57,7 +57,7 @@ impl Connection {
         }
     }
 
-    /// A timeout is about to close it.
+    /// Notes that a timeout is about to close the connection.
     pub fn time_out(&self) {
         self.has_timed_out.store(true, Relaxed);
     }

@@ -52,7 +52,7 @@ impl ClientSocket {
     }
 
     /// Is ready if the client has closed or reset the connection, even behind bytes that are still unread.
-    /// Is ready once the client has closed its side. This reads nothing and makes no system call.
+    /// This reads nothing and makes no system call.
     pub fn poll_closed(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let socket = match &self.transport {
             Some(Either::Left(socket)) => socket,

@@ -16,7 +16,7 @@ const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 /// nginx's status for closing the connection with no answer.
 pub(crate) const CLOSE: u16 = 444;
 
-/// An error's cause goes to the log, not to the client.
+/// An answer that the gateway writes itself. An error's cause goes to the log, not to the client.
 pub struct Reply {
     pub status: StatusCode,
     pub body: Bytes,
@@ -102,7 +102,7 @@ impl Reply {
         if self.has_length() { self.with("Content-Type", content_type) } else { self }
     }
 
-    /// Gives it its body, if it has none yet: the error page, or else its status in words.
+    /// Gives the reply its body, if it has none yet: the error page, or else its status in words.
     pub(crate) fn finish(mut self, routed: &RoutedRequest) -> Self {
         if self.status.as_u16() >= 400 {
             self = self.with("X-Request-Id", &routed.client.request_id[..]);
@@ -129,6 +129,7 @@ impl Reply {
     }
 }
 
+/// A reply's fields after its route's edits, as additions to an empty head.
 pub struct ReplyFields<'a> {
     pub(crate) reply: &'a Reply,
     pub(crate) route: RouteEdits<'a>,

@@ -41,8 +41,9 @@ pub(crate) struct AuthResult {
     pub cookies: Vec<Vec<u8>>,
 }
 
+/// The edits that turn a client's head into the one that its backend gets.
 pub struct RequestEdits<'a, F: ?Sized> {
-    /// `None` if it stays as it is.
+    /// The target that the backend gets. `None` if that is the client's own.
     pub target: Option<Vec<u8>>,
     request: &'a RequestHead<'a, F>,
     peer: &'a DownstreamPeer,
@@ -74,7 +75,7 @@ pub struct RequestEdits<'a, F: ?Sized> {
     keeps_alive: bool,
     /// A range would add plain bytes to compressed ones, so the backend is asked for the whole.
     drops_range: bool,
-    /// One for a backend that reads `Cookie` as HTTP/1 defines it (RFC 9113, section 8.2.3).
+    /// The `Cookie` lines as one, for a backend that reads them as HTTP/1 defines it (RFC 9113, section 8.2.3).
     joined_cookies: Option<Cow<'a, [u8]>>,
     /// The client's `Host` lines, if any, give way to `authority`.
     replaces_host: bool,
