@@ -274,7 +274,9 @@ impl Client for Http1Client<'_> {
         if self.is_http10 && !is_final {
             return Ok(());
         }
-        head.reserve(USUAL_HEAD_BYTES);
+        if head.capacity() == 0 {
+            *head = Vec::with_capacity(USUAL_HEAD_BYTES);
+        }
         put(head, [b"HTTP/1.1 ", status.as_str().as_bytes(), b" ", reason.as_bytes(), b"\r\n"]);
         edits.apply(fields, |name, value| {
             if !is_final || !is_among(name, &["connection", "date"]) {

@@ -9,6 +9,7 @@ pub trait Fields {
     /// Each line's name and value.
     fn lines(&self) -> impl Iterator<Item = (&str, &[u8])>;
 
+    #[inline(always)]
     fn values_of<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a [u8]> {
         self.lines().filter(move |(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
@@ -23,12 +24,16 @@ pub trait Fields {
         self.values_of(name).flat_map(items)
     }
 
-    #[inline]
+    /// Inlining turns the comparisons with constant names into a few instructions.
+    #[inline(always)]
     fn has_item(&self, name: &str, item: &str) -> bool {
         let is_item = |own: &[u8]| own.eq_ignore_ascii_case(item.as_bytes());
-        self.values_of(name).any(|line| {
-            is_item(line.trim_ascii()) || (line.contains(&b',') && items(line).any(is_item))
-        })
+        for (own, line) in self.lines() {
+            if own.eq_ignore_ascii_case(name) && items(line).any(is_item) {
+                return true;
+            }
+        }
+        false
     }
 
     /// The length of the body, in a head that has been validated.
