@@ -2,7 +2,7 @@ use std::net::IpAddr;
 
 use evenkeel_config::{HashKey, PoolConfig, Ring};
 
-use crate::protocol::cookies::{cookie, cookie_as_in_nginx};
+use crate::protocol::cookies::{cookie_as_in_nginx, cookie_as_written};
 use crate::protocol::message::{Fields, RequestHead};
 use crate::protocol::path;
 use crate::routing::route_table::without_port;
@@ -34,7 +34,7 @@ pub fn extract(
         }
         HashKey::Cookie(name) if is_as_in_nginx => cookie_as_in_nginx(request.fields, name)?.into(),
         HashKey::Header(name) => request.fields.value(name.as_str())?.to_vec(),
-        HashKey::Cookie(name) => cookie(request.fields, name)?.into(),
+        HashKey::Cookie(name) => cookie_as_written(request.fields, name)?.into(),
     };
     Some(found).filter(|found| !found.is_empty())
 }
@@ -48,7 +48,7 @@ mod tests {
 
     #[test]
     fn each_kind_of_key_is_found() {
-        let text = "GET /a/b?c=d 1.1|X-User: ann|Cookie: sid2=no; SID=no|Cookie: empty=; sid=a=b";
+        let text = "GET /a/b?c=d 1.1|X-User: ann|Cookie: sid2=no; SID=no|Cookie: empty=; sid=a=b|Cookie: k; k =no; k= 1";
         let key = |key| {
             let mut pool = PoolConfig { algorithm: Algorithm::Hash, ..PoolConfig::default() };
             pool.hash.key = key;
@@ -61,6 +61,7 @@ mod tests {
         assert_eq!(key(HashKey::Header("x-user".parse().unwrap())).unwrap(), b"ann");
         assert_eq!(key(HashKey::Cookie("sid".into())).unwrap(), b"a=b");
         assert_eq!(key(HashKey::Cookie("empty".into())), None);
+        assert_eq!(key(HashKey::Cookie("k".into())).unwrap(), b" 1");
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use evenkeel_config::{HeaderEdits, Pattern, Template, Variable};
 use percent_encoding::percent_decode;
 
-use crate::protocol::cookies::{cookies, name_and_value};
+use crate::protocol::cookies::{cookie_pairs, name_and_value};
 use crate::protocol::message::{Fields, RequestHead};
 use crate::protocol::path;
 use crate::routing::client::{ClientInfo, DownstreamPeer};
@@ -51,11 +51,7 @@ impl<'a, F: Fields + ?Sized> RequestView<'a, F> {
                 self.client.subject.as_deref().unwrap_or_default().as_bytes().into()
             }
             Variable::Header(name) => self.header(name.as_str()).unwrap_or_default(),
-            Variable::Cookie(name) => {
-                let mut cookies = cookies(self.head.fields);
-                let found = cookies.find(|(own, _)| own.eq_ignore_ascii_case(name.as_bytes()));
-                found.unwrap_or_default().1.into()
-            }
+            Variable::Cookie(name) => first_value(cookie_pairs(self.head.fields), name).into(),
             Variable::Parameter(name) => {
                 first_value(path::query(self.target).split(|&byte| byte == b'&'), name).into()
             }
