@@ -29,9 +29,7 @@ impl<'a> IdentityHeaders<'a> {
             }
         };
         for route in &config.routes {
-            let copied = route.auth.iter().flat_map(|auth| &auth.copy_headers).map(|name| &*name.0);
-            for name in copied.chain(fields_in(route, &route.request_headers).map(|(name, _)| name))
-            {
+            for name in proven_names(route) {
                 route
                     .pools()
                     .filter(|(key, _)| *key != "auth")
@@ -54,9 +52,13 @@ impl<'a> IdentityHeaders<'a> {
 
 /// Whether `route` gives its backend a proven value for the header `name`.
 pub fn proves(route: &RouteConfig, name: &str) -> bool {
-    let copied = route.auth.iter().flat_map(|auth| &auth.copy_headers).map(|own| &*own.0);
-    let made = fields_in(route, &route.request_headers).map(|(own, _)| own);
-    !is_among(name, &EXEMPT) && copied.chain(made).any(|own| is_same_to_cgi(own, name))
+    !is_among(name, &EXEMPT) && proven_names(route).any(|own| is_same_to_cgi(own, name))
+}
+
+/// The headers that `route` copies from its auth service, or makes from what has been proven.
+fn proven_names(route: &RouteConfig) -> impl Iterator<Item = &str> {
+    let copied = route.auth.iter().flat_map(|auth| &auth.copy_headers).map(|name| &*name.0);
+    copied.chain(fields_in(route, &route.request_headers).map(|(name, _)| name))
 }
 
 /// The fields that `edits` of `route` make from what a guard or a certificate has proven.
