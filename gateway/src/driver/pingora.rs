@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_config::{Address, Protocol};
-use evenkeel_policy::message::{Edits, Fields, decimal};
+use evenkeel_policy::message::{Edits, Fields};
 use evenkeel_policy::{Attempts, Failure, TRACEPARENT, renumber_traceparent};
 use http::header::HOST;
 use pingora_core::apps::HttpServerApp;
@@ -127,7 +127,7 @@ impl PingoraDriver<'_> {
             peer.options.idle_timeout = Some(Duration::ZERO);
             upstream::forbid_multiplexing(peer);
         }
-        let length = self.head.header.headers.value("content-length").and_then(decimal);
+        let length = self.head.header.headers.content_length();
         if is_http2 && length.is_some_and(|length| length > MAX_SHARED_UPLOAD_BYTES) {
             upstream::forbid_multiplexing(peer);
         } else if is_http2 {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel_config::ClientTimeouts;
-use evenkeel_policy::message::{Fields, NoEdits, OwnedFields, OwnedHead, RequestHead, decimal};
+use evenkeel_policy::message::{Fields, NoEdits, OwnedFields, OwnedHead, RequestHead};
 use evenkeel_policy::{
     Admitted, Attempts, DownstreamPeer, Failure, FailureKind, Framing, Outcome, PoolChoices, Reply,
     RequestState, RoutingDecision,
@@ -294,10 +294,7 @@ async fn send_file(
     reply: &Reply,
     body: &mut FileBody,
 ) -> Result<(), Failure> {
-    let declared = reply
-        .value("content-length")
-        .and_then(decimal)
-        .filter(|_| !state.is_head() && reply.status != 304);
+    let declared = reply.content_length().filter(|_| !state.is_head() && reply.status != 304);
     let mut left = declared.unwrap_or(0);
     exchange.queue_head(own_start(reply.status, left), NO_FIELDS, &state.reply_fields(reply))?;
     loop {
