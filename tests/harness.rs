@@ -31,8 +31,7 @@ pub const DEADLINE: Duration = Duration::from_secs(30);
 pub static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| client().build().unwrap());
 
 pub fn client() -> reqwest::ClientBuilder {
-    #[allow(deprecated, reason = "the gateway's own provider")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     // Each test has its own runtime, and a pooled connection would die with the one that made it.
     reqwest::Client::builder()
         .no_proxy()

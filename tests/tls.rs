@@ -53,8 +53,7 @@ async fn certificates_are_chosen_by_name_and_replaced_by_a_reload() {
 
 /// Puts TLS, with the certificate `backend`, before `plain`, and asks for a client's certificate.
 async fn behind_tls(plain: &Backend, site: &Site, ca: &Authority) -> SocketAddr {
-    #[allow(deprecated, reason = "the gateway's own provider")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let clients =
         WebPkiClientVerifier::builder_with_provider(ca.roots(), provider.clone()).build().unwrap();
     let chain = vec![CertificateDer::from_pem_file(site.path("backend.pem")).unwrap()];

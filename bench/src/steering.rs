@@ -35,8 +35,7 @@ const TROUBLES: [(&str, Trouble, &str); 8] = [
 ];
 
 pub fn run() -> anyhow::Result<()> {
-    #[allow(deprecated, reason = "the gateway's own provider")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         println!("## RALB through the gateway\n");
         println!("| `max_ratio` | The loaded one of three machines gets | Published |\n|---|---|---|");

@@ -54,8 +54,7 @@ const SCENARIOS: [Scenario; 4] = [
 ];
 
 pub fn run() -> anyhow::Result<()> {
-    #[allow(deprecated, reason = "the gateway's own provider")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut rows = Vec::new();
     for scenario in &SCENARIOS {

@@ -91,9 +91,8 @@ pub fn tls_acceptor(site: &Site, name: &str, protocol: &[u8]) -> tokio_rustls::T
     use rustls::pki_types::{CertificateDer, PrivateKeyDer};
     let certificate = CertificateDer::from_pem_file(site.path(&format!("{name}.pem"))).unwrap();
     let key = PrivateKeyDer::from_pem_file(site.path(&format!("{name}.key"))).unwrap();
-    #[allow(deprecated, reason = "the gateway's own provider")]
     let builder = rustls::ServerConfig::builder_with_provider(
-        rustls::crypto::ring::default_provider().into(),
+        rustls::crypto::aws_lc_rs::default_provider().into(),
     );
     let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
     let mut config = builder.with_single_cert(vec![certificate], key).unwrap();

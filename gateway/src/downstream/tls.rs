@@ -27,7 +27,7 @@ struct Resumption {
 
 impl Resumption {
     fn new(tls: &ListenerTls) -> Result<Self, rustls::Error> {
-        let tickets = rustls::crypto::ring::Ticketer::new()?;
+        let tickets = rustls::crypto::aws_lc_rs::Ticketer::new()?;
         let sessions: Arc<dyn StoresServerSessions> = ServerSessionMemoryCache::new(SESSIONS);
         if tls.client_roots.is_none() {
             return Ok(Self { tickets, sessions });

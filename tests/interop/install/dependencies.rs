@@ -32,18 +32,18 @@ fn check(which: &str, crates: &[[&str; 3]]) -> (bool, String) {
 #[test]
 #[ignore = "needs cargo-deny"]
 fn a_second_tls_stack_and_a_copyleft_licence_are_refused() {
-    let (rustls, ring) = (["rustls", "0.23.0", "MIT"], ["ring", "0.17.0", "ISC"]);
+    let (rustls, provider) = (["rustls", "0.23.0", "MIT"], ["aws-lc-rs", "1.0.0", "ISC"]);
     for which in ["bans", "licenses"] {
-        let (passed, output) = check(which, &[rustls, ring]);
+        let (passed, output) = check(which, &[rustls, provider]);
         assert!(passed, "{output}");
     }
     for (which, other, fault) in [
         ("bans", ["rustls", "0.21.0", "MIT"], "error[duplicate]"),
-        ("bans", ["aws-lc-rs", "1.0.0", "ISC"], "error[banned]"),
+        ("bans", ["boring-sys", "4.0.0", "MIT"], "error[banned]"),
         ("bans", ["openssl-sys", "0.9.0", "MIT"], "error[banned]"),
         ("licenses", ["other", "1.0.0", "GPL-3.0-only"], "error[rejected]"),
     ] {
-        let (passed, output) = check(which, &[rustls, ring, other]);
+        let (passed, output) = check(which, &[rustls, provider, other]);
         assert!(!passed && output.contains(fault), "{other:?}: {output}");
     }
 }

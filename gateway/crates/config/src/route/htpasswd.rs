@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 
+use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
-use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use subtle::ConstantTimeEq;
 
 use crate::diagnostics::error::{ConfigError, shorten};

@@ -43,7 +43,7 @@ impl AcmeConfig {
         let directory = self.directory();
         let authority = directory.split('/').nth(2).and_then(|all| all.rsplit('@').next());
         let host = authority.unwrap_or_default();
-        let digest = ring::digest::digest(&ring::digest::SHA256, directory.as_bytes());
+        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, directory.as_bytes());
         let suffix = const_hex::encode(&digest.as_ref()[..6]);
         let storage = self.storage.clone().unwrap_or_default();
         [storage.join(host), storage.join(format!("{host}-{suffix}"))]

@@ -57,8 +57,7 @@ impl fmt::Debug for Credentials {
 
 /// The provider of every TLS connection that the process makes or takes.
 pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
-    #[allow(deprecated, reason = "Pingora's TLS is built on ring, and the tree has one provider")]
-    rustls::crypto::ring::default_provider()
+    rustls::crypto::aws_lc_rs::default_provider()
 }
 
 fn about(path: &Path, problem: impl fmt::Display) -> ConfigError {
