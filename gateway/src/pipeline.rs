@@ -12,12 +12,14 @@
 //! is the policy's, and only a driver touches a backend.
 
 mod exchange;
+mod file;
 mod file_versions;
 mod forward;
 mod http1;
 mod http2;
 mod outgoing;
 mod relay;
+mod reply;
 mod request;
 mod resources;
 mod services;

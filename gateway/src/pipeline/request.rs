@@ -4,28 +4,26 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel_config::ClientTimeouts;
-use evenkeel_policy::message::{Fields, NoEdits, OwnedFields, OwnedHead, RequestHead};
+use evenkeel_policy::message::{Fields, OwnedHead, RequestHead};
 use evenkeel_policy::{
-    Admitted, Attempts, DownstreamPeer, Failure, FailureKind, Framing, Outcome, PoolChoices, Reply,
+    Admitted, Attempts, DownstreamPeer, Failure, FailureKind, Outcome, PoolChoices, Reply,
     RequestState, RoutingDecision,
 };
 use futures::FutureExt;
-use http::StatusCode;
-use http_body_util::BodyExt;
 use scopeguard::ScopeGuard;
 use tokio::time::Instant;
 
 use super::exchange::{Exchange, Stages, unless_client_leaves};
+use super::file::send_file;
 use super::outgoing::Outgoing;
+use super::reply::{send_continue, send_reply};
 use super::resources::Pipeline;
 use super::services::FileBody;
 use super::stages::stages_of;
 use crate::descriptors::Descriptor;
-use crate::downstream::{Client, Connection, ResponseStart, Serving};
+use crate::downstream::{Client, Connection, Serving};
 use crate::driver::OutgoingHead;
 use crate::timer::Timer;
-
-const NO_FIELDS: &OwnedFields = &Vec::new();
 
 /// A request that has been routed. It owns all that it needs, so the client's buffer can be reused.
 pub struct Request {
@@ -254,65 +252,6 @@ impl Next {
         match self {
             Self::Forward { attempts, .. } => Some(attempts),
             _ => None,
-        }
-    }
-}
-
-/// The start of an answer of the gateway's own, whose body has this many bytes.
-fn own_start(status: StatusCode, length: u64) -> ResponseStart<'static> {
-    let reason = status.canonical_reason().unwrap_or_default();
-    ResponseStart { status, reason, framing: Framing::Length(length), is_last: length == 0 }
-}
-
-async fn send_continue(exchange: &mut Exchange<'_, impl Client>) -> Result<(), Failure> {
-    exchange.client.queue_head(own_start(StatusCode::CONTINUE, 0), NO_FIELDS, &NoEdits)?;
-    exchange.client.send(&[], false, exchange.timer).await
-}
-
-/// Sends a refusal, a redirect or a page. These pass no stage.
-async fn send_reply(
-    client: &mut impl Client,
-    state: &RequestState,
-    reply: &Reply,
-    timer: &mut Timer,
-) -> Result<(), Failure> {
-    if reply.closes() {
-        return Err(Failure::DROPPED);
-    }
-    let body = if state.is_head() { &[][..] } else { &reply.body };
-    client.queue_head(
-        own_start(reply.status, body.len() as u64),
-        NO_FIELDS,
-        &state.reply_fields(reply),
-    )?;
-    client.send(body, true, timer).await
-}
-
-async fn send_file(
-    exchange: &mut Exchange<'_, impl Client>,
-    state: &RequestState,
-    reply: &Reply,
-    body: &mut FileBody,
-) -> Result<(), Failure> {
-    let declared = reply.content_length().filter(|_| !state.is_head() && reply.status != 304);
-    let mut left = declared.unwrap_or(0);
-    exchange.queue_head(own_start(reply.status, left), NO_FIELDS, &state.reply_fields(reply))?;
-    loop {
-        let frame = if left > 0 { body.frame().await } else { None };
-        let frame =
-            frame.transpose().map_err(|error| Failure::io(FailureKind::Internal, &error))?;
-        let mut piece = match frame {
-            Some(frame) => frame.into_data().unwrap_or_default(),
-            None if left == 0 => Default::default(),
-            None => return Err(Failure::new(FailureKind::Internal, "the file has become shorter")),
-        };
-        // A file that has grown must not spill into the next response.
-        piece.truncate(left.try_into().unwrap_or(usize::MAX));
-        left -= piece.len() as u64;
-        let piece = exchange.filtered(&piece, left == 0);
-        exchange.client.send(&piece, left == 0, exchange.timer).await?;
-        if left == 0 {
-            return Ok(());
         }
     }
 }
