@@ -175,7 +175,10 @@ impl Config {
         config.add(own, None, directory, loader)?;
         let token_file = config.admin.as_mut().and_then(|admin| admin.token_file.as_mut());
         let log = config.access_log.as_mut().and_then(|log| log.path.as_mut());
-        for path in token_file.into_iter().chain(log).chain(&mut config.server.state_file) {
+        let ServerConfig { state_file, buffers, .. } = &mut config.server;
+        for path in
+            token_file.into_iter().chain(log).chain(state_file).chain([&mut buffers.directory])
+        {
             *path = directory.join(&*path);
         }
         config.finish_certificates(directory)?;

@@ -31,6 +31,7 @@ pub use self::pool::sources::{
 pub use self::pool::sticky::{SameSite, Sticky};
 pub use self::pool::{MAX_ATTEMPTS, PoolConfig, Protocol, QueueConfig};
 pub use self::route::action::{Action, Mirror, Redirect, To};
+pub use self::route::buffer::{Buffering, RouteBuffer};
 pub use self::route::condition::{Condition, Subject};
 pub use self::route::files::Files;
 pub use self::route::guard_settings::{Auth, BasicAuth, RateLimit};
@@ -42,6 +43,7 @@ pub use self::route::{PathMatch, RouteConfig};
 pub use self::schema::{backends_schema, config_schema};
 pub use self::server::acme::AcmeConfig;
 pub use self::server::admin_host::AdminHost;
+pub use self::server::buffers::BufferLimits;
 pub use self::server::certificate::{Certificate, CertificateFiles, expiry_of, subject_of};
 pub use self::server::listener_tls::{ClientAuth, ListenerTls, TlsVersion};
 pub use self::server::traces::TracingConfig;

@@ -2,6 +2,7 @@
 //! This folder may use `values`, `yaml` and `diagnostics`.
 
 pub mod action;
+pub mod buffer;
 mod checks;
 pub mod condition;
 pub mod files;
@@ -23,6 +24,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use self::action::{Action, Mirror, Redirect, Share};
+use self::buffer::RouteBuffer;
 use self::condition::{Condition, MethodName, Subject};
 use self::files::Files;
 use self::guard_settings::{Auth, BasicAuth, RateLimit};
@@ -148,6 +150,8 @@ pub struct RouteConfig {
     /// A larger request body gets 413. 0 is no limit.
     #[serde(with = "Size::<0, { 1 << 50 }>")]
     pub max_body_size: u64,
+    /// Which bodies are held, so that slow clients do not keep backends busy.
+    pub buffer: RouteBuffer,
     /// A limit for each client at each gateway, past which it gets 429. Default: none.
     #[serde(with = "Block::<RateLimit>")]
     pub rate_limit: Option<RateLimit>,

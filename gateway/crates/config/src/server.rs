@@ -3,6 +3,7 @@
 
 pub mod acme;
 pub mod admin_host;
+pub mod buffers;
 pub mod certificate;
 pub mod listener_tls;
 pub mod traces;
@@ -15,6 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use self::admin_host::AdminHost;
+use self::buffers::BufferLimits;
 use self::listener_tls::ListenerTls;
 use crate::route::header_edits::FieldName;
 use crate::values::forms::{Bind, Block, Size, Time, Within};
@@ -44,6 +46,8 @@ pub struct ServerConfig {
     pub max_header_size: u64,
     /// Limits on waiting for clients.
     pub client_timeouts: ClientTimeouts,
+    /// The room for buffered bodies.
+    pub buffers: BufferLimits,
     /// Whose X-Forwarded-* and PROXY headers are believed.
     pub trusted_proxies: Networks,
     /// A file that keeps operator overrides across restarts. Default: none.
@@ -64,6 +68,7 @@ impl Default for ServerConfig {
             max_connections: None,
             max_header_size: 64 << 10,
             client_timeouts: ClientTimeouts::default(),
+            buffers: BufferLimits::default(),
             trusted_proxies: Networks::default(),
             state_file: None,
             dns_servers: Vec::new(),

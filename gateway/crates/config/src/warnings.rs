@@ -9,6 +9,7 @@ use std::collections::HashMap;
 
 use evenkeel_algorithms::{MAX_KETAMA_WEIGHT, Ring, Settings, Weights};
 
+use crate::route::buffer::RouteBuffer;
 use crate::route::response_rewrites::RedirectRewrites;
 use crate::values::template::Template;
 use crate::{
@@ -116,6 +117,7 @@ fn of_route(route: &RouteConfig) -> Vec<String> {
                 "without `pool`",
             ),
             ("max_body_size", route.max_body_size != 0, "without `pool`"),
+            ("buffer", route.buffer != RouteBuffer::default(), "without `pool`"),
             ("mirror", route.mirror.is_some(), "without `pool`"),
             ("rewrite_redirects", rewrites_redirects, "without `pool`"),
             ("rewrite_cookies", route.rewrite_cookies.is_some(), "without `pool`"),

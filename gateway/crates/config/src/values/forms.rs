@@ -177,11 +177,10 @@ impl<const MIN: u64, const MAX: u64> Size<MIN, MAX> {
     }
 
     pub fn serialize<S: Serializer>(bytes: &u64, serializer: S) -> Result<S::Ok, S::Error> {
-        match *bytes {
-            1.. if bytes.is_multiple_of(1024) => {
-                serializer.collect_str(&format_args!("{}KiB", bytes / 1024))
-            }
-            _ => serializer.serialize_u64(*bytes),
+        let is_whole = |&(_, size): &(_, u64)| *bytes > 0 && bytes.is_multiple_of(size);
+        match [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)].into_iter().find(is_whole) {
+            Some((unit, size)) => serializer.collect_str(&format_args!("{}{unit}", bytes / size)),
+            None => serializer.serialize_u64(*bytes),
         }
     }
 }
