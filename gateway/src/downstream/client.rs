@@ -1,5 +1,6 @@
 //! One request's client, as the pipeline sees it over HTTP/1 and HTTP/2 alike.
 
+use std::future::poll_fn;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use evenkeel_policy::{Failure, Framing, Outcome};
 use http::{HeaderMap, StatusCode};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::batch::after_ready_tasks;
 use crate::timer::Timer;
 
 /// A response's status line, and how its body ends.
@@ -41,7 +43,7 @@ pub trait Client {
         None
     }
 
-    /// Takes a response's head, interim or final. The head has left once [`Self::send`] returns.
+    /// Takes a response's head, interim or final. The head leaves with the next piece.
     fn queue_head(
         &mut self,
         start: ResponseStart<'_>,
@@ -49,21 +51,37 @@ pub trait Client {
         edits: &impl Edits,
     ) -> Result<(), Failure>;
 
-    /// Copies a piece of the body, to leave with the next [`Self::send`], if that is cheap. Returns whether
-    /// it did; `send` must then be given an empty piece.
-    fn queue_piece(&mut self, _piece: &[u8]) -> bool {
-        false
-    }
+    /// Takes a piece of the response's body, which may be empty, without waiting. What the client cannot be sent
+    /// at once is copied. The piece before it must have been [flushed](Self::poll_flush).
+    fn queue_piece(&mut self, piece: &[u8], is_last: bool) -> Result<(), Failure>;
 
-    /// Takes the trailers that follow all the body, if the protocol carries any. [`Self::send`] must still
+    /// Takes the trailers that follow all the body, if the protocol carries any. A last piece must still
     /// end the response.
     fn queue_trailers(&mut self, _trailers: HeaderMap) -> Result<(), Failure> {
         Ok(())
     }
 
+    /// Whether the next flush makes a system call, and so is best made [in a batch](after_ready_tasks).
+    fn flushes_to_socket(&self) -> bool {
+        false
+    }
+
+    /// Is ready once all that is queued has been sent. It fails if the client takes nothing for its `write` timeout.
+    fn poll_flush(&mut self, cx: &mut Context<'_>, timer: &mut Timer) -> Poll<Result<(), Failure>>;
+
     /// Sends what is queued, and then a piece of the response's body, which may be empty.
-    async fn send(&mut self, piece: &[u8], is_last: bool, timer: &mut Timer)
-    -> Result<(), Failure>;
+    async fn send(
+        &mut self,
+        piece: &[u8],
+        is_last: bool,
+        timer: &mut Timer,
+    ) -> Result<(), Failure> {
+        self.queue_piece(piece, is_last)?;
+        if self.flushes_to_socket() {
+            after_ready_tasks().await;
+        }
+        poll_fn(|cx| self.poll_flush(cx, timer)).await
+    }
 
     /// After a 101, relays bytes until both sides have finished, either breaks, or both are silent for
     /// `limit`. `early` is what the backend sent behind its 101. Only HTTP/1.1 ever gets one.

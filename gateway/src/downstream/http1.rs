@@ -1,10 +1,9 @@
 //! One request on an HTTP/1 connection, as a [`Client`].
 
-use std::future::poll_fn;
 use std::io::{self, IoSlice, Write};
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, BytesMut};
@@ -20,7 +19,6 @@ use tokio_util::io::poll_read_buf;
 
 use super::client::{Client, ResponseStart};
 use super::tunnel;
-use crate::batch::after_ready_tasks;
 use crate::downstream::ClientSocket;
 use crate::timer::Timer;
 use crate::wire::response::BodyDecoder;
@@ -30,6 +28,8 @@ const MAX_BODY_READ: u64 = 64 << 10;
 const CHUNKS_READ: usize = 16 << 10;
 /// A piece up to this size is copied behind its head: a plain write costs less than a gathering one.
 const MAX_COPIED_BYTES: usize = 4 << 10;
+/// A stream that is silent after a large piece does not keep that piece's memory.
+const MAX_KEPT_OUTPUT_BYTES: usize = 4 * MAX_COPIED_BYTES;
 const USUAL_HEAD_BYTES: usize = 512;
 
 /// What a request's head says about the connection that it came on.
@@ -87,8 +87,12 @@ pub struct Http1Client<'a> {
     has_seen_next_request: bool,
     /// The bytes of the response's body that the client still expects, as far as it can tell.
     response_left: u64,
-    /// What goes out ahead of the next piece.
+    /// The bytes that are queued for the client, and how many of them have been written.
     output: Vec<u8>,
+    written: usize,
+    /// When the present wait for the client to take more times out.
+    write_deadline: Option<Instant>,
+    is_last_queued: bool,
     queued_body_bytes: usize,
     is_chunked: bool,
     outcome: Outcome,
@@ -113,6 +117,9 @@ impl<'a> Http1Client<'a> {
             has_seen_next_request: false,
             response_left: u64::MAX,
             output: Vec::new(),
+            written: 0,
+            write_deadline: None,
+            is_last_queued: false,
             queued_body_bytes: 0,
             is_chunked: false,
             outcome: Outcome::default(),
@@ -174,37 +181,37 @@ impl<'a> Http1Client<'a> {
         }
     }
 
-    /// Writes and flushes `output`, then `piece`, then `end`.
-    async fn write(&mut self, piece: &[u8], end: &[u8], timer: &mut Timer) -> Result<(), Failure> {
-        let mut slices = [&self.output[..], piece, end].map(IoSlice::new);
-        let is_gathered = !piece.is_empty();
-        let mut unwritten = &mut slices[..if is_gathered { 3 } else { 1 }];
+    /// Writes `output`, then `piece`, then `end`, as far as the socket takes them at once. The rest becomes `output`.
+    fn write_gathered(&mut self, piece: &[u8], end: &[u8]) -> io::Result<()> {
+        let mut slices = [&self.output[self.written..], piece, end].map(IoSlice::new);
+        let mut unwritten = &mut slices[..];
+        // The flush that follows registers the task's own waker.
+        let cx = &mut Context::from_waker(Waker::noop());
         IoSlice::advance_slices(&mut unwritten, 0);
-        let mut deadline = None;
-        poll_fn(|cx| {
-            let mut poll = || {
-                while let [first, ..] = &unwritten[..] {
-                    let socket = Pin::new(&mut *self.socket);
-                    let written = if is_gathered {
-                        ready!(socket.poll_write_vectored(cx, unwritten))?
-                    } else {
-                        ready!(socket.poll_write(cx, first))?
-                    };
-                    if written == 0 {
-                        return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
-                    }
-                    IoSlice::advance_slices(&mut unwritten, written);
-                    deadline = None;
-                }
-                Pin::new(&mut *self.socket).poll_flush(cx)
-            };
-            if let Poll::Ready(result) = poll() {
-                return Poll::Ready(result.map_err(|error| Failure::io(ClientLeft, &error)));
+        while !unwritten.is_empty() {
+            match Pin::new(&mut *self.socket).poll_write_vectored(cx, unwritten)? {
+                Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Poll::Ready(written) => IoSlice::advance_slices(&mut unwritten, written),
+                Poll::Pending => break,
             }
-            let deadline = *deadline.get_or_insert_with(|| Instant::now() + self.timeouts.write);
-            timer.poll_until(cx, deadline).map(|()| Err(Failure::new(ClientLeft, "write timeout")))
-        })
-        .await
+        }
+        let mut rest = Vec::with_capacity(unwritten.iter().map(|slice| slice.len()).sum());
+        unwritten.iter().for_each(|slice| rest.extend_from_slice(slice));
+        self.output = rest;
+        self.written = 0;
+        Ok(())
+    }
+
+    fn poll_write_output(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while self.written < self.output.len() {
+            let rest = &self.output[self.written..];
+            match ready!(Pin::new(&mut *self.socket).poll_write(cx, rest))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                count => self.written += count,
+            }
+            self.write_deadline = None;
+        }
+        Pin::new(&mut *self.socket).poll_flush(cx)
     }
 }
 
@@ -312,34 +319,41 @@ impl Client for Http1Client<'_> {
         Ok(())
     }
 
-    fn queue_piece(&mut self, piece: &[u8]) -> bool {
-        if piece.len() <= MAX_COPIED_BYTES {
-            let end = self.begin_piece(piece, false);
-            put(&mut self.output, [piece, end]);
+    #[inline]
+    fn queue_piece(&mut self, piece: &[u8], is_last: bool) -> Result<(), Failure> {
+        let end = self.begin_piece(piece, is_last);
+        self.is_last_queued = is_last;
+        if piece.len() > MAX_COPIED_BYTES {
+            return self
+                .write_gathered(piece, end)
+                .map_err(|error| Failure::io(ClientLeft, &error));
         }
-        piece.len() <= MAX_COPIED_BYTES
+        put(&mut self.output, [piece, end]);
+        Ok(())
     }
 
-    async fn send(
-        &mut self,
-        piece: &[u8],
-        is_last: bool,
-        timer: &mut Timer,
-    ) -> Result<(), Failure> {
-        let end = self.begin_piece(piece, is_last);
-        if piece.is_empty() {
-            self.output.extend_from_slice(end);
-            after_ready_tasks().await;
-        }
-        self.write(piece, end, timer).await?;
-        self.output.clear();
-        self.response_left = if is_last {
-            0
-        } else {
-            self.response_left.saturating_sub(self.queued_body_bytes as u64)
+    fn flushes_to_socket(&self) -> bool {
+        !self.output.is_empty()
+    }
+
+    #[inline]
+    fn poll_flush(&mut self, cx: &mut Context<'_>, timer: &mut Timer) -> Poll<Result<(), Failure>> {
+        let Poll::Ready(written) = self.poll_write_output(cx) else {
+            let deadline =
+                *self.write_deadline.get_or_insert_with(|| Instant::now() + self.timeouts.write);
+            let timed_out = timer.poll_until(cx, deadline);
+            return timed_out.map(|()| Err(Failure::new(ClientLeft, "write timeout")));
         };
-        self.outcome.body_bytes_sent += std::mem::take(&mut self.queued_body_bytes);
-        Ok(())
+        written.map_err(|error| Failure::io(ClientLeft, &error))?;
+        self.output.clear();
+        self.output.shrink_to(MAX_KEPT_OUTPUT_BYTES);
+        self.written = 0;
+        self.write_deadline = None;
+        let sent = std::mem::take(&mut self.queued_body_bytes);
+        self.response_left =
+            if self.is_last_queued { 0 } else { self.response_left.saturating_sub(sent as u64) };
+        self.outcome.body_bytes_sent += sent;
+        Poll::Ready(Ok(()))
     }
 
     async fn relay_tunnel(

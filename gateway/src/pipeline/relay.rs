@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::exchange::Exchange;
 use super::upload::Upload;
+use crate::batch::after_ready_tasks;
 use crate::downstream::{Client, ResponseStart};
 use crate::driver::{BackendStream, PieceEnd, ResponseHead};
 
@@ -52,16 +53,13 @@ impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
             let (piece, end) = self.backend.take_piece();
             let is_last = matches!(end, PieceEnd::Last);
             let piece = exchange.filtered(piece, is_last || matches!(end, PieceEnd::Trailers(_)));
-            // A copy frees the backend's buffer before any wait for the client.
-            if exchange.client.queue_piece(&piece) {
-                drop(piece);
-                self.backend.free_piece();
-                exchange.client.send(&[], is_last, exchange.timer).await?;
-            } else {
-                exchange.client.send(&piece, is_last, exchange.timer).await?;
-                drop(piece);
-                self.backend.free_piece();
+            exchange.client.queue_piece(&piece, is_last)?;
+            drop(piece);
+            self.backend.free_piece();
+            if exchange.client.flushes_to_socket() {
+                after_ready_tasks().await;
             }
+            poll_fn(|cx| exchange.client.poll_flush(cx, exchange.timer)).await?;
             match end {
                 PieceEnd::More => self.receive().await?,
                 PieceEnd::Last => break,

@@ -84,12 +84,16 @@ impl Client for MemoryClient {
         Ok(())
     }
 
-    async fn send(&mut self, piece: &[u8], _: bool, _: &mut Timer) -> Result<(), Failure> {
+    fn queue_piece(&mut self, piece: &[u8], _: bool) -> Result<(), Failure> {
         self.response_bytes += piece.len();
         if self.response_bytes > MAX_RESPONSE_BYTES {
             return Err(RESPONSE_TOO_LARGE);
         }
         Ok(())
+    }
+
+    fn poll_flush(&mut self, _: &mut Context<'_>, _: &mut Timer) -> Poll<Result<(), Failure>> {
+        Poll::Ready(Ok(()))
     }
 
     /// Nobody has been told of the response, so one that is cut short may still be retried.

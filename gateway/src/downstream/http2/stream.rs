@@ -42,8 +42,9 @@ pub struct Http2Stream {
     write_timeout: Duration,
     /// When the present wait for the client's window times out.
     write_deadline: Option<Instant>,
-    /// A copy of the piece of the response that is to be sent next.
+    /// What is left to send of the piece that was queued last, and whether the response ends with that.
     queued: Bytes,
+    is_last_queued: bool,
     outcome: Outcome,
 }
 
@@ -80,6 +81,7 @@ impl Http2Stream {
             write_timeout,
             write_deadline: None,
             queued: Bytes::new(),
+            is_last_queued: false,
             outcome: Outcome::default(),
         }
     }
@@ -89,37 +91,6 @@ impl Http2Stream {
             Some(response) => response.poll_reset(cx),
             None => self.respond.poll_reset(cx),
         }
-    }
-
-    /// Sends `piece` as the client's window allows, and leaves in it what has yet to be sent. Before the
-    /// final head and after the end, it does nothing.
-    fn poll_send(
-        &mut self,
-        cx: &mut Context<'_>,
-        piece: &mut Bytes,
-        is_last: bool,
-        timer: &mut Timer,
-    ) -> Poll<Result<(), Failure>> {
-        let Some(response) = self.response.as_mut().filter(|_| !self.has_ended) else {
-            return Poll::Ready(Ok(()));
-        };
-        while !piece.is_empty() {
-            response.reserve_capacity(piece.len());
-            let Poll::Ready(room) = poll_window(cx, response)? else {
-                return self.poll_stalled_download(cx, timer).map(Err);
-            };
-            let part = piece.split_to(room.min(piece.len()));
-            let (length, ends) = (part.len(), is_last && piece.is_empty());
-            response.send_data(part, ends).map_err(client_left)?;
-            self.outcome.body_bytes_sent += length;
-            self.has_ended = ends;
-            self.write_deadline = None;
-            self.totals.connection.waits.progress(self.waiter, Direction::Download);
-        }
-        if is_last && !std::mem::replace(&mut self.has_ended, true) {
-            response.send_data(Bytes::new(), true).map_err(client_left)?;
-        }
-        Poll::Ready(Ok(()))
     }
 
     /// Is ready once the wait for the client's window must be given up.
@@ -198,24 +169,37 @@ impl Client for Http2Stream {
         Ok(())
     }
 
-    /// `h2` needs a copy in any case, and this frees the backend's buffer before a wait for the client.
-    fn queue_piece(&mut self, piece: &[u8]) -> bool {
+    /// `h2` needs a copy in any case.
+    fn queue_piece(&mut self, piece: &[u8], is_last: bool) -> Result<(), Failure> {
         self.queued = Bytes::copy_from_slice(piece);
-        true
+        self.is_last_queued = is_last;
+        Ok(())
     }
 
-    async fn send(
-        &mut self,
-        piece: &[u8],
-        is_last: bool,
-        timer: &mut Timer,
-    ) -> Result<(), Failure> {
-        let mut piece = if piece.is_empty() {
-            std::mem::take(&mut self.queued)
-        } else {
-            Bytes::copy_from_slice(piece)
+    /// Sends the piece as the client's window allows. Before the final head and after the end, it does nothing.
+    fn poll_flush(&mut self, cx: &mut Context<'_>, timer: &mut Timer) -> Poll<Result<(), Failure>> {
+        let Some(response) = self.response.as_mut().filter(|_| !self.has_ended) else {
+            return Poll::Ready(Ok(()));
         };
-        poll_fn(|cx| self.poll_send(cx, &mut piece, is_last, timer)).await
+        while !self.queued.is_empty() {
+            response.reserve_capacity(self.queued.len());
+            let Poll::Ready(room) = poll_window(cx, response)? else {
+                return self.poll_stalled_download(cx, timer).map(Err);
+            };
+            let part = self.queued.split_to(room.min(self.queued.len()));
+            let (length, ends) = (part.len(), self.is_last_queued && self.queued.is_empty());
+            response.send_data(part, ends).map_err(client_left)?;
+            self.outcome.body_bytes_sent += length;
+            self.has_ended = ends;
+            self.write_deadline = None;
+            self.totals.connection.waits.progress(self.waiter, Direction::Download);
+        }
+        // Even an empty rest would keep the piece's memory.
+        self.queued = Bytes::new();
+        if self.is_last_queued && !std::mem::replace(&mut self.has_ended, true) {
+            response.send_data(Bytes::new(), true).map_err(client_left)?;
+        }
+        Poll::Ready(Ok(()))
     }
 
     fn queue_trailers(&mut self, trailers: HeaderMap) -> Result<(), Failure> {
