@@ -11,6 +11,8 @@ pub struct Signals {
 
 impl Signals {
     pub fn take() -> std::io::Result<Self> {
+        // With a handler, a write past `ulimit -f` fails as on a full disk. Without one it ends the process.
+        drop(signal(SignalKind::from_raw(nix::libc::SIGXFSZ))?);
         Ok(Self {
             reload: signal(SignalKind::hangup())?,
             drain: signal(SignalKind::terminate())?,
