@@ -1,6 +1,7 @@
 //! A request's attempts: which backend is next, and whether a failure is retried.
 
 pub mod attempts;
+pub mod buffering;
 pub mod failover;
 pub mod failure;
 pub mod hash_key;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use evenkeel_config::{Protocol, RedirectRewrites, ResponseHeaders};
+use evenkeel_config::{Protocol, RedirectRewrites, ResponseHeaders, RouteBuffer};
 use http::{Method, Version};
 use tokio::time::Instant;
 
@@ -13,6 +13,7 @@ use crate::edits::response_edits::{ResponseEdits, RouteEdits};
 use crate::edits::response_rewrites;
 use crate::forward::attempts::Attempts;
 use crate::forward::attempts::results::Received;
+use crate::forward::buffering::{self, BodyWait, UploadFacts};
 use crate::forward::failure::{Failure, FailureKind};
 use crate::protocol::message::{Fields, RequestHead};
 use crate::protocol::refusal::Refusal;
@@ -85,6 +86,28 @@ impl RequestState {
             self.trace.as_deref(),
             attempts,
         )
+    }
+
+    /// How much of the request's body is read before a backend is chosen.
+    pub fn body_wait(
+        &self,
+        fields: &(impl Fields + ?Sized),
+        has_length: bool,
+        is_tunnel: bool,
+        attempts: &Attempts,
+    ) -> BodyWait {
+        let facts =
+            UploadFacts { has_length, is_tunnel, backend_protocol: attempts.config.protocol };
+        buffering::body_wait(self.buffer().request, fields, facts)
+    }
+
+    /// Whether a backend's response with these fields is held for a client that falls behind.
+    pub fn holds_response(&self, fields: &(impl Fields + ?Sized)) -> bool {
+        buffering::holds_response(self.buffer().response, fields)
+    }
+
+    fn buffer(&self) -> RouteBuffer {
+        self.routed.route.as_ref().map(|route| route.config.buffer).unwrap_or_default()
     }
 
     /// Fails once the `total` bytes of a body exceed a `max_body_size` that the request is held to.

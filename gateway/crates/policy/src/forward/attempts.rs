@@ -136,12 +136,30 @@ impl Attempts {
         else {
             return false;
         };
-        self.class = config.algorithm.definition().learns.then(|| self.class.unwrap_or_default());
         self.hash_key = None;
         self.sticky = None;
         self.pool_ref = pool_ref;
-        self.config = config;
+        self.use_settings(config);
         true
+    }
+
+    /// Takes up the pool's present settings, which a reload may have changed together with its backends while the
+    /// request's body was coming. The request's head has been written for one protocol, so that cannot change.
+    pub fn refresh_settings(&mut self) {
+        let config = self.pool_ref.with_snapshot(|snapshot| snapshot.config.local_ref());
+        if config.protocol == self.config.protocol {
+            self.use_settings(config);
+        }
+    }
+
+    fn use_settings(&mut self, config: LocalRef<PoolConfig>) {
+        self.class = config.algorithm.definition().learns.then(|| self.class.unwrap_or_default());
+        self.config = config;
+    }
+
+    /// Gives up the present attempt's backend, which has sent all that it will, while the request goes on.
+    pub fn release_backend(&mut self) {
+        self.lease = None;
     }
 
     /// Waits in the pool's queue. Dropping the future leaves the queue.
