@@ -70,9 +70,11 @@ fn probes() -> Router<Arc<Admin>> {
 async fn metrics(State(admin): State<Arc<Admin>>) -> Response {
     let format = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
     let (generation, shared) = (admin.shared.generation().clone(), admin.shared.clone());
-    render(move || match render_metrics(&generation, &shared.acme, &shared.metrics) {
-        Ok(text) => Ok((format, text)),
-        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+    render(move || {
+        match render_metrics(&generation, &shared.acme, &shared.buffers, &shared.metrics) {
+            Ok(text) => Ok((format, text)),
+            Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+        }
     })
     .await
 }

@@ -80,6 +80,12 @@ impl Descriptor {
         Self::take(|size| size - size / 16)
     }
 
+    /// Takes a descriptor for a buffered body's file. `None` once only an eighth of the budget is left, since a
+    /// body can be streamed, and its request will need a backend's connection.
+    pub fn for_buffer() -> Option<Self> {
+        Self::take(|size| size - size / 8)
+    }
+
     /// Counts a descriptor that is open already.
     pub fn regardless_of_budget() -> Self {
         OPEN.fetch_add(1, Relaxed);

@@ -5,6 +5,7 @@
 mod admin;
 mod atomic_file;
 mod batch;
+mod buffers;
 mod certificates;
 mod cli;
 mod config_source;

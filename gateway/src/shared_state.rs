@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::atomic_file::UNLOCKED_DRAFT_AGE;
+use crate::buffers::BufferUsage;
 use crate::certificates::{Acme, Storage};
 use crate::generation::Generation;
 use crate::state_file::StateFile;
@@ -23,6 +24,7 @@ const MAX_CERTIFICATE_WARNINGS: usize = 5;
 pub struct SharedState {
     generation: ArcSwap<Generation>,
     pub counters: Arc<RequestCounters>,
+    pub buffers: BufferUsage,
     pub metrics: Arc<ProcessMetrics>,
     pub overrides: Arc<Overrides>,
     pub acme: Arc<Acme>,
@@ -47,6 +49,7 @@ impl SharedState {
         Ok(Self {
             generation: ArcSwap::from_pointee(Generation::empty(config.clone(), counters.clone())),
             counters,
+            buffers: BufferUsage::default(),
             metrics: Arc::new(ProcessMetrics::new()?),
             overrides: Arc::default(),
             acme: Arc::default(),

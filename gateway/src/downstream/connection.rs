@@ -1,14 +1,15 @@
 //! What a client's connection is doing, shared between its socket, its requests and its timeouts.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::waits::{ClientWaits, Waiter};
+use crate::buffers::ByteCount;
 
 pub struct Connection {
     /// Set while the body of an HTTP/1 request is unfinished, so that a wait to read is the client's doing.
@@ -16,6 +17,8 @@ pub struct Connection {
     /// Set while the socket takes no more bytes.
     pub is_backed_up: AtomicBool,
     pub waits: ClientWaits,
+    /// What the bodies of the connection's requests hold in buffers, once any has been buffered.
+    pub buffered: OnceLock<ByteCount>,
     /// The client may still be sending, and a plain close would reset the response away.
     pub must_linger: AtomicBool,
     /// Asks the connection to make room for another.
@@ -48,6 +51,7 @@ impl Connection {
             is_uploading: AtomicBool::new(false),
             is_backed_up: AtomicBool::new(false),
             waits: ClientWaits::default(),
+            buffered: OnceLock::new(),
             must_linger: AtomicBool::new(false),
             eviction: Notify::new(),
             is_draining: AtomicBool::new(false),

@@ -16,6 +16,7 @@ use prometheus::proto::MetricType::{COUNTER, GAUGE, HISTOGRAM};
 use super::backend_metrics::{self, Scraped};
 use super::families::Families;
 use super::process_metrics::ProcessMetrics;
+use crate::buffers::{BufferUsage, Direction};
 use crate::certificates::Acme;
 use crate::generation::Generation;
 
@@ -23,6 +24,7 @@ use crate::generation::Generation;
 pub fn render_metrics(
     generation: &Generation,
     acme: &Acme,
+    buffers: &BufferUsage,
     process: &ProcessMetrics,
 ) -> prometheus::Result<String> {
     let Generation { config, pools, policy: Policy { router, counters, .. }, .. } = generation;
@@ -35,6 +37,7 @@ pub fn render_metrics(
     traffic(&mut out, &pools, &counters.unrouted, &mirrors.collect());
     routes(&mut out, router);
     request_counters(&mut out, counters);
+    buffered_bodies(&mut out, buffers);
     queues(&mut out, &pools);
     pool_health(&mut out, &pools);
     feedback(&mut out, &pools);
@@ -97,6 +100,16 @@ fn request_counters(out: &mut Families, counters: &RequestCounters) {
     out.family("refusals_total", COUNTER, "Requests and connections turned away, by cause.");
     for (cause, total) in counters.refusals.totals() {
         out.sample(&[("cause", cause)], total as f64);
+    }
+}
+
+fn buffered_bodies(out: &mut Families, buffers: &BufferUsage) {
+    out.family("buffered_bytes", GAUGE, "Bytes of bodies that are held for slow clients.");
+    out.sample(&[("place", "memory")], buffers.memory.get() as f64);
+    out.sample(&[("place", "disk")], buffers.disk.get() as f64);
+    out.family("buffer_overflows_total", COUNTER, "Bodies that were streamed for lack of room.");
+    for (name, direction) in [("request", Direction::Request), ("response", Direction::Response)] {
+        out.sample(&[("direction", name)], buffers.overflows(direction) as f64);
     }
 }
 
