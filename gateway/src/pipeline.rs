@@ -3,6 +3,7 @@
 //! ```text
 //! http1, http2   read a head, and have the policy route it
 //! request        admit it, waiting if need be; send the gateway's own answer or a file; record it
+//! proxied        read its body (`buffering`), forward it, and see its response delivered
 //! forward        make attempts, until one ends well or the policy allows no other
 //! relay          one attempt: `upload` sends the request while the response comes back
 //! exchange       the client's side of that: the policy's edits and limits, and the body's `stages`
@@ -11,6 +12,7 @@
 //! Admission asks `services` for what it cannot do itself. A `subrequest` enters at `forward`. Every decision
 //! is the policy's, and only a driver touches a backend.
 
+mod buffering;
 mod exchange;
 mod file;
 mod file_versions;
@@ -18,6 +20,7 @@ mod forward;
 mod http1;
 mod http2;
 mod outgoing;
+mod proxied;
 mod relay;
 mod reply;
 mod request;

@@ -36,7 +36,7 @@ const USUAL_HEAD_BYTES: usize = 512;
 #[derive(Clone, Copy)]
 pub struct Http1Start {
     /// `None` for a body in chunks.
-    body_length: Option<u64>,
+    pub body_length: Option<u64>,
     keeps_alive: bool,
     is_http10: bool,
     /// The request has `Upgrade`, so what follows it may be another protocol's.

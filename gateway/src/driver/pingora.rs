@@ -87,6 +87,11 @@ impl PingoraHead {
         Ok(Box::new(Self { header, lacks_host, is_traced, is_tunnel }))
     }
 
+    pub fn set_content_length(&mut self, length: usize) {
+        // A number is a valid value.
+        let _ = self.header.insert_header("Content-Length", length);
+    }
+
     /// The head of the attempt with this `number`, on `backend`.
     fn for_attempt(&self, backend: Address, number: u32) -> pingora_core::Result<RequestHeader> {
         let mut header = self.header.clone();

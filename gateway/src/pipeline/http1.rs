@@ -104,7 +104,7 @@ impl Pipeline {
         } else {
             Http1Start::of(&head, routing.pingora_reason.is_none())
         };
-        let request = Request::begin(self, &head, routing, connection, peer);
+        let request = Request::begin(self, &head, routing, start.body_length, connection, peer);
         input.advance(head_length);
         Some((request, start))
     }

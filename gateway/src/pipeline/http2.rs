@@ -149,12 +149,13 @@ impl Http2Connection {
             (pipeline.shared.generation().policy.route(&head, peer), self.clone());
         let timeout = routing.client_timeouts.write;
         let mut stream = Http2Stream::new(head.fields, body, respond, totals.clone(), timeout);
-        let lacks_length = !stream.is_body_done()
-            && !routing.is_malformed
-            && head.fields.value("content-length").is_none();
+        let body_length =
+            if stream.is_body_done() { Some(0) } else { head.fields.content_length() };
+        let lacks_length = body_length.is_none() && !routing.is_malformed;
         routing.pingora_reason =
             routing.pingora_reason.or(lacks_length.then_some(PingoraReason::UnknownLength));
-        let request = Request::begin(pipeline, &head, routing, &totals.connection, peer);
+        let request =
+            Request::begin(pipeline, &head, routing, body_length, &totals.connection, peer);
         tokio::spawn(async move {
             let mut timer = Timer::spare();
             // Boxed, since spawning a task copies its state several times.

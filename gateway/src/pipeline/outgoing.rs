@@ -34,4 +34,19 @@ impl Outgoing {
             upload: Upload::new(Vec::new()),
         })
     }
+
+    /// Frames a body whose client gave no length. `length` is known if all of the body has been buffered.
+    pub fn frame_body(&mut self, length: Option<usize>) {
+        match (&mut self.head, length) {
+            (DriverHead::Fast(_), Some(length)) => {
+                self.upload.add_field(format!("Content-Length: {length}\r\n").as_bytes());
+            }
+            (DriverHead::Fast(_), None) => {
+                self.upload.add_field(b"Transfer-Encoding: chunked\r\n");
+                self.upload.use_chunks();
+            }
+            (DriverHead::Pingora(head), Some(length)) => head.set_content_length(length),
+            (DriverHead::Pingora(_), None) => {}
+        }
+    }
 }

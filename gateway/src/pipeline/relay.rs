@@ -48,6 +48,9 @@ impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
                 Some(_) => break,
             }
         }
+        if self.upload.is_all_read() {
+            self.upload.drop_spool();
+        }
         loop {
             let exchange = &mut *self.exchange;
             let (piece, end) = self.backend.take_piece();

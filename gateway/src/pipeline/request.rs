@@ -1,22 +1,23 @@
 //! One request, from its admission to its record.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use evenkeel_config::ClientTimeouts;
 use evenkeel_policy::message::{Fields, OwnedHead, RequestHead};
 use evenkeel_policy::{
-    Admitted, Attempts, DownstreamPeer, Failure, FailureKind, Outcome, PoolChoices, Reply,
-    RequestState, RoutingDecision,
+    Admitted, Attempts, BodyWait, DownstreamPeer, Failure, FailureKind, Outcome, PoolChoices,
+    Reply, RequestState, RoutingDecision,
 };
 use futures::FutureExt;
 use scopeguard::ScopeGuard;
 use tokio::time::Instant;
 
+use super::buffering::BufferRoom;
 use super::exchange::{Exchange, Stages, unless_client_leaves};
 use super::file::send_file;
 use super::outgoing::Outgoing;
-use super::reply::{send_continue, send_reply};
+use super::proxied::Proxied;
+use super::reply::send_reply;
 use super::resources::Pipeline;
 use super::services::FileBody;
 use super::stages::stages_of;
@@ -32,6 +33,8 @@ pub struct Request {
     next: Next,
     stages: Stages,
     is_fast: bool,
+    /// The length of the request's body, if the client has given one. A request without a body has 0.
+    body_length: Option<u64>,
     /// When the request came, or when its admission ended if that had to wait.
     admitted_at: Instant,
     pub timeouts: ClientTimeouts,
@@ -45,11 +48,7 @@ pub struct Request {
 enum Next {
     /// Run an admission that may wait, on a copy of the request's head. `None` once the admission has begun.
     Admit(Option<Box<(OwnedHead, PoolChoices)>>),
-    Forward {
-        attempts: Attempts,
-        outgoing: Outgoing,
-        expects_continue: bool,
-    },
+    Forward(Proxied),
     Reply(Reply),
     SendFile(Reply, FileBody),
     GiveUp(Failure),
@@ -62,6 +61,7 @@ impl Request {
         pipeline: &Arc<Pipeline>,
         head: &RequestHead<'_, impl Fields + ?Sized>,
         routing: RoutingDecision,
+        body_length: Option<u64>,
         connection: &Arc<Connection>,
         peer: &DownstreamPeer,
     ) -> Box<Self> {
@@ -84,6 +84,7 @@ impl Request {
                 next: Next::Admit(None),
                 stages: Stages::new(),
                 is_fast,
+                body_length,
                 admitted_at: now,
                 timeouts,
             },
@@ -120,29 +121,9 @@ impl Request {
         let Self { serving, state, next, stages, admitted_at, .. } = &mut **request;
         let mut exchange = Exchange { client: *client, state: Some(state), stages, timer };
         let served = match next {
-            Next::Forward { attempts, outgoing, expects_continue } => 'forward: {
-                if exchange.client.is_body_done() {
-                    exchange.stages.iter_mut().for_each(|stage| stage.see_request_piece(&[], true));
-                } else {
-                    serving.0.is_uploading.store(true, Relaxed);
-                    if *expects_continue
-                        && let Err(failure) = Box::pin(send_continue(&mut exchange)).await
-                    {
-                        break 'forward Err(failure);
-                    }
-                }
-                match pipeline.forward(&mut exchange, attempts, outgoing, *admitted_at).await {
-                    Ok(Some(mut tunnel)) => {
-                        let limit = attempts.config.timeouts.tunnel;
-                        Box::pin(exchange.client.relay_tunnel(
-                            &mut tunnel.stream,
-                            &tunnel.early,
-                            limit,
-                        ))
-                        .await
-                    }
-                    forwarded => forwarded.map(drop),
-                }
+            Next::Forward(proxied) => {
+                let room = BufferRoom { shared: &pipeline.shared, connection: &serving.0 };
+                proxied.run(pipeline, &mut exchange, room, *admitted_at).await
             }
             Next::Reply(reply) => {
                 Box::pin(send_reply(exchange.client, state, reply, exchange.timer)).await
@@ -226,10 +207,20 @@ impl Request {
             is_traced: edits.is_traced(),
             is_tunnel: edits.is_tunnel,
         };
+        let body_length = self.body_length;
+        let body_wait = if body_length == Some(0) {
+            BodyWait::None
+        } else {
+            self.state.body_wait(head.fields, body_length.is_some(), edits.is_tunnel, &attempts)
+        };
         self.next = match Outgoing::new(&edited, self.is_fast) {
-            Ok(outgoing) => {
-                Next::Forward { expects_continue: edits.expects_continue, attempts, outgoing }
-            }
+            Ok(outgoing) => Next::Forward(Proxied {
+                expects_continue: edits.expects_continue,
+                attempts,
+                outgoing,
+                body_wait,
+                body_length,
+            }),
             Err(failure) => Next::GiveUp(failure),
         };
     }
@@ -250,7 +241,7 @@ impl Request {
 impl Next {
     fn attempts(&self) -> Option<&Attempts> {
         match self {
-            Self::Forward { attempts, .. } => Some(attempts),
+            Self::Forward(proxied) => Some(&proxied.attempts),
             _ => None,
         }
     }

@@ -1,0 +1,76 @@
+//! Reading a request's body before a backend is chosen.
+
+use std::future::poll_fn;
+use std::task::Poll;
+use std::time::Duration;
+
+use evenkeel_policy::{BodyWait, Failure, FailureKind};
+use tokio::time::Instant;
+
+use super::exchange::Exchange;
+use crate::buffers::{Direction, Spool};
+use crate::downstream::{Client, Connection};
+use crate::shared_state::SharedState;
+
+/// A body of unknown length that is silent for this long is taken for a stream.
+const PAUSE: Duration = Duration::from_secs(1);
+
+/// The room that one connection's bodies may use.
+#[derive(Clone, Copy)]
+pub struct BufferRoom<'a> {
+    pub shared: &'a SharedState,
+    pub connection: &'a Connection,
+}
+
+impl BufferRoom<'_> {
+    pub fn new_spool(self, direction: Direction) -> Box<Spool> {
+        let limits = &self.shared.generation().config.server.buffers;
+        let connection = self.connection.buffered.get_or_init(Default::default);
+        Box::new(Spool::new(direction, limits, &self.shared.buffers, connection))
+    }
+
+    /// Whether a body of this length is within `per_body`.
+    pub fn could_hold(self, length: u64) -> bool {
+        length <= self.shared.generation().config.server.buffers.per_body
+    }
+
+    pub fn count_overflow(self, direction: Direction) {
+        self.shared.buffers.count_overflow(direction);
+    }
+}
+
+/// Reads the request's body into `spool`, until it ends, finds no room, or pauses where `wait` allows that.
+/// `read_timeout` limits each wait for the client.
+pub async fn fill_spool(
+    exchange: &mut Exchange<'_, impl Client>,
+    spool: &mut Spool,
+    room: BufferRoom<'_>,
+    wait: BodyWait,
+    read_timeout: Duration,
+) -> Result<(), Failure> {
+    let (limit, after_limit) = match wait {
+        BodyWait::UntilPause if PAUSE < read_timeout => (PAUSE, Ok(())),
+        _ => (read_timeout, Err(Failure::new(FailureKind::ClientTimeout, "read timeout"))),
+    };
+    let mut waiting_since = None;
+    poll_fn(|cx| {
+        while !exchange.client.is_body_done() {
+            let has_room = spool.poll_room(cx);
+            match has_room.map_err(|error| Failure::io(FailureKind::Internal, &error))? {
+                Poll::Pending => return exchange.client.poll_disconnect(cx).map(Err),
+                Poll::Ready(false) => {
+                    room.count_overflow(Direction::Request);
+                    break;
+                }
+                Poll::Ready(true) => {}
+            }
+            if exchange.poll_body(cx, spool.end())?.is_pending() {
+                let deadline = *waiting_since.get_or_insert_with(Instant::now) + limit;
+                return exchange.timer.poll_until(cx, deadline).map(|()| after_limit.clone());
+            }
+            waiting_since = None;
+        }
+        Poll::Ready(Ok(()))
+    })
+    .await
+}

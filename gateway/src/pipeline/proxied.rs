@@ -1,0 +1,97 @@
+//! A client's request that goes to a pool: its body first, then its attempts, and then what is left of its response.
+
+use std::future::poll_fn;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
+
+use evenkeel_policy::{Attempts, BodyWait, Failure};
+use tokio::time::{Instant, timeout_at};
+
+use super::buffering::{BufferRoom, fill_spool};
+use super::exchange::Exchange;
+use super::outgoing::Outgoing;
+use super::reply::send_continue;
+use super::resources::Pipeline;
+use crate::buffers::Direction;
+use crate::downstream::Client;
+
+/// An admitted request that a backend is to answer.
+pub struct Proxied {
+    pub attempts: Attempts,
+    pub outgoing: Outgoing,
+    pub expects_continue: bool,
+    pub body_wait: BodyWait,
+    /// The length of the request's body, if the client has given one.
+    pub body_length: Option<u64>,
+}
+
+impl Proxied {
+    /// Forwards the request, and returns once the client has its response or its tunnel has ended.
+    pub async fn run(
+        &mut self,
+        pipeline: &Pipeline,
+        exchange: &mut Exchange<'_, impl Client>,
+        room: BufferRoom<'_>,
+        mut now: Instant,
+    ) -> Result<(), Failure> {
+        if exchange.client.is_body_done() {
+            exchange.stages.iter_mut().for_each(|stage| stage.see_request_piece(&[], true));
+        } else {
+            room.connection.is_uploading.store(true, Relaxed);
+            if self.expects_continue {
+                Box::pin(send_continue(exchange)).await?;
+            }
+            if self.body_wait != BodyWait::None {
+                // A small body has mostly come with its head, and then needs no spool.
+                poll_fn(|cx| Poll::Ready(self.outgoing.upload.read(cx, exchange))).await?;
+                if !exchange.client.is_body_done() {
+                    Box::pin(self.buffer_body(exchange, room)).await?;
+                    now = Instant::now();
+                }
+            }
+            if self.body_length.is_none() {
+                let received = exchange.client.outcome().body_bytes_received;
+                self.outgoing.frame_body(exchange.client.is_body_done().then_some(received));
+            }
+        }
+        match pipeline.forward(exchange, &mut self.attempts, &mut self.outgoing, now).await {
+            Ok(Some(mut tunnel)) => {
+                let limit = self.attempts.config.timeouts.tunnel;
+                Box::pin(exchange.client.relay_tunnel(&mut tunnel.stream, &tunnel.early, limit))
+                    .await
+            }
+            forwarded => forwarded.map(drop),
+        }
+    }
+
+    /// Waits for the request's body. No backend has been chosen yet.
+    async fn buffer_body(
+        &mut self,
+        exchange: &mut Exchange<'_, impl Client>,
+        room: BufferRoom<'_>,
+    ) -> Result<(), Failure> {
+        if self.body_length.is_some_and(|length| !room.could_hold(length)) {
+            room.count_overflow(Direction::Request);
+            return Ok(());
+        }
+        let mut spool = room.new_spool(Direction::Request);
+        self.outgoing.upload.move_body_to(&mut spool);
+        let read_timeout =
+            exchange.client.read_timeout().unwrap_or(self.attempts.config.timeouts.read);
+        let fill = fill_spool(exchange, &mut spool, room, self.body_wait, read_timeout);
+        within_total_timeout(self.attempts.deadline, fill).await?;
+        self.outgoing.upload.take_body_from(spool);
+        self.attempts.refresh_settings();
+        Ok(())
+    }
+}
+
+async fn within_total_timeout(
+    deadline: Option<Instant>,
+    work: impl Future<Output = Result<(), Failure>>,
+) -> Result<(), Failure> {
+    match deadline {
+        Some(deadline) => timeout_at(deadline, work).await.unwrap_or(Err(Failure::TOTAL_TIMEOUT)),
+        None => work.await,
+    }
+}
