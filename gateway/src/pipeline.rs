@@ -5,7 +5,7 @@
 //! request        admit it, waiting if need be; send the gateway's own answer or a file; record it
 //! proxied        read its body (`buffering`), forward it, and see its response delivered
 //! forward        make attempts, until one ends well or the policy allows no other
-//! relay          one attempt: `upload` sends the request while the response comes back
+//! relay          one attempt: `upload` sends the request while `download` passes the response on
 //! exchange       the client's side of that: the policy's edits and limits, and the body's `stages`
 //! ```
 //!
@@ -13,6 +13,7 @@
 //! is the policy's, and only a driver touches a backend.
 
 mod buffering;
+mod download;
 mod exchange;
 mod file;
 mod file_versions;

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use evenkeel_policy::message::{Edits, Fields, NoEdits, OwnedFields, edited};
 use evenkeel_policy::{Failure, Framing, Outcome, RequestState};
 
+use super::download::Download;
 use crate::downstream::{Client, ResponseStart};
 use crate::timer::Timer;
 
@@ -42,6 +43,7 @@ pub struct Exchange<'a, C> {
     pub state: Option<&'a RequestState>,
     pub stages: &'a mut [Box<dyn Stage>],
     pub timer: &'a mut Timer,
+    pub download: Download<'a>,
 }
 
 impl<C: Client> Exchange<'_, C> {

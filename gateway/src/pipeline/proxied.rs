@@ -60,8 +60,27 @@ impl Proxied {
                 Box::pin(exchange.client.relay_tunnel(&mut tunnel.stream, &tunnel.early, limit))
                     .await
             }
-            forwarded => forwarded.map(drop),
+            Ok(None) if exchange.download.is_caught_up() => Ok(()),
+            Ok(None) => Box::pin(self.deliver_rest(exchange)).await,
+            Err(failure) => {
+                if failure.kind.is_upstream() && !exchange.download.is_caught_up() {
+                    // The client gets what came before the failure, as it would if it had kept up.
+                    let _ = Box::pin(self.deliver_rest(exchange)).await;
+                }
+                Err(failure)
+            }
         }
+    }
+
+    /// Frees the backend, and sends the part of its response that the client has yet to take.
+    async fn deliver_rest(
+        &mut self,
+        exchange: &mut Exchange<'_, impl Client>,
+    ) -> Result<(), Failure> {
+        self.attempts.release_backend();
+        self.outgoing.upload.drop_spool();
+        let send = poll_fn(|cx| exchange.download.poll_send(cx, exchange.client, exchange.timer));
+        within_total_timeout(self.attempts.deadline, send).await
     }
 
     /// Waits for the request's body. No backend has been chosen yet.

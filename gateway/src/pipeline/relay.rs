@@ -14,9 +14,11 @@ use crate::batch::after_ready_tasks;
 use crate::downstream::{Client, ResponseStart};
 use crate::driver::{BackendStream, PieceEnd, ResponseHead};
 
+const SHORT_BODY_BYTES: u64 = 1 << 10;
+
 /// How an attempt has ended well.
 pub enum Ending {
-    /// Both messages are whole, so the connection may serve again.
+    /// Both messages have passed the backend's connection whole, so that may serve again.
     Complete,
     /// The response is whole, but the backend has not had all of the request.
     UploadCutShort,
@@ -56,19 +58,16 @@ impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
             let (piece, end) = self.backend.take_piece();
             let is_last = matches!(end, PieceEnd::Last);
             let piece = exchange.filtered(piece, is_last || matches!(end, PieceEnd::Trailers(_)));
-            exchange.client.queue_piece(&piece, is_last)?;
+            exchange.download.put(exchange.client, &piece, is_last)?;
             drop(piece);
             self.backend.free_piece();
             if exchange.client.flushes_to_socket() {
                 after_ready_tasks().await;
             }
-            poll_fn(|cx| exchange.client.poll_flush(cx, exchange.timer)).await?;
             match end {
                 PieceEnd::More => self.receive().await?,
                 PieceEnd::Last => break,
-                PieceEnd::Trailers(trailers) => {
-                    break Box::pin(self.send_trailers(*trailers)).await?;
-                }
+                PieceEnd::Trailers(trailers) => break self.put_trailers(trailers),
                 PieceEnd::Invalid(fault) => {
                     return Err(Failure::new(FailureKind::InvalidResponse, fault));
                 }
@@ -77,22 +76,28 @@ impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
         self.finish_upload().await
     }
 
-    async fn send_trailers(&mut self, mut trailers: HeaderMap) -> Result<(), Failure> {
-        let edits = self.attempts.receive_trailers(&trailers, Instant::now());
+    fn put_trailers(&mut self, mut trailers: Box<HeaderMap>) {
+        let edits = self.attempts.receive_trailers(&*trailers, Instant::now());
         let dropped: Vec<_> =
             trailers.keys().filter(|name| edits.drops(name.as_str())).cloned().collect();
         for name in dropped {
             trailers.remove(name);
         }
-        self.exchange.client.queue_trailers(trailers)?;
-        self.exchange.client.send(&[], true, self.exchange.timer).await
+        self.exchange.download.put_trailers(trailers);
     }
 
-    /// Waits for more of the response, and meanwhile carries on with the request.
+    /// Waits for more of the response, and meanwhile carries on with the request and with what has come before.
     async fn receive(&mut self) -> Result<(), Failure> {
         let mut waiting_since = None;
         poll_fn(|cx| {
+            let Exchange { client, timer, download, .. } = &mut *self.exchange;
+            let has_room = download.poll_room(cx, *client, timer)?.is_ready();
             self.advance_upload(cx, &mut waiting_since)?;
+            if !has_room {
+                // Only the client is being waited for, and its `write` timeout limits that.
+                waiting_since = None;
+                return Poll::Pending;
+            }
             if let Poll::Ready(received) = self.backend.poll_receive(cx, C::MAX_PIECE_BYTES) {
                 return Poll::Ready(received);
             }
@@ -108,6 +113,8 @@ impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
     async fn finish_upload(&mut self) -> Result<Ending, Failure> {
         let mut waiting_since = None;
         poll_fn(|cx| {
+            let Exchange { client, timer, download, .. } = &mut *self.exchange;
+            let _ = download.poll_send(cx, *client, timer)?;
             let wants_more = !self.attempts.should_stop_upload();
             if wants_more {
                 self.advance_upload(cx, &mut waiting_since)?;
@@ -174,6 +181,10 @@ fn queue_head(
     let framing = received.framing;
     let is_last = is_last.unwrap_or(matches!(framing, Framing::NoBody { .. } | Framing::Length(0)));
     let start = ResponseStart { status, reason, framing, is_last };
+    // A short response comes in one piece, so its fields need not be searched.
+    let is_short = matches!(framing, Framing::NoBody { .. } | Framing::Length(..=SHORT_BODY_BYTES));
+    exchange.download.may_hold =
+        !is_short && exchange.state.is_some_and(|state| state.holds_response(fields));
     match exchange.state {
         Some(state) => exchange.queue_head(
             start,

@@ -13,6 +13,7 @@ use scopeguard::ScopeGuard;
 use tokio::time::Instant;
 
 use super::buffering::BufferRoom;
+use super::download::Download;
 use super::exchange::{Exchange, Stages, unless_client_leaves};
 use super::file::send_file;
 use super::outgoing::Outgoing;
@@ -119,10 +120,12 @@ impl Request {
             _file_descriptor = Box::pin(request.admit(pipeline, peer, *client)).await;
         }
         let Self { serving, state, next, stages, admitted_at, .. } = &mut **request;
-        let mut exchange = Exchange { client: *client, state: Some(state), stages, timer };
+        let room = BufferRoom { shared: &pipeline.shared, connection: &serving.0 };
+        let download = Download::new(room);
+        let mut exchange =
+            Exchange { client: *client, state: Some(state), stages, timer, download };
         let served = match next {
             Next::Forward(proxied) => {
-                let room = BufferRoom { shared: &pipeline.shared, connection: &serving.0 };
                 proxied.run(pipeline, &mut exchange, room, *admitted_at).await
             }
             Next::Reply(reply) => {
@@ -136,6 +139,7 @@ impl Request {
                 Err(Failure::new(FailureKind::Internal, "the request was not admitted"))
             }
         };
+        drop(exchange);
         let mut has_answered = served.is_ok();
         if let Err(failure) = served
             && let Some(reply) = request.give_up(failure, client.outcome())

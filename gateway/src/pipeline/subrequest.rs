@@ -6,6 +6,7 @@ use evenkeel_policy::message::{Edits, Fields, NoEdits, OwnedFields, edited};
 use evenkeel_policy::{Attempts, Failure, FailureKind, Outcome, Subrequest, reason_in_pool};
 use tokio::time::Instant;
 
+use super::download::Download;
 use super::exchange::Exchange;
 use super::outgoing::Outgoing;
 use super::resources::Pipeline;
@@ -39,8 +40,13 @@ impl Pipeline {
         let mut outgoing = Outgoing::new(&head, is_fast)?;
         let mut client = MemoryClient { body: request.body, head: None, response_bytes: 0 };
         let mut timer = Timer::default();
-        let mut exchange =
-            Exchange { client: &mut client, state: None, stages: &mut [], timer: &mut timer };
+        let mut exchange = Exchange {
+            client: &mut client,
+            state: None,
+            stages: &mut [],
+            timer: &mut timer,
+            download: Download::default(),
+        };
         match self.forward(&mut exchange, attempts, &mut outgoing, Instant::now()).await {
             Err(failure) if failure != RESPONSE_TOO_LARGE => Err(failure),
             _ => client.head.ok_or(Failure::INVALID_HEAD),

@@ -101,7 +101,7 @@ impl FailureKind {
     }
 
     /// Whether the failure happened between the gateway and a backend.
-    pub(crate) fn is_upstream(self) -> bool {
+    pub fn is_upstream(self) -> bool {
         self.fault().is_some() || matches!(self, Self::LocalLimit | Self::NoDescriptor)
     }
 }
