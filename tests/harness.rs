@@ -19,7 +19,8 @@ pub use authority::{Authority, tls_acceptor};
 pub use backend::{Backend, Reply, backends, list, read_chunks, read_until, serve_raw};
 pub use dns_server::{DnsServer, Zone};
 pub use gateway::{
-    Gateway, Site, evenkeel, has_fast_path, logged_address, with_pool, with_pool_on_one_thread,
+    Gateway, Site, evenkeel, has_fast_path, logged_address, streaming_uploads, with_pool,
+    with_pool_on_one_thread,
 };
 pub use http2::{H2C, connect_http2, serve_http2};
 pub use load::Load;

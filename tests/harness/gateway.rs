@@ -48,6 +48,11 @@ pub fn with_pool_on_one_thread(settings: impl Display) -> String {
     format!("server: {{threads: 1}}\n{}", with_pool(settings))
 }
 
+/// `config` with uploads streamed on each route that starts with its `pool`.
+pub fn streaming_uploads(config: &str) -> String {
+    config.replace("[{pool: ", "[{buffer: {request: never}, pool: ")
+}
+
 impl Site {
     pub fn new() -> Self {
         Self(TempDir::new().unwrap())

@@ -67,7 +67,8 @@ async fn assert_each_client_stops_its_request(gateway: &Gateway, waiting: &str) 
 
 async fn start(route: &str, pools: &str) -> Gateway {
     let log = "access_log: {path: access.log}";
-    Gateway::start(&format!("{H2C}{log}\nroutes: [{{{route}}}]\npools: {{{pools}}}")).await
+    let config = format!("{H2C}{log}\nroutes: [{{{route}}}]\npools: {{{pools}}}");
+    Gateway::start(&streaming_uploads(&config)).await
 }
 
 #[tokio::test]

@@ -33,14 +33,17 @@ async fn a_refusal_reaches_a_client_whose_upload_nobody_reads() {
     let timeouts = "timeouts: {read: 1h, write: 1h}";
     let gateway = site
         .start(&format!(
-        "{H2C}access_log: {{path: access.log}}\nroutes: [{{pool: app}}, {{path: /tls, pool: tls}}]
+            "{H2C}access_log: {{path: access.log}}\nroutes:
+  - {{pool: app, buffer: {{request: never}}}}
+  - {{path: /tls, pool: tls, buffer: {{request: never}}}}
+  - {{path: /late/buffered, pool: app}}
 pools:
   app: {{backends: [{plain}], {timeouts}}}
   tls: {{backends: [{secure}], tls: {{insecure_skip_verify: true}}, {timeouts}}}"
-    ))
+        ))
         .await;
     let (body, mut count) = (bytes::Bytes::from(vec![b'x'; UPLOAD_BYTES]), 0);
-    for path in ["/tls", "/", "/late"] {
+    for path in ["/tls", "/", "/late", "/late/buffered"] {
         // Like many libraries, it reads only once it has written all.
         let mut socket = TcpStream::connect(gateway.address).await.unwrap();
         let head =
@@ -80,7 +83,8 @@ async fn after_an_early_success_the_backend_still_gets_all() {
         }
     })
     .await;
-    let gateway = Gateway::with_pool(format!("backends: [{backend}]")).await;
+    let pool = with_pool(format!("backends: [{backend}]"));
+    let gateway = Gateway::start(&streaming_uploads(&pool)).await;
     let mut socket = TcpStream::connect(gateway.address).await.unwrap();
     let head = format!("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: {UPLOAD_BYTES}\r\n\r\n");
     socket.write_all(head.as_bytes()).await.unwrap();
@@ -100,7 +104,7 @@ async fn an_upload_that_stalls_after_the_answer_frees_its_backend() {
         })
         .await;
         let pool = with_pool(format!("backends: [{backend}], timeouts: {{read: {read_timeout}}}"));
-        let gateway = Gateway::start(&format!("{H2C}{pool}")).await;
+        let gateway = Gateway::start(&streaming_uploads(&format!("{H2C}{pool}"))).await;
         let request =
             http::Request::post("http://a/").header("content-length", 9).body(()).unwrap();
         let mut client = connect_http2(&gateway).await;
@@ -151,7 +155,7 @@ async fn an_answer_is_passed_on_by_the_time_that_a_blocked_upload_times_out() {
     .await;
     for (protocol, backend) in [("http1", http1), ("http2", http2)] {
         let pool = format!("protocol: {protocol}, backends: [{backend}], timeouts: {{write: 2s}}");
-        let gateway = Gateway::with_pool(pool).await;
+        let gateway = Gateway::start(&streaming_uploads(&with_pool(pool))).await;
         let (mut reader, mut writer) =
             TcpStream::connect(gateway.address).await.unwrap().into_split();
         let head = format!(

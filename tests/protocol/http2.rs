@@ -258,7 +258,7 @@ async fn interim_responses_arrive_and_a_broken_response_is_an_internal_error() {
     })
     .await;
     let gateway = Gateway::start(&format!(
-        "{H2C}routes: [{{pool: app}}, {{path: /a, pool: a}}]\npools: {{app: {{backends: [{backend}]}}, a: {{backends: [{a}]}}}}"
+        "{H2C}routes: [{{pool: app, buffer: {{request: never}}}}, {{path: /a, pool: a}}]\npools: {{app: {{backends: [{backend}]}}, a: {{backends: [{a}]}}}}"
     ))
     .await;
     let mut client = connect_http2(&gateway).await;

@@ -84,7 +84,7 @@ async fn start(backend: &Backend) -> (Gateway, Arc<Notify>, TcpStream) {
     let gate = Arc::default();
     backend.on("/stalled/first", Reply::ok().when(&gate));
     let gateway = Gateway::start(&format!(
-        "{H2C}routes: [{{pool: app}}, {{path: /stalled, pool: full}}]
+        "{H2C}routes: [{{pool: app}}, {{path: /stalled, pool: full, buffer: {{request: never}}}}]
 pools:
   app: {{backends: [{backend}]}}
   full: {{backends: [{{address: {backend}, max_conns: 1}}], queue: {{timeout: 1h}}}}"

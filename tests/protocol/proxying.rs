@@ -103,7 +103,8 @@ async fn on_a_connection_that_closes_a_get_is_repeated_and_a_post_is_not() {
 async fn a_clients_trouble_is_not_held_against_the_backend() {
     let [a] = backends().await;
     a.on("/slow", Reply::never());
-    let gateway = Gateway::with_pool(format!("backends: [{a}], timeouts: {{read: 1s}}")).await;
+    let pool = with_pool(format!("backends: [{a}], timeouts: {{read: 1s}}"));
+    let gateway = Gateway::start(&streaming_uploads(&pool)).await;
 
     let mut leaving = TcpStream::connect(gateway.address).await.unwrap();
     leaving.write_all(b"GET /slow HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
@@ -129,7 +130,8 @@ async fn a_clients_trouble_is_not_held_against_the_backend() {
 async fn a_backend_that_breaks_during_an_upload_is_blamed() {
     let listener = tokio::net::TcpListener::bind((own_ip(), 0)).await.unwrap();
     let backend = listener.local_addr().unwrap();
-    let gateway = Gateway::with_pool(format!("backends: [{backend}]")).await;
+    let pool = with_pool(format!("backends: [{backend}]"));
+    let gateway = Gateway::start(&streaming_uploads(&pool)).await;
     let mut client = TcpStream::connect(gateway.address).await.unwrap();
     client.write_all(b"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\npart").await.unwrap();
     listener.accept().await.unwrap().0.read_u8().await.unwrap();
