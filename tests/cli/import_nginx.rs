@@ -491,3 +491,29 @@ fn client_certificates_carry_over_where_all_of_a_listeners_servers_agree() {
     assert_contains(&import.report, "access: `ssl_verify_client`");
     assert!(import.code == 1 && !import.yaml.contains("client_ca"));
 }
+
+#[test]
+fn the_buffering_of_each_location_carries_over() {
+    let pass = "proxy_pass http://10.0.0.1;";
+    let import = Import::text(format!(
+        "server {{
+           location /plain/ {{ {pass} }}
+           location /events/ {{ {pass} proxy_buffering OFF;
+             location /events/log/ {{ {pass} proxy_buffering on; proxy_request_buffering on; }}
+             location /events/push/ {{ {pass} proxy_request_buffering off; }}
+           }}
+           location /rpc/ {{ grpc_pass 10.0.0.2:50051; proxy_buffering off; }}
+         }}"
+    ));
+    assert!(!import.report.contains("buffering"), "{}", import.report);
+    let file = import.value();
+    let buffer_of = |start: &str| {
+        let mut routes = file["routes"].as_sequence().unwrap().iter();
+        let route = routes.find(|route| route["starts_with"] == start).unwrap();
+        ["request", "response"].map(|key| route["buffer"][key].as_str().unwrap_or("auto")).join(" ")
+    };
+    assert_eq!(
+        ["/plain/", "/events/", "/events/log/", "/events/push/", "/rpc/"].map(buffer_of),
+        ["auto auto", "auto never", "always auto", "never never", "auto auto"]
+    );
+}

@@ -9,8 +9,8 @@ const UNNEEDED: &str = "accept_mutex aio check_keepalive_requests check_shm_size
     connection_pool_size daemon debug_points default_type directio events fastcgi_temp_path \
     google_perftools_ keepalive_requests load_module lock_file log_not_found log_subrequest \
     map_hash_ master_process mp4_buffer_size mp4_max_buffer_size open_file_cache \
-    open_log_file_cache output_buffers pcre_jit pid postpone_ proxy_buffer proxy_busy_buffers_size \
-    proxy_headers_hash_ proxy_http_version proxy_max_temp_file_size proxy_request_buffering \
+    open_log_file_cache output_buffers pcre_jit pid postpone_ proxy_buffer_size proxy_buffers proxy_busy_buffers_size \
+    proxy_headers_hash_ proxy_http_version proxy_max_temp_file_size \
     proxy_send_lowat proxy_socket_rcvbuf proxy_socket_sndbuf proxy_temp_ read_ahead referer_hash_ \
     request_pool_size reset_timedout_connection scgi_temp_path send_lowat sendfile \
     server_names_hash_ server_tokens ssl_dhparam ssl_prefer_server_ciphers ssl_session_ \
@@ -20,9 +20,9 @@ const UNNEEDED: &str = "accept_mutex aio check_keepalive_requests check_shm_size
 /// These carry over wherever they have an effect. So one that is left unread has none.
 const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic auth_basic_user_file auth_request \
     auth_request_set break client_max_body_size deny error_page expires gzip if index limit_except \
-    location map mirror port_in_redirect proxy_connect_timeout proxy_cookie_domain proxy_cookie_path \
+    location map mirror port_in_redirect proxy_buffering proxy_connect_timeout proxy_cookie_domain proxy_cookie_path \
     proxy_hide_header proxy_intercept_errors proxy_next_upstream proxy_next_upstream_tries proxy_pass \
-    proxy_pass_header proxy_read_timeout proxy_redirect proxy_send_timeout proxy_set_header return rewrite root \
+    proxy_pass_header proxy_read_timeout proxy_redirect proxy_request_buffering proxy_send_timeout proxy_set_header return rewrite root \
     satisfy server_name_in_redirect set ssl_certificate ssl_certificate_key try_files";
 
 /// Starts of names that change no request's way, and what to know in their place.

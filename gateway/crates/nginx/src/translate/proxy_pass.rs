@@ -11,6 +11,7 @@ use crate::parse::scope::Scope;
 use crate::translate::context::Context;
 use crate::translate::locations::{Kind, Location};
 use crate::translate::{headers, response_rewrites};
+use crate::yaml::Map;
 
 /// `scope` is the location's, or that of a block in it. `requests` may gain a regex, for its groups.
 pub fn read<'a>(
@@ -58,7 +59,8 @@ pub fn read<'a>(
         target: new_target,
         request_headers,
         settings: rewrites
-            .with("max_body_size", requests.body_limit.clone().map(|limit| limit.text)),
+            .with("max_body_size", requests.body_limit.clone().map(|limit| limit.text))
+            .with("buffer", buffer(&target, scope)?),
     };
     let compresses = compresses(scope)? && !target.is_grpc;
     Ok(Handler {
@@ -66,6 +68,19 @@ pub fn read<'a>(
         compresses,
         ..Handler::new(location.block, Action::Proxy(proxy))
     })
+}
+
+/// The route's `buffer`. nginx's defaults become the gateway's, which differ only for a body in chunks that pauses.
+/// `grpc_pass` obeys neither directive.
+fn buffer(target: &Target<'_>, scope: &Scope<'_>) -> Result<Map> {
+    let mode = |name, when_on| -> Result<Option<&str>> {
+        let is_on = scope.is_on(name)?;
+        let is_set = !scope.peek(name).is_empty() && !target.is_grpc;
+        Ok(if is_on { when_on } else { Some("never") }.filter(|_| is_set))
+    };
+    Ok(Map::default()
+        .with("request", mode("proxy_request_buffering", Some("always"))?)
+        .with("response", mode("proxy_buffering", None)?))
 }
 
 /// As `ngx_http_proxy_create_request` builds it.
