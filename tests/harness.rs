@@ -67,3 +67,10 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
 pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
+
+/// Text of this length in which any byte that is lost, repeated or moved shows.
+pub fn numbered_text(length: usize) -> String {
+    let mut text: String = (0..length.div_ceil(8)).map(|number| format!("{number:07x} ")).collect();
+    text.truncate(length);
+    text
+}

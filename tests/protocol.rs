@@ -1,6 +1,8 @@
 //! HTTP/1, HTTP/2 and tunnels on the wire, toward clients and toward backends, on both drivers.
 //! These tests use the harness alone.
 
+mod buffered_requests;
+mod buffered_responses;
 mod cancellation;
 mod clients;
 mod connection_reuse;

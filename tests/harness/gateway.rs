@@ -302,6 +302,12 @@ impl Gateway {
             .reduce(|a: f64, b| a + b)
     }
 
+    /// Waits until the [metric](Self::metric) has `value`.
+    pub async fn until_metric(&self, prefix: &str, value: f64) {
+        let what = format!("{prefix} is {value}");
+        eventually(&what, async || self.metric(prefix).await == Some(value)).await;
+    }
+
     /// Waits until `access.log` has `count` lines of JSON, and returns the last.
     pub async fn log_line(&self, count: usize) -> Value {
         let read = || std::fs::read_to_string(self.site.path("access.log")).unwrap();

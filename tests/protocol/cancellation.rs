@@ -22,12 +22,6 @@ async fn never_accepting() -> (SocketAddr, (TcpListener, TcpStream)) {
     (address, (listener, TcpStream::connect(address).await.unwrap()))
 }
 
-/// Waits until the series that begin with `prefix` add up to `count`.
-async fn until_count(gateway: &Gateway, prefix: &str, count: f64) {
-    let what = format!("{prefix} is {count}");
-    eventually(&what, async || gateway.metric(prefix).await == Some(count)).await;
-}
-
 /// Sends a request to `/` in each way and leaves. The series `waiting` must rise to 1, and
 /// fall back again.
 async fn assert_each_client_stops_its_request(gateway: &Gateway, waiting: &str) {
@@ -42,9 +36,9 @@ async fn assert_each_client_stops_its_request(gateway: &Gateway, waiting: &str) 
     for request in &requests {
         let mut client = TcpStream::connect(gateway.address).await.unwrap();
         client.write_all(request.as_bytes()).await.unwrap();
-        until_count(gateway, waiting, 1.0).await;
+        gateway.until_metric(waiting, 1.0).await;
         drop(client);
-        until_count(gateway, waiting, 0.0).await;
+        gateway.until_metric(waiting, 0.0).await;
     }
     let mut client = connect_http2(gateway).await;
     for has_body in [false, true] {
@@ -55,9 +49,9 @@ async fn assert_each_client_stops_its_request(gateway: &Gateway, waiting: &str) 
         if has_body {
             body.send_data(large.clone().into(), false).unwrap();
         }
-        until_count(gateway, waiting, 1.0).await;
+        gateway.until_metric(waiting, 1.0).await;
         body.send_reset(h2::Reason::CANCEL);
-        until_count(gateway, waiting, 0.0).await;
+        gateway.until_metric(waiting, 0.0).await;
     }
     let count = requests.len() + 2;
     assert_eq!(gateway.log_line(count).await["status"], 499);
@@ -88,7 +82,7 @@ async fn while_it_is_queued() {
     let gateway = start("pool: app", &pool).await;
     let mut first = TcpStream::connect(gateway.address).await.unwrap();
     first.write_all(b"GET /first HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
-    until_count(&gateway, "backend_in_flight", 1.0).await;
+    gateway.until_metric("backend_in_flight", 1.0).await;
     assert_each_client_stops_its_request(&gateway, "queue_length").await;
 }
 
@@ -114,10 +108,10 @@ async fn while_it_connects_for_a_retry_and_its_mirror_waits() {
     let gateway = start("pool: app, mirror: {pool: copy}", &pools).await;
     let mut client = TcpStream::connect(gateway.address).await.unwrap();
     client.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
-    until_count(&gateway, "retries_total", 1.0).await;
-    until_count(&gateway, "backend_in_flight", 2.0).await;
+    gateway.until_metric("retries_total", 1.0).await;
+    gateway.until_metric("backend_in_flight", 2.0).await;
     drop(client);
-    until_count(&gateway, "backend_in_flight", 0.0).await;
+    gateway.until_metric("backend_in_flight", 0.0).await;
 }
 
 #[tokio::test]
@@ -133,11 +127,11 @@ async fn while_its_backend_reads_no_more_of_the_upload() {
         client.write_all(head.as_bytes()).await.unwrap();
         let quiet = Duration::from_millis(300);
         while timeout(quiet, client.write_all(&[0; 64 << 10])).await.is_ok() {}
-        until_count(&gateway, "backend_in_flight", 1.0).await;
+        gateway.until_metric("backend_in_flight", 1.0).await;
         // A plain close would wait behind the unsent bytes.
         client.set_zero_linger().unwrap();
         drop(client);
-        until_count(&gateway, "backend_in_flight", 0.0).await;
+        gateway.until_metric("backend_in_flight", 0.0).await;
 
         let request = Request::post("http://a/").header("content-length", LENGTH).body(()).unwrap();
         let (_response, mut body) =
@@ -148,9 +142,9 @@ async fn while_its_backend_reads_no_more_of_the_upload() {
             let Ok(room) = room else { break };
             body.send_data(vec![0; room.unwrap().unwrap()].into(), false).unwrap();
         }
-        until_count(&gateway, "backend_in_flight", 1.0).await;
+        gateway.until_metric("backend_in_flight", 1.0).await;
         body.send_reset(h2::Reason::CANCEL);
-        until_count(&gateway, "backend_in_flight", 0.0).await;
+        gateway.until_metric("backend_in_flight", 0.0).await;
     }
 }
 
