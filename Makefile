@@ -36,13 +36,13 @@ lint: build-tools
 	cd gateway/src/admin/page/web && npm ci --no-audit --no-fund && npm run lint
 
 interop: build-tools ## The tests against real programs, and a slow one
-	@scripts/install curl haproxy h2load nghttp nginx dnsmasq openssl consul etcd \
+	@scripts/install curl gunicorn haproxy h2load nghttp nginx dnsmasq openssl consul etcd \
 		kube-apiserver kubectl prometheus prometheus-node-exporter promtool python3 \
 		pebble otel-tui script jsonschema chromium chromedriver \
 		git cargo-deny dpkg-shlibdeps strip lintian strace systemd-analyze
 	cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1
 	FAST_PATH=false cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1 \
-		interop::clients interop::nginx
+		interop::clients interop::gunicorn interop::nginx
 
 soak: build ## Ten minutes of faults under traffic; `make test` runs 15 s of it. Try SOAK_SEED=2
 	EVENKEEL=$(CURDIR)/target/release/evenkeel SOAK_SECONDS=$${SOAK_SECONDS:-600} \

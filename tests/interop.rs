@@ -5,6 +5,7 @@ mod clients;
 mod consul;
 mod dnsmasq;
 mod editors;
+mod gunicorn;
 mod install;
 mod kubernetes;
 mod nginx;

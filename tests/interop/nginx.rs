@@ -16,7 +16,11 @@ use crate::cli::import_nginx::Import;
 use crate::harness::*;
 
 /// For a file that carries over whole. Returns what both gave.
-async fn through_both(site: Site, http: &str, probe: impl AsyncFn() -> Vec<String>) -> Vec<String> {
+pub async fn through_both(
+    site: Site,
+    http: &str,
+    probe: impl AsyncFn() -> Vec<String>,
+) -> Vec<String> {
     let (expected, found, import) = through_each(site, http, probe).await;
     assert!(import.report.starts_with("routing is as in nginx; access is as"), "{}", import.report);
     for (found, expected) in found.iter().zip(&expected) {
