@@ -1,8 +1,9 @@
-//! Steady traffic while backends die, hang, return and are swapped, and the gateway reloads and upgrades.
+//! Steady traffic and slow clients while backends die, hang, return and are swapped, and the gateway reloads and upgrades.
 //!
 //! It runs for `SOAK_SECONDS`, by default 15. The faults follow from `SOAK_SEED`, by default 1.
 
 mod fleet;
+mod slow_clients;
 mod traffic;
 
 use std::collections::{BTreeMap, HashMap};

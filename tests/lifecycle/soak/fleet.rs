@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rand::seq::IteratorRandom;
 
+use super::slow_clients::SLOW_BODY;
 use crate::harness::*;
 
 /// Each change returns what to count it under. This one was not possible.
@@ -43,7 +44,12 @@ impl Fleet {
         let posts = self.posts.clone();
         self.backends[index].behave(move |request| {
             posts.lock().extend((request.method == "POST").then(|| request.path.clone()));
-            if request.path == "/healthz" { Reply::ok() } else { reply.clone() }
+            match (&*request.method, request.path.starts_with("/slow/")) {
+                _ if request.path == "/healthz" => Reply::ok(),
+                ("GET", true) => reply.clone().body(&**SLOW_BODY),
+                (_, true) if request.body != SLOW_BODY.as_bytes() => Reply::status(422),
+                _ => reply.clone(),
+            }
         });
     }
 

@@ -5,9 +5,11 @@ use reqwest::Method;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::slow_clients::transfer_slowly;
 use crate::harness::*;
 
 const CLIENTS: usize = 16;
+const SLOW_CLIENTS: usize = 4;
 const PAUSE: Duration = Duration::from_millis(25);
 
 #[derive(Debug)]
@@ -18,7 +20,7 @@ pub struct Sent {
     pub status: Result<u16, String>,
 }
 
-/// Keep-alive clients, of whose requests one in four is a POST.
+/// Keep-alive clients, of whose requests one in four is a POST; and slow clients, of which half upload.
 pub struct Traffic {
     clients: JoinSet<Vec<Sent>>,
     stop: CancellationToken,
@@ -49,6 +51,19 @@ impl Traffic {
                     let status = exchange.await.map_err(|error| format!("{error:?}"));
                     sent.push(Sent { path, time: start..Instant::now(), status });
                     tokio::time::sleep(PAUSE).await;
+                }
+                sent
+            });
+        }
+        for number in 0..SLOW_CLIENTS {
+            let (address, stop) = (gateway.address, stop.clone());
+            clients.spawn(async move {
+                let mut sent = Vec::new();
+                while !stop.is_cancelled() {
+                    let (path, start) = (format!("/slow/{number}/{}", sent.len()), Instant::now());
+                    let status = transfer_slowly(address, &path, number % 2 == 0).await;
+                    let status = status.map_err(|error| error.to_string());
+                    sent.push(Sent { path, time: start..Instant::now(), status });
                 }
                 sent
             });
