@@ -154,7 +154,7 @@ async fn a_chunk_of_an_upload_reaches_the_backend_in_one_piece() {
 #[tokio::test]
 async fn chunked_uploads_among_other_requests_cost_no_idle_connection() {
     let [a] = backends().await;
-    let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
+    let gateway = Gateway::start(&streaming_uploads(&with_pool(format!("backends: [{a}]")))).await;
     let mut client = TcpStream::connect(gateway.address).await.unwrap();
     let upload =
         "PUT /up HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n";
@@ -164,8 +164,7 @@ async fn chunked_uploads_among_other_requests_cost_no_idle_connection() {
     }
     let requests = [a.got("/"), a.got("/up")].concat();
     let connections = requests.iter().filter(|request| request.earlier_on_connection == 0).count();
-    // Each driver has its own.
-    assert_eq!(connections, if has_fast_path() { 2 } else { 1 });
+    assert_eq!(connections, 1);
 }
 
 #[tokio::test]

@@ -25,13 +25,11 @@ pools:
     };
     let gateway = Gateway::start(&config(true)).await;
     for (reason, line, fields) in [
-        ("", "GET / HTTP/1.1", "Host: a"),
+        ("", "PUT / HTTP/1.1", "Host: a\r\nExpect: 100-continue\r\nTransfer-Encoding: chunked"),
         ("http_1_0", "GET / HTTP/1.0", "Host: a"),
         ("target", "GET http://a/ HTTP/1.1", "Host: a"),
         ("headers", "GET / HTTP/1.1", "Host: a\r\nConnection: a"),
         ("upgrade", "GET / HTTP/1.1", "Host: a\r\nUpgrade: h2c"),
-        ("expect", "GET / HTTP/1.1", "Host: a\r\nExpect: 100-continue"),
-        ("unknown_length", "PUT / HTTP/1.1", "Host: a\r\nTransfer-Encoding: chunked"),
         ("connection_auth", "GET / HTTP/1.1", "Host: a\r\nAuthorization: Negotiate a"),
         ("backend_tls", "GET /tls HTTP/1.1", "Host: a"),
         ("backend_http2", "GET /h2 HTTP/1.1", "Host: a"),
@@ -59,7 +57,7 @@ async fn one_connection_passes_between_the_drivers_with_requests_pipelined() {
     let [a] = backends().await;
     a.behave(|request| Reply::ok().body(format!("<{}>", request.body.escape_ascii())));
     let gateway = Gateway::with_pool(format!("backends: [{a}]")).await;
-    let pair = "PUT / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n\
+    let pair = "PUT http://a/ HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n1\r\nx\r\n0\r\n\r\n\
         PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 1\r\n\r\ny";
     let last = "GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n";
     let answers = gateway.raw(pair.repeat(3) + last).await;

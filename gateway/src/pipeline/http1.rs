@@ -102,7 +102,7 @@ impl Pipeline {
         let start = if routing.is_malformed {
             Http1Start::MALFORMED
         } else {
-            Http1Start::of(&head, routing.pingora_reason.is_none())
+            Http1Start::of(&head, routing.is_ordinary())
         };
         let request = Request::begin(self, &head, routing, start.body_length, connection, peer);
         input.advance(head_length);

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::{Bytes, BytesMut};
 use evenkeel_policy::message::{Fields, RequestHead};
-use evenkeel_policy::{DownstreamPeer, PingoraReason, Refusal};
+use evenkeel_policy::{DownstreamPeer, Refusal};
 use h2::server::{Builder, SendResponse};
 use h2::{Reason, RecvStream};
 
@@ -145,15 +145,12 @@ impl Http2Connection {
             version: parts.version,
             fields: &parts.headers,
         };
-        let (mut routing, this) =
+        let (routing, this) =
             (pipeline.shared.generation().policy.route(&head, peer), self.clone());
         let timeout = routing.client_timeouts.write;
         let mut stream = Http2Stream::new(head.fields, body, respond, totals.clone(), timeout);
         let body_length =
             if stream.is_body_done() { Some(0) } else { head.fields.content_length() };
-        let lacks_length = body_length.is_none() && !routing.is_malformed;
-        routing.pingora_reason =
-            routing.pingora_reason.or(lacks_length.then_some(PingoraReason::UnknownLength));
         let request =
             Request::begin(pipeline, &head, routing, body_length, &totals.connection, peer);
         tokio::spawn(async move {

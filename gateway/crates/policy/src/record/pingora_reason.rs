@@ -13,21 +13,17 @@ pub enum PingoraReason {
     Target,
     Headers,
     Upgrade,
-    Expect,
-    UnknownLength,
     ConnectionAuth,
     BackendTls,
     BackendHttp2,
 }
 
-const REASONS: [(PingoraReason, &str); 10] = [
+const REASONS: [(PingoraReason, &str); 8] = [
     (PingoraReason::Disabled, "disabled"),
     (PingoraReason::Http10, "http_1_0"),
     (PingoraReason::Target, "target"),
     (PingoraReason::Headers, "headers"),
     (PingoraReason::Upgrade, "upgrade"),
-    (PingoraReason::Expect, "expect"),
-    (PingoraReason::UnknownLength, "unknown_length"),
     (PingoraReason::ConnectionAuth, "connection_auth"),
     (PingoraReason::BackendTls, "backend_tls"),
     (PingoraReason::BackendHttp2, "backend_http2"),

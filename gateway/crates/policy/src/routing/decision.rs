@@ -13,7 +13,7 @@ use crate::protocol::refusal::Refusal;
 use crate::protocol::validation;
 use crate::record::pingora_reason::PingoraReason;
 use crate::routing::client::{ClientInfo, DownstreamPeer};
-use crate::routing::fast_path;
+use crate::routing::fast_path::{self, HeadKind};
 use crate::routing::route_match::RouteMatch;
 use crate::routing::router::{Found, Router};
 use crate::routing::variables::{RequestView, Variables};
@@ -46,7 +46,7 @@ pub(crate) struct RoutedRequest {
     pub guarding: Vec<RouteMatch>,
     /// The target that replaces the client's: resolved, and from admission on also rewritten.
     pub target: Option<Vec<u8>>,
-    /// The head has none of what the fast path declines.
+    /// The head is [ordinary](HeadKind::Ordinary), so its rarer fields need not be looked for.
     pub is_ordinary: bool,
 }
 
@@ -73,6 +73,11 @@ impl RoutedRequest {
 }
 
 impl RoutingDecision {
+    /// Whether the head is known to have none of `Transfer-Encoding`, `Expect` and `Upgrade`.
+    pub fn is_ordinary(&self) -> bool {
+        self.routed.is_ordinary
+    }
+
     pub(crate) fn of(
         request: &RequestHead<'_, impl Fields + ?Sized>,
         peer: &DownstreamPeer,
@@ -82,8 +87,9 @@ impl RoutingDecision {
         if request.size() as u64 > server.max_header_size {
             return Self::malformed(request, peer, router, Refusal::HeadTooLarge);
         }
-        let unusual = fast_path::reason_in_head(request);
-        if let Some(Err(refusal)) = unusual.map(|_| validation::check(request)) {
+        let kind = fast_path::kind_of_head(request);
+        let is_ordinary = kind == HeadKind::Ordinary;
+        if !is_ordinary && let Err(refusal) = validation::check(request) {
             return Self::malformed(request, peer, router, refusal);
         }
         let listener = router.listener(&peer.listener);
@@ -112,8 +118,12 @@ impl RoutingDecision {
         let was_bound = |affinity: &Arc<ConnectionAffinity>| {
             pool_refs.iter().any(|pool_ref| affinity.backend_in(&pool_ref.pool.name).is_some())
         };
-        let is_bound = (unusual.is_some() && affinity::authenticates_connection(request.fields))
+        let is_bound = (!is_ordinary && affinity::authenticates_connection(request.fields))
             || peer.affinity.get().is_some_and(was_bound);
+        let unusual = match kind {
+            HeadKind::Unusual(reason) => Some(reason),
+            HeadKind::Ordinary | HeadKind::SpecialUpload => None,
+        };
         let pingora_reason = (!server.fast_path)
             .then_some(PingoraReason::Disabled)
             .or(unusual)
@@ -123,13 +133,7 @@ impl RoutingDecision {
             });
         let affinity = is_bound.then(|| peer.affinity.get_or_init(ConnectionAffinity::new).clone());
         Self {
-            routed: RoutedRequest {
-                client,
-                route,
-                guarding,
-                target,
-                is_ordinary: unusual.is_none(),
-            },
+            routed: RoutedRequest { client, route, guarding, target, is_ordinary },
             destination: PoolChoices { pools, affinity },
             refusal,
             pingora_reason,

@@ -9,15 +9,26 @@ use crate::protocol::message::{Fields, RequestHead, decimal, is_among};
 use crate::protocol::validation::{MAX_PART_BYTES, is_valid_host};
 use crate::record::pingora_reason::PingoraReason;
 
-/// `None` if the head is fit for the fast path. It is then valid too, and needs no `validation::check`.
-pub fn reason_in_head(request: &RequestHead<'_, impl Fields + ?Sized>) -> Option<PingoraReason> {
+/// What a request's head means for the choice of its driver.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HeadKind {
+    /// The fast path takes it. It is valid too, and needs no `validation::check`.
+    Ordinary,
+    /// It would be ordinary but for `Transfer-Encoding` or `Expect`. The fast path takes it if it is valid.
+    SpecialUpload,
+    Unusual(PingoraReason),
+}
+
+pub fn kind_of_head(request: &RequestHead<'_, impl Fields + ?Sized>) -> HeadKind {
+    use HeadKind::{Ordinary, SpecialUpload, Unusual};
     if request.version == Version::HTTP_10 {
-        return Some(PingoraReason::Http10);
+        return Unusual(PingoraReason::Http10);
     }
     if request.method == Method::CONNECT || !is_plain_target(request.target) {
-        return Some(PingoraReason::Target);
+        return Unusual(PingoraReason::Target);
     }
     let (mut hosts, mut lengths, mut connections, mut are_plain) = (0, 0, 0, true);
+    let mut kind = Ordinary;
     for (name, value) in request.fields.lines() {
         let is = |other| is_among(name, &[other]);
         if is("host") {
@@ -31,13 +42,15 @@ pub fn reason_in_head(request: &RequestHead<'_, impl Fields + ?Sized>) -> Option
             are_plain &=
                 [&b"keep-alive"[..], b"close"].iter().any(|o| value.eq_ignore_ascii_case(o));
         } else if is("transfer-encoding") {
-            return Some(PingoraReason::UnknownLength);
+            // Beside `Content-Length`, it frames the body a second time.
+            lengths += 1;
+            kind = SpecialUpload;
         } else if is("upgrade") {
-            return Some(PingoraReason::Upgrade);
+            return Unusual(PingoraReason::Upgrade);
         } else if is("expect") {
-            return Some(PingoraReason::Expect);
+            kind = SpecialUpload;
         } else if is("authorization") && is_for_connection(value) {
-            return Some(PingoraReason::ConnectionAuth);
+            return Unusual(PingoraReason::ConnectionAuth);
         }
         are_plain &= name.len() <= MAX_PART_BYTES;
     }
@@ -45,7 +58,8 @@ pub fn reason_in_head(request: &RequestHead<'_, impl Fields + ?Sized>) -> Option
         Some(authority) => hosts == 0 && is_valid_host(authority.as_bytes()),
         None => hosts == 1,
     };
-    (!are_plain || !has_host || lengths > 1 || connections > 1).then_some(PingoraReason::Headers)
+    let is_plain = are_plain && has_host && lengths <= 1 && connections <= 1;
+    if is_plain { kind } else { Unusual(PingoraReason::Headers) }
 }
 
 /// A path, with nothing in it that should have been percent-encoded and that parsers differ over.
@@ -67,6 +81,7 @@ pub fn reason_in_pool(pool: &PoolConfig) -> Option<PingoraReason> {
 
 #[cfg(test)]
 mod tests {
+    use HeadKind::*;
     use PingoraReason::*;
 
     use super::*;
@@ -76,32 +91,37 @@ mod tests {
     fn only_an_ordinary_head_is_taken() {
         let long = format!("GET /{} 1.1|Host: a", "x".repeat(MAX_PART_BYTES));
         for (request, expected) in [
-            ("GET /a%20b?c={d}&e[]=/ 1.1|Host: [::1]:80|Connection: Keep-Alive", None),
-            ("PURGE // 1.1|host: a|Content-Length: 007|Connection: close", None),
-            ("POST / 2 a|content-length: 1", None),
-            ("GET / 1.1|Host: a|Authorization: ntlm x", Some(ConnectionAuth)),
-            ("GET / 2 a|host: a", Some(Headers)),
-            ("POST / 1.1|Host: a|Content-Length: 1|Transfer-Encoding: x", Some(UnknownLength)),
-            ("GET / 1.0|Host: a", Some(Http10)),
-            ("CONNECT / 1.1|Host: a", Some(Target)),
-            ("OPTIONS * 1.1|Host: a", Some(Target)),
-            ("GET http://a/ 1.1|Host: a", Some(Target)),
-            ("GET /a#b 1.1|Host: a", Some(Target)),
-            ("GET /é 1.1|Host: a", Some(Target)),
-            (&long, Some(Target)),
-            ("GET / 1.1", Some(Headers)),
-            ("GET / 1.1|Host: ", Some(Headers)),
-            ("GET / 1.1|Host: a|Host: a", Some(Headers)),
-            ("GET / 1.1|Host: user@a", Some(Headers)),
-            ("PUT / 1.1|Host: a|Content-Length: +1", Some(Headers)),
-            ("PUT / 1.1|Host: a|Content-Length: 1, 1", Some(Headers)),
-            ("PUT / 1.1|Host: a|Content-Length: 1|Content-Length: 1", Some(Headers)),
-            ("GET / 1.1|Host: a|Connection: X-Hop", Some(Headers)),
-            ("GET / 1.1|Host: a|Connection: Upgrade|Upgrade: websocket", Some(Upgrade)),
-            ("PUT / 1.1|Host: a|Expect: 100-continue", Some(Expect)),
+            ("GET /a%20b?c={d}&e[]=/ 1.1|Host: [::1]:80|Connection: Keep-Alive", Ordinary),
+            ("PURGE // 1.1|host: a|Content-Length: 007|Connection: close", Ordinary),
+            ("POST / 2 a|content-length: 1", Ordinary),
+            ("GET / 1.1|Host: a|Authorization: ntlm x", Unusual(ConnectionAuth)),
+            ("GET / 2 a|host: a", Unusual(Headers)),
+            ("POST / 1.1|Host: a|Content-Length: 1|Transfer-Encoding: x", Unusual(Headers)),
+            ("POST / 1.1|Host: a|Transfer-Encoding: chunked", SpecialUpload),
+            (
+                "PUT / 1.1|Host: a|Expect: 100-continue|Authorization: NTLM x",
+                Unusual(ConnectionAuth),
+            ),
+            ("GET / 1.0|Host: a", Unusual(Http10)),
+            ("CONNECT / 1.1|Host: a", Unusual(Target)),
+            ("OPTIONS * 1.1|Host: a", Unusual(Target)),
+            ("GET http://a/ 1.1|Host: a", Unusual(Target)),
+            ("GET /a#b 1.1|Host: a", Unusual(Target)),
+            ("GET /é 1.1|Host: a", Unusual(Target)),
+            (&long, Unusual(Target)),
+            ("GET / 1.1", Unusual(Headers)),
+            ("GET / 1.1|Host: ", Unusual(Headers)),
+            ("GET / 1.1|Host: a|Host: a", Unusual(Headers)),
+            ("GET / 1.1|Host: user@a", Unusual(Headers)),
+            ("PUT / 1.1|Host: a|Content-Length: +1", Unusual(Headers)),
+            ("PUT / 1.1|Host: a|Content-Length: 1, 1", Unusual(Headers)),
+            ("PUT / 1.1|Host: a|Content-Length: 1|Content-Length: 1", Unusual(Headers)),
+            ("GET / 1.1|Host: a|Connection: X-Hop", Unusual(Headers)),
+            ("GET / 1.1|Host: a|Connection: Upgrade|Upgrade: websocket", Unusual(Upgrade)),
+            ("PUT / 1.1|Host: a|Expect: 100-continue", SpecialUpload),
         ] {
             #[allow(clippy::redundant_closure, reason = "the function alone has fixed lifetimes")]
-            let found = with_request(request, |head| reason_in_head(head));
+            let found = with_request(request, |head| kind_of_head(head));
             assert_eq!(found, expected, "{request}");
         }
     }
