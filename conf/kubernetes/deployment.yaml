@@ -57,6 +57,10 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/evenkeel, readOnly: true}
+            - {name: buffers, mountPath: /var/tmp}
       volumes:
         - name: config
           configMap: {name: evenkeel}
+        # A pod that passes this limit is evicted, so keep it above server.buffers.disk.
+        - name: buffers
+          emptyDir: {sizeLimit: 5Gi}
