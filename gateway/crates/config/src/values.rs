@@ -6,6 +6,7 @@ pub mod forms;
 pub mod host_pattern;
 pub mod networks;
 pub mod pattern;
+pub mod pem;
 pub mod shapes;
 pub mod template;
 pub mod tls;

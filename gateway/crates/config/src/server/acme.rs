@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::diagnostics::error::ConfigError;
 use crate::values::HttpUrl;
-use crate::values::tls::read_chain;
+use crate::values::pem::read_chain;
 
 const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
 

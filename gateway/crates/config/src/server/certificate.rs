@@ -13,7 +13,7 @@ use x509_parser::extensions::GeneralName;
 use x509_parser::x509::AttributeTypeAndValue;
 
 use crate::diagnostics::error::ConfigError;
-use crate::values::tls::{add_key, parse_chain, read_pair};
+use crate::values::pem::{add_key, parse_chain, read_pair};
 
 /// The same notice as the alert `EvenkeelCertificateExpiring` gives.
 const EXPIRY_NOTICE_SECONDS: i64 = 14 * 86_400;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::diagnostics::error::{ConfigError, shorten};
 use crate::server::certificate::{Certificate, CertificateFiles};
-use crate::values::tls::read_chain;
+use crate::values::pem::read_chain;
 use crate::values::{HostName, from_text};
 
 const MAX_ACME_NAMES: usize = 1_000;

@@ -1,0 +1,74 @@
+//! The reading of certificates and keys.
+
+use std::fmt;
+use std::path::Path;
+
+use pingora_core::utils::tls::parse_x509;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
+
+use crate::diagnostics::error::ConfigError;
+use crate::yaml::document::read_document;
+
+/// The provider of every TLS connection that the process makes or takes.
+pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::aws_lc_rs::default_provider()
+}
+
+pub(super) fn about(path: &Path, problem: impl fmt::Display) -> ConfigError {
+    ConfigError::new(format!("{}: {problem}", path.display()))
+}
+
+pub(super) fn read_pem(path: &Path) -> Result<Vec<u8>, ConfigError> {
+    read_document(path).map_err(ConfigError::new)
+}
+
+fn without_bom(pem: &[u8]) -> &[u8] {
+    pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
+}
+
+/// At least one, and each parses: Pingora would panic on one that does not.
+pub(crate) fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+    parse_chain(path, &read_pem(path)?)
+}
+
+/// `path` is where `pem` came from, for errors.
+pub(crate) fn parse_chain(
+    path: &Path,
+    pem: &[u8],
+) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_bom(pem)).collect();
+    let is_sound = |der: &CertificateDer<'_>| x509_parser::parse_x509_certificate(der).is_ok();
+    let chain = chain.ok().filter(|chain| !chain.is_empty() && chain.iter().all(is_sound));
+    chain.ok_or_else(|| about(path, "expected certificates in PEM"))
+}
+
+pub(crate) fn read_pair(
+    cert: &Path,
+    key: &Path,
+) -> Result<(CertifiedKey, PrivateKeyDer<'static>), ConfigError> {
+    let chain = read_chain(cert).map_err(|error| error.under("cert"))?;
+    let pair = read_pem(key).and_then(|pem| add_key(chain, cert, key, &pem));
+    pair.map_err(|error| error.under("key"))
+}
+
+/// Pairs `chain` with the private key in `pem`. `cert` and `key` are where they came from, for errors.
+pub(crate) fn add_key(
+    chain: Vec<CertificateDer<'static>>,
+    cert: &Path,
+    key: &Path,
+    pem: &[u8],
+) -> Result<(CertifiedKey, PrivateKeyDer<'static>), ConfigError> {
+    let der = PrivateKeyDer::from_pem_slice(without_bom(pem))
+        .map_err(|_| about(key, "expected a private key in PEM, without a passphrase"))?;
+    let kinds = "RSA of 2,048 to 4,096 bits, ECDSA on P-256 or P-384, or Ed25519";
+    let signer = (crypto_provider().key_provider.load_private_key(der.clone_key()))
+        .map_err(|_| about(key, format!("this kind of key is not supported; use {kinds}")))?;
+    // Not by rustls, which refuses an X.509 v1 certificate that clients may well take.
+    if signer.public_key().is_some_and(|own| *own != *parse_x509(&chain[0]).public_key().raw) {
+        let problem = format!("does not go with the first certificate of {}", cert.display());
+        return Err(about(key, problem));
+    }
+    Ok((CertifiedKey::new(chain, signer), der))
+}
