@@ -59,8 +59,8 @@ impl<'a> Transport<'a> {
         }
         if let Some(tls) = self.tls {
             peer.options.verify_cert = !tls.insecure_skip_verify;
-            (peer.options.ca, peer.client_cert_key) =
-                (tls.loaded.ca.clone(), tls.loaded.identity.clone());
+            peer.options.ca = tls.loaded.ca.as_ref().map(|bundle| bundle.for_pingora.clone());
+            peer.client_cert_key = tls.loaded.identity.clone();
             // Pingora's own key for pooled connections leaves out the CAs.
             peer.group_key = tls.loaded.fingerprint;
         }

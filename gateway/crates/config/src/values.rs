@@ -2,6 +2,7 @@
 //! depend on the block in which it stands. This folder may use `yaml` and `diagnostics`.
 
 pub mod address;
+mod ca_bundle;
 pub mod forms;
 pub mod host_pattern;
 pub mod networks;

@@ -5,13 +5,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pingora_core::utils::tls::{CertKey, WrappedX509, parse_x509};
+use pingora_core::utils::tls::CertKey;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::diagnostics::error::ConfigError;
 use crate::values::HostName;
-use crate::values::pem::{read_chain, read_pair};
+use crate::values::ca_bundle::CaBundle;
+use crate::values::pem::read_pair;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -34,7 +35,7 @@ pub struct BackendTls {
 #[derive(Clone, Default)]
 pub struct Credentials {
     /// `None` for the system's.
-    pub ca: Option<Arc<[WrappedX509]>>,
+    pub ca: Option<Arc<CaBundle>>,
     pub identity: Option<Arc<CertKey>>,
     /// Differs when the certificates do.
     pub fingerprint: u64,
@@ -56,11 +57,10 @@ impl BackendTls {
     pub(crate) fn load(&mut self, directory: &Path) -> Result<(), ConfigError> {
         let mut hasher = DefaultHasher::new();
         if let Some(path) = &self.ca {
-            let chain = read_chain(&directory.join(path)).map_err(|error| error.under("ca"))?;
-            chain.hash(&mut hasher);
-            self.loaded.ca =
-                Some(chain.iter().map(|der| WrappedX509::new(der.to_vec(), parse_x509)).collect());
+            let bundle = CaBundle::read(&directory.join(path));
+            self.loaded.ca = Some(bundle.map_err(|error| error.under("ca"))?);
         }
+        self.loaded.ca.as_ref().map(|bundle| bundle.fingerprint).hash(&mut hasher);
         match (&self.cert, &self.key) {
             (Some(cert), Some(key)) => {
                 let (certified, key) = read_pair(&directory.join(cert), &directory.join(key))?;
