@@ -9,6 +9,8 @@ pub mod fetch;
 mod idle;
 mod probe_request;
 mod services;
+mod socket;
+mod tls;
 mod transport;
 
 pub use self::budget::{Reservation, reserve_descriptor};
@@ -18,13 +20,13 @@ pub use self::exchange::ProbeResponse;
 pub use self::idle::IdleConnections;
 pub use self::probe_request::ProbeRequest;
 pub use self::services::{client_builder, http_client, without_url};
-pub use self::transport::{STREAM_WINDOW, Transport, forbid_multiplexing, peer};
+pub use self::tls::forget_other_sessions;
+pub use self::transport::{ConnectionKey, STREAM_WINDOW, Transport, forbid_multiplexing, peer};
 
-/// Pingora's connectors panic if they cannot read the system's CAs, as when descriptors have run out. So
-/// they are made at the start, after a check.
+/// Reads the system's CAs, and makes Pingora's connectors. Those panic if they cannot read the CAs, as when
+/// descriptors have run out, so they are made at the start.
 pub fn create_connectors() -> anyhow::Result<()> {
-    let mut roots = rustls::RootCertStore::empty();
-    pingora_core::tls::load_platform_certs_incl_env_into_store(&mut roots).map_err(|error| {
+    tls::load_system_roots().map_err(|error| {
         anyhow::anyhow!(
             "cannot read the system's CAs; is SSL_CERT_FILE right? {}",
             error.root_cause()

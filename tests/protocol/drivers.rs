@@ -15,10 +15,9 @@ async fn the_metric_says_why_a_request_left_the_fast_path_and_a_reload_turns_it_
     let config = |fast_path| {
         format!(
             "server: {{fast_path: {fast_path}}}
-routes: [{{pool: app}}, {{path: /tls, pool: tls}}, {{path: /h2, pool: h2}}]
+routes: [{{pool: app}}, {{path: /h2, pool: h2}}]
 pools:
   app: {{backends: [{a}]}}
-  tls: {{backends: [{dead}], tls: {{insecure_skip_verify: true}}}}
   h2: {{backends: [{dead}], protocol: http2}}",
             dead = unused_address()
         )
@@ -31,7 +30,6 @@ pools:
         ("headers", "GET / HTTP/1.1", "Host: a\r\nConnection: a"),
         ("upgrade", "GET / HTTP/1.1", "Host: a\r\nUpgrade: h2c"),
         ("connection_auth", "GET / HTTP/1.1", "Host: a\r\nAuthorization: Negotiate a"),
-        ("backend_tls", "GET /tls HTTP/1.1", "Host: a"),
         ("backend_http2", "GET /h2 HTTP/1.1", "Host: a"),
     ] {
         gateway.raw(format!("{line}\r\nConnection: close\r\n{fields}\r\n\r\n0\r\n\r\n")).await;

@@ -1,4 +1,4 @@
-//! The fast path: ordinary requests to plain HTTP/1 backends, from and into byte buffers.
+//! The fast path: ordinary requests to HTTP/1 backends, from and into byte buffers.
 //!
 //! It is chosen from the request's head and pool, before any attempt. There is no later handover to Pingora,
 //! so it must handle every response that a backend may give.
@@ -19,7 +19,7 @@ use self::buffer::Buffer;
 pub use self::head::WireHead;
 use super::backend::{BackendStream, Driver, PieceEnd, ResponseHead, Tunnel};
 use crate::upstream::failures::failure;
-use crate::upstream::{self, BackendConnection, IdleConnections};
+use crate::upstream::{self, BackendConnection, ConnectionKey, IdleConnections, Transport};
 use crate::wire::response::{self, BodyDecoder, Head, InvalidHead};
 
 /// The fast path, for one request.
@@ -28,11 +28,13 @@ pub struct FastDriver<'a> {
     pub head: &'a mut WireHead,
 }
 
-/// One attempt's use of a plain connection.
+/// One attempt's use of a connection.
 pub struct FastStream<'a> {
     idle: &'a IdleConnections,
-    address: Address,
+    key: ConnectionKey,
     connection: BackendConnection,
+    /// How many bytes TLS has taken but not sent yet. The pipeline learns of them once they have left.
+    unflushed: usize,
     buffer: Buffer,
     /// The decoder of the response's body, once the final head has come.
     body: Option<BodyDecoder>,
@@ -42,9 +44,17 @@ pub struct FastStream<'a> {
 }
 
 impl<'a> FastDriver<'a> {
-    fn backend(&self, address: Address, connection: BackendConnection) -> FastStream<'a> {
-        let (idle, buffer) = (self.idle, Buffer::default());
-        FastStream { idle, address, connection, buffer, body: None, taken: 0, keeps_alive: false }
+    fn backend(&self, key: ConnectionKey, connection: BackendConnection) -> FastStream<'a> {
+        FastStream {
+            idle: self.idle,
+            key,
+            connection,
+            unflushed: 0,
+            buffer: Buffer::default(),
+            body: None,
+            taken: 0,
+            keeps_alive: false,
+        }
     }
 }
 
@@ -60,9 +70,9 @@ impl<'a> Driver for FastDriver<'a> {
         now: Instant,
     ) -> Option<FastStream<'a>> {
         self.head.update(bytes, address, attempts.count());
-        let connection =
-            attempts.may_reuse_connection().then(|| self.idle.take(address, now))??;
-        Some(self.backend(address, connection))
+        let key = ConnectionKey::new(address, attempts.config.tls.as_ref());
+        let connection = attempts.may_reuse_connection().then(|| self.idle.take(key, now))??;
+        Some(self.backend(key, connection))
     }
 
     async fn connect(
@@ -71,8 +81,10 @@ impl<'a> Driver for FastDriver<'a> {
         attempts: &Attempts,
         _: bool,
     ) -> Result<(FastStream<'a>, bool), Failure> {
-        match upstream::connect(address, attempts.config.timeouts.connect).await {
-            Ok(connection) => Ok((self.backend(address, connection), false)),
+        let transport = Transport::of(&attempts.config);
+        let key = ConnectionKey::new(address, transport.tls);
+        match upstream::connect(address, transport, attempts.config.timeouts.connect).await {
+            Ok(connection) => Ok((self.backend(key, connection), false)),
             Err(error) => Err(failure(&error.into_up())),
         }
     }
@@ -84,8 +96,17 @@ impl BackendStream for FastStream<'_> {
         if bytes.is_empty() {
             return Poll::Ready(Some(0));
         }
-        let write = Pin::new(&mut self.connection.socket).poll_write(cx, bytes);
-        write.map(|written| written.ok().filter(|&count| count > 0))
+        if self.unflushed == 0 {
+            match ready!(Pin::new(&mut self.connection).poll_write(cx, bytes)) {
+                Ok(0) | Err(_) => return Poll::Ready(None),
+                Ok(count) if self.connection.needs_flush() => self.unflushed = count,
+                Ok(count) => return Poll::Ready(Some(count)),
+            }
+        }
+        // Until the flush ends, the pipeline offers the same bytes again, and times the wait as a write.
+        let flushed = ready!(Pin::new(&mut self.connection).poll_flush(cx));
+        let count = std::mem::take(&mut self.unflushed);
+        Poll::Ready(flushed.is_ok().then_some(count))
     }
 
     fn poll_finish(&mut self, _: &mut Context<'_>) -> Poll<()> {
@@ -98,15 +119,13 @@ impl BackendStream for FastStream<'_> {
         cx: &mut Context<'_>,
         max_bytes: usize,
     ) -> Poll<Result<(), Failure>> {
-        Poll::Ready(
-            match ready!(self.buffer.poll_fill(cx, &mut self.connection.socket, max_bytes)) {
-                Ok(0) if !self.body.as_mut().is_some_and(BodyDecoder::ends_on_close) => {
-                    Err(Failure::closed(FailureKind::Closed))
-                }
-                Ok(_) => Ok(()),
-                Err(error) => Err(Failure::io(FailureKind::Closed, &error)),
-            },
-        )
+        Poll::Ready(match ready!(self.buffer.poll_fill(cx, &mut self.connection, max_bytes)) {
+            Ok(0) if !self.body.as_mut().is_some_and(BodyDecoder::ends_on_close) => {
+                Err(Failure::closed(FailureKind::Closed))
+            }
+            Ok(_) => Ok(()),
+            Err(error) => Err(Failure::io(FailureKind::Closed, &error)),
+        })
     }
 
     #[inline]
@@ -152,7 +171,7 @@ impl BackendStream for FastStream<'_> {
             self.body.is_some_and(|body| body.is_exact()) && self.buffer.unread().is_empty();
         if is_exact && self.keeps_alive && attempts.keeps_alive() {
             let expires = Instant::now() + attempts.config.timeouts.upstream_idle;
-            self.idle.keep(self.address, self.connection, expires);
+            self.idle.keep(self.key, self.connection, expires);
         }
     }
 

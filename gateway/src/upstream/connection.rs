@@ -1,6 +1,9 @@
-//! New connections to a backend.
+//! A connection to a backend, and how a new one is opened.
 
+use std::io::{self, ErrorKind, IoSlice, Read};
+use std::pin::Pin;
 use std::sync::LazyLock;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use evenkeel_config::Address;
@@ -9,18 +12,24 @@ use pingora_core::connectors::TransportConnector;
 use pingora_core::protocols::Stream;
 use pingora_core::upstreams::peer::HttpPeer;
 use pingora_core::{Error, ErrorType, Result};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
-use tokio_util::either::Either;
 
 use super::failures;
+use super::socket::{self, ReadyBytes, Socket};
+use super::tls::{self, TlsStream};
+use super::transport::Transport;
 use crate::descriptors::Descriptor;
 
-pub type Socket = Either<TcpStream, UnixStream>;
-
-/// A plain connection to a backend, with its place in the budget of descriptors.
+/// A connection to a backend, with its place in the budget of descriptors.
 pub struct BackendConnection {
-    pub socket: Socket,
-    pub(super) descriptor: Descriptor,
+    stream: BackendIo,
+    _descriptor: Descriptor,
+}
+
+enum BackendIo {
+    Plain(Socket),
+    Tls(Box<TlsStream>),
 }
 
 /// The gateway is short of descriptors, memory or ports, or is forbidden to connect.
@@ -37,27 +46,140 @@ pub async fn connect_unpooled(peer: &HttpPeer) -> Result<Stream> {
     CONNECTOR.new_stream(peer).await
 }
 
-/// Opens a plain connection. The errors are those that Pingora's own connector would give.
-pub async fn connect(backend: Address, timeout: Duration) -> Result<BackendConnection> {
+/// Opens a connection. With TLS, it offers the transport's protocol alone in ALPN.
+///
+/// As in Pingora's own connector, the connect and the handshake may each take `timeout`, and the errors are
+/// the same.
+pub async fn connect(
+    backend: Address,
+    transport: Transport<'_>,
+    timeout: Duration,
+) -> Result<BackendConnection> {
     let descriptor = Descriptor::for_request().ok_or_else(failures::no_descriptor)?;
-    let connect = async {
-        match backend {
-            Address::Ip(address) => {
-                let socket = TcpStream::connect(address).await?;
-                socket.set_nodelay(true).map(|()| Either::Left(socket))
-            }
-            Address::Unix(path) => UnixStream::connect(path).await.map(Either::Right),
+    let socket = within(timeout, open_socket(backend)).await?;
+    let stream = match transport.tls {
+        None => BackendIo::Plain(socket),
+        Some(settings) => {
+            // Boxed, so that a plain connect does not carry the handshake's state.
+            let handshake = Box::pin(tls::handshake(socket, backend, settings, transport.protocol));
+            BackendIo::Tls(within(timeout, handshake).await?)
         }
     };
-    let connected = tokio::time::timeout(timeout, connect).await;
-    let socket =
-        connected.map_err(|_| Error::new(ErrorType::ConnectTimedout))?.map_err(|error| {
-            let kind = match error.raw_os_error().map(Errno::from_raw) {
-                Some(Errno::ETIMEDOUT) => ErrorType::ConnectTimedout,
-                Some(errno) if LOCAL_ERRORS.contains(&errno) => ErrorType::InternalError,
-                _ => ErrorType::ConnectError,
-            };
-            Error::because(kind, "", error)
-        })?;
-    Ok(BackendConnection { socket, descriptor })
+    Ok(BackendConnection { stream, _descriptor: descriptor })
+}
+
+async fn within<T>(timeout: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(timeout, step).await.map_err(|_| Error::new(ErrorType::ConnectTimedout))?
+}
+
+async fn open_socket(backend: Address) -> Result<Socket> {
+    let socket = match backend {
+        Address::Ip(address) => TcpStream::connect(address)
+            .await
+            .and_then(|socket| socket.set_nodelay(true).map(|()| Socket::Left(socket))),
+        Address::Unix(path) => UnixStream::connect(path).await.map(Socket::Right),
+    };
+    socket.map_err(|error| {
+        let kind = match error.raw_os_error().map(Errno::from_raw) {
+            Some(Errno::ETIMEDOUT) => ErrorType::ConnectTimedout,
+            Some(errno) if LOCAL_ERRORS.contains(&errno) => ErrorType::InternalError,
+            _ => ErrorType::ConnectError,
+        };
+        Error::because(kind, "", error)
+    })
+}
+
+impl BackendConnection {
+    #[cfg(test)]
+    pub(super) fn plain(socket: Socket) -> Self {
+        Self { stream: BackendIo::Plain(socket), _descriptor: Descriptor::regardless_of_budget() }
+    }
+
+    /// Whether TLS holds written bytes that the socket has not taken yet. Only a flush or a write sends them.
+    #[inline]
+    pub fn needs_flush(&self) -> bool {
+        matches!(&self.stream, BackendIo::Tls(stream) if stream.get_ref().1.wants_write())
+    }
+
+    /// Whether the backend has neither closed this idle connection nor sent data on it.
+    #[inline]
+    pub(super) fn is_quiet(&mut self) -> bool {
+        match &mut self.stream {
+            BackendIo::Plain(socket) => has_nothing_to_read(&mut ReadyBytes(socket)),
+            BackendIo::Tls(stream) => tls::is_quiet(stream),
+        }
+    }
+
+    /// Moves an idle connection from another thread to this one, unless it turns out not to be quiet.
+    pub(super) fn adopt(self) -> Option<Self> {
+        let stream = match self.stream {
+            BackendIo::Plain(socket) => {
+                BackendIo::Plain(socket::adopt(socket, |socket| has_nothing_to_read(socket))?)
+            }
+            BackendIo::Tls(stream) => BackendIo::Tls(tls::adopt(stream)?),
+        };
+        Some(Self { stream, ..self })
+    }
+}
+
+#[inline]
+fn has_nothing_to_read(socket: &mut (impl Read + ?Sized)) -> bool {
+    socket.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+}
+
+impl AsyncRead for BackendConnection {
+    #[inline]
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        match &mut self.stream {
+            BackendIo::Plain(socket) => Pin::new(socket).poll_read(cx, buffer),
+            BackendIo::Tls(stream) => Pin::new(stream).poll_read(cx, buffer),
+        }
+    }
+}
+
+impl AsyncWrite for BackendConnection {
+    #[inline]
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        match &mut self.stream {
+            BackendIo::Plain(socket) => Pin::new(socket).poll_write(cx, bytes),
+            BackendIo::Tls(stream) => Pin::new(stream).poll_write(cx, bytes),
+        }
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        match &mut self.stream {
+            BackendIo::Plain(socket) => Pin::new(socket).poll_write_vectored(cx, slices),
+            BackendIo::Tls(stream) => Pin::new(stream).poll_write_vectored(cx, slices),
+        }
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match &mut self.stream {
+            BackendIo::Plain(socket) => Pin::new(socket).poll_flush(cx),
+            BackendIo::Tls(stream) => Pin::new(stream).poll_flush(cx),
+        }
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match &mut self.stream {
+            BackendIo::Plain(socket) => Pin::new(socket).poll_shutdown(cx),
+            BackendIo::Tls(stream) => Pin::new(stream).poll_shutdown(cx),
+        }
+    }
 }

@@ -5,20 +5,18 @@
 //! and thread, and under light traffic most would expire unused.
 
 use std::collections::HashSet;
-use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use dashmap::DashMap;
-use evenkeel_config::Address;
 use evenkeel_pool::PerThread;
 use foldhash::fast::RandomState;
 use smallvec::SmallVec;
-use tokio::net::{TcpStream, UnixStream};
 use tokio::time::Instant;
 
-use super::connection::{BackendConnection, Socket};
+use super::connection::BackendConnection;
+use super::transport::ConnectionKey;
 
 /// The number of locks over one thread's connections. A request waits for only that share of a sweep.
 const SHARDS: usize = 64;
@@ -38,7 +36,7 @@ pub struct IdleConnections {
 
 struct ThreadConnections {
     /// The latest last. It is also the first to be taken, so that a surplus expires.
-    by_backend: DashMap<Address, SmallVec<[Idle; 1]>, RandomState>,
+    by_backend: DashMap<ConnectionKey, SmallVec<[Idle; 1]>, RandomState>,
     count: AtomicUsize,
     /// Since the thread last chose to open a connection.
     reuses: AtomicUsize,
@@ -57,38 +55,9 @@ struct Idle {
 }
 
 impl Idle {
-    fn is_usable(&self, now: Instant) -> bool {
-        now < self.expires && is_quiet(&self.connection.socket)
+    fn is_usable(&mut self, now: Instant) -> bool {
+        now < self.expires && self.connection.is_quiet()
     }
-}
-
-/// Neither closed nor sent to. It makes no system call unless the reactor has seen an event.
-fn is_quiet(socket: &Socket) -> bool {
-    let read = match socket {
-        Socket::Left(socket) => socket.try_read(&mut [0]),
-        Socket::Right(socket) => socket.try_read(&mut [0]),
-    };
-    read.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-}
-
-/// Registers another thread's socket with this one. That thread may not have seen its latest events,
-/// so the kernel is asked whether it is quiet.
-fn adopt(
-    BackendConnection { socket, descriptor }: BackendConnection,
-) -> io::Result<BackendConnection> {
-    fn if_quiet<S: Read>(mut socket: S) -> io::Result<S> {
-        match socket.read(&mut [0]) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(socket),
-            _ => Err(ErrorKind::NotConnected.into()),
-        }
-    }
-    let socket = match socket {
-        Socket::Left(socket) => Socket::Left(TcpStream::from_std(if_quiet(socket.into_std()?)?)?),
-        Socket::Right(socket) => {
-            Socket::Right(UnixStream::from_std(if_quiet(socket.into_std()?)?)?)
-        }
-    };
-    Ok(BackendConnection { socket, descriptor })
 }
 
 impl IdleConnections {
@@ -113,7 +82,7 @@ impl IdleConnections {
         (for_all / self.threads).max(1)
     }
 
-    pub fn take(&self, backend: Address, now: Instant) -> Option<BackendConnection> {
+    pub fn take(&self, backend: ConnectionKey, now: Instant) -> Option<BackendConnection> {
         let own = self.by_thread.local();
         let connection = own.take(backend, now).or_else(|| {
             let has_earned_one = own.reuses.load(Relaxed) >= REUSES_A_NEW_CONNECTION;
@@ -122,14 +91,14 @@ impl IdleConnections {
                 own.reuses.store(0, Relaxed);
                 return None;
             }
-            self.by_thread.iter().find_map(|other| adopt(other.take(backend, now)?).ok())
+            self.by_thread.iter().find_map(|other| other.take(backend, now)?.adopt())
         })?;
         own.reuses.fetch_add(1, Relaxed);
         Some(connection)
     }
 
     /// Closes it if there is no room.
-    pub fn keep(&self, backend: Address, connection: BackendConnection, expires: Instant) {
+    pub fn keep(&self, backend: ConnectionKey, connection: BackendConnection, expires: Instant) {
         let own = self.by_thread.local();
         if own.count.load(Relaxed) < self.room() {
             own.count.fetch_add(1, Relaxed);
@@ -142,8 +111,8 @@ impl IdleConnections {
         self.by_thread.iter().any(|thread| thread.close_some())
     }
 
-    /// Closes those whose backend is not in `listed`.
-    pub fn close_others(&self, listed: &HashSet<Address>) {
+    /// Closes those whose key is not in `listed`.
+    pub fn close_others(&self, listed: &HashSet<ConnectionKey>) {
         for thread in self.by_thread.iter() {
             // They close when this is dropped, with no lock held.
             let mut removed = Vec::new();
@@ -164,10 +133,10 @@ impl IdleConnections {
 }
 
 impl ThreadConnections {
-    fn take(&self, backend: Address, now: Instant) -> Option<BackendConnection> {
+    fn take(&self, backend: ConnectionKey, now: Instant) -> Option<BackendConnection> {
         let mut list = self.by_backend.get_mut(&backend)?;
         loop {
-            let idle = list.pop()?;
+            let mut idle = list.pop()?;
             self.count.fetch_sub(1, Relaxed);
             if idle.is_usable(now) {
                 return Some(idle.connection);
@@ -210,15 +179,17 @@ impl ThreadConnections {
 mod tests {
     use std::time::Duration;
 
+    use evenkeel_config::Address;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::UnixStream;
 
     use super::*;
-    use crate::descriptors::Descriptor;
+    use crate::upstream::socket::Socket;
 
     const HOUR: Duration = Duration::from_secs(3_600);
 
-    fn backend(port: u16) -> Address {
-        Address::Ip(([127, 0, 0, 1], port).into())
+    fn backend(port: u16) -> ConnectionKey {
+        ConnectionKey::new(Address::Ip(([127, 0, 0, 1], port).into()), None)
     }
 
     fn take(idle: &IdleConnections, port: u16) -> Option<BackendConnection> {
@@ -228,8 +199,7 @@ mod tests {
     /// Returns the backend's end.
     fn keep(idle: &IdleConnections, port: u16, time: Duration) -> UnixStream {
         let (ours, theirs) = UnixStream::pair().unwrap();
-        let descriptor = Descriptor::regardless_of_budget();
-        let connection = BackendConnection { socket: Socket::Right(ours), descriptor };
+        let connection = BackendConnection::plain(Socket::Right(ours));
         idle.keep(backend(port), connection, Instant::now() + time);
         theirs
     }
@@ -244,7 +214,7 @@ mod tests {
         tokio::task::yield_now().await;
 
         assert!(take(&idle, 2).is_none());
-        take(&idle, 1).unwrap().socket.write_all(b"!").await.unwrap();
+        take(&idle, 1).unwrap().write_all(b"!").await.unwrap();
         assert_eq!(sound.read_u8().await.unwrap(), b'!');
         assert!(take(&idle, 1).is_none());
         assert_eq!(idle.by_thread.local().count.load(Relaxed), 0);

@@ -1,5 +1,6 @@
-//! How to reach a backend, as Pingora's connectors take it.
+//! How to reach a backend, and the same as Pingora's connectors take it.
 
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use evenkeel_config::{Address, BackendTls, PoolConfig, Protocol};
@@ -32,6 +33,21 @@ pub struct Transport<'a> {
     pub tls: Option<&'a BackendTls>,
 }
 
+/// A backend and the TLS settings toward it. Only requests with equal keys may share a connection or a TLS
+/// session.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ConnectionKey {
+    address: Address,
+    tls: Option<NonZeroU64>,
+}
+
+impl ConnectionKey {
+    #[inline]
+    pub fn new(address: Address, tls: Option<&BackendTls>) -> Self {
+        Self { address, tls: tls.map(BackendTls::fingerprint) }
+    }
+}
+
 impl<'a> Transport<'a> {
     pub const PLAIN: Self = Self { protocol: Protocol::Http1, tls: None };
 
@@ -42,11 +58,7 @@ impl<'a> Transport<'a> {
     /// A peer with no timeouts.
     pub fn peer(self, address: Address) -> pingora_core::Result<HttpPeer> {
         // Never empty with TLS: Pingora takes that as a wish not to verify.
-        let sni = self.tls.map_or_else(String::new, |tls| match (&tls.sni, address) {
-            (Some(name), _) => name.to_string(),
-            (None, Address::Ip(address)) => address.ip().to_string(),
-            (None, Address::Unix(_)) => "localhost".into(),
-        });
+        let sni = self.tls.map_or_else(String::new, |tls| server_name(tls, address));
         let mut peer = match address {
             Address::Ip(address) => HttpPeer::new(address, self.tls.is_some(), sni),
             Address::Unix(path) => HttpPeer::new_uds(path, self.tls.is_some(), sni)?,
@@ -60,11 +72,21 @@ impl<'a> Transport<'a> {
         if let Some(tls) = self.tls {
             peer.options.verify_cert = !tls.insecure_skip_verify;
             peer.options.ca = tls.loaded.ca.as_ref().map(|bundle| bundle.for_pingora.clone());
-            peer.client_cert_key = tls.loaded.identity.clone();
+            peer.client_cert_key =
+                tls.loaded.identity.as_ref().map(|identity| identity.for_pingora.clone());
             // Pingora's own key for pooled connections leaves out the CAs.
-            peer.group_key = tls.loaded.fingerprint;
+            peer.group_key = tls.fingerprint().get();
         }
         Ok(peer)
+    }
+}
+
+/// The name that the backend at `address` must prove.
+pub(super) fn server_name(tls: &BackendTls, address: Address) -> String {
+    match (&tls.sni, address) {
+        (Some(name), _) => name.to_string(),
+        (None, Address::Ip(address)) => address.ip().to_string(),
+        (None, Address::Unix(_)) => "localhost".into(),
     }
 }
 

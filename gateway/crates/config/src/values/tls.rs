@@ -2,10 +2,12 @@
 
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pingora_core::utils::tls::CertKey;
+use rustls::sign::CertifiedKey;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -36,9 +38,15 @@ pub struct BackendTls {
 pub struct Credentials {
     /// `None` for the system's.
     pub ca: Option<Arc<CaBundle>>,
-    pub identity: Option<Arc<CertKey>>,
-    /// Differs when the certificates do.
-    pub fingerprint: u64,
+    pub identity: Option<Identity>,
+    fingerprint: u64,
+}
+
+/// A client certificate with its key, in the form that each driver takes.
+#[derive(Clone)]
+pub struct Identity {
+    pub for_pingora: Arc<CertKey>,
+    pub certified_key: Arc<CertifiedKey>,
 }
 
 impl PartialEq for Credentials {
@@ -54,8 +62,16 @@ impl fmt::Debug for Credentials {
 }
 
 impl BackendTls {
+    /// A hash of the settings, and of the certificates in their files. Pools may share connections and
+    /// sessions only if it is the same for them.
+    #[inline]
+    pub fn fingerprint(&self) -> NonZeroU64 {
+        NonZeroU64::new(self.loaded.fingerprint).unwrap_or(NonZeroU64::MIN)
+    }
+
     pub(crate) fn load(&mut self, directory: &Path) -> Result<(), ConfigError> {
         let mut hasher = DefaultHasher::new();
+        (self.sni.as_ref().map(HostName::to_string), self.insecure_skip_verify).hash(&mut hasher);
         if let Some(path) = &self.ca {
             let bundle = CaBundle::read(&directory.join(path));
             self.loaded.ca = Some(bundle.map_err(|error| error.under("ca"))?);
@@ -66,8 +82,10 @@ impl BackendTls {
                 let (certified, key) = read_pair(&directory.join(cert), &directory.join(key))?;
                 certified.cert.hash(&mut hasher);
                 let chain = certified.cert.iter().map(|der| der.to_vec()).collect();
-                self.loaded.identity =
-                    Some(Arc::new(CertKey::new(chain, key.secret_der().to_vec())));
+                self.loaded.identity = Some(Identity {
+                    for_pingora: Arc::new(CertKey::new(chain, key.secret_der().to_vec())),
+                    certified_key: Arc::new(certified),
+                });
             }
             (None, None) => {}
             _ => return Err(ConfigError::new("a client certificate needs both `cert` and `key`")),

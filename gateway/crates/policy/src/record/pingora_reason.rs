@@ -14,18 +14,16 @@ pub enum PingoraReason {
     Headers,
     Upgrade,
     ConnectionAuth,
-    BackendTls,
     BackendHttp2,
 }
 
-const REASONS: [(PingoraReason, &str); 8] = [
+const REASONS: [(PingoraReason, &str); 7] = [
     (PingoraReason::Disabled, "disabled"),
     (PingoraReason::Http10, "http_1_0"),
     (PingoraReason::Target, "target"),
     (PingoraReason::Headers, "headers"),
     (PingoraReason::Upgrade, "upgrade"),
     (PingoraReason::ConnectionAuth, "connection_auth"),
-    (PingoraReason::BackendTls, "backend_tls"),
     (PingoraReason::BackendHttp2, "backend_http2"),
 ];
 

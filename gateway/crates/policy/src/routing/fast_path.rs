@@ -72,11 +72,7 @@ fn is_plain_target(target: &[u8]) -> bool {
 /// `None` if the fast path can speak to the pool's backends.
 #[inline]
 pub fn reason_in_pool(pool: &PoolConfig) -> Option<PingoraReason> {
-    match pool {
-        PoolConfig { protocol: Protocol::Http2, .. } => Some(PingoraReason::BackendHttp2),
-        PoolConfig { tls: Some(_), .. } => Some(PingoraReason::BackendTls),
-        _ => None,
-    }
+    (pool.protocol == Protocol::Http2).then_some(PingoraReason::BackendHttp2)
 }
 
 #[cfg(test)]

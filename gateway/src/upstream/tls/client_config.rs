@@ -1,0 +1,96 @@
+//! A pool's `tls` as a configuration of rustls.
+
+use std::sync::{Arc, LazyLock, OnceLock};
+
+use evenkeel_config::{BackendTls, crypto_provider};
+use pingora_core::ErrorType::{InternalError, InvalidCert};
+use pingora_core::{OrErr, Result};
+use rustls::client::WebPkiServerVerifier;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::sign::SingleCertAndKey;
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+
+/// The room in one backend's session store. rustls keeps at most this many tickets for a server name.
+const TICKETS: usize = 8;
+
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(crypto_provider()));
+static SYSTEM_ROOTS: OnceLock<Arc<RootCertStore>> = OnceLock::new();
+
+/// Reads the system's CAs. Until then, a pool without `ca` trusts nobody.
+pub fn load_system_roots() -> Result<()> {
+    let mut roots = RootCertStore::empty();
+    pingora_core::tls::load_platform_certs_incl_env_into_store(&mut roots)?;
+    SYSTEM_ROOTS.get_or_init(|| Arc::new(roots));
+    Ok(())
+}
+
+/// A configuration for one backend, with an empty session store.
+pub fn build(settings: &BackendTls) -> Result<ClientConfig> {
+    let roots = settings.loaded.ca.as_ref().map(|bundle| &bundle.roots).or(SYSTEM_ROOTS.get());
+    let roots = roots.cloned().unwrap_or_else(|| Arc::new(RootCertStore::empty()));
+    let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
+        .with_safe_default_protocol_versions()
+        .or_err(InternalError, "no TLS version is available")?;
+    let builder = if settings.insecure_skip_verify {
+        // This fails on a system without CAs, as the pool's health checks do.
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots, PROVIDER.clone())
+            .build()
+            .or_err(InvalidCert, "cannot verify signatures")?;
+        builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(verifier)))
+    } else {
+        builder.with_root_certificates(roots)
+    };
+    let mut config = match &settings.loaded.identity {
+        Some(identity) => {
+            let key = identity.certified_key.clone();
+            // rustls refuses an X.509 v1 certificate here, so Pingora cannot show one either.
+            key.keys_match()
+                .or_err(InvalidCert, "Failed to use peer cert/key to update Rustls config")?;
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(key)))
+        }
+        None => builder.with_no_client_auth(),
+    };
+    config.resumption = rustls::client::Resumption::in_memory_sessions(TICKETS);
+    Ok(config)
+}
+
+/// The verifier for `insecure_skip_verify`. It checks only that the backend has its certificate's key.
+#[derive(Debug)]
+struct AnyCertificate(Arc<WebPkiServerVerifier>);
+
+impl ServerCertVerifier for AnyCertificate {
+    fn verify_server_cert(
+        &self,
+        _: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls12_signature(message, certificate, signature)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        self.0.verify_tls13_signature(message, certificate, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.0.supported_verify_schemes()
+    }
+}
