@@ -12,7 +12,7 @@ use rand::rngs::StdRng;
 use serde_json::Value;
 
 use crate::harness::*;
-use backend::{Received, ScriptedBackend};
+use backend::{Received, ScriptedBackend, Tls};
 use cases::{Case, Ending};
 use client::Answer;
 
@@ -29,14 +29,30 @@ struct Seen {
 
 #[tokio::test]
 async fn client_backend_and_log_see_the_same_on_both_drivers() {
+    compare_drivers(|_| None, "").await;
+}
+
+#[tokio::test]
+async fn they_see_the_same_with_tls_backends_whether_or_not_those_send_close_notify() {
+    let site = Site::new();
+    Authority::new().issue(&site, "backend", &["app.test"]);
+    let acceptor = tls_acceptor(&site, "backend", b"http/1.1");
+    let tls = |number: usize| {
+        Some(Tls { acceptor: acceptor.clone(), sends_close_notify: number.is_multiple_of(2) })
+    };
+    compare_drivers(tls, &format!("tls: {{sni: app.test, ca: {:?}}}", site.path("ca.pem"))).await;
+}
+
+/// `tls` gives the TLS of the backend with each number, and `settings` are added to every pool.
+async fn compare_drivers(tls: impl Fn(usize) -> Option<Tls>, settings: &str) {
     let seed = std::env::var("PARITY_SEED").map_or(1, |seed| seed.parse().unwrap());
     let mut rng = StdRng::seed_from_u64(seed);
     let mut cases = Vec::new();
     for number in 0..CASES {
         let case = Case::generate(number, &mut rng);
-        cases.push((ScriptedBackend::start(&case.exchanges).await, case));
+        cases.push((ScriptedBackend::start(&case.exchanges, tls(number)).await, case));
     }
-    let (fast, pingora) = (run(&cases, true).await, run(&cases, false).await);
+    let (fast, pingora) = (run(&cases, settings, true).await, run(&cases, settings, false).await);
 
     let exchanges =
         cases.iter().flat_map(|(_, case)| case.exchanges.iter().map(move |e| (case, e)));
@@ -55,12 +71,14 @@ async fn client_backend_and_log_see_the_same_on_both_drivers() {
 }
 
 /// Each case has a route, a pool and a backend of its own.
-fn config(cases: &[(ScriptedBackend, Case)], fast_path: bool) -> String {
+fn config(cases: &[(ScriptedBackend, Case)], settings: &str, fast_path: bool) -> String {
     let (mut routes, mut pools) = (String::new(), String::new());
     for (number, (backend, Case { route, keepalive, .. })) in cases.iter().enumerate() {
         routes += &format!("  - {{path: /{number}, pool: p{number}, {route}}}\n");
-        pools +=
-            &format!("  p{number}: {{backends: [{}], keepalive: {keepalive}}}\n", backend.address);
+        pools += &format!(
+            "  p{number}: {{backends: [{}], keepalive: {keepalive}, {settings}}}\n",
+            backend.address
+        );
     }
     format!(
         "server: {{fast_path: {fast_path}, threads: 1, trusted_proxies: [127.0.0.0/8]}}
@@ -70,8 +88,8 @@ routes:\n{routes}pools:\n{pools}"
     )
 }
 
-async fn run(cases: &[(ScriptedBackend, Case)], fast_path: bool) -> Vec<Seen> {
-    let mut gateway = Gateway::start(&config(cases, fast_path)).await;
+async fn run(cases: &[(ScriptedBackend, Case)], settings: &str, fast_path: bool) -> Vec<Seen> {
+    let mut gateway = Gateway::start(&config(cases, settings, fast_path)).await;
     let conversations =
         stream::iter(cases).map(|(_, case)| client::converse(gateway.address, case));
     let answers: Vec<_> = conversations.buffered(CASES_AT_ONCE).collect().await;

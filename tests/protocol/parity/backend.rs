@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, BufReader};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::cases::{Ending, Exchange};
@@ -27,6 +28,13 @@ struct Script {
     received: Mutex<Vec<Received>>,
 }
 
+/// A backend's TLS.
+#[derive(Clone)]
+pub struct Tls {
+    pub acceptor: TlsAcceptor,
+    pub sends_close_notify: bool,
+}
+
 pub struct ScriptedBackend {
     pub address: SocketAddr,
     script: Arc<Script>,
@@ -34,14 +42,14 @@ pub struct ScriptedBackend {
 }
 
 impl ScriptedBackend {
-    pub async fn start(exchanges: &[Exchange]) -> Self {
+    pub async fn start(exchanges: &[Exchange], tls: Option<Tls>) -> Self {
         let listener = TcpListener::bind((own_ip(), 0)).await.unwrap();
         let script = Arc::new(Script { exchanges: exchanges.to_vec(), received: Mutex::default() });
         let (address, shared) = (listener.local_addr().unwrap(), script.clone());
         let server = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((socket, _)) = listener.accept().await {
-                connections.spawn(shared.clone().serve(socket));
+                connections.spawn(shared.clone().accept(socket, tls.clone()));
             }
         });
         Self { address, script, _server: AbortOnDropHandle::new(server) }
@@ -55,7 +63,18 @@ impl ScriptedBackend {
 }
 
 impl Script {
-    async fn serve(self: Arc<Self>, socket: TcpStream) -> Option<()> {
+    async fn accept(self: Arc<Self>, socket: TcpStream, tls: Option<Tls>) -> Option<()> {
+        socket.set_nodelay(true).unwrap();
+        let Some(tls) = tls else { return self.serve(socket).await };
+        let mut stream = tls.acceptor.accept(socket).await.ok()?;
+        self.serve(&mut stream).await;
+        if tls.sends_close_notify {
+            stream.shutdown().await.ok()?;
+        }
+        None
+    }
+
+    async fn serve(&self, socket: impl AsyncRead + AsyncWrite + Unpin) -> Option<()> {
         let (mut socket, mut last) = (BufReader::new(socket), None);
         while !matches!(last, Some(Ending::Closes | Ending::BrokenBody)) {
             let head = Head::read(&mut socket).await?;

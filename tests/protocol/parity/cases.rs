@@ -6,8 +6,7 @@ use std::time::Duration;
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 const ROUTES: [&str; 4] = [
     "",
@@ -258,13 +257,12 @@ impl Pieces {
     }
 
     /// Stops at an error: the gateway may have answered already.
-    pub async fn send(&self, socket: &mut TcpStream) {
-        socket.set_nodelay(true).unwrap();
+    pub async fn send(&self, socket: &mut (impl AsyncWrite + Unpin)) {
         for (index, piece) in self.0.iter().enumerate() {
             if index > 0 {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
-            if socket.write_all(piece).await.is_err() {
+            if socket.write_all(piece).await.is_err() || socket.flush().await.is_err() {
                 break;
             }
         }

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use bytes::Bytes;
 use h2::client::SendRequest;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::TcpStream;
 
 use super::cases::{Case, Request};
@@ -52,7 +52,7 @@ impl Head {
     }
 
     /// The gateway must write its heads in the strict form.
-    pub async fn read(socket: &mut BufReader<TcpStream>) -> Option<Self> {
+    pub async fn read(socket: &mut (impl AsyncBufRead + Unpin)) -> Option<Self> {
         let mut bytes = Vec::new();
         while !bytes.ends_with(b"\r\n\r\n") {
             socket.read_until(b'\n', &mut bytes).await.ok().filter(|&count| count > 0)?;
@@ -113,6 +113,7 @@ async fn over_http1(
     request: &Request,
     answer: &mut Answer,
 ) -> Option<Vec<u8>> {
+    socket.get_ref().set_nodelay(true).unwrap();
     request.as_http1.send(socket.get_mut()).await;
     let mut status = 100;
     while status < 200 {
