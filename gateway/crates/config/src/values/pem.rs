@@ -62,7 +62,7 @@ pub(crate) fn add_key(
 ) -> Result<(CertifiedKey, PrivateKeyDer<'static>), ConfigError> {
     let der = PrivateKeyDer::from_pem_slice(without_bom(pem))
         .map_err(|_| about(key, "expected a private key in PEM, without a passphrase"))?;
-    let kinds = "RSA of 2,048 to 4,096 bits, ECDSA on P-256 or P-384, or Ed25519";
+    let kinds = "RSA of 2,048 to 8,192 bits, ECDSA on P-256, P-384 or P-521, Ed25519 or ML-DSA";
     let signer = (crypto_provider().key_provider.load_private_key(der.clone_key()))
         .map_err(|_| about(key, format!("this kind of key is not supported; use {kinds}")))?;
     // Not by rustls, which refuses an X.509 v1 certificate that clients may well take.
