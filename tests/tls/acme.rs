@@ -13,6 +13,9 @@ use crate::harness::*;
 
 const NAME: &str = "shop.test";
 const DAY: Duration = Duration::from_secs(86_400);
+/// Made by `ring`, as the first release's keys were. Its PKCS #8 need not be what `aws-lc-rs` writes.
+const ACCOUNT_KEY: &[u8] = include_bytes!("../data/release-1/p256.pk8");
+const CERTIFICATE_KEY: &[u8] = include_bytes!("../data/release-1/p384.pk8");
 
 /// The addresses are fixed, so that the gateway can be upgraded.
 fn config(ca: &Ca, names: &str) -> String {
@@ -35,8 +38,7 @@ fn problem(status: u16, kind: &str, detail: &str) -> Reply {
 fn first_format(ca: &Ca, age: Duration) -> Site {
     let (site, server) = (Site::new(), &ca.server);
     std::fs::create_dir_all(site.path(&format!("acme/{server}"))).unwrap();
-    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
-    let key = BASE64_URL_SAFE_NO_PAD.encode(key.serialize_der());
+    let key = BASE64_URL_SAFE_NO_PAD.encode(ACCOUNT_KEY);
     let account = format!(
         r#"{{"id":"http://{server}/account","key_pkcs8":"{key}","directory":"http://{server}/staging/dir"}}"#
     );

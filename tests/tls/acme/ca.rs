@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -91,10 +91,11 @@ impl Ca {
 
     /// A chain and its key, as if from an earlier order that is `age` old.
     pub fn earlier_certificate(&self, name: &str, age: Duration) -> String {
-        let key = rcgen::KeyPair::generate().unwrap();
+        let key = rcgen::KeyPair::try_from(super::CERTIFICATE_KEY).unwrap();
         let begins = SystemTime::now() - age;
         let chain = self.state.lock().authority.certify(name, &key, begins..begins + 90 * DAY);
-        format!("{chain}\n{}", key.serialize_pem())
+        let stored = BASE64_STANDARD.encode(super::CERTIFICATE_KEY);
+        format!("{chain}\n-----BEGIN PRIVATE KEY-----\n{stored}\n-----END PRIVATE KEY-----\n")
     }
 }
 
