@@ -1,16 +1,13 @@
-//! TLS toward clients and toward backends. The files of this folder test where certificates come
-//! from, and how they change. These tests use the harness alone.
+//! TLS toward clients and toward backends. The files of this folder test backends, key exchange,
+//! and where certificates come from. These tests use the harness alone.
 
 mod acme;
+mod backend_sessions;
+mod backends;
 mod certificate_expiry;
 mod certificates;
-
-use std::net::SocketAddr;
-use std::sync::Arc;
-
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
+mod post_quantum;
+mod tls_backend;
 
 use crate::harness::*;
 
@@ -49,72 +46,6 @@ async fn certificates_are_chosen_by_name_and_replaced_by_a_reload() {
     assert_eq!(status, 400);
     assert_contains(&why, "listeners[0].tls.certificates[1].key");
     assert!(visit(&gateway, &next, "a.wild.test").await.is_some());
-}
-
-/// Puts TLS, with the certificate `backend`, before `plain`, and asks for a client's certificate.
-async fn behind_tls(plain: &Backend, site: &Site, ca: &Authority) -> SocketAddr {
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let clients =
-        WebPkiClientVerifier::builder_with_provider(ca.roots(), provider.clone()).build().unwrap();
-    let chain = vec![CertificateDer::from_pem_file(site.path("backend.pem")).unwrap()];
-    let key = PrivateKeyDer::from_pem_file(site.path("backend.key")).unwrap();
-    let config =
-        rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let config = config.unwrap().with_client_cert_verifier(clients).with_single_cert(chain, key);
-    let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
-    let listener = tokio::net::TcpListener::bind((own_ip(), 0)).await.unwrap();
-    let (address, handle) = (listener.local_addr().unwrap(), plain.handler());
-    tokio::spawn(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            acceptor.accept(stream).await.into_iter().for_each(&handle);
-        }
-    });
-    address
-}
-
-#[tokio::test]
-async fn backends_are_verified_and_shown_a_client_certificate() {
-    let ([a], site, ca) = (backends().await, Site::new(), Authority::new());
-    ca.issue(&site, "backend", &["app.test"]);
-    ca.issue(&site, "gateway", &["gateway.test"]);
-    let backend = behind_tls(&a, &site, &ca).await;
-    let identity = "cert: gateway.pem, key: gateway.key";
-    let config = |tls: &str| with_pool(format!("backends: [{backend}], tls: {{{tls}}}"));
-    let verified = format!("sni: app.test, ca: ca.pem, {identity}");
-    let checked = format!("backends: [{backend}], health_check: {{}}, tls: {{{verified}}}");
-    let gateway = site.start(&with_pool(checked)).await;
-    assert_eq!((gateway.order(1).await, a.got("/healthz").len()), ("A".into(), 1));
-
-    for (tls, status) in [
-        (format!("sni: app.test, {identity}"), 502),
-        (format!("ca: ca.pem, {identity}"), 502),
-        ("sni: app.test, ca: ca.pem".into(), 502),
-        (format!("insecure_skip_verify: true, {identity}"), 200),
-        (verified.clone(), 200),
-    ] {
-        gateway.reload(&config(&tls)).await;
-        assert_eq!(gateway.get("/").await.0, status, "{tls}");
-    }
-    gateway.until_logged("UnknownIssuer").await;
-
-    // A pooled connection must not outlive the trust that it was made under.
-    Authority::new().issue(&gateway.site, "other", &["other.test"]);
-    gateway.reload(&config(&verified)).await;
-    assert_eq!(gateway.get("/").await.0, 502);
-}
-
-#[tokio::test]
-async fn on_a_host_without_cas_the_log_gives_the_real_cause() {
-    let ([a], site) = (backends().await, Site::new());
-    site.write("none.pem", "")
-        .configure(&with_pool(format!("backends: [{a}], tls: {{insecure_skip_verify: true}}")));
-    let mut run = evenkeel();
-    run.args(["run", "-c"])
-        .arg(site.path("evenkeel.yaml"))
-        .env("SSL_CERT_FILE", site.path("none.pem"));
-    let gateway = site.attach(Process::spawn(&mut run)).await;
-    assert_eq!(gateway.get("/").await.0, 502);
-    gateway.until_logged("the system has no CA certificates").await;
 }
 
 #[tokio::test]

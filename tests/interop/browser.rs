@@ -1,6 +1,7 @@
 //! The status page in Chromium. Screenshots go to `target/tmp/status-page`.
 
 mod chromium;
+mod key_exchange;
 
 use std::fmt::Display;
 

@@ -1,4 +1,4 @@
-//! Certificates that OpenSSL makes, and OpenSSL as a client.
+//! Certificates that OpenSSL makes, and OpenSSL as a client and as a backend.
 
 use std::process::Command;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -57,8 +57,20 @@ async fn each_client_gets_a_certificate_that_it_can_use() {
         assert_contains(&connect(&gateway, options).await, expected);
     }
 
-    self_signed(&gateway.site, "p521", "shop.test", "ec -pkeyopt ec_paramgen_curve:P-521").await;
-    assert_contains(&gateway.try_reload(&with_certificates(&["p521"])).await.1, "kind of key");
+    for (key, expected) in [
+        ("ec -pkeyopt ec_paramgen_curve:P-521", "ecdsa"),
+        ("ed25519", "ed25519"),
+        ("rsa:4160", "rsa"),
+    ] {
+        self_signed(&gateway.site, "rare", "shop.test", key).await;
+        gateway.reload(&with_certificates(&["rare"])).await;
+        let output = connect(&gateway, "-servername shop.test").await.to_lowercase();
+        assert_contains(&output, &format!("peer signature type: {expected}"));
+    }
+    for key in ["rsa:1024", "ed448", "ec -pkeyopt ec_paramgen_curve:secp256k1"] {
+        self_signed(&gateway.site, "odd", "shop.test", key).await;
+        assert_contains(&gateway.try_reload(&with_certificates(&["odd"])).await.1, "kind of key");
+    }
 }
 
 #[tokio::test]
@@ -116,4 +128,24 @@ async fn a_clients_subject_is_written_as_openssl_writes_it_for_nginx() {
         openssl(&site, "x509 -inform der -in der -noout -subject -nameopt RFC2253").await;
     let found = evenkeel_config::subject_of(&std::fs::read(site.path("der")).unwrap()).unwrap();
     assert_eq!(format!("subject={found}\n"), expected);
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn sessions_with_openssl_as_a_backend_are_resumed() {
+    for flags in ["-tls1_3", "-tls1_2", "-tls1_2 -no_ticket"] {
+        let (site, address) = (Site::new(), unused_address());
+        Authority::new().issue(&site, "backend", &["app.test"]);
+        // With `-www`, it answers with a page that describes the session, and then closes.
+        let arguments =
+            format!("s_server -accept {address} -cert backend.pem -key backend.key -www {flags}");
+        let mut command = Command::new("openssl");
+        let _server = Process::spawn(command.current_dir(site.path("")).args(arguments.split(' ')));
+        eventually("openssl listens", async || std::net::TcpStream::connect(address).is_ok()).await;
+        let pool = with_pool(format!("backends: [{address}], tls: {{sni: app.test, ca: ca.pem}}"));
+        let gateway = site.start(&format!("server: {{fast_path: true}}\n{pool}")).await;
+        for expected in ["\nNew, ", "\nReused, ", "\nReused, ", "\nReused, "] {
+            assert_contains(&gateway.get("/").await.1, expected);
+        }
+    }
 }

@@ -99,6 +99,10 @@ impl Chromium {
         self.call("/url", json!({"url": url})).await;
     }
 
+    pub async fn accept_any_certificate(&self) {
+        self.devtools("Security.setIgnoreCertificateErrors", json!({"ignore": true})).await;
+    }
+
     pub async fn emulate(&self, width: u32, height: u32, colour_scheme: &str) {
         let screen =
             json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
