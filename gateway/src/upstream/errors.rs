@@ -30,7 +30,10 @@ pub fn describe(error: &Error) -> String {
     }
     if matches!(error.etype(), ErrorType::TLSHandshakeFailure | ErrorType::InvalidCert) {
         // No request has been sent yet, so there is nothing to quote.
-        return error.to_string().trim().to_owned();
+        let text = error.to_string();
+        // Pingora adds the connection's own port, which would make one fault read differently each time.
+        let fault = text.split_once(" cause: local address").map_or(&*text, |(fault, _)| fault);
+        return fault.trim().to_owned();
     }
     match error.etype() {
         ErrorType::ConnectTimedout => "connect timeout",
