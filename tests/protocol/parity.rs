@@ -118,7 +118,8 @@ async fn run(cases: &[(ScriptedBackend, Case)], settings: &str, fast_path: bool)
                 // Pingora may have served it, from its own idle connections.
                 seen.backend.iter_mut().for_each(|got| got.is_reused = false);
             }
-            if exchange.response.ending == Ending::BrokenBody {
+            let is_cut_off = exchange.response.ending == Ending::Closes && backend.closes_abruptly;
+            if exchange.response.ending == Ending::BrokenBody || is_cut_off {
                 forget_progress(&mut seen);
             }
             all.push(seen);

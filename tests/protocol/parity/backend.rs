@@ -37,6 +37,8 @@ pub struct Tls {
 
 pub struct ScriptedBackend {
     pub address: SocketAddr,
+    /// It closes TLS without close_notify, so a body that lasts until the close is broken.
+    pub closes_abruptly: bool,
     script: Arc<Script>,
     _server: AbortOnDropHandle<()>,
 }
@@ -46,13 +48,14 @@ impl ScriptedBackend {
         let listener = TcpListener::bind((own_ip(), 0)).await.unwrap();
         let script = Arc::new(Script { exchanges: exchanges.to_vec(), received: Mutex::default() });
         let (address, shared) = (listener.local_addr().unwrap(), script.clone());
+        let closes_abruptly = tls.as_ref().is_some_and(|tls| !tls.sends_close_notify);
         let server = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((socket, _)) = listener.accept().await {
                 connections.spawn(shared.clone().accept(socket, tls.clone()));
             }
         });
-        Self { address, script, _server: AbortOnDropHandle::new(server) }
+        Self { address, closes_abruptly, script, _server: AbortOnDropHandle::new(server) }
     }
 
     /// What has come for an exchange since the last call.
