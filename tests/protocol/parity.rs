@@ -89,7 +89,12 @@ routes:\n{routes}pools:\n{pools}"
 }
 
 async fn run(cases: &[(ScriptedBackend, Case)], settings: &str, fast_path: bool) -> Vec<Seen> {
-    let mut gateway = Gateway::start(&config(cases, settings, fast_path)).await;
+    let ([auth], site) = (backends().await, Site::new());
+    auth.always(Reply::ok().header("X-User", "ann"));
+    // The password is `secret`.
+    site.write("users", "ann:{SHA}5en6G6MezRroT3XKqkdPOmY/BfQ=");
+    let config = config(cases, settings, fast_path) + &format!("  auth: {{backends: [{auth}]}}");
+    let mut gateway = site.start(&config).await;
     let conversations =
         stream::iter(cases).map(|(_, case)| client::converse(gateway.address, case));
     let answers: Vec<_> = conversations.buffered(CASES_AT_ONCE).collect().await;

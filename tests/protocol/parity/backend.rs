@@ -12,7 +12,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::cases::{Ending, Exchange};
 use super::client::{Head, digest};
-use crate::harness::own_ip;
+use crate::harness::{own_ip, read_chunks};
 
 #[derive(Debug, PartialEq)]
 pub struct Received {
@@ -84,6 +84,9 @@ impl Script {
             let length = head.field("content-length");
             let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
             socket.read_exact(&mut body).await.ok()?;
+            if head.field("transfer-encoding").is_some() {
+                body = read_chunks(&mut socket).await?;
+            }
             let id = head.field("x-request-id")?;
             let response = &self.exchanges.iter().find(|exchange| exchange.id == id)?.response;
             let (is_reused, follows_doubt) = (last.is_some(), last == Some(Ending::Doubtful));

@@ -8,9 +8,15 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-const ROUTES: [&str; 4] = [
+/// How much of a body without a length has been read when this refuses it depends on when its pieces arrive.
+const LIMITED_ROUTE: &str = "max_body_size: 500";
+const ROUTES: [&str; 8] = [
     "",
-    "max_body_size: 500",
+    LIMITED_ROUTE,
+    "buffer: {request: never, response: never}",
+    "auth: {pool: auth, path: /, copy_headers: [X-User]}",
+    "basic_auth: {file: users}",
+    "files: {root: .}",
     "request_headers: {set: {X-Set: a, Accept: b}, remove: [Cookie]}",
     "response_headers: {set: {X-Set: a, Server: b}, remove: [Set-Cookie]}",
 ];
@@ -152,10 +158,11 @@ pub struct Pieces(pub Vec<Vec<u8>>);
 impl Case {
     pub fn generate(number: usize, rng: &mut StdRng) -> Self {
         let (is_http2, count) = (rng.random_bool(0.3), rng.random_range(2..=5));
+        let route = one_of(&ROUTES, rng);
         let exchanges = (1..=count).map(|turn| {
             let id = format!("{number}/{turn}");
             let is_odd = !is_http2 && turn == count && rng.random_bool(0.7);
-            let request = Request::generate(&id, is_http2, is_odd, rng);
+            let request = Request::generate(&id, route, is_http2, is_odd, rng);
             let response = if !is_odd && rng.random_bool(0.1) {
                 Response {
                     pieces: Pieces::cut(one_of(&BAD_HEADS, rng), rng),
@@ -167,12 +174,12 @@ impl Case {
             Exchange { id, request, response }
         });
         let exchanges = exchanges.collect();
-        Self { is_http2, route: one_of(&ROUTES, rng), keepalive: rng.random_bool(0.9), exchanges }
+        Self { is_http2, route, keepalive: rng.random_bool(0.9), exchanges }
     }
 }
 
 impl Request {
-    fn generate(id: &str, is_http2: bool, is_odd: bool, rng: &mut StdRng) -> Self {
+    fn generate(id: &str, route: &str, is_http2: bool, is_odd: bool, rng: &mut StdRng) -> Self {
         let (method, target) =
             (one_of(&METHODS, rng), format!("/{id}{}", one_of(&TARGET_ENDS, rng)));
         let mut fields = vec![("X-Request-Id", id.to_owned())];
@@ -180,7 +187,19 @@ impl Request {
         let chosen = some_of(&REQUEST_FIELDS, rng).into_iter().chain(own_fields.copied());
         fields.extend(chosen.map(|(name, value)| (name, value.to_owned())));
         let body = (!is_odd && rng.random_bool(0.4)).then(|| body(rng));
-        fields.extend(body.iter().map(|body| ("Content-Length", body.len().to_string())));
+        let lacks_length = body.is_some() && route != LIMITED_ROUTE && rng.random_bool(0.4);
+        match &body {
+            Some(_) if lacks_length && is_http2 => {}
+            Some(_) if lacks_length => fields.push(("Transfer-Encoding", "Chunked".into())),
+            Some(body) => fields.push(("Content-Length", body.len().to_string())),
+            None => {}
+        }
+        if body.is_some() && rng.random_bool(0.2) {
+            fields.push(("Expect", "100-continue".into()));
+        }
+        if route.starts_with("basic_auth") && (body.is_some() || rng.random_bool(0.8)) {
+            fields.push(("Authorization", "Basic YW5uOnNlY3JldA==".into()));
+        }
 
         let mut lines = vec![format!("{method} {target} HTTP/1.1"), "Host: App.test:80".into()];
         lines.extend(fields.iter().map(|(name, value)| format!("{name}: {value}")));
@@ -198,7 +217,9 @@ impl Request {
         }
         let line_end = if rng.random_bool(0.9) { &b"\r\n"[..] } else { b"\n" };
         let (start, body) = (one_of(&["", "", "", "\r\n"], rng), body.unwrap_or_default());
-        let whole = [start.as_bytes(), &lines.join(line_end), line_end, line_end, body.as_bytes()];
+        let framed = if lacks_length { chunks(&body, rng) + "0\r\n\r\n" } else { body.clone() };
+        let whole =
+            [start.as_bytes(), &lines.join(line_end), line_end, line_end, framed.as_bytes()];
         let (as_http1, body) = (Pieces::cut(whole.concat(), rng), Pieces::cut(body, rng));
         Self { method, target, fields, body, as_http1, is_odd }
     }
