@@ -6,8 +6,9 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use tempfile::NamedTempFile;
+use tempfile::TempDir;
 
+use crate::handshakes::Offer;
 use crate::process::{LOAD_CORE, Running, on_cores};
 
 const WRK_SCRIPT: &str = r#"function done(run, latency)
@@ -15,14 +16,18 @@ const WRK_SCRIPT: &str = r#"function done(run, latency)
   print("report", run.requests, e.connect + e.read + e.write + e.status + e.timeout,
         run.duration, latency:percentile(50), latency:percentile(99))
 end"#;
+/// With one group and one cipher on offer, every proxy does the same work. wrk has no option for
+/// them, so it gets them through OpenSSL's configuration.
+const GROUP: &str = "X25519";
+const CIPHER: &str = "TLS_AES_128_GCM_SHA256";
 const STREAMS_A_CONNECTION: u32 = 10;
 const PACED_CONNECTIONS: u32 = 50;
 
 /// A run under way.
 pub struct Load {
     process: Running,
-    /// wrk's script, or h2load's log.
-    file: NamedTempFile,
+    /// It holds wrk's script, or h2load's log.
+    directory: TempDir,
     /// Set for h2load, which prints no percentiles.
     logged_for: Option<Duration>,
 }
@@ -38,46 +43,70 @@ pub struct Report {
 impl Load {
     /// `request` is Lua that changes wrk's plain GET.
     pub fn wrk(url: &str, request: &str, connections: u32, seconds: u32) -> anyhow::Result<Self> {
-        let (mut wrk, script) = (on_cores(LOAD_CORE, "wrk"), NamedTempFile::new()?);
+        let (mut wrk, directory) = (on_cores(LOAD_CORE, "wrk"), TempDir::new()?);
+        let [script, openssl] = ["wrk.lua", "openssl.cnf"].map(|name| directory.path().join(name));
         std::fs::write(&script, format!("{request}\n{WRK_SCRIPT}"))?;
+        let sections = "openssl_conf = init\n[init]\nssl_conf = ssl\n[ssl]\nsystem_default = tls";
+        let tls = format!("[tls]\nGroups = {GROUP}\nCiphersuites = {CIPHER}");
+        std::fs::write(&openssl, format!("{sections}\n{tls}\n"))?;
         wrk.args(["-t1", "--timeout=10s", &format!("-c{connections}"), &format!("-d{seconds}s")]);
-        Self::start(wrk.arg("-s").arg(script.path()).arg(url), script, None)
+        Self::start(
+            wrk.env("OPENSSL_CONF", openssl).arg("-s").arg(script).arg(url),
+            directory,
+            None,
+        )
     }
 
-    pub fn h2load(url: &str, streams: u32, seconds: u32) -> anyhow::Result<Self> {
-        let (mut h2load, log) = (on_cores(LOAD_CORE, "h2load"), NamedTempFile::new()?);
+    /// Each connection asks for `urls` in turn.
+    pub fn h2load(
+        urls: &[String],
+        headers: &[(&str, String)],
+        streams: u32,
+        seconds: u32,
+    ) -> anyhow::Result<Self> {
+        let (mut h2load, directory) = (on_cores(LOAD_CORE, "h2load"), TempDir::new()?);
         h2load.arg(format!("-c{}", streams / STREAMS_A_CONNECTION));
         h2load.args([format!("-m{STREAMS_A_CONNECTION}"), format!("-D{seconds}")]);
-        h2load.args(["--tls13-ciphers=TLS_AES_128_GCM_SHA256", "--log-file"]);
-        Self::start(h2load.arg(log.path()).arg(url), log, Some(Duration::from_secs(seconds.into())))
+        h2load.args([format!("--groups={GROUP}"), format!("--tls13-ciphers={CIPHER}")]);
+        h2load.args(headers.iter().map(|(name, value)| format!("--header={name}: {value}")));
+        h2load.arg("--log-file").arg(directory.path().join("log")).args(urls);
+        Self::start(&mut h2load, directory, Some(Duration::from_secs(seconds.into())))
     }
 
     pub fn paced(url: &str, rate: u32, seconds: u32) -> anyhow::Result<Self> {
         let mut paced = on_cores(LOAD_CORE, std::env::current_exe()?);
         paced.args(["paced", url, &rate.to_string(), &seconds.to_string()]);
-        Self::start(&mut paced, NamedTempFile::new()?, None)
+        Self::start(&mut paced, TempDir::new()?, None)
     }
 
-    pub fn handshakes(to: SocketAddr, certificate: &Path, seconds: u32) -> anyhow::Result<Self> {
+    pub fn handshakes(
+        to: SocketAddr,
+        certificate: &Path,
+        offer: Offer,
+        seconds: u32,
+    ) -> anyhow::Result<Self> {
         let mut client = on_cores(LOAD_CORE, std::env::current_exe()?);
-        client.args(["handshakes", &to.to_string(), &seconds.to_string()]).arg(certificate);
-        Self::start(&mut client, NamedTempFile::new()?, None)
+        client.args(["handshakes", &to.to_string(), &seconds.to_string(), &format!("{offer:?}")]);
+        Self::start(client.arg(certificate), TempDir::new()?, None)
     }
 
     fn start(
         command: &mut Command,
-        file: NamedTempFile,
+        directory: TempDir,
         logged_for: Option<Duration>,
     ) -> anyhow::Result<Self> {
         let process = command.stdout(Stdio::piped()).spawn().context("cannot run taskset")?;
-        Ok(Self { process: Running(process), file, logged_for })
+        Ok(Self { process: Running(process), directory, logged_for })
     }
 
     pub fn wait(mut self) -> anyhow::Result<Report> {
         let output = std::io::read_to_string(self.process.0.stdout.take().context("no output")?)?;
         self.process.0.wait()?;
         let line = match self.logged_for {
-            Some(duration) => h2load_line(&output, &std::fs::read_to_string(&self.file)?, duration),
+            Some(duration) => {
+                let log = std::fs::read_to_string(self.directory.path().join("log"))?;
+                h2load_line(&output, &log, duration)
+            }
             None => output.lines().find(|line| line.starts_with("report")).map(str::to_owned),
         };
         let numbers = line.iter().flat_map(|line| line.split_whitespace().skip(1)).map(str::parse);

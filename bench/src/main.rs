@@ -1,8 +1,10 @@
 //! Evenkeel's benchmarks. Each prints Markdown tables for a page of the manual.
 
+mod certificate;
 mod changes;
 mod churn;
 mod cold_start;
+mod content;
 mod handshakes;
 mod load;
 mod origin;

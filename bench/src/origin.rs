@@ -2,24 +2,40 @@
 
 use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Context;
 use tempfile::TempDir;
 
-use crate::process::{
-    LOAD_CORE, Running, free_address, on_cores, raise_descriptor_limit, wait_until,
-};
+use crate::certificate;
+use crate::content::{self, LARGE, SMALL_BODY};
+use crate::process::{LOAD_CORE, Running, free_address, on_cores, raise_descriptor_limit};
 
-/// Answered with [`LARGE_BYTES`]; any other path with two bytes.
-pub const LARGE_PATH: &str = "/large";
-const LARGE_BYTES: usize = 100_000;
+/// The auth service lets in requests with [`CREDENTIALS`], and names [`USER`] in `X-User`.
+pub const AUTH_PATH: &str = "/auth";
+pub const CREDENTIALS: &str = "Bearer 5f1c9a7e3b2d4c68";
+pub const USER: &str = "hana";
+/// A backend answers this path with the `X-User` that it was sent.
+pub const USER_PATH: &str = "/user";
 
+/// What the backends speak.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Protocol {
+    Http1,
+    /// HTTP/1.1 over TLS 1.3, with one group and one cipher for every proxy.
+    Tls,
+    /// HTTP/2 without TLS.
+    Http2,
+}
+
+/// It serves the bodies of [`content`].
 pub struct Origin {
-    address: SocketAddr,
+    /// It takes plain HTTP/1.1 here, whatever the backends speak.
+    pub address: SocketAddr,
+    backends_port: u16,
     _process: Running,
-    _directory: TempDir,
+    directory: TempDir,
 }
 
 /// Runs `nginx` in the foreground from `directory`. `main` and `http` are directives for those
@@ -49,30 +65,52 @@ pub fn start_nginx(
 }
 
 impl Origin {
-    pub fn start() -> anyhow::Result<Self> {
+    pub fn start(protocol: Protocol) -> anyhow::Result<Self> {
         let (directory, address) = (TempDir::new()?, free_address()?);
-        std::fs::write(directory.path().join(&LARGE_PATH[1..]), [b'x'; LARGE_BYTES])?;
-        // Only a wildcard listener can answer on thousands of addresses.
+        let backends_port = free_address()?.port();
+        content::write_origin_files(directory.path())?;
+        certificate::write(directory.path())?;
+        let speaks = match protocol {
+            Protocol::Http1 => "",
+            Protocol::Tls => {
+                "ssl; ssl_certificate site.pem; ssl_certificate_key site.key; ssl_protocols TLSv1.3;
+                ssl_ecdh_curve X25519; ssl_conf_command Ciphersuites TLS_AES_128_GCM_SHA256"
+            }
+            Protocol::Http2 => "http2",
+        };
+        // Only a wildcard listener can answer on thousands of addresses. JSON leaves in one write
+        // with its head, as an application's would. The auth service's answer has no body, since
+        // nginx would close its connection to the service rather than read one.
         let http = format!(
-            "sendfile on; open_file_cache max=1;
+            "open_file_cache max=10; root .;
             server {{
-              listen {} backlog=4096;
-              location / {{ return 200 ok; }}
-              location = {LARGE_PATH} {{ root .; }}
+              listen {address} backlog=4096;
+              listen {backends_port} backlog=4096 {speaks};
+              location / {{ return 200 {SMALL_BODY}; }}
+              location = {LARGE} {{ sendfile on; }}
+              location /json/ {{ default_type application/json; etag off; }}
+              location = {AUTH_PATH} {{
+                if ($http_authorization != '{CREDENTIALS}') {{ return 401; }}
+                add_header X-User {USER}; return 204;
+              }}
+              location = {USER_PATH} {{ return 200 $http_x_user; }}
               location = /status {{ stub_status; }}
-            }}",
-            address.port()
+            }}"
         );
         let (nginx, connections) = (on_cores(LOAD_CORE, "nginx"), raise_descriptor_limit()?);
-        let process =
+        let mut process =
             start_nginx(nginx, directory.path(), connections, "master_process off;", &http)?;
-        wait_until("nginx listens", || TcpStream::connect(address).is_ok())?;
-        Ok(Self { address, _process: process, _directory: directory })
+        process.wait_until_ready(|| TcpStream::connect(address).is_ok()).context("the origin")?;
+        Ok(Self { address, backends_port, _process: process, directory })
+    }
+
+    pub fn certificate(&self) -> PathBuf {
+        self.directory.path().join("site.pem")
     }
 
     /// Backend `number` is 127.1.0.1 and onward.
     pub fn backend(&self, number: u32) -> SocketAddr {
-        (Ipv4Addr::from(0x7f01_0001 + number), self.address.port()).into()
+        (Ipv4Addr::from(0x7f01_0001 + number), self.backends_port).into()
     }
 
     /// How many requests it has had, this question included.

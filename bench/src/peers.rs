@@ -1,6 +1,7 @@
 //! Evenkeel beside its peers, in one interleaved run.
 
 mod case;
+mod check;
 mod comparison;
 mod costs;
 mod instance;
@@ -8,6 +9,7 @@ mod profile;
 mod progress;
 mod proxy;
 mod results;
+mod routes;
 mod setting;
 mod spread;
 mod training;
@@ -18,14 +20,13 @@ use anyhow::{Context, ensure};
 
 use crate::process::raise_descriptor_limit;
 use case::Case;
-use comparison::Comparison;
 use progress::Progress;
-use proxy::Proxy;
+use proxy::{Family, Proxy};
 pub use training::train;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Only the cases with a target, and few rounds
+    /// Only the cases with a target, in few rounds and always with the fast path
     #[arg(long)]
     quick: bool,
     /// A Tengine binary with the vnswrr module, to run as well
@@ -43,6 +44,9 @@ pub struct Options {
     /// Only the proxies whose name holds this, and nothing but the cases' tables
     #[arg(long, value_name = "TEXT")]
     only: Vec<String>,
+    /// Only the costs other than requests: memory, probes and scrapes
+    #[arg(long, conflicts_with = "case")]
+    costs: bool,
     /// Rounds of each case [default: 7, or 3 if quick]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
@@ -83,38 +87,47 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
         ensure!(plots.is_dir(), "--plots {}: no such directory", plots.display());
     }
     let proxies = Proxy::all(&options.build()?, &options.beside, options.tengine.as_deref())?;
-    let proxies = wanted(proxies, |proxy| proxy.name.clone(), &options.only)?;
+    let mut proxies = wanted(proxies, |proxy| proxy.name.clone(), &options.only)?;
+    if options.quick && options.only.is_empty() {
+        proxies.retain(|proxy| proxy.family != Family::Evenkeel { fast_path: false });
+    }
     let mut cases = Case::all();
-    cases.retain(|case| !options.quick || case.target().is_some());
+    cases.retain(|case| !options.costs && (!options.quick || case.target.is_some()));
     let cases = wanted(cases, Case::to_string, &options.case)?;
 
-    let mut comparisons = Vec::new();
-    // Standard output has all of a run or nothing, since a page may be written from it.
-    let page = measure(options, &proxies, &cases, &mut comparisons).inspect_err(|_| {
-        eprint!("{}", results::sections(&comparisons, None).unwrap_or_default())
-    })?;
+    // What fails is marked in its cell, and fails the run only after the rest has been printed.
+    let progress = Progress::new(cases.len() as u32 * (options.rounds() + 1))?;
+    let page = measure(options, &proxies, &cases, &progress).join("\n");
+    let outcome = progress.finish();
     println!("{page}");
-    Ok(())
+    outcome
 }
 
-/// Returns the sections. After an error, `comparisons` holds those that were finished.
+/// Returns the sections.
 fn measure(
     options: &Options,
     proxies: &[Proxy],
     cases: &[Case],
-    comparisons: &mut Vec<Comparison>,
-) -> anyhow::Result<String> {
-    let progress = Progress::new(cases.len() as u32 * (options.rounds() + 1))?;
-    for case in cases {
-        let comparison = comparison::run(*case, proxies, options.rounds(), &progress);
-        comparisons.push(comparison.with_context(|| case.to_string())?);
-    }
+    progress: &Progress,
+) -> Vec<String> {
+    let compare = |case: &Case| {
+        let comparison = comparison::run(*case, proxies, options.rounds(), progress);
+        // A run that is interrupted has then shown what it had.
+        progress.note(&results::cpu_row(&comparison));
+        comparison
+    };
+    let comparisons: Vec<_> = cases.iter().map(compare).collect();
     let mut sections = Vec::new();
-    if options.case.is_empty() && options.only.is_empty() {
-        let costs = costs::measure(proxies, if options.quick { 1 } else { 3 }, &progress)?;
-        sections = vec![costs.section(), profile::section(&proxies[0], &progress)];
+    if !comparisons.is_empty() {
+        sections.push(results::sections(&comparisons, options.plots.as_deref(), progress));
     }
-    sections.insert(0, results::sections(comparisons, options.plots.as_deref())?);
-    progress.finish();
-    Ok(sections.join("\n"))
+    let is_whole = !options.costs && options.case.is_empty() && options.only.is_empty();
+    if is_whole || options.costs {
+        let rounds = if options.quick { 1 } else { options.rounds().min(3) };
+        sections.push(costs::section(proxies, rounds, progress));
+    }
+    if is_whole {
+        sections.push(profile::section(&proxies[0], progress));
+    }
+    sections
 }

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
+use nix::time::ClockId;
 use nix::unistd::Pid;
 
 /// Where load and origin run.
@@ -30,8 +31,25 @@ impl Running {
         [id].into_iter().chain(ids.filter(is_child)).collect()
     }
 
-    /// User and system time so far, of the threads whose name starts with `prefix`.
-    pub fn cpu(&self, prefix: &str) -> anyhow::Result<Duration> {
+    pub fn has_exited(&mut self) -> bool {
+        !matches!(self.0.try_wait(), Ok(None))
+    }
+
+    /// Fails if the process exits first.
+    pub fn wait_until_ready(&mut self, is_ready: impl Fn() -> bool) -> anyhow::Result<()> {
+        wait_until("it is ready", || is_ready() || self.has_exited())?;
+        ensure!(!self.has_exited(), "it did not start");
+        Ok(())
+    }
+
+    /// User and system time so far, with that of the threads which have ended.
+    pub fn cpu(&self) -> anyhow::Result<Duration> {
+        let of = |id| Ok(ClockId::pid_cpu_clock_id(Pid::from_raw(id as i32))?.now()?.into());
+        self.ids().into_iter().map::<anyhow::Result<Duration>, _>(of).sum()
+    }
+
+    /// User and system time so far, of the living threads whose name starts with `prefix`.
+    pub fn cpu_of_threads(&self, prefix: &str) -> anyhow::Result<Duration> {
         let mut nanos = 0;
         for id in self.ids() {
             for thread in fs::read_dir(format!("/proc/{id}/task"))? {
@@ -59,7 +77,7 @@ impl Running {
 impl Drop for Running {
     fn drop(&mut self) {
         // Once it has been waited for, its id may be another's.
-        if matches!(self.0.try_wait(), Ok(None)) {
+        if !self.has_exited() {
             for id in self.ids() {
                 let _ = kill(Pid::from_raw(id as i32), Signal::SIGKILL);
             }
@@ -84,11 +102,19 @@ pub fn on_cores(cores: &str, program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) -> anyhow::Result<()> {
-    let start = Instant::now();
+pub fn wait_until(what: &str, holds: impl FnMut() -> bool) -> anyhow::Result<()> {
     // HAProxy can take a minute to start with 10,000 servers.
+    wait_for(Duration::from_secs(300), what, holds)
+}
+
+pub fn wait_for(
+    limit: Duration,
+    what: &str,
+    mut holds: impl FnMut() -> bool,
+) -> anyhow::Result<()> {
+    let start = Instant::now();
     while !holds() {
-        ensure!(start.elapsed() < Duration::from_secs(300), "timed out waiting until {what}");
+        ensure!(start.elapsed() < limit, "timed out waiting until {what}");
         std::thread::sleep(Duration::from_millis(1));
     }
     Ok(())

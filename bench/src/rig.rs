@@ -10,7 +10,7 @@ use anyhow::Context;
 use tempfile::TempDir;
 
 use crate::load::{self, Load};
-use crate::origin::Origin;
+use crate::origin::{Origin, Protocol};
 use crate::process::{Running, free_address, on_cores, wait_until};
 
 pub struct Rig {
@@ -35,7 +35,7 @@ impl Rig {
             more_settings: "keepalive: true",
             threads: 1,
             admin,
-            origin: Origin::start()?,
+            origin: Origin::start(Protocol::Http1)?,
             agent,
             directory: TempDir::new()?,
             gateway: None,

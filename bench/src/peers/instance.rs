@@ -1,50 +1,34 @@
 //! One proxy, running, with an origin of its own.
 
 use std::net::{SocketAddr, TcpStream};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use super::case::{CONCURRENCY, Case, Kind};
+use super::case::{CONCURRENCY, Case, Client};
 use super::proxy::{Family, Proxy};
 use super::setting::Setting;
-use crate::load::{Load, Report, get};
-use crate::origin::{LARGE_PATH, Origin};
+use crate::load::{Load, Report, agent, get};
+use crate::origin::{Origin, Protocol};
 use crate::process::{Running, free_address, on_cores, wait_until};
+use crate::{certificate, content};
 
 /// A warm-up ends after this many seconds even if some backend has had no request.
 const MAX_WARM_UP: u32 = 15;
 /// As many as h2load opens. With more, wrk would spend a whole turn on its handshakes.
 const TLS_CONNECTIONS: u32 = 50;
 
-/// Requests, in wrk's Lua. This has 13 more headers, of 1.1 kB in all.
-const BROWSER: &str = r#"wrk.headers = {
-  ["User-Agent"] = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36",
-  ["Accept"] = "text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,image/apng,*/*;q=0.8",
-  ["Accept-Language"] = "en-GB,en;q=0.9",
-  ["Accept-Encoding"] = "gzip, deflate, br, zstd",
-  ["Referer"] = "https://www.example.com/search?q=load+balancer",
-  ["Cookie"] = "session=" .. string.rep("c", 480),
-  ["Sec-Ch-Ua"] = '"Chromium";v="140", "Not=A?Brand";v="24"',
-  ["Sec-Ch-Ua-Mobile"] = "?0",
-  ["Sec-Ch-Ua-Platform"] = '"Linux"',
-  ["Sec-Fetch-Dest"] = "document",
-  ["Sec-Fetch-Mode"] = "navigate",
-  ["Sec-Fetch-Site"] = "same-origin",
-  ["Upgrade-Insecure-Requests"] = "1",
-}"#;
-const POST: &str = r#"wrk.method, wrk.body = "POST", string.rep("x", 1000)"#;
-
 pub struct Instance {
     pub process: Running,
     pub origin: Origin,
     pub listen: SocketAddr,
     pub admin: SocketAddr,
-    case: Case,
+    pub case: Case,
+    pub directory: TempDir,
     family: Family,
-    directory: TempDir,
 }
 
 /// What one run of load showed.
@@ -57,74 +41,84 @@ pub struct Sample {
 impl Instance {
     /// Returns once it is ready.
     pub fn start(proxy: &Proxy, case: Case) -> anyhow::Result<Self> {
-        let (origin, directory) = (Origin::start()?, TempDir::new()?);
+        let (origin, directory) = (Origin::start(case.backend_protocol)?, TempDir::new()?);
         let (listen, admin) = (free_address()?, free_address()?);
-        if case.has_tls() {
-            let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
-            let cert = rcgen::CertificateParams::new(["localhost".into()])?.self_signed(&key)?;
-            let (cert, key) = (cert.pem(), key.serialize_pem());
-            let both = format!("{cert}{key}");
-            for (name, text) in [("site.pem", cert), ("site.key", key), ("both.pem", both)] {
-                std::fs::write(directory.path().join(name), text)?;
-            }
+        certificate::write(directory.path())?;
+        std::fs::copy(origin.certificate(), directory.path().join("origin.pem"))?;
+        if case.serves_files {
+            content::write_assets(&directory.path().join("www"))?;
         }
         // A second thread shares the load's core only where there is no third.
-        let cores = match (case.threads(), std::thread::available_parallelism()?.get()) {
+        let cores = match (case.threads, std::thread::available_parallelism()?.get()) {
             (1, _) => "0",
             (_, 2) => "0,1",
             _ => "0,2",
         };
         let backends = case.weights().map(|(n, weight)| (origin.backend(n), weight)).collect();
-        let setting = Setting { case, directory: directory.path(), listen, admin, backends };
+        let setting = Setting {
+            case,
+            directory: directory.path(),
+            listen,
+            admin,
+            auth_service: origin.address,
+            backends,
+        };
         let mut process = proxy.start(on_cores(cores, &proxy.program), &setting)?;
-        let is_ready = || match proxy.family {
+        process.wait_until_ready(|| match proxy.family {
             Family::Evenkeel { .. } => get(&format!("http://{admin}/readyz")).is_ok(),
             _ if case.has_tls() => TcpStream::connect(listen).is_ok(),
-            _ => get(&format!("http://{listen}/")).is_ok(),
-        };
-        let has_exited = |process: &mut Running| !matches!(process.0.try_wait(), Ok(None));
-        wait_until(&format!("{} is ready", proxy.name), || is_ready() || has_exited(&mut process))?;
-        anyhow::ensure!(!has_exited(&mut process), "{} did not start: {case}", proxy.name);
+            _ => {
+                let answer = agent().get(format!("http://{listen}/")).call();
+                matches!(answer, Ok(_) | Err(ureq::Error::StatusCode(_)))
+            }
+        })?;
         let family = proxy.family;
         Ok(Self { process, origin, listen, admin, case, family, directory })
     }
 
-    fn url(&self) -> String {
-        let scheme = if self.case.has_tls() { "https" } else { "http" };
-        let path = match self.case.kind {
-            Kind::LargeBody => LARGE_PATH,
-            Kind::Routed => "/service617/items/42",
-            _ => "/",
-        };
-        format!("{scheme}://{}{path}", self.listen)
+    pub fn certificate(&self) -> PathBuf {
+        self.directory.path().join("site.pem")
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.case.has_tls() { "https" } else { "http" }
+    }
+
+    fn urls(&self) -> Vec<String> {
+        let url = |path| format!("{}://{}{path}", self.scheme(), self.listen);
+        self.case.paths().into_iter().map(url).collect()
     }
 
     pub fn saturate(&self, seconds: u32) -> anyhow::Result<Load> {
-        let wrk = |request| Load::wrk(&self.url(), request, CONCURRENCY, seconds);
-        match self.case.kind {
-            Kind::TlsHttp2 => Load::h2load(&self.url(), CONCURRENCY, seconds),
-            Kind::Handshakes => {
-                Load::handshakes(self.listen, &self.directory.path().join("site.pem"), seconds)
+        let urls = self.urls();
+        let wrk = |connections| Load::wrk(&urls[0], &wrk_request(&self.case), connections, seconds);
+        match self.case.client {
+            Client::Http1 => wrk(CONCURRENCY),
+            Client::TlsHttp1 => wrk(TLS_CONNECTIONS),
+            Client::TlsHttp2 => Load::h2load(&urls, &self.case.headers(), CONCURRENCY, seconds),
+            Client::Handshakes(offer) => {
+                Load::handshakes(self.listen, &self.certificate(), offer, seconds)
             }
-            Kind::TlsHttp1 => Load::wrk(&self.url(), "", TLS_CONNECTIONS, seconds),
-            Kind::BrowserHeaders => wrk(BROWSER),
-            Kind::Post => wrk(POST),
-            _ => wrk(""),
         }
     }
 
     pub fn pace(&self, rate: u32, seconds: u32) -> anyhow::Result<Load> {
-        Load::paced(&self.url(), rate, seconds)
+        Load::paced(&self.urls()[0], rate, seconds)
     }
 
-    /// Sends a whole cycle of requests, so that every backend has a connection.
+    /// Sends a whole cycle of requests, so that every backend has a connection. Where connections
+    /// cost a handshake, it goes on until there are enough of them for the concurrent requests.
     pub fn warm_up(&self) -> anyhow::Result<()> {
-        let cycle: u32 = self.case.weights().map(|(_, weight)| weight).sum();
+        let (case, share) = (&self.case, self.case.proxied_share());
+        let mut wanted: u32 = case.weights().map(|(_, weight)| weight).sum();
+        if case.backend_protocol == Protocol::Tls {
+            wanted += 50 * CONCURRENCY;
+        }
         let mut sent = 0;
         for _ in 0..MAX_WARM_UP {
             // Tengine may answer nothing for a second, while it builds its ring.
             sent += self.saturate(1)?.wait().map_or(0, |report| report.requests);
-            if sent > cycle.into() || !self.case.keeps_alive() {
+            if sent as f64 * share > wanted.into() || share == 0.0 || !case.keeps_alive {
                 break;
             }
         }
@@ -132,9 +126,9 @@ impl Instance {
     }
 
     pub fn sample(&self, load: impl Fn(&Self) -> anyhow::Result<Load>) -> anyhow::Result<Sample> {
-        let before = self.process.cpu("")?;
+        let before = self.process.cpu()?;
         let report = load(self)?.wait()?;
-        let used = self.process.cpu("")?.checked_sub(before).context("a thread has ended")?;
+        let used = self.process.cpu()?.checked_sub(before).context("a worker has ended")?;
         Ok(Sample {
             cpu_micros: used.as_secs_f64() * 1e6 / report.requests as f64,
             memory_mib: self.process.memory_kib()? / 1024.0,
@@ -143,13 +137,36 @@ impl Instance {
     }
 }
 
+/// The case's requests, in wrk's Lua. Several are formatted ahead, to keep the load cheap.
+fn wrk_request(case: &Case) -> String {
+    let header = |(name, value)| format!("wrk.headers[{name:?}] = {value:?}\n");
+    let mut lua: String = case.headers().into_iter().map(header).collect();
+    if let Some(bytes) = case.post_bytes {
+        lua += &format!("wrk.method, wrk.body = 'POST', string.rep('x', {bytes})\n");
+    }
+    let paths = case.paths();
+    if paths.len() > 1 {
+        let paths: String = paths.iter().map(|path| format!("{path:?},")).collect();
+        lua += &format!(
+            "local requests, turn = {{{paths}}}, 0
+            function init()
+              for i, path in ipairs(requests) do requests[i] = wrk.format(nil, path) end
+            end
+            function request()
+              turn = turn % #requests + 1
+              return requests[turn]
+            end"
+        );
+    }
+    lua
+}
+
 impl Drop for Instance {
     /// An instrumented build writes its profile only if it exits by itself.
     fn drop(&mut self) {
-        let is_ours = !self.family.is_peer();
-        let process = &mut self.process.0;
-        if is_ours && kill(Pid::from_raw(process.id() as i32), Signal::SIGINT).is_ok() {
-            let _ = wait_until("it exits", || !matches!(process.try_wait(), Ok(None)));
+        let (id, process) = (Pid::from_raw(self.process.0.id() as i32), &mut self.process);
+        if !self.family.is_peer() && !process.has_exited() && kill(id, Signal::SIGINT).is_ok() {
+            let _ = wait_until("it exits", || process.has_exited());
         }
     }
 }

@@ -5,7 +5,7 @@ use std::process::Command;
 use anyhow::{Context, ensure};
 use tempfile::TempDir;
 
-use super::case::{Case, Kind};
+use super::case::Case;
 use super::instance::Instance;
 use super::progress::Progress;
 use super::proxy::Proxy;
@@ -41,7 +41,7 @@ pub fn section(ours: &Proxy, progress: &Progress) -> String {
 
 /// Percentages, in the order of [`PARTS`] and then the rest.
 fn profile(proxy: &Proxy) -> anyhow::Result<[f64; PARTS.len() + 1]> {
-    let instance = Instance::start(proxy, Case::new(2_000, Kind::KeepAlive))?;
+    let instance = Instance::start(proxy, Case::plain(2_000))?;
     let directory = TempDir::new()?;
     let perf = |arguments: String| {
         let mut perf = Command::new("perf");

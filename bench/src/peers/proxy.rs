@@ -6,14 +6,19 @@ use std::process::Command;
 
 use anyhow::Context;
 
-use super::setting::Setting;
+use super::case::Case;
+use super::setting::{Setting, evenkeel, haproxy, nginx};
 use crate::origin::start_nginx;
 use crate::process::{Running, raise_descriptor_limit};
 
 /// The one that the targets are about.
 pub const OURS: &str = "Evenkeel";
+/// Its gzip sets the size that the gateway's compressed JSON may have.
+pub const NGINX: &str = "nginx";
 /// It gives up smooth turns, and so need not look at every backend for a pick.
 pub const NGINX_RANDOM: &str = "nginx random";
+/// With fewer backends than this, looking at every one costs nginx nothing that shows.
+const MANY_BACKENDS: u32 = 50;
 
 pub struct Proxy {
     pub name: String,
@@ -48,7 +53,7 @@ impl Proxy {
         let ours = Family::Evenkeel { fast_path: true };
         let mut all = vec![
             new(OURS, build.join("evenkeel"), ours),
-            new("nginx", "nginx".into(), Family::Nginx { balancing: "" }),
+            new(NGINX, "nginx".into(), Family::Nginx { balancing: "" }),
             new(NGINX_RANDOM, "nginx".into(), Family::Nginx { balancing: "random;" }),
             new("HAProxy", "haproxy".into(), Family::Haproxy),
         ];
@@ -67,29 +72,44 @@ impl Proxy {
         Ok(all)
     }
 
+    /// Whether it takes part in `case`. It is left out if it cannot do the case, or would only
+    /// repeat another's figure.
+    pub fn runs(&self, case: &Case) -> bool {
+        match self.family {
+            Family::Evenkeel { fast_path } => fast_path || !case.has_handshakes(),
+            Family::Nginx { .. } => self.name != NGINX_RANDOM || case.backends >= MANY_BACKENDS,
+            Family::Haproxy => haproxy::can_serve(case),
+        }
+    }
+
     /// `command` runs [`Self::program`], and has no arguments yet.
     pub fn start(&self, mut command: Command, setting: &Setting<'_>) -> anyhow::Result<Running> {
         let Setting { case, directory, .. } = setting;
+        let descriptors = raise_descriptor_limit()?;
         command.current_dir(directory);
         match self.family {
             Family::Evenkeel { fast_path } => {
-                fs::write(directory.join("evenkeel.yaml"), setting.evenkeel(fast_path))?;
-                command.args(["run", "-c", "evenkeel.yaml"]);
-                command.env("EVENKEEL_LOG", "off,evenkeel=error");
+                fs::write(directory.join("evenkeel.yaml"), evenkeel::config(setting, fast_path))?;
+                run_evenkeel(command, directory)
             }
             Family::Nginx { balancing } => {
-                let main = format!("worker_processes {};", case.threads());
-                let (connections, http) = (raise_descriptor_limit()?, setting.nginx(balancing));
-                return start_nginx(command, directory, connections, &main, &http);
+                let (main, http) = (nginx::main(case), nginx::http(setting, balancing));
+                start_nginx(command, directory, descriptors, &main, &http)
             }
             Family::Haproxy => {
-                let routes: String = case.prefixes().map(|path| path + "/ app\n").collect();
-                fs::write(directory.join("routes.map"), routes)?;
-                fs::write(directory.join("haproxy.cfg"), setting.haproxy()?)?;
+                fs::write(directory.join("routes.map"), haproxy::map(case))?;
+                fs::write(directory.join("haproxy.cfg"), haproxy::config(setting, descriptors))?;
                 command.args(["-db", "-f", "haproxy.cfg"]);
                 command.stdout(File::create(directory.join("access.log"))?);
+                command.spawn().map(Running).context("cannot run taskset")
             }
         }
-        command.spawn().map(Running).context("cannot run taskset")
     }
+}
+
+/// Runs the gateway on the evenkeel.yaml in `directory`. `command` has no arguments yet.
+pub fn run_evenkeel(mut command: Command, directory: &Path) -> anyhow::Result<Running> {
+    command.args(["run", "-c", "evenkeel.yaml"]).current_dir(directory);
+    command.env("EVENKEEL_LOG", "off,evenkeel=error");
+    command.spawn().map(Running).context("cannot run taskset")
 }

@@ -2,6 +2,9 @@ use std::fmt;
 
 use crate::timing::median;
 
+/// The cell of a measurement that failed.
+pub const FAILED: &str = "**failed**";
+
 /// Shown as `median (least–most)`, with the formatter's precision.
 #[derive(Clone, Copy)]
 pub struct Spread {
