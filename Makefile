@@ -53,7 +53,7 @@ pgo: target/pgo/evenkeel ## The fastest build, guided by a profile
 # Cargo knows when the sources have changed: it then writes the plain build anew.
 target/release/evenkeel: build ;
 target/pgo/evenkeel: target/release/evenkeel scripts/pgo Cargo.toml \
-		bench/src/peers/training.rs
+		bench/src/peers/training.rs bench/src/peers/case.rs
 	scripts/pgo
 
 # QUICK=1        only the cases with a target; prints, and leaves the docs alone
@@ -65,7 +65,7 @@ PUBLISH := target/release/bench publish
 PEERS := target/release/bench peers $(if $(TENGINE),--tengine $(TENGINE)) \
 	$(if $(TUNED),--build target/pgo --beside target/release)
 
-bench: build $(if $(TUNED),pgo) ## Writes docs/performance.md and docs/benchmarks.md, in about an hour
+bench: build $(if $(TUNED),pgo) ## Writes docs/performance.md and docs/benchmarks.md, in over an hour
 	@scripts/install nginx haproxy wrk h2load
 	@scripts/install perf || echo "Without perf there will be no profile."
 ifeq ($(QUICK),1)
