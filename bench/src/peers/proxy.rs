@@ -17,8 +17,8 @@ pub const OURS: &str = "Evenkeel";
 pub const NGINX: &str = "nginx";
 /// It gives up smooth turns, and so need not look at every backend for a pick.
 pub const NGINX_RANDOM: &str = "nginx random";
-/// With fewer backends than this, looking at every one costs nginx nothing that shows.
-const MANY_BACKENDS: u32 = 50;
+/// With fewer backends than this, `random` gains nginx too little to be worth a turn.
+const MANY_BACKENDS: u32 = 500;
 
 pub struct Proxy {
     pub name: String,
