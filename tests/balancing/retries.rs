@@ -29,6 +29,7 @@ async fn a_listed_status_is_retried_only_where_that_is_safe_and_can_help() {
     assert_eq!(send(Method::PUT, 100).await, [200, 200]);
     assert!(b.got("/x").iter().all(|request| request.body.len() == 100));
     assert_eq!(send(Method::POST, 100).await, [503, 200]);
+    gateway.reload(&streaming_uploads(&pool(""))).await;
     assert_eq!(send(Method::PUT, 100_000).await, [503, 200]);
 
     b.always(Reply::status(504));

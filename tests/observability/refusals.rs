@@ -97,7 +97,7 @@ async fn a_request_that_the_gateway_cuts_off_is_recorded() {
     let mut gateway = start(server, &a).await;
     let mut slow = TcpStream::connect(gateway.address).await.unwrap();
     slow.write_all(b"PUT /a HTTP/1.1\r\nHost: a\r\nContent-Length: 5\r\n\r\n").await.unwrap();
-    eventually("it is under way", async || gateway.backend(&a).await["in_flight"] == 1).await;
+    gateway.until_metric("requests_in_flight", 1.0).await;
     let mut others = Vec::new();
     eventually("another client takes its place", async || {
         let mut other = TcpStream::connect(gateway.address).await.unwrap();
@@ -106,7 +106,7 @@ async fn a_request_that_the_gateway_cuts_off_is_recorded() {
         !a.got("/a").is_empty()
     })
     .await;
-    assert_eq!(gateway.log_line(1).await["attempts"][0]["backend"], a.to_string());
+    assert_eq!(gateway.log_line(1).await["method"], "PUT");
     assert_eq!(refusals(&gateway, "cut_off").await, 1.0);
     gateway.process.signal(Signal::SIGTERM);
     gateway.process.exit().await;

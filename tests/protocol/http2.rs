@@ -136,7 +136,8 @@ async fn slow_readers_stall_no_other_stream_and_http_1_0_gets_no_chunks() {
     })
     .await;
     let pool = with_pool_on_one_thread(format!("protocol: http2, backends: [{backend}]"));
-    let gateway = Gateway::start(&pool).await;
+    let gateway =
+        Gateway::start(&pool.replace("{pool:", "{buffer: {response: never}, pool:")).await;
     let mut unread = Vec::new();
     for _ in 0..3 {
         unread.push(gateway.request(reqwest::Method::GET, "/endless").send().await.unwrap());
