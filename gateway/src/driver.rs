@@ -6,5 +6,6 @@
 mod backend;
 pub mod fast;
 pub mod pingora;
+mod target;
 
 pub use self::backend::{BackendStream, Driver, OutgoingHead, PieceEnd, ResponseHead, Tunnel};

@@ -30,8 +30,9 @@ use self::attempt::PingoraStream;
 use self::hooks::Hooks;
 use self::pipe::{Pipe, SharedPipe};
 use self::session::Session;
-use self::workarounds::{BlockedUploadWatch, TunnelSlot, encoded_target};
+use self::workarounds::{BlockedUploadWatch, TunnelSlot};
 use super::backend::{Driver, OutgoingHead};
+use super::target::encoded_target;
 use crate::upstream::failures::failure;
 use crate::upstream::{self, IdleConnections, Reservation};
 

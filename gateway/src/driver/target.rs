@@ -1,4 +1,4 @@
-//! Pingora keeps a target in the `http` crate's `Uri`, which refuses some bytes that nginx serves.
+//! Pingora and `h2` keep a target in the `http` crate's `Uri`, which refuses some bytes that nginx serves.
 
 use std::borrow::Cow;
 
@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, percent_encode};
 const IN_PATH: &AsciiSet = &AsciiSet::EMPTY.add(b'<').add(b'>').add(b'`');
 const IN_QUERY: &AsciiSet = &AsciiSet::EMPTY.add(b'<').add(b'>').add(b'"');
 
-/// `target`, percent-encoded if Pingora would refuse it as it is.
+/// `target`, percent-encoded if `Uri` would refuse it as it is.
 pub fn encoded_target(target: &[u8]) -> Cow<'_, [u8]> {
     let (path, query) = target.split_at(memchr::memchr(b'?', target).unwrap_or(target.len()));
     if memchr::memchr3(b'<', b'>', b'`', path).is_none()
