@@ -156,7 +156,10 @@ impl Attempts {
         }
         self.met_stale_connection = verdict.blame == Blame::StaleConnection;
         self.failure_status = verdict.status;
-        self.tried.push(address);
+        // A backend is listed once however many stale connections it has in a row, so that it can be tried again.
+        if self.tried.last() != Some(&address) {
+            self.tried.push(address);
+        }
         let will_retry = self.count < self.config.retries.attempts
             && match verdict.retry {
                 Retry::Free => true,
