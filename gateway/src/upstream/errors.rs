@@ -19,7 +19,11 @@ pub fn describe(error: &Error) -> String {
     if let Some(io) = causes().find_map(|cause| cause.downcast_ref::<std::io::Error>()) {
         return io.to_string();
     }
-    if let Some(reason) = root.downcast_ref::<h2::Error>().and_then(h2::Error::reason) {
+    let h2 = root.downcast_ref::<h2::Error>();
+    if let Some(io) = h2.and_then(h2::Error::get_io) {
+        return io.to_string();
+    }
+    if let Some(reason) = h2.and_then(h2::Error::reason) {
         return format!("HTTP/2 {reason:?}");
     }
     if causes()
