@@ -7,6 +7,7 @@ mod exchange;
 pub mod failures;
 pub mod fetch;
 mod idle;
+mod multiplexed;
 mod probe_request;
 mod services;
 mod socket;
@@ -18,10 +19,14 @@ pub use self::connection::{BackendConnection, connect, connect_unpooled};
 pub use self::errors::{describe, is_local_error};
 pub use self::exchange::ProbeResponse;
 pub use self::idle::IdleConnections;
+pub use self::multiplexed::{MultiplexedConnections, Sharing, StreamSlot};
 pub use self::probe_request::ProbeRequest;
 pub use self::services::{client_builder, http_client, without_url};
 pub use self::tls::forget_other_sessions;
-pub use self::transport::{ConnectionKey, STREAM_WINDOW, Transport, forbid_multiplexing, peer};
+pub use self::transport::{
+    ConnectionKey, MAX_SHARED_UPLOAD_BYTES, STREAM_WINDOW, Transport, UPLOAD_BLOCKED_AFTER,
+    forbid_multiplexing, peer,
+};
 
 /// Reads the system's CAs, and makes Pingora's connectors. Those panic if they cannot read the CAs, as when
 /// descriptors have run out, so they are made at the start.

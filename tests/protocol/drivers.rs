@@ -15,11 +15,8 @@ async fn the_metric_says_why_a_request_left_the_fast_path_and_a_reload_turns_it_
     let config = |fast_path| {
         format!(
             "server: {{fast_path: {fast_path}}}
-routes: [{{pool: app}}, {{path: /h2, pool: h2}}]
-pools:
-  app: {{backends: [{a}]}}
-  h2: {{backends: [{dead}], protocol: http2}}",
-            dead = unused_address()
+routes: [{{pool: app}}]
+pools: {{app: {{backends: [{a}]}}}}"
         )
     };
     let gateway = Gateway::start(&config(true)).await;
@@ -30,7 +27,6 @@ pools:
         ("headers", "GET / HTTP/1.1", "Host: a\r\nConnection: a"),
         ("upgrade", "GET / HTTP/1.1", "Host: a\r\nUpgrade: h2c"),
         ("connection_auth", "GET / HTTP/1.1", "Host: a\r\nAuthorization: Negotiate a"),
-        ("backend_http2", "GET /h2 HTTP/1.1", "Host: a"),
     ] {
         gateway.raw(format!("{line}\r\nConnection: close\r\n{fields}\r\n\r\n0\r\n\r\n")).await;
         let driver = if reason.is_empty() { "fast" } else { "pingora" };

@@ -46,6 +46,10 @@ impl<F: Fields + ?Sized, E: Edits> OutgoingHead<'_, F, E> {
 pub trait Driver {
     type Stream: BackendStream;
 
+    /// Whether the driver lets the writes of many requests leave together by itself. If not, the pipeline lets the
+    /// thread's other tasks run before an attempt's first write.
+    const BATCHES_WRITES: bool = false;
+
     /// Prepares for the present attempt of `attempts`, and gives an idle connection if it has one at hand.
     /// `bytes` are all that the attempt will write so far, and start with the head if the driver put it there.
     fn prepare_attempt(

@@ -1,10 +1,12 @@
-//! The fast path: ordinary requests to HTTP/1 backends, from and into byte buffers.
+//! The fast path: ordinary requests to HTTP/1 backends, from and into byte buffers. Its driver for HTTP/2
+//! backends is in `http2`.
 //!
 //! It is chosen from the request's head and pool, before any attempt. There is no later handover to Pingora,
 //! so it must handle every response that a backend may give.
 
 mod buffer;
 mod head;
+mod http2;
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -17,6 +19,7 @@ use tokio::time::Instant;
 
 use self::buffer::Buffer;
 pub use self::head::WireHead;
+pub use self::http2::Http2Driver;
 use super::backend::{BackendStream, Driver, PieceEnd, ResponseHead, Tunnel};
 use crate::upstream::failures::failure;
 use crate::upstream::{self, BackendConnection, ConnectionKey, IdleConnections, Transport};

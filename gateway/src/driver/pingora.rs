@@ -34,10 +34,7 @@ use self::workarounds::{BlockedUploadWatch, TunnelSlot};
 use super::backend::{Driver, OutgoingHead};
 use super::target::encoded_target;
 use crate::upstream::failures::failure;
-use crate::upstream::{self, IdleConnections, Reservation};
-
-/// A larger body can fill an HTTP/2 backend's smallest window, so it gets a connection to itself.
-const MAX_SHARED_UPLOAD_BYTES: u64 = 65_535;
+use crate::upstream::{self, IdleConnections, MAX_SHARED_UPLOAD_BYTES, Reservation};
 
 /// Pingora's proxy with its idle connections, for the whole process.
 pub struct Proxy {

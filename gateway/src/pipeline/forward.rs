@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
 
+use evenkeel_config::Protocol;
 use evenkeel_policy::{Attempts, Failure, FailurePoint};
 use futures::future::Either;
 use tokio::time::{Instant, sleep_until};
@@ -15,7 +16,7 @@ use super::resources::Pipeline;
 use super::upload::Upload;
 use crate::batch::after_ready_tasks;
 use crate::downstream::Client;
-use crate::driver::fast::FastDriver;
+use crate::driver::fast::{FastDriver, Http2Driver};
 use crate::driver::pingora::PingoraDriver;
 use crate::driver::{BackendStream, Driver, Tunnel};
 
@@ -31,6 +32,11 @@ impl Pipeline {
     ) -> Result<Option<Box<Tunnel>>, Failure> {
         let mut deadline = attempts.deadline.map(|deadline| Box::pin(sleep_until(deadline)));
         let mut forward = pin!(match head {
+            // A request fails over only between pools of one protocol.
+            DriverHead::Fast(head) if attempts.config.protocol == Protocol::Http2 => {
+                let driver = Http2Driver::new(&self.multiplexed_connections, head);
+                Either::Right(Either::Left(make_attempts(driver, exchange, attempts, upload, now)))
+            }
             DriverHead::Fast(head) => {
                 let driver = FastDriver { idle: &self.idle_connections, head };
                 Either::Left(make_attempts(driver, exchange, attempts, upload, now))
@@ -38,7 +44,8 @@ impl Pipeline {
             DriverHead::Pingora(head) => {
                 let driver = PingoraDriver { proxy: &self.pingora, head };
                 // Boxed, so that a request on the fast path does not carry its state.
-                Either::Right(Box::pin(make_attempts(driver, exchange, attempts, upload, now)))
+                let forward = Box::pin(make_attempts(driver, exchange, attempts, upload, now));
+                Either::Right(Either::Right(forward))
             }
         });
         poll_fn(|cx| match deadline.as_mut().map(|sleep| sleep.as_mut().poll(cx)) {
@@ -50,8 +57,8 @@ impl Pipeline {
 }
 
 /// Makes attempts until one has relayed a whole response, or the policy allows no other.
-async fn make_attempts(
-    mut driver: impl Driver,
+async fn make_attempts<D: Driver>(
+    mut driver: D,
     exchange: &mut Exchange<'_, impl Client>,
     attempts: &mut Attempts,
     upload: &mut Upload,
@@ -71,7 +78,9 @@ async fn make_attempts(
         upload.rewind(exchange.client);
         let connected = match driver.prepare_attempt(address, attempts, &mut upload.bytes, now) {
             Some(idle) => {
-                after_ready_tasks().await;
+                if !D::BATCHES_WRITES {
+                    after_ready_tasks().await;
+                }
                 Ok((idle, true))
             }
             None => {

@@ -1,5 +1,6 @@
 //! A request that is ready for its backends.
 
+use evenkeel_config::Protocol;
 use evenkeel_policy::Failure;
 use evenkeel_policy::message::{Edits, Fields};
 
@@ -36,17 +37,18 @@ impl Outgoing {
     }
 
     /// Frames a body whose client gave no length. `length` is known if all of the body has been buffered.
-    pub fn frame_body(&mut self, length: Option<usize>) {
+    pub fn frame_body(&mut self, length: Option<usize>, protocol: Protocol) {
         match (&mut self.head, length) {
             (DriverHead::Fast(_), Some(length)) => {
                 self.upload.add_field(format!("Content-Length: {length}\r\n").as_bytes());
             }
-            (DriverHead::Fast(_), None) => {
+            (DriverHead::Fast(_), None) if protocol == Protocol::Http1 => {
                 self.upload.add_field(b"Transfer-Encoding: chunked\r\n");
                 self.upload.use_chunks();
             }
             (DriverHead::Pingora(head), Some(length)) => head.set_content_length(length),
-            (DriverHead::Pingora(_), None) => {}
+            // HTTP/2 has frames of its own, and Pingora makes its own chunks.
+            (_, None) => {}
         }
     }
 }

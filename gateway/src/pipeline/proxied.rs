@@ -51,7 +51,8 @@ impl Proxied {
             }
             if self.body_length.is_none() {
                 let received = exchange.client.outcome().body_bytes_received;
-                self.outgoing.frame_body(exchange.client.is_body_done().then_some(received));
+                let length = exchange.client.is_body_done().then_some(received);
+                self.outgoing.frame_body(length, self.attempts.config.protocol);
             }
         }
         match pipeline.forward(exchange, &mut self.attempts, &mut self.outgoing, now).await {

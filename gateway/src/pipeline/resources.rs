@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use crate::driver::pingora::Proxy;
 use crate::shared_state::SharedState;
-use crate::upstream::IdleConnections;
+use crate::upstream::{IdleConnections, MultiplexedConnections};
 
 /// The configuration in force, and each driver's connections to backends. There is one in the process.
 pub struct Pipeline {
     pub shared: Arc<SharedState>,
     pub(super) idle_connections: Arc<IdleConnections>,
+    pub(super) multiplexed_connections: Arc<MultiplexedConnections>,
     pub(super) pingora: Proxy,
 }
 
@@ -18,8 +19,10 @@ impl Pipeline {
     pub fn new(
         shared: Arc<SharedState>,
         idle_connections: Arc<IdleConnections>,
+        multiplexed_connections: Arc<MultiplexedConnections>,
         budget: usize,
     ) -> Self {
-        Self { shared, pingora: Proxy::new(idle_connections.clone(), budget), idle_connections }
+        let pingora = Proxy::new(idle_connections.clone(), budget);
+        Self { shared, idle_connections, multiplexed_connections, pingora }
     }
 }

@@ -3,7 +3,7 @@
 use std::task::{Context, Poll};
 
 use evenkeel_policy::message::{Edits, Fields, NoEdits, OwnedFields, edited};
-use evenkeel_policy::{Attempts, Failure, FailureKind, Outcome, Subrequest, reason_in_pool};
+use evenkeel_policy::{Attempts, Failure, FailureKind, Outcome, Subrequest};
 use tokio::time::Instant;
 
 use super::download::Download;
@@ -27,8 +27,7 @@ impl Pipeline {
         request: Subrequest,
         attempts: &mut Attempts,
     ) -> Result<(u16, OwnedFields), Failure> {
-        let is_fast = self.shared.generation().config.server.fast_path
-            && reason_in_pool(&attempts.config).is_none();
+        let is_fast = self.shared.generation().config.server.fast_path;
         let head = OutgoingHead {
             request: &request.head(),
             target: &request.target,

@@ -23,7 +23,7 @@ use crate::descriptors;
 use crate::downstream::ConnectionTable;
 use crate::pipeline::Pipeline;
 use crate::shared_state::SharedState;
-use crate::upstream::IdleConnections;
+use crate::upstream::{IdleConnections, MultiplexedConnections};
 
 const THREAD_NAME: &str = "proxy";
 const MAX_DEFAULT_IDLE_CONNECTIONS: usize = 65_536;
@@ -71,14 +71,16 @@ impl Service {
 
         let table = Arc::new(ConnectionTable::new(shared.metrics.clone(), threads));
         let idle_connections = Arc::new(IdleConnections::new(idle, threads));
-        let closable = idle_connections.clone();
-        descriptors::set_budget(budget, move || closable.close_some());
-        let pipeline = Pipeline::new(shared.clone(), idle_connections.clone(), budget);
+        let multiplexed = Arc::new(MultiplexedConnections::new(idle, threads));
+        let (http1, http2) = (idle_connections.clone(), multiplexed.clone());
+        descriptors::set_budget(budget, move || http1.close_some() || http2.close_some());
+        let pipeline =
+            Pipeline::new(shared.clone(), idle_connections.clone(), multiplexed.clone(), budget);
         let started: io::Result<(Vec<_>, Vec<_>)> = (0..threads).map(|_| start_thread()).collect();
         let (threads, running) = started.context("cannot start the request threads")?;
         let (pipeline, sweeper) = (
             Arc::new(pipeline),
-            tokio::spawn(super::sweeper::run(idle_connections, shared.clone())),
+            tokio::spawn(super::sweeper::run(idle_connections, multiplexed, shared.clone())),
         );
         let listeners = Arc::new(OpenListeners::new(Acceptor {
             pipeline,

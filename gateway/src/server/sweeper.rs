@@ -9,7 +9,7 @@ use evenkeel_pool::Member;
 use tokio::time::{Instant, sleep};
 
 use crate::shared_state::SharedState;
-use crate::upstream::{self, ConnectionKey, IdleConnections};
+use crate::upstream::{self, ConnectionKey, IdleConnections, MultiplexedConnections};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 /// How many sweeps look for removed backends after a pool's members change. One is not enough,
@@ -37,7 +37,11 @@ impl PartialEq for PoolBackends {
 }
 
 /// Sweeps the idle connections at each interval. This task never ends.
-pub async fn run(idle: Arc<IdleConnections>, shared: Arc<SharedState>) {
+pub async fn run(
+    idle: Arc<IdleConnections>,
+    multiplexed: Arc<MultiplexedConnections>,
+    shared: Arc<SharedState>,
+) {
     let (mut last, mut sweeps_left) = (Vec::<PoolBackends>::new(), 0_u32);
     loop {
         sleep(SWEEP_EVERY).await;
@@ -53,14 +57,17 @@ pub async fn run(idle: Arc<IdleConnections>, shared: Arc<SharedState>) {
         sweeps_left =
             if pools == last { sweeps_left.saturating_sub(1) } else { SWEEPS_AFTER_A_CHANGE };
         let (idle, to_check) = (idle.clone(), (sweeps_left > 0).then(|| pools.clone()));
+        let multiplexed = multiplexed.clone();
         last = pools;
         let sweep = move || {
             if let Some(pools) = to_check {
                 let listed: HashSet<_> = pools.iter().flat_map(PoolBackends::keys).collect();
                 idle.close_others(&listed);
+                multiplexed.close_others(&listed);
                 upstream::forget_other_sessions(&listed);
             }
             idle.sweep(Instant::now());
+            multiplexed.sweep(Instant::now());
         };
         let _ = tokio::task::spawn_blocking(sweep).await;
     }

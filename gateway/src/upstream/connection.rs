@@ -6,10 +6,11 @@ use std::sync::LazyLock;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use evenkeel_config::Address;
+use evenkeel_config::{Address, Protocol};
 use nix::errno::Errno;
 use pingora_core::connectors::TransportConnector;
 use pingora_core::protocols::Stream;
+use pingora_core::protocols::l4::ext::set_tcp_keepalive;
 use pingora_core::upstreams::peer::HttpPeer;
 use pingora_core::{Error, ErrorType, Result};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -18,7 +19,7 @@ use tokio::net::{TcpStream, UnixStream};
 use super::failures;
 use super::socket::{self, ReadyBytes, Socket};
 use super::tls::{self, TlsStream};
-use super::transport::Transport;
+use super::transport::{TCP_KEEPALIVE, Transport};
 use crate::descriptors::Descriptor;
 
 /// A connection to a backend, with its place in the budget of descriptors.
@@ -57,6 +58,9 @@ pub async fn connect(
 ) -> Result<BackendConnection> {
     let descriptor = Descriptor::for_request().ok_or_else(failures::no_descriptor)?;
     let socket = within(timeout, open_socket(backend)).await?;
+    if let (Protocol::Http2, Socket::Left(socket)) = (transport.protocol, &socket) {
+        set_tcp_keepalive(socket, &TCP_KEEPALIVE)?;
+    }
     let stream = match transport.tls {
         None => BackendIo::Plain(socket),
         Some(settings) => {
@@ -93,6 +97,14 @@ impl BackendConnection {
     #[cfg(test)]
     pub(super) fn plain(socket: Socket) -> Self {
         Self { stream: BackendIo::Plain(socket), _descriptor: Descriptor::regardless_of_budget() }
+    }
+
+    /// Whether the connection may carry HTTP/2. Without TLS, that is taken on trust.
+    pub(super) fn allows_http2(&self) -> bool {
+        match &self.stream {
+            BackendIo::Plain(_) => true,
+            BackendIo::Tls(stream) => stream.get_ref().1.alpn_protocol() == Some(b"h2"),
+        }
     }
 
     /// Whether TLS holds written bytes that the socket has not taken yet. Only a flush or a write sends them.

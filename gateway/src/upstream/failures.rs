@@ -19,6 +19,23 @@ pub fn failure(error: &Error) -> Failure {
     Failure { kind: kind(error), text: describe(error).into() }
 }
 
+/// The error of a TLS backend that has not chosen HTTP/2, in a pool with `protocol: http2`.
+pub fn http2_not_agreed() -> Box<Error> {
+    Error::explain(ErrorType::TLSHandshakeFailure, "the backend did not agree to HTTP/2").into_up()
+}
+
+/// The failure for an error of `h2` before a response's head. It is the one that Pingora's driver gives.
+#[cold]
+pub fn http2_failure(error: h2::Error) -> Failure {
+    failure(&Error::because(ErrorType::H2Error, "", error).into_up())
+}
+
+/// The failure for an error of `h2` after a response's head. It is the one that Pingora's driver gives.
+#[cold]
+pub fn http2_body_failure(error: h2::Error) -> Failure {
+    failure(&Error::because(ErrorType::ReadError, "", error).into_up())
+}
+
 fn kind(error: &Error) -> FailureKind {
     use ErrorType::*;
     let h2 = error.root_cause().downcast_ref::<h2::Error>();

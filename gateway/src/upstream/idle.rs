@@ -19,12 +19,12 @@ use super::connection::BackendConnection;
 use super::transport::ConnectionKey;
 
 /// The number of locks over one thread's connections. A request waits for only that share of a sweep.
-const SHARDS: usize = 64;
+pub(super) const SHARDS: usize = 64;
 /// Moving a connection between threads costs three system calls. So once in this many reuses a thread
 /// opens a connection instead, and under steady load each soon has all that it needs.
 const REUSES_A_NEW_CONNECTION: usize = 256;
 /// When descriptors run short, the oldest connection to each of this many backends is closed.
-const CLOSED_AT_ONCE: usize = 16;
+pub(super) const CLOSED_AT_ONCE: usize = 16;
 
 pub struct IdleConnections {
     by_thread: PerThread<ThreadConnections>,

@@ -8,17 +8,22 @@ use pingora_core::protocols::TcpKeepalive;
 use pingora_core::upstreams::peer::HttpPeer;
 
 /// The least that RFC 9113 recommends a server allow. Pingora's default is one.
-const STREAMS_A_CONNECTION: usize = 100;
+pub(super) const STREAMS_A_CONNECTION: usize = 100;
 /// The connection's window holds every stream's, so slow readers cannot stall their neighbours.
 pub const STREAM_WINDOW: u32 = 512 << 10;
-const CONNECTION_WINDOW: u32 = STREAM_WINDOW * STREAMS_A_CONNECTION as u32;
+pub(super) const CONNECTION_WINDOW: u32 = STREAM_WINDOW * STREAMS_A_CONNECTION as u32;
+/// A larger body can fill an HTTP/2 backend's smallest window, so it gets a connection to itself.
+pub const MAX_SHARED_UPLOAD_BYTES: u64 = 65_535;
+/// An upload that waits this long for an HTTP/2 backend's window counts as blocked. A shorter wait is ordinary: even
+/// a stream's first write waits for the connection's task.
+pub const UPLOAD_BLOCKED_AFTER: Duration = Duration::from_millis(50);
 /// By default a gRPC server closes a connection that pings it more often than this while it is silent.
 const MAX_PING_INTERVAL: Duration = Duration::from_secs(300);
 /// Pingora can ping only at a fixed interval. Five read timeouts are `MAX_PING_INTERVAL` by default, and
 /// a pool that expects faster answers learns sooner of a dead connection.
 const READ_TIMEOUTS_A_PING: u32 = 5;
 /// Between PINGs, TCP finds a host or a path that has gone. The 20 s are gRPC's own default.
-const TCP_KEEPALIVE: TcpKeepalive = TcpKeepalive {
+pub(super) const TCP_KEEPALIVE: TcpKeepalive = TcpKeepalive {
     idle: Duration::from_secs(30),
     interval: Duration::from_secs(5),
     count: 4,
@@ -103,9 +108,13 @@ pub fn peer(address: Address, config: &PoolConfig) -> pingora_core::Result<HttpP
     peer.options.write_timeout = Some(config.timeouts.write);
     peer.options.idle_timeout = Some(config.timeouts.upstream_idle);
     if config.protocol == Protocol::Http2 {
-        let interval = config.timeouts.read * READ_TIMEOUTS_A_PING;
-        peer.options.h2_ping_interval = Some(interval.min(MAX_PING_INTERVAL));
+        peer.options.h2_ping_interval = Some(ping_interval(config.timeouts.read));
         peer.options.tcp_keepalive = Some(TCP_KEEPALIVE);
     }
     Ok(peer)
+}
+
+/// The time between PINGs to an HTTP/2 backend whose pool has this `timeouts.read`.
+pub(super) fn ping_interval(read_timeout: Duration) -> Duration {
+    (read_timeout * READ_TIMEOUTS_A_PING).min(MAX_PING_INTERVAL)
 }

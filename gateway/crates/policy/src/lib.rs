@@ -47,6 +47,5 @@ pub use self::request::{Outcome, RequestState};
 pub use self::routing::challenges::HttpChallenges;
 pub use self::routing::client::DownstreamPeer;
 pub use self::routing::decision::{PoolChoices, RoutingDecision};
-pub use self::routing::fast_path::reason_in_pool;
 pub use self::routing::pool_ref::PoolRef;
 pub use self::routing::router::Router;

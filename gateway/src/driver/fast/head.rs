@@ -1,4 +1,4 @@
-//! A request's head, written out for an HTTP/1 backend.
+//! A request's head, written out for an HTTP/1 backend. The head for an HTTP/2 backend is made from it.
 
 use std::num::NonZeroU32;
 use std::ops::Range;

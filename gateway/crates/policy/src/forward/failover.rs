@@ -9,7 +9,7 @@ use crate::routing::route::Route;
 
 pub(crate) struct Failover {
     pub route: LocalRef<Route>,
-    /// The settings of the route's pools, by which the request's driver was chosen.
+    /// The settings of the route's pools when the request came.
     pub configs: SmallVec<[LocalRef<PoolConfig>; 1]>,
     /// The indexes of the pools that the request has been given to.
     pub tried: SmallVec<[usize; 2]>,

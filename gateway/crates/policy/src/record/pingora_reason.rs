@@ -14,17 +14,15 @@ pub enum PingoraReason {
     Headers,
     Upgrade,
     ConnectionAuth,
-    BackendHttp2,
 }
 
-const REASONS: [(PingoraReason, &str); 7] = [
+const REASONS: [(PingoraReason, &str); 6] = [
     (PingoraReason::Disabled, "disabled"),
     (PingoraReason::Http10, "http_1_0"),
     (PingoraReason::Target, "target"),
     (PingoraReason::Headers, "headers"),
     (PingoraReason::Upgrade, "upgrade"),
     (PingoraReason::ConnectionAuth, "connection_auth"),
-    (PingoraReason::BackendHttp2, "backend_http2"),
 ];
 
 #[derive(Default)]

@@ -33,7 +33,7 @@ pub struct RoutingDecision {
 /// What admission needs to choose among the pools of a route.
 #[derive(Default)]
 pub struct PoolChoices {
-    /// The settings of the route's pools, by which the driver was chosen.
+    /// The settings of the route's pools when the request came.
     pub(crate) pools: SmallVec<[LocalRef<PoolConfig>; 1]>,
     pub(crate) affinity: Option<Arc<ConnectionAffinity>>,
 }
@@ -127,10 +127,7 @@ impl RoutingDecision {
         let pingora_reason = (!server.fast_path)
             .then_some(PingoraReason::Disabled)
             .or(unusual)
-            .or(is_bound.then_some(PingoraReason::ConnectionAuth))
-            .or_else(|| {
-                pools.iter().find_map(|pool: &LocalRef<_>| fast_path::reason_in_pool(pool))
-            });
+            .or(is_bound.then_some(PingoraReason::ConnectionAuth));
         let affinity = is_bound.then(|| peer.affinity.get_or_init(ConnectionAffinity::new).clone());
         Self {
             routed: RoutedRequest { client, route, guarding, target, is_ordinary },

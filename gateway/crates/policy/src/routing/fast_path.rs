@@ -1,7 +1,6 @@
 //! Which requests are ordinary enough for the fast path. It takes none that Pingora would refuse or
 //! repair, or that two servers could read differently.
 
-use evenkeel_config::{PoolConfig, Protocol};
 use http::{Method, Version};
 
 use crate::protocol::affinity::is_for_connection;
@@ -67,12 +66,6 @@ fn is_plain_target(target: &[u8]) -> bool {
     let is_plain =
         |byte: &u8| byte.is_ascii_graphic() && !matches!(byte, b'"' | b'#' | b'<' | b'>' | b'`');
     target.starts_with(b"/") && target.len() <= MAX_PART_BYTES && target.iter().all(is_plain)
-}
-
-/// `None` if the fast path can speak to the pool's backends.
-#[inline]
-pub fn reason_in_pool(pool: &PoolConfig) -> Option<PingoraReason> {
-    (pool.protocol == Protocol::Http2).then_some(PingoraReason::BackendHttp2)
 }
 
 #[cfg(test)]

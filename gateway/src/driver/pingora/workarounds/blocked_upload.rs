@@ -6,16 +6,13 @@
 
 use std::collections::BTreeMap;
 use std::task::Context;
-use std::time::Duration;
 
 use evenkeel_config::Address;
 use parking_lot::RwLock;
 use tokio::time::Instant;
 
 use crate::timer::Timer;
-
-/// A shorter wait is ordinary: even a stream's first write waits for the connection's task.
-const BLOCKED_AFTER: Duration = Duration::from_millis(50);
+use crate::upstream::UPLOAD_BLOCKED_AFTER;
 
 /// A backend, and the number of one group of connections to it.
 type Group = (Address, u64);
@@ -52,7 +49,7 @@ impl BlockedUploadWatch {
 
     /// Notes that the last write has ended, and whether another begins.
     pub fn set_writing(&mut self, is_writing: bool) {
-        self.deadline = is_writing.then(|| Instant::now() + BLOCKED_AFTER);
+        self.deadline = is_writing.then(|| Instant::now() + UPLOAD_BLOCKED_AFTER);
         if std::mem::take(&mut self.is_blocked) {
             let mut blocked = BLOCKED.write();
             if let Some(count @ 2..) = blocked.remove(&self.group) {
