@@ -3,15 +3,17 @@
 use std::os::fd::RawFd;
 
 use async_trait::async_trait;
+use http::Version;
 use pingora_core::modules::http::HttpModules;
 use pingora_core::protocols::Digest;
 use pingora_core::upstreams::peer::HttpPeer;
 use pingora_core::{Error, Result};
+use pingora_http::RequestHeader;
 use pingora_proxy::{FailToProxy, ProxyHttp, Session};
 
 use super::pipe::SharedPipe;
 use super::workarounds::RefusedUploadWatch;
-use crate::upstream::failures::failure;
+use crate::upstream::failures::{failure, http2_not_agreed};
 
 pub struct Hooks;
 
@@ -50,6 +52,22 @@ impl ProxyHttp for Hooks {
         pipe.is_reused = Some(is_reused);
         if pipe.has_body && !pipe.is_backend_http2 && pipe.tunnel.is_none() {
             pipe.refused_upload = Some(RefusedUploadWatch::new(socket));
+        }
+        Ok(())
+    }
+
+    /// Pingora falls back to HTTP/1 if a TLS backend chooses no protocol, but the head has been edited for HTTP/2.
+    /// So that counts as a failed connect.
+    async fn upstream_request_filter(
+        &self,
+        session: &mut Session,
+        request: &mut RequestHeader,
+        (): &mut (),
+    ) -> Result<()> {
+        let mut pipe = pipe(session)?.lock();
+        if pipe.is_backend_http2 && request.version != Version::HTTP_2 {
+            pipe.is_reused = None;
+            return Err(http2_not_agreed());
         }
         Ok(())
     }
