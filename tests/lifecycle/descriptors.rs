@@ -121,3 +121,37 @@ pools: {{a: {{backends: [{a}]}}, b: {{backends: [{b}]}}}}"
     let least = if has_fast_path() { 100 } else { 70 };
     eventually("B has its share", async || b.got("/b").len() >= least).await;
 }
+
+#[tokio::test]
+async fn idle_connections_to_an_http2_backend_leave_room_for_requests_to_another() {
+    let [b] = backends().await;
+    b.always(Reply::never());
+    let all_have_come = Arc::new(tokio::sync::Barrier::new(100));
+    // Each request needs a connection of its own.
+    let a = serve_raw(move |socket| {
+        let all_have_come = all_have_come.clone();
+        async move {
+            let handshake = h2::server::Builder::new().max_concurrent_streams(1).handshake(socket);
+            let mut connection = handshake.await.unwrap();
+            while let Some(Ok((_, mut respond))) = connection.accept().await {
+                let all_have_come = all_have_come.clone();
+                tokio::spawn(async move {
+                    all_have_come.wait().await;
+                    respond
+                        .send_response(http::Response::new(()), true)
+                        .map(|_: h2::SendStream<Bytes>| ())
+                });
+            }
+        }
+    })
+    .await;
+    let gateway = start(&format!(
+        "{H2C}server: {{threads: 1, fast_path: true}}
+routes: [{{path: /a, pool: a}}, {{path: /b, pool: b}}]
+pools: {{a: {{backends: [{a}], protocol: http2, timeouts: {{upstream_idle: 1h}}}}, b: {{backends: [{b}]}}}}"
+    ))
+    .await;
+    flood(&gateway, "/a", 1).await.requests.join_all().await;
+    let _second = flood(&gateway, "/b", 1).await;
+    eventually("B has them all", async || b.got("/b").len() == 100).await;
+}
