@@ -2,7 +2,7 @@
 //! harness, and `cli::commands` to run a subcommand.
 
 mod actions;
-mod compression;
+pub mod compression;
 mod files;
 mod guards;
 mod recipes;

@@ -141,7 +141,7 @@ async fn text_is_compressed_for_clients_that_ask() {
     let ask = async |accepted| {
         gateway.request(Method::GET, "/").header("accept-encoding", accepted).send().await.unwrap()
     };
-    let response = ask("br, GZIP;q=0.5").await;
+    let response = ask("deflate, GZIP;q=0.5").await;
     assert_eq!(
         ["etag", "vary"].map(|name| &response.headers()[name]),
         ["W/\"1\"", "Accept-Encoding"]

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 
-use evenkeel_policy::message::{Edits, Fields, NoEdits, OwnedFields, edited};
-use evenkeel_policy::{Failure, Framing, Outcome, RequestState};
+use evenkeel_policy::message::{Edits, Fields};
+use evenkeel_policy::{Coding, Failure, Framing, Outcome, RequestState, StageEdits};
+use smallvec::SmallVec;
 
 use super::download::Download;
 use crate::downstream::{Client, ResponseStart};
@@ -18,11 +19,19 @@ pub trait Stage: Send + Sync {
     /// body has one empty piece.
     fn see_request_piece(&mut self, _piece: &[u8], _is_last: bool) {}
 
-    /// Edits the fields of the final response, after the route's own edits. Returns whether the stage will
-    /// change the body's length; it must then remove `Content-Length`. The answer to a HEAD, a 204 and
-    /// a 304 have no body to change.
-    fn edit_response_head(&mut self, _status: u16, _fields: &mut OwnedFields) -> bool {
+    /// Sees each line of the final response's head, after the edits of the route and of earlier stages.
+    fn see_response_field(&mut self, _name: &str, _value: &[u8]) {}
+
+    /// Edits the head that the stage has seen. Returns whether the stage will change the body's length; it
+    /// must then remove `Content-Length`. The answer to a HEAD, a 204 and a 304 have no body to change.
+    fn edit_response_head(&mut self, _status: u16, _edits: &mut StageEdits) -> bool {
         false
+    }
+
+    /// The coding that the stage will give the response's body, if it does nothing else to that. A body that is
+    /// at hand in this coding need not pass the stage.
+    fn coding(&self) -> Option<Coding> {
+        None
     }
 
     /// What to send in place of a piece of the response's body; `None` if the piece goes as it is.
@@ -34,7 +43,7 @@ pub trait Stage: Send + Sync {
 }
 
 /// A request's stages, in the order in which its bodies pass them.
-pub type Stages = Vec<Box<dyn Stage>>;
+pub type Stages = SmallVec<[Box<dyn Stage>; 1]>;
 
 /// A client with all that stands between it and a backend.
 pub struct Exchange<'a, C> {
@@ -77,14 +86,27 @@ impl<C: Client> Exchange<'_, C> {
         if self.stages.is_empty() || is_bare() {
             return self.client.queue_head(start, fields, edits);
         }
-        let mut fields = edited(fields, edits);
+        let stage_edits = self.stage_edits(&mut start, fields, edits);
+        self.client.queue_head(start, fields, &stage_edits.after(edits))
+    }
+
+    /// Shows a final head to the stages, once. Gives their edits, and makes `start` fit the body that they will give.
+    #[inline]
+    pub fn stage_edits(
+        &mut self,
+        start: &mut ResponseStart<'_>,
+        fields: &(impl Fields + ?Sized),
+        edits: &impl Edits,
+    ) -> StageEdits {
+        let mut own = StageEdits::default();
         for stage in &mut *self.stages {
-            if stage.edit_response_head(start.status.as_u16(), &mut fields) {
+            own.after(edits).apply(fields, |name, value| stage.see_response_field(name, value));
+            if stage.edit_response_head(start.status.as_u16(), &mut own) {
                 start.framing = Framing::Chunked;
                 start.is_last = false;
             }
         }
-        self.client.queue_head(start, &fields, &NoEdits)
+        own
     }
 
     /// What the stages make of a piece of the response's body.

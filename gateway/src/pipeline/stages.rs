@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
-use evenkeel_policy::message::{Fields, OwnedFields, RequestHead};
+use evenkeel_policy::message::{Fields, RequestHead};
 use evenkeel_policy::{
-    Compression, DownstreamPeer, Failure, FailureKind, Mirror, Outcome, RequestState,
+    Coding, Compression, DownstreamPeer, Failure, FailureKind, Mirror, Outcome, RequestState,
+    StageEdits,
 };
 use tokio::task::AbortHandle;
 
@@ -38,8 +39,16 @@ pub fn stages_of(
 }
 
 impl Stage for Compression {
-    fn edit_response_head(&mut self, status: u16, fields: &mut OwnedFields) -> bool {
-        self.edit_head(status, fields)
+    fn see_response_field(&mut self, name: &str, value: &[u8]) {
+        self.see_field(name, value);
+    }
+
+    fn edit_response_head(&mut self, status: u16, edits: &mut StageEdits) -> bool {
+        self.edit_head(status, edits)
+    }
+
+    fn coding(&self) -> Option<Coding> {
+        self.body_coding()
     }
 
     fn filter_response_piece(&mut self, piece: &[u8], is_last: bool) -> Option<Vec<u8>> {

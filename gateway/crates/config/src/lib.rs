@@ -32,6 +32,7 @@ pub use self::pool::sticky::{SameSite, Sticky};
 pub use self::pool::{MAX_ATTEMPTS, PoolConfig, Protocol, QueueConfig};
 pub use self::route::action::{Action, Mirror, Redirect, To};
 pub use self::route::buffer::{Buffering, RouteBuffer};
+pub use self::route::compression::CompressedTypes;
 pub use self::route::condition::{Condition, Subject};
 pub use self::route::files::Files;
 pub use self::route::guard_settings::{Auth, BasicAuth, RateLimit};

@@ -4,6 +4,7 @@
 pub mod action;
 pub mod buffer;
 mod checks;
+pub mod compression;
 pub mod condition;
 pub mod files;
 pub mod guard_settings;
@@ -25,6 +26,7 @@ use serde::{Deserialize, Deserializer};
 
 use self::action::{Action, Mirror, Redirect, Share};
 use self::buffer::RouteBuffer;
+use self::compression::CompressedTypes;
 use self::condition::{Condition, MethodName, Subject};
 use self::files::Files;
 use self::guard_settings::{Auth, BasicAuth, RateLimit};
@@ -155,8 +157,9 @@ pub struct RouteConfig {
     /// A limit for each client at each gateway, past which it gets 429. Default: none.
     #[serde(with = "Block::<RateLimit>")]
     pub rate_limit: Option<RateLimit>,
-    /// Compress text, JSON, XML and JavaScript with gzip.
-    pub compression: bool,
+    /// `true` compresses text, JSON, XML, JavaScript, wasm and fonts with zstd, brotli or gzip. Or `{types: [...]}`.
+    #[schemars(extend("default" = false))]
+    pub compression: CompressedTypes,
 
     /// The included file that it is in, and its place in that file's `routes`.
     #[serde(skip)]

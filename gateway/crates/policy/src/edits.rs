@@ -5,3 +5,4 @@ pub mod reply;
 pub mod request_edits;
 pub mod response_edits;
 pub mod response_rewrites;
+pub mod stage_edits;

@@ -159,8 +159,8 @@ impl RequestState {
     /// The compression of the request's response, if its route has that.
     #[inline]
     pub fn compression(&self, request: &(impl Fields + ?Sized)) -> Option<Compression> {
-        let route = self.routed.route.as_ref()?;
-        route.config.compression.then(|| Compression::new(request, self.is_head()))
+        let types = &self.routed.route.as_ref()?.config.compression;
+        types.is_on().then(|| Compression::new(types, request, self.is_head()))
     }
 
     /// Ends the request on `failure`. Returns the answer for a client that is still there, which the

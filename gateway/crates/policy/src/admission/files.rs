@@ -77,8 +77,8 @@ pub async fn serve<S: Services>(
             };
             let mut response = read(true).await?;
             let is_ranged = matches!(response.status().as_u16(), 206 | 416);
-            let would_mix_encodings = route.config.compression
-                && compression::has_text(response.headers())
+            let kind = response.headers().value("content-type").unwrap_or_default();
+            let would_mix_encodings = route.config.compression.includes(kind)
                 && compression::may_resume_compressed(request.fields);
             if is_ranged
                 && (would_mix_encodings

@@ -116,7 +116,7 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
             length: (!routed.is_ordinary && !is_chunked)
                 .then(|| fields.items("content-length").nth(1))
                 .flatten(),
-            drops_range: route.is_some_and(|route| route.config.compression)
+            drops_range: route.is_some_and(|route| route.config.compression.is_on())
                 && compression::may_resume_compressed(fields),
             keeps_alive: attempts.keeps_alive() || is_for_http2,
             route: route.map_or(HeaderEdits::NONE, |route| &route.config.request_headers),
