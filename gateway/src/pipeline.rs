@@ -16,7 +16,6 @@ mod buffering;
 mod download;
 mod exchange;
 mod file;
-mod file_versions;
 mod forward;
 mod http1;
 mod http2;

@@ -2,6 +2,7 @@ use std::process::Command;
 
 use crate::harness::*;
 use crate::lifecycle::upgrade::on_fixed_ports;
+use crate::routing::compression::records;
 
 fn start(site: &Site, line: &str) -> Process {
     let mut words = line.split_whitespace();
@@ -12,6 +13,33 @@ async fn output_of(site: &Site, line: &str) -> String {
     let mut process = start(site, line);
     assert!(process.exit().await.success(), "{line}");
     process.output()
+}
+
+#[tokio::test]
+#[ignore = "needs curl and gzip"]
+async fn curl_decodes_every_coding() {
+    let ([a], site) = (backends().await, Site::new());
+    let (small, large) = (records(500), records(30_000));
+    site.write("small.json", &small).write("large.json", &large).write("built.json", &small);
+    output_of(&site, "gzip -9 built.json").await;
+    site.write("built.json", "the plain form");
+    a.always(Reply::ok().header("Content-Type", "application/json").body(&large));
+    let routes = "routes: [{files: {root: ., precompressed: true}, pool: app, compression: true}]";
+    let gateway = site.start(&format!("{routes}\npools: {{app: {{backends: [{a}]}}}}")).await;
+    let fetch = async |path: &str, coding: &str| {
+        let curl = "curl -sS --noproxy * --compressed -D head -o body";
+        let line = format!("{curl} -H Accept-Encoding:{coding} http://{}{path}", gateway.address);
+        output_of(&gateway.site, &line).await;
+        let read = |name| std::fs::read_to_string(gateway.site.path(name)).unwrap();
+        assert_contains(&read("head"), &format!("Content-Encoding: {coding}"));
+        read("body")
+    };
+    for coding in ["zstd", "br", "gzip"] {
+        for (path, text) in [("/small.json", &small), ("/large.json", &large), ("/app", &large)] {
+            assert!(fetch(path, coding).await == *text, "{path} {coding}");
+        }
+    }
+    assert!(fetch("/built.json", "gzip").await == small);
 }
 
 #[tokio::test]

@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::io::Read;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::time::{Duration, UNIX_EPOCH};
 
+use super::compression::{coding_and_text, records};
 use crate::harness::*;
 
 fn site() -> Site {
@@ -216,5 +217,175 @@ async fn a_large_file_arrives_whole_and_compressed_over_either_protocol() {
         let (compressed, mut plain) = (response.bytes().await.unwrap(), String::new());
         flate2::read::GzDecoder::new(&*compressed).read_to_string(&mut plain).unwrap();
         assert!(plain == text && compressed.len() < 100_000);
+    }
+}
+
+/// Waits until all that has been written to the site is old enough for the gateway to keep it in memory.
+async fn until_settled(site: &Site) {
+    let written = site.write("clock", "").path("clock").metadata().unwrap().ctime() as u64;
+    let now = || UNIX_EPOCH.elapsed().unwrap().as_secs();
+    eventually("the files are three seconds old", async || now() > written + 2).await;
+}
+
+#[tokio::test]
+async fn a_file_in_memory_is_never_served_once_the_disk_has_changed() {
+    let site = site();
+    for name in ["written", "replaced", "removed", "moved"] {
+        site.write(&format!("www/{name}"), "old");
+    }
+    site.write("www2/index.html", "next release");
+    symlink(site.path("www/index.html"), site.path("www/absolute")).unwrap();
+    let routes = "routes: [{files: {root: current}}, {host: real, files: {root: www}}, \
+        {host: next, files: {root: www2}}]";
+    let gateway = site.start(routes).await;
+    let site = &gateway.site;
+    until_settled(site).await;
+    let assert_twice = async |cases: &[(&str, &str)]| {
+        for host in ["linked", "real", "linked", "real"] {
+            for (path, expected) in cases {
+                gateway.assert_answers(&[(&format!("GET {path}|Host: {host}"), expected)]).await;
+            }
+        }
+    };
+    let missing = "404 404 Not Found";
+    // The other route brings the file outside the root into memory.
+    gateway.assert_answers(&[("GET /secret|Host: next", "200 secret")]).await;
+    assert_twice(&[
+        ("/written", "200 old"),
+        ("/replaced", "200 old"),
+        ("/removed", "200 old"),
+        ("/moved", "200 old"),
+        ("/added", missing),
+        ("/absolute", "200 home"),
+        ("/inside.txt", "200 docs"),
+        ("/docs", "301 /docs/"),
+        ("/empty/", "403 403 Forbidden"),
+        ("/outside/secret", missing),
+        ("/a%20b.css|Range: bytes=2-4", "206 234"),
+    ])
+    .await;
+
+    fs::write(site.path("www/written"), "new").unwrap();
+    site.write("www/replaced", "new").write("www/added", "new");
+    fs::remove_file(site.path("www/removed")).unwrap();
+    fs::remove_file(site.path("www/moved")).unwrap();
+    symlink("../www2/secret", site.path("www/moved")).unwrap();
+    assert_twice(&[
+        ("/written", "200 new"),
+        ("/replaced", "200 new"),
+        ("/added", "200 new"),
+        ("/removed", missing),
+        ("/moved", missing),
+    ])
+    .await;
+
+    symlink("www2", site.path("next")).unwrap();
+    fs::rename(site.path("next"), site.path("current")).unwrap();
+    gateway.assert_answers(&[("GET /", "200 next release")]).await;
+}
+
+#[tokio::test]
+async fn a_small_file_is_compressed_once_and_has_a_length() {
+    let (site, text) = (site(), records(8_000));
+    site.write("www/a.json", &text);
+    let gateway = site.start("routes: [{files: {root: www}, compression: true}]").await;
+    // The file is too new to be kept yet, and must have the same tag once it is.
+    let weak_tag = format!("W/{}", gateway.ask("HEAD /a.json").await.header("etag"));
+    until_settled(&gateway.site).await;
+    for coding in ["zstd", "br", "gzip", "zstd"] {
+        let get =
+            || gateway.request(reqwest::Method::GET, "/a.json").header("accept-encoding", coding);
+        let response = get().send().await.unwrap();
+        assert!(response.content_length().unwrap() < text.len() as u64 / 2);
+        assert_eq!(response.headers()["etag"], weak_tag);
+        assert!(coding_and_text(response).await == (coding.into(), text.clone()));
+        assert_eq!(get().header("if-none-match", &weak_tag).send().await.unwrap().status(), 304);
+    }
+}
+
+/// tmpfs may refuse to read without waiting.
+#[tokio::test]
+async fn a_range_of_a_large_file_is_read_from_any_file_system() {
+    let (site, text) = (site(), records(30_000));
+    let in_memory = tempfile::tempdir_in("/dev/shm").unwrap();
+    for root in [site.path("www"), in_memory.path().into()] {
+        fs::write(root.join("large"), &text).unwrap();
+        let gateway = Gateway::start(&format!("routes: [{{files: {{root: {root:?}}}}}]")).await;
+        let answer = gateway.ask("GET /large|Range: bytes=70001-400000").await;
+        assert_eq!(answer.header("content-range"), format!("bytes 70001-400000/{}", text.len()));
+        assert!(answer.body == text[70_001..=400_000]);
+    }
+}
+
+#[tokio::test]
+async fn a_precompressed_file_stands_in_for_its_original() {
+    let site = site();
+    for name in "a.css a.css.zst a.css.br a.css.gz b.css b.css.gz c.css alone.css.gz index.html.br"
+        .split(' ')
+    {
+        site.write(&format!("www/{name}"), name);
+    }
+    symlink("../secret", site.path("www/c.css.gz")).unwrap();
+    let routes = "routes: [{files: {root: www, precompressed: true}, compression: true}, \
+        {host: off, files: {root: www}}]";
+    let gateway = site.start(routes).await;
+    for _ in ["from the disk", "from memory"] {
+        for (request, expected) in [
+            ("/a.css|Accept-Encoding: gzip, br, zstd", "200 a.css.zst|zstd|text/css"),
+            ("/a.css|Accept-Encoding: gzip, br;q=0.9", "200 a.css.gz|gzip|text/css"),
+            ("/b.css|Accept-Encoding: gzip;q=0.1, br", "200 b.css.gz|gzip|text/css"),
+            ("/|Accept-Encoding: *", "200 index.html.br|br|text/html"),
+            ("/a.css|Accept-Encoding: br|Range: bytes=5-", "206 .br|br|text/css"),
+            ("/a.css", "200 a.css||text/css"),
+            ("/b.css|Accept-Encoding: br", "200 b.css||text/css"),
+            ("/c.css|Accept-Encoding: gzip", "200 c.css||text/css"),
+        ] {
+            let answer = gateway.ask(&format!("GET {request}")).await;
+            let [coding, kind] = ["content-encoding", "content-type"].map(|n| answer.header(n));
+            assert_eq!([answer.summary(), coding, kind].join("|"), expected, "{request}");
+            assert_eq!(answer.header("vary"), "Accept-Encoding");
+        }
+        until_settled(&gateway.site).await;
+    }
+    let ask =
+        async |fields: &str| gateway.ask(&format!("GET /a.css|Accept-Encoding: br{fields}")).await;
+    let (plain, form) = (gateway.ask("GET /a.css").await, ask("").await);
+    let (tag, date) = (form.header("etag"), form.header("last-modified"));
+    for (fields, status) in [
+        (format!("|If-None-Match: {tag}"), 304),
+        (format!("|If-Modified-Since: {date}"), 304),
+        (format!("|If-None-Match: {}", plain.header("etag")), 200),
+        (format!("|Range: bytes=1-|If-Range: {tag}"), 206),
+        (format!("|Range: bytes=1-|If-Range: {date}"), 200),
+        (format!("|Range: bytes=1-|If-Range: {}", plain.header("etag")), 200),
+    ] {
+        let answer = ask(&fields).await;
+        assert_eq!((answer.status, &answer.header("etag")), (status, &tag), "{fields}");
+        assert_eq!(answer.header("vary"), "Accept-Encoding");
+    }
+    gateway
+        .assert_answers(&[
+            ("GET /alone.css|Accept-Encoding: gzip", "404 404 Not Found"),
+            ("GET /a.css|Accept-Encoding: gzip|Host: off", "200 a.css"),
+        ])
+        .await;
+}
+
+#[tokio::test]
+async fn a_guard_on_one_form_of_a_file_covers_the_others() {
+    let site = site();
+    for name in ["a.txt", "a.txt.gz", "b.txt", "b.txt.br", "c.txt", "c.txt.gz"] {
+        site.write(&format!("www/{name}"), name);
+    }
+    let routes = "routes:
+  - {files: {root: www, precompressed: true}}
+  - {exact: /a.txt, allow: [10.0.0.0/8], files: {root: www}}
+  - {exact: /b.txt.br, allow: [10.0.0.0/8], files: {root: www}}";
+    let gateway = site.start(routes).await;
+    for (path, status) in
+        [("/a.txt", 403), ("/a.txt.gz", 403), ("/b.txt", 403), ("/c.txt", 200), ("/c.txt.gz", 200)]
+    {
+        let answer = gateway.ask(&format!("GET {path}|Accept-Encoding: *")).await;
+        assert_eq!(answer.status, status, "{path}");
     }
 }

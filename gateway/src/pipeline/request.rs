@@ -20,11 +20,11 @@ use super::outgoing::Outgoing;
 use super::proxied::Proxied;
 use super::reply::send_reply;
 use super::resources::Pipeline;
-use super::services::FileBody;
 use super::stages::stages_of;
 use crate::descriptors::Descriptor;
 use crate::downstream::{Client, Connection, Serving};
 use crate::driver::OutgoingHead;
+use crate::files::FileBody;
 use crate::timer::Timer;
 
 /// A request that has been routed. It owns all that it needs, so the client's buffer can be reused.

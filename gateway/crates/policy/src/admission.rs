@@ -5,6 +5,7 @@
 pub mod admit;
 pub mod auth;
 pub mod basic_auth;
+pub mod file_reply;
 pub mod files;
 pub mod mirror;
 pub mod services;

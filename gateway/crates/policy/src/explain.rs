@@ -1,14 +1,13 @@
 //! What `evenkeel explain` says of a request. It asks the very code that serves.
 
 use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use evenkeel_config::{HostPattern, RouteConfig, Users, Variable};
 use tokio::time::Instant;
 
 use crate::admission::admit::Admitted;
-use crate::admission::services::{FoundFile, Services, SignIn};
+use crate::admission::services::{FileSearch, FoundFile, Services, SignIn};
 use crate::admission::subrequest::Subrequest;
 use crate::edits::reply::Reply;
 use crate::forward::attempts::Attempts;
@@ -88,17 +87,8 @@ impl Services for Placeholders {
         SignIn::Passed("(user)".into())
     }
 
-    async fn find_file(&self, _: &Path, _: Vec<PathBuf>) -> io::Result<Option<FoundFile>> {
+    async fn find_file(&self, _: FileSearch<'_>) -> io::Result<Option<FoundFile<()>>> {
         Ok(None)
-    }
-
-    async fn read_file(
-        &self,
-        _: &Path,
-        _: &Path,
-        _: http::Request<()>,
-    ) -> io::Result<http::Response<()>> {
-        Err(io::ErrorKind::NotFound.into())
     }
 }
 

@@ -22,11 +22,11 @@ mod tests;
 
 pub use self::admission::admit::Admitted;
 pub use self::admission::mirror::Mirror;
-pub use self::admission::services::{FoundFile, Services, SignIn};
+pub use self::admission::services::{FileSearch, FoundFile, Services, SignIn};
 pub use self::admission::subrequest::Subrequest;
 pub use self::edits::compression::Compression;
 pub use self::edits::compression::encoder::compress_whole;
-pub use self::edits::reply::Reply;
+pub use self::edits::reply::{FilePart, Reply};
 pub use self::edits::stage_edits::StageEdits;
 pub use self::explain::{Explained, Explanation};
 pub use self::forward::attempts::Attempts;

@@ -1,6 +1,7 @@
 //! HTTP as its specifications have it: heads, targets, cookies and framing. Nothing here knows of routes.
 
 pub mod affinity;
+pub mod byte_range;
 pub mod content_coding;
 pub mod cookies;
 pub mod file_version;

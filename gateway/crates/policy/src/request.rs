@@ -7,7 +7,7 @@ use http::{Method, Version};
 use tokio::time::Instant;
 
 use crate::edits::compression::Compression;
-use crate::edits::reply::{CLOSE, Reply, ReplyFields, ReplyKind};
+use crate::edits::reply::{CLOSE, Reply, ReplyFields};
 use crate::edits::request_edits::{AuthResult, RequestEdits};
 use crate::edits::response_edits::{ResponseEdits, RouteEdits};
 use crate::edits::response_rewrites;
@@ -203,7 +203,7 @@ impl RequestState {
     /// The fields of an answer of the gateway's own, as additions to an empty head.
     pub fn reply_fields<'a>(&'a self, reply: &'a Reply) -> ReplyFields<'a> {
         let files = self.routed.route.as_ref().and_then(|route| route.config.files.as_ref());
-        let of_files = files.filter(|_| reply.kind == ReplyKind::File { is_fallback: false });
+        let of_files = files.filter(|_| reply.file_part().is_some_and(|part| !part.is_fallback));
         let blocks = of_files.and_then(|files| files.response_headers.as_deref());
         let route =
             self.route_edits(blocks.unwrap_or(self.response_headers()), reply.status.as_u16());

@@ -12,6 +12,7 @@ use crate::values::template::{Part, PathTemplate, Variable};
 
 /// Each name to try costs system calls.
 const MAX_NAMES: usize = 16;
+const PRECOMPRESSED_ENDINGS: [&str; 3] = [".zst", ".br", ".gz"];
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct Files {
@@ -36,6 +37,9 @@ pub struct Files {
     /// Serve names that start with a dot, such as `.env`. `.well-known` is always served.
     #[serde(default)]
     pub dotfiles: bool,
+    /// Serve NAME.zst, NAME.br or NAME.gz in place of NAME, to a client that takes that coding.
+    #[serde(default)]
+    pub precompressed: bool,
     /// For the files that are found, in place of the route's. `fallback` keeps the route's.
     pub response_headers: Option<Many<ResponseHeaders>>,
 }
@@ -68,7 +72,20 @@ impl Files {
             _ => None,
         });
         let indexes = self.index.iter().map(|name| format!("/{name}"));
-        indexes.chain(added.map(str::to_owned)).collect()
+        let mut endings: Vec<_> = indexes.chain(added.map(str::to_owned)).collect();
+        if self.precompressed {
+            let plain = endings.iter().map(String::as_str).chain([""]);
+            let forms =
+                plain.flat_map(|plain| PRECOMPRESSED_ENDINGS.map(|end| format!("{plain}{end}")));
+            endings.extend(forms.collect::<Vec<_>>());
+        }
+        endings
+    }
+
+    /// The plain file's path, if `path` names a precompressed form that is served in its place.
+    pub fn original_of<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let original = PRECOMPRESSED_ENDINGS.iter().find_map(|ending| path.strip_suffix(ending));
+        original.filter(|_| self.precompressed)
     }
 
     /// Sets `site_root`, for a route that looks for its `prefix` at `replacement` under the root.

@@ -6,13 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use evenkeel_config::{Action, Files, PathTemplate};
-use http::header::{ETAG, LAST_MODIFIED};
-use http::{Method, Response};
+use http::Method;
 
-use crate::admission::services::{FoundFile, Services};
-use crate::edits::compression;
-use crate::edits::reply::{Reply, ReplyKind};
-use crate::protocol::file_version::FileDate;
+use crate::admission::file_reply::ChosenFile;
+use crate::admission::services::{FileSearch, FoundFile, Services};
+use crate::edits::reply::Reply;
+use crate::protocol::content_coding::{Coding, Codings};
 use crate::protocol::message::{Fields, RequestHead};
 use crate::protocol::path;
 use crate::record::failure_log::file_failed;
@@ -56,8 +55,11 @@ pub async fn serve<S: Services>(
         (stripped.as_deref().unwrap_or(target), path::without_query(routed_by).ends_with(b"/"));
     let (finds, paths): (Vec<_>, Vec<_>) =
         candidates(files, indexes, routed, own, has_no_other_use).into_iter().unzip();
-    let Some(FoundFile { index, real_path, version }) =
-        services.find_file(&files.root, paths.clone()).await.map_err(failed)?
+    let codings =
+        if files.precompressed { Coding::accepted_by(request.fields) } else { Codings::new() };
+    let search = FileSearch { root: &files.root, paths: &paths, codings: &codings };
+    let Some(FoundFile { index, coding, content }) =
+        services.find_file(search).await.map_err(failed)?
     else {
         return Ok(None);
     };
@@ -70,41 +72,11 @@ pub async fn serve<S: Services>(
         Find::DirectoryWithoutIndex => Err(Reply::status(403)),
         _ if !is_read => Err(Reply::status(405).with("Allow", "GET, HEAD")),
         find => {
-            let read = async |has_range| {
-                let request =
-                    version.request_for_reader(request, has_range).ok_or(Reply::status(412))?;
-                services.read_file(&real_path, &paths[index], request).await.map_err(failed)
-            };
-            let mut response = read(true).await?;
-            let is_ranged = matches!(response.status().as_u16(), 206 | 416);
-            let kind = response.headers().value("content-type").unwrap_or_default();
-            let would_mix_encodings = route.config.compression.includes(kind)
-                && compression::may_resume_compressed(request.fields);
-            if is_ranged
-                && (would_mix_encodings
-                    || !version.is_resumed(request.fields, response.headers())
-                    || is_range_moot(request.fields, &response))
-            {
-                response = read(false).await?;
-            }
-            let (mut head, body) = response.into_parts();
-            head.headers.remove(ETAG);
-            if version.date == FileDate::Placeholder {
-                head.headers.remove(LAST_MODIFIED);
-            }
-            let mut reply = Reply::status(head.status.as_u16());
-            if head.status.as_u16() >= 400 {
-                return Err(head
-                    .headers
-                    .values_of("content-range")
-                    .fold(reply, |r, v| r.with("Content-Range", v)));
-            }
-            reply = reply.with("ETag", version.etag);
-            reply.kind = ReplyKind::File { is_fallback: find == Find::Fallback };
-            Ok(Some((
-                head.headers.lines().fold(reply, |r, (name, value)| r.with(name.to_owned(), value)),
-                body,
-            )))
+            // A fallback may name a directory.
+            let (version, body) = content.ok_or(Reply::status(404))?;
+            let is_fallback = find == Find::Fallback;
+            let file = ChosenFile { name: &paths[index], version, coding, is_fallback };
+            Ok(Some((file.reply(request, files, &route.config.compression)?, body)))
         }
     }
 }
@@ -161,14 +133,6 @@ fn has_dot_name(path: &Path) -> bool {
 fn relative(target: &[u8]) -> Option<PathBuf> {
     let decoded = path::decoded(target).filter(|_| !LoosePath::of(target).climbs)?;
     Some(OsStr::from_bytes(decoded.strip_prefix(b"/")?).into())
-}
-
-/// The whole file answers a range in another unit, a suffix longer than the file, and any range of an empty
-/// file (RFC 9110, sections 14.1.2 and 14.2). Only one that starts past the end is refused.
-fn is_range_moot<B>(request: &(impl Fields + ?Sized), response: &Response<B>) -> bool {
-    let first = request.value("range").and_then(|range| range.strip_prefix(b"bytes=")?.first());
-    response.status() == 416 && !first.is_some_and(u8::is_ascii_digit)
-        || response.headers().value("content-range").is_some_and(|range| range.ends_with(b"/0"))
 }
 
 fn failed(error: io::Error) -> Reply {

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use evenkeel_config::Users;
-use http::{Request, Response};
 
 use crate::admission::subrequest::Subrequest;
 use crate::forward::attempts::Attempts;
 use crate::forward::failure::Failure;
+use crate::protocol::content_coding::Coding;
 use crate::protocol::file_version::FileVersion;
 use crate::protocol::message::OwnedFields;
 
@@ -21,12 +21,24 @@ pub enum SignIn {
     Busy,
 }
 
-pub struct FoundFile {
+/// Where to look for a request's file.
+pub struct FileSearch<'a> {
+    /// The real path of whatever is found must lie inside this directory.
+    pub root: &'a Path,
+    /// Paths under `root`, in the order to try them. One that ends in a slash must be a directory, and any
+    /// other a regular file.
+    pub paths: &'a [PathBuf],
+    /// The precompressed forms to try in place of the file that is found, in order.
+    pub codings: &'a [Coding],
+}
+
+pub struct FoundFile<Body> {
     /// The file's place among the paths that were tried.
     pub index: usize,
-    /// The file's path with all links followed.
-    pub real_path: PathBuf,
-    pub version: FileVersion,
+    /// The coding of the precompressed form that `content` belongs to, if one was found.
+    pub coding: Option<Coding>,
+    /// `None` for a directory.
+    pub content: Option<(FileVersion, Body)>,
 }
 
 /// The gateway implements it with sockets, files and threads, and `explain` with placeholders.
@@ -45,15 +57,6 @@ pub trait Services {
     /// Checks a name and a password, if the request has any.
     async fn sign_in(&self, users: &Arc<Users>, credentials: Option<(&str, &str)>) -> SignIn;
 
-    /// The first of `paths` that exists. Its real path must lie inside `root`. One that ends in
-    /// a slash must be a directory, and any other a regular file.
-    async fn find_file(&self, root: &Path, paths: Vec<PathBuf>) -> io::Result<Option<FoundFile>>;
-
-    /// Answers a GET or HEAD, with its ranges and dates. The type goes by `name`.
-    async fn read_file(
-        &self,
-        path: &Path,
-        name: &Path,
-        request: Request<()>,
-    ) -> io::Result<Response<Self::Body>>;
+    /// Finds and opens the first of the search's paths that exists.
+    async fn find_file(&self, search: FileSearch<'_>) -> io::Result<Option<FoundFile<Self::Body>>>;
 }

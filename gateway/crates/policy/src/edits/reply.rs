@@ -31,9 +31,17 @@ pub(crate) enum ReplyKind {
     Bare,
     Page,
     /// The reply is the head of a file, whose body the pipeline has.
-    File {
-        is_fallback: bool,
-    },
+    File(FilePart),
+}
+
+/// The part of a file that a reply has as its body.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FilePart {
+    pub offset: u64,
+    /// This is 0 for a HEAD request and for a 304.
+    pub length: u64,
+    pub is_precompressed: bool,
+    pub(crate) is_fallback: bool,
 }
 
 impl Fields for Reply {
@@ -76,6 +84,14 @@ impl Reply {
     /// Whether the pipeline is to close the connection, or reset the stream, and send nothing.
     pub fn closes(&self) -> bool {
         self.status == CLOSE
+    }
+
+    /// `None` unless the reply is the head of a file.
+    pub fn file_part(&self) -> Option<FilePart> {
+        match self.kind {
+            ReplyKind::File(part) => Some(part),
+            ReplyKind::Bare | ReplyKind::Page => None,
+        }
     }
 
     /// A route's `respond`. Without a body of its own, an error gets the usual one.
@@ -125,7 +141,7 @@ impl Reply {
     }
 
     fn has_length(&self) -> bool {
-        !matches!(self.kind, ReplyKind::File { .. }) && !matches!(self.status.as_u16(), 204 | 304)
+        self.file_part().is_none() && !matches!(self.status.as_u16(), 204 | 304)
     }
 }
 

@@ -87,11 +87,13 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
         }
         let Some(resolved) = crate::protocol::path::resolved(self.path.as_bytes()) else { return };
         let path = folded(&LoosePath::of(&resolved).text);
-        for ending in &own.loose.file_endings {
-            let file = format!("{path}{}", folded(ending));
+        let longer = own.loose.file_endings.iter().map(|end| format!("{path}{}", folded(end)));
+        // A precompressed file tells all that its original does.
+        let original = own.config.files.as_ref().and_then(|files| files.original_of(&path));
+        for file in longer.chain(original.map(str::to_owned)) {
             self.loose_routes.for_each_at(self.request.authority, &file, |route| {
                 if !route.reads_whole_path
-                    && route.loose.start.len() > path.len()
+                    && (route.loose.start.len() > path.len() || route.loose.start == file)
                     && route.adds_guards_to(own)
                     && !others.iter().any(|known| std::ptr::eq(*known, route))
                 {

@@ -1,0 +1,37 @@
+//! The files that routes serve. A request thread never waits for a disk.
+//!
+//! ```text
+//! search     which of a request's paths exists, given a way to look one up
+//! at_once    that way on a request thread, from the kernel's caches and ours; it gives up rather than wait
+//! blocking   that way on a blocking thread, which always gives an answer
+//! versions   a file's stamp, tag and date
+//! cache      small files and their compressed forms, by stamp
+//! body       reading a file that is being sent
+//! ```
+
+mod at_once;
+mod blocking;
+mod body;
+mod cache;
+mod search;
+mod versions;
+
+use std::io;
+
+use evenkeel_policy::{FileSearch, FoundFile};
+use tokio::task::spawn_blocking;
+
+pub use self::body::FileBody;
+
+/// Finds and opens the first of the search's paths that exists.
+pub async fn find(search: FileSearch<'_>) -> io::Result<Option<FoundFile<FileBody>>> {
+    if let Ok(found) = at_once::find(&search) {
+        return Ok(found);
+    }
+    let root = search.root.to_owned();
+    let paths = search.paths.to_vec();
+    let codings = search.codings.to_vec();
+    let find =
+        move || blocking::find(&FileSearch { root: &root, paths: &paths, codings: &codings });
+    spawn_blocking(find).await?
+}

@@ -1,0 +1,81 @@
+//! Looking files up on a request thread.
+//!
+//! `RESOLVE_CACHED` makes the kernel refuse a path that it would have to wait for, and `O_PATH` keeps it from
+//! opening what it finds, which on a network file system or a pipe could wait too. So only a file that is in
+//! [`cache`] is served from here, for three system calls. A kernel before 5.12, or a seccomp filter that refuses
+//! `openat2`, sends every request to a blocking thread.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Component, Path};
+
+use evenkeel_policy::{FileSearch, FileVersion, FoundFile};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags, openat2, statx};
+use rustix::io::Errno;
+
+use super::body::FileBody;
+use super::cache;
+use super::search::{self, Kind, Lookup};
+use super::versions::Stamp;
+
+/// Only a blocking thread can give the answer. That goes for every error too.
+pub struct MustWait;
+
+pub fn find(search: &FileSearch<'_>) -> Result<Option<FoundFile<FileBody>>, MustWait> {
+    search::first(&mut AtOnce { root: search.root, opened_root: None }, search)
+}
+
+struct AtOnce<'a> {
+    root: &'a Path,
+    /// The root, once a link has been met. It is opened for each search, since a deployment may point it elsewhere.
+    opened_root: Option<OwnedFd>,
+}
+
+impl AtOnce<'_> {
+    fn locate(&mut self, path: &Path) -> Result<OwnedFd, Errno> {
+        let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+        if self.opened_root.is_none() && path.components().all(descends) {
+            // Without links, such a path cannot leave the root, and one call resolves both.
+            match locate_in(CWD, &self.root.join(path), ResolveFlags::NO_SYMLINKS) {
+                Err(Errno::LOOP) => {}
+                located => return located,
+            }
+        }
+        let root = match &self.opened_root {
+            Some(root) => root,
+            None => self.opened_root.insert(locate_in(CWD, self.root, ResolveFlags::empty())?),
+        };
+        locate_in(root, path, ResolveFlags::BENEATH)
+    }
+}
+
+fn locate_in(directory: impl AsFd, path: &Path, rules: ResolveFlags) -> Result<OwnedFd, Errno> {
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    openat2(directory, path, flags, Mode::empty(), rules | ResolveFlags::CACHED)
+}
+
+impl Lookup for AtOnce<'_> {
+    type Entry = Stamp;
+    type Error = MustWait;
+
+    fn entry(&mut self, path: &Path, kind: Kind) -> Result<Option<Stamp>, MustWait> {
+        let located = match self.locate(path) {
+            Ok(located) => located,
+            Err(Errno::NOENT | Errno::NOTDIR) => return Ok(None),
+            Err(_) => return Err(MustWait),
+        };
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+        let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::SIZE | StatxFlags::CTIME;
+        let status = statx(located, c"", flags, wanted).map_err(|_| MustWait)?;
+        let found = match FileType::from_raw_mode(status.stx_mode.into()) {
+            FileType::RegularFile => Some(Kind::RegularFile),
+            FileType::Directory => Some(Kind::Directory),
+            _ => None,
+        };
+        Ok((found == Some(kind)).then(|| Stamp::of_statx(&status)))
+    }
+
+    fn open(&mut self, stamp: Stamp) -> Result<(FileVersion, FileBody), MustWait> {
+        let file = cache::get(stamp).filter(|file| file.is_local).ok_or(MustWait)?;
+        Ok((file.version, FileBody::Cached(file)))
+    }
+}
