@@ -517,3 +517,17 @@ fn the_buffering_of_each_location_carries_over() {
         ["auto auto", "auto never", "always auto", "never never", "auto auto"]
     );
 }
+
+#[test]
+fn gzip_types_and_gzip_static_carry_over() {
+    let import = Import::text(
+        "http { gzip on; gzip_types Application/JavaScript; server { listen 8080;
+            location /a/ { root /srv; gzip_static on; }
+            location /b/ { proxy_pass http://10.0.0.1; gzip_types *; } } }",
+    );
+    let yaml = import.yaml.replace(['"', '\''], "");
+    assert_contains(&yaml, "{types: [application/javascript, text/html, text/javascript]}");
+    assert_contains(&yaml, "{types: [*/*, text/html]}");
+    assert_contains(&yaml, "precompressed: true");
+    assert!(!import.report.contains("gzip"), "{}", import.report);
+}

@@ -3,6 +3,7 @@
 
 pub mod access;
 pub mod certificates;
+pub mod compression;
 pub mod handler;
 pub mod listen;
 pub mod requests;

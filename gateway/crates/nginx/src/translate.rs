@@ -3,6 +3,7 @@
 
 mod address_rules;
 pub mod context;
+mod gzip;
 mod headers;
 mod locations;
 mod maps;

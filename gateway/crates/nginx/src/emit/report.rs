@@ -19,7 +19,8 @@ const UNNEEDED: &str = "accept_mutex aio check_keepalive_requests check_shm_size
 
 /// These carry over wherever they have an effect. So one that is left unread has none.
 const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic auth_basic_user_file auth_request \
-    auth_request_set break client_max_body_size deny error_page expires gzip if index limit_except \
+    auth_request_set break client_max_body_size deny error_page expires gzip gzip_static gzip_types \
+    if index limit_except \
     location map mirror port_in_redirect proxy_buffering proxy_connect_timeout proxy_cookie_domain proxy_cookie_path \
     proxy_hide_header proxy_intercept_errors proxy_next_upstream proxy_next_upstream_tries proxy_pass \
     proxy_pass_header proxy_read_timeout proxy_redirect proxy_request_buffering proxy_send_timeout proxy_set_header return rewrite root \
@@ -39,7 +40,7 @@ const HINTS: [(&str, &str); 11] = [
         "ssi sub_filter charset source_charset override_charset add_before add_after addition_types",
         "bodies pass unchanged",
     ),
-    ("gzip_ brotli gunzip", "`compression` has no settings"),
+    ("gzip_ brotli gunzip", "`compression` sets only `types`"),
     ("stream mail", "the gateway proxies only HTTP"),
     ("resolver", "see `server.dns_servers`"),
     ("large_client_header_buffers", "see `server.max_header_size`"),

@@ -1,5 +1,6 @@
 //! What nginx does with a class of requests, in the gateway's terms.
 
+use crate::model::compression::Compression;
 use crate::model::requests::Matcher;
 use crate::model::value::Value;
 use crate::parse::directive::{Directive, Loss};
@@ -22,7 +23,7 @@ pub struct Handler<'a> {
     pub guards: Map,
     pub response_headers: Vec<Map>,
     pub error_pages: Map,
-    pub compresses: bool,
+    pub compression: Compression,
 }
 
 #[derive(Clone)]
@@ -70,6 +71,7 @@ pub struct Files {
     pub paths: Vec<Value>,
     pub index: Vec<String>,
     pub fallback: Option<Value>,
+    pub precompressed: bool,
     pub response_headers: Vec<Map>,
 }
 
@@ -83,7 +85,7 @@ impl<'a> Handler<'a> {
             guards,
             response_headers: Vec::new(),
             error_pages,
-            compresses: false,
+            compression: Compression::Off,
         }
     }
 }
@@ -134,7 +136,7 @@ impl Rule<'_> {
         let route = (route.and(handler.guards))
             .with("response_headers", one_or_list(handler.response_headers))
             .with("error_pages", handler.error_pages)
-            .with("compression", handler.compresses.then_some(true));
+            .with("compression", handler.compression.into_yaml());
         (matcher, route)
     }
 }
@@ -178,6 +180,7 @@ impl Files {
             files = files.always("index", self.index.clone());
         }
         files = files.with("fallback", self.fallback.as_ref().map(path));
+        files = files.with("precompressed", self.precompressed.then_some(true));
         match self.response_headers == handler.response_headers {
             true => files,
             false => files.always("response_headers", one_or_list(self.response_headers.clone())),

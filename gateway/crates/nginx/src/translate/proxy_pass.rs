@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::model::compression::Compression;
 use crate::model::handler::{Action, Handler, NewTarget, Proxy};
 use crate::model::requests::Requests;
 use crate::model::target::Target;
@@ -10,7 +11,7 @@ use crate::parse::directive::{Directive, Loss};
 use crate::parse::scope::Scope;
 use crate::translate::context::Context;
 use crate::translate::locations::{Kind, Location};
-use crate::translate::{headers, response_rewrites};
+use crate::translate::{gzip, headers, response_rewrites};
 use crate::yaml::Map;
 
 /// `scope` is the location's, or that of a block in it. `requests` may gain a regex, for its groups.
@@ -62,10 +63,10 @@ pub fn read<'a>(
             .with("max_body_size", requests.body_limit.clone().map(|limit| limit.text))
             .with("buffer", buffer(&target, scope)?),
     };
-    let compresses = compresses(scope)? && !target.is_grpc;
+    let compression = gzip::compression(scope, false)?;
     Ok(Handler {
         response_headers,
-        compresses,
+        compression: if target.is_grpc { Compression::Off } else { compression },
         ..Handler::new(location.block, Action::Proxy(proxy))
     })
 }
@@ -122,12 +123,4 @@ fn new_target(
     } else {
         path.and(&Value::text("?")).and(&requests.args)
     }))
-}
-
-pub fn compresses(scope: &Scope<'_>) -> Result<bool> {
-    let is_on = scope.is_on("gzip")?;
-    if let Some(gzip) = scope.one("gzip").filter(|_| is_on) {
-        gzip.remark(Loss::Changed, "covers text, JSON, XML and JavaScript, whatever `gzip_types`");
-    }
-    Ok(is_on)
 }

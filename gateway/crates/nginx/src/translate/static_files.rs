@@ -8,8 +8,8 @@ use crate::model::value::Value;
 use crate::parse::directive::{Directive, Loss};
 use crate::parse::scope::Scope;
 use crate::translate::context::Context;
-use crate::translate::headers;
 use crate::translate::locations::{Kind, Location};
+use crate::translate::{gzip, headers};
 
 /// The most of either that the gateway takes.
 const MAX_NAMES: usize = 16;
@@ -119,6 +119,7 @@ pub fn read(
         paths,
         index: if has_directories { index(scope) } else { Vec::new() },
         fallback: None,
+        precompressed: gzip::serves_precompressed(scope)?,
         response_headers: headers::for_responses(None, scope, requests, context)?,
     }))
 }

@@ -2,6 +2,7 @@
 
 use super::{Phases, Rules, each};
 use crate::model::access;
+use crate::model::compression::Compression;
 use crate::model::handler::{Action, Files, Handler, Rule};
 use crate::model::requests::Requests;
 use crate::model::target::Target;
@@ -10,7 +11,7 @@ use crate::parse::directive::{Directive, Loss};
 use crate::parse::scope::Scope;
 use crate::translate::locations::Location;
 use crate::translate::static_files::{self, Root};
-use crate::translate::{headers, maps, proxy_pass};
+use crate::translate::{gzip, headers, maps, proxy_pass};
 
 /// Besides those that end in `_pass`, the directives that answer a location's requests.
 const HANDLERS: &str = "check_status content_by_lua dav_methods echo empty_gif flv js_content mp4 passenger_enabled \
@@ -154,7 +155,8 @@ impl<'a> Phases<'_, 'a> {
                 return Ok(vec![Rule { matcher: requests.matcher, handler }]);
             }
         };
-        let compresses = files.is_some() && proxy_pass::compresses(scope)?;
+        let compression =
+            if files.is_some() { gzip::compression(scope, true)? } else { Compression::Off };
         if let Some(files) = files.as_mut().filter(|_| !requests.is_side_trip) {
             self.check_index(files, location, &requests)?;
         }
@@ -166,7 +168,7 @@ impl<'a> Phases<'_, 'a> {
             };
             let response_headers = headers::for_responses(None, scope, &requests, self.context)?;
             let handler =
-                Handler { files, response_headers, compresses, ..Handler::new(block, action) };
+                Handler { files, response_headers, compression, ..Handler::new(block, action) };
             return Ok(vec![Rule { matcher: requests.matcher, handler }]);
         };
         if files.as_ref().is_some_and(|files| !files.index.is_empty()) {
@@ -198,7 +200,7 @@ impl<'a> Phases<'_, 'a> {
             if let Some(files) = &files {
                 put_files_first(files.clone(), handler, directive);
             }
-            handler.compresses |= compresses;
+            handler.compression = std::mem::take(&mut handler.compression).and(&compression);
         }
         Ok(rules)
     }
