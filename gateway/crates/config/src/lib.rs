@@ -56,7 +56,7 @@ pub use self::values::address::Address;
 pub use self::values::forms::parse_duration;
 pub use self::values::host_pattern::HostPattern;
 pub use self::values::networks::Networks;
-pub use self::values::pattern::Pattern;
+pub use self::values::pattern::{Literals, Pattern};
 pub use self::values::pem::crypto_provider;
 pub use self::values::template::{Part, PathTemplate, Template, Variable};
 pub use self::values::tls::BackendTls;

@@ -20,6 +20,7 @@ use crate::request::RequestState;
 use crate::routing::client::DownstreamPeer;
 use crate::routing::matching;
 use crate::routing::route::Route;
+use crate::routing::route_table::Regexes;
 use crate::routing::variables::RequestView;
 
 pub struct Explanation {
@@ -141,7 +142,7 @@ impl Policy {
         let listener =
             self.router.listener(&peer.listener).and_then(|listener| listener.name.as_ref());
         let (path, mut others) = (path::canonical(path::without_query(&target)), Vec::new());
-        self.router.routes.find(authority, &path, |route| {
+        self.router.routes.find(authority, &path, Regexes::All, |route| {
             let why = match (matching::check(route, &view, listener, &path), chosen) {
                 (_, Some(chosen)) if std::ptr::eq::<Route>(chosen, &****route) => return false,
                 (Err(mismatch), _) => mismatch.to_string(),

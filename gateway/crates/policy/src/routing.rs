@@ -14,6 +14,7 @@ pub mod matching;
 pub mod path_check;
 pub mod pool_ref;
 pub mod rate_limit;
+pub mod regex_filter;
 pub mod render;
 pub mod route;
 pub mod route_match;

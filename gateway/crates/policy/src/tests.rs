@@ -3,6 +3,7 @@
 mod backends;
 mod guards;
 mod paths;
+mod regexes;
 mod routes;
 
 use std::collections::HashMap;

@@ -1,5 +1,7 @@
 //! Regular expressions. They run in linear time, on bytes.
 
+mod literals;
+
 use std::fmt;
 
 use regex::bytes::{Regex, RegexBuilder};
@@ -9,6 +11,7 @@ use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+pub use self::literals::Literals;
 use crate::values::shapes::Verbatim;
 
 const MAX_COMPILED_BYTES: usize = 256 << 10;
@@ -39,8 +42,7 @@ impl Pattern {
     /// What every path that it matches starts with, letter case aside: `/api/v` for `^/api/v[12]`. It is
     /// empty if the regex is not anchored, and ends before anything that a path may spell in two ways.
     pub(crate) fn literal_start(&self) -> String {
-        let mut parser = ParserBuilder::new().unicode(false).utf8(false).build();
-        let Ok(hir) = parser.parse(self.0.as_str()) else { return String::new() };
+        let Some(hir) = self.syntax() else { return String::new() };
         let mut start = Vec::new();
         if hir.properties().look_set_prefix().contains(Look::Start) {
             read_literal(&hir, &mut start);
@@ -48,6 +50,15 @@ impl Pattern {
         let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/-_.~".contains(byte);
         let start: String = start.into_iter().take_while(is_plain).map(char::from).collect();
         if start.starts_with('/') { start.trim_end_matches('.').into() } else { String::new() }
+    }
+
+    /// Every match contains one literal of each of these sets, the case of ASCII letters aside.
+    pub fn required_literals(&self) -> Vec<Literals> {
+        self.syntax().as_ref().map(literals::required).unwrap_or_default()
+    }
+
+    fn syntax(&self) -> Option<Hir> {
+        ParserBuilder::new().unicode(false).utf8(false).build().parse(self.0.as_str()).ok()
     }
 
     pub fn has_group(&self, name: &str, takes_numbers: bool) -> bool {

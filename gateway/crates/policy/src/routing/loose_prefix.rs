@@ -8,6 +8,8 @@ use crate::routing::loose_path::LoosePath;
 /// A route's path in the form that is compared with a [`LoosePath`].
 pub struct LoosePrefix {
     pub text: String,
+    /// `text`, [`folded`].
+    pub folded: String,
     /// The number of its segments.
     pub depth: usize,
     /// What all the route's paths start with, [`folded`]. Unlike `text`, it takes a regex into account.
@@ -25,7 +27,8 @@ impl LoosePrefix {
         let regex = config.regex.as_ref().filter(|_| config.has_guard());
         let start = folded(&loosely(config.path_start()));
         let file_endings = config.files.as_ref().map(|files| files.endings()).unwrap_or_default();
-        Self { text, depth, start, file_endings, regex: regex.and_then(Pattern::in_any_case) }
+        let regex = regex.and_then(Pattern::in_any_case);
+        Self { folded: folded(&text), text, depth, start, file_endings, regex }
     }
 
     /// Whether a reading that keeps `fixed` and any segments of `rest` could have this start. Both are

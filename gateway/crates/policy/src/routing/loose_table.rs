@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use evenkeel_config::PathMatch;
 use evenkeel_pool::ShardedArc;
+use percent_encoding::percent_decode_str;
 
 use crate::routing::loose_path::LoosePath;
 use crate::routing::loose_prefix::folded;
+use crate::routing::matching;
+use crate::routing::regex_filter::Requirement;
 use crate::routing::route::Route;
-use crate::routing::route_table::RouteTable;
+use crate::routing::route_table::{Regexes, RouteTable};
 
 /// The most segments that are looked up for a path in which a backend could drop any of them.
 const MAX_DROPPABLE_SEGMENTS: usize = 64;
@@ -19,17 +22,19 @@ pub struct LooseTable {
     by_path: RouteTable<Arc<ShardedArc<Route>>>,
     /// By the last segment of their paths alone, and without regexes.
     by_last_segment: RouteTable<Arc<ShardedArc<Route>>>,
+    has_regexes: bool,
 }
 
 impl LooseTable {
     pub fn push(&mut self, route: &Arc<ShardedArc<Route>>) {
-        let (host, key) = (&route.config.host, folded(&route.loose.text));
+        let (host, key) = (&route.config.host, &route.loose.folded);
+        self.has_regexes |= route.config.regex.is_some();
         let is_open_ended = route.config.starts_with.is_some() && !route.loose.text.ends_with('/');
         let prefix = if is_open_ended { PathMatch::StartsWith } else { PathMatch::Segments };
         let path = match route.config.path_match() {
             PathMatch::Regex => return self.by_path.push(host, PathMatch::Regex, 0, route.clone()),
-            PathMatch::Exact(_) => PathMatch::Exact(&key),
-            PathMatch::Segments(_) | PathMatch::StartsWith(_) => prefix(&key),
+            PathMatch::Exact(_) => PathMatch::Exact(key),
+            PathMatch::Segments(_) | PathMatch::StartsWith(_) => prefix(key),
         };
         self.by_path.push(host, path, 0, route.clone());
         if let Some(last) = key.rfind('/') {
@@ -37,31 +42,41 @@ impl LooseTable {
         }
     }
 
-    /// Visits the routes for a path that is already [`folded`].
+    /// Builds the filters of the regex routes, once all routes have been pushed.
+    pub fn filter_regexes(&mut self) {
+        self.by_path.filter_regexes(|route| requirements(route));
+    }
+
+    /// Visits the routes for a path that is already [`folded`]. Regex routes may be left out.
     pub fn for_each_at<'a>(
         &'a self,
         authority: &str,
         path: &str,
         mut visit: impl FnMut(&'a ShardedArc<Route>),
     ) {
-        self.by_path.for_each(authority, path, |route| visit(route));
+        self.by_path.for_each(authority, path, Regexes::ForText(&[]), |route| visit(route));
     }
 
     /// The `wanted` routes of all host patterns that cover `authority`, whose paths some reading of `path`
-    /// could match. Their regexes and conditions are yet to be tried. `None` if the path has too many
-    /// segments to tell.
+    /// could match. `sent` is that path in canonical form. The routes' regexes and conditions are yet to be
+    /// tried. `None` if the path has too many segments to tell.
     ///
     /// Where a backend could drop segments, that is every route whose last segment is among those. For
     /// a regex, it is the last segment of the text that the regex is anchored on.
     pub fn find(
         &self,
         authority: &str,
+        sent: &str,
         path: &LoosePath,
         wanted: impl Fn(&Route) -> bool,
     ) -> Option<Vec<&ShardedArc<Route>>> {
         let (mut found, fixed) = (Vec::new(), path.fixed_part());
+        // Where a backend could drop segments, a regex could match text that the path does not contain.
+        let text =
+            (self.has_regexes && path.fixed_depth.is_none()).then(|| all_readings(sent, path));
+        let regexes = text.as_deref().map_or(Regexes::All, Regexes::ForText);
         for reading in path.cuts.iter().map(String::as_str).chain([fixed]) {
-            self.by_path.for_each(authority, &folded(reading), |route| {
+            self.by_path.for_each(authority, &folded(reading), regexes, |route| {
                 found.extend(wanted(route).then_some(&**route));
             });
         }
@@ -81,14 +96,46 @@ impl LooseTable {
             segments.sort_unstable();
             segments.dedup();
             for segment in segments {
-                self.by_last_segment.for_each(authority, &format!("/{segment}"), |route| {
-                    let is_below = || folded(&route.loose.text).starts_with(&start);
-                    found.extend((wanted(route) && is_below()).then_some(&**route));
-                });
+                self.by_last_segment.for_each(
+                    authority,
+                    &format!("/{segment}"),
+                    regexes,
+                    |route| {
+                        let is_below = || route.loose.folded.starts_with(&start);
+                        found.extend((wanted(route) && is_below()).then_some(&**route));
+                    },
+                );
             }
         }
         found.sort_by_key(|route| (route.order, Arc::as_ptr(route)));
         found.dedup_by_key(|route| Arc::as_ptr(route));
         Some(found)
     }
+}
+
+/// The ways in which a regex route can match a reading: as it is written, and in any letter case.
+fn requirements(route: &Route) -> Vec<Requirement> {
+    let folded_prefix = Some(&route.loose.folded).filter(|prefix| !prefix.is_empty());
+    let in_any_case = route.config.regex.iter().chain(&route.loose.regex).map(|regex| {
+        let mut sets = regex.required_literals();
+        sets.extend(folded_prefix.map(|prefix| vec![prefix.clone().into_bytes()]));
+        sets
+    });
+    in_any_case.chain([matching::requirement(route)]).collect()
+}
+
+/// A text that contains each reading that a regex is tried on: decoded, with a final slash, and [`folded`].
+fn all_readings(sent: &str, path: &LoosePath) -> Vec<u8> {
+    let loose = Some(&*path.text).filter(|text| *text != sent);
+    let mut text = Vec::with_capacity(sent.len() + 1);
+    for reading in [sent].into_iter().chain(loose).chain(path.cuts.iter().map(String::as_str)) {
+        let start = text.len();
+        text.extend(percent_decode_str(reading));
+        text.push(b'/');
+        // The filter itself ignores the case of ASCII letters.
+        if !text[start..].is_ascii() {
+            text.extend(folded(reading).bytes());
+        }
+    }
+    text
 }

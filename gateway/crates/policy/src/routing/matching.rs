@@ -2,11 +2,12 @@
 
 use std::fmt;
 
-use evenkeel_config::{Name, RouteConfig, Subject, Template, Variable};
+use evenkeel_config::{Name, Pattern, RouteConfig, Subject, Template, Variable};
 use percent_encoding::percent_decode;
 
 use crate::protocol::cookies::cookie;
 use crate::protocol::message::Fields;
+use crate::routing::regex_filter::Requirement;
 use crate::routing::render::{Place, render};
 use crate::routing::route::Route;
 use crate::routing::variables::{Groups, RequestView};
@@ -40,6 +41,16 @@ pub fn check<'r>(
     } else {
         groups(config, request, path.as_bytes()).map(drop)
     }
+}
+
+/// What the decoded path must contain for [`check`] to pass a regex route.
+pub fn requirement(route: &Route) -> Requirement {
+    let mut sets = route.config.regex.as_ref().map(Pattern::required_literals).unwrap_or_default();
+    if !route.prefix.is_empty() {
+        let prefix = percent_decode(route.prefix.as_bytes());
+        sets.push(vec![prefix.map(|byte| byte.to_ascii_lowercase()).collect()]);
+    }
+    sets
 }
 
 /// The part of [`check`] that no path or condition comes into: the scheme, the listener and the method.

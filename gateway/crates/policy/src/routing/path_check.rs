@@ -16,7 +16,7 @@ use crate::routing::loose_prefix::folded;
 use crate::routing::loose_table::LooseTable;
 use crate::routing::matching;
 use crate::routing::route::Route;
-use crate::routing::route_table::RouteTable;
+use crate::routing::route_table::{Regexes, RouteTable};
 use crate::routing::variables::RequestView;
 
 /// The most routes, besides its own, whose guards one request is held to. Each may cost a subrequest.
@@ -43,7 +43,8 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
         let is_wanted = |other: &Route| {
             !std::ptr::eq(other, own) && (leads_elsewhere(other) || other.adds_guards_to(own))
         };
-        let others = self.loose_routes.find(self.request.authority, &self.loose, is_wanted);
+        let others =
+            self.loose_routes.find(self.request.authority, self.path, &self.loose, is_wanted);
         let mut others = others.ok_or(Refusal::AmbiguousPath)?;
         self.add_guards_of_files(own, &mut others);
         let mut guarding = Vec::new();
@@ -106,7 +107,8 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
     /// The first route with `redirect: https` that covers the request, however exact its own route is.
     pub fn https_redirect(&self) -> Option<&'r ShardedArc<Route>> {
         let redirects = |route: &Route| route.config.https_redirect.is_some();
-        let found = self.loose_routes.find(self.request.authority, &self.loose, redirects)?;
+        let found =
+            self.loose_routes.find(self.request.authority, self.path, &self.loose, redirects)?;
         found.into_iter().find(|route| self.nearly_matches(route))
     }
 
@@ -119,7 +121,9 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
         };
         let settles =
             |route: &Route| eligible(route) && self.matches(route, self.path) && matches_all(route);
-        self.routes.find(self.request.authority, self.path, |route| settles(route)).is_some()
+        self.routes
+            .find(self.request.authority, self.path, Regexes::ForPath, |route| settles(route))
+            .is_some()
     }
 
     /// Of two equal routes, such as `/admin` and `/Admin`, the one that the path is spelled for comes first.
@@ -172,7 +176,8 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
         })
     }
 
-    /// The readings that a regex is tried on, each with and without a final slash.
+    /// The readings that a regex is tried on, each with and without a final slash. The loose table must
+    /// search the same readings for the regexes' literals.
     fn spellings(&self) -> impl Iterator<Item = String> {
         let loose = Some(&*self.loose.text).filter(|text| *text != self.path);
         let readings =
@@ -226,7 +231,7 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
 fn matches_regex_in_any_case(route: &Route, path: &str) -> bool {
     let Some(regex) = &route.config.regex else { return true };
     let decoded = std::borrow::Cow::from(percent_decode_str(path));
-    (route.loose.depth == 0 || folded(path).starts_with(&folded(&route.loose.text)))
+    (route.loose.depth == 0 || folded(path).starts_with(&route.loose.folded))
         && [Some(regex), route.loose.regex.as_ref()]
             .into_iter()
             .flatten()

@@ -1,9 +1,14 @@
 //! From a request's host and path to a route, at a cost that does not grow with the exact paths and
-//! prefixes. Regexes, and routes that share a path, are tried one by one.
+//! prefixes. A filter picks the regexes that are worth trying. Routes that share a path are tried one by one.
+
+use std::borrow::Cow;
 
 use evenkeel_config::{HostPattern, PathMatch};
 use foldhash::HashMap;
+use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
+
+use crate::routing::regex_filter::{RegexFilter, Requirement};
 
 pub struct RouteTable<T> {
     before_all: Option<Paths<T>>,
@@ -11,6 +16,16 @@ pub struct RouteTable<T> {
     under: HashMap<String, Paths<T>>,
     any: Paths<T>,
     count: usize,
+}
+
+/// Which regex routes a lookup considers.
+#[derive(Clone, Copy)]
+pub enum Regexes<'a> {
+    All,
+    /// At least those that could match the path that is looked up.
+    ForPath,
+    /// At least those that could match some part of this decoded text.
+    ForText(&'a [u8]),
 }
 
 /// Each with its place in the order of trial, and in that order.
@@ -25,12 +40,16 @@ struct Paths<T> {
     /// The lengths of the keys of `by_start`, ascending.
     start_lengths: Vec<usize>,
     regexes: Routes<T>,
+    /// Without a filter, every regex is tried.
+    filter: Option<Box<RegexFilter>>,
     /// A shorter prefix may then come before a longer one.
     has_priorities: bool,
 }
 
 /// No DNS name is longer; the bound keeps a host of many labels cheap.
 const MAX_HOST: usize = 253;
+/// Trying this many regexes costs about as much as a filter's pass over the path.
+const MAX_UNFILTERED_REGEXES: usize = 4;
 
 impl<T> Default for Paths<T> {
     fn default() -> Self {
@@ -42,6 +61,7 @@ impl<T> Default for Paths<T> {
             by_start,
             start_lengths,
             regexes,
+            filter: None,
             has_priorities: false,
         }
     }
@@ -73,6 +93,19 @@ impl<T> RouteTable<T> {
         self.count += 1;
     }
 
+    /// Builds the filters of the regex routes, once all routes have been pushed. `requirements` gives all the
+    /// ways in which a route can match.
+    pub fn filter_regexes(&mut self, requirements: impl Fn(&T) -> Vec<Requirement>) {
+        let by_host = self.exact.values_mut().chain(self.under.values_mut());
+        for paths in by_host.chain(&mut self.before_all).chain([&mut self.any]) {
+            if paths.regexes.len() > MAX_UNFILTERED_REGEXES {
+                let routes: Vec<_> =
+                    paths.regexes.iter().map(|(_, route)| requirements(route)).collect();
+                paths.filter = RegexFilter::new(&routes).map(Box::new);
+            }
+        }
+    }
+
     /// The routes with `before_hosts`, the exact host, then wildcards from the longest, then any host: the first of them that has a
     /// route for `path` that `accepts`. `authority` may have a port, a final dot and upper case.
     #[inline]
@@ -80,16 +113,23 @@ impl<T> RouteTable<T> {
         &'a self,
         authority: &str,
         path: &str,
+        regexes: Regexes<'_>,
         mut accepts: impl FnMut(&'a T) -> bool,
     ) -> Option<&'a T> {
-        (self.before_all.as_ref().and_then(|paths| paths.find(path, &mut accepts)))
-            .or_else(|| self.find_by_host(authority, path, &mut accepts))
-            .or_else(|| self.any.find(path, &mut accepts))
+        (self.before_all.as_ref().and_then(|paths| paths.find(path, regexes, &mut accepts)))
+            .or_else(|| self.find_by_host(authority, path, regexes, &mut accepts))
+            .or_else(|| self.any.find(path, regexes, &mut accepts))
     }
 
     /// Visits every route that [`Self::find`] could choose from, in no fixed order.
-    pub fn for_each<'a>(&'a self, authority: &str, path: &str, mut visit: impl FnMut(&'a T)) {
-        self.find(authority, path, |route| {
+    pub fn for_each<'a>(
+        &'a self,
+        authority: &str,
+        path: &str,
+        regexes: Regexes<'_>,
+        mut visit: impl FnMut(&'a T),
+    ) {
+        self.find(authority, path, regexes, |route| {
             visit(route);
             false
         });
@@ -103,6 +143,7 @@ impl<T> RouteTable<T> {
         &'a self,
         authority: &str,
         path: &str,
+        regexes: Regexes<'_>,
         accepts: &mut impl FnMut(&'a T) -> bool,
     ) -> Option<&'a T> {
         if self.exact.is_empty() && self.under.is_empty() {
@@ -122,7 +163,7 @@ impl<T> RouteTable<T> {
             .get(host)
             .into_iter()
             .chain(wildcards)
-            .find_map(|paths| paths.find(path, accepts))
+            .find_map(|paths| paths.find(path, regexes, accepts))
     }
 }
 
@@ -151,7 +192,12 @@ impl<T> Paths<T> {
         }
     }
 
-    fn find<'a>(&'a self, path: &str, accepts: &mut impl FnMut(&'a T) -> bool) -> Option<&'a T> {
+    fn find<'a>(
+        &'a self,
+        path: &str,
+        regexes: Regexes<'_>,
+        accepts: &mut impl FnMut(&'a T) -> bool,
+    ) -> Option<&'a T> {
         let (mut best, mut bound) = (None, usize::MAX);
         // Returns whether shorter prefixes need no look.
         let mut consider = |routes: Option<&'a Routes<T>>| {
@@ -171,10 +217,32 @@ impl<T> Paths<T> {
         ends.any(|end| consider(path.get(..end).and_then(|prefix| self.by_segments.get(prefix))));
         let mut starts = self.start_lengths.iter().rev().filter_map(|&length| path.get(..length));
         starts.any(|start| consider(self.by_start.get(start)));
-        if !self.regexes.is_empty() {
-            consider(Some(&self.regexes));
+        if self.regexes.first().is_some_and(|(place, _)| *place < bound) {
+            return self.find_regex(path, regexes, bound, accepts).or(best);
         }
         best
+    }
+
+    /// The first regex route that `accepts`, of those whose places are below `bound`.
+    #[inline(never)]
+    fn find_regex<'a>(
+        &'a self,
+        path: &str,
+        regexes: Regexes<'_>,
+        bound: usize,
+        accepts: &mut impl FnMut(&'a T) -> bool,
+    ) -> Option<&'a T> {
+        let candidates = self.filter.as_ref().and_then(|filter| match regexes {
+            Regexes::All => None,
+            Regexes::ForPath => Some(filter.candidates(&Cow::from(percent_decode_str(path)))),
+            Regexes::ForText(text) => Some(filter.candidates(text)),
+        });
+        let is_taken = |(place, route): &&'a (usize, T)| *place < bound && accepts(route);
+        let found = match candidates {
+            Some(indexes) => indexes.iter().map(|&index| &self.regexes[index]).find(is_taken),
+            None => self.regexes.iter().find(is_taken),
+        };
+        found.map(|(_, route)| route)
     }
 }
 
@@ -210,7 +278,7 @@ mod tests {
             (&"a.".repeat(5_000), "/v1/admin/deep", Some("any")),
         ] {
             assert_eq!(
-                routes.find(authority, path, |_| true).copied(),
+                routes.find(authority, path, Regexes::All, |_| true).copied(),
                 expected,
                 "{authority}{path}"
             );

@@ -19,7 +19,7 @@ use crate::routing::matching;
 use crate::routing::path_check::PathCheck;
 use crate::routing::pool_ref::PoolRef;
 use crate::routing::route::{Order, Route, RouteState};
-use crate::routing::route_table::RouteTable;
+use crate::routing::route_table::{Regexes, RouteTable};
 use crate::routing::variables::RequestView;
 
 pub struct Router {
@@ -58,6 +58,18 @@ impl From<LocalRef<Route>> for Found {
 impl Router {
     /// Counters, and the state of unchanged rate limits and splits, carry on from `previous`.
     pub fn new(
+        config: Arc<Config>,
+        pool_refs: &HashMap<&str, Arc<PoolRef>>,
+        previous: Option<&Self>,
+    ) -> Self {
+        let mut router = Self::unfiltered(config, pool_refs, previous);
+        router.routes.filter_regexes(|route| vec![matching::requirement(route)]);
+        router.loose_routes.filter_regexes();
+        router
+    }
+
+    /// A router that tries every regex.
+    pub(crate) fn unfiltered(
         config: Arc<Config>,
         pool_refs: &HashMap<&str, Arc<PoolRef>>,
         previous: Option<&Self>,
@@ -169,7 +181,7 @@ impl Router {
         };
         let route = self
             .routes
-            .find(request.authority, plain, |route| takes(route))
+            .find(request.authority, plain, Regexes::ForPath, |route| takes(route))
             .ok_or(Refusal::NoRoute)?;
         let found = |target: &[u8], path: &str, is_ambiguous: bool| {
             if route.stripped(target).is_some_and(|stripped| leaves_root(&stripped)) {
