@@ -4,8 +4,8 @@
 //! until two reads agree. Events make a change quick; polling covers mounts that send none.
 
 mod events;
+mod stamps;
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,12 +15,12 @@ use async_trait::async_trait;
 use evenkeel_config::{Entry, ListFormat, parse_backend_file, read_document};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use self::events::Activity;
+use self::stamps::{POLL, Stamp};
 use super::feed::Feed;
 
-const POLL: Duration = Duration::from_secs(1);
 const SETTLE: Duration = Duration::from_millis(10);
 /// A file that is replaced faster than it can settle is taken as it is after this many reads.
 const MAX_READS: usize = 10;
@@ -28,41 +28,13 @@ const MAX_READS: usize = 10;
 type Content = Result<Vec<u8>, String>;
 
 pub(super) struct FileFeed {
-    path: PathBuf,
+    path: Arc<Path>,
     format: ListFormat,
     activity: Arc<Activity>,
     /// The content last judged, and what was wrong with it.
     last: Option<(Content, Option<String>)>,
-    /// From just before the last read.
+    /// From just before the last read. `None` if it cannot show that the read still holds.
     stamp: Option<Stamp>,
-}
-
-/// What any write or replacement of a file changes.
-#[derive(PartialEq)]
-struct Stamp {
-    device: u64,
-    inode: u64,
-    size: u64,
-    /// Seconds since 1970, of the latest change.
-    changed: i64,
-}
-
-impl Stamp {
-    /// It opens the file, which makes NFS ask its server.
-    fn of(path: &Path) -> Option<Self> {
-        let file = std::fs::File::open(path).ok()?.metadata().ok()?;
-        Some(Self {
-            device: file.dev(),
-            inode: file.ino(),
-            size: file.len(),
-            changed: file.ctime(),
-        })
-    }
-
-    /// A second change within the clock's step would leave it the same.
-    fn is_old(&self) -> bool {
-        chrono::Utc::now().timestamp() - self.changed > 2
-    }
 }
 
 /// A few at a time, or a thousand files would start hundreds of threads.
@@ -76,7 +48,7 @@ async fn on_blocking_thread<T: Send + 'static>(
 
 impl FileFeed {
     pub fn new(path: PathBuf, format: ListFormat) -> Self {
-        Self { path, format, activity: Arc::default(), last: None, stamp: None }
+        Self { path: path.into(), format, activity: Arc::default(), last: None, stamp: None }
     }
 
     async fn read(&mut self) -> anyhow::Result<Content> {
@@ -84,18 +56,30 @@ impl FileFeed {
         let read = move || {
             events::subscribe(&path, &activity);
             let stamp = Stamp::of(&path).filter(Stamp::is_old);
-            (stamp, read_document(&path).map_err(|error| error.to_string()))
+            let content = read_document(&path).map_err(|error| error.to_string());
+            (stamp.filter(|_| content.is_ok()), content)
         };
         let content;
         (self.stamp, content) = on_blocking_thread(read).await?;
         Ok(content)
     }
 
-    /// Whether the file's metadata shows that the last read still holds.
-    async fn is_unchanged(&self) -> anyhow::Result<bool> {
-        let path = self.path.clone();
-        Ok(self.stamp.is_some()
-            && self.stamp == on_blocking_thread(move || Stamp::of(&path)).await?)
+    /// Waits for an event or the next poll, and returns whether the file must be read again.
+    async fn may_have_changed(&self) -> bool {
+        let poll = async {
+            match self.stamp {
+                Some(stamp) => !stamp.holds_at_next_poll(self.path.clone()).await,
+                None => {
+                    sleep(POLL).await;
+                    true
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            () = self.activity.changed() => true,
+            has_changed = poll => has_changed,
+        }
     }
 
     /// `None` if there is nothing new to judge yet.
@@ -123,15 +107,10 @@ impl FileFeed {
 #[async_trait]
 impl Feed for FileFeed {
     async fn next(&mut self) -> anyhow::Result<Option<Vec<Entry>>> {
-        if let Some((_, error)) = &self.last
-            && timeout(POLL, self.activity.changed()).await.is_err()
-            && error.is_none()
-            && self.is_unchanged().await?
-        {
-            return Ok(None);
-        }
+        let must_read = self.last.is_none() || self.may_have_changed().await;
         let content = loop {
-            match (self.settled_change().await?, &self.last) {
+            let change = if must_read { self.settled_change().await? } else { None };
+            match (change, &self.last) {
                 (Some(content), _) => break content,
                 (None, Some((_, None))) => return Ok(None),
                 (None, Some((_, Some(error)))) => return Err(anyhow!("{error}")),

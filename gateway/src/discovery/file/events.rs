@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, Weak};
 use std::time::{Duration, Instant};
 
 use notify::event::{AccessKind, AccessMode, ModifyKind};
-use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
+use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -20,9 +20,10 @@ type Subscribers = HashMap<PathBuf, HashMap<PathBuf, Vec<Weak<Activity>>>>;
 /// By directory, then by file. Never held while calling the watcher, whose thread takes it too.
 static SUBSCRIBERS: LazyLock<Mutex<Subscribers>> = LazyLock::new(Mutex::default);
 static WATCHER: LazyLock<Option<Mutex<RecommendedWatcher>>> = LazyLock::new(|| {
-    let watcher =
-        notify::recommended_watcher(|event: notify::Result<Event>| event.iter().for_each(dispatch));
-    watcher
+    // Each poll opens its file, which must not cause an event.
+    let config =
+        Config::default().with_event_kinds(EventKindMask::CORE | EventKindMask::ACCESS_CLOSE);
+    RecommendedWatcher::new(|event: notify::Result<Event>| event.iter().for_each(dispatch), config)
         .inspect_err(|error| tracing::warn!("cannot watch files, so they are polled: {error}"))
         .ok()
         .map(Mutex::new)
