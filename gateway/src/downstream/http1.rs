@@ -362,8 +362,10 @@ impl Client for Http1Client<'_> {
         early: &[u8],
         limit: Duration,
     ) -> Result<(), Failure> {
-        self.socket.unread(self.input.split());
-        tunnel::relay(self.socket, backend, early, limit, &mut self.outcome).await
+        // A tunnel may last for days, and has no more use for the buffers of the two heads.
+        self.socket.unread(std::mem::take(self.input));
+        self.output = Vec::new();
+        tunnel::relay(&mut *self.socket, backend, early, limit, &mut self.outcome).await
     }
 
     fn close_after_response(&mut self) {

@@ -1,51 +1,198 @@
 //! Relaying an upgraded connection. Either side may stop sending while the other goes on.
 
-use std::pin::pin;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::future::poll_fn;
+use std::io;
+use std::mem::MaybeUninit;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::{Buf, Bytes};
 use evenkeel_policy::{Failure, FailureKind, Outcome};
-use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy_bidirectional};
-use tokio::time::{Instant, timeout_at};
-use tokio_util::io::{InspectReader, InspectWriter};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::Instant;
 
-use super::socket::ClientSocket;
+use crate::timer::Timer;
+
+/// The most that one read takes, and so the most that a direction holds for a receiver that is behind.
+const READ_BYTES: usize = 32 << 10;
 
 /// Relays until both sides have finished, either breaks, or both are silent for `limit`. `early` is what
 /// the backend sent behind its 101.
 pub async fn relay(
-    client: &mut ClientSocket,
+    mut client: impl AsyncRead + AsyncWrite + Unpin,
     mut backend: impl AsyncRead + AsyncWrite + Unpin,
     early: &[u8],
     limit: Duration,
     outcome: &mut Outcome,
 ) -> Result<(), Failure> {
-    let last_byte = Mutex::new(Instant::now());
-    let (received, sent) = (AtomicUsize::new(0), AtomicUsize::new(0));
-    let note = |count: &AtomicUsize, bytes: &[u8]| {
-        *last_byte.lock() = Instant::now();
-        count.fetch_add(bytes.len(), Relaxed);
-    };
-    let client = InspectWriter::new(client, |bytes| note(&sent, bytes));
-    let mut client = InspectReader::new(client, |bytes| note(&received, bytes));
-    let mut copy = pin!(async {
-        client.write_all(early).await?;
-        client.flush().await?;
-        copy_bidirectional(&mut client, &mut backend).await
-    });
-    let result = loop {
-        let deadline = *last_byte.lock() + limit;
-        if deadline <= Instant::now() {
-            break Err(Failure::new(FailureKind::ReadTimeout, "silent for timeouts.tunnel"));
+    let (mut upload, mut download) = (Direction::new(&[]), Direction::new(early));
+    let (mut timer, mut deadline) = (Timer::default(), Instant::now() + limit);
+    let result = poll_fn(|cx| {
+        let moved_before = (upload.bytes_read, download.bytes_written);
+        loop {
+            // The directions take turns, so that a flood in one does not starve the other.
+            let steps = (
+                upload.poll_step(cx, &mut client, &mut backend),
+                download.poll_step(cx, &mut backend, &mut client),
+            );
+            match steps {
+                // Tunnels often end in a reset, so that is no failure.
+                (Poll::Ready(Err(_)), _) | (_, Poll::Ready(Err(_))) => return Poll::Ready(Ok(())),
+                _ if upload.is_done() && download.is_done() => return Poll::Ready(Ok(())),
+                (Poll::Pending, Poll::Pending) => break,
+                _ => {}
+            }
         }
-        // Tunnels often end in a reset, so that is no failure.
-        if timeout_at(deadline, &mut copy).await.is_ok() {
-            break Ok(());
+        if (upload.bytes_read, download.bytes_written) != moved_before {
+            deadline = Instant::now() + limit;
         }
-    };
-    outcome.body_bytes_received += received.load(Relaxed);
-    outcome.body_bytes_sent += sent.load(Relaxed);
+        ready!(timer.poll_until(cx, deadline));
+        Poll::Ready(Err(Failure::new(FailureKind::ReadTimeout, "silent for timeouts.tunnel")))
+    })
+    .await;
+    outcome.body_bytes_received += upload.bytes_read;
+    outcome.body_bytes_sent += download.bytes_written;
     result
+}
+
+/// One direction of a tunnel. Bytes pass through the stack, so it holds memory only while its receiver is behind.
+struct Direction {
+    step: Step,
+    bytes_read: usize,
+    bytes_written: usize,
+}
+
+/// What a direction does next.
+enum Step {
+    Read,
+    /// Write these bytes, which the receiver did not take at once.
+    Write(Bytes),
+    Flush,
+    /// Tell the receiver that the sender has finished.
+    Shutdown,
+    Done,
+}
+
+impl Direction {
+    fn new(early: &[u8]) -> Self {
+        let step = if early.is_empty() { Step::Read } else { Step::sending(early) };
+        Self { step, bytes_read: 0, bytes_written: 0 }
+    }
+
+    fn is_done(&self) -> bool {
+        matches!(self.step, Step::Done)
+    }
+
+    /// Is ready if it has made progress. A direction that is done stays pending.
+    fn poll_step(
+        &mut self,
+        cx: &mut Context<'_>,
+        sender: &mut (impl AsyncRead + Unpin),
+        receiver: &mut (impl AsyncWrite + Unpin),
+    ) -> Poll<io::Result<()>> {
+        let receiver = Pin::new(receiver);
+        self.step = match &mut self.step {
+            Step::Read => {
+                let mut space = [MaybeUninit::uninit(); READ_BYTES];
+                let mut buffer = ReadBuf::uninit(&mut space);
+                ready!(Pin::new(sender).poll_read(cx, &mut buffer))?;
+                let bytes = buffer.filled();
+                self.bytes_read += bytes.len();
+                if bytes.is_empty() {
+                    Step::Shutdown
+                } else {
+                    let written = match receiver.poll_write(cx, bytes)? {
+                        Poll::Ready(written) => written,
+                        Poll::Pending => 0,
+                    };
+                    self.bytes_written += written;
+                    Step::sending(&bytes[written..])
+                }
+            }
+            Step::Write(rest) => {
+                let written = ready!(receiver.poll_write(cx, rest))?;
+                if written == 0 {
+                    return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+                }
+                self.bytes_written += written;
+                rest.advance(written);
+                if rest.is_empty() { Step::Flush } else { Step::Write(std::mem::take(rest)) }
+            }
+            Step::Flush => {
+                ready!(receiver.poll_flush(cx))?;
+                Step::Read
+            }
+            Step::Shutdown => {
+                ready!(receiver.poll_shutdown(cx))?;
+                Step::Done
+            }
+            Step::Done => return Poll::Pending,
+        };
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Step {
+    /// The step that gets `rest` on its way.
+    fn sending(rest: &[u8]) -> Self {
+        if rest.is_empty() { Self::Flush } else { Self::Write(Bytes::copy_from_slice(rest)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, BufWriter, DuplexStream, duplex, split};
+    use tokio::time::sleep;
+
+    use super::*;
+
+    const LIMIT: Duration = Duration::from_secs(60);
+
+    /// Sends `bytes` and finishes, and meanwhile reads all that comes.
+    async fn exchange(stream: DuplexStream, bytes: &[u8]) -> Vec<u8> {
+        let ((mut reader, mut writer), mut received) = (split(stream), Vec::new());
+        let send = async {
+            writer.write_all(bytes).await?;
+            writer.shutdown().await
+        };
+        tokio::try_join!(send, reader.read_to_end(&mut received)).unwrap();
+        received
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn receivers_that_take_little_at_a_time_get_every_byte_in_order() {
+        let upload: Vec<u8> = (0..100_000).map(|n| (n % 251) as u8).collect();
+        let download: Vec<u8> = (0..70_000).map(|n| (n % 241) as u8).collect();
+        for (client_room, backend_room) in [(100, 50_000), (50_000, 100)] {
+            let (client, near) = duplex(client_room);
+            let (backend, far) = duplex(backend_room);
+            let (mut outcome, (early, late)) = (Outcome::default(), download.split_at(300));
+            let (result, at_client, at_backend) = tokio::join!(
+                relay(near, far, early, LIMIT, &mut outcome),
+                exchange(client, &upload),
+                exchange(backend, late),
+            );
+            assert!(result.is_ok() && at_client == download && at_backend == upload);
+            assert_eq!((outcome.body_bytes_received, outcome.body_bytes_sent), (100_000, 70_000));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn each_message_is_flushed_and_postpones_the_timeout() {
+        let ((mut client, near), (mut backend, far)) = (duplex(100), duplex(100));
+        let (mut outcome, start) = (Outcome::default(), Instant::now());
+        let talk = async {
+            sleep(LIMIT / 2).await;
+            client.write_u8(1).await.unwrap();
+            assert_eq!(backend.read_u8().await.unwrap(), 1);
+            sleep(LIMIT * 3 / 4).await;
+            backend.write_u8(2).await.unwrap();
+            assert_eq!(client.read_u8().await.unwrap(), 2);
+        };
+        let relay = relay(BufWriter::new(near), BufWriter::new(far), &[], LIMIT, &mut outcome);
+        let (result, ()) = tokio::join!(relay, talk);
+        assert!(result.is_err());
+        assert_eq!(start.elapsed().as_secs(), 30 + 45 + 60);
+    }
 }

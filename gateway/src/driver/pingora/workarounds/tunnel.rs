@@ -201,8 +201,9 @@ impl VirtualSocket for Handshake {
 impl Drop for Handshake {
     fn drop(&mut self) {
         if let Some(stream) = self.stream.take().filter(|_| self.answer == Answer::Switched) {
-            *self.slot.tunnel.lock() =
-                Some(Tunnel { stream, early: std::mem::take(&mut self.unread) });
+            // A copy, so that the tunnel does not keep the buffer of the 101.
+            let early = self.unread[..].into();
+            *self.slot.tunnel.lock() = Some(Tunnel { stream, early });
         }
     }
 }
