@@ -16,7 +16,8 @@ thread_local! {
 pub struct Timer(Option<Pin<Box<Sleep>>>);
 
 impl Timer {
-    /// Takes one of the thread's spare timers. An HTTP/2 stream is too short-lived to gain from a timer of its own.
+    /// Takes one of the thread's spare timers. An HTTP/2 stream or a subrequest is too short-lived to gain from
+    /// a timer of its own.
     pub fn spare() -> Self {
         SPARES.with_borrow_mut(Vec::pop).unwrap_or_default()
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use evenkeel_config::{Config, ListenerConfig, RouteConfig};
-use evenkeel_policy::message::RequestHead;
+use evenkeel_policy::message::{Fields, RequestHead};
 use evenkeel_policy::{DownstreamPeer, Explained, Explanation, Policy, PoolRef, Router};
 use evenkeel_pool::{InitialHealth, Pool};
 use http::{HeaderName, HeaderValue, Method, Uri, Version};
@@ -186,7 +186,7 @@ fn describe(
             fields
         }
     };
-    lines.extend(fields.iter().map(|(name, value)| format!("  {name}: {}", text(value))));
+    lines.extend(fields.lines().map(|(name, value)| format!("  {name}: {}", text(value))));
     lines
 }
 

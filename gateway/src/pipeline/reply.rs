@@ -8,7 +8,7 @@ use super::exchange::Exchange;
 use crate::downstream::{Client, ResponseStart};
 use crate::timer::Timer;
 
-pub const NO_FIELDS: &OwnedFields = &Vec::new();
+pub const NO_FIELDS: &OwnedFields = &OwnedFields::new();
 
 /// The start of an answer of the gateway's own, whose body has this many bytes.
 pub fn own_start(status: StatusCode, length: u64) -> ResponseStart<'static> {

@@ -38,7 +38,7 @@ impl Pipeline {
         };
         let mut outgoing = Outgoing::new(&head, is_fast)?;
         let mut client = MemoryClient { body: request.body, head: None, response_bytes: 0 };
-        let mut timer = Timer::default();
+        let mut timer = Timer::spare();
         let mut exchange = Exchange {
             client: &mut client,
             state: None,
@@ -46,7 +46,10 @@ impl Pipeline {
             timer: &mut timer,
             download: Download::default(),
         };
-        match self.forward(&mut exchange, attempts, &mut outgoing, Instant::now()).await {
+        let forwarded = self.forward(&mut exchange, attempts, &mut outgoing, Instant::now()).await;
+        drop(exchange);
+        timer.keep_as_spare();
+        match forwarded {
             Err(failure) if failure != RESPONSE_TOO_LARGE => Err(failure),
             _ => client.head.ok_or(Failure::INVALID_HEAD),
         }

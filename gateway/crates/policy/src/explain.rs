@@ -41,7 +41,7 @@ pub enum Explained {
     Forward(Subrequest),
     Reply {
         status: http::StatusCode,
-        fields: Vec<(String, Vec<u8>)>,
+        fields: OwnedFields,
         cause: Option<String>,
     },
 }
@@ -68,12 +68,11 @@ impl Placeholders {
                 _ => None,
             }));
         }
-        Self {
-            auth_answer: names
-                .into_iter()
-                .map(|name| (name.into(), format!("(auth:{name})").into()))
-                .collect(),
+        let mut auth_answer = OwnedFields::new();
+        for name in names {
+            auth_answer.add(name, format!("(auth:{name})").as_bytes());
         }
+        Self { auth_answer }
     }
 }
 
@@ -118,6 +117,7 @@ impl Policy {
             Admitted::Forward(attempts) => Explained::Forward(Subrequest::of(
                 request,
                 state.request_edits(request, peer, &attempts),
+                |_| true,
             )),
             Admitted::Reply(reply) | Admitted::File(reply, ()) => explained(&state, &reply),
         };

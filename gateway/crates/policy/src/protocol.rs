@@ -8,6 +8,7 @@ pub mod file_version;
 pub mod framing;
 pub mod load_report;
 pub mod message;
+pub mod owned_fields;
 pub mod path;
 pub mod refusal;
 pub mod upgrade;

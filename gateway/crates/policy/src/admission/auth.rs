@@ -15,6 +15,23 @@ use crate::routing::client::DownstreamPeer;
 use crate::routing::loose_path::LoosePath;
 use crate::routing::render::Place;
 
+/// The fields that describe the client's request. Services differ over where they look, so all the usual
+/// ones are given.
+const DESCRIPTION: [&str; 9] = [
+    "X-Forwarded-For",
+    "X-Real-IP",
+    "X-Forwarded-Method",
+    "X-Forwarded-Proto",
+    "X-Forwarded-Host",
+    "X-Forwarded-Uri",
+    "X-Original-Method",
+    "X-Original-URI",
+    "X-Original-URL",
+];
+/// These fields are about the client's resource, and could turn a 200 into a 304 or 416.
+const CONDITIONAL: [&str; 6] =
+    ["if-match", "if-modified-since", "if-none-match", "if-range", "if-unmodified-since", "range"];
+
 /// Runs the `auth` of the route at `index` among the request's guards, if that has one.
 ///
 /// Only a 2xx passes. A 401, 403 or redirect goes to the client, and anything else is a failure.
@@ -32,11 +49,12 @@ pub async fn check(
     let guard = state.routed.guards().nth(index).ok_or(Refusal::AuthFailed)?;
     let pool_ref = route.auth_pool.as_ref().ok_or(Refusal::AuthFailed)?;
     let edits = (&auth.request_headers, guard.variables());
-    let (mut question, attempts) = state.subrequest(request, peer, pool_ref, Some(edits));
-    describe_original(&mut question, state, request, auth);
+    let (mut question, attempts) =
+        state.subrequest(request, peer, pool_ref, Some(edits), |name| is_passed_on(name, auth));
+    describe_original(&mut question, state, request, peer, auth);
     question.method = Method::GET;
     question.target = guard.variables().render(&auth.path.0, Place::Url).into();
-    if LoosePath::of(&question.target).climbs {
+    if LoosePath::could_climb(&question.target) {
         return Err(Refusal::AmbiguousPath.into());
     }
     let (status, answer) = question.send(attempts, services).await.map_err(|failure| {
@@ -69,50 +87,38 @@ pub async fn check(
     Err(refusal.because(Refusal::AuthDenied))
 }
 
-/// Services differ over where they look for the client's request, so it is given in all the usual fields.
-/// Not even a trusted proxy may supply them: the verdict must be on what this gateway will pass on.
+/// Whether the service gets a field that a backend would get. Not even a trusted proxy may describe the
+/// request: the verdict must be on what this gateway will pass on.
+fn is_passed_on(name: &str, auth: &Auth) -> bool {
+    let described = match name.as_bytes() {
+        // Most names are already spelled as here, and that comparison is the quicker.
+        [b'x' | b'X', ..] if DESCRIPTION.contains(&name) => Some(name),
+        [b'x' | b'X', ..] => DESCRIPTION.into_iter().find(|own| is_same_to_cgi(name, own)),
+        _ => is_among(name, &["forwarded"]).then_some("forwarded"),
+    };
+    described.map_or_else(|| !is_among(name, &CONDITIONAL), |name| auth.request_headers.names(name))
+}
+
+/// Adds the fields of the [`DESCRIPTION`], but for those that `auth` edits itself.
 fn describe_original(
     question: &mut Subrequest,
     state: &RequestState,
     request: &RequestHead<'_, impl Fields + ?Sized>,
+    peer: &DownstreamPeer,
     auth: &Auth,
 ) {
-    let (authority, uri) = (
-        path::destination(request).unwrap_or_default().0.as_bytes(),
-        state.resolved_target(request),
-    );
-    let (method, scheme) =
-        (request.method.as_str().as_bytes(), state.routed.client.scheme().as_bytes());
+    let authority = path::destination_bytes(request).unwrap_or_default().0;
+    let uri = &state.resolved_target(request)[..];
+    let method = request.method.as_str().as_bytes();
+    let scheme = state.routed.client.scheme().as_bytes();
     // Services believe the first address of a chain, which is the one that a client can choose.
-    let client = state.routed.client.ip.to_string();
-    let original: [(&str, &[u8]); 9] = [
-        ("X-Forwarded-For", client.as_bytes()),
-        ("X-Real-IP", client.as_bytes()),
-        ("X-Forwarded-Method", method),
-        ("X-Forwarded-Proto", scheme),
-        ("X-Forwarded-Host", authority),
-        ("X-Forwarded-Uri", &uri),
-        ("X-Original-Method", method),
-        ("X-Original-URI", &uri),
-        ("X-Original-URL", &[scheme, b"://", authority, &uri].concat()),
-    ];
-    // They are about the client's resource, and could turn a 200 into a 304 or 416.
-    let conditional = [
-        "if-match",
-        "if-modified-since",
-        "if-none-match",
-        "if-range",
-        "if-unmodified-since",
-        "range",
-    ];
-    question.fields.retain(|(name, _)| !is_among(name, &conditional));
-    if !auth.request_headers.names("forwarded") {
-        question.fields.retain(|(name, _)| !is_among(name, &["forwarded"]));
-    }
-    for (name, value) in original.into_iter().filter(|(name, _)| !auth.request_headers.names(name))
-    {
-        question.fields.retain(|(own, _)| !is_same_to_cgi(own, name));
-        question.fields.push((name.into(), value.into()));
+    let client = &*state.routed.client.ip_text(peer);
+    let url = &[scheme, b"://", authority, uri].concat()[..];
+    let values = [client, client, method, scheme, authority, uri, method, uri, url];
+    for (name, value) in DESCRIPTION.into_iter().zip(values) {
+        if !auth.request_headers.names(name) {
+            question.fields.add(name, value);
+        }
     }
 }
 

@@ -43,7 +43,7 @@ impl RequestState {
         }
         let dropped = |_: &_| _ = pool_ref.pool.traffic.dropped_mirrors.fetch_add(1, Relaxed);
         let _place = PLACES.try_acquire().inspect_err(dropped).ok()?;
-        let (request, attempts) = self.subrequest(request, peer, pool_ref, None);
+        let (request, attempts) = self.subrequest(request, peer, pool_ref, None, |_| true);
         Some(Box::new(Mirror { request, attempts, _place }))
     }
 }

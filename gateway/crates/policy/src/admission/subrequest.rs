@@ -3,7 +3,7 @@
 use http::{Method, Version};
 
 use crate::edits::request_edits::RequestEdits;
-use crate::protocol::message::{Fields, OwnedFields, RequestHead, edited};
+use crate::protocol::message::{Edits, Fields, OwnedFields, RequestHead};
 
 /// A whole request, as its backend is to get it.
 pub struct Subrequest {
@@ -15,12 +15,18 @@ pub struct Subrequest {
 }
 
 impl Subrequest {
-    /// The head of `request` after `edits`, with no body.
+    /// The head of `request` after `edits`, with no body, and with only the fields whose names `keeps`.
     pub(crate) fn of<F: Fields + ?Sized>(
         request: &RequestHead<'_, F>,
         edits: RequestEdits<'_, F>,
+        keeps: impl Fn(&str) -> bool,
     ) -> Self {
-        let fields = edited(request.fields, &edits);
+        let mut fields = OwnedFields::new();
+        edits.apply(request.fields, |name, value| {
+            if keeps(name) {
+                fields.add(name, value);
+            }
+        });
         let target = edits.target.unwrap_or_else(|| request.target.into());
         Self { method: request.method.clone(), target, fields, body: Vec::new() }
     }

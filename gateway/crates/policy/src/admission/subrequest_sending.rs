@@ -18,13 +18,14 @@ use crate::routing::variables::Variables;
 
 impl RequestState {
     /// The client's head as a backend of `pool_ref` would get it. The edits of an `auth`, with the variables
-    /// of its route, replace the route's.
+    /// of its route, replace the route's. Only the fields whose names `keeps` are copied.
     pub(crate) fn subrequest(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
         peer: &DownstreamPeer,
         pool_ref: &ShardedArc<PoolRef>,
         auth_edits: Option<(&HeaderEdits, Variables<'_>)>,
+        keeps: impl Fn(&str) -> bool,
     ) -> (Subrequest, Attempts) {
         let config = pool_ref.with_snapshot(|snapshot| snapshot.config.local_ref());
         let attempts = Attempts::new(
@@ -35,9 +36,8 @@ impl RequestState {
             Instant::now(),
         );
         let edits = self.request_edits(request, peer, &attempts).for_subrequest(auth_edits);
-        let mut copy = Subrequest::of(request, edits);
-        copy.fields.retain(|(name, _)| !is_among(name, &["content-length"]));
-        (copy, attempts)
+        let keeps = |name: &str| !is_among(name, &["content-length"]) && keeps(name);
+        (Subrequest::of(request, edits, keeps), attempts)
     }
 }
 
@@ -51,7 +51,8 @@ impl Subrequest {
         if !self.body.is_empty()
             || matches!(self.method, Method::POST | Method::PUT | Method::PATCH)
         {
-            self.fields.push(("Content-Length".into(), self.body.len().to_string().into()));
+            self.fields
+                .add("Content-Length", itoa::Buffer::new().format(self.body.len()).as_bytes());
         }
         attempts.method = self.method.clone();
         // NTLM signs a connection in, so no other client's request may follow on it.

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 
 use http::{HeaderMap, Method, Version};
 
+pub use crate::protocol::owned_fields::OwnedFields;
+
 /// Header or trailer fields. Names match in any letter case.
 pub trait Fields {
     /// Each line's name and value.
@@ -82,15 +84,6 @@ impl Fields for [httparse::Header<'_>] {
     }
 }
 
-/// Fields that borrow from no parser, in their order and with their names' letter case.
-pub type OwnedFields = Vec<(String, Vec<u8>)>;
-
-impl Fields for OwnedFields {
-    fn lines(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        self.iter().map(|(name, value)| (&**name, &**value))
-    }
-}
-
 /// A copy of a request's head, for a request that must wait before it is admitted.
 pub struct OwnedHead {
     method: Method,
@@ -163,8 +156,8 @@ impl Edits for NoEdits {
 
 /// A copy of `fields` after `edits`.
 pub fn edited(fields: &(impl Fields + ?Sized), edits: &impl Edits) -> OwnedFields {
-    let mut copy = Vec::new();
-    edits.apply(fields, |name, value| copy.push((name.into(), value.into())));
+    let mut copy = OwnedFields::new();
+    edits.apply(fields, |name, value| copy.add(name, value));
     copy
 }
 

@@ -1,5 +1,6 @@
 //! Who a request is from, as far as that can be believed.
 
+use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 
@@ -76,6 +77,15 @@ impl ClientInfo {
             request_id: given_id.map_or_else(new_id, SmallVec::from_slice),
             subject: peer.subject.clone(),
             peer_is_trusted,
+        }
+    }
+
+    /// `ip` as text. That of the connection's own peer has been printed already.
+    pub fn ip_text<'p>(&self, peer: &'p DownstreamPeer) -> Cow<'p, [u8]> {
+        if self.ip == peer.ip {
+            peer.text[..].into()
+        } else {
+            self.ip.to_string().into_bytes().into()
         }
     }
 

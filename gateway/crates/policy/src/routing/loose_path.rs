@@ -68,6 +68,11 @@ impl LoosePath {
         reader.finish()
     }
 
+    /// Whether one of the segments of `target` could be read as `..`. Most targets need no reading for that.
+    pub fn could_climb(target: &[u8]) -> bool {
+        target.iter().any(|byte| matches!(byte, b'.' | b'%')) && Self::of(target).climbs
+    }
+
     /// The path's first segments, which every reading has.
     pub fn fixed_part(&self) -> &str {
         let end = self.fixed_depth.and_then(|depth| self.text.match_indices('/').nth(depth));
