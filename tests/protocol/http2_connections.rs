@@ -339,5 +339,8 @@ async fn a_tls_backend_that_does_not_agree_to_http2_gets_no_request() {
         assert_eq!(gateway.ask("GET /").await.status, 502);
         gateway.until_logged(cause).await;
         assert!(a.got("/").is_empty());
+
+        let checked = "tls: {insecure_skip_verify: true}, health_check: {}";
+        Gateway::start(&config("", address, checked)).await.until_state(address, "unhealthy").await;
     }
 }

@@ -11,6 +11,7 @@ use pingora_core::connectors::http::Connector;
 use pingora_http::RequestHeader;
 
 use super::exchange::{ProbeResponse, exchange, move_host_to_uri};
+use super::failures::http2_not_agreed;
 use super::transport::{self, Transport};
 
 /// Nothing is ever released to its pool, so each request has a new connection.
@@ -46,6 +47,10 @@ impl ProbeRequest<'_> {
         let mut peer = self.transport.peer(self.address)?;
         transport::forbid_multiplexing(&mut peer);
         let (mut session, _) = CONNECTOR.get_http_session(&peer).await?;
+        // Pingora falls back to HTTP/1 if a TLS backend chooses no protocol, but no request would.
+        if self.transport.protocol == Protocol::Http2 && session.as_http2().is_none() {
+            return Err(http2_not_agreed());
+        }
         exchange(&mut session, self.request, self.body).await
     }
 }
