@@ -66,6 +66,7 @@ async fn compare_drivers(tls: impl Fn(usize) -> Option<Tls>, settings: &str) {
         }
     }
     assert!(differences.is_empty(), "{} differ:\n{}", differences.len(), differences.join("\n"));
+    assert!(fast.iter().any(|seen| seen.client.is_compressed()));
     let reused = fast.iter().flat_map(|seen| &seen.backend).filter(|got| got.is_reused).count();
     assert!(reused > CASES / 4, "only {reused} requests came on a reused connection");
 }
@@ -126,6 +127,10 @@ async fn run(cases: &[(ScriptedBackend, Case)], settings: &str, fast_path: bool)
             let is_cut_off = exchange.response.ending == Ending::Closes && backend.closes_abruptly;
             if exchange.response.ending == Ending::BrokenBody || is_cut_off {
                 forget_progress(&mut seen);
+            }
+            if seen.client.is_compressed() {
+                // Each piece is flushed, so the size depends on when the pieces arrive.
+                seen.log.iter_mut().for_each(|line| line["bytes_sent"] = Value::Null);
             }
             all.push(seen);
         }

@@ -10,13 +10,14 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 /// How much of a body without a length has been read when this refuses it depends on when its pieces arrive.
 const LIMITED_ROUTE: &str = "max_body_size: 500";
-const ROUTES: [&str; 8] = [
+const ROUTES: [&str; 9] = [
     "",
     LIMITED_ROUTE,
     "buffer: {request: never, response: never}",
     "auth: {pool: auth, path: /, copy_headers: [X-User]}",
     "basic_auth: {file: users}",
     "files: {root: .}",
+    "compression: true",
     "request_headers: {set: {X-Set: a, Accept: b}, remove: [Cookie]}",
     "response_headers: {set: {X-Set: a, Server: b}, remove: [Set-Cookie]}",
 ];
@@ -197,6 +198,9 @@ impl Request {
         if body.is_some() && rng.random_bool(0.2) {
             fields.push(("Expect", "100-continue".into()));
         }
+        if route.starts_with("compression") && rng.random_bool(0.8) {
+            fields.push(("Accept-Encoding", "gzip".into()));
+        }
         if route.starts_with("basic_auth") && (body.is_some() || rng.random_bool(0.8)) {
             fields.push(("Authorization", "Basic YW5uOnNlY3JldA==".into()));
         }
@@ -229,6 +233,7 @@ impl Response {
     fn generate(id: &str, is_head: bool, rng: &mut StdRng) -> Self {
         let (status_line, body) = (one_of(&STATUS_LINES, rng), body(rng));
         let mut lines = vec![status_line.to_owned(), format!("X-Answer-To: {id}")];
+        lines.extend(rng.random_bool(0.8).then(|| "Content-Type: text/plain".into()));
         lines.extend(some_of(&RESPONSE_LINES, rng).into_iter().map(String::from));
         lines.extend(rng.random_bool(0.4).then(|| one_of(&CONNECTION_LINES, rng).into()));
         let (length, chunked) =

@@ -68,6 +68,10 @@ impl Head {
 }
 
 impl Answer {
+    pub fn is_compressed(&self) -> bool {
+        self.field("content-encoding").is_some()
+    }
+
     pub fn field(&self, name: &str) -> Option<&str> {
         self.heads.last()?.field(name)
     }
@@ -100,11 +104,18 @@ pub async fn converse(gateway: SocketAddr, case: &Case) -> Vec<Answer> {
         };
         let body = tokio::time::timeout(DEADLINE, ask).await;
         if let Some(body) = body.unwrap_or_else(|_| panic!("no answer to\n{exchange}")) {
+            let body = if answer.is_compressed() { gunzip(&body) } else { body };
             (answer.body, answer.is_whole) = (digest(&body), true);
         }
         answers.push(answer);
     }
     answers
+}
+
+fn gunzip(body: &[u8]) -> Vec<u8> {
+    let mut plain = Vec::new();
+    std::io::copy(&mut flate2::read::GzDecoder::new(body), &mut plain).unwrap();
+    plain
 }
 
 /// Returns the body if it is whole.
