@@ -46,12 +46,6 @@ impl OwnedFields {
         });
     }
 
-    /// Removes each line for whose name and value `keeps` is false.
-    pub fn retain(&mut self, mut keeps: impl FnMut((&str, &[u8])) -> bool) {
-        let Self { names, values, lines } = self;
-        lines.retain(|line| keeps((&names[line.name.clone()], &values[line.value.clone()])));
-    }
-
     fn allocate(&mut self) {
         self.names = String::with_capacity(USUAL_NAME_BYTES);
         self.values = Vec::with_capacity(USUAL_VALUE_BYTES);
