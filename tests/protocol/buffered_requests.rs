@@ -272,3 +272,45 @@ async fn an_upload_outlasts_a_reload_and_a_drain_and_goes_to_a_backend_of_the_ne
     drop(client);
     assert!(gateway.process.exit().await.success());
 }
+
+#[tokio::test]
+async fn a_request_that_waits_through_a_reload_reaches_the_new_backends_in_the_new_way() {
+    let ([plain, secure], site) = (backends().await, Site::new());
+    plain.always(Reply::never());
+    Authority::new().issue(&site, "site", &["a.test"]);
+    let (acceptor, handler) = (tls_acceptor(&site, "site", b"http/1.1"), secure.handler());
+    let handler = std::sync::Arc::new(parking_lot::Mutex::new(handler));
+    let with_tls = serve_raw(move |socket| {
+        let (handshake, handler) = (acceptor.accept(socket), handler.clone());
+        async move {
+            let stream = handshake.await.unwrap();
+            handler.lock()(stream);
+        }
+    })
+    .await;
+    let http2 = serve_http2(async |request, mut respond| {
+        let mut body = request.into_body();
+        while body.data().await.is_some() {}
+        respond.send_response(http::Response::new(()), true).unwrap();
+    })
+    .await;
+
+    for (settings, queued_status) in [
+        (format!("backends: [{with_tls}], tls: {{insecure_skip_verify: true}}"), "200"),
+        (format!("backends: [{http2}], protocol: http2"), "503"),
+    ] {
+        let full =
+            format!("backends: [{{address: {plain}, max_conns: 1}}], queue: {{timeout: 1h}}");
+        let gateway = Gateway::with_pool(full).await;
+        let _first = begin(&gateway, "Content-Length: 0", "").await;
+        until_in_flight(&gateway, &plain).await;
+        let mut queued = begin(&gateway, "Content-Length: 0", "").await;
+        gateway.until_metric("queue_length", 1.0).await;
+        let mut uploading = begin(&gateway, "Content-Length: 10", "hello").await;
+        gateway.until_metric(IN_MEMORY, 5.0).await;
+
+        gateway.reload(&with_pool(format!("{settings}, queue: {{timeout: 1h}}"))).await;
+        assert_eq!(finish(&mut uploading, "world").await, "200", "{settings}");
+        assert_eq!(finish(&mut queued, "").await, queued_status, "{settings}");
+    }
+}

@@ -76,7 +76,11 @@ impl RequestState {
                 self.pool = pool;
             }
             let now = if has_auth || has_files { Instant::now() } else { self.started };
-            self.act(request, destination, now).map(Admitted::Forward)
+            let mut attempts = self.act(request, destination, now)?;
+            if has_auth || has_files {
+                attempts.refresh_settings();
+            }
+            Ok(Admitted::Forward(attempts))
         };
         admit.await.unwrap_or_else(|reply| Admitted::Reply(self.answer(reply)))
     }
@@ -201,18 +205,10 @@ impl RequestState {
             0
         };
         let pool_ref = route.pools.get(index).ok_or(Refusal::NoRoute)?.local_ref();
-        let (config, failover) = match &self.routed.route {
-            Some(route) if route.fails_over() => {
-                let config = destination.pools[index].clone();
-                let failover = Failover {
-                    route: route.route(),
-                    configs: destination.pools,
-                    tried: smallvec![index],
-                };
-                (config, Some(Box::new(failover)))
-            }
-            _ => (destination.pools.swap_remove(index), None),
-        };
+        let config = destination.pools.swap_remove(index);
+        let split = self.routed.route.as_ref().filter(|route| route.fails_over());
+        let failover =
+            split.map(|route| Box::new(Failover { route: route.route(), tried: smallvec![index] }));
         let mut attempts = Attempts::new(pool_ref, config, request, self.routed.client.ip, now);
         (attempts.affinity, attempts.history) =
             (destination.affinity, self.logged.as_ref().map(|_| Vec::new()));

@@ -29,7 +29,7 @@ pub struct Attempts {
     /// No other request may use a connection that this one has used.
     pub(crate) is_private: bool,
     pub(crate) pool_ref: LocalRef<PoolRef>,
-    /// The pool's settings when the request came. Holding the snapshot instead would keep its
+    /// The pool's settings, as of the present attempt. Holding the snapshot instead would keep its
     /// balancers in memory for as long as a slow request lasts.
     pub config: LocalRef<PoolConfig>,
     hash_key: Option<Vec<u8>>,
@@ -107,6 +107,9 @@ impl Attempts {
     /// Leases the next backend. `None` means that the request must [wait](Self::wait_for_backend).
     pub fn next_backend(&mut self, now: Instant) -> Result<Option<Address>, Failure> {
         self.lease = None;
+        if self.count > 0 {
+            self.follow_reload()?;
+        }
         if let Some(lease) = self.next_lease.take() {
             return Ok(Some(self.begin_attempt(*lease, now)));
         }
@@ -132,24 +135,35 @@ impl Attempts {
     /// gone by now, so the new pool picks a backend without a key or a cookie.
     #[cold]
     fn change_pool(&mut self) -> bool {
-        let Some((pool_ref, config)) = self.failover.as_mut().and_then(|split| split.next_pool())
+        let protocol = self.config.protocol;
+        let Some(pool_ref) = self.failover.as_mut().and_then(|split| split.next_pool(protocol))
         else {
             return false;
         };
         self.hash_key = None;
         self.sticky = None;
         self.pool_ref = pool_ref;
-        self.use_settings(config);
+        self.refresh_settings();
         true
     }
 
     /// Takes up the pool's present settings, which a reload may have changed together with its backends while the
-    /// request's body was coming. The request's head has been written for one protocol, so that cannot change.
+    /// request waited. Call it only before the first attempt, since the protocol may change.
     pub fn refresh_settings(&mut self) {
-        let config = self.pool_ref.with_snapshot(|snapshot| snapshot.config.local_ref());
-        if config.protocol == self.config.protocol {
-            self.use_settings(config);
+        self.use_settings(self.pool_ref.settings());
+    }
+
+    /// Does the same for a retry or after a wait in the queue, so that a new backend is never reached with an old
+    /// `tls`. The request's driver speaks one protocol, so the request fails if that has changed.
+    #[cold]
+    fn follow_reload(&mut self) -> Result<(), Failure> {
+        let settings = self.pool_ref.settings();
+        if settings.protocol != self.config.protocol {
+            self.failure_status = 503;
+            return Err(Failure::new(FailureKind::NoBackend, "the pool's protocol has changed"));
         }
+        self.use_settings(settings);
+        Ok(())
     }
 
     fn use_settings(&mut self, config: LocalRef<PoolConfig>) {
@@ -172,6 +186,7 @@ impl Attempts {
                 Failure::new(FailureKind::QueueTimeout, Refusal::QueueTimeout.text())
             }
         })??;
+        self.follow_reload()?;
         Ok(self.begin_attempt(lease, Instant::now()))
     }
 

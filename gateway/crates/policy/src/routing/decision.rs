@@ -113,7 +113,7 @@ impl RoutingDecision {
         let pool_refs = route.as_ref().map_or(&[][..], |route| &route.pools);
         let mut pools = SmallVec::new();
         for pool_ref in pool_refs {
-            pools.push(pool_ref.with_snapshot(|snapshot| snapshot.config.local_ref()));
+            pools.push(pool_ref.settings());
         }
         let was_bound = |affinity: &Arc<ConnectionAffinity>| {
             pool_refs.iter().any(|pool_ref| affinity.backend_in(&pool_ref.pool.name).is_some())
