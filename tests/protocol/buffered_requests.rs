@@ -111,7 +111,7 @@ async fn grpc_and_routes_that_never_buffer_get_a_backend_at_once() {
     let [a] = backends().await;
     for (setting, lines) in [
         ("never", "Content-Length: 10"),
-        ("always", "Content-Length: 10\r\nContent-Type: application/grpc-web"),
+        ("always", "Content-Length: 10\r\nContent-Type: application/grpc"),
     ] {
         let gateway = Gateway::start(&format!(
             "routes: [{{pool: app, buffer: {{request: {setting}}}}}]\npools: {{app: {{backends: [{a}]}}}}"

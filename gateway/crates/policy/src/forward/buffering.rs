@@ -5,6 +5,8 @@ use evenkeel_config::{Buffering, Protocol};
 use crate::protocol::message::Fields;
 
 const GRPC: &str = "application/grpc";
+/// Its responses may be streams, but its requests never are.
+const GRPC_WEB: &str = "application/grpc-web";
 
 /// How much of a request's body is read before a backend is chosen.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,7 +32,9 @@ pub(crate) fn body_wait(
 ) -> BodyWait {
     match setting {
         Buffering::Never => BodyWait::None,
-        _ if is_tunnel || has_type(fields, &[GRPC]) => BodyWait::None,
+        _ if is_tunnel || (has_type(fields, &[GRPC]) && !has_type(fields, &[GRPC_WEB])) => {
+            BodyWait::None
+        }
         Buffering::Always => BodyWait::Whole,
         Buffering::Auto if backend_protocol == Protocol::Http2 => BodyWait::None,
         Buffering::Auto if has_length => BodyWait::Whole,
@@ -75,6 +79,7 @@ mod tests {
             ("Content-Type: application/json", "", [UntilPause, Whole]),
             ("", "length http2", [None, Whole]),
             ("", "length tunnel", [None, None]),
+            ("Content-Type: application/grpc-web+proto", "length", [Whole, Whole]),
             ("Content-Type: Application/GRPC+proto", "http2", [None, None]),
         ] {
             let wait = |setting| {
