@@ -51,6 +51,10 @@ async fn a_slow_upload_holds_no_backend_until_it_is_whole() {
     assert_eq!(finish(&mut client, "world").await, "200");
     assert_eq!(a.got("/upload")[0].body, b"helloworld");
     gateway.until_metric(IN_MEMORY, 0.0).await;
+
+    let mut client = begin(&gateway, "Content-Length: 2\r\nConnection: Content-Length", "").await;
+    assert_eq!(finish(&mut client, "hi").await, "200");
+    assert_eq!(a.got("/upload")[1].header("content-length"), Some("2"));
 }
 
 #[tokio::test]

@@ -213,7 +213,9 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
                     || (trace.parent.is_none() && is_among(name, &["tracestate"]))
             })
             || (self.expects_continue && is_among(name, &["expect"]))
-            || (self.has_nominations && self.request.fields.has_item("connection", name))
+            || (self.has_nominations
+                && !is_among(name, &["content-length"])
+                && self.request.fields.has_item("connection", name))
     }
 
     fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
