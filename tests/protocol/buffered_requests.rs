@@ -207,6 +207,11 @@ async fn a_body_with_no_room_is_streamed_and_counted() {
         }
         assert_eq!(gateway.metric(OVERFLOWS).await, Some(2.0), "{buffers}");
         gateway.until_metric("buffered_bytes", 0.0).await;
+        let check =
+            evenkeel().args(["check", "-c"]).arg(gateway.site.path("evenkeel.yaml")).output();
+        let warnings = String::from_utf8(check.unwrap().stderr).unwrap();
+        let is_warned_of = warnings.contains("missing is not a directory");
+        assert_eq!(is_warned_of, buffers.ends_with("missing"));
         if buffers.starts_with("directory") {
             gateway.until_logged("a body is streamed, since it cannot be buffered in /").await;
         }

@@ -34,6 +34,13 @@ impl Config {
         for (name, pool) in &self.pools {
             warnings.extend(of_pool(pool).iter().map(|warning| format!("pools.{name}.{warning}")));
         }
+        let buffers = &self.server.buffers;
+        if buffers.disk > 0 && !buffers.directory.is_dir() {
+            warnings.push(format!(
+                "server.buffers.directory: {} is not a directory, so large bodies are not buffered",
+                buffers.directory.display()
+            ));
+        }
         let log_name = self.access_log.as_ref().and_then(|log| log.path.as_ref());
         if log_name.is_some_and(|path| {
             path.ends_with("off") || (path.ends_with("stdout") && !path.starts_with("/dev"))
