@@ -122,6 +122,18 @@ const CHOICES: &[(&str, &str, &str)] = &[
     ("main common text", "combined", "did you mean `combined`?"),
 ];
 
+/// Blocks that are in force even when they are left out: a key of the block, and how to turn it off.
+const ON_BY_DEFAULT: &[(&str, &str)] = &[
+    ("response", "to buffer nothing, write `{request: never, response: never}`"),
+    ("per_body", "to buffer nothing, give each route `buffer: {request: never, response: never}`"),
+    ("budget_percent", "to retry nothing, write `{attempts: 1}`"),
+];
+
+/// How to turn off the block whose keys are `known`, if leaving it out does not.
+pub(crate) fn for_turning_off(known: &[&str]) -> Option<&'static str> {
+    ON_BY_DEFAULT.iter().find(|(key, _)| known.contains(key)).map(|(_, fix)| *fix)
+}
+
 fn applies(words: &str, given: &str) -> bool {
     words.split(' ').any(|word| word.eq_ignore_ascii_case(given))
 }

@@ -9,8 +9,8 @@
 use serde::de::{self, DeserializeSeed, IntoDeserializer, Visitor};
 use serde::forward_to_deserialize_any;
 
-use crate::diagnostics::advice;
 use crate::diagnostics::error::{ConfigError, shorten};
+use crate::diagnostics::{advice, synonyms};
 use crate::yaml::document::{Field, Node, Value};
 use crate::yaml::unknown_key::unknown_key;
 
@@ -40,9 +40,17 @@ impl Node {
             Some(known) => format!("write `{{KEY: VALUE}}` with keys from: {}", known.join(", ")),
             None => "write `NAME: ...` for each".to_owned(),
         };
-        ConfigError::new(match (&self.value, self.boolean()) {
-            (_, Ok(false)) => "expected a mapping; leave the key out to do without it".to_owned(),
-            (Value::List(_), _) => {
+        let means_off = self.boolean().is_ok_and(|is_on| !is_on)
+            || self.text("text").is_ok_and(|text| text.eq_ignore_ascii_case("never"));
+        ConfigError::new(match &self.value {
+            _ if means_off => {
+                let fix = known.and_then(synonyms::for_turning_off);
+                format!(
+                    "expected a mapping; {}",
+                    fix.unwrap_or("leave the key out to do without it")
+                )
+            }
+            Value::List(_) => {
                 format!("expected a mapping, found a list; {shape}, with no `-`")
             }
             _ => format!("expected a mapping, found a single value; {shape}"),
