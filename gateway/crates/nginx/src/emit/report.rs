@@ -5,13 +5,13 @@ use crate::parse::directive::{Directive, Loss};
 
 /// Starts of the names of directives that tune nginx's own workings.
 const UNNEEDED: &str = "accept_mutex aio check_keepalive_requests check_shm_size \
-    client_body_buffer_size client_body_in_ client_body_temp_path client_header_buffer_size \
+    client_body_buffer_size client_body_in_ client_header_buffer_size \
     connection_pool_size daemon debug_points default_type directio events fastcgi_temp_path \
-    google_perftools_ keepalive_requests load_module lock_file log_not_found log_subrequest \
+    google_perftools_ gzip_vary keepalive_requests load_module lock_file log_not_found log_subrequest \
     map_hash_ master_process mp4_buffer_size mp4_max_buffer_size open_file_cache \
     open_log_file_cache output_buffers pcre_jit pid postpone_ proxy_buffer_size proxy_buffers proxy_busy_buffers_size \
-    proxy_headers_hash_ proxy_http_version proxy_max_temp_file_size \
-    proxy_send_lowat proxy_socket_rcvbuf proxy_socket_sndbuf proxy_temp_ read_ahead referer_hash_ \
+    proxy_headers_hash_ proxy_http_version \
+    proxy_send_lowat proxy_socket_rcvbuf proxy_socket_sndbuf proxy_temp_file_write_size read_ahead referer_hash_ \
     request_pool_size reset_timedout_connection scgi_temp_path send_lowat sendfile \
     server_names_hash_ server_tokens ssl_dhparam ssl_prefer_server_ciphers ssl_session_ \
     subrequest_output_buffer_size tcp_no thread_pool timer_resolution types \
@@ -27,7 +27,7 @@ const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic 
     satisfy server_name_in_redirect set ssl_certificate ssl_certificate_key try_files";
 
 /// Starts of names that change no request's way, and what to know in their place.
-const HINTS: [(&str, &str); 11] = [
+const HINTS: [(&str, &str); 12] = [
     ("access_log log_format", "set `access_log` if you want one"),
     ("error_log rewrite_log", "the gateway logs to stderr"),
     ("fastcgi_ uwsgi_ scgi_ memcached_", "backends must speak HTTP"),
@@ -41,6 +41,7 @@ const HINTS: [(&str, &str); 11] = [
         "bodies pass unchanged",
     ),
     ("gzip_ brotli gunzip", "`compression` sets only `types`"),
+    ("client_body_temp_path proxy_temp_path proxy_max_temp_file_size", "see `server.buffers`"),
     ("stream mail", "the gateway proxies only HTTP"),
     ("resolver", "see `server.dns_servers`"),
     ("large_client_header_buffers", "see `server.max_header_size`"),

@@ -42,7 +42,7 @@ pub fn compression(scope: &Scope<'_>, is_for_files: bool) -> Result<Compression>
                 types.extend(own.map(|&(_, own)| own.to_owned()));
                 types.insert(kind);
             } else {
-                list.remark(Loss::Changed, "loses a word that is not a media type");
+                list.remark(Loss::Changed, format!("loses `{kind}`, which is not a media type"));
             }
         }
     }
