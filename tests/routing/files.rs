@@ -389,3 +389,14 @@ async fn a_guard_on_one_form_of_a_file_covers_the_others() {
         assert_eq!(answer.status, status, "{path}");
     }
 }
+
+#[tokio::test]
+async fn a_guard_on_a_file_covers_its_compressed_forms_on_a_route_without_precompressed() {
+    let site = site();
+    site.write("www/a.js", "a").write("www/a.js.gz", "a").write("www/b.js.gz", "b");
+    let routes = "routes: [{exact: /a.js, allow: [], files: {root: www, precompressed: true}}, \
+        {files: {root: www, index: []}}]";
+    let gateway = site.start(routes).await;
+    assert_eq!(gateway.get("/a.js.gz").await.0, 403);
+    assert_eq!(gateway.get("/b.js.gz").await.0, 200);
+}

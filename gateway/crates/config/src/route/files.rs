@@ -82,10 +82,9 @@ impl Files {
         endings
     }
 
-    /// The plain file's path, if `path` names a precompressed form that is served in its place.
-    pub fn original_of<'a>(&self, path: &'a str) -> Option<&'a str> {
-        let original = PRECOMPRESSED_ENDINGS.iter().find_map(|ending| path.strip_suffix(ending));
-        original.filter(|_| self.precompressed)
+    /// The plain file's path, if `path` has the name of a precompressed form.
+    pub fn original_of(path: &str) -> Option<&str> {
+        PRECOMPRESSED_ENDINGS.iter().find_map(|ending| path.strip_suffix(ending))
     }
 
     /// Sets `site_root`, for a route that looks for its `prefix` at `replacement` under the root.

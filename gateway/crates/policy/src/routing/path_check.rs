@@ -4,7 +4,7 @@
 //! if a route that comes before it matches every reading. If none does, that route either has another
 //! destination, and the path is ambiguous, or it protects the same destination, and its guards apply too.
 
-use evenkeel_config::{Name, PathMatch};
+use evenkeel_config::{Files, Name, PathMatch};
 use evenkeel_pool::ShardedArc;
 use http::Method;
 use percent_encoding::{percent_decode, percent_decode_str};
@@ -83,15 +83,14 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
 
     /// Adds the routes that guard by name a file that `own` could serve for this path, such as its index.
     fn add_guards_of_files(&self, own: &Route, others: &mut Vec<&'r ShardedArc<Route>>) {
-        if own.loose.file_endings.is_empty() {
+        if own.config.files.is_none() {
             return;
         }
         let Some(resolved) = crate::protocol::path::resolved(self.path.as_bytes()) else { return };
         let path = folded(&LoosePath::of(&resolved).text);
         let longer = own.loose.file_endings.iter().map(|end| format!("{path}{}", folded(end)));
-        // A precompressed file tells all that its original does.
-        let original = own.config.files.as_ref().and_then(|files| files.original_of(&path));
-        for file in longer.chain(original.map(str::to_owned)) {
+        // A precompressed file tells all that its original does, whichever route serves it.
+        for file in longer.chain(Files::original_of(&path).map(str::to_owned)) {
             self.loose_routes.for_each_at(self.request.authority, &file, |route| {
                 if !route.reads_whole_path
                     && (route.loose.start.len() > path.len() || route.loose.start == file)
