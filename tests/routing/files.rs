@@ -400,3 +400,13 @@ async fn a_guard_on_a_file_covers_its_compressed_forms_on_a_route_without_precom
     assert_eq!(gateway.get("/a.js.gz").await.0, 403);
     assert_eq!(gateway.get("/b.js.gz").await.0, 200);
 }
+
+#[tokio::test]
+async fn a_precompressed_file_varies_by_coding_even_if_its_route_sets_vary() {
+    let site = site();
+    site.write("www/a.js", "a").write("www/a.js.gz", "a");
+    let route = "files: {root: www, precompressed: true}, response_headers: {set: {Vary: Origin}}";
+    let gateway = site.start(&format!("routes: [{{{route}}}]")).await;
+    let answer = gateway.ask("GET /a.js|Accept-Encoding: gzip").await;
+    assert_eq!(answer.header("vary"), "Origin | Accept-Encoding");
+}

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 
 use bytes::Bytes;
-use evenkeel_policy::{Failure, FailureKind, Framing, Reply, RequestState, StageEdits};
+use evenkeel_policy::{Failure, FailureKind, Framing, Reply, RequestState};
 
 use super::exchange::Exchange;
 use super::reply::{NO_FIELDS, own_start};
@@ -25,7 +25,7 @@ pub async fn send_file(
     let fields = state.reply_fields(reply);
     let mut start = own_start(reply.status, part.length);
     let mut edits = if part.is_precompressed {
-        StageEdits::default()
+        fields.precompressed_edits()
     } else {
         exchange.stage_edits(&mut start, NO_FIELDS, &fields)
     };

@@ -7,7 +7,8 @@ use evenkeel_config::{ErrorStatus, Page};
 use http::StatusCode;
 
 use crate::edits::response_edits::RouteEdits;
-use crate::protocol::message::{Edits, Fields};
+use crate::edits::stage_edits::StageEdits;
+use crate::protocol::message::{Edits, Fields, is_among, items};
 use crate::protocol::refusal::Refusal;
 use crate::routing::decision::RoutedRequest;
 use crate::routing::render::Place;
@@ -150,6 +151,22 @@ pub struct ReplyFields<'a> {
     pub(crate) reply: &'a Reply,
     pub(crate) route: RouteEdits<'a>,
     pub(crate) cookies: &'a [Vec<u8>],
+}
+
+impl ReplyFields<'_> {
+    /// The edits for a precompressed file. Caches must know that it varies, even if the route has replaced `Vary`.
+    pub fn precompressed_edits(&self) -> StageEdits {
+        let mut varies = false;
+        self.additions(|name, value| {
+            varies |= is_among(name, &["vary"])
+                && items(value).any(|item| item.eq_ignore_ascii_case(b"accept-encoding"));
+        });
+        let mut edits = StageEdits::default();
+        if !varies {
+            edits.add("Vary", b"Accept-Encoding");
+        }
+        edits
+    }
 }
 
 impl Edits for ReplyFields<'_> {
