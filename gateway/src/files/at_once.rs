@@ -78,4 +78,8 @@ impl Lookup for AtOnce<'_> {
         let file = cache::get(stamp).filter(|file| file.is_local).ok_or(MustWait)?;
         Ok((file.version, FileBody::Cached(file)))
     }
+
+    fn is_denial(_: &MustWait) -> bool {
+        false
+    }
 }

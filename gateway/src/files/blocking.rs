@@ -70,6 +70,10 @@ impl Lookup for Blocking {
         }
         Ok((versions::of_file(&file, &metadata)?, FileBody::on_disk(file)))
     }
+
+    fn is_denial(error: &io::Error) -> bool {
+        error.kind() == ErrorKind::PermissionDenied
+    }
 }
 
 fn is_local(file: &File) -> bool {
