@@ -11,9 +11,11 @@ use std::path::{Component, Path};
 use evenkeel_policy::{FileSearch, FileVersion, FoundFile};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags, openat2, statx};
 use rustix::io::Errno;
+use tokio::time::Instant;
 
 use super::body::FileBody;
 use super::cache;
+use super::recent_lookups::{self, Found};
 use super::search::{self, Kind, Lookup};
 use super::versions::Stamp;
 
@@ -21,29 +23,43 @@ use super::versions::Stamp;
 pub struct MustWait;
 
 pub fn find(search: &FileSearch<'_>) -> Result<Option<FoundFile<FileBody>>, MustWait> {
-    search::first(&mut AtOnce { root: search.root, opened_root: None }, search)
+    search::first(&mut AtOnce { root: search.root, asked_at: search.asked_at }, search)
 }
 
 struct AtOnce<'a> {
     root: &'a Path,
-    /// The root, once a link has been met. It is opened for each search, since a deployment may point it elsewhere.
-    opened_root: Option<OwnedFd>,
+    asked_at: Instant,
 }
 
 impl AtOnce<'_> {
-    fn locate(&mut self, path: &Path) -> Result<OwnedFd, Errno> {
+    fn look_up(&self, path: &Path) -> Result<Found, MustWait> {
+        let located = match self.locate(path) {
+            Ok(located) => located,
+            Err(Errno::NOENT | Errno::NOTDIR) => return Ok(None),
+            Err(_) => return Err(MustWait),
+        };
+        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+        let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::SIZE | StatxFlags::CTIME;
+        let status = statx(located, c"", flags, wanted).map_err(|_| MustWait)?;
+        let kind = match FileType::from_raw_mode(status.stx_mode.into()) {
+            FileType::RegularFile => Kind::RegularFile,
+            FileType::Directory => Kind::Directory,
+            _ => return Ok(None),
+        };
+        Ok(Some((kind, Stamp::of_statx(&status))))
+    }
+
+    fn locate(&self, path: &Path) -> Result<OwnedFd, Errno> {
         let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        if self.opened_root.is_none() && path.components().all(descends) {
+        if path.components().all(descends) {
             // Without links, such a path cannot leave the root, and one call resolves both.
             match locate_in(CWD, &self.root.join(path), ResolveFlags::NO_SYMLINKS) {
                 Err(Errno::LOOP) => {}
                 located => return located,
             }
         }
-        let root = match &self.opened_root {
-            Some(root) => root,
-            None => self.opened_root.insert(locate_in(CWD, self.root, ResolveFlags::empty())?),
-        };
+        // The root is opened for each lookup, since a deployment may point it elsewhere.
+        let root = locate_in(CWD, self.root, ResolveFlags::empty())?;
         locate_in(root, path, ResolveFlags::BENEATH)
     }
 }
@@ -58,20 +74,8 @@ impl Lookup for AtOnce<'_> {
     type Error = MustWait;
 
     fn entry(&mut self, path: &Path, kind: Kind) -> Result<Option<Stamp>, MustWait> {
-        let located = match self.locate(path) {
-            Ok(located) => located,
-            Err(Errno::NOENT | Errno::NOTDIR) => return Ok(None),
-            Err(_) => return Err(MustWait),
-        };
-        let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-        let wanted = StatxFlags::TYPE | StatxFlags::INO | StatxFlags::SIZE | StatxFlags::CTIME;
-        let status = statx(located, c"", flags, wanted).map_err(|_| MustWait)?;
-        let found = match FileType::from_raw_mode(status.stx_mode.into()) {
-            FileType::RegularFile => Some(Kind::RegularFile),
-            FileType::Directory => Some(Kind::Directory),
-            _ => None,
-        };
-        Ok((found == Some(kind)).then(|| Stamp::of_statx(&status)))
+        let found = recent_lookups::since(self.asked_at, self.root, path, || self.look_up(path))?;
+        Ok(found.filter(|(found, _)| *found == kind).map(|(_, stamp)| stamp))
     }
 
     fn open(&mut self, stamp: Stamp) -> Result<(FileVersion, FileBody), MustWait> {

@@ -93,8 +93,12 @@ mod tests {
 
     #[test]
     fn a_form_that_cannot_be_read_gives_way_to_the_plain_file() {
-        let search =
-            FileSearch { root: Path::new(""), paths: &["a".into()], codings: &[Coding::Gzip] };
+        let search = FileSearch {
+            root: Path::new(""),
+            paths: &["a".into()],
+            codings: &[Coding::Gzip],
+            asked_at: tokio::time::Instant::now(),
+        };
         let coding = |name| first(&mut Unreadable(name), &search).unwrap().unwrap().coding;
         assert!(coding("b").is_some() && coding("a.gz").is_none());
     }

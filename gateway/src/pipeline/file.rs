@@ -73,7 +73,7 @@ async fn send_filtered(
         drop(filtered);
         drop(piece);
         // A large file that never has to wait must not keep the thread to itself.
-        if left > 0 || exchange.client.flushes_to_socket() {
+        if left > 0 {
             after_ready_tasks().await;
         }
         poll_fn(|cx| exchange.client.poll_flush(cx, exchange.timer)).await?;

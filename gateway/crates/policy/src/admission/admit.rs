@@ -67,9 +67,15 @@ impl RequestState {
                 let is_rewritten =
                     self.routed.route.as_ref().is_some_and(|own| own.config.rewrite.is_some());
                 let target = if is_rewritten { self.target(request) } else { routed_by.clone() };
-                if let Some((reply, body)) =
-                    Box::pin(files::serve(&self.routed, request, &routed_by, &target, services))
-                        .await?
+                if let Some((reply, body)) = Box::pin(files::serve(
+                    &self.routed,
+                    request,
+                    &routed_by,
+                    &target,
+                    self.started,
+                    services,
+                ))
+                .await?
                 {
                     return Ok(Admitted::File(reply, body));
                 }

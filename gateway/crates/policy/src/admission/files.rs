@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use evenkeel_config::{Action, Files, PathTemplate};
 use http::Method;
+use tokio::time::Instant;
 
 use crate::admission::file_reply::ChosenFile;
 use crate::admission::services::{FileSearch, FoundFile, Services};
@@ -38,6 +39,7 @@ pub async fn serve<S: Services>(
     request: &RequestHead<'_, impl Fields + ?Sized>,
     routed_by: &[u8],
     target: &[u8],
+    asked_at: Instant,
     services: &S,
 ) -> Result<Option<(Reply, S::Body)>, Reply> {
     let Some((route, files)) =
@@ -57,7 +59,7 @@ pub async fn serve<S: Services>(
         candidates(files, indexes, routed, own, has_no_other_use).into_iter().unzip();
     let codings =
         if files.precompressed { Coding::accepted_by(request.fields) } else { Codings::new() };
-    let search = FileSearch { root: &files.root, paths: &paths, codings: &codings };
+    let search = FileSearch { root: &files.root, paths: &paths, codings: &codings, asked_at };
     let Some(FoundFile { index, coding, content }) =
         services.find_file(search).await.map_err(failed)?
     else {

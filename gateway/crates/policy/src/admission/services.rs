@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use evenkeel_config::Users;
+use tokio::time::Instant;
 
 use crate::admission::subrequest::Subrequest;
 use crate::forward::attempts::Attempts;
@@ -30,6 +31,8 @@ pub struct FileSearch<'a> {
     pub paths: &'a [PathBuf],
     /// The precompressed forms to try in place of the file that is found, in order.
     pub codings: &'a [Coding],
+    /// When the request had come. The answer must reflect every change that was made before then.
+    pub asked_at: Instant,
 }
 
 pub struct FoundFile<Body> {
