@@ -133,7 +133,7 @@ fn has_dot_name(path: &Path) -> bool {
 }
 
 fn relative(target: &[u8]) -> Option<PathBuf> {
-    let decoded = path::decoded(target).filter(|_| !LoosePath::of(target).climbs)?;
+    let decoded = path::decoded(target).filter(|_| !LoosePath::could_climb(target))?;
     Some(OsStr::from_bytes(decoded.strip_prefix(b"/")?).into())
 }
 

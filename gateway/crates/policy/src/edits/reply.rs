@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use bytes::Bytes;
 use evenkeel_config::{ErrorStatus, Page};
 use http::StatusCode;
+use smallvec::SmallVec;
 
 use crate::edits::response_edits::RouteEdits;
 use crate::edits::stage_edits::StageEdits;
@@ -17,12 +18,15 @@ const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 /// nginx's status for closing the connection with no answer.
 pub(crate) const CLOSE: u16 = 444;
 
+/// Dates, tags and most types need no allocation.
+type FieldValue = SmallVec<[u8; 32]>;
+
 /// An answer that the gateway writes itself. An error's cause goes to the log, not to the client.
 pub struct Reply {
     pub status: StatusCode,
     pub body: Bytes,
     pub(crate) refusal: Option<Refusal>,
-    pub(crate) fields: Vec<(Cow<'static, str>, Vec<u8>)>,
+    pub(crate) fields: Vec<(Cow<'static, str>, FieldValue)>,
     pub(crate) kind: ReplyKind,
 }
 
@@ -76,9 +80,9 @@ impl Reply {
     pub(crate) fn with(
         mut self,
         name: impl Into<Cow<'static, str>>,
-        value: impl Into<Vec<u8>>,
+        value: impl AsRef<[u8]>,
     ) -> Self {
-        self.fields.push((name.into(), value.into()));
+        self.fields.push((name.into(), FieldValue::from_slice(value.as_ref())));
         self
     }
 

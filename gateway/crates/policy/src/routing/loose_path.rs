@@ -70,7 +70,8 @@ impl LoosePath {
 
     /// Whether one of the segments of `target` could be read as `..`. Most targets need no reading for that.
     pub fn could_climb(target: &[u8]) -> bool {
-        target.iter().any(|byte| matches!(byte, b'.' | b'%')) && Self::of(target).climbs
+        let may_hide_dots = target.contains(&b'%') || target.windows(2).any(|pair| pair == b"..");
+        may_hide_dots && Self::of(target).climbs
     }
 
     /// The path's first segments, which every reading has.
