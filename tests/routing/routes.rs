@@ -179,3 +179,37 @@ async fn compression_holds_back_no_part_of_a_stream() {
         }
     }
 }
+
+#[tokio::test]
+async fn among_many_regexes_a_path_that_comes_again_takes_the_route_of_each_request() {
+    let config = |version: &str| {
+        let numbered =
+            |n| format!("  - {{regex: '^/item{n}/\\d+$', respond: {{body: {version}{n}}}}}\n");
+        format!(
+            "server: {{threads: 1}}
+routes:
+  - {{regex: '^/item1/', headers: {{X-Canary: '1'}}, respond: {{body: canary}}}}
+  - {{regex: '^/item2/', methods: [PUT], respond: {{body: put}}}}
+  - {{regex: '^/item3/', host: b.test, respond: {{body: host}}}}
+{}",
+            (0..200).map(numbered).collect::<String>()
+        )
+    };
+    let gateway = Gateway::start(&config("old")).await;
+    for _ in 0..2 {
+        gateway
+            .assert_answers(&[
+                ("GET /item1/7", "200 old1"),
+                ("GET /item1/7|X-Canary: 1", "200 canary"),
+                ("GET /item2/7", "200 old2"),
+                ("PUT /item2/7", "200 put"),
+                ("GET /item3/7", "200 old3"),
+                ("GET /item3/7|Host: b.test", "200 host"),
+                ("GET /item150/7", "200 old150"),
+                ("GET /item150/x", "404 404 Not Found"),
+            ])
+            .await;
+    }
+    gateway.reload(&config("new")).await;
+    gateway.assert_answers(&[("GET /item150/7", "200 new150")]).await;
+}

@@ -14,6 +14,7 @@ pub mod matching;
 pub mod path_check;
 pub mod pool_ref;
 pub mod rate_limit;
+pub mod recent_matches;
 pub mod regex_filter;
 pub mod render;
 pub mod route;

@@ -25,6 +25,8 @@ pub struct Route {
     pub loose: LoosePrefix,
     /// The route's place among the routes that one request could take.
     pub order: Order,
+    /// The route's index among all the routes of its router.
+    pub index: usize,
     /// The route's pools, in the order in which its action names them.
     pub pools: Vec<ShardedArc<PoolRef>>,
     /// Where those pools lead.
@@ -116,9 +118,8 @@ impl Route {
             pools: config.action.pools().iter().filter_map(|(name, _)| pool(name)).collect(),
             auth_pool: config.auth.as_ref().and_then(|auth| pool(&auth.pool)),
             mirror_pool: config.mirror.as_ref().and_then(|mirror| pool(&mirror.pool)),
-            is_unconditional: (config.listeners.is_none() && config.methods.is_none())
-                && (config.regex.is_none() && config.conditions.is_empty())
-                && !config.action.is_only_for_plain(),
+            index: 0,
+            is_unconditional: config.regex.is_none() && goes_by_host_and_path(&config),
             needs_resolved_path: config.rewrite.is_some()
                 || variables.iter().any(|variable| matches!(variable, Variable::Group(_))),
             variables,
@@ -249,4 +250,12 @@ fn variables_of(config: &RouteConfig) -> Vec<Variable> {
         }
     }
     variables
+}
+
+/// Whether nothing but a request's host and path decides if the route matches.
+pub fn goes_by_host_and_path(config: &RouteConfig) -> bool {
+    config.listeners.is_none()
+        && config.methods.is_none()
+        && config.conditions.is_empty()
+        && !config.action.is_only_for_plain()
 }

@@ -18,14 +18,22 @@ use crate::routing::loose_table::LooseTable;
 use crate::routing::matching;
 use crate::routing::path_check::PathCheck;
 use crate::routing::pool_ref::PoolRef;
-use crate::routing::route::{Order, Route, RouteState};
+use crate::routing::recent_matches::RecentMatches;
+use crate::routing::route::{Order, Route, RouteState, goes_by_host_and_path};
 use crate::routing::route_table::{Regexes, RouteTable};
 use crate::routing::variables::RequestView;
+
+/// Fewer regexes than this stay in the processor's cache, so their matches are not worth remembering.
+const MANY_REGEXES: usize = 100;
 
 pub struct Router {
     pub config: Arc<Config>,
     pub(crate) routes: RouteTable<Arc<ShardedArc<Route>>>,
     loose_routes: LooseTable,
+    /// Every route, at its `index`.
+    all_routes: Vec<Arc<ShardedArc<Route>>>,
+    /// Set if the routes have many regexes.
+    recent_matches: Option<RecentMatches>,
     /// The route that gives the file's error pages to requests which match no route.
     pub(crate) unrouted: Option<ShardedArc<Route>>,
     /// The counters of named routes.
@@ -65,6 +73,8 @@ impl Router {
         let mut router = Self::unfiltered(config, pool_refs, previous);
         router.routes.filter_regexes(|route| vec![matching::requirement(route)]);
         router.loose_routes.filter_regexes();
+        let regexes = router.config.routes.iter().filter(|route| route.regex.is_some()).count();
+        router.recent_matches = (regexes >= MANY_REGEXES).then(RecentMatches::default);
         router
     }
 
@@ -78,6 +88,8 @@ impl Router {
             config: config.clone(),
             routes: RouteTable::default(),
             loose_routes: LooseTable::default(),
+            all_routes: Vec::new(),
+            recent_matches: None,
             unrouted: None,
             traffic: Default::default(),
             listeners: Vec::new(),
@@ -100,6 +112,7 @@ impl Router {
                     route.action.pool_names().flat_map(|pool| config.destinations_of(pool));
                 let built = Route {
                     order,
+                    index: router.all_routes.len(),
                     destinations: destinations.copied().collect(),
                     identity_headers: identity_headers.for_route(route),
                     ..router.build(route, pool_refs, previous)
@@ -132,6 +145,7 @@ impl Router {
         };
         self.routes.push(&route.config.host, path, route.config.priority, route.clone());
         self.loose_routes.push(&route);
+        self.all_routes.push(route);
     }
 
     fn build(
@@ -160,6 +174,30 @@ impl Router {
         self.listeners.iter().find(|listener| listener.id() == *id)
     }
 
+    /// The first route for this host and path that `takes` the request.
+    #[inline]
+    fn first_match(
+        &self,
+        authority: &str,
+        path: &str,
+        takes: impl Fn(&Route) -> bool,
+    ) -> Option<&Arc<ShardedArc<Route>>> {
+        let recent = self.recent_matches.as_ref();
+        if let Some(index) = recent.and_then(|recent| recent.get(authority, path)) {
+            return self.all_routes.get(index);
+        }
+        // A match holds for other requests only if no route that was tried has looked at anything else.
+        let mut may_remember = recent.is_some();
+        let route = self.routes.find(authority, path, Regexes::ForPath, |route| {
+            may_remember = may_remember && goes_by_host_and_path(&route.config);
+            takes(route)
+        })?;
+        if let Some(recent) = recent.filter(|_| may_remember) {
+            recent.remember(authority, path, route.index);
+        }
+        Some(route)
+    }
+
     /// The route is that of the resolved path. The backend gets the client's own spelling if that is safe,
     /// and else the resolved one. If neither is safe, the request is refused.
     pub(crate) fn find(
@@ -179,10 +217,7 @@ impl Router {
         let takes = |route: &Route| {
             route.is_unconditional || matching::check(route, request, listener, plain).is_ok()
         };
-        let route = self
-            .routes
-            .find(request.authority, plain, Regexes::ForPath, |route| takes(route))
-            .ok_or(Refusal::NoRoute)?;
+        let route = self.first_match(request.authority, plain, takes).ok_or(Refusal::NoRoute)?;
         let found = |target: &[u8], path: &str, is_ambiguous: bool| {
             if route.stripped(target).is_some_and(|stripped| leaves_root(&stripped)) {
                 return Err(Refusal::AmbiguousPath);
