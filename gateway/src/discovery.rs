@@ -201,8 +201,12 @@ impl SourceTask {
             Some(error) if has_just_failed && self.state.fail(error) => {
                 let kept = self.state.backends().len();
                 tracing::warn!(pool, source, backends = kept, "discovery failed: {error}");
+                self.pool.wake();
             }
-            None if self.state.confirm() => tracing::info!(pool, source, "discovery works again"),
+            None if self.state.confirm() => {
+                tracing::info!(pool, source, "discovery works again");
+                self.pool.wake();
+            }
             _ => {}
         }
     }

@@ -26,6 +26,9 @@ use crate::select::{tiers, zones};
 
 /// How often counters are sampled, and inputs that woke nobody are picked up.
 const TICK: Duration = Duration::from_secs(1);
+/// A pool that has had no request and no change for this many ticks is reconciled only once in as many. Thousands
+/// of idle pools would otherwise keep a core busy, since each new snapshot wakes all of a pool's tasks.
+const IDLE_TICKS: u32 = 10;
 /// The longest that the reconciler rests after it has published a snapshot.
 const MAX_PAUSE: Duration = Duration::from_millis(50);
 
@@ -72,17 +75,25 @@ impl Reconciler {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut builds = JoinSet::new();
         let mut may_build = true;
+        let mut idle_ticks = 0_u32;
         loop {
             let mut built = None;
+            let earlier_idle_ticks = std::mem::take(&mut idle_ticks);
             let deadline = self.next_deadline;
             tokio::select! {
                 () = self.pool.changed.notified() => {}
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
                 Some(selection) = builds.join_next() => built = selection.ok().map(Arc::new),
                 _ = ticks.tick() => {
-                    self.sample_counters();
+                    let has_had_requests = self.sample_counters();
                     may_build = true;
+                    if !has_had_requests && self.is_at_rest() {
+                        idle_ticks = earlier_idle_ticks.wrapping_add(1);
+                    }
                 }
+            }
+            if idle_ticks > IDLE_TICKS && !idle_ticks.is_multiple_of(IDLE_TICKS) {
+                continue;
             }
             let started = Instant::now();
             let snapshot = self.reconcile(built.as_ref(), started);
@@ -107,12 +118,23 @@ impl Reconciler {
         }
     }
 
+    /// Whether no backend is on its way into the pool or out of it.
+    fn is_at_rest(&self) -> bool {
+        let BackendSet { members, departed, .. } = &self.backend_set;
+        self.next_deadline.is_none()
+            && departed.is_empty()
+            && !members.iter().any(|member| member.backend.is_unprobed())
+    }
+
     /// Does the work of each tick: samples the counters, looks for outliers, and lets `adaptive`
-    /// update its weights.
-    fn sample_counters(&self) {
+    /// update its weights. Returns whether any backend has had a request in the last few seconds.
+    fn sample_counters(&self) -> bool {
         let now = Instant::now();
+        let mut has_had_requests = false;
         for member in self.backend_set.members.iter() {
-            member.backend.recent.lock().sample(&member.backend.counters, now);
+            let mut recent = member.backend.recent.lock();
+            recent.sample(&member.backend.counters, now);
+            has_had_requests |= recent.in_window().attempts > 0.0;
         }
         self.pool.recent.lock().sample(now, self.pool.traffic.outcomes());
         self.pool.recent_durations.lock().sample(now, self.pool.traffic.durations().cumulative);
@@ -124,6 +146,7 @@ impl Reconciler {
         tiers
             .filter_map(|(_, selection)| selection.adaptive())
             .for_each(|own| own.update(TICK, &mut rand::rng()));
+        has_had_requests
     }
 
     /// Publishes a snapshot of the inputs as they are now. `built` is a balancer whose build has just
