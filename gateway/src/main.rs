@@ -14,6 +14,7 @@ mod discovery;
 mod downstream;
 mod driver;
 mod feedback;
+mod file_system;
 mod files;
 mod generation;
 mod health;

@@ -5,27 +5,14 @@ use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use evenkeel_policy::{FileSearch, FileVersion, FoundFile};
-use rustix::fs::{Mode, OFlags, fstatfs};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use super::body::FileBody;
 use super::cache::{self, Room};
 use super::search::{self, Kind, Lookup};
 use super::versions::{self, Stamp};
-
-/// The magic numbers of the file systems whose files change only through this kernel.
-const LOCAL_FILE_SYSTEMS: [u32; 10] = [
-    0x0000_ef53, // ext2, ext3 and ext4
-    0x5846_5342, // XFS
-    0x9123_683e, // Btrfs
-    0x2fc1_2fc1, // ZFS
-    0xf2f5_2010, // F2FS
-    0xca45_1a4e, // bcachefs
-    0x0102_1994, // tmpfs
-    0x794c_7630, // overlayfs
-    0x7371_7368, // SquashFS
-    0xe0f5_e1e2, // EROFS
-];
+use crate::file_system::is_local;
 
 pub fn find(search: &FileSearch<'_>) -> io::Result<Option<FoundFile<FileBody>>> {
     // The root is resolved for each search, since a deployment may point it elsewhere.
@@ -74,10 +61,6 @@ impl Lookup for Blocking {
     fn is_denial(error: &io::Error) -> bool {
         error.kind() == ErrorKind::PermissionDenied
     }
-}
-
-fn is_local(file: &File) -> bool {
-    fstatfs(file).is_ok_and(|system| LOCAL_FILE_SYSTEMS.contains(&(system.f_type as u32)))
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
