@@ -25,6 +25,9 @@ const SETTLE: Duration = Duration::from_millis(10);
 /// A file that is replaced faster than it can settle is taken as it is after this many reads.
 const MAX_READS: usize = 10;
 
+/// An unchanged file wakes its source, to confirm that the source works, only once in this many polls.
+const POLLS_A_CONFIRMATION: u32 = 10;
+
 type Content = Result<Vec<u8>, String>;
 
 pub(super) struct FileFeed {
@@ -64,11 +67,13 @@ impl FileFeed {
         Ok(content)
     }
 
-    /// Waits for an event or the next poll, and returns whether the file must be read again.
+    /// Waits for an event, a change or the next confirmation, and returns whether the file must be read again.
     async fn may_have_changed(&self) -> bool {
+        // A file that is in error is reported at each poll.
+        let polls = if matches!(self.last, Some((_, None))) { POLLS_A_CONFIRMATION } else { 1 };
         let poll = async {
             match self.stamp {
-                Some(stamp) => !stamp.holds_at_next_poll(self.path.clone()).await,
+                Some(stamp) => !stamp.holds_for(self.path.clone(), polls).await,
                 None => {
                     sleep(POLL).await;
                     true

@@ -4,25 +4,33 @@
 //! than a look at one file. A file system that hangs holds up only its own files.
 
 use std::collections::BTreeMap;
-use std::fs::OpenOptions;
+use std::fs::{Metadata, OpenOptions};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use scopeguard::ScopeGuard;
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
+use crate::file_system::is_local;
+
 pub(super) const POLL: Duration = Duration::from_secs(1);
 
 /// The files that wait for the next sweep, by device. A device has an entry while its sweep is due.
 static WAITING: Mutex<BTreeMap<u64, Vec<Waiter>>> = Mutex::new(BTreeMap::new());
 
-/// A file to look at, and who is told its stamp.
-type Waiter = (Arc<Path>, oneshot::Sender<Option<Stamp>>);
+/// A file that is being polled, and who is told whether its stamp has held.
+struct Waiter {
+    path: Arc<Path>,
+    stamp: Stamp,
+    polls_left: u32,
+    verdict: oneshot::Sender<bool>,
+}
 
 /// What any write or replacement of a file changes.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,19 +40,25 @@ pub(super) struct Stamp {
     size: u64,
     /// Seconds since 1970, of the latest change.
     changed: i64,
+    is_local: bool,
 }
 
 impl Stamp {
     /// It opens the file, which makes NFS ask its server. A named pipe in the file's place does not block it.
     pub fn of(path: &Path) -> Option<Self> {
-        let file = OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path);
-        let file = file.ok()?.metadata().ok()?;
-        Some(Self {
+        let file =
+            OpenOptions::new().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path).ok()?;
+        Some(Self::new(&file.metadata().ok()?, is_local(&file)))
+    }
+
+    fn new(file: &Metadata, is_local: bool) -> Self {
+        Self {
             device: file.dev(),
             inode: file.ino(),
             size: file.len(),
             changed: file.ctime(),
-        })
+            is_local,
+        }
     }
 
     /// A second change within the clock's step would leave it the same.
@@ -52,38 +66,63 @@ impl Stamp {
         chrono::Utc::now().timestamp() - self.changed > 2
     }
 
-    /// Waits for the next sweep, which starts within [`POLL`], and returns whether `path` still has this stamp.
-    pub async fn holds_at_next_poll(self, path: Arc<Path>) -> bool {
-        let (sender, stamp) = oneshot::channel();
-        let is_first = {
-            let mut waiting = WAITING.lock();
-            let files = waiting.entry(self.device).or_default();
-            files.push((path, sender));
-            files.len() == 1
-        };
-        if is_first {
-            tokio::spawn(sweep(self.device));
+    /// Whether `path` has this stamp now. A local file need not be opened, which saves three system calls of four.
+    fn holds(self, path: &Path) -> bool {
+        if self.is_local {
+            path.metadata().is_ok_and(|file| Self::new(&file, true) == self)
+        } else {
+            Self::of(path) == Some(self)
         }
-        stamp.await == Ok(Some(self))
+    }
+
+    /// Returns false at the first sweep that finds `path` without this stamp, or true once `polls` sweeps have
+    /// found it unchanged. A sweep starts every [`POLL`].
+    pub async fn holds_for(self, path: Arc<Path>, polls: u32) -> bool {
+        let (sender, verdict) = oneshot::channel();
+        enqueue(
+            self.device,
+            vec![Waiter { path, stamp: self, polls_left: polls, verdict: sender }],
+        );
+        verdict.await == Ok(true)
     }
 }
 
-/// Waits for [`POLL`], and then tells the device's waiters their files' stamps.
-fn sweep(device: u64) -> impl Future<Output = ()> {
+/// Adds `waiters` to the next sweep of `device`, and starts that sweep if none is due.
+fn enqueue(device: u64, mut waiters: Vec<Waiter>) {
+    let mut waiting = WAITING.lock();
+    let is_due = waiting.contains_key(&device);
+    waiting.entry(device).or_default().append(&mut waiters);
+    drop(waiting);
+    if !is_due {
+        tokio::spawn(sweep(device));
+    }
+}
+
+/// Waits for [`POLL`], and then looks at the files of the device's waiters.
+fn sweep(device: u64) -> BoxFuture<'static, ()> {
     let take_waiters = |device| WAITING.lock().remove(&device).unwrap_or_default();
     // If the runtime ends first, the device's entry must not outlive its sweep.
-    let device = scopeguard::guard(device, move |device| drop(take_waiters(device)));
-    async move {
+    let guard = scopeguard::guard(device, move |device| drop(take_waiters(device)));
+    Box::pin(async move {
         sleep(POLL).await;
-        let (paths, senders): (Vec<_>, Vec<_>) =
-            take_waiters(ScopeGuard::into_inner(device)).into_iter().unzip();
-        let look = move || paths.iter().map(|path| Stamp::of(path)).collect::<Vec<_>>();
+        let waiters = take_waiters(ScopeGuard::into_inner(guard));
+        let look = move || {
+            let wanted = waiters.into_iter().filter(|waiter| !waiter.verdict.is_closed());
+            wanted.map(|waiter| (waiter.stamp.holds(&waiter.path), waiter)).collect::<Vec<_>>()
+        };
         // The waiters are woken from here, where that takes no system call.
-        let stamps = spawn_blocking(look).await.unwrap_or_default();
-        for (sender, stamp) in senders.into_iter().zip(stamps) {
-            let _ = sender.send(stamp);
+        let mut unfinished = Vec::new();
+        for (holds, waiter) in spawn_blocking(look).await.unwrap_or_default() {
+            if holds && waiter.polls_left > 1 {
+                unfinished.push(Waiter { polls_left: waiter.polls_left - 1, ..waiter });
+            } else {
+                let _ = waiter.verdict.send(holds);
+            }
         }
-    }
+        if !unfinished.is_empty() {
+            enqueue(device, unfinished);
+        }
+    })
 }
 
 #[cfg(test)]
@@ -101,7 +140,7 @@ mod tests {
         let stamps: Vec<_> = paths[..4].iter().map(|path| Stamp::of(path).unwrap()).collect();
         let poll = || {
             let files = stamps.iter().zip(&paths);
-            join_all(files.map(|(stamp, path)| stamp.holds_at_next_poll(path.clone())))
+            join_all(files.map(|(stamp, path)| stamp.holds_for(path.clone(), 2)))
         };
         assert_eq!(poll().await, [true; 4]);
 
