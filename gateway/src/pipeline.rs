@@ -12,6 +12,7 @@
 //! Admission asks `services` for what it cannot do itself. A `subrequest` enters at `forward`. Every decision
 //! is the policy's, and only a driver touches a backend.
 
+mod buffer_room;
 mod buffering;
 mod download;
 mod exchange;

@@ -7,37 +7,13 @@ use std::time::Duration;
 use evenkeel_policy::{BodyWait, Failure, FailureKind};
 use tokio::time::Instant;
 
+use super::buffer_room::BufferRoom;
 use super::exchange::Exchange;
 use crate::buffers::{Direction, Spool};
-use crate::downstream::{Client, Connection};
-use crate::shared_state::SharedState;
+use crate::downstream::Client;
 
 /// A body of unknown length that is silent for this long is taken for a stream.
 const PAUSE: Duration = Duration::from_secs(1);
-
-/// The room that one connection's bodies may use.
-#[derive(Clone, Copy)]
-pub struct BufferRoom<'a> {
-    pub shared: &'a SharedState,
-    pub connection: &'a Connection,
-}
-
-impl BufferRoom<'_> {
-    pub fn new_spool(self, direction: Direction) -> Box<Spool> {
-        let limits = &self.shared.generation().config.server.buffers;
-        let connection = self.connection.buffered.get_or_init(Default::default);
-        Box::new(Spool::new(direction, limits, &self.shared.buffers, connection))
-    }
-
-    /// Whether a body of this length is within `per_body`.
-    pub fn could_hold(self, length: u64) -> bool {
-        length <= self.shared.generation().config.server.buffers.per_body
-    }
-
-    pub fn count_overflow(self, direction: Direction) {
-        self.shared.buffers.count_overflow(direction);
-    }
-}
 
 /// Reads the request's body into `spool`, until it ends, finds no room, or pauses where `wait` allows that.
 /// `read_timeout` limits each wait for the client.

@@ -7,7 +7,7 @@ use evenkeel_policy::{Failure, FailureKind};
 use http::HeaderMap;
 use tokio::time::Instant;
 
-use super::buffering::BufferRoom;
+use super::buffer_room::BufferRoom;
 use crate::buffers::{Direction, Spool};
 use crate::downstream::Client;
 use crate::timer::Timer;

@@ -7,7 +7,8 @@ use std::task::Poll;
 use evenkeel_policy::{Attempts, BodyWait, Failure};
 use tokio::time::{Instant, timeout_at};
 
-use super::buffering::{BufferRoom, fill_spool};
+use super::buffer_room::BufferRoom;
+use super::buffering::fill_spool;
 use super::exchange::Exchange;
 use super::outgoing::Outgoing;
 use super::reply::send_continue;

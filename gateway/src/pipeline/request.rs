@@ -12,7 +12,7 @@ use futures::FutureExt;
 use scopeguard::ScopeGuard;
 use tokio::time::Instant;
 
-use super::buffering::BufferRoom;
+use super::buffer_room::BufferRoom;
 use super::download::Download;
 use super::exchange::{Exchange, Stages, unless_client_leaves};
 use super::file::send_file;
