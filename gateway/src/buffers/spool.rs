@@ -12,9 +12,7 @@ use tokio::task::JoinHandle;
 use super::file::{SpoolFile, spawn};
 use super::usage::{BufferUsage, ByteCount, Direction, Reservation};
 
-/// A body that is larger than this goes to disk.
-const MAX_MEMORY_BYTES: usize = 128 << 10;
-/// Once a body has a file, it is written and read in blocks of about this size.
+/// A spool keeps less than this in memory. Its file is written and read in blocks of about this size.
 const BLOCK_BYTES: usize = 64 << 10;
 
 /// A queue of bytes, of which the earlier are in a file and the latest in memory.
@@ -104,10 +102,12 @@ impl Spool {
             return Poll::Ready(Ok(false));
         }
         loop {
+            // Taking more during a write would double the memory of each of a connection's hundred streams.
             let is_disk_idle = self.poll_disk(cx)?.is_ready();
-            let has_file = self.position < self.stored || !self.writing.is_empty();
-            let most = if has_file { BLOCK_BYTES } else { MAX_MEMORY_BYTES };
-            if self.latest.len() <= most && self.memory.resize(self.in_memory()) {
+            if self.writing.is_empty()
+                && self.latest.len() < BLOCK_BYTES
+                && self.memory.resize(self.in_memory())
+            {
                 return Poll::Ready(Ok(true));
             }
             if !is_disk_idle {
@@ -289,8 +289,7 @@ mod tests {
                     }
                     assert!(usage.memory.get() <= limits.memory && usage.disk.get() <= limits.disk);
                     assert!(connection.get() <= limits.per_body);
-                    let in_transit = 2 * 100_000;
-                    assert!(spool.in_memory() <= limits.memory.min(256 * KIB) + 2 * in_transit);
+                    assert!(spool.in_memory() < limits.memory.min(64 * KIB) + 100_000);
                 }
                 if is_request && spool.has_unread() {
                     read(&mut spool, &mut Vec::new()).await;
