@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use tempfile::TempDir;
 
-use crate::handshakes::Offer;
 use crate::process::{LOAD_CORE, Running, on_cores};
 
 const WRK_SCRIPT: &str = r#"function done(run, latency)
@@ -79,14 +78,15 @@ impl Load {
         Self::start(&mut paced, TempDir::new()?, None)
     }
 
+    /// `offer` names the client's groups, as `bench handshakes` takes them.
     pub fn handshakes(
         to: SocketAddr,
         certificate: &Path,
-        offer: Offer,
+        offer: &str,
         seconds: u32,
     ) -> anyhow::Result<Self> {
         let mut client = on_cores(LOAD_CORE, std::env::current_exe()?);
-        client.args(["handshakes", &to.to_string(), &seconds.to_string(), &format!("{offer:?}")]);
+        client.args(["handshakes", &to.to_string(), &seconds.to_string(), offer]);
         Self::start(client.arg(certificate), TempDir::new()?, None)
     }
 

@@ -97,7 +97,7 @@ impl Instance {
             Client::TlsHttp1 => wrk(TLS_CONNECTIONS),
             Client::TlsHttp2 => Load::h2load(&urls, &self.case.headers(), CONCURRENCY, seconds),
             Client::Handshakes(offer) => {
-                Load::handshakes(self.listen, &self.certificate(), offer, seconds)
+                Load::handshakes(self.listen, &self.certificate(), &format!("{offer:?}"), seconds)
             }
         }
     }
