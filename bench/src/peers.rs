@@ -47,7 +47,7 @@ pub struct Options {
     /// Only the costs other than requests: memory, probes and scrapes
     #[arg(long, conflicts_with = "case")]
     costs: bool,
-    /// Rounds of each case [default: 7, or 3 if quick]
+    /// Rounds of each case [default: 5, or 3 if quick]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
     /// Where the plots go [default: none are drawn]
@@ -57,7 +57,7 @@ pub struct Options {
 
 impl Options {
     fn rounds(&self) -> u32 {
-        self.rounds.unwrap_or(if self.quick { 3 } else { 7 })
+        self.rounds.unwrap_or(if self.quick { 3 } else { 5 })
     }
 
     fn build(&self) -> anyhow::Result<PathBuf> {
