@@ -26,7 +26,7 @@ const SETTLE: Duration = Duration::from_millis(10);
 const MAX_READS: usize = 10;
 
 /// An unchanged file wakes its source, to confirm that the source works, only once in this many polls.
-const POLLS_A_CONFIRMATION: u32 = 10;
+const POLLS_A_CONFIRMATION: u32 = 5;
 
 type Content = Result<Vec<u8>, String>;
 

@@ -20,6 +20,8 @@ use tokio::time::sleep;
 use crate::file_system::is_local;
 
 pub(super) const POLL: Duration = Duration::from_secs(1);
+/// Events report nearly every change to a local file, so more of them than this are polled less often.
+const MAX_LOCAL_FILES_A_POLL: f64 = 2_500.0;
 
 /// The files that wait for the next sweep, by device. A device has an entry while its sweep is due.
 static WAITING: Mutex<BTreeMap<u64, Vec<Waiter>>> = Mutex::new(BTreeMap::new());
@@ -76,7 +78,7 @@ impl Stamp {
     }
 
     /// Returns false at the first sweep that finds `path` without this stamp, or true once `polls` sweeps have
-    /// found it unchanged. A sweep starts every [`POLL`].
+    /// found it unchanged. A sweep starts once a [`period`].
     pub async fn holds_for(self, path: Arc<Path>, polls: u32) -> bool {
         let (sender, verdict) = oneshot::channel();
         enqueue(
@@ -98,13 +100,23 @@ fn enqueue(device: u64, mut waiters: Vec<Waiter>) {
     }
 }
 
-/// Waits for [`POLL`], and then looks at the files of the device's waiters.
+/// The time between the sweeps of a file system with this many local files.
+fn period(local_files: usize) -> Duration {
+    POLL.mul_f64((local_files as f64 / MAX_LOCAL_FILES_A_POLL).max(1.0))
+}
+
+/// Waits for the device's period, and then looks at the files of the device's waiters.
 fn sweep(device: u64) -> BoxFuture<'static, ()> {
     let take_waiters = |device| WAITING.lock().remove(&device).unwrap_or_default();
     // If the runtime ends first, the device's entry must not outlive its sweep.
     let guard = scopeguard::guard(device, move |device| drop(take_waiters(device)));
     Box::pin(async move {
         sleep(POLL).await;
+        let local_files = WAITING
+            .lock()
+            .get(&device)
+            .map_or(0, |waiters| waiters.iter().filter(|waiter| waiter.stamp.is_local).count());
+        sleep(period(local_files) - POLL).await;
         let waiters = take_waiters(ScopeGuard::into_inner(guard));
         let look = move || {
             let wanted = waiters.into_iter().filter(|waiter| !waiter.verdict.is_closed());
@@ -130,6 +142,11 @@ mod tests {
     use futures::future::join_all;
 
     use super::*;
+
+    #[test]
+    fn only_thousands_of_files_are_polled_less_often() {
+        assert_eq!([0, 2_500, 10_000].map(period), [POLL, POLL, 4 * POLL]);
+    }
 
     #[tokio::test]
     async fn each_sweep_tells_every_file_whether_it_has_changed() {
