@@ -15,7 +15,7 @@ use super::usage::Reservation;
 use crate::descriptors::Descriptor;
 
 /// These threads are the buffers' own, so that a hung disk cannot take those that serve files or hash passwords.
-const MAX_THREADS: usize = 8;
+const MAX_THREADS: usize = 4;
 /// The space of bytes that have been read is given back in steps of this size, which is a multiple of any block's.
 const FREEING_STEP: u64 = 1 << 20;
 

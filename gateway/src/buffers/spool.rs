@@ -12,8 +12,10 @@ use tokio::task::JoinHandle;
 use super::file::{SpoolFile, spawn};
 use super::usage::{BufferUsage, ByteCount, Direction, Reservation};
 
-/// A spool keeps less than this in memory. Its file is written and read in blocks of about this size.
+/// A request keeps less than this in memory. A file is read in blocks of this size.
 const BLOCK_BYTES: usize = 64 << 10;
+/// A response keeps less, since its client holds a piece of it too, and one connection may have a hundred.
+const RESPONSE_MEMORY_BYTES: usize = 16 << 10;
 
 /// A queue of bytes, of which the earlier are in a file and the latest in memory.
 ///
@@ -101,11 +103,15 @@ impl Spool {
         if !self.connection_share.resize(self.held()) {
             return Poll::Ready(Ok(false));
         }
+        let memory_bytes = match self.direction {
+            Direction::Request => BLOCK_BYTES,
+            Direction::Response => RESPONSE_MEMORY_BYTES,
+        };
         loop {
             // Taking more during a write would double the memory of each of a connection's hundred streams.
             let is_disk_idle = self.poll_disk(cx)?.is_ready();
             if self.writing.is_empty()
-                && self.latest.len() < BLOCK_BYTES
+                && self.latest.len() < memory_bytes
                 && self.memory.resize(self.in_memory())
             {
                 return Poll::Ready(Ok(true));
