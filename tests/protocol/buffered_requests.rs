@@ -137,24 +137,20 @@ async fn a_large_body_is_sent_again_after_a_failure_or_a_status() {
         socket.read_exact(&mut vec![0; 200_000]).await.unwrap();
     })
     .await;
-    let gateway = Gateway::with_pool(format!(
-        "algorithm: round_robin, backends: [{a}, {b}, {c}, {impatient}], \
-         retries: {{attempts: 4, statuses: [503]}}, passive_health: {{max_fails: 100}}"
-    ))
-    .await;
     let body = numbered_text(20_000_000);
-    let mut retries = 0.0;
-    while retries < 3.0 {
-        let before = gateway.metric("retries_total").await.unwrap();
+    for failing in [a.address, b.address, impatient] {
+        let gateway = Gateway::with_pool(format!(
+            "backends: [{failing}, {{address: {c}, backup: true}}], retries: {{statuses: [503]}}"
+        ))
+        .await;
         let mut client = begin(&gateway, "Content-Length: 20000000", "").await;
         assert_eq!(finish(&mut client, &body).await, "200");
-        retries = gateway.metric("retries_total").await.unwrap() - before;
-        assert!(c.got("/upload").len() < 5, "no request met every backend");
+        assert_eq!(gateway.metric("retries_total").await, Some(1.0));
+        gateway.until_metric(ON_DISK, 0.0).await;
     }
-    for backend in [&a, &b, &c] {
-        assert!(backend.got("/upload").iter().all(|got| got.body == body.as_bytes()));
-    }
-    gateway.until_metric(ON_DISK, 0.0).await;
+    let received = [a.got("/upload"), b.got("/upload"), c.got("/upload")].concat();
+    assert_eq!(received.len(), 5);
+    assert!(received.iter().all(|got| got.body == body.as_bytes()));
 }
 
 #[tokio::test]
