@@ -30,7 +30,7 @@ pools: {{a: {{backends: [{a}]}}, b: {{backends: [{b}]}}, c: {{backends: [{c}]}}}
         assert_eq!(response.text().await.unwrap(), expected);
     }
     assert_eq!(a.got("/v1/users?id=1")[0].header("host"), Some("API.test:8443"));
-    assert_eq!(gateway.metric(r#"requests_total{pool="",code="404"}"#).await, Some(1.0));
+    gateway.until_metric(r#"requests_total{pool="",code="404"}"#, 1.0).await;
 }
 
 #[tokio::test]
