@@ -148,7 +148,7 @@ impl Attempts {
     }
 
     /// Takes up the pool's present settings, which a reload may have changed together with its backends while the
-    /// request waited. Call it only before the first attempt, since the protocol may change.
+    /// request waited. This may change the protocol, so after a driver is chosen the caller must have checked that.
     pub fn refresh_settings(&mut self) {
         self.use_settings(self.pool_ref.settings());
     }
