@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use evenkeel_config::BufferLimits;
-use evenkeel_policy::may_log_failure;
+use evenkeel_policy::{Failure, FailureKind, may_log_failure};
 use tokio::task::JoinHandle;
 
 use super::file::{SpoolFile, spawn};
@@ -50,6 +50,11 @@ enum Disk {
     Reading(JoinHandle<(Box<SpoolFile>, io::Result<Bytes>)>),
     /// A read has failed, so the body is lost.
     Lost,
+}
+
+/// A body that cannot be read back fails its request, through no fault of the client or the backend.
+fn lost(error: io::Error) -> Failure {
+    Failure::io(FailureKind::Internal, &error)
 }
 
 impl Spool {
@@ -99,7 +104,7 @@ impl Spool {
     }
 
     /// Finds room for what has been appended, and is ready with whether there was any. It waits only for the disk.
-    pub fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+    pub fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, Failure>> {
         if !self.connection_share.resize(self.held()) {
             return Poll::Ready(Ok(false));
         }
@@ -109,7 +114,7 @@ impl Spool {
         };
         loop {
             // Taking more during a write would double the memory of each of a connection's hundred streams.
-            let is_disk_idle = self.poll_disk(cx)?.is_ready();
+            let is_disk_idle = self.poll_disk(cx).map_err(lost)?.is_ready();
             if self.writing.is_empty()
                 && self.latest.len() < memory_bytes
                 && self.memory.resize(self.in_memory())
@@ -126,13 +131,13 @@ impl Spool {
     }
 
     /// Gives the next piece. There must be [unread bytes](Self::has_unread).
-    pub fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Bytes>> {
+    pub fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Failure>> {
         let piece = loop {
             if let Some(block) = self.block.take() {
                 self.position += block.len() as u64;
                 break block;
             }
-            ready!(self.poll_disk(cx))?;
+            ready!(self.poll_disk(cx)).map_err(lost)?;
             if self.block.is_some() {
                 continue;
             }
@@ -151,8 +156,8 @@ impl Spool {
     }
 
     /// Makes a request's bytes unread again. A read that is under way is for an old position, so this waits for it.
-    pub fn poll_rewind(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        ready!(self.poll_disk(cx))?;
+    pub fn poll_rewind(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Failure>> {
+        ready!(self.poll_disk(cx)).map_err(lost)?;
         self.block = None;
         self.position = 0;
         self.has_read_latest = false;

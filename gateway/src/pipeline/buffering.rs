@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::task::Poll;
 use std::time::Duration;
 
-use evenkeel_policy::{BodyWait, Failure, FailureKind};
+use evenkeel_policy::{BodyWait, Failure};
 use tokio::time::Instant;
 
 use super::buffer_room::BufferRoom;
@@ -26,13 +26,12 @@ pub async fn fill_spool(
 ) -> Result<(), Failure> {
     let (limit, after_limit) = match wait {
         BodyWait::UntilPause if PAUSE < read_timeout => (PAUSE, Ok(())),
-        _ => (read_timeout, Err(Failure::new(FailureKind::ClientTimeout, "read timeout"))),
+        _ => (read_timeout, Err(Failure::CLIENT_READ_TIMEOUT)),
     };
     let mut waiting_since = None;
     poll_fn(|cx| {
         while !exchange.client.is_body_done() {
-            let has_room = spool.poll_room(cx);
-            match has_room.map_err(|error| Failure::io(FailureKind::Internal, &error))? {
+            match spool.poll_room(cx)? {
                 Poll::Pending => return exchange.client.poll_disconnect(cx).map(Err),
                 Poll::Ready(false) => {
                     room.count_overflow(Direction::Request);

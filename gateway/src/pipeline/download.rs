@@ -3,7 +3,7 @@
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use evenkeel_policy::{Failure, FailureKind};
+use evenkeel_policy::Failure;
 use http::HeaderMap;
 use tokio::time::Instant;
 
@@ -33,10 +33,6 @@ pub struct Download<'a> {
     /// The response ends behind the backlog, with these trailers if it has any.
     is_end_held: bool,
     trailers: Option<Box<HeaderMap>>,
-}
-
-fn lost(error: std::io::Error) -> Failure {
-    Failure::io(FailureKind::Internal, &error)
 }
 
 impl<'a> Download<'a> {
@@ -103,7 +99,7 @@ impl<'a> Download<'a> {
         client: &mut impl Client,
     ) -> Poll<Result<(), Failure>> {
         if let Some(backlog) = self.backlog.as_mut().filter(|backlog| backlog.has_unread()) {
-            let piece = ready!(backlog.poll_read(cx)).map_err(lost)?;
+            let piece = ready!(backlog.poll_read(cx))?;
             return Poll::Ready(client.queue_piece(&piece, false));
         }
         self.is_end_held = false;
@@ -146,7 +142,7 @@ impl<'a> Download<'a> {
             }
         }
         let backlog = self.backlog.get_or_insert_with(|| room.new_spool(Direction::Response));
-        if ready!(backlog.poll_room(cx)).map_err(lost)? {
+        if ready!(backlog.poll_room(cx))? {
             return Poll::Ready(Ok(()));
         }
         if !std::mem::replace(&mut self.has_overflowed, true) {

@@ -158,7 +158,7 @@ impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
                 (timeouts.write + B::WRITE_GRACE, Failure::WRITE_TIMEOUT)
             }
             Some(limit) if waits_on_client && limit <= timeouts.read => {
-                (limit, Failure::new(FailureKind::ClientTimeout, "read timeout"))
+                (limit, Failure::CLIENT_READ_TIMEOUT)
             }
             _ => (timeouts.read, Failure::READ_TIMEOUT),
         };

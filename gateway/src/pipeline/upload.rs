@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll, ready};
 
-use evenkeel_policy::{Attempts, Failure, FailureKind};
+use evenkeel_policy::{Attempts, Failure};
 use tokio::time::Instant;
 
 use super::exchange::Exchange;
@@ -187,13 +187,12 @@ impl Upload {
         exchange: &mut Exchange<'_, impl Client>,
     ) -> Poll<Result<(), Failure>> {
         if let Some(spool) = &mut self.spool {
-            let lost = |error| Failure::io(FailureKind::Internal, &error);
             if self.must_rewind_spool {
-                ready!(spool.poll_rewind(cx)).map_err(lost)?;
+                ready!(spool.poll_rewind(cx))?;
                 self.must_rewind_spool = false;
             }
             if spool.has_unread() {
-                self.bytes.extend_from_slice(&ready!(spool.poll_read(cx)).map_err(lost)?);
+                self.bytes.extend_from_slice(&ready!(spool.poll_read(cx))?);
                 return Poll::Ready(Ok(()));
             }
         }

@@ -53,6 +53,7 @@ pub enum FailureKind {
 impl Failure {
     pub const INVALID_HEAD: Self = Self::new(FailureKind::InvalidHead, "invalid HTTP head");
     pub const READ_TIMEOUT: Self = Self::new(FailureKind::ReadTimeout, "read timeout");
+    pub const CLIENT_READ_TIMEOUT: Self = Self::new(FailureKind::ClientTimeout, "read timeout");
     pub const WRITE_TIMEOUT: Self = Self::new(FailureKind::WriteTimeout, "write timeout");
     pub const TOTAL_TIMEOUT: Self =
         Self::new(FailureKind::TotalTimeout, "the request exceeds timeouts.total");
