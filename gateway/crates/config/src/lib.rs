@@ -54,6 +54,7 @@ pub use self::server::{
 };
 pub use self::values::address::Address;
 pub use self::values::forms::parse_duration;
+pub use self::values::grpc_type::GrpcType;
 pub use self::values::host_pattern::HostPattern;
 pub use self::values::networks::Networks;
 pub use self::values::pattern::{Literals, Pattern};

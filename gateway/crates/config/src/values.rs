@@ -4,6 +4,7 @@
 pub mod address;
 mod ca_bundle;
 pub mod forms;
+pub mod grpc_type;
 pub mod host_pattern;
 pub mod networks;
 pub mod pattern;

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use evenkeel_config::GrpcType;
 use evenkeel_policy::FailureKind::ClientLeft;
 use evenkeel_policy::message::{Edits, Fields, is_among};
 use evenkeel_policy::{Failure, Outcome};
@@ -71,7 +72,7 @@ impl Http2Stream {
         let kind = body.as_ref().and_then(|_| fields.get(CONTENT_TYPE));
         totals.add_stream();
         Self {
-            is_grpc: kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")),
+            is_grpc: kind.is_some_and(|kind| GrpcType::of(kind.as_bytes()).is_some()),
             waiter: Waiter::Stream(respond.stream_id().as_u32()),
             body: body.map(|body| Http2Body::new(body, totals.clone())),
             respond,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::diagnostics::error::shorten;
 use crate::values::from_text;
+use crate::values::grpc_type::GrpcType;
 use crate::values::shapes::{Many, TextOrMap};
 
 /// The default types, besides text, JSON, XML and JavaScript. WOFF fonts are compressed already.
@@ -77,7 +78,7 @@ impl CompressedTypes {
         };
         is_included
             && !kind.eq_ignore_ascii_case(b"text/event-stream")
-            && !starts_with(kind, "application/grpc")
+            && GrpcType::of(kind).is_none()
     }
 }
 

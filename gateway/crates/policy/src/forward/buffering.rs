@@ -1,12 +1,10 @@
 //! Which bodies are buffered, by a route's `buffer`.
 
-use evenkeel_config::{Buffering, Protocol};
+use evenkeel_config::{Buffering, GrpcType, Protocol};
 
 use crate::protocol::message::Fields;
 
-const GRPC: &str = "application/grpc";
-/// Its responses may be streams, but its requests never are.
-const GRPC_WEB: &str = "application/grpc-web";
+const EVENT_STREAM: &[u8] = b"text/event-stream";
 
 /// How much of a request's body is read before a backend is chosen.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,7 +30,7 @@ pub(crate) fn body_wait(
 ) -> BodyWait {
     match setting {
         Buffering::Never => BodyWait::None,
-        _ if is_tunnel || (has_type(fields, &[GRPC]) && !has_type(fields, &[GRPC_WEB])) => {
+        _ if is_tunnel || GrpcType::of(content_type(fields)) == Some(GrpcType::Native) => {
             BodyWait::None
         }
         Buffering::Always => BodyWait::Whole,
@@ -49,19 +47,17 @@ pub(crate) fn holds_response(setting: Buffering, fields: &(impl Fields + ?Sized)
         Buffering::Never => false,
         Buffering::Always => true,
         Buffering::Auto => {
-            !has_type(fields, &[GRPC, "text/event-stream"])
+            let kind = content_type(fields);
+            let start = kind.get(..EVENT_STREAM.len()).unwrap_or_default();
+            GrpcType::of(kind).is_none()
+                && !start.eq_ignore_ascii_case(EVENT_STREAM)
                 && !fields.has_item("x-accel-buffering", "no")
         }
     }
 }
 
-/// Whether `Content-Type` starts with one of `types`, in any letter case.
-fn has_type(fields: &(impl Fields + ?Sized), types: &[&str]) -> bool {
-    let given = fields.value("content-type").unwrap_or_default();
-    let is_start = |own: &&str| {
-        given.get(..own.len()).is_some_and(|start| start.eq_ignore_ascii_case(own.as_bytes()))
-    };
-    types.iter().any(is_start)
+fn content_type(fields: &(impl Fields + ?Sized)) -> &[u8] {
+    fields.value("content-type").unwrap_or_default()
 }
 
 #[cfg(test)]
