@@ -2,6 +2,7 @@
 //! nothing. This folder uses no other.
 
 pub mod counters;
+pub mod grpc_statuses;
 pub mod histogram;
 pub mod journal;
 pub mod per_thread;

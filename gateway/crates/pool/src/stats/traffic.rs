@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::stats::grpc_statuses::GrpcStatuses;
 use crate::stats::histogram::{Durations, Histogram};
 use crate::stats::per_thread::PerThread;
 
@@ -16,6 +17,7 @@ pub struct Traffic {
     pub dropped_mirrors: AtomicU64,
     pub malformed_reports: AtomicU64,
     pub failed_polls: AtomicU64,
+    pub grpc_statuses: GrpcStatuses,
 }
 
 /// What every request adds to.
