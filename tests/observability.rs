@@ -2,6 +2,7 @@
 //! harness, and `lifecycle::upgrade` for fixed ports.
 
 mod access_log;
+pub mod grpc;
 mod metrics;
 mod refusals;
 mod status_page;

@@ -78,7 +78,7 @@ async fn calls_that_time_out_keep_their_connection() {
         if has_body {
             body.send_data("call".into(), true).unwrap();
         }
-        assert_eq!(response.await.unwrap().status(), 504);
+        assert_eq!(response.await.unwrap().headers()["grpc-status"], "4");
         // Keeps the backend from being ejected.
         gateway.until_served().await;
     }

@@ -73,6 +73,7 @@ impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
                 }
             }
         }
+        self.attempts.response_ended();
         self.finish_upload().await
     }
 

@@ -21,7 +21,7 @@ pub async fn send_continue(exchange: &mut Exchange<'_, impl Client>) -> Result<(
     exchange.client.send(&[], false, exchange.timer).await
 }
 
-/// Sends a refusal, a redirect or a page. These pass no stage.
+/// Sends a refusal, a redirect, a page or a gRPC status. These pass no stage.
 pub async fn send_reply(
     client: &mut impl Client,
     state: &RequestState,
@@ -31,9 +31,14 @@ pub async fn send_reply(
     if reply.closes() {
         return Err(Failure::DROPPED);
     }
+    if client.outcome().status.is_some()
+        && let Some(trailers) = reply.grpc_trailers()
+    {
+        return client.queue_trailers(trailers);
+    }
     let body = if state.is_head() { &[][..] } else { &reply.body };
     client.queue_head(
-        own_start(reply.status, body.len() as u64),
+        own_start(reply.status_to_send(), body.len() as u64),
         NO_FIELDS,
         &state.reply_fields(reply),
     )?;

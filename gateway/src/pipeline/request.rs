@@ -143,7 +143,6 @@ impl Request {
         let mut has_answered = served.is_ok();
         if let Err(failure) = served
             && let Some(reply) = request.give_up(failure, client.outcome())
-            && client.outcome().status.is_none()
         {
             client.close_after_response();
             has_answered =
@@ -232,7 +231,7 @@ impl Request {
     /// Ends the request on `failure`. Returns the answer for a client that is still there.
     fn give_up(&mut self, failure: Failure, outcome: Outcome) -> Option<Reply> {
         self.stages.iter_mut().for_each(|stage| stage.request_failed(&failure, outcome));
-        self.state.give_up(failure, self.next.attempts())
+        self.state.give_up(failure, outcome, self.next.attempts())
     }
 
     /// Counts and logs the request.

@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
-use evenkeel_policy::{Policy, RequestCounters, Router};
+use evenkeel_policy::{GrpcStatus, Policy, RequestCounters, Router};
 use evenkeel_pool::{Snapshot, SourceState, Traffic};
 use lb_algos::ralb::Basis;
 use prometheus::TextEncoder;
@@ -53,6 +53,14 @@ fn traffic(out: &mut Families, pools: &[Scraped<'_>], unrouted: &Traffic, mirror
     for (traffic, pool) in routed().chain([(unrouted, ("pool", ""))]) {
         for (status, count) in traffic.statuses() {
             out.sample(&[pool, ("code", &status.to_string())], count as f64);
+        }
+    }
+    out.family("grpc_responses_total", COUNTER, "gRPC calls by the status that they ended with.");
+    for (traffic, pool) in routed().chain([(unrouted, ("pool", ""))]) {
+        for (status, name) in GrpcStatus::ALL {
+            if let count @ 1.. = traffic.grpc_statuses.total(status.code()) {
+                out.sample(&[pool, ("status", name)], count as f64);
+            }
         }
     }
     out.family("request_duration_seconds", HISTOGRAM, "Time from a request's head to its end.");

@@ -77,7 +77,7 @@ pub fn of(record: &AccessRecord<'_>, trace: &Trace, now: Instant) -> Vec<Span> {
     ]);
     whole.attributes.extend(record.cause.map(|cause| text("evenkeel.cause", cause)));
     (whole.start_time_unix_nano, whole.status) =
-        (nanos_before(record.duration), failure(record.status >= 500, record.cause));
+        (nanos_before(record.duration), failure(record.is_error, record.cause));
 
     let attempts = record.attempts.iter().zip(1..).map(|(attempt, number)| {
         let mut own =

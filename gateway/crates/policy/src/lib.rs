@@ -38,6 +38,7 @@ pub use self::policy::Policy;
 pub use self::protocol::content_coding::Coding;
 pub use self::protocol::file_version::{FileDate, FileVersion};
 pub use self::protocol::framing::Framing;
+pub use self::protocol::grpc::GrpcStatus;
 pub use self::protocol::load_report::LoadReport;
 pub use self::protocol::refusal::Refusal;
 pub use self::protocol::{load_report, message};

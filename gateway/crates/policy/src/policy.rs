@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
+use http::Version;
 use tokio::time::Instant;
 
 use crate::forward::attempts::Attempts;
 use crate::protocol::message::{Fields, RequestHead};
-use crate::protocol::path;
 use crate::protocol::refusal::Refusal;
+use crate::protocol::{grpc, path};
 use crate::record::access_record::{AccessLog, AccessRecord, LoggedRequest};
 use crate::record::counters::RequestCounters;
+use crate::record::ending::{Ending, OwnEnding};
 use crate::record::trace::Tracer;
 use crate::request::{CLIENT_LEFT, Outcome, RequestState};
 use crate::routing::client::DownstreamPeer;
@@ -78,6 +80,8 @@ impl Policy {
             started: now,
             method: request.method.clone(),
             version: request.version,
+            is_grpc_call: request.version == Version::HTTP_2 && grpc::is_native(request.fields),
+            own_ending: OwnEnding::default(),
             routed,
             pool: (destination.pools.len() == 1).then_some(0),
             auth: None,
@@ -104,9 +108,13 @@ impl Policy {
             Some(attempts) => Some(&attempts.pool_ref.pool),
             None => route.and_then(|route| Some(&route.pools.get(state.pool?)?.pool)),
         };
-        let (status, duration) =
-            (outcome.status.unwrap_or(state.silent_status), now - state.started);
-        pool.map_or(&counters.unrouted, |pool| &pool.traffic).record(status, duration);
+        let Ending { status, grpc_status, is_error } = Ending::of(state, outcome, attempts);
+        let duration = now - state.started;
+        let pool_traffic = pool.map_or(&counters.unrouted, |pool| &pool.traffic);
+        pool_traffic.record(status, duration);
+        if let Some(grpc_status) = grpc_status {
+            pool_traffic.grpc_statuses.record(grpc_status.code());
+        }
         if let Some(traffic) = route.and_then(|route| route.traffic.as_ref()) {
             traffic.record(status, duration);
         }
@@ -119,6 +127,8 @@ impl Policy {
                 request_id: &state.routed.client.request_id,
                 request,
                 status,
+                grpc_status,
+                is_error,
                 bytes_received: outcome.body_bytes_received,
                 bytes_sent: outcome.body_bytes_sent,
                 duration,

@@ -6,6 +6,7 @@ pub mod content_coding;
 pub mod cookies;
 pub mod file_version;
 pub mod framing;
+pub mod grpc;
 pub mod load_report;
 pub mod message;
 pub mod owned_fields;

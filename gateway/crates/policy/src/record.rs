@@ -2,6 +2,7 @@
 
 pub mod access_record;
 pub mod counters;
+pub mod ending;
 pub mod failure_log;
 pub mod pingora_reason;
 pub mod trace;

@@ -7,6 +7,7 @@ use http::{Method, Version};
 use tokio::time::Instant;
 
 use crate::edits::compression::Compression;
+use crate::edits::grpc_reply;
 use crate::edits::reply::{CLOSE, Reply, ReplyFields};
 use crate::edits::request_edits::{AuthResult, RequestEdits};
 use crate::edits::response_edits::{ResponseEdits, RouteEdits};
@@ -15,10 +16,12 @@ use crate::forward::attempts::Attempts;
 use crate::forward::attempts::results::Received;
 use crate::forward::buffering::{self, BodyWait, UploadFacts};
 use crate::forward::failure::{Failure, FailureKind};
+use crate::protocol::grpc::GrpcStatus;
 use crate::protocol::message::{Fields, RequestHead};
 use crate::protocol::refusal::Refusal;
 use crate::record::access_record::LoggedRequest;
 use crate::record::counters::InFlight;
+use crate::record::ending::OwnEnding;
 use crate::record::trace::Trace;
 use crate::routing::client::DownstreamPeer;
 use crate::routing::decision::RoutedRequest;
@@ -32,6 +35,9 @@ pub struct RequestState {
     pub(crate) started: Instant,
     pub(crate) method: Method,
     pub(crate) version: Version,
+    /// The request has gRPC's media type, and came over HTTP/2.
+    pub(crate) is_grpc_call: bool,
+    pub(crate) own_ending: OwnEnding,
     pub(crate) routed: RoutedRequest,
     /// Which of the route's pools the request counts for, if it gets no attempt.
     pub(crate) pool: Option<usize>,
@@ -163,9 +169,14 @@ impl RequestState {
         types.is_on().then(|| Compression::new(types, request, self.is_head()))
     }
 
-    /// Ends the request on `failure`. Returns the answer for a client that is still there, which the
-    /// pipeline sends unless a response has begun.
-    pub fn give_up(&mut self, failure: Failure, attempts: Option<&Attempts>) -> Option<Reply> {
+    /// Ends the request on `failure`. Returns the answer for a client that is still there. If a response has
+    /// begun, only a gRPC call can have an answer, which is sent [as trailers](Reply::grpc_trailers).
+    pub fn give_up(
+        &mut self,
+        failure: Failure,
+        outcome: Outcome,
+        attempts: Option<&Attempts>,
+    ) -> Option<Reply> {
         use FailureKind::*;
         if failure.kind == Dropped {
             self.silent_status = CLOSE;
@@ -197,7 +208,35 @@ impl RequestState {
             }
             _ => failure.text,
         });
-        status.map(|status| Reply::status(status).finish(&self.routed))
+        let has_begun = outcome.status.is_some();
+        // A call whose status has left is over, though its client may still fail the upload.
+        let is_call_over = has_begun
+            && (self.own_ending.grpc_status.is_some()
+                || attempts.and_then(Attempts::grpc_status).is_some());
+        let grpc_status = (self.is_grpc_call && !is_call_over)
+            .then(|| grpc_reply::status_of_failure(failure.kind));
+        self.own_ending.grpc_status = grpc_status.or(self.own_ending.grpc_status);
+        let reply = Reply::status(status?);
+        if !has_begun {
+            return Some(self.finish_reply(reply, grpc_status));
+        }
+        self.own_ending.is_cut_off_by_fault = reply.status.is_server_error()
+            && (failure.kind.fault().is_some() || grpc_status.is_some());
+        Some(reply.into_grpc(grpc_status?))
+    }
+
+    /// Makes an answer of the gateway's own ready to send: as `grpc_status` if there is one, or else as a page.
+    pub(crate) fn finish_reply(
+        &mut self,
+        mut reply: Reply,
+        grpc_status: Option<GrpcStatus>,
+    ) -> Reply {
+        if let Some(status) = grpc_status {
+            self.own_ending.grpc_status = grpc_status;
+            self.own_ending.replaced_status = Some(reply.status.as_u16());
+            reply = reply.into_grpc(status);
+        }
+        reply.finish(&self.routed)
     }
 
     /// The fields of an answer of the gateway's own, as additions to an empty head.

@@ -284,7 +284,9 @@ async fn attempts_go_to_other_backends_until_none_or_no_allowance_is_left() {
                 break Failure::new(kind, "");
             }
         };
-        let status = state.give_up(failure, Some(&attempts)).map(|reply| reply.status.as_u16());
+        let status = state
+            .give_up(failure, Outcome::default(), Some(&attempts))
+            .map(|reply| reply.status.as_u16());
         let outcome = Outcome { status, ..Outcome::default() };
         rig.policy.finish(&state, outcome, Some(&attempts), now);
         drop((state, attempts));

@@ -128,7 +128,8 @@ impl RequestState {
     fn answer(&mut self, reply: Reply) -> Reply {
         self.refusal = reply.refusal;
         self.cause = self.cause.take().or(reply.refusal.map(|refusal| refusal.text().into()));
-        reply.finish(&self.routed)
+        let grpc_status = reply.grpc_status().filter(|_| self.is_grpc_call);
+        self.finish_reply(reply, grpc_status)
     }
 
     /// Runs the guards that need not wait, and counts the request against their rate limits.
@@ -219,6 +220,7 @@ impl RequestState {
         (attempts.affinity, attempts.history) =
             (destination.affinity, self.logged.as_ref().map(|_| Vec::new()));
         attempts.failover = failover;
+        attempts.is_grpc_call = self.is_grpc_call;
         self.pool = Some(index);
         Ok(attempts)
     }

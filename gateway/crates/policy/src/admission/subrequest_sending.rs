@@ -61,6 +61,9 @@ impl Subrequest {
         let answer = services.send(self, &mut attempts).await;
         let status = answer.as_ref().map_or(attempts.failure_status, |(status, _)| *status);
         attempts.pool_ref.pool.traffic.record(status, started.elapsed());
+        if let Some(status) = attempts.grpc_status() {
+            attempts.pool_ref.pool.traffic.grpc_statuses.record(status.code());
+        }
         answer
     }
 }

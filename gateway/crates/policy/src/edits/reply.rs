@@ -35,6 +35,8 @@ pub(crate) enum ReplyKind {
     /// The reply has a status, and has yet to get a body.
     Bare,
     Page,
+    /// The reply is a head that ends a gRPC call with a status.
+    GrpcStatus,
     /// The reply is the head of a file, whose body the pipeline has.
     File(FilePart),
 }
@@ -91,11 +93,16 @@ impl Reply {
         self.status == CLOSE
     }
 
+    /// The status that the reply's head is sent with. A gRPC status always comes with 200.
+    pub fn status_to_send(&self) -> StatusCode {
+        if self.kind == ReplyKind::GrpcStatus { StatusCode::OK } else { self.status }
+    }
+
     /// `None` unless the reply is the head of a file.
     pub fn file_part(&self) -> Option<FilePart> {
         match self.kind {
             ReplyKind::File(part) => Some(part),
-            ReplyKind::Bare | ReplyKind::Page => None,
+            ReplyKind::Bare | ReplyKind::Page | ReplyKind::GrpcStatus => None,
         }
     }
 
@@ -146,7 +153,8 @@ impl Reply {
     }
 
     fn has_length(&self) -> bool {
-        self.file_part().is_none() && !matches!(self.status.as_u16(), 204 | 304)
+        matches!(self.kind, ReplyKind::Bare | ReplyKind::Page)
+            && !matches!(self.status.as_u16(), 204 | 304)
     }
 }
 

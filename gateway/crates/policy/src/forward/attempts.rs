@@ -1,5 +1,6 @@
 //! One request's attempts: which backend is next.
 
+mod grpc_call;
 pub mod results;
 
 use std::net::IpAddr;
@@ -11,6 +12,7 @@ use evenkeel_pool::{Lease, LocalRef, QueueError};
 use http::Method;
 use tokio::time::Instant;
 
+use self::grpc_call::GrpcProgress;
 use crate::forward::failover::Failover;
 use crate::forward::failure::{Failure, FailureKind};
 use crate::forward::hash_key;
@@ -51,6 +53,9 @@ pub struct Attempts {
     count: u32,
     /// The attempts so far, if the request is logged or traced.
     pub(crate) history: Option<Vec<Attempt>>,
+    /// The client has made a gRPC call, so a response must give a gRPC status.
+    pub(crate) is_grpc_call: bool,
+    grpc: GrpcProgress,
     has_reported: bool,
     should_stop_upload: bool,
     is_on_reused_connection: bool,
@@ -94,6 +99,8 @@ impl Attempts {
             tried: Vec::new(),
             count: 0,
             history: None,
+            is_grpc_call: false,
+            grpc: GrpcProgress::None,
             has_reported: false,
             should_stop_upload: false,
             is_on_reused_connection: false,

@@ -14,6 +14,7 @@ use http::{Method, Version};
 use serde::{Serialize, Serializer};
 use tokio::time::Instant;
 
+use crate::protocol::grpc::GrpcStatus;
 use crate::protocol::message::{Fields, RequestHead};
 
 /// Where lines go. `write` runs on a request's thread, and must not block.
@@ -65,6 +66,9 @@ pub struct AccessRecord<'a> {
     pub request_id: &'a [u8],
     pub request: &'a LoggedRequest,
     pub status: u16,
+    pub grpc_status: Option<GrpcStatus>,
+    /// The request got a 5xx, a gRPC server fault, or a response that its backend cut off.
+    pub is_error: bool,
     pub bytes_received: usize,
     pub bytes_sent: usize,
     pub duration: Duration,
@@ -107,6 +111,8 @@ struct Json<'a> {
     path: Cow<'a, str>,
     protocol: &'a str,
     status: u16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    grpc_status: Option<&'static str>,
     bytes_received: usize,
     bytes_sent: usize,
     seconds: f64,
@@ -142,6 +148,7 @@ impl AccessRecord<'_> {
             path: String::from_utf8_lossy(path),
             protocol: request.protocol(),
             status: self.status,
+            grpc_status: self.grpc_status.map(GrpcStatus::name),
             bytes_received: self.bytes_received,
             bytes_sent: self.bytes_sent,
             seconds: seconds(self.duration),
@@ -185,6 +192,9 @@ impl AccessRecord<'_> {
             line.extend_from_slice(b" client_subject=\"");
             write_escaped(line, subject.as_bytes());
             line.push(b'"');
+        }
+        if let Some(status) = self.grpc_status {
+            let _ = write!(line, " grpc_status={}", status.name());
         }
     }
 }

@@ -5,6 +5,7 @@ use http::Method;
 use tokio::time::Instant;
 
 use super::Attempts;
+use super::grpc_call::GrpcProgress;
 use crate::edits::response_edits::ResponseEdits;
 use crate::forward::failure::{Failure, FailureKind};
 use crate::forward::retry::{Blame, FailedAttempt, FailurePoint, Retry};
@@ -33,7 +34,7 @@ pub struct Received {
 
 impl Attempts {
     /// The log's entry for the present attempt, whose time ends at the first call.
-    fn logged(&mut self, now: Instant) -> Option<&mut Attempt> {
+    pub(super) fn logged(&mut self, now: Instant) -> Option<&mut Attempt> {
         let (attempt, lease) = (self.history.as_mut()?.last_mut()?, self.lease.as_ref()?);
         attempt.duration.get_or_insert(lease.age(now));
         Some(attempt)
@@ -78,13 +79,11 @@ impl Attempts {
             }
             lease.responded(status, now);
             self.should_stop_upload = stops_upload(status);
-            if is_grpc_refusal(fields) {
-                lease.record_grpc_failure(now);
-            }
             if self.config.passive_health.statuses.contains(status) {
                 self.pool_ref.pool.record_failure(lease, Fault::Status(status), &self.config);
             }
             self.logged(now).into_iter().for_each(|attempt| attempt.status = Some(status));
+            self.see_grpc_head(status, fields, now);
         }
         has_report
     }
@@ -108,9 +107,7 @@ impl Attempts {
 
     /// Takes a response's trailers, and gives the edits that strip their load report.
     pub fn receive_trailers(&mut self, trailers: &impl Fields, now: Instant) -> ResponseEdits<'_> {
-        if let Some(lease) = self.lease.as_mut().filter(|_| is_grpc_refusal(trailers)) {
-            lease.record_grpc_failure(now);
-        }
+        self.see_grpc_trailers(trailers, now);
         ResponseEdits::of_trailers(self.take_report(trailers).then_some(&self.config.ralb))
     }
 
@@ -129,16 +126,24 @@ impl Attempts {
     pub fn record_failure_and_decide_retry(
         &mut self,
         failure: &Failure,
-        point: FailurePoint,
+        mut point: FailurePoint,
         now: Instant,
     ) -> bool {
         if failure.kind == FailureKind::RetriedStatus {
             self.tried.extend(self.backend());
             (self.met_stale_connection, self.has_reported) = (false, false);
+            self.grpc = GrpcProgress::None;
             return true;
         }
         if let Some(attempt) = self.logged(now) {
             attempt.error = failure.kind.is_upstream().then(|| failure.text.clone());
+        }
+        // A gRPC backend ends a call with a status, so an open stream from the client does not excuse a break.
+        if let FailurePoint::Sent { was_uploading, .. } = &mut point
+            && self.grpc == GrpcProgress::Awaited
+            && failure.kind != FailureKind::ReadTimeout
+        {
+            *was_uploading = false;
         }
         let Some(lease) = &mut self.lease else { return false };
         let attempt = FailedAttempt {
@@ -177,10 +182,4 @@ impl Attempts {
 /// Whether a backend that answers with this status gets no more of the body.
 pub fn stops_upload(status: u16) -> bool {
     status >= 300
-}
-
-/// gRPC fails with HTTP 200. These are its UNKNOWN, DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, INTERNAL
-/// and UNAVAILABLE; the other codes are the caller's doing.
-fn is_grpc_refusal(fields: &(impl Fields + ?Sized)) -> bool {
-    matches!(fields.value("grpc-status"), Some(b"2" | b"4" | b"8" | b"13" | b"14"))
 }
