@@ -5,6 +5,7 @@ mod clients;
 mod consul;
 mod dnsmasq;
 mod editors;
+mod grpc;
 mod gunicorn;
 mod install;
 mod kubernetes;
