@@ -37,7 +37,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: Pool {{ $labels.pool }} answers {{ $value | humanizePercentage }} of requests with 5xx.
+          summary: Pool {{ $labels.pool }} answers {{ $value | humanizePercentage }} of requests with 5xx or a gRPC fault.
           description: >-
             {{ with printf "job_pool_backend:evenkeel_backend_errors:top_rate5m{job=%q,pool=%q}" $labels.job $labels.pool | query }}The
             worst backend is {{ . | first | label "backend" }}. {{ end }}The status page gives the cause.
@@ -102,7 +102,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: Pool {{ $labels.pool }} has answered over 1% of requests with 5xx for 30 minutes.
+          summary: Pool {{ $labels.pool }} has answered over 1% of requests with 5xx or a gRPC fault for 30 minutes.
           description: The dashboard's failing backends show whether a few of them are the cause.
 
       - alert: EvenkeelRetryRatioHigh

@@ -8,12 +8,26 @@ groups:
       - record: job_pool:evenkeel_requests:rate5m
         expr: sum by (job, pool) (job_pool_code:evenkeel_requests:rate5m)
 
+      - record: job_pool_status:evenkeel_grpc_responses:rate5m
+        expr: sum by (job, pool, status) (rate(evenkeel_grpc_responses_total[5m]))
+
+      # Server faults. A call that no route takes is UNIMPLEMENTED too, but is the client's mistake.
+      - record: job_pool:evenkeel_grpc_faults:rate5m
+        expr: |
+          sum by (job, pool) (job_pool_status:evenkeel_grpc_responses:rate5m{
+            pool!="", status=~"UNKNOWN|DEADLINE_EXCEEDED|UNIMPLEMENTED|INTERNAL|UNAVAILABLE|DATA_LOSS"
+          })
+          or 0 * job_pool:evenkeel_requests:rate5m
+
       # A status has no series until it is first sent, so "no errors" has to be made a 0.
+      # A gRPC call that the gateway fails is both a 5xx and a fault, so this takes the larger of the
+      # two and not their sum.
       - record: job_pool:evenkeel_errors_per_request:ratio_rate5m
         expr: |
           (
             sum by (job, pool) (job_pool_code:evenkeel_requests:rate5m{code=~"5.."})
-            or 0 * job_pool:evenkeel_requests:rate5m
+              >= job_pool:evenkeel_grpc_faults:rate5m
+            or job_pool:evenkeel_grpc_faults:rate5m
           )
           / (job_pool:evenkeel_requests:rate5m > 0)
 

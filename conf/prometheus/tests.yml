@@ -65,6 +65,30 @@ tests:
         exp_samples:
           - {labels: '{alertname="EvenkeelMetricsAbsent", severity="warning"}', value: 1}
 
+  - name: gRPC server faults are errors, and count once where they are 5xx too
+    interval: 1m
+    input_series:
+      - *up
+      - *busy
+      - {series: 'evenkeel_requests_total{job="evenkeel", pool="app", code="503"}', values: 0+600x20}
+      - {series: 'evenkeel_grpc_responses_total{job="evenkeel", pool="app", status="UNAVAILABLE"}', values: 0+600x20}
+      - {series: 'evenkeel_grpc_responses_total{job="evenkeel", pool="app", status="NOT_FOUND"}', values: 0+5400x20}
+      - {series: 'evenkeel_requests_total{job="evenkeel", pool="canary", code="200"}', values: 0+600x20}
+      - {series: 'evenkeel_grpc_responses_total{job="evenkeel", pool="canary", status="DATA_LOSS"}', values: 0+300x20}
+      - {series: 'evenkeel_requests_total{job="evenkeel", code="404"}', values: 0+600x20}
+      - {series: 'evenkeel_grpc_responses_total{job="evenkeel", status="UNIMPLEMENTED"}', values: 0+600x20}
+    promql_expr_test:
+      - eval_time: 10m
+        expr: round(100 * job_pool:evenkeel_errors_per_request:ratio_rate5m)
+        exp_samples:
+          - {labels: '{job="evenkeel", pool="app"}', value: 10}
+          - {labels: '{job="evenkeel", pool="canary"}', value: 50}
+          - {labels: '{job="evenkeel"}', value: 0}
+      - eval_time: 10m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelErrorRatioHigh", severity="critical"}', value: 2}
+
   - name: a tenth of requests fail
     interval: 1m
     input_series:
@@ -82,7 +106,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: evenkeel, pool: app, severity: critical}
             exp_annotations:
-              summary: Pool app answers 10% of requests with 5xx.
+              summary: Pool app answers 10% of requests with 5xx or a gRPC fault.
               description: The worst backend is 10.0.0.2:80. The status page gives the cause.
     promql_expr_test:
       - {eval_time: 4m, expr: *firing, exp_samples: []}

@@ -33,7 +33,7 @@ fn text(value: &Value) -> &str {
 /// A gateway for which every metric has a series. Its pool has two backends that report their CPU,
 /// one that fails, and far more that are down than a panel could show.
 async fn gateway_of([a, b]: &[Backend; 2], dead: SocketAddr) -> Gateway {
-    a.always(Reply::ok().cpu(0.3));
+    a.always(Reply::ok().cpu(0.3).header("grpc-status", "0"));
     b.always(Reply::ok().cpu(0.6));
     let site = Site::new();
     let down: String =
