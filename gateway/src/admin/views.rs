@@ -78,7 +78,7 @@ impl PoolView {
         Self {
             health,
             name: pool.name.clone(),
-            p99_seconds: pool.p99_seconds(),
+            p99_seconds: pool.recent().p99_seconds,
             algorithm: snapshot.config.algorithm.name().into(),
             warnings: trouble.into_iter().chain(warnings(pool, &snapshot)).collect(),
             backends: snapshot.members.iter().map(|m| BackendView::of(&snapshot, m, now)).collect(),

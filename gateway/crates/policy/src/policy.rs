@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use evenkeel_pool::ClientResult;
 use http::Version;
 use tokio::time::Instant;
 
@@ -114,6 +115,14 @@ impl Policy {
         pool_traffic.record(status, duration);
         if let Some(grpc_status) = grpc_status {
             pool_traffic.grpc_statuses.record(grpc_status.code());
+        }
+        let result = match status {
+            _ if is_error => ClientResult::Error,
+            CLIENT_LEFT => ClientResult::Abandoned,
+            _ => ClientResult::Served,
+        };
+        if let Some(pool) = pool {
+            pool.recent_traffic.record(result, duration, now);
         }
         if let Some(traffic) = route.and_then(|route| route.traffic.as_ref()) {
             traffic.record(status, duration);

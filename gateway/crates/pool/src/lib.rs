@@ -32,5 +32,7 @@ pub use self::select::queue::QueueError;
 pub use self::select::snapshot::Snapshot;
 pub use self::stats::histogram::{DURATION_BOUNDS, Durations};
 pub use self::stats::journal::{Change, Example, Journal, Line};
+pub use self::stats::latencies::Latencies;
 pub use self::stats::per_thread::{LocalRef, PerThread, ShardedArc};
+pub use self::stats::recent_traffic::{ClientResult, RecentFigures, RecentTraffic};
 pub use self::stats::traffic::Traffic;

@@ -23,10 +23,9 @@ use crate::select::lease::Lease;
 use crate::select::queue::Queue;
 use crate::select::retry_budget::RetryBudget;
 use crate::select::snapshot::Snapshot;
-use crate::stats::histogram::{BUCKETS, quantile};
 use crate::stats::journal::Journal;
+use crate::stats::recent_traffic::{RecentFigures, RecentTraffic};
 use crate::stats::traffic::Traffic;
-use crate::stats::window::Window;
 
 /// The pools of one configuration, by name.
 pub type Pools = BTreeMap<String, Arc<Pool>>;
@@ -34,9 +33,7 @@ pub type Pools = BTreeMap<String, Arc<Pool>>;
 pub struct Pool {
     pub name: String,
     pub traffic: Traffic,
-    /// Ten seconds of [`Traffic::outcomes`].
-    pub(crate) recent: Mutex<Window<11, 3>>,
-    pub(crate) recent_durations: Mutex<Window<6, BUCKETS>>,
+    pub recent_traffic: RecentTraffic,
     pub journal: Journal,
     pub queue: Arc<Queue>,
     pub suspects: Suspects,
@@ -76,8 +73,7 @@ impl Pool {
         Self {
             name: name.to_owned(),
             traffic: Traffic::default(),
-            recent: Mutex::new(Window::new(tokio::time::Instant::now())),
-            recent_durations: Mutex::new(Window::new(tokio::time::Instant::now())),
+            recent_traffic: RecentTraffic::default(),
             journal: Journal::default(),
             queue: Arc::default(),
             suspects: Suspects::default(),
@@ -108,9 +104,9 @@ impl Pool {
         self.wake();
     }
 
-    /// Of the requests that ended in the last 5 s, if any did.
-    pub fn p99_seconds(&self) -> Option<f64> {
-        quantile(0.99, self.recent_durations.lock().gains())
+    /// The rate, the errors and the p99 of the last few seconds.
+    pub fn recent(&self) -> RecentFigures {
+        self.recent_traffic.figures(tokio::time::Instant::now())
     }
 
     pub fn sources(&self) -> Vec<Arc<SourceState>> {

@@ -136,8 +136,6 @@ impl Reconciler {
             recent.sample(&member.backend.counters, now);
             has_had_requests |= recent.in_window().attempts > 0.0;
         }
-        self.pool.recent.lock().sample(now, self.pool.traffic.outcomes());
-        self.pool.recent_durations.lock().sample(now, self.pool.traffic.durations().cumulative);
         let snapshot = self.pool.snapshot.load();
         let is_confirming = outliers::find(&self.backend_set.members, &snapshot.config);
         snapshot.skips_turns.store(is_confirming, Relaxed);

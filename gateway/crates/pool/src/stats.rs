@@ -5,6 +5,8 @@ pub mod counters;
 pub mod grpc_statuses;
 pub mod histogram;
 pub mod journal;
+pub mod latencies;
 pub mod per_thread;
+pub mod recent_traffic;
 pub mod traffic;
 pub mod window;

@@ -161,7 +161,7 @@ impl Detail {
             summary,
             responses,
             errors,
-            p99_seconds: pool.p99_seconds(),
+            p99_seconds: pool.recent().p99_seconds,
             qps: backend_table.spread(|reading| Some(reading.qps)),
             cpu: backend_table.spread(|reading| reading.cpu),
             matches,

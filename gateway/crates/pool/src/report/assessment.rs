@@ -6,6 +6,7 @@ use crate::members::member::Member;
 use crate::pool::Pool;
 use crate::report::severity::Severity;
 use crate::select::snapshot::Snapshot;
+use crate::stats::recent_traffic::RecentFigures;
 
 /// The shares of bad requests at which the shipped alerts fire, too.
 const FAILING_SHARE: f64 = 0.05;
@@ -40,7 +41,7 @@ pub struct Assessment {
 impl Assessment {
     /// O(n) in the backends.
     pub fn of(pool: &Pool, snapshot: &Snapshot) -> Self {
-        let [requests, errors, abandoned] = pool.recent.lock().gains();
+        let RecentFigures { requests, errors, abandoned, .. } = pool.recent();
         let abandoned = if abandoned < MIN_ABANDONED { 0 } else { abandoned };
         let share = |count: u32| f64::from(count) / f64::from(requests.max(1));
         let bad_share = share(errors + abandoned);

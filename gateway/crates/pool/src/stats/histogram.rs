@@ -5,7 +5,7 @@ use std::time::Duration;
 /// The upper bounds of the buckets, in seconds.
 pub const DURATION_BOUNDS: [f64; 15] =
     [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 60.0];
-pub(crate) const BUCKETS: usize = DURATION_BOUNDS.len() + 1;
+const BUCKETS: usize = DURATION_BOUNDS.len() + 1;
 
 #[derive(Default)]
 pub(crate) struct Histogram {
@@ -47,35 +47,5 @@ impl Durations {
 
     pub fn count(&self) -> u64 {
         self.cumulative[BUCKETS - 1]
-    }
-}
-
-/// In seconds, as Prometheus's `histogram_quantile` estimates it; `None` if nothing is counted.
-pub(crate) fn quantile(share: f64, cumulative: [u32; BUCKETS]) -> Option<f64> {
-    let rank = share * f64::from(Some(cumulative[BUCKETS - 1]).filter(|&all| all > 0)?);
-    let (mut lower, mut below) = (0.0, 0.0);
-    for (upper, within) in DURATION_BOUNDS.into_iter().zip(cumulative.map(f64::from)) {
-        if within >= rank {
-            return Some(lower + (upper - lower) * (rank - below) / (within - below));
-        }
-        (lower, below) = (upper, within);
-    }
-    Some(lower)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_quantile_lies_within_its_bucket_and_at_most_at_the_last_bound() {
-        let median_of = |millis: &[u64]| {
-            let histogram = Histogram::default();
-            millis.iter().for_each(|&millis| histogram.record(Duration::from_millis(millis)));
-            quantile(0.5, Durations::of([&histogram]).cumulative.map(|count| count as u32))
-        };
-        assert_eq!(median_of(&[]), None);
-        assert_eq!(median_of(&[1, 600, 700, 2_000]), Some(0.75));
-        assert_eq!(median_of(&[90_000]), Some(60.0));
     }
 }

@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -54,17 +53,6 @@ impl Traffic {
             }
         }
         statuses
-    }
-
-    /// All requests, those that got a 5xx, and those whose client left first.
-    pub(crate) fn outcomes(&self) -> [u64; 3] {
-        let class = |counts: &Counts, digit: usize, range: Range<usize>| -> u64 {
-            let class = counts.by_status[digit].get().map_or(&[][..], |class| &class[range]);
-            class.iter().map(|count| count.load(Relaxed)).sum()
-        };
-        let errors = self.by_thread.iter().map(|counts| class(counts, 5, 0..100)).sum();
-        let abandoned = self.by_thread.iter().map(|counts| class(counts, 4, 99..100)).sum();
-        [self.durations().count(), errors, abandoned]
     }
 
     pub fn durations(&self) -> Durations {
