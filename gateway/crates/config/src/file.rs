@@ -351,7 +351,7 @@ impl Config {
                 return Err((route, ConfigError::new(message)));
             }
         }
-        Ok(())
+        crate::route::rollback::check_shared_names(&self.routes)
     }
 
     fn check_names(&self, route: &RouteConfig) -> Result<(), ConfigError> {

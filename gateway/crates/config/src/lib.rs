@@ -30,7 +30,7 @@ pub use self::pool::sources::{
 };
 pub use self::pool::sticky::{SameSite, Sticky};
 pub use self::pool::{MAX_ATTEMPTS, PoolConfig, Protocol, QueueConfig};
-pub use self::route::action::{Action, Mirror, Redirect, To};
+pub use self::route::action::{Action, MAX_SHARE, Mirror, Redirect, To};
 pub use self::route::buffer::{Buffering, RouteBuffer};
 pub use self::route::compression::CompressedTypes;
 pub use self::route::condition::{Condition, Subject};
@@ -40,6 +40,7 @@ pub use self::route::header_edits::{HeaderEdits, ResponseHeaders, is_same_to_cgi
 pub use self::route::htpasswd::Users;
 pub use self::route::page::{ErrorPages, ErrorStatus, Page};
 pub use self::route::response_rewrites::{RedirectRewrites, Replacement};
+pub use self::route::rollback::Rollback;
 pub use self::route::{PathMatch, RouteConfig};
 pub use self::schema::{backends_schema, config_schema};
 pub use self::server::acme::AcmeConfig;

@@ -15,6 +15,7 @@ pub mod loader;
 mod order;
 pub mod page;
 pub mod response_rewrites;
+pub mod rollback;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -34,6 +35,7 @@ use self::header_edits::{HeaderEdits, ResponseHeaders};
 pub use self::order::PathMatch;
 use self::page::{ErrorPages, Page};
 use self::response_rewrites::{CookieRewrites, RedirectRewrites};
+use self::rollback::Rollback;
 use crate::diagnostics::error::shorten;
 use crate::values::forms::{Block, Size};
 use crate::values::host_pattern::HostPattern;
@@ -103,6 +105,9 @@ pub struct RouteConfig {
     split: Option<BTreeMap<String, Share>>,
     /// Give the turns of a pool of `split` that has no usable backend to the others. Default: true.
     pub split_failover: Option<bool>,
+    /// Give a pool's share of `split` to the pool named here, once it does clearly worse than that pool.
+    #[serde(with = "Block::<Rollback>")]
+    pub rollback: Option<Rollback>,
     /// `https` sends plain requests to TLS, those of more exact routes too. An origin or a `location` sends every request there.
     #[serde(with = "Block::<Redirect>")]
     redirect: Option<Redirect>,
@@ -238,14 +243,20 @@ impl RouteConfig {
         } else {
             ""
         };
+        let rollback = self.rollback.as_ref().map(|own| format!(", with rollback to {}", own.to));
+        let rollback = rollback.unwrap_or_default();
         match &self.files {
             Some(files) if files.fallback.is_some() => {
                 format!("{upgrade}files in {}", files.root.display())
             }
             Some(files) => {
-                format!("{upgrade}files in {}, or else {}", files.root.display(), self.action)
+                format!(
+                    "{upgrade}files in {}, or else {}{rollback}",
+                    files.root.display(),
+                    self.action
+                )
             }
-            None => format!("{upgrade}{}", self.action),
+            None => format!("{upgrade}{}{rollback}", self.action),
         }
     }
 

@@ -112,7 +112,7 @@ fn of_route(route: &RouteConfig) -> Vec<String> {
             files.root.display()
         ));
     }
-    let lacks_split = route.split_failover.is_some() && route.action.pools().len() < 2;
+    let lacks_split = route.split_failover.is_some() && !route.action.is_split();
     warnings.extend(without_effect([("split_failover", lacks_split, "without `split`")]));
     if route.action.pools().is_empty() {
         let edits = &route.request_headers;

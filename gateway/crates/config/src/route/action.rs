@@ -14,7 +14,10 @@ use crate::values::from_text;
 use crate::values::shapes::Shorthand;
 use crate::values::template::Template;
 
+/// The most pools that a `split` may have.
 const MAX_SPLIT: usize = 100;
+/// The largest share that a pool of a `split` may have.
+pub const MAX_SHARE: u32 = 1_000_000;
 
 #[derive(Clone, Debug)]
 pub enum Action {
@@ -48,6 +51,11 @@ impl Action {
             Self::Proxy(pools) => pools,
             _ => &[],
         }
+    }
+
+    /// Whether it divides requests among several pools.
+    pub fn is_split(&self) -> bool {
+        self.pools().len() > 1
     }
 
     /// In alphabetical order.
@@ -89,7 +97,7 @@ impl fmt::Display for Action {
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
-pub(crate) struct Share(#[serde(with = "Within::<0, 1_000_000>")] u32);
+pub(crate) struct Share(#[serde(with = "Within::<0, MAX_SHARE>")] u32);
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct Mirror {

@@ -36,6 +36,9 @@ impl RouteConfig {
         self.regex_start = self.regex.as_ref().map(Pattern::literal_start).unwrap_or_default();
         self.gather_conditions()?;
         self.choose_action()?;
+        if let Some(rollback) = &self.rollback {
+            rollback.check(self).map_err(|error| error.under("rollback"))?;
+        }
         self.check_edits()?;
         self.check_variables()?;
         if let Action::Respond(page) = &mut self.action {
