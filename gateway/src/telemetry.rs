@@ -10,6 +10,7 @@ mod metrics;
 mod process_metrics;
 mod span_exporter;
 mod spans;
+mod split_metrics;
 
 pub use self::access_log::AccessLogFile;
 pub use self::log::{accept_failed, at_max_connections, connection_refused, init_log};

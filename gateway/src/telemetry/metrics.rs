@@ -16,6 +16,7 @@ use prometheus::proto::MetricType::{COUNTER, GAUGE, HISTOGRAM};
 use super::backend_metrics::{self, Scraped};
 use super::families::Families;
 use super::process_metrics::ProcessMetrics;
+use super::split_metrics;
 use crate::buffers::{BufferUsage, Direction};
 use crate::certificates::Acme;
 use crate::generation::Generation;
@@ -36,6 +37,7 @@ pub fn render_metrics(
     let mirrors = config.routes.iter().flat_map(|route| &route.mirror).map(|mirror| &*mirror.pool);
     traffic(&mut out, &pools, &counters.unrouted, &mirrors.collect());
     routes(&mut out, router);
+    split_metrics::add(&mut out, &router.groups);
     request_counters(&mut out, counters);
     buffered_bodies(&mut out, buffers);
     queues(&mut out, &pools);
@@ -81,7 +83,12 @@ fn traffic(out: &mut Families, pools: &[Scraped<'_>], unrouted: &Traffic, mirror
 }
 
 fn routes(out: &mut Families, router: &Router) {
-    let named = || router.traffic.iter().map(|(name, traffic)| (traffic, ("route", &*name.0)));
+    let named = || {
+        let groups = router.groups.iter();
+        groups.filter_map(|own| {
+            Some((own.traffic.totals.as_ref()?, ("route", &*own.name.as_ref()?.0)))
+        })
+    };
     out.family("route_requests_total", COUNTER, "Requests of named routes, by status.");
     for (traffic, route) in named() {
         for (status, count) in traffic.statuses() {

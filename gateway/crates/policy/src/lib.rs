@@ -5,6 +5,7 @@
 //! what waits.
 //!
 //! The folders follow a request: `protocol`, `routing`, `admission`, `forward`, `edits` and `record`.
+//! Beside them, `split` holds the shares that an operator or a rollback can move.
 
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
@@ -17,6 +18,7 @@ mod protocol;
 mod record;
 mod request;
 mod routing;
+mod split;
 #[cfg(test)]
 mod tests;
 
@@ -52,4 +54,8 @@ pub use self::routing::challenges::HttpChallenges;
 pub use self::routing::client::DownstreamPeer;
 pub use self::routing::decision::{PoolChoices, RoutingDecision};
 pub use self::routing::pool_ref::PoolRef;
+pub use self::routing::route_groups::{RouteGroup, RouteGroups};
 pub use self::routing::router::Router;
+pub use self::split::rollback::finding::RolledBack;
+pub use self::split::rollback::judge;
+pub use self::split::shares::{Shares, Split, SplitOverride};

@@ -1,6 +1,7 @@
 //! Where the pipeline begins and ends each request.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use evenkeel_pool::ClientResult;
 use http::Version;
@@ -17,6 +18,7 @@ use crate::record::trace::Tracer;
 use crate::request::{CLIENT_LEFT, Outcome, RequestState};
 use crate::routing::client::DownstreamPeer;
 use crate::routing::decision::{PoolChoices, RoutingDecision};
+use crate::routing::route::Route;
 use crate::routing::router::Router;
 
 /// The policy of one configuration. A reload replaces it, and a request may begin under one and finish
@@ -125,7 +127,13 @@ impl Policy {
             pool.recent_traffic.record(result, duration, now);
         }
         if let Some(traffic) = route.and_then(|route| route.traffic.as_ref()) {
-            traffic.record(status, duration);
+            traffic.recent.record(result, duration, now);
+            if let Some(totals) = &traffic.totals {
+                totals.record(status, duration);
+            }
+        }
+        if let Some((route, attempts)) = route.zip(attempts) {
+            record_in_split(route, attempts, result, duration, now);
         }
         if let Some(refusal) = state.refusal {
             counters.refusals.count(refusal);
@@ -157,5 +165,22 @@ impl Policy {
                 tracer.sink.send(&record, trace, now);
             }
         }
+    }
+}
+
+/// Counts a request for its pool of the route's split, if the route has a split.
+#[inline]
+fn record_in_split(
+    route: &Route,
+    attempts: &Attempts,
+    result: ClientResult,
+    duration: Duration,
+    now: Instant,
+) {
+    let Some(turns) = &route.state.turns else { return };
+    let Some(pool) = turns.split.index_of(&attempts.pool_ref.pool.name) else { return };
+    turns.split.traffic[pool].record(result, duration, now);
+    if let Some(observation) = &attempts.observation {
+        observation.conclude(pool, result, duration);
     }
 }

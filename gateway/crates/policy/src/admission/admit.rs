@@ -4,7 +4,6 @@
 //! `files`, and then the action.
 
 use evenkeel_config::{Action, Redirect, To};
-use evenkeel_pool::Snapshot;
 use smallvec::smallvec;
 use tokio::time::Instant;
 
@@ -206,10 +205,12 @@ impl RequestState {
         if length.is_some_and(|length| self.routed.is_too_large(length)) {
             return Err(Refusal::BodyTooLarge.into());
         }
-        let index = if route.pools.len() > 1 {
-            choose_pool(route, &destination, request.fields)
+        let (index, observation) = if route.pools.len() > 1 {
+            route.choose_pool(self.routed.client.ip, |pool| {
+                is_bound(route, pool, &destination, request.fields)
+            })
         } else {
-            0
+            (0, None)
         };
         let pool_ref = route.pools.get(index).ok_or(Refusal::NoRoute)?.local_ref();
         let config = destination.pools.swap_remove(index);
@@ -221,6 +222,7 @@ impl RequestState {
             (destination.affinity, self.logged.as_ref().map(|_| Vec::new()));
         attempts.failover = failover;
         attempts.is_grpc_call = self.is_grpc_call;
+        attempts.observation = observation;
         self.pool = Some(index);
         Ok(attempts)
     }
@@ -250,16 +252,15 @@ impl RequestState {
     }
 }
 
-/// A client that is bound to a backend stays in that one's pool, unless the pool's share is 0 or it has no
-/// usable backend. The client uses up no turn, so the shares are exact among the others.
-fn choose_pool(route: &Route, destination: &PoolChoices, fields: &(impl Fields + ?Sized)) -> usize {
-    let pools = route.pools.iter().zip(&destination.pools).zip(route.config.action.pools());
-    let mut is_bound = pools.map(|((pool_ref, config), (name, share))| {
-        let by_connection = || destination.affinity.as_ref()?.backend_in(name);
-        let by_cookie = || sticky::backend(config.sticky.as_ref()?, pool_ref, fields);
-        *share > 0
-            && by_connection().or_else(by_cookie).is_some()
-            && (!route.fails_over() || pool_ref.with_snapshot(Snapshot::has_usable_backend))
-    });
-    is_bound.position(|is_bound| is_bound).unwrap_or_else(|| route.next_pool())
+/// Whether the client has a backend in the route's pool with this index, by its connection or its cookie.
+fn is_bound(
+    route: &Route,
+    pool: usize,
+    destination: &PoolChoices,
+    fields: &(impl Fields + ?Sized),
+) -> bool {
+    let (pool_ref, config) = (&route.pools[pool], &destination.pools[pool]);
+    let by_connection = || destination.affinity.as_ref()?.backend_in(&pool_ref.pool.name);
+    let by_cookie = || sticky::backend(config.sticky.as_ref()?, pool_ref, fields);
+    by_connection().or_else(by_cookie).is_some()
 }

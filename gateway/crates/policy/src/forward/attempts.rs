@@ -24,6 +24,7 @@ use crate::protocol::refusal::Refusal;
 use crate::record::access_record::Attempt;
 use crate::record::failure_log::request_failed;
 use crate::routing::pool_ref::PoolRef;
+use crate::split::rollback::watch::Observation;
 
 /// The attempts of one request on its pool. It holds the lease of the present attempt's backend.
 pub struct Attempts {
@@ -41,6 +42,8 @@ pub struct Attempts {
     pub(crate) affinity: Option<Arc<ConnectionAffinity>>,
     /// The other pools of the route's `split`, if it has `split_failover`.
     pub(crate) failover: Option<Box<Failover>>,
+    /// What the request will say of its pool, if the route has `rollback`.
+    pub(crate) observation: Option<Box<Observation>>,
     /// The backend of the request's sticky cookie.
     sticky: Option<Address>,
     /// When the pool's `timeouts.total` runs out.
@@ -94,6 +97,7 @@ impl Attempts {
             config,
             affinity: None,
             failover: None,
+            observation: None,
             lease: None,
             next_lease: None,
             tried: Vec::new(),

@@ -17,8 +17,7 @@ impl HttpChallenges {
     pub fn insert(&self, token: &str, answer: &str) {
         let mut config = RouteConfig::default();
         config.action = Action::Respond(Page::with_text(answer.into()));
-        let route =
-            Route::new(&config, &ErrorPages::new(), &HashMap::new(), RouteState::default(), None);
+        let route = Route::new(&config, &ErrorPages::new(), &HashMap::new(), RouteState::default());
         self.0.lock().insert(token.into(), Arc::new(route).into());
     }
 

@@ -7,15 +7,18 @@ use std::sync::atomic::AtomicU64;
 use evenkeel_config::{
     DestinationId, ErrorPages, PathMatch, RedirectRewrites, RouteConfig, Variable,
 };
-use evenkeel_pool::{ShardedArc, Snapshot, Traffic};
-use lb_algos::{Admission, Pick, Selector, Swrr};
+use evenkeel_pool::ShardedArc;
 
 use crate::protocol::path;
 use crate::routing::loose_prefix::LoosePrefix;
 use crate::routing::pool_ref::PoolRef;
 use crate::routing::rate_limit::RateLimiter;
 use crate::routing::render::Place;
+use crate::routing::route_groups::RouteTraffic;
 use crate::routing::variables::Variables;
+use crate::split::rollback::watch::RollbackWatch;
+use crate::split::shares::Split;
+use crate::split::turns::Turns;
 
 pub struct Route {
     /// The route's settings, with the file's error pages added to its own.
@@ -36,8 +39,9 @@ pub struct Route {
     /// The headers that no client may send to its pools, since they say who the user is.
     pub identity_headers: Vec<String>,
     pub state: RouteState,
-    /// The route's own counters, if it has a name.
-    pub traffic: Option<Arc<Traffic>>,
+    /// The counters of the route's group. A route that the gateway has made up has none.
+    pub traffic: Option<Arc<RouteTraffic>>,
+    pub rollback: Option<Arc<RollbackWatch>>,
     /// The template variables that this route reads from a request.
     pub variables: Vec<Variable>,
     /// The route has no condition besides its host and path.
@@ -61,36 +65,29 @@ pub struct Order {
 #[derive(Clone, Default)]
 pub struct RouteState {
     pub limiter: Option<Arc<RateLimiter>>,
-    split: Option<Arc<Split>>,
+    pub turns: Option<Arc<Turns>>,
     /// The requests that could have been mirrored.
     pub mirror_turns: Option<Arc<AtomicU64>>,
 }
 
-struct Split {
-    shares: Vec<(String, u32)>,
-    order: Swrr,
-}
-
 impl RouteState {
     pub fn is_needed_by(config: &RouteConfig) -> bool {
-        config.rate_limit.is_some() || config.action.pools().len() > 1 || config.mirror.is_some()
+        config.rate_limit.is_some() || config.action.is_split() || config.mirror.is_some()
     }
 
-    pub fn new(config: &RouteConfig, previous: Option<&Self>) -> Self {
-        let (previous, shares) = (previous.cloned().unwrap_or_default(), config.action.pools());
+    pub fn new(config: &RouteConfig, split: Option<&Arc<Split>>, previous: Option<&Self>) -> Self {
+        let previous = previous.cloned().unwrap_or_default();
         let limiter = config.rate_limit.map(|settings| {
             let kept = previous.limiter.filter(|kept| kept.settings == settings);
             kept.unwrap_or_else(|| Arc::new(RateLimiter::new(settings)))
         });
-        let split = (shares.len() > 1).then(|| {
-            previous.split.filter(|kept| kept.shares == shares).unwrap_or_else(|| {
-                let weights: Vec<_> = shares.iter().map(|&(_, weight)| weight).collect();
-                Arc::new(Split { shares: shares.into(), order: Swrr::new(&weights) })
-            })
+        let turns = split.map(|split| {
+            let kept = previous.turns.filter(|kept| Arc::ptr_eq(&kept.split, split));
+            kept.unwrap_or_else(|| Arc::new(Turns::new(split.clone())))
         });
         let mirror_turns =
             config.mirror.as_ref().map(|_| previous.mirror_turns.unwrap_or_default());
-        Self { limiter, split, mirror_turns }
+        Self { limiter, turns, mirror_turns }
     }
 }
 
@@ -100,7 +97,6 @@ impl Route {
         error_pages: &ErrorPages,
         pool_refs: &HashMap<&str, Arc<PoolRef>>,
         state: RouteState,
-        traffic: Option<Arc<Traffic>>,
     ) -> Self {
         let mut config = config.clone();
         for (status, page) in error_pages {
@@ -125,35 +121,9 @@ impl Route {
             variables,
             config,
             state,
-            traffic,
+            traffic: None,
+            rollback: None,
         }
-    }
-
-    /// The index of the pool whose turn it is. With `split_failover`, that is one with a usable backend if
-    /// there is any.
-    pub(crate) fn next_pool(&self) -> usize {
-        let usable = self.fails_over().then(|| self.next_usable_pool(|_| true)).flatten();
-        usable.or_else(|| self.next_pool_among(|_| true)).unwrap_or(0)
-    }
-
-    pub(crate) fn fails_over(&self) -> bool {
-        self.state.split.is_some() && self.config.split_failover != Some(false)
-    }
-
-    /// The index of the next pool that has a share and a usable backend, of those that are eligible.
-    pub(crate) fn next_usable_pool(&self, is_eligible: impl Fn(usize) -> bool) -> Option<usize> {
-        self.next_pool_among(|index| {
-            is_eligible(index)
-                && self
-                    .pools
-                    .get(index)
-                    .is_some_and(|pool| pool.with_snapshot(Snapshot::has_usable_backend))
-        })
-    }
-
-    fn next_pool_among(&self, may_serve: impl Fn(usize) -> bool) -> Option<usize> {
-        let admission = |index| if may_serve(index) { Admission::Full } else { Admission::Refused };
-        self.state.split.as_ref()?.order.pick(Pick::first(&admission, &mut rand::rng()))
     }
 
     /// Whether both routes lead to the same pools and the same `files` root. A route that only answers by

@@ -1,12 +1,12 @@
 //! The routes in force, and where each leads.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use evenkeel_config::{
     Config, ListenerConfig, ListenerId, MAX_LISTENERS, Name, PathMatch, RouteConfig,
 };
-use evenkeel_pool::{LocalRef, ShardedArc, Traffic};
+use evenkeel_pool::{LocalRef, ShardedArc};
 
 use crate::protocol::message::Fields;
 use crate::protocol::path;
@@ -20,6 +20,7 @@ use crate::routing::path_check::PathCheck;
 use crate::routing::pool_ref::PoolRef;
 use crate::routing::recent_matches::RecentMatches;
 use crate::routing::route::{Order, Route, RouteState, goes_by_host_and_path};
+use crate::routing::route_groups::RouteGroups;
 use crate::routing::route_table::{Regexes, RouteTable};
 use crate::routing::variables::RequestView;
 
@@ -36,8 +37,7 @@ pub struct Router {
     recent_matches: Option<RecentMatches>,
     /// The route that gives the file's error pages to requests which match no route.
     pub(crate) unrouted: Option<ShardedArc<Route>>,
-    /// The counters of named routes.
-    pub traffic: BTreeMap<Name, Arc<Traffic>>,
+    pub groups: RouteGroups,
     /// Empty unless a listener has settings that requests heed.
     listeners: Vec<ListenerConfig>,
     /// The pending ACME challenges, if a listener has `tls.acme`.
@@ -91,7 +91,7 @@ impl Router {
             all_routes: Vec::new(),
             recent_matches: None,
             unrouted: None,
-            traffic: Default::default(),
+            groups: RouteGroups::new(&config.routes, previous.map(|previous| &previous.groups)),
             listeners: Vec::new(),
             challenges: None,
             states: HashMap::new(),
@@ -99,14 +99,14 @@ impl Router {
             has_https_redirects: config.routes.iter().any(|route| route.https_redirect.is_some()),
             has_guards: config.routes.iter().any(RouteConfig::has_guard),
         };
-        let mut ordered: Vec<_> = config.routes.iter().collect();
-        ordered.sort_by_cached_key(|route| route.rank());
+        let mut ordered: Vec<_> = config.routes.iter().enumerate().collect();
+        ordered.sort_by_cached_key(|(_, route)| route.rank());
         let identity_headers = IdentityHeaders::of(&config);
-        let is_tie = |one: &&RouteConfig, next: &&RouteConfig| {
+        let is_tie = |(_, one): &(_, &RouteConfig), (_, next): &(_, &RouteConfig)| {
             one.rank() == next.rank() && !one.reads_whole_path() && !next.reads_whole_path()
         };
         for (within_host, equals) in ordered.chunk_by(is_tie).enumerate() {
-            for (among_equals, route) in equals.iter().enumerate() {
+            for (among_equals, &(place, route)) in equals.iter().enumerate() {
                 let order = Order { host: route.host.rank(), within_host, among_equals };
                 let destinations =
                     route.action.pool_names().flat_map(|pool| config.destinations_of(pool));
@@ -115,13 +115,20 @@ impl Router {
                     index: router.all_routes.len(),
                     destinations: destinations.copied().collect(),
                     identity_headers: identity_headers.for_route(route),
-                    ..router.build(route, pool_refs, previous)
+                    ..router.build(place, pool_refs, previous)
                 };
                 router.push(built);
             }
         }
-        router.unrouted = (!config.error_pages.is_empty())
-            .then(|| Arc::new(router.build(&RouteConfig::default(), pool_refs, None)).into());
+        let blank = || {
+            Route::new(
+                &RouteConfig::default(),
+                &config.error_pages,
+                pool_refs,
+                RouteState::default(),
+            )
+        };
+        router.unrouted = (!config.error_pages.is_empty()).then(|| Arc::new(blank()).into());
         let is_heeded = |l: &&ListenerConfig| {
             l.name.is_some() || l.trusted_proxies.is_some() || l.client_ip_header.is_some()
         };
@@ -148,24 +155,30 @@ impl Router {
         self.all_routes.push(route);
     }
 
+    /// Builds the route that has this place in the configuration.
     fn build(
         &mut self,
-        config: &RouteConfig,
+        place: usize,
         pool_refs: &HashMap<&str, Arc<PoolRef>>,
         previous: Option<&Self>,
     ) -> Route {
+        let (config, group) = (&self.config.routes[place], self.groups.of_route(place));
+        let split = group.split_of(config);
         let mut state = RouteState::default();
         if RouteState::is_needed_by(config) {
             let key = (config.identity(), config.action.is_only_for_plain());
-            state =
-                RouteState::new(config, previous.and_then(|previous| previous.states.get(&key)));
+            state = RouteState::new(
+                config,
+                split,
+                previous.and_then(|previous| previous.states.get(&key)),
+            );
             self.states.entry(key).or_insert(state.clone());
         }
-        let traffic = config.name.as_ref().map(|name| {
-            let kept = || previous.and_then(|previous| previous.traffic.get(name)).cloned();
-            self.traffic.entry(name.clone()).or_insert_with(|| kept().unwrap_or_default()).clone()
-        });
-        Route::new(config, &self.config.error_pages, pool_refs, state, traffic)
+        Route {
+            traffic: Some(group.traffic.clone()),
+            rollback: split.and(group.rollback.clone()),
+            ..Route::new(config, &self.config.error_pages, pool_refs, state)
+        }
     }
 
     /// `None` for one that has the default settings.

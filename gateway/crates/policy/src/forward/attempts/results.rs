@@ -77,6 +77,9 @@ impl Attempts {
             if let Some(class) = self.class {
                 lease.record_wait(status, now - self.last_upload, class);
             }
+            if let Some(observation) = &mut self.observation {
+                observation.backend_time = now - self.last_upload;
+            }
             lease.responded(status, now);
             self.should_stop_upload = stops_upload(status);
             if self.config.passive_health.statuses.contains(status) {
