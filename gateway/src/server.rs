@@ -76,9 +76,16 @@ impl Server {
         let listeners: Vec<_> = sockets.proxy.iter().map(|(_, (address, _))| *address).collect();
         let admin_address = sockets.admin.as_ref().map(|(address, _)| *address);
 
-        shared.state_file.iter().for_each(|file| file.load(&shared.overrides, &shared.metrics));
+        let stored =
+            shared.state_file.iter().flat_map(|file| file.load(&shared.overrides, &shared.metrics));
+        let moved_splits: Vec<_> = stored.collect();
         let draft_removal = shared.remove_abandoned_drafts();
         let reloader = Reloader::start(source, config, admin_token, shared.clone()).await?;
+        shared.generation().policy.router.groups.add_missing_overrides(moved_splits.clone());
+        if !is_upgrade && shared.split_overrides().len() < moved_splits.len() {
+            // An override that has lapsed must not return when the file's shares do.
+            shared.save_overrides().await;
+        }
         let (reloads, reload_requests) = mpsc::channel(16);
         let reload_socket = reload::socket::listen(reloads.clone());
         let admin = Arc::new(Admin::new(shared.clone(), reloads));
@@ -112,6 +119,7 @@ impl Server {
         tasks.spawn(reload_socket);
         tasks.spawn(draft_removal);
         tasks.spawn(shared.clone().maintain_overrides());
+        tasks.spawn(shared.clone().record_rollbacks());
         let certificate_upkeep = tasks.spawn(shared.clone().maintain_certificates());
         tasks.spawn(readiness::become_ready_after(warm_up, shared));
         Ok(Self {

@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 use evenkeel_config::Config;
-use evenkeel_policy::RequestCounters;
-use evenkeel_pool::{Journal, Overrides};
+use evenkeel_policy::{RequestCounters, SplitOverride};
+use evenkeel_pool::{Change, Journal, Overrides};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -109,6 +109,43 @@ impl SharedState {
         }
     }
 
+    /// Logs and saves each rollback, which a request thread has already put in force. This task never ends.
+    pub async fn record_rollbacks(self: Arc<Self>) {
+        let notices = self.generation().policy.router.groups.notices.clone();
+        loop {
+            for (route, rollback) in notices.next().await {
+                let (pool, to) = (&rollback.pool, &rollback.to);
+                tracing::error!(route, pool, to, "rolled back: {rollback}");
+                self.journal.note(
+                    Change::RolledBack,
+                    &format!("{route}: {rollback}"),
+                    Instant::now(),
+                );
+            }
+            self.save_overrides().await;
+        }
+    }
+
+    /// The overrides and rollbacks of splits that are in force.
+    pub fn split_overrides(&self) -> Vec<SplitOverride> {
+        self.generation().policy.router.groups.overrides()
+    }
+
+    /// Tells of the overrides in `before` that a reload has ended, and removes them from the state file.
+    pub async fn record_lapsed_splits(self: &Arc<Self>, mut before: Vec<SplitOverride>) {
+        let kept = self.split_overrides();
+        before.retain(|old| kept.iter().all(|own| own.route != old.route));
+        for SplitOverride { route, rollbacks, .. } in &before {
+            let what = if rollbacks.is_empty() { "override" } else { "rollback" };
+            let why = format!("its {what} has lapsed, since the file's shares have changed");
+            tracing::warn!(route, "split moved: {why}");
+            self.journal.note(Change::Split, &format!("{route}: {why}"), Instant::now());
+        }
+        if !before.is_empty() {
+            self.save_overrides().await;
+        }
+    }
+
     /// Reads the certificate files that have changed, and orders the certificates that are missing
     /// or due. This task never ends.
     pub async fn maintain_certificates(self: Arc<Self>) {
@@ -147,7 +184,11 @@ impl SharedState {
         let shared = self.clone();
         let save = move || {
             let before = shared.overrides.all();
-            let saved = shared.state_file.as_ref()?.save(&shared.overrides, &shared.metrics);
+            let saved = shared.state_file.as_ref()?.save(
+                &shared.overrides,
+                || shared.generation().clone(),
+                &shared.metrics,
+            );
             if shared.overrides.all() != before {
                 shared.generation().pools.values().for_each(|pool| pool.wake());
             }

@@ -1,18 +1,21 @@
-//! The operator's overrides on disk.
+//! The operator's overrides on disk, with the rollbacks that are in force.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, ensure};
 use evenkeel_config::Address;
+use evenkeel_policy::SplitOverride;
 use evenkeel_pool::{Override, Overrides};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::atomic_file;
+use crate::generation::Generation;
 use crate::telemetry::ProcessMetrics;
 
 const VERSION: u32 = 1;
@@ -22,11 +25,13 @@ struct Versioned {
     version: u32,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Stored {
     version: u32,
     overrides: Vec<Row>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    splits: Vec<SplitOverride>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,17 +69,21 @@ impl StateFile {
         Ok(file)
     }
 
+    /// Adds the backends' overrides to `overrides`, and returns those of splits, which need routes to apply to.
+    ///
     /// A damaged file is reported and left alone, and the gateway starts without it: refusing to
     /// start would turn a lost drain into an outage.
-    pub fn load(&self, overrides: &Overrides, metrics: &ProcessMetrics) {
+    pub fn load(&self, overrides: &Overrides, metrics: &ProcessMetrics) -> Vec<SplitOverride> {
         match self.read() {
-            Ok(rows) => {
-                add_missing(rows.unwrap_or_default(), overrides);
+            Ok(stored) => {
+                add_missing(stored.overrides, overrides);
                 *self.is_loaded.lock() = true;
+                stored.splits
             }
             Err(error) => {
                 metrics.state_file_failing.set(1);
                 tracing::error!("starting without overrides: {error:#}");
+                Vec::new()
             }
         }
     }
@@ -101,9 +110,14 @@ impl StateFile {
     }
 
     /// Blocks until the disk has the overrides as they are now. A file that could not be loaded before is
-    /// loaded first, which may add to `overrides`.
-    pub fn save(&self, overrides: &Overrides, metrics: &ProcessMetrics) -> Result<(), String> {
-        let saved = self.write(overrides);
+    /// loaded first, which may add to them. `generation` is asked only once it is this call's turn to write.
+    pub fn save(
+        &self,
+        overrides: &Overrides,
+        generation: impl FnOnce() -> Arc<Generation>,
+        metrics: &ProcessMetrics,
+    ) -> Result<(), String> {
+        let saved = self.write(overrides, generation);
         let saved =
             saved.map_err(|error| format!("overrides will not survive a restart: {error:#}"));
         let was_failing = metrics.is_state_file_failing();
@@ -120,17 +134,17 @@ impl StateFile {
         self.path.parent().unwrap_or(&self.path)
     }
 
-    /// `None` if there is no file.
-    fn read(&self) -> anyhow::Result<Option<Vec<Row>>> {
+    /// A missing file holds no overrides.
+    fn read(&self) -> anyhow::Result<Stored> {
         let read = || {
             let text = match std::fs::read_to_string(&self.path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Stored::default()),
                 other => other?,
             };
             let text = text.trim_start_matches('\u{feff}');
             let Versioned { version } = serde_json::from_str(text)?;
             ensure!(version == VERSION, "it has version {version}, and this build reads {VERSION}");
-            Ok(Some(serde_json::from_str::<Stored>(text)?.overrides))
+            Ok(serde_json::from_str::<Stored>(text)?)
         };
         read().with_context(|| {
             let path = self.path.display();
@@ -140,15 +154,22 @@ impl StateFile {
         })
     }
 
-    fn write(&self, overrides: &Overrides) -> anyhow::Result<()> {
+    fn write(
+        &self,
+        overrides: &Overrides,
+        generation: impl FnOnce() -> Arc<Generation>,
+    ) -> anyhow::Result<()> {
         let mut is_loaded = self.is_loaded.lock();
         if self.is_retired.load(Relaxed) {
             return Ok(());
         }
         let path = self.path.display();
         let stored = self.read()?;
+        let generation = generation();
+        let routes = &generation.policy.router.groups;
         if !*is_loaded {
-            add_missing(stored.unwrap_or_default(), overrides);
+            add_missing(stored.overrides, overrides);
+            routes.add_missing_overrides(stored.splits);
             *is_loaded = true;
         }
         let rows = overrides.all().into_iter();
@@ -158,8 +179,9 @@ impl StateFile {
             weight,
             drain,
         });
-        let text =
-            serde_json::to_string_pretty(&Stored { version: VERSION, overrides: rows.collect() })?;
+        let stored =
+            Stored { version: VERSION, overrides: rows.collect(), splits: routes.overrides() };
+        let text = serde_json::to_string_pretty(&stored)?;
         atomic_file::replace(&self.path, (text + "\n").as_bytes())
             .with_context(|| format!("cannot write state file {path}"))?;
         Ok(())

@@ -100,7 +100,8 @@ impl Reloader {
         self.wait_for_new_sources(&pools).await;
         checks::check_sources(&self.pools, &pools)?;
         let changed = self.probe_changed_pools(&pools).await;
-        checks::check_routes(&old, &config, &self.pools, &pools, &changed)?;
+        let in_force = self.shared.generation().clone();
+        checks::check_routes(&in_force, &config, &self.pools, &pools, &changed)?;
         let generation = self.build_generation(config, admin_token, &pools).await?;
         let sockets = listeners.bind_new(&generation.config)?;
 
@@ -109,8 +110,10 @@ impl Reloader {
         // Pools come first, so that no new route leads to a pool that lacks its backends.
         apply_changes(&pools, changed).await;
         self.shared.acme.follow(&generation.config).await;
+        let moved_splits = self.shared.split_overrides();
         self.publish(generation, pools);
         listeners.apply(sockets, &self.shared.generation().listeners);
+        self.shared.record_lapsed_splits(moved_splits).await;
         Ok(())
     }
 

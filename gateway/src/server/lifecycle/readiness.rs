@@ -108,7 +108,8 @@ pub async fn check_upgrade(
 /// The pools that some route's answers depend on. A mirror's pool is not among them.
 fn routed_pools(generation: &Generation) -> BTreeMap<&str, &Pool> {
     let names = generation.config.routes.iter().flat_map(|route| {
-        route.action.serving_pools().chain(route.auth.iter().map(|auth| &*auth.pool))
+        let serving = generation.policy.router.groups.serving_pools(route);
+        serving.into_iter().chain(route.auth.iter().map(|auth| &*auth.pool))
     });
     names.filter_map(|name| Some((name, &**generation.pools.get(name)?))).collect()
 }

@@ -5,7 +5,7 @@
 //! 1. The new process connects, and gets the listening sockets and a line of JSON.
 //! 2. It starts, and accepts beside the old one. If it fails, the connection just ends.
 //! 3. It sends one byte. The old one stops its admin API, sends its overrides once more in case they
-//!    have changed, hangs up and drains.
+//!    have changed (a line for backends, and one for splits), hangs up and drains.
 //!
 //! The next release must speak this: add to the JSON only, with defaults.
 
@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use evenkeel_config::{Address, Config, MAX_LISTENERS};
+use evenkeel_policy::SplitOverride;
 use evenkeel_pool::{Override, PoolState};
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all, select_all};
@@ -48,6 +49,8 @@ type OverrideRows = Vec<(String, Address, Override)>;
 struct UpgradeState {
     pools: BTreeMap<String, PoolState>,
     overrides: OverrideRows,
+    #[serde(default)]
+    splits: Vec<SplitOverride>,
     #[serde(default)]
     acme_waits: Vec<Wait>,
     /// Whether the old process has yet to become ready.
@@ -120,13 +123,14 @@ impl Predecessor {
     pub async fn restore_state(&mut self, shared: &SharedState) -> anyhow::Result<()> {
         let emptied =
             UpgradeState { is_starting: self.state.is_starting, ..UpgradeState::default() };
-        let UpgradeState { pools, overrides, acme_waits, .. } =
+        let UpgradeState { pools, overrides, splits, acme_waits, .. } =
             std::mem::replace(&mut self.state, emptied);
         let working = pools.iter().filter(|(_, state)| state.has_backends());
         let working = working.map(|(name, _)| name.clone()).collect();
         shared.acme.resume_waits(acme_waits).await;
         let own = &shared.generation().pools.clone();
         shared.overrides.replace(overrides);
+        shared.generation().policy.router.groups.replace_overrides(splits);
         own.values().for_each(|pool| pool.mark_serving());
         let restore = |(name, state): (String, PoolState)| Some(state.restore(own.get(&name)?));
         join_all(pools.into_iter().filter_map(restore)).await;
@@ -135,7 +139,7 @@ impl Predecessor {
     }
 
     /// Tells the old process to drain, and takes over its overrides and the state file.
-    pub async fn replace(self, shared: &Arc<SharedState>) {
+    pub async fn replace(mut self, shared: &Arc<SharedState>) {
         // systemd must hear this before the old process exits, or it would take the service for
         // ended.
         super::systemd::notify(&format!("MAINPID={}", std::process::id()));
@@ -143,12 +147,20 @@ impl Predecessor {
             shared.overrides.replace(overrides);
             shared.generation().pools.values().for_each(|pool| pool.wake());
         }
+        if let Some(splits) = self.read_final().await {
+            shared.generation().policy.router.groups.replace_overrides(splits);
+        }
         shared.save_overrides().await;
     }
 
     /// Asks the old process to drain. Returns its final overrides, unless it has died meanwhile.
-    async fn request_drain(mut self) -> Option<OverrideRows> {
+    async fn request_drain(&mut self) -> Option<OverrideRows> {
         self.stream.write_u8(1).await.ok()?;
+        self.read_final().await
+    }
+
+    /// Reads the next of the old process's last lines, if it sends one.
+    async fn read_final<T: DeserializeOwned>(&mut self) -> Option<T> {
         timeout(UPGRADE_TIMEOUT, read_line(&mut self.stream)).await.ok()?.ok()
     }
 }
@@ -209,7 +221,11 @@ impl Successor {
     }
 
     pub async fn send_final_overrides(mut self, shared: &SharedState) {
-        let _ = timeout(UPGRADE_TIMEOUT, send_line(&mut self.0, &shared.overrides.all())).await;
+        let send = async {
+            send_line(&mut self.0, &shared.overrides.all()).await?;
+            send_line(&mut self.0, &shared.split_overrides()).await
+        };
+        let _ = timeout(UPGRADE_TIMEOUT, send).await;
     }
 }
 
@@ -249,7 +265,14 @@ async fn hand_over(
         .collect();
     let (overrides, acme_waits) = (shared.overrides.all(), shared.acme.waits());
     let is_starting = *shared.readiness.lock() == Readiness::Starting;
-    send_line(&mut stream, &UpgradeState { pools, overrides, acme_waits, is_starting }).await?;
+    let state = UpgradeState {
+        pools,
+        overrides,
+        splits: shared.split_overrides(),
+        acme_waits,
+        is_starting,
+    };
+    send_line(&mut stream, &state).await?;
     stream.read_u8().await.context("the new process ended before it was ready")?;
     Ok(Successor(stream))
 }

@@ -11,6 +11,7 @@ use evenkeel_config::{Config, RouteConfig};
 use evenkeel_pool::{Health, InitialHealth, Member};
 
 use crate::discovery::Source;
+use crate::generation::Generation;
 use crate::server::reload::running_pool::{RunningPool, RunningPools};
 
 /// How long a reload waits for the first answers of new sources.
@@ -52,7 +53,7 @@ pub fn check_sources(running: &RunningPools, pools: &RunningPools) -> anyhow::Re
 /// Refuses to leave a route that works without a usable backend. `changed` holds the first health
 /// checks of the backends that would join each pool.
 pub fn check_routes(
-    old: &Config,
+    old: &Generation,
     new: &Config,
     running: &RunningPools,
     pools: &RunningPools,
@@ -75,15 +76,13 @@ pub fn check_routes(
     }
     let is_up = |pool: &str| running[pool].pool.snapshot.load().members.iter().any(Member::is_up);
     let needed = |route: &RouteConfig| -> Vec<String> {
-        route
-            .action
-            .serving_pools()
+        (old.policy.router.groups.serving_pools(route).into_iter())
             .chain(route.auth.iter().map(|auth| &*auth.pool))
             .map(str::to_owned)
             .collect()
     };
     let served: HashMap<_, _> =
-        old.routes.iter().map(|route| (route.identity(), needed(route))).collect();
+        old.config.routes.iter().map(|route| (route.identity(), needed(route))).collect();
     for route in &new.routes {
         if let Some((pool, why)) =
             needed(route).iter().find_map(|pool| unusable.get_key_value(pool))

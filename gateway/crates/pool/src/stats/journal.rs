@@ -31,6 +31,9 @@ pub enum Change {
     Down,
     Weight,
     Algorithm,
+    /// An operator has moved a split, or its override has lapsed.
+    Split,
+    RolledBack,
     PanicBegan,
     PanicEnded,
     SourceFailed,

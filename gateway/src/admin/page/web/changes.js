@@ -22,6 +22,8 @@ const TITLES = {
   down: ["Marked down", "warn"],
   weight: ["Weight changed", "idle"],
   algorithm: ["Algorithm changed", "idle"],
+  split: ["Split moved", "idle"],
+  rolled_back: ["Rolled back", "bad"],
   panic_began: ["Panic: health is ignored", "bad"],
   panic_ended: ["Panic ended", "good"],
   source_failed: ["Discovery failed", "bad"],

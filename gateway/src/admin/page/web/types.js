@@ -73,7 +73,7 @@
 
 /**
  * @typedef {"joined" | "left" | "handover" | "up" | "unhealthy" | "ejected" | "drained" | "down"
- *   | "tried_again" | "weight" | "algorithm" | "panic_began" | "panic_ended"
+ *   | "tried_again" | "weight" | "algorithm" | "split" | "rolled_back" | "panic_began" | "panic_ended"
  *   | "source_failed" | "source_recovered" | "started" | "reloaded" | "reload_refused"} Change
  */
 
