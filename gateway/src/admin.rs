@@ -5,6 +5,8 @@ mod api;
 mod hosts;
 mod page;
 mod render;
+mod route_api;
+pub mod route_views;
 mod state;
 pub mod views;
 
@@ -50,6 +52,9 @@ impl Admin {
                 get(api::backend).patch(api::set_override),
             )
             .route("/api/v1/pools/{pool}/backends/{address}/override", delete(api::clear_override))
+            .route("/api/v1/routes", get(route_api::routes))
+            .route("/api/v1/routes/{route}", get(route_api::route).patch(route_api::set_override))
+            .route("/api/v1/routes/{route}/override", delete(route_api::clear_override))
             .route("/api/v1/reload", post(api::reload))
             .merge(page::routes())
             .fallback(api::no_such_route)

@@ -55,7 +55,7 @@ fn no_such_backend(pool: &Pool, address: Address) -> ApiError {
 }
 
 pub(super) async fn no_such_route() -> ApiError {
-    let routes = "try /, /api/v1/pools, /metrics, /healthz or /readyz";
+    let routes = "try /, /api/v1/pools, /api/v1/routes, /metrics, /healthz or /readyz";
     ApiError(StatusCode::NOT_FOUND, format!("no such route; {routes}"))
 }
 
