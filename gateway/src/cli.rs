@@ -11,6 +11,7 @@ mod import_nginx;
 mod reload;
 mod run;
 mod schema;
+mod split;
 mod status;
 mod table;
 
@@ -44,6 +45,7 @@ enum Command {
     Demo(demo::Demo),
     Status(status::Status),
     Backend(backend::Backend),
+    Split(split::Split),
     Agent(agent::Agent),
     ImportNginx(import_nginx::ImportNginx),
     Schema(schema::Schema),
@@ -73,6 +75,7 @@ impl Cli {
                 Command::Status(command) => command.execute().await,
                 Command::Agent(command) => command.execute().await,
                 Command::Backend(command) => command.execute().await,
+                Command::Split(command) => command.execute().await,
             }
         });
         control.shutdown_background();

@@ -81,6 +81,21 @@ pub struct Refused {
     message: String,
 }
 
+pub fn is_refused_with(error: &anyhow::Error, status: StatusCode) -> bool {
+    error.downcast_ref::<Refused>().is_some_and(|refused| refused.status == status)
+}
+
+/// Replaces the API's refusal of a token with one that says how a command is given the token.
+pub fn explain_token(error: anyhow::Error) -> anyhow::Error {
+    if is_refused_with(&error, StatusCode::UNAUTHORIZED) {
+        anyhow!(
+            "changes need the right token; give its file with --token-file, or with the Debian package use sudo"
+        )
+    } else {
+        error
+    }
+}
+
 pub struct AdminRequest<'a> {
     pub method: Method,
     /// The segments after `/api/v1`.

@@ -2,13 +2,15 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use evenkeel_config::{Address, HttpUrl, Token, parse_duration};
 use futures::future::join_all;
 use http::{Method, StatusCode};
 use serde_json::json;
 
-use super::admin_client::{AdminRequest, Gateways, PACKAGED_TOKEN, Refused, local_token};
+use super::admin_client::{
+    AdminRequest, Gateways, PACKAGED_TOKEN, explain_token, is_refused_with, local_token,
+};
 use super::table;
 use crate::admin::views::{BackendView, ChangeView, PoolView, absent_override_warning};
 
@@ -167,13 +169,8 @@ impl Backend {
                 AdminRequest { method: Method::DELETE, path: &override_path, body: None, token }
             }
         };
-        let ChangeView { mut backend, warning } = call.send(gateway).await.map_err(|error| {
-            if is_refused_with(&error, StatusCode::UNAUTHORIZED) {
-                anyhow!("changes need the right token; give its file with --token-file, or with the Debian package use sudo")
-            } else {
-                error
-            }
-        })?;
+        let ChangeView { mut backend, warning } =
+            call.send(gateway).await.map_err(explain_token)?;
         if let Some(warning) = warning {
             eprintln!("warning: {gateway}: {warning}");
         }
@@ -195,10 +192,6 @@ impl Backend {
             None => format!("{pool} {address}: not listed at present"),
         })
     }
-}
-
-fn is_refused_with(error: &anyhow::Error, status: StatusCode) -> bool {
-    error.downcast_ref::<Refused>().is_some_and(|refused| refused.status == status)
 }
 
 /// `None` if the backend has left the pool, which it does only once nothing is in flight.

@@ -1,10 +1,11 @@
-//! Pools as a table for a terminal.
+//! Pools and splits as tables for a terminal.
 
 use std::io::{IsTerminal, Write};
 
 use evenkeel_pool::PoolHealth;
 use tabwriter::TabWriter;
 
+use crate::admin::route_views::{RouteView, SplitPoolView, TrafficView};
 use crate::admin::views::{BackendView, PoolView};
 
 /// What to write before a table that replaces the last: nothing unless a terminal shows it.
@@ -49,6 +50,40 @@ pub fn write_pool(out: &mut Vec<u8>, pool: &PoolView) -> std::io::Result<()> {
     }
     table.flush()?;
     writeln!(out)
+}
+
+/// Writes the pools of a route's split side by side. A route with no split writes nothing.
+pub fn write_split(out: &mut Vec<u8>, route: &RouteView) -> std::io::Result<()> {
+    let Some(split) = &route.split else { return Ok(()) };
+    let name = route.name.clone().unwrap_or_else(|| printable(&route.matches.join(", ")));
+    let source =
+        if split.is_overridden { "shares set by an operator" } else { "shares from the file" };
+    let rollback = split.rollback_to.as_ref().map(|to| format!(", with rollback to {to}"));
+    writeln!(out, "route {name}: {source}{}", rollback.unwrap_or_default())?;
+    for rollback in split.pools.iter().filter_map(|pool| pool.rolled_back.as_ref()) {
+        writeln!(
+            out,
+            "ROLLED BACK at {}: {}",
+            printable(&rollback.at),
+            printable(&rollback.reason)
+        )?;
+    }
+    let mut table = TabWriter::new(&mut *out);
+    writeln!(table, "POOL\tSHARE\tQPS\tERRORS\tP99")?;
+    for SplitPoolView { name, share, listed_share, traffic, .. } in &split.pools {
+        let listed =
+            if share == listed_share { String::new() } else { format!(" (listed {listed_share})") };
+        writeln!(table, "{name}\t{share}{listed}\t{}", traffic_columns(traffic))?;
+    }
+    table.flush()?;
+    writeln!(out)
+}
+
+/// The rate, the share of errors and the p99, as three columns.
+pub fn traffic_columns(TrafficView { qps, error_share, p99_seconds }: &TrafficView) -> String {
+    let errors = error_share.map_or("-".into(), |share| format!("{:.1}%", share * 100.0));
+    let p99 = p99_seconds.map_or("-".into(), |p99| format!("{:.1} ms", p99 * 1e3));
+    format!("{qps:.1}\t{errors}\t{p99}")
 }
 
 /// The weight, and the listed one if the operator has overridden that.
