@@ -6,5 +6,7 @@ pub mod compression;
 mod files;
 mod guards;
 mod recipes;
+mod rollback;
 mod routes;
 mod split_failover;
+mod split_overrides;
