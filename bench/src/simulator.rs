@@ -9,6 +9,7 @@ mod herd;
 mod machine;
 mod published;
 mod rivals;
+mod rollback;
 mod scenarios;
 mod settling;
 mod timeline;
@@ -27,12 +28,12 @@ a part of the cost of serving it. A machine reports a 1 s mean of its CPU that i
 3% noise. Gateways share nothing, not even the phase of their timers.
 ";
 
-/// A quick report simulates one hour in place of six.
+/// A quick report simulates one hour in place of six, and hours in place of days.
 pub fn write_report(directory: &Path, is_quick: bool) -> anyhow::Result<()> {
     let plots = directory.join("plots");
     std::fs::create_dir_all(&plots)?;
     let hours = if is_quick { 1 } else { 6 };
-    let sections: [&dyn Fn() -> anyhow::Result<String>; 8] = [
+    let sections: [&dyn Fn() -> anyhow::Result<String>; 9] = [
         &|| Ok(comparison::sections()),
         &|| Ok(published::three_machines()),
         &|| published::hundred_machines(&plots),
@@ -41,6 +42,7 @@ pub fn write_report(directory: &Path, is_quick: bool) -> anyhow::Result<()> {
         &|| Ok(settling::long_run(hours)),
         &|| herd::section(&plots),
         &|| Ok(hashing::section()),
+        &|| Ok(rollback::section(is_quick)),
     ];
     let mut page = INTRODUCTION.to_owned();
     for section in sections {
