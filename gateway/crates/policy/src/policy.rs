@@ -111,20 +111,12 @@ impl Policy {
             Some(attempts) => Some(&attempts.pool_ref.pool),
             None => route.and_then(|route| Some(&route.pools.get(state.pool?)?.pool)),
         };
-        let Ending { status, grpc_status, is_error } = Ending::of(state, outcome, attempts);
-        let duration = now - state.started;
-        let pool_traffic = pool.map_or(&counters.unrouted, |pool| &pool.traffic);
-        pool_traffic.record(status, duration);
-        if let Some(grpc_status) = grpc_status {
-            pool_traffic.grpc_statuses.record(grpc_status.code());
-        }
-        let result = match status {
-            _ if is_error => ClientResult::Error,
-            CLIENT_LEFT => ClientResult::Abandoned,
-            _ => ClientResult::Served,
-        };
-        if let Some(pool) = pool {
-            pool.recent_traffic.record(result, duration, now);
+        let ending = Ending::of(state, outcome, attempts);
+        let Ending { status, grpc_status, is_error } = ending;
+        let (result, duration) = (ending.result(), now - state.started);
+        match pool {
+            Some(pool) => ending.count_for(pool, duration, now),
+            None => ending.count_in(&counters.unrouted, duration),
         }
         if let Some(traffic) = route.and_then(|route| route.traffic.as_ref()) {
             traffic.recent.record(result, duration, now);

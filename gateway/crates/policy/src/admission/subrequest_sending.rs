@@ -11,6 +11,7 @@ use crate::forward::attempts::Attempts;
 use crate::forward::failure::Failure;
 use crate::protocol::affinity::authenticates_connection;
 use crate::protocol::message::{Fields, OwnedFields, RequestHead, is_among};
+use crate::record::ending::Ending;
 use crate::request::RequestState;
 use crate::routing::client::DownstreamPeer;
 use crate::routing::pool_ref::PoolRef;
@@ -60,10 +61,9 @@ impl Subrequest {
         let started = Instant::now();
         let answer = services.send(self, &mut attempts).await;
         let status = answer.as_ref().map_or(attempts.failure_status, |(status, _)| *status);
-        attempts.pool_ref.pool.traffic.record(status, started.elapsed());
-        if let Some(status) = attempts.grpc_status() {
-            attempts.pool_ref.pool.traffic.grpc_statuses.record(status.code());
-        }
+        let now = Instant::now();
+        let ending = Ending::of_subrequest(status, &attempts);
+        ending.count_for(&attempts.pool_ref.pool, now - started, now);
         answer
     }
 }

@@ -1,8 +1,13 @@
 //! How a request has ended, as metrics, the log and spans report it.
 
+use std::time::Duration;
+
+use evenkeel_pool::{ClientResult, Pool, Traffic};
+use tokio::time::Instant;
+
 use crate::forward::attempts::Attempts;
 use crate::protocol::grpc::GrpcStatus;
-use crate::request::{Outcome, RequestState};
+use crate::request::{CLIENT_LEFT, Outcome, RequestState};
 
 /// What the gateway itself has done to end a request.
 #[derive(Clone, Copy, Default)]
@@ -38,6 +43,36 @@ impl Ending {
             is_error: status >= 500
                 || own.is_cut_off_by_fault
                 || of_backend.is_some_and(GrpcStatus::is_server_fault),
+        }
+    }
+
+    pub fn of_subrequest(status: u16, attempts: &Attempts) -> Self {
+        let grpc_status = attempts.grpc_status();
+        let is_error = status >= 500 || grpc_status.is_some_and(GrpcStatus::is_server_fault);
+        Self { status, grpc_status, is_error }
+    }
+
+    #[inline]
+    pub fn result(&self) -> ClientResult {
+        match self.status {
+            _ if self.is_error => ClientResult::Error,
+            CLIENT_LEFT => ClientResult::Abandoned,
+            _ => ClientResult::Served,
+        }
+    }
+
+    /// Counts the request in the pool's totals and in its recent figures.
+    #[inline]
+    pub fn count_for(&self, pool: &Pool, duration: Duration, now: Instant) {
+        self.count_in(&pool.traffic, duration);
+        pool.recent_traffic.record(self.result(), duration, now);
+    }
+
+    #[inline]
+    pub fn count_in(&self, traffic: &Traffic, duration: Duration) {
+        traffic.record(self.status, duration);
+        if let Some(grpc_status) = self.grpc_status {
+            traffic.grpc_statuses.record(grpc_status.code());
         }
     }
 }
