@@ -23,6 +23,11 @@ pub struct Fetch<'a> {
 impl Fetch<'_> {
     pub async fn run(self) -> anyhow::Result<(HeaderMap, Vec<u8>)> {
         let client = http_client(&self.url)?;
+        self.run_on(client).await
+    }
+
+    /// As [`Self::run`], on a client with settings of its own.
+    pub async fn run_on(self, client: &reqwest::Client) -> anyhow::Result<(HeaderMap, Vec<u8>)> {
         let mut request = client.get(self.url).headers(self.headers).timeout(self.timeout);
         if let Some(path) = self.token_file {
             request = request.bearer_auth(Token::read(path)?.reveal());
