@@ -57,6 +57,7 @@ pub use self::values::address::Address;
 pub use self::values::forms::parse_duration;
 pub use self::values::grpc_type::GrpcType;
 pub use self::values::host_pattern::HostPattern;
+pub use self::values::key_set::{KeySet, MAX_KEY_SET_BYTES, SignatureAlgorithm, SignatureCheck};
 pub use self::values::networks::Networks;
 pub use self::values::pattern::{Literals, Pattern};
 pub use self::values::pem::crypto_provider;

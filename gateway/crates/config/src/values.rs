@@ -6,6 +6,7 @@ mod ca_bundle;
 pub mod forms;
 pub mod grpc_type;
 pub mod host_pattern;
+pub mod key_set;
 pub mod networks;
 pub mod pattern;
 pub mod pem;
