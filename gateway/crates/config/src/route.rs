@@ -11,6 +11,7 @@ pub mod guard_settings;
 mod guards;
 pub mod header_edits;
 pub mod htpasswd;
+pub mod jwt;
 pub mod loader;
 mod order;
 pub mod page;
@@ -32,6 +33,7 @@ use self::condition::{Condition, MethodName, Subject};
 use self::files::Files;
 use self::guard_settings::{Auth, BasicAuth, RateLimit};
 use self::header_edits::{HeaderEdits, ResponseHeaders};
+use self::jwt::Jwt;
 pub use self::order::PathMatch;
 use self::page::{ErrorPages, Page};
 use self::response_rewrites::{CookieRewrites, RedirectRewrites};
@@ -148,6 +150,9 @@ pub struct RouteConfig {
     /// Ask for a user and a password.
     #[serde(with = "Block::<BasicAuth>")]
     pub basic_auth: Option<BasicAuth>,
+    /// Ask for a bearer token that a provider has signed.
+    #[serde(with = "Block::<Box<Jwt>>")]
+    pub jwt: Option<Box<Jwt>>,
     /// Edits to what the backend gets.
     pub request_headers: HeaderEdits,
     /// Edits to what the client gets, or a list of such edits.

@@ -112,17 +112,20 @@ fn of_route(route: &RouteConfig) -> Vec<String> {
             files.root.display()
         ));
     }
+    warnings.extend(route.jwt.iter().flat_map(|jwt| jwt.warnings()).map(String::from));
     let lacks_split = route.split_failover.is_some() && !route.action.is_split();
     warnings.extend(without_effect([("split_failover", lacks_split, "without `split`")]));
     if route.action.pools().is_empty() {
         let edits = &route.request_headers;
+        let copied_claims = route.jwt.as_ref().map_or(0, |jwt| jwt.copy_claims.len());
         let rewrites_redirects = !matches!(route.rewrite_redirects, RedirectRewrites::None);
         warnings.extend(without_effect([
             (
                 "request_headers",
-                !edits.adds_nothing() || !edits.remove.is_empty(),
+                edits.new_fields().count() > copied_claims || !edits.remove.is_empty(),
                 "without `pool`",
             ),
+            ("jwt.copy_claims", copied_claims > 0, "without `pool`"),
             ("max_body_size", route.max_body_size != 0, "without `pool`"),
             ("buffer", route.buffer != RouteBuffer::default(), "without `pool`"),
             ("mirror", route.mirror.is_some(), "without `pool`"),

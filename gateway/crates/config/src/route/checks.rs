@@ -57,6 +57,11 @@ impl RouteConfig {
             basic.users =
                 loader.users(&directory.join(&basic.file)).map_err(|e| e.under("basic_auth"))?;
         }
+        if let Some(jwt) = &mut self.jwt {
+            let why = "cannot go with `basic_auth`, since a request has one Authorization header";
+            ensure(self.basic_auth.is_none(), "jwt", why)?;
+            jwt.finish(&mut self.request_headers, directory, loader).map_err(|e| e.under("jwt"))?;
+        }
         finish_error_pages(&mut self.error_pages, directory, loader)
     }
 
@@ -102,13 +107,10 @@ impl RouteConfig {
                 let subject =
                     subject.map_err(|why| ConfigError::new(why).under(&name).under(key))?;
                 if let Subject::Template(template) = &subject {
-                    let is_late = |variable: &Variable| {
-                        matches!(variable, Variable::User | Variable::Auth(_))
-                    };
                     ensure(
-                        !template.variables().any(is_late),
+                        !template.variables().any(Variable::is_learnt_by_guard),
                         key,
-                        "is judged before `user` and `auth:NAME` are known",
+                        "is judged before `user`, `claim:NAME` and `auth:NAME` are known",
                     )?;
                     self.check_groups(key, template, None)?;
                 }
@@ -215,6 +217,8 @@ impl RouteConfig {
                 key,
                 "`auth:NAME` needs the route's `auth`",
             )?;
+            let needs_jwt = template.variables().any(|own| matches!(own, Variable::Claim(_)));
+            ensure(!needs_jwt || self.jwt.is_some(), key, "`claim:NAME` needs the route's `jwt`")?;
             self.check_groups(key, template, own_regex)
         })
     }

@@ -20,7 +20,7 @@ impl RouteConfig {
 
     #[inline]
     pub fn asks_for_credentials(&self) -> bool {
-        self.auth.is_some() || self.basic_auth.is_some()
+        self.auth.is_some() || self.basic_auth.is_some() || self.jwt.is_some()
     }
 
     /// Whether `allow` and `deny` let this client in.
@@ -43,6 +43,7 @@ impl RouteConfig {
         (self.allow.is_some() && self.allow != other.allow)
             || (!self.deny.is_empty() && self.deny != other.deny)
             || (self.basic_auth.is_some() && passwords(self) != passwords(other))
+            || (self.jwt.is_some() && self.jwt != other.jwt)
             || (self.auth.is_some() && self.auth != other.auth)
     }
 

@@ -44,6 +44,8 @@ pub enum Variable {
     Parameter(String),
     /// A header of the answer to `auth`.
     Auth(HeaderName),
+    /// A claim of the token that `jwt` has verified.
+    Claim(String),
     /// Of a regex, by number or name.
     Group(String),
 }
@@ -198,6 +200,11 @@ impl<'de> Deserialize<'de> for PathTemplate {
 }
 
 impl Variable {
+    /// Whether the variable has no value until a guard has passed the request.
+    pub fn is_learnt_by_guard(&self) -> bool {
+        matches!(self, Self::User | Self::Auth(_) | Self::Claim(_))
+    }
+
     /// Any other name is taken for a group, which the route checks.
     fn parse(text: &str) -> Result<Self, String> {
         let unknown = || Self::unknown(text);
@@ -210,6 +217,7 @@ impl Variable {
             _ if name.is_empty() => Err(unknown()),
             "header" => name.parse().map(Self::Header).map_err(|_| unknown()),
             "auth" => name.parse().map(Self::Auth).map_err(|_| unknown()),
+            "claim" => Ok(Self::Claim(name.into())),
             "cookie" => Ok(Self::Cookie(name.into())),
             "query" => Ok(Self::Parameter(name.into())),
             _ => Err(unknown()),
@@ -220,7 +228,7 @@ impl Variable {
         let names = NAMES.map(|(name, _)| name).join(", ");
         format!(
             "unknown variable `{}`; expected one of: {names}, header:NAME, cookie:NAME, query:NAME, \
-             auth:NAME, or a group of the route's `regex`. Write `{{{{` for a brace",
+             auth:NAME, claim:NAME, or a group of the route's `regex`. Write `{{{{` for a brace",
             shorten(name)
         )
     }
@@ -233,6 +241,7 @@ impl fmt::Display for Variable {
             Self::Cookie(name) => write!(f, "cookie:{name}"),
             Self::Parameter(name) => write!(f, "query:{name}"),
             Self::Auth(name) => write!(f, "auth:{name}"),
+            Self::Claim(name) => write!(f, "claim:{name}"),
             Self::Group(name) => f.write_str(name),
             _ => NAMES.iter().filter(|row| row.1 == *self).try_for_each(|row| f.write_str(row.0)),
         }

@@ -72,7 +72,7 @@ pub fn fields_in<'a>(
 /// A named group is proven if the last of `conditions` to capture it took it from what is proven.
 fn is_proven(template: &Template, conditions: &[(Subject, Condition)]) -> bool {
     template.variables().any(|variable| match variable {
-        Variable::User | Variable::Auth(_) | Variable::ClientSubject => true,
+        Variable::ClientSubject => true,
         Variable::Group(name) => {
             let source = conditions.iter().rposition(|(_, condition)| {
                 condition.regex.as_ref().is_some_and(|regex| regex.has_group(name, false))
@@ -81,6 +81,6 @@ fn is_proven(template: &Template, conditions: &[(Subject, Condition)]) -> bool {
                 matches!(&conditions[at].0, Subject::Template(subject) if is_proven(subject, &conditions[..at]))
             })
         }
-        _ => false,
+        other => other.is_learnt_by_guard(),
     })
 }
