@@ -6,6 +6,7 @@
 //!
 //! The folders follow a request: `protocol`, `routing`, `admission`, `forward`, `edits` and `record`.
 //! Beside them, `split` holds the shares that an operator or a rollback can move.
+//! `tokens` holds the keys of `jwt`, for routing and admission.
 
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
@@ -21,6 +22,7 @@ mod routing;
 mod split;
 #[cfg(test)]
 mod tests;
+mod tokens;
 
 pub use self::admission::admit::Admitted;
 pub use self::admission::mirror::Mirror;
@@ -59,3 +61,6 @@ pub use self::routing::router::Router;
 pub use self::split::rollback::finding::RolledBack;
 pub use self::split::rollback::judge;
 pub use self::split::shares::{Shares, Split, SplitOverride};
+pub use self::tokens::claims::Claims;
+pub use self::tokens::fault::TokenFault;
+pub use self::tokens::key_source::KeySource;

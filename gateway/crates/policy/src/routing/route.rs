@@ -19,6 +19,7 @@ use crate::routing::variables::Variables;
 use crate::split::rollback::watch::RollbackWatch;
 use crate::split::shares::Split;
 use crate::split::turns::Turns;
+use crate::tokens::key_source::KeySource;
 
 pub struct Route {
     /// The route's settings, with the file's error pages added to its own.
@@ -36,6 +37,8 @@ pub struct Route {
     pub destinations: Vec<DestinationId>,
     pub auth_pool: Option<ShardedArc<PoolRef>>,
     pub mirror_pool: Option<ShardedArc<PoolRef>>,
+    /// The keys of the route's `jwt`.
+    pub key_source: Option<Arc<KeySource>>,
     /// The headers that no client may send to its pools, since they say who the user is.
     pub identity_headers: Vec<String>,
     pub state: RouteState,
@@ -114,6 +117,7 @@ impl Route {
             pools: config.action.pools().iter().filter_map(|(name, _)| pool(name)).collect(),
             auth_pool: config.auth.as_ref().and_then(|auth| pool(&auth.pool)),
             mirror_pool: config.mirror.as_ref().and_then(|mirror| pool(&mirror.pool)),
+            key_source: None,
             index: 0,
             is_unconditional: config.regex.is_none() && goes_by_host_and_path(&config),
             needs_resolved_path: config.rewrite.is_some()

@@ -23,6 +23,7 @@ use crate::routing::route::{Order, Route, RouteState, goes_by_host_and_path};
 use crate::routing::route_groups::RouteGroups;
 use crate::routing::route_table::{Regexes, RouteTable};
 use crate::routing::variables::RequestView;
+use crate::tokens::key_sources::KeySources;
 
 /// Fewer regexes than this stay in the processor's cache, so their matches are not worth remembering.
 const MANY_REGEXES: usize = 100;
@@ -42,6 +43,8 @@ pub struct Router {
     listeners: Vec<ListenerConfig>,
     /// The pending ACME challenges, if a listener has `tls.acme`.
     pub challenges: Option<Arc<HttpChallenges>>,
+    /// The keys of the routes that have `jwt`.
+    pub key_sources: KeySources,
     states: HashMap<(String, bool), RouteState>,
     has_regexes: bool,
     has_guards: bool,
@@ -94,6 +97,7 @@ impl Router {
             groups: RouteGroups::new(&config.routes, previous.map(|previous| &previous.groups)),
             listeners: Vec::new(),
             challenges: None,
+            key_sources: KeySources::of(&config, previous.map(|previous| &previous.key_sources)),
             states: HashMap::new(),
             has_regexes: config.routes.iter().any(|route| route.regex.is_some()),
             has_https_redirects: config.routes.iter().any(|route| route.https_redirect.is_some()),
@@ -115,6 +119,7 @@ impl Router {
                     index: router.all_routes.len(),
                     destinations: destinations.copied().collect(),
                     identity_headers: identity_headers.for_route(route),
+                    key_source: router.key_sources.of_route(route).cloned(),
                     ..router.build(place, pool_refs, previous)
                 };
                 router.push(built);
