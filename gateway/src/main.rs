@@ -18,6 +18,7 @@ mod file_system;
 mod files;
 mod generation;
 mod health;
+mod jwks;
 mod pipeline;
 mod server;
 mod shared_state;

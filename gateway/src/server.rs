@@ -92,7 +92,7 @@ impl Server {
         let mut admin_listeners = AdminListeners::new(sockets.admin, sockets.metrics);
         match &mut predecessor {
             // The old process answers on the admin sockets until it has been replaced.
-            Some(predecessor) => predecessor.restore_state(&shared).await?,
+            Some(predecessor) => predecessor.restore_state(&shared, &reloader.key_readers).await?,
             None => admin_listeners.serve(&admin)?,
         }
         let warm_up = reloader.warm_up().boxed().shared();

@@ -29,6 +29,7 @@ use crate::config_source::ConfigSource;
 use crate::discovery::Source;
 use crate::downstream::{ListenerSettings, Tls};
 use crate::generation::Generation;
+use crate::jwks::{KeyHandover, KeyReaders};
 use crate::shared_state::SharedState;
 use crate::telemetry::{AccessLogFile, SpanExporter};
 
@@ -41,6 +42,7 @@ const LOG_OPEN_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Reloader {
     source: ConfigSource,
     pools: RunningPools,
+    pub key_readers: KeyReaders,
     shared: Arc<SharedState>,
 }
 
@@ -52,11 +54,13 @@ impl Reloader {
         admin_token: Option<Token>,
         shared: Arc<SharedState>,
     ) -> anyhow::Result<Self> {
-        let mut reloader = Self { source, pools: RunningPools::new(), shared };
+        let mut reloader =
+            Self { source, pools: RunningPools::new(), key_readers: KeyReaders::default(), shared };
         let pools = reloader.prepare_pools(&config);
         let generation = reloader.build_generation(config, admin_token, &pools).await?;
         pools.values().for_each(|pool| pool.apply(InitialHealth::new()));
         reloader.shared.acme.follow(&generation.config).await;
+        reloader.key_readers = KeyReaders::start(&generation.policy.router);
         reloader.publish(generation, pools);
         Ok(reloader)
     }
@@ -103,6 +107,9 @@ impl Reloader {
         let in_force = self.shared.generation().clone();
         checks::check_routes(&in_force, &config, &self.pools, &pools, &changed)?;
         let generation = self.build_generation(config, admin_token, &pools).await?;
+        let key_readers = KeyReaders::start(&generation.policy.router);
+        let keys = KeyHandover::of(&self.shared.generation().policy.router);
+        keys.pass_to(&generation.policy.router, &key_readers).await?;
         let sockets = listeners.bind_new(&generation.config)?;
 
         // Nothing that serves has changed so far, and nothing fails from here on.
@@ -112,6 +119,7 @@ impl Reloader {
         self.shared.acme.follow(&generation.config).await;
         let moved_splits = self.shared.split_overrides();
         self.publish(generation, pools);
+        self.key_readers = key_readers;
         listeners.apply(sockets, &self.shared.generation().listeners);
         self.shared.record_lapsed_splits(moved_splits).await;
         Ok(())

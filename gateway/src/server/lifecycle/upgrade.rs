@@ -35,6 +35,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
 use crate::certificates::Wait;
+use crate::jwks::{KeyHandover, KeyReaders};
 use crate::server::listen::open_listeners::OpenListeners;
 use crate::shared_state::{Readiness, SharedState};
 
@@ -53,6 +54,8 @@ struct UpgradeState {
     splits: Vec<SplitOverride>,
     #[serde(default)]
     acme_waits: Vec<Wait>,
+    #[serde(default)]
+    keys: KeyHandover,
     /// Whether the old process has yet to become ready.
     #[serde(default)]
     is_starting: bool,
@@ -118,12 +121,16 @@ impl Predecessor {
         !self.state.is_starting
     }
 
-    /// Puts the old process's overrides, and what its pools have learned, in force in this process.
-    /// Fails if a pool that has backends in the old process would have none in this one.
-    pub async fn restore_state(&mut self, shared: &SharedState) -> anyhow::Result<()> {
+    /// Puts the old process's overrides and keys, and what its pools have learned, in force in this process.
+    /// Fails if a pool that has backends, or a route that has keys, would have none in this process.
+    pub async fn restore_state(
+        &mut self,
+        shared: &SharedState,
+        key_readers: &KeyReaders,
+    ) -> anyhow::Result<()> {
         let emptied =
             UpgradeState { is_starting: self.state.is_starting, ..UpgradeState::default() };
-        let UpgradeState { pools, overrides, splits, acme_waits, .. } =
+        let UpgradeState { pools, overrides, splits, acme_waits, keys, .. } =
             std::mem::replace(&mut self.state, emptied);
         let working = pools.iter().filter(|(_, state)| state.has_backends());
         let working = working.map(|(name, _)| name.clone()).collect();
@@ -135,6 +142,7 @@ impl Predecessor {
         let restore = |(name, state): (String, PoolState)| Some(state.restore(own.get(&name)?));
         join_all(pools.into_iter().filter_map(restore)).await;
         let generation = shared.generation().clone();
+        keys.pass_to(&generation.policy.router, key_readers).await.context("cannot upgrade")?;
         super::readiness::check_upgrade(&generation, &working).await
     }
 
@@ -270,6 +278,7 @@ async fn hand_over(
         overrides,
         splits: shared.split_overrides(),
         acme_waits,
+        keys: KeyHandover::of(&shared.generation().policy.router),
         is_starting,
     };
     send_line(&mut stream, &state).await?;

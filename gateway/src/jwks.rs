@@ -1,0 +1,8 @@
+//! The keys of `jwt`. The policy holds them and verifies tokens; this folder reads them from their files and
+//! URLs, carries them through reloads and upgrades, and reports on them. It may use `upstream`.
+
+mod handover;
+mod reader;
+
+pub use self::handover::KeyHandover;
+pub use self::reader::KeyReaders;
