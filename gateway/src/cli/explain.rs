@@ -158,6 +158,18 @@ fn describe(
         for basic in guards().filter_map(|guard| guard.basic_auth.as_ref()) {
             lines.push(format!("guard: a password from {}", basic.file.display()));
         }
+        for jwt in guards().filter_map(|guard| guard.jwt.as_ref()) {
+            let clause = |word, choices: &[String]| match choices {
+                [] => String::new(),
+                _ => format!(", {word} {}", choices.join(" or ")),
+            };
+            let (issuer, audience) =
+                (clause("issued by", &jwt.issuer), clause("for", jwt.audiences()));
+            lines.push(format!(
+                "guard: a token signed with a key from {}{issuer}{audience}",
+                jwt.jwks
+            ));
+        }
         for auth in guards().filter_map(|guard| guard.auth.as_ref()) {
             lines.push(format!("guard: {} on pool {} must answer 2xx", auth.path.0, auth.pool));
         }

@@ -1,11 +1,15 @@
-//! The sockets, files and threads that admission needs for `auth`, `basic_auth` and `files`.
+//! The sockets, files and threads that admission needs for `auth`, `basic_auth`, `jwt` and `files`.
 
 use std::io;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use evenkeel_config::Users;
+use evenkeel_config::{Jwt, Users};
 use evenkeel_policy::message::OwnedFields;
-use evenkeel_policy::{Attempts, Failure, FileSearch, FoundFile, Services, SignIn, Subrequest};
+use evenkeel_policy::{
+    Attempts, Claims, Failure, FileSearch, FoundFile, KeySource, Services, SignIn, Subrequest,
+    TokenFault,
+};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 
@@ -39,6 +43,15 @@ impl Services for Pipeline {
             Some(false) => SignIn::Refused,
             None => SignIn::Busy,
         }
+    }
+
+    async fn verify_token(
+        &self,
+        source: &KeySource,
+        jwt: &Jwt,
+        token: Result<&str, TokenFault>,
+    ) -> Result<Arc<Claims>, TokenFault> {
+        source.verify(token?, jwt, SystemTime::now()).await
     }
 
     async fn find_file(&self, search: FileSearch<'_>) -> io::Result<Option<FoundFile<FileBody>>> {

@@ -7,6 +7,7 @@ pub mod auth;
 pub mod basic_auth;
 pub mod file_reply;
 pub mod files;
+pub mod jwt;
 pub mod mirror;
 pub mod services;
 pub mod subrequest;

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use evenkeel_config::{HostPattern, RouteConfig, Users, Variable};
+use evenkeel_config::{HostPattern, Jwt, RouteConfig, Users, Variable};
 use tokio::time::Instant;
 
 use crate::admission::admit::Admitted;
@@ -22,6 +22,9 @@ use crate::routing::matching;
 use crate::routing::route::Route;
 use crate::routing::route_table::Regexes;
 use crate::routing::variables::RequestView;
+use crate::tokens::claims::Claims;
+use crate::tokens::fault::TokenFault;
+use crate::tokens::key_source::KeySource;
 
 pub struct Explanation {
     pub route: Option<RouteConfig>,
@@ -31,7 +34,7 @@ pub struct Explanation {
     pub guarding: Vec<RouteConfig>,
     /// The target that is sent in place of the client's, where that has `//` or dot segments.
     pub resolved_target: Option<Vec<u8>>,
-    /// Whether the request gets as far as the route's `basic_auth`, `auth` and `files`.
+    /// Whether the request gets as far as the route's `basic_auth`, `jwt`, `auth` and `files`.
     pub is_admitted: bool,
     pub result: Explained,
 }
@@ -49,6 +52,7 @@ pub enum Explained {
 /// Services that send nothing. Every guard passes, with a placeholder for what it would learn, and no file is found.
 pub(crate) struct Placeholders {
     auth_answer: OwnedFields,
+    claims: Arc<Claims>,
 }
 
 impl Placeholders {
@@ -72,7 +76,12 @@ impl Placeholders {
         for name in names {
             auth_answer.add(name, format!("(auth:{name})").as_bytes());
         }
-        Self { auth_answer }
+        let variables = state.routed.guards().flat_map(|guard| &guard.variables);
+        let claims = Claims::placeholders(variables.filter_map(|variable| match variable {
+            Variable::Claim(name) => Some(name.as_str()),
+            _ => None,
+        }));
+        Self { auth_answer, claims: Arc::new(claims) }
     }
 }
 
@@ -85,6 +94,15 @@ impl Services for Placeholders {
 
     async fn sign_in(&self, _: &Arc<Users>, _: Option<(&str, &str)>) -> SignIn {
         SignIn::Passed("(user)".into())
+    }
+
+    async fn verify_token(
+        &self,
+        _: &KeySource,
+        _: &Jwt,
+        _: Result<&str, TokenFault>,
+    ) -> Result<Arc<Claims>, TokenFault> {
+        Ok(self.claims.clone())
     }
 
     async fn find_file(&self, _: FileSearch<'_>) -> io::Result<Option<FoundFile<()>>> {

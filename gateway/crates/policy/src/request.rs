@@ -71,7 +71,7 @@ impl RequestState {
         self.routed.route.as_ref().is_some_and(|route| route.config.files.is_some())
     }
 
-    /// Whether one of the request's guards is `auth` or `basic_auth`.
+    /// Whether one of the request's guards is `auth`, `basic_auth` or `jwt`.
     #[inline]
     pub fn may_wait_for_guard(&self) -> bool {
         self.routed.guards().any(|guard| guard.config.asks_for_credentials())

@@ -1,6 +1,6 @@
 //! From a routed request to its attempts, or to the gateway's own answer.
 //!
-//! The order is: rate limit, redirect to HTTPS, `allow` and `deny`, `basic_auth`, `auth`, `rewrite`,
+//! The order is: rate limit, redirect to HTTPS, `allow` and `deny`, `basic_auth`, `jwt`, `auth`, `rewrite`,
 //! `files`, and then the action.
 
 use evenkeel_config::{Action, Redirect, To};
@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use crate::admission::auth;
 use crate::admission::basic_auth;
 use crate::admission::files;
+use crate::admission::jwt;
 use crate::admission::services::Services;
 use crate::edits::reply::Reply;
 use crate::forward::attempts::Attempts;
@@ -90,7 +91,8 @@ impl RequestState {
         admit.await.unwrap_or_else(|reply| Admitted::Reply(self.answer(reply)))
     }
 
-    /// Runs the `basic_auth` of every route that guards the request, and then each one's `auth`.
+    /// Runs the `basic_auth` of every route that guards the request, then each one's `jwt`, and then each
+    /// one's `auth`.
     async fn check_credentials(
         &mut self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
@@ -100,6 +102,7 @@ impl RequestState {
         for guard in self.routed.guards_mut() {
             basic_auth::check(guard, request.fields, services).await?;
         }
+        jwt::check(self, request, services).await?;
         for index in 0..self.routed.guards().count() {
             auth::check(self, index, request, peer, services).await?;
         }

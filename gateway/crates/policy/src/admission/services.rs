@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use evenkeel_config::Users;
+use evenkeel_config::{Jwt, Users};
 use tokio::time::Instant;
 
 use crate::admission::subrequest::Subrequest;
@@ -13,6 +13,9 @@ use crate::forward::failure::Failure;
 use crate::protocol::content_coding::Coding;
 use crate::protocol::file_version::FileVersion;
 use crate::protocol::message::OwnedFields;
+use crate::tokens::claims::Claims;
+use crate::tokens::fault::TokenFault;
+use crate::tokens::key_source::KeySource;
 
 pub enum SignIn {
     /// The user of this name has signed in.
@@ -59,6 +62,14 @@ pub trait Services {
 
     /// Checks a name and a password, if the request has any.
     async fn sign_in(&self, users: &Arc<Users>, credentials: Option<(&str, &str)>) -> SignIn;
+
+    /// Checks a request's bearer token. `token` is an error if the request does not have exactly one.
+    async fn verify_token(
+        &self,
+        source: &KeySource,
+        jwt: &Jwt,
+        token: Result<&str, TokenFault>,
+    ) -> Result<Arc<Claims>, TokenFault>;
 
     /// Finds and opens the first of the search's paths that exists.
     async fn find_file(&self, search: FileSearch<'_>) -> io::Result<Option<FoundFile<Self::Body>>>;

@@ -25,6 +25,8 @@ pub enum Refusal {
     RateLimit,
     AddressDenied,
     BasicAuth,
+    Jwt,
+    JwksUnavailable,
     AuthDenied,
     AuthFailed,
     BodyTooLarge,
@@ -37,7 +39,7 @@ pub enum Refusal {
 }
 
 /// In the order of the variants: the metric's label, the status, and the log's text.
-const CAUSES: [(Refusal, &str, u16, &str); 27] = {
+const CAUSES: [(Refusal, &str, u16, &str); 29] = {
     use Refusal::*;
     [
         (ProxyProtocol, "proxy_protocol", 400, "the PROXY header is invalid or not trusted"),
@@ -63,6 +65,8 @@ const CAUSES: [(Refusal, &str, u16, &str); 27] = {
         (RateLimit, "rate_limit", 429, "the client exceeds rate_limit"),
         (AddressDenied, "address_denied", 403, "the client is in deny, or not in allow"),
         (BasicAuth, "basic_auth", 401, "the user or the password is missing or wrong"),
+        (Jwt, "jwt", 401, "the bearer token is missing or invalid"),
+        (JwksUnavailable, "jwks_unavailable", 503, "the keys of jwt cannot be read"),
         (AuthDenied, "auth_denied", 403, "the auth service did not let the request pass"),
         (AuthFailed, "auth_failed", 500, "the guard could not reach a verdict"),
         (BodyTooLarge, "body_too_large", 413, "the body exceeds max_body_size"),
