@@ -201,6 +201,14 @@ groups:
           summary: A certificate's files on {{ $labels.instance }} have changed, and cannot be used.
           description: The old one still serves, but a reload or a restart would fail.
 
+      - alert: EvenkeelJwksFailing
+        expr: max by (job, source) (evenkeel_jwks_failing) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The keys of `jwt` cannot be read from {{ $labels.source }}.
+          description: Any old keys still serve, but new keys and restarted gateways fail. The status page and the log have the cause.
+
       - alert: EvenkeelDescriptorsRunningOut
         expr: process_open_fds{job=~"evenkeel.*"} / process_max_fds > 0.9
         for: 10m

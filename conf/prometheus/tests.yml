@@ -211,6 +211,18 @@ tests:
           - {labels: '{alertname="EvenkeelAcmeFailing", severity="warning"}', value: 1}
           - {labels: '{alertname="EvenkeelCertificateFilesFailing", severity="warning"}', value: 1}
 
+  - name: a key set that fails for long, and one that recovers
+    interval: 1m
+    input_series:
+      - {series: 'up{job="evenkeel"}', values: 1x10}
+      - {series: 'evenkeel_jwks_failing{job="evenkeel", source="x"}', values: 1x10}
+      - {series: 'evenkeel_jwks_failing{job="evenkeel", source="y"}', values: 1x3 0x7}
+    promql_expr_test:
+      - eval_time: 6m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelJwksFailing", severity="warning"}', value: 1}
+
   - name: certificates with 10 days and 1 day left, the second renewed at only one gateway
     interval: 1m
     input_series:

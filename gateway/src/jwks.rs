@@ -3,6 +3,8 @@
 
 mod handover;
 mod reader;
+mod report;
 
 pub use self::handover::KeyHandover;
 pub use self::reader::KeyReaders;
+pub use self::report::{KeyFigures, key_warnings};

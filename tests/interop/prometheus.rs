@@ -46,7 +46,8 @@ async fn gateway_of([a, b]: &[Backend; 2], dead: SocketAddr) -> Gateway {
     let tls = "{certificates: [{cert: site.pem, key: site.key}], acme: [shop.test]}";
     let listeners =
         format!("[{{address: 127.0.0.1:0}}, {{address: {}, tls: {tls}}}]", unused_address());
-    let named = pool.replace("{pool: app}", "{name: all, pool: app}");
+    let guarded = format!("{{path: /api, respond: {{}}, jwt: {{jwks: 'http://{dead}/keys'}}}}");
+    let named = pool.replace("{pool: app}", &format!("{{name: all, pool: app}}, {guarded}"));
     let acme = format!("{{directory: '{dead}/dir', agree_to_terms: true}}");
     site.start(&format!("acme: {acme}\nlisteners: {listeners}\n{named}")).await
 }

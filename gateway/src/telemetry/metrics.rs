@@ -20,6 +20,7 @@ use super::split_metrics;
 use crate::buffers::{BufferUsage, Direction};
 use crate::certificates::Acme;
 use crate::generation::Generation;
+use crate::jwks::KeyFigures;
 
 /// Takes time in proportion to the backends, so keep it off the request threads.
 pub fn render_metrics(
@@ -34,6 +35,7 @@ pub fn render_metrics(
     let mut text = backend_metrics::render(&pools, config.metrics.per_backend);
     let mut out = Families::default();
     certificates(&mut out, generation, acme);
+    key_sets(&mut out, router);
     let mirrors = config.routes.iter().flat_map(|route| &route.mirror).map(|mirror| &*mirror.pool);
     traffic(&mut out, &pools, &counters.unrouted, &mirrors.collect());
     routes(&mut out, router);
@@ -214,6 +216,18 @@ fn discovery(out: &mut Families, pools: &[Scraped<'_>]) {
     each("discovery_backends", GAUGE, "Backends in the answer in force.", |s| {
         s.backends().len() as f64
     });
+}
+
+fn key_sets(out: &mut Families, router: &Router) {
+    let sources = KeyFigures::by_name(router);
+    out.family("jwks_failing", GAUGE, "Key sets whose last read failed, or gave no usable key.");
+    for (name, figures) in &sources {
+        out.sample(&[("source", name)], figures.failing_sets as f64);
+    }
+    out.family("jwks_keys", GAUGE, "Keys with which tokens can be verified.");
+    for (name, figures) in &sources {
+        out.sample(&[("source", name)], figures.usable_keys as f64);
+    }
 }
 
 fn certificates(out: &mut Families, generation: &Generation, acme: &Acme) {

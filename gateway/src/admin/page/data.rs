@@ -54,6 +54,7 @@ struct Data {
     permission: Permission,
     is_state_file_failing: bool,
     certificate_warnings: Vec<String>,
+    key_warnings: Vec<String>,
     /// Those that the page may swap to; none outside the demo.
     algorithms: Vec<&'static str>,
     overview: Overview,
@@ -135,6 +136,7 @@ impl Data {
             permission,
             is_state_file_failing: shared.metrics.is_state_file_failing(),
             certificate_warnings: shared.certificate_warnings(),
+            key_warnings: crate::jwks::key_warnings(&shared.generation().policy.router),
             algorithms: offered.iter().map(|algorithm| algorithm.name()).collect(),
             pool: chosen.map(|(pool, summary)| Detail::of(pool, summary.clone(), query)),
             overview: Overview::of(summaries, &query.pool_search),

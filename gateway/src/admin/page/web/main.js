@@ -79,6 +79,7 @@ function noticesOf(data) {
     readiness === "draining" && "The gateway is draining, and will then exit.",
     isUnsaved && "The state file is failing, so overrides will not survive a restart.",
     ...data.certificate_warnings,
+    ...data.key_warnings,
     permission.kind === "refused" && `Read-only: ${permission.why}.`,
     !pool && (view.pool ? `There is no pool “${view.pool}”.` : "The gateway has no pools."),
     ...(pool?.summary.warnings ?? []),

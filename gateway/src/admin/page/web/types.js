@@ -16,6 +16,7 @@
  * @property {Permission} permission
  * @property {boolean} is_state_file_failing
  * @property {string[]} certificate_warnings
+ * @property {string[]} key_warnings
  * @property {string[]} algorithms
  * @property {Overview} overview
  * @property {Detail | null} pool
