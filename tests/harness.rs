@@ -8,6 +8,7 @@ mod gateway;
 mod http2;
 mod load;
 mod process;
+mod signing_key;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::LazyLock;
@@ -25,6 +26,7 @@ pub use gateway::{
 pub use http2::{H2C, connect_http2, serve_http2};
 pub use load::Load;
 pub use process::Process;
+pub use signing_key::{SigningKey, base64url, in_seconds, key_set, signing_input};
 
 /// Generous, since it passes only when a test is failing anyway.
 pub const DEADLINE: Duration = Duration::from_secs(30);

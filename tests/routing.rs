@@ -5,6 +5,8 @@ mod actions;
 pub mod compression;
 mod files;
 mod guards;
+mod jwt;
+mod jwt_keys;
 mod recipes;
 mod rollback;
 mod routes;
