@@ -2,6 +2,7 @@
 //! harness, and `cli::commands` to run a subcommand.
 
 mod actions;
+mod auth_refusals;
 pub mod compression;
 mod files;
 mod guards;

@@ -69,7 +69,7 @@ pools:
     gateway
         .assert_answers(&[
             ("GET /a?b|X-User: ann", "302 /login?next=%2Fa%3Fb"),
-            ("GET /|Cookie: banned", "403 403 Forbidden"),
+            ("GET /|Cookie: banned", "403 B"),
             ("GET /|Cookie: portal", "302 https://sso.test/"),
             ("GET /|Cookie: broken", failed),
             ("GET /|Cookie: gone", failed),

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use evenkeel_config::{Jwt, Users};
-use evenkeel_policy::message::OwnedFields;
 use evenkeel_policy::{
     Attempts, Claims, Failure, FileSearch, FoundFile, KeySource, Services, SignIn, Subrequest,
-    TokenFault,
+    SubrequestResponse, TokenFault,
 };
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
@@ -27,7 +26,7 @@ impl Services for Pipeline {
         &self,
         request: Subrequest,
         attempts: &mut Attempts,
-    ) -> Result<(u16, OwnedFields), Failure> {
+    ) -> Result<SubrequestResponse, Failure> {
         self.forward_subrequest(request, attempts).await
     }
 

@@ -2,8 +2,8 @@
 
 use std::task::{Context, Poll};
 
-use evenkeel_policy::message::{Edits, Fields, NoEdits, OwnedFields, edited};
-use evenkeel_policy::{Attempts, Failure, FailureKind, Outcome, Subrequest};
+use evenkeel_policy::message::{Edits, Fields, NoEdits, edited};
+use evenkeel_policy::{Attempts, Failure, FailureKind, Outcome, Subrequest, SubrequestResponse};
 use tokio::time::Instant;
 
 use super::download::Download;
@@ -14,19 +14,19 @@ use crate::downstream::{Client, ResponseStart};
 use crate::driver::OutgoingHead;
 use crate::timer::Timer;
 
-/// A response's body is read only to keep its connection, so a larger one is given up.
+/// A response's body is read to keep its connection, or to pass a refusal on. A larger one is given up.
 const MAX_RESPONSE_BYTES: usize = 64 << 10;
 /// Ends the attempt as a client would that leaves, so that the backend is not blamed.
 const RESPONSE_TOO_LARGE: Failure =
     Failure::new(FailureKind::ClientLeft, "the response is too large");
 
 impl Pipeline {
-    /// Gives the status and the fields of the final response.
+    /// Gives the final response.
     pub(super) async fn forward_subrequest(
         &self,
         request: Subrequest,
         attempts: &mut Attempts,
-    ) -> Result<(u16, OwnedFields), Failure> {
+    ) -> Result<SubrequestResponse, Failure> {
         let is_fast = self.shared.generation().config.server.fast_path;
         let head = OutgoingHead {
             request: &request.head(),
@@ -37,7 +37,7 @@ impl Pipeline {
             is_tunnel: false,
         };
         let mut outgoing = Outgoing::new(&head, is_fast)?;
-        let mut client = MemoryClient { body: request.body, head: None, response_bytes: 0 };
+        let mut client = MemoryClient { body: request.body, response: None, response_bytes: 0 };
         let mut timer = Timer::spare();
         let mut exchange = Exchange {
             client: &mut client,
@@ -51,15 +51,15 @@ impl Pipeline {
         timer.keep_as_spare();
         match forwarded {
             Err(failure) if failure != RESPONSE_TOO_LARGE => Err(failure),
-            _ => client.head.ok_or(Failure::INVALID_HEAD),
+            _ => client.response.ok_or(Failure::INVALID_HEAD),
         }
     }
 }
 
-/// A subrequest's client. It has the whole request from the start, and keeps only the final response's head.
+/// A subrequest's client. It has the whole request from the start, and keeps only the final response.
 struct MemoryClient {
     body: Vec<u8>,
-    head: Option<(u16, OwnedFields)>,
+    response: Option<SubrequestResponse>,
     response_bytes: usize,
 }
 
@@ -86,7 +86,8 @@ impl Client for MemoryClient {
         edits: &impl Edits,
     ) -> Result<(), Failure> {
         if !start.status.is_informational() {
-            self.head = Some((start.status.as_u16(), edited(fields, edits)));
+            let (status, fields) = (start.status.as_u16(), edited(fields, edits));
+            self.response = Some(SubrequestResponse { status, fields, body: Vec::new() });
             self.response_bytes = 0;
         }
         Ok(())
@@ -94,10 +95,11 @@ impl Client for MemoryClient {
 
     fn queue_piece(&mut self, piece: &[u8], _: bool) -> Result<(), Failure> {
         self.response_bytes += piece.len();
-        if self.response_bytes > MAX_RESPONSE_BYTES {
-            return Err(RESPONSE_TOO_LARGE);
+        let is_too_large = self.response_bytes > MAX_RESPONSE_BYTES;
+        if let Some(SubrequestResponse { status: 400..=499, body, .. }) = &mut self.response {
+            if is_too_large { body.clear() } else { body.extend_from_slice(piece) }
         }
-        Ok(())
+        if is_too_large { Err(RESPONSE_TOO_LARGE) } else { Ok(()) }
     }
 
     fn poll_flush(&mut self, _: &mut Context<'_>, _: &mut Timer) -> Poll<Result<(), Failure>> {

@@ -263,7 +263,7 @@ async fn guards_and_retries_decide_as_they_did() {
         (Some("ann"), "/verify") => {
             Reply::ok().header("X-Name", "ann").header("Set-Cookie", "fresh=1")
         }
-        (Some("banned"), _) => Reply::status(403),
+        (Some("banned"), _) => Reply::status(403).body(""),
         (Some("broken"), _) => Reply::status(404),
         _ => Reply::status(401),
     });

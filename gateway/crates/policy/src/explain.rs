@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use crate::admission::admit::Admitted;
 use crate::admission::services::{FileSearch, FoundFile, Services, SignIn};
-use crate::admission::subrequest::Subrequest;
+use crate::admission::subrequest::{Subrequest, SubrequestResponse};
 use crate::edits::reply::Reply;
 use crate::forward::attempts::Attempts;
 use crate::forward::failure::Failure;
@@ -88,8 +88,8 @@ impl Placeholders {
 impl Services for Placeholders {
     type Body = ();
 
-    async fn send(&self, _: Subrequest, _: &mut Attempts) -> Result<(u16, OwnedFields), Failure> {
-        Ok((200, self.auth_answer.clone()))
+    async fn send(&self, _: Subrequest, _: &mut Attempts) -> Result<SubrequestResponse, Failure> {
+        Ok(SubrequestResponse { status: 200, fields: self.auth_answer.clone(), body: Vec::new() })
     }
 
     async fn sign_in(&self, _: &Arc<Users>, _: Option<(&str, &str)>) -> SignIn {

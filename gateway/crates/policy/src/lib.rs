@@ -27,7 +27,7 @@ mod tokens;
 pub use self::admission::admit::Admitted;
 pub use self::admission::mirror::Mirror;
 pub use self::admission::services::{FileSearch, FoundFile, Services, SignIn};
-pub use self::admission::subrequest::Subrequest;
+pub use self::admission::subrequest::{Subrequest, SubrequestResponse};
 pub use self::edits::compression::Compression;
 pub use self::edits::compression::encoder::compress_whole;
 pub use self::edits::reply::{FilePart, Reply};

@@ -1,10 +1,10 @@
 //! `auth`: another service says whether a request may pass.
 
-use evenkeel_config::{Auth, Variable, is_same_to_cgi};
+use evenkeel_config::{Auth, ErrorStatus, Variable, is_same_to_cgi};
 use http::Method;
 
 use crate::admission::services::Services;
-use crate::admission::subrequest::Subrequest;
+use crate::admission::subrequest::{Subrequest, SubrequestResponse};
 use crate::edits::reply::Reply;
 use crate::edits::request_edits::AuthResult;
 use crate::protocol::message::{Fields, OwnedFields, RequestHead, is_among};
@@ -31,10 +31,21 @@ const DESCRIPTION: [&str; 9] = [
 /// These fields are about the client's resource, and could turn a 200 into a 304 or 416.
 const CONDITIONAL: [&str; 6] =
     ["if-match", "if-modified-since", "if-none-match", "if-range", "if-unmodified-since", "range"];
+/// The fields of a refusal that tell the client what to do next.
+const ADVICE: [&str; 2] = ["WWW-Authenticate", "Retry-After"];
+/// The fields that a client needs to read a body safely. The service sees the client's `Accept-Encoding`, so
+/// its body may be compressed.
+const OF_BODY: [&str; 5] = [
+    "Content-Type",
+    "Content-Encoding",
+    "Content-Language",
+    "Content-Security-Policy",
+    "X-Content-Type-Options",
+];
 
 /// Runs the `auth` of the route at `index` among the request's guards, if that has one.
 ///
-/// Only a 2xx passes. A 401, 403 or redirect goes to the client, and anything else is a failure.
+/// Only a 2xx passes. A 401, 403, 429 or redirect goes to the client, and anything else is a failure.
 pub async fn check(
     state: &mut RequestState,
     index: usize,
@@ -57,34 +68,50 @@ pub async fn check(
     if LoosePath::could_climb(&question.target) {
         return Err(Refusal::AmbiguousPath.into());
     }
-    let (status, answer) = question.send(attempts, services).await.map_err(|failure| {
-        state.cause = Some(format!("auth: {}", failure.text).into());
-        failure.kind.refusal_by_guard()
-    })?;
+    let SubrequestResponse { status, fields: answer, body } =
+        question.send(attempts, services).await.map_err(|failure| {
+            state.cause = Some(format!("auth: {}", failure.text).into());
+            failure.kind.refusal_by_guard()
+        })?;
     state.auth.get_or_insert_default().add(auth, &answer);
     let guard = state.routed.guards_mut().nth(index).ok_or(Refusal::AuthFailed)?;
     guard.learn(|variable| match variable {
         Variable::Auth(name) => answer.joined(name.as_str(), ", ").map(Vec::from),
         _ => None,
     });
-    let relayed = |name: &'static str| {
-        answer.values_of(name).fold(Reply::status(status), |reply, value| reply.with(name, value))
-    };
-    let refusal = match (status, &auth.sign_in) {
+    let sign_in = auth.sign_in.as_ref().filter(|_| status == 401);
+    let sign_in = sign_in.map(|url| guard.variables().render(url, Place::Url));
+    let refusal = match (status, sign_in) {
         (200..=299, _) => return Ok(()),
-        (401, Some(url)) => match guard.variables().render(url, Place::Url) {
-            url if url.is_empty() => relayed("WWW-Authenticate"),
-            url => Reply::status(302).with("Location", url),
-        },
-        (401, None) => relayed("WWW-Authenticate"),
-        (403, _) => Reply::status(403),
-        (301..=303 | 307 | 308, _) if answer.value("location").is_some() => relayed("Location"),
+        (401, Some(url)) if !url.is_empty() => Reply::status(302).with("Location", url),
+        (401 | 403 | 429, _) => {
+            let reply = with_fields(Reply::status(status), &answer, &ADVICE);
+            let mut own = state.routed.route.iter();
+            if body.is_empty()
+                || own.any(|own| own.config.error_pages.contains_key(&ErrorStatus(status)))
+            {
+                reply
+            } else {
+                with_fields(reply, &answer, &OF_BODY).with_body(body)
+            }
+        }
+        (301..=303 | 307 | 308, _) if answer.value("location").is_some() => {
+            with_fields(Reply::status(status), &answer, &["Location"])
+        }
         _ => {
             state.cause = Some(format!("auth: the service answered {status}").into());
             return Err(Refusal::AuthFailed.into());
         }
     };
     Err(refusal.because(Refusal::AuthDenied))
+}
+
+/// Adds the lines of `answer` that have one of these names.
+fn with_fields(mut reply: Reply, answer: &OwnedFields, names: &[&'static str]) -> Reply {
+    for &name in names {
+        reply = answer.values_of(name).fold(reply, |reply, value| reply.with(name, value));
+    }
+    reply
 }
 
 /// Whether the service gets a field that a backend would get. Not even a trusted proxy may describe the

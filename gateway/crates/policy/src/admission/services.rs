@@ -7,12 +7,11 @@ use std::sync::Arc;
 use evenkeel_config::{Jwt, Users};
 use tokio::time::Instant;
 
-use crate::admission::subrequest::Subrequest;
+use crate::admission::subrequest::{Subrequest, SubrequestResponse};
 use crate::forward::attempts::Attempts;
 use crate::forward::failure::Failure;
 use crate::protocol::content_coding::Coding;
 use crate::protocol::file_version::FileVersion;
-use crate::protocol::message::OwnedFields;
 use crate::tokens::claims::Claims;
 use crate::tokens::fault::TokenFault;
 use crate::tokens::key_source::KeySource;
@@ -53,12 +52,12 @@ pub trait Services {
     /// A file that is being sent.
     type Body;
 
-    /// Forwards a request of the gateway's own, and gives the status and the fields of the final response.
+    /// Forwards a request of the gateway's own, and gives the final response.
     async fn send(
         &self,
         request: Subrequest,
         attempts: &mut Attempts,
-    ) -> Result<(u16, OwnedFields), Failure>;
+    ) -> Result<SubrequestResponse, Failure>;
 
     /// Checks a name and a password, if the request has any.
     async fn sign_in(&self, users: &Arc<Users>, credentials: Option<(&str, &str)>) -> SignIn;

@@ -14,6 +14,14 @@ pub struct Subrequest {
     pub body: Vec<u8>,
 }
 
+/// The final response to a subrequest.
+pub struct SubrequestResponse {
+    pub status: u16,
+    pub fields: OwnedFields,
+    /// The whole body of a 4xx. It is empty for other statuses, and if the body is too large to keep.
+    pub body: Vec<u8>,
+}
+
 impl Subrequest {
     /// The head of `request` after `edits`, with no body, and with only the fields whose names `keeps`.
     pub(crate) fn of<F: Fields + ?Sized>(

@@ -6,11 +6,11 @@ use http::Method;
 use tokio::time::Instant;
 
 use crate::admission::services::Services;
-use crate::admission::subrequest::Subrequest;
+use crate::admission::subrequest::{Subrequest, SubrequestResponse};
 use crate::forward::attempts::Attempts;
 use crate::forward::failure::Failure;
 use crate::protocol::affinity::authenticates_connection;
-use crate::protocol::message::{Fields, OwnedFields, RequestHead, is_among};
+use crate::protocol::message::{Fields, RequestHead, is_among};
 use crate::record::ending::Ending;
 use crate::request::RequestState;
 use crate::routing::client::DownstreamPeer;
@@ -48,7 +48,7 @@ impl Subrequest {
         mut self,
         mut attempts: Attempts,
         services: &impl Services,
-    ) -> Result<(u16, OwnedFields), Failure> {
+    ) -> Result<SubrequestResponse, Failure> {
         if !self.body.is_empty()
             || matches!(self.method, Method::POST | Method::PUT | Method::PATCH)
         {
@@ -60,7 +60,7 @@ impl Subrequest {
         attempts.is_private = authenticates_connection(&self.fields);
         let started = Instant::now();
         let answer = services.send(self, &mut attempts).await;
-        let status = answer.as_ref().map_or(attempts.failure_status, |(status, _)| *status);
+        let status = answer.as_ref().map_or(attempts.failure_status, |answer| answer.status);
         let now = Instant::now();
         let ending = Ending::of_subrequest(status, &attempts);
         ending.count_for(&attempts.pool_ref.pool, now - started, now);

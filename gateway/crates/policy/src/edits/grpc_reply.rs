@@ -35,7 +35,7 @@ impl Reply {
     pub(crate) fn into_grpc(mut self, status: GrpcStatus) -> Self {
         self.body = Bytes::new();
         self.kind = ReplyKind::GrpcStatus;
-        self.fields.retain(|(name, _)| !is_among(name, &["content-type"]));
+        self.fields.retain(|(name, _)| !is_among(name, &["content-type", "content-encoding"]));
         if let Some(seconds) = self.value("retry-after").and_then(decimal) {
             self = self.with("grpc-retry-pushback-ms", seconds.saturating_mul(1_000).to_string());
         }

@@ -88,6 +88,17 @@ impl Reply {
         self
     }
 
+    /// Gives the reply a body that another server has written. Without a `Content-Type`, it is sent as plain
+    /// text, so that no browser takes it for HTML.
+    pub(crate) fn with_body(mut self, body: Vec<u8>) -> Self {
+        (self.body, self.kind) = (body.into(), ReplyKind::Page);
+        if self.value("content-type").is_some() {
+            self
+        } else {
+            self.with("Content-Type", PLAIN_TEXT)
+        }
+    }
+
     /// Whether the pipeline is to close the connection, or reset the stream, and send nothing.
     pub fn closes(&self) -> bool {
         self.status == CLOSE
