@@ -531,3 +531,15 @@ fn gzip_types_and_gzip_static_carry_over() {
     assert_contains(&yaml, "precompressed: true");
     assert!(!import.report.contains("gzip"), "{}", import.report);
 }
+
+#[test]
+fn the_report_says_that_an_auth_services_refusals_differ() {
+    let import = Import::text(
+        "server {
+            location = /check { internal; proxy_pass http://10.0.0.2; }
+            location / { auth_request /check; proxy_pass http://10.0.0.1; }
+        }",
+    );
+    assert_contains(&import.report, "its 429 or redirect in place of a 500");
+    assert_eq!(import.code, 0, "{}", import.report);
+}

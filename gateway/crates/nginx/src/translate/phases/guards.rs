@@ -125,6 +125,10 @@ impl<'a> Phases<'_, 'a> {
                     .expand(text, requests)
                     .is_some_and(|value| value.is("auth:set-cookie"))
             });
+        auth.remark(
+            Loss::Changed,
+            "passes on the body of the service's 401 or 403, and its 429 or redirect in place of a 500",
+        );
         let keys = (Map::default().with("pool", proxy.pool).with("path", path))
             .with("sign_in", self.sign_in(scope, requests)?.map(|url| url.to_url_yaml()))
             .with("copy_cookies", (!copies_cookies).then_some(false))
