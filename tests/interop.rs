@@ -11,6 +11,7 @@ mod install;
 mod kubernetes;
 mod nginx;
 mod node_exporter;
+mod oauth2_proxy;
 mod openssl;
 mod otlp;
 mod pebble;

@@ -8,7 +8,7 @@ mod files;
 mod guards;
 mod jwt;
 mod jwt_keys;
-mod recipes;
+pub mod recipes;
 mod rollback;
 mod routes;
 mod split_failover;

@@ -4,7 +4,7 @@ use crate::cli::commands::repository;
 use crate::harness::*;
 
 /// The YAML under `heading`, with A and B for its two backends.
-fn recipe(heading: &str, [a, b]: &[Backend; 2]) -> String {
+pub fn recipe(heading: &str, [a, b]: &[Backend; 2]) -> String {
     let page = std::fs::read_to_string(repository().join("docs/recipes.md")).unwrap();
     let block = page.split_once(&format!("## {heading}\n")).unwrap().1.split("```").nth(1).unwrap();
     let block = block.strip_prefix("yaml").unwrap();
