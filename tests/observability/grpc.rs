@@ -104,6 +104,7 @@ async fn a_call_is_counted_and_logged_by_the_status_that_it_ends_with() {
         assert_eq!(gateway.metric(&series).await, Some(count.into()), "{path}");
     }
     assert_eq!(gateway.metric("backend_failures_total").await, Some(3.0));
+    assert_eq!(gateway.metric("backend_grpc_failures_total").await, Some(3.0));
     assert_eq!(gateway.get("/http/200").await.0, 200);
     assert!(gateway.log_line(cases.len() + 1).await.get("grpc_status").is_none());
     assert_eq!(gateway.metric("grpc_responses_total").await, Some(cases.len() as f64));

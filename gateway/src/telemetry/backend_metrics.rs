@@ -16,7 +16,7 @@ pub(super) type Scraped<'a> = (&'a Pool, Arc<Snapshot>);
 type Family =
     (&'static str, &'static str, &'static str, fn(&Member, &Snapshot, Instant) -> Option<f64>);
 
-const FAMILIES: [Family; 11] = [
+const FAMILIES: [Family; 12] = [
     ("backend_requests_total", COUNTER, "Attempts sent to the backend.", |m, _, _| {
         Some(count(&m.backend.counters.requests))
     }),
@@ -30,6 +30,12 @@ const FAMILIES: [Family; 11] = [
     ("backend_responses_5xx_total", COUNTER, "Its answers with a 5xx status.", |m, _, _| {
         Some(count(&m.backend.counters.responses_5xx))
     }),
+    (
+        "backend_grpc_failures_total",
+        COUNTER,
+        "Its answers with a failing gRPC status.",
+        |m, _, _| Some(count(&m.backend.counters.grpc_failures)).filter(|&count| count > 0.0),
+    ),
     ("backend_in_flight", GAUGE, "Attempts under way.", |m, _, _| {
         Some(m.backend.counters.in_flight.load(Relaxed).into())
     }),

@@ -181,7 +181,7 @@ pub enum PerBackend {
     None,
     /// Three: requests, QPS and whether it is up.
     Basic,
-    /// Up to twelve.
+    /// Up to fourteen.
     #[default]
     All,
 }

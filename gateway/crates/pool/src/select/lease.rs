@@ -134,6 +134,7 @@ impl Lease {
 
     /// Records that the response's gRPC status says that the backend could not do the work.
     pub fn record_grpc_failure(&mut self, now: Instant) {
+        self.backend.counters.grpc_failures.fetch_add((!self.is_error).into(), Relaxed);
         self.count_error(0);
         self.backend.record_answer(true, now);
         self.record_outcome(Outcome::Failed, now);

@@ -16,6 +16,8 @@ pub struct Counters {
     /// Summed time from the pick to the response's head.
     pub response_micros: AtomicU64,
     pub responses_5xx: AtomicU64,
+    /// Responses that were errors by their gRPC status alone.
+    pub grpc_failures: AtomicU64,
     /// Attempts that failed, or whose answer was a 5xx or a gRPC failure.
     pub(crate) errors: AtomicU64,
     /// Attempts that ended with no response.
