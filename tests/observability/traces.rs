@@ -48,7 +48,7 @@ async fn a_request_has_a_span_and_each_attempt_one_that_its_backend_continues() 
         with_pool(format!("algorithm: swrr, backends: [{a}, {b}], retries: {{statuses: [503]}}"));
     let named = pool.replace("{pool: app}", "{name: shop, pool: app}");
     let gateway = Gateway::start(&format!("tracing: {{endpoint: '{collector}', sample_percent: 0}}\naccess_log: {{path: access.log}}\n{named}")).await;
-    assert_eq!(gateway.ask(&with_parent("01")).await.status, 200);
+    assert_eq!(gateway.ask(&with_parent("03")).await.status, 200);
     eventually("the spans come", async || spans.lock().len() == 3).await;
     assert_eq!(gateway.log_line(1).await["trace_id"], TRACE);
 
@@ -58,7 +58,7 @@ async fn a_request_has_a_span_and_each_attempt_one_that_its_backend_continues() 
         let (sent, described) = (&backend.got("/x?secret")[0], format!("{:?}", span.attributes));
         assert_eq!(
             sent.header("traceparent").unwrap(),
-            format!("00-{TRACE}-{}-01", hex(&span.span_id))
+            format!("00-{TRACE}-{}-03", hex(&span.span_id))
         );
         assert_eq!(
             (sent.header("tracestate"), &span.parent_span_id),
@@ -87,9 +87,10 @@ async fn clients_cannot_force_traces_and_a_dead_collector_costs_only_spans() {
     };
     let (parent, _) = last(&with_parent("01")).await;
     assert!(parent.contains(TRACE) && parent.ends_with("-00"), "{parent}");
+    assert!(last(&with_parent("ff")).await.0.ends_with("-02"));
     assert_eq!(
         gateway.metric("driver_requests_total{driver=\"fast\"").await,
-        Some(has_fast_path().into())
+        Some(if has_fast_path() { 2.0 } else { 0.0 })
     );
 
     gateway.reload(&config("sample_percent: 100")).await;

@@ -1,4 +1,4 @@
-//! W3C trace context (<https://www.w3.org/TR/trace-context/>), and which requests are traced.
+//! W3C trace context (<https://www.w3.org/TR/trace-context-2/>), and which requests are traced.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -14,6 +14,9 @@ use crate::record::access_record::AccessRecord;
 pub const TRACEPARENT: &str = "traceparent";
 /// `00-`, 32 digits of the trace, `-`, 16 of the span, `-` and 2 of flags.
 const LENGTH: usize = 55;
+const SAMPLED_FLAG: u8 = 1;
+/// Says that the trace's ID is random, so that samplers further on may decide by the ID.
+const RANDOM_FLAG: u8 = 2;
 
 /// Where the spans of a traced request go. `send` runs on a request's thread, and must not block.
 pub trait SpanSink: Send + Sync {
@@ -34,6 +37,9 @@ pub struct Trace {
     /// The request's. Its low byte is 0, and each attempt's span has its number there.
     pub span: u64,
     pub is_sampled: bool,
+    /// The parent had the random flag, which must be passed on. A trace that starts here does not get the flag,
+    /// since a receiver that knows only the first level of the standard may refuse it.
+    has_random_flag: bool,
 }
 
 impl Tracer {
@@ -46,15 +52,22 @@ impl Tracer {
         let given = lines.next().filter(|_| lines.next().is_none()).and_then(parse);
         let span = (rng.random::<u64>() | 0x100) & !0xff;
         Box::new(match given {
-            Some((id, parent, is_sampled)) => Trace {
+            Some((id, parent, flags)) => Trace {
                 id,
                 parent: Some(parent),
                 span,
-                is_sampled: is_sampled && self.may_follow(now),
+                is_sampled: flags & SAMPLED_FLAG != 0 && self.may_follow(now),
+                has_random_flag: flags & RANDOM_FLAG != 0,
             },
             None => {
                 let is_sampled = rng.random::<f64>() * 100.0 < self.config.sample_percent;
-                Trace { id: rng.random::<u128>().max(1), parent: None, span, is_sampled }
+                Trace {
+                    id: rng.random::<u128>().max(1),
+                    parent: None,
+                    span,
+                    is_sampled,
+                    has_random_flag: false,
+                }
             }
         })
     }
@@ -75,8 +88,8 @@ fn hex<const N: usize>(bytes: [u8; N]) -> const_hex::Buffer<N> {
     digits
 }
 
-/// Reads a `traceparent`: the trace's ID, the parent's, and whether the trace is sampled.
-fn parse(value: &[u8]) -> Option<(u128, u64, bool)> {
+/// Reads a `traceparent`: the trace's ID, the parent's, and the flags.
+fn parse(value: &[u8]) -> Option<(u128, u64, u8)> {
     let (head, more) = value.split_first_chunk::<LENGTH>()?;
     let [version] = const_hex::decode_to_array(&head[..2]).ok()?;
     let id = u128::from_be_bytes(const_hex::decode_to_array(&head[3..35]).ok()?);
@@ -90,12 +103,18 @@ fn parse(value: &[u8]) -> Option<(u128, u64, bool)> {
         && version != 0xff
         && id != 0
         && parent != 0;
-    is_valid.then_some((id, parent, flags & 1 == 1))
+    is_valid.then_some((id, parent, flags))
 }
 
 impl Trace {
     pub fn span_of_attempt(&self, number: u32) -> u64 {
         self.span | u64::from(number as u8)
+    }
+
+    /// The flags that the gateway passes on. All that it does not know are cleared, as the standard asks.
+    pub fn flags(&self) -> u8 {
+        (if self.is_sampled { SAMPLED_FLAG } else { 0 })
+            | (if self.has_random_flag { RANDOM_FLAG } else { 0 })
     }
 
     /// What a backend gets. Past the limit on followed parents it is not sampled, so that a client cannot
@@ -105,7 +124,7 @@ impl Trace {
         value[..2].copy_from_slice(b"00");
         value[3..35].copy_from_slice(hex(self.id.to_be_bytes()).as_bytes());
         value[36..52].copy_from_slice(hex(self.span_of_attempt(attempt).to_be_bytes()).as_bytes());
-        value[53..].copy_from_slice(if self.is_sampled { b"01" } else { b"00" });
+        value[53..].copy_from_slice(hex([self.flags()]).as_bytes());
         value
     }
 }
@@ -123,10 +142,11 @@ mod tests {
 
     #[test]
     fn only_a_valid_traceparent_is_continued() {
-        let trace = Trace { id: 0xab, parent: None, span: 0xc00, is_sampled: true };
+        let trace =
+            Trace { id: 0xab, parent: None, span: 0xc00, is_sampled: true, has_random_flag: true };
         let mut value = trace.traceparent(1);
         renumber_traceparent(&mut value, 2);
-        assert_eq!(parse(&value), Some((0xab, 0xc02, true)));
+        assert_eq!(parse(&value), Some((0xab, 0xc02, 3)));
         let text = String::from_utf8(value.into()).unwrap();
         assert!(parse(format!("01{}-more", &text[2..]).as_bytes()).is_some());
         for invalid in [
