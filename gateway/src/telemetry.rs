@@ -2,6 +2,7 @@
 
 mod access_log;
 mod backend_metrics;
+mod collector;
 mod exposition;
 mod families;
 mod line_file;

@@ -21,7 +21,7 @@ pub use self::exchange::ProbeResponse;
 pub use self::idle::IdleConnections;
 pub use self::multiplexed::{MultiplexedConnections, Sharing, StreamSlot};
 pub use self::probe_request::ProbeRequest;
-pub use self::services::{client_builder, http_client, without_url};
+pub use self::services::{client_builder, client_for_scheme, http_client, without_url};
 pub use self::tls::forget_other_sessions;
 pub use self::transport::{
     ConnectionKey, MAX_SHARED_UPLOAD_BYTES, STREAM_WINDOW, Transport, UPLOAD_BLOCKED_AFTER,

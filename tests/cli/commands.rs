@@ -101,6 +101,7 @@ async fn the_yaml_in_the_docs_is_valid() {
         Authority::new()
             .issue(&site, "site", &["example.com"])
             .write("admin.token", "token")
+            .write("collector.token", "token")
             .write("htpasswd", "")
             .write("down.html", "")
             .configure(&config);

@@ -102,3 +102,54 @@ async fn clients_cannot_force_traces_and_a_dead_collector_costs_only_spans() {
     })
     .await;
 }
+
+/// A gateway that traces every request, and sends the spans to a backend that stands for a collector.
+async fn exporting_to(collector: &Backend, site: Site, keys: &str) -> Gateway {
+    let tracing = format!("tracing: {{endpoint: '{collector}', sample_percent: 100, {keys}}}");
+    site.start_with_debug_log(&format!("{tracing}\nroutes: [{{respond: {{body: ok}}}}]")).await
+}
+
+#[tokio::test]
+async fn a_collector_gets_the_headers_and_the_latest_token_and_nobody_else_does() {
+    let ([collector, other], site) = (backends().await, Site::new());
+    collector.always(Reply::ok().body(""));
+    site.write("token", "secret-1\r\n");
+    let keys = "token_file: token, headers: {X-Key: secret-key}";
+    let gateway = exporting_to(&collector, site, keys).await;
+    for (count, written, sent) in [(1, "secret-1", 1), (2, "secret-2", 2), (3, "", 2)] {
+        if count > 1 {
+            gateway.site.write("token", written);
+        }
+        gateway.get("/").await;
+        gateway.until_metric("spans_exported_total", count.into()).await;
+        let export = collector.got("/v1/traces").pop().unwrap();
+        assert_eq!(export.header("authorization").unwrap(), format!("Bearer secret-{sent}"));
+        assert_eq!(export.header("x-key"), Some("secret-key"));
+    }
+    collector.always(Reply::status(307).header("Location", &format!("http://{other}/v1/traces")));
+    gateway.get("/").await;
+    gateway.until_logged("dropping spans: answered 307").await;
+    assert!(other.got("/v1/traces").is_empty());
+    assert!(!gateway.process.output().contains("secret-"));
+}
+
+#[tokio::test]
+async fn a_busy_collector_is_tried_again_when_it_says_and_one_that_refuses_is_not() {
+    let ([collector], times) = (backends().await, Arc::new(Mutex::new(Vec::new())));
+    let mut answers = [Reply::status(503).header("Retry-After", "1"), Reply::hang_up()].into_iter();
+    let noted = times.clone();
+    collector.behave(move |_| {
+        noted.lock().push(std::time::Instant::now());
+        answers.next().unwrap_or(Reply::ok().body(""))
+    });
+    let gateway = exporting_to(&collector, Site::new(), "").await;
+    gateway.get("/").await;
+    gateway.until_metric("spans_exported_total", 1.0).await;
+    let times = times.lock().clone();
+    assert!(times.len() == 3 && (times[1] - times[0]).as_secs() >= 1, "{times:?}");
+
+    collector.always(Reply::status(500));
+    gateway.get("/").await;
+    gateway.until_metric("spans_dropped_total", 1.0).await;
+    assert_eq!(collector.got("/v1/traces").len(), 4);
+}

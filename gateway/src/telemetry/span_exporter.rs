@@ -3,27 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::ensure;
+use bytes::Bytes;
 use evenkeel_config::TracingConfig;
 use evenkeel_policy::{AccessRecord, SpanSink, Trace};
-use opentelemetry_proto::tonic::collector::trace::v1::{
-    ExportTraceServiceRequest, ExportTraceServiceResponse,
-};
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
+use super::collector::Collector;
 use super::{ProcessMetrics, spans};
-use crate::upstream::{http_client, without_url};
 
 /// In requests, each with its spans.
 const MAX_QUEUED: usize = 4_096;
 const MAX_BATCH: usize = 512;
 /// How long a batch that is not full waits for more.
 const GATHER: Duration = Duration::from_millis(200);
-const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Once this is dropped, what is queued is still sent.
 pub struct SpanExporter {
@@ -57,6 +54,7 @@ async fn export(
     mut queued: mpsc::Receiver<Vec<Span>>,
     metrics: Arc<ProcessMetrics>,
 ) {
+    let mut collector = Collector::new(config.clone());
     let (mut batch, mut was_failing) = (Vec::new(), false);
     while queued.recv_many(&mut batch, MAX_BATCH).await > 0 {
         if batch.len() < MAX_BATCH {
@@ -66,7 +64,8 @@ async fn export(
             );
         }
         let spans: Vec<_> = batch.drain(..).flatten().collect();
-        let (count, posted) = (spans.len() as u64, post(&config, spans).await);
+        let count = spans.len() as u64;
+        let posted = collector.export(encoded(&config, spans)).await;
         let dropped = posted.as_ref().map_or(count, |&rejected| rejected.min(count));
         metrics.dropped_spans.inc_by(dropped);
         metrics.exported_spans.inc_by(count - dropped);
@@ -83,8 +82,7 @@ async fn export(
     }
 }
 
-/// Returns how many of them the collector rejected.
-async fn post(config: &TracingConfig, spans: Vec<Span>) -> anyhow::Result<u64> {
+fn encoded(config: &TracingConfig, spans: Vec<Span>) -> Bytes {
     let attributes = vec![
         spans::text("service.name", &config.service_name),
         spans::text("service.version", env!("CARGO_PKG_VERSION")),
@@ -94,22 +92,5 @@ async fn post(config: &TracingConfig, spans: Vec<Span>) -> anyhow::Result<u64> {
         scope_spans: vec![ScopeSpans { spans, ..ScopeSpans::default() }],
         ..ResourceSpans::default()
     };
-    let is_whole = config.endpoint.with_path(&[]).path().ends_with("/v1/traces");
-    let url = config.endpoint.with_path(if is_whole { &[] } else { &["v1", "traces"] });
-    let request = http_client(&url)?
-        .post(url)
-        .timeout(TIMEOUT)
-        .header("content-type", "application/x-protobuf");
-    let body = ExportTraceServiceRequest { resource_spans: vec![own] }.encode_to_vec();
-    let mut response = request.body(body).send().await.map_err(without_url)?;
-    ensure!(response.status().is_success(), "answered {}", response.status());
-    let answer = response
-        .chunk()
-        .await
-        .ok()
-        .flatten()
-        .and_then(|body| ExportTraceServiceResponse::decode(body).ok());
-    Ok(answer
-        .and_then(|answer| answer.partial_success)
-        .map_or(0, |partial| partial.rejected_spans.max(0) as u64))
+    ExportTraceServiceRequest { resource_spans: vec![own] }.encode_to_vec().into()
 }

@@ -18,16 +18,23 @@ pub fn client_builder() -> reqwest::ClientBuilder {
 /// The shared client for the scheme of `url`. If the system's CAs cannot be read, the next call tries again.
 pub fn http_client(url: &reqwest::Url) -> anyhow::Result<&'static reqwest::Client> {
     static SECURE: OnceLock<reqwest::Client> = OnceLock::new();
-    // Apart, because a client cannot be built with the system's CAs on a system that has none.
     static PLAIN: OnceLock<reqwest::Client> = OnceLock::new();
-    let is_secure = url.scheme() == "https";
-    let shared = if is_secure { &SECURE } else { &PLAIN };
+    let shared = if url.scheme() == "https" { &SECURE } else { &PLAIN };
     if let Some(client) = shared.get() {
         return Ok(client);
     }
-    let builder = if is_secure { client_builder() } else { client_builder().tls_certs_only([]) };
-    let client = builder.build().map_err(|error| anyhow!("cannot set up TLS: {error:?}"))?;
+    let client = client_for_scheme(client_builder(), url)?;
     Ok(shared.get_or_init(|| client))
+}
+
+/// Builds a client for URLs with the scheme of `url`. One for plain HTTP gets no CAs, because a client cannot be
+/// built with the system's CAs on a system that has none.
+pub fn client_for_scheme(
+    builder: reqwest::ClientBuilder,
+    url: &reqwest::Url,
+) -> anyhow::Result<reqwest::Client> {
+    let builder = if url.scheme() == "https" { builder } else { builder.tls_certs_only([]) };
+    builder.build().map_err(|error| anyhow!("cannot set up TLS: {error:?}"))
 }
 
 /// The innermost cause alone: the outer ones quote the URL, which may hold secrets.

@@ -181,6 +181,9 @@ impl Config {
         {
             *path = directory.join(&*path);
         }
+        if let Some(tracing) = &mut config.tracing {
+            tracing.finish(directory).map_err(|error| error.under("tracing"))?;
+        }
         config.finish_certificates(directory)?;
         Ok(config)
     }

@@ -272,3 +272,23 @@ fn a_pools_name_may_be_in_any_script() {
         assert_eq!(Config::parse(text.as_bytes(), Path::new("")).is_ok(), is_valid, "{name}");
     }
 }
+
+#[test]
+fn a_collectors_headers_are_checked_and_never_shown() {
+    let file = |keys: &str| format!("tracing: {{endpoint: 'a:1', {keys}}}\n{}", with_pool_line(""));
+    let config = parse(&file("headers: {X-Key: hunter2, X-Scope-OrgID: 7}")).unwrap();
+    assert!(!format!("{:?}", config.tracing).contains("hunter2"));
+    for (keys, expected) in [
+        (r#"headers: {X-Key: "hunter2\na"}"#, "tracing.headers.X-Key: holds a line break"),
+        ("headers: {X-Key: [hunter2]}", "tracing.headers.X-Key: "),
+        ("headers: {X-Key:hunter2}", "with a colon and a space"),
+        ("headers: 'X-Key=hunter2'", "tracing.headers: "),
+        ("headers: {Content-Type: hunter2}", "always uncompressed protobuf"),
+        ("headers: {authorization: hunter2}, token_file: a", "is also set by `token_file`"),
+        ("token_file: lost", "tracing.token_file: /etc/evenkeel/lost: cannot be read"),
+        ("token: hunter2", "name that in `token_file`"),
+    ] {
+        let error = parse(&file(keys)).unwrap_err();
+        assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
+    }
+}
