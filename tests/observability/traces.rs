@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use axum::body::Bytes;
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::common::v1::any_value::Value;
 use opentelemetry_proto::tonic::trace::v1::Span;
 use parking_lot::Mutex;
 use prost::Message;
 
+use super::grpc::{call, grpc_backend};
 use crate::harness::*;
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
@@ -21,6 +23,8 @@ async fn collector() -> (SocketAddr, Arc<Mutex<Vec<Span>>>) {
     let (address, taken) = (socket.local_addr().unwrap(), spans.clone());
     let take = move |body: Bytes| async move {
         let resources = ExportTraceServiceRequest::decode(body).unwrap().resource_spans;
+        let about_gateway = format!("{:?}", resources[0].resource);
+        assert_contains(&about_gateway, "service.instance.id");
         taken.lock().extend(
             resources.into_iter().flat_map(|own| own.scope_spans).flat_map(|own| own.spans),
         );
@@ -101,6 +105,98 @@ async fn clients_cannot_force_traces_and_a_dead_collector_costs_only_spans() {
         gateway.metric("spans_dropped_total").await == Some(2.0)
     })
     .await;
+}
+
+/// Waits until there are `count` spans, and takes them. Each is given as `|KEY=VALUE|...|`.
+async fn described(spans: &Mutex<Vec<Span>>, count: usize) -> Vec<String> {
+    eventually("the spans come", async || spans.lock().len() == count).await;
+    let describe = |span: Span| {
+        let (name, state, failed) = (span.name, span.trace_state, span.status.is_some());
+        let mut text =
+            format!("|name={name}|flags={:x}|state={state}|failed={failed}|", span.flags);
+        for attribute in span.attributes {
+            text += &match attribute.value.unwrap().value.unwrap() {
+                Value::StringValue(value) => format!("{}={value}|", attribute.key),
+                Value::IntValue(value) => format!("{}=#{value}|", attribute.key),
+                other => panic!("{other:?}"),
+            };
+        }
+        text
+    };
+    spans.lock().drain(..).map(describe).collect()
+}
+
+#[track_caller]
+fn assert_has(span: &str, parts: &str) {
+    for part in parts.split(", ") {
+        assert_contains(span, &format!("|{part}|"));
+    }
+}
+
+#[tokio::test]
+async fn spans_follow_the_conventions_for_http() {
+    let ([a], (collector, spans), dead) = (backends().await, collector().await, unused_address());
+    a.behave(
+        |request| if request.path == "/cut" { Reply::ok().cut_short() } else { Reply::status(404) },
+    );
+    let gateway = Gateway::start(&format!(
+        "tracing: {{endpoint: '{collector}', sample_percent: 100}}
+routes: [{{path: /v1, strip_prefix: true, pool: app}}, {{path: /closed, respond: {{status: 444}}}}]
+pools: {{app: {{backends: ['{dead}', {{address: '{a}', backup: true}}]}}}}"
+    ))
+    .await;
+    let request = with_parent("03").replace("GET /x", "PURGE /v1/x");
+    gateway.ask(&format!("{request}|Host: [::1]:8080|User-Agent: probe")).await;
+    let found = described(&spans, 3).await;
+    assert_has(
+        &found[0],
+        "name=HTTP, http.request.method=_OTHER, http.request.method_original=PURGE",
+    );
+    assert_has(&found[0], "url.scheme=http, url.path=/v1/x, server.address=::1, server.port=#8080");
+    assert_has(&found[0], "network.protocol.version=1.1, user_agent.original=probe");
+    assert_has(&found[0], "flags=303, state=a=1, http.response.status_code=#404, failed=false");
+    assert_has(&found[1], "failed=true, error.type=connect_failed, flags=103");
+    assert_has(&found[2], "failed=true, error.type=404, http.request.resend_count=#1");
+    let (ip, port) = (a.address.ip(), a.address.port());
+    assert_has(
+        &found[2],
+        &format!("url.full=http://{a}/x, server.address={ip}, server.port=#{port}"),
+    );
+
+    gateway.ask("GET /closed").await;
+    let closed = described(&spans, 1).await.remove(0);
+    assert_has(&closed, "failed=false, server.address=a.test, server.port=#80");
+    assert!(!closed.contains("status_code"), "{closed}");
+
+    gateway.raw("GET /v1/cut HTTP/1.1\r\nHost: a\r\n\r\n").await;
+    eventually("the spans come", async || !spans.lock().is_empty()).await;
+    let count = spans.lock().len();
+    let found = described(&spans, count).await;
+    for span in [&found[0], &found[count - 1]] {
+        assert_has(
+            span,
+            "http.response.status_code=#200, failed=true, error.type=connection_closed",
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_grpc_calls_span_fails_on_a_server_fault_and_its_attempts_on_any_error() {
+    let (backend, (collector, spans)) = (grpc_backend(None).await, collector().await);
+    let pool = with_pool(format!("protocol: http2, backends: [{backend}]"));
+    let tracing = format!("tracing: {{endpoint: '{collector}', sample_percent: 100}}");
+    let gateway = Gateway::start(&format!("{H2C}{tracing}\n{pool}")).await;
+    let mut client = connect_http2(&gateway).await;
+    for (code, of_request, of_attempt) in [
+        (0, "failed=false", "failed=false"),
+        (5, "failed=false", "error.type=NOT_FOUND"),
+        (13, "failed=true, error.type=INTERNAL", "error.type=INTERNAL"),
+    ] {
+        call(&mut client, &format!("trailers/{code}")).await;
+        for (span, expected) in described(&spans, 2).await.iter().zip([of_request, of_attempt]) {
+            assert_has(span, &format!("rpc.system=grpc, rpc.grpc.status_code=#{code}, {expected}"));
+        }
+    }
 }
 
 /// A gateway that traces every request, and sends the spans to a backend that stands for a collector.

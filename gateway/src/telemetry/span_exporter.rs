@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel_config::TracingConfig;
-use evenkeel_policy::{AccessRecord, SpanSink, Trace};
+use evenkeel_policy::{SpanSink, TracedRequest};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::common::v1::InstrumentationScope;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
 use prost::Message;
@@ -37,12 +38,12 @@ impl SpanExporter {
 }
 
 impl SpanSink for SpanExporter {
-    fn send(&self, record: &AccessRecord<'_>, trace: &Trace, now: Instant) {
-        let count = 1 + record.attempts.len();
+    fn send(&self, traced: &TracedRequest<'_>, now: Instant) {
+        let count = 1 + traced.record.attempts.len();
         match self.queue.try_reserve() {
             Ok(place) => {
                 self.metrics.queued_spans.add(count as i64);
-                place.send(spans::of(record, trace, now));
+                place.send(spans::of(traced, now));
             }
             Err(_) => self.metrics.dropped_spans.inc_by(count as u64),
         }
@@ -55,6 +56,7 @@ async fn export(
     metrics: Arc<ProcessMetrics>,
 ) {
     let mut collector = Collector::new(config.clone());
+    let resource = spans::resource(&config.service_name);
     let (mut batch, mut was_failing) = (Vec::new(), false);
     while queued.recv_many(&mut batch, MAX_BATCH).await > 0 {
         if batch.len() < MAX_BATCH {
@@ -65,7 +67,7 @@ async fn export(
         }
         let spans: Vec<_> = batch.drain(..).flatten().collect();
         let count = spans.len() as u64;
-        let posted = collector.export(encoded(&config, spans)).await;
+        let posted = collector.export(encoded(resource.clone(), spans)).await;
         let dropped = posted.as_ref().map_or(count, |&rejected| rejected.min(count));
         metrics.dropped_spans.inc_by(dropped);
         metrics.exported_spans.inc_by(count - dropped);
@@ -82,14 +84,15 @@ async fn export(
     }
 }
 
-fn encoded(config: &TracingConfig, spans: Vec<Span>) -> Bytes {
-    let attributes = vec![
-        spans::text("service.name", &config.service_name),
-        spans::text("service.version", env!("CARGO_PKG_VERSION")),
-    ];
+fn encoded(resource: Resource, spans: Vec<Span>) -> Bytes {
+    let scope = InstrumentationScope {
+        name: "evenkeel".into(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        ..InstrumentationScope::default()
+    };
     let own = ResourceSpans {
-        resource: Some(Resource { attributes, ..Resource::default() }),
-        scope_spans: vec![ScopeSpans { spans, ..ScopeSpans::default() }],
+        resource: Some(resource),
+        scope_spans: vec![ScopeSpans { scope: Some(scope), spans, ..ScopeSpans::default() }],
         ..ResourceSpans::default()
     };
     ExportTraceServiceRequest { resource_spans: vec![own] }.encode_to_vec().into()

@@ -15,6 +15,7 @@ use crate::record::access_record::{AccessLog, AccessRecord, LoggedRequest};
 use crate::record::counters::RequestCounters;
 use crate::record::ending::{Ending, OwnEnding};
 use crate::record::trace::Tracer;
+use crate::record::traced_request::TracedRequest;
 use crate::request::{CLIENT_LEFT, Outcome, RequestState};
 use crate::routing::client::DownstreamPeer;
 use crate::routing::decision::{PoolChoices, RoutingDecision};
@@ -154,7 +155,9 @@ impl Policy {
             if let Some((tracer, trace)) =
                 tracer.as_ref().zip(state.trace.as_ref().filter(|trace| trace.is_sampled))
             {
-                tracer.sink.send(&record, trace, now);
+                tracer
+                    .sink
+                    .send(&TracedRequest::new(&record, trace, state, outcome, attempts), now);
             }
         }
     }

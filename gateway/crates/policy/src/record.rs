@@ -6,3 +6,4 @@ pub mod ending;
 pub mod failure_log;
 pub mod pingora_reason;
 pub mod trace;
+pub mod traced_request;

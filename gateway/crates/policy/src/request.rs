@@ -209,6 +209,10 @@ impl RequestState {
             _ => failure.text,
         });
         let has_begun = outcome.status.is_some();
+        self.own_ending.failure = Some(failure.kind);
+        self.own_ending.is_interrupted = (has_begun || status.is_none())
+            && failure.kind != Dropped
+            && outcome.status != Some(101);
         // A call whose status has left is over, though its client may still fail the upload.
         let is_call_over = has_begun
             && (self.own_ending.grpc_status.is_some()
@@ -221,6 +225,7 @@ impl RequestState {
             return Some(self.finish_reply(reply, grpc_status));
         }
         self.own_ending.is_cut_off_by_fault = reply.status.is_server_error()
+            && self.own_ending.is_interrupted
             && (failure.kind.fault().is_some() || grpc_status.is_some());
         Some(reply.into_grpc(grpc_status?))
     }

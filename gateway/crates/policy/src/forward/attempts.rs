@@ -241,6 +241,9 @@ impl Attempts {
             history.push(Attempt {
                 backend,
                 started: now,
+                is_secure: self.config.tls.is_some(),
+                protocol: self.config.protocol,
+                failure: None,
                 status: None,
                 duration: None,
                 error: None,

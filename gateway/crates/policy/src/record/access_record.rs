@@ -9,11 +9,12 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use chrono::{SecondsFormat, Utc};
-use evenkeel_config::{AccessLogConfig, Address, LogFormat};
+use evenkeel_config::{AccessLogConfig, Address, LogFormat, Protocol};
 use http::{Method, Version};
 use serde::{Serialize, Serializer};
 use tokio::time::Instant;
 
+use crate::forward::failure::FailureKind;
 use crate::protocol::grpc::GrpcStatus;
 use crate::protocol::message::{Fields, RequestHead};
 
@@ -25,11 +26,11 @@ pub trait AccessLog: Send + Sync {
 /// What the log says of a request's head, which may be gone by the time of the line.
 pub struct LoggedRequest {
     pub method: Method,
-    version: Version,
+    pub version: Version,
     pub host: String,
     pub target: Vec<u8>,
     referer: Option<Vec<u8>>,
-    user_agent: Option<Vec<u8>>,
+    pub user_agent: Option<Vec<u8>>,
 }
 
 impl LoggedRequest {
@@ -85,6 +86,12 @@ pub struct Attempt {
     pub backend: Address,
     #[serde(skip)]
     pub started: Instant,
+    #[serde(skip)]
+    pub is_secure: bool,
+    #[serde(skip)]
+    pub protocol: Protocol,
+    #[serde(skip)]
+    pub failure: Option<FailureKind>,
     pub status: Option<u16>,
     /// Until the response's head, or the failure.
     #[serde(rename = "seconds", serialize_with = "as_seconds")]

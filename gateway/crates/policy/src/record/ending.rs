@@ -6,12 +6,18 @@ use evenkeel_pool::{ClientResult, Pool, Traffic};
 use tokio::time::Instant;
 
 use crate::forward::attempts::Attempts;
+use crate::forward::failure::FailureKind;
 use crate::protocol::grpc::GrpcStatus;
 use crate::request::{CLIENT_LEFT, Outcome, RequestState};
 
 /// What the gateway itself has done to end a request.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct OwnEnding {
+    /// What the gateway has given the request up for.
+    pub failure: Option<FailureKind>,
+    /// The failure has left the client without a whole response. The end of a tunnel does not count, and nor does
+    /// a route that closes connections on purpose.
+    pub is_interrupted: bool,
     /// The status that the gateway has given a gRPC call.
     pub grpc_status: Option<GrpcStatus>,
     /// The HTTP status that a gRPC status in the response's head stands for. The head itself says 200.

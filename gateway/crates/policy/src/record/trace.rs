@@ -9,18 +9,20 @@ use rand::RngExt;
 use tokio::time::Instant;
 
 use crate::protocol::message::Fields;
-use crate::record::access_record::AccessRecord;
+use crate::record::traced_request::TracedRequest;
 
 pub const TRACEPARENT: &str = "traceparent";
 /// `00-`, 32 digits of the trace, `-`, 16 of the span, `-` and 2 of flags.
 const LENGTH: usize = 55;
+/// The standard asks that a `tracestate` of this length be kept. Spans go without a longer one.
+const MAX_STATE_BYTES: usize = 512;
 const SAMPLED_FLAG: u8 = 1;
 /// Says that the trace's ID is random, so that samplers further on may decide by the ID.
 const RANDOM_FLAG: u8 = 2;
 
 /// Where the spans of a traced request go. `send` runs on a request's thread, and must not block.
 pub trait SpanSink: Send + Sync {
-    fn send(&self, record: &AccessRecord<'_>, trace: &Trace, now: Instant);
+    fn send(&self, traced: &TracedRequest<'_>, now: Instant);
 }
 
 pub struct Tracer {
@@ -40,6 +42,8 @@ pub struct Trace {
     /// The parent had the random flag, which must be passed on. A trace that starts here does not get the flag,
     /// since a receiver that knows only the first level of the standard may refuse it.
     has_random_flag: bool,
+    /// The parent's `tracestate`, if the trace is sampled.
+    pub state: String,
 }
 
 impl Tracer {
@@ -51,25 +55,18 @@ impl Tracer {
         let (mut lines, mut rng) = (fields.values_of(TRACEPARENT), rand::rng());
         let given = lines.next().filter(|_| lines.next().is_none()).and_then(parse);
         let span = (rng.random::<u64>() | 0x100) & !0xff;
-        Box::new(match given {
-            Some((id, parent, flags)) => Trace {
-                id,
-                parent: Some(parent),
-                span,
-                is_sampled: flags & SAMPLED_FLAG != 0 && self.may_follow(now),
-                has_random_flag: flags & RANDOM_FLAG != 0,
-            },
+        let (id, parent, is_sampled) = match given {
+            Some((id, parent, flags)) => {
+                (id, Some(parent), flags & SAMPLED_FLAG != 0 && self.may_follow(now))
+            }
             None => {
                 let is_sampled = rng.random::<f64>() * 100.0 < self.config.sample_percent;
-                Trace {
-                    id: rng.random::<u128>().max(1),
-                    parent: None,
-                    span,
-                    is_sampled,
-                    has_random_flag: false,
-                }
+                (rng.random::<u128>().max(1), None, is_sampled)
             }
-        })
+        };
+        let has_random_flag = given.is_some_and(|(.., flags)| flags & RANDOM_FLAG != 0);
+        let state = if is_sampled && parent.is_some() { state_in(fields) } else { String::new() };
+        Box::new(Trace { id, parent, span, is_sampled, has_random_flag, state })
     }
 
     fn may_follow(&self, now: Instant) -> bool {
@@ -80,6 +77,11 @@ impl Tracer {
         };
         self.followed.fetch_update(Relaxed, Relaxed, one_more).is_ok()
     }
+}
+
+fn state_in(fields: &(impl Fields + ?Sized)) -> String {
+    let state = fields.joined("tracestate", ",").filter(|state| state.len() <= MAX_STATE_BYTES);
+    state.and_then(|state| String::from_utf8(state.into()).ok()).unwrap_or_default()
 }
 
 fn hex<const N: usize>(bytes: [u8; N]) -> const_hex::Buffer<N> {
@@ -142,8 +144,14 @@ mod tests {
 
     #[test]
     fn only_a_valid_traceparent_is_continued() {
-        let trace =
-            Trace { id: 0xab, parent: None, span: 0xc00, is_sampled: true, has_random_flag: true };
+        let trace = Trace {
+            id: 0xab,
+            parent: None,
+            span: 0xc00,
+            is_sampled: true,
+            has_random_flag: true,
+            state: String::new(),
+        };
         let mut value = trace.traceparent(1);
         renumber_traceparent(&mut value, 2);
         assert_eq!(parse(&value), Some((0xab, 0xc02, 3)));

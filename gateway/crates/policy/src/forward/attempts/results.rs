@@ -139,7 +139,8 @@ impl Attempts {
             return true;
         }
         if let Some(attempt) = self.logged(now) {
-            attempt.error = failure.kind.is_upstream().then(|| failure.text.clone());
+            attempt.failure = Some(failure.kind).filter(|kind| kind.is_upstream());
+            attempt.error = attempt.failure.map(|_| failure.text.clone());
         }
         // A gRPC backend ends a call with a status, so an open stream from the client does not excuse a break.
         if let FailurePoint::Sent { was_uploading, .. } = &mut point
