@@ -3,6 +3,7 @@
 
 mod access_log;
 pub mod grpc;
+mod log_fields;
 mod metrics;
 mod refusals;
 mod status_page;

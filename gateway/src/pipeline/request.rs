@@ -75,7 +75,7 @@ impl Request {
         let (timeouts, is_fast) = (routing.client_timeouts, routing.pingora_reason.is_none());
         let now = Instant::now();
         let (state, destination) =
-            pipeline.shared.generation().policy.begin_request(head, routing, now);
+            pipeline.shared.generation().policy.begin_request(head, peer, routing, now);
         // Allocating first lets the compiler build the request in place.
         let mut request = Box::write(
             Box::new_uninit(),

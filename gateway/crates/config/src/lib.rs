@@ -49,6 +49,7 @@ pub use self::server::admin_host::AdminHost;
 pub use self::server::buffers::BufferLimits;
 pub use self::server::certificate::{Certificate, CertificateFiles, expiry_of, subject_of};
 pub use self::server::listener_tls::{ClientAuth, ListenerTls, TlsVersion};
+pub use self::server::log_fields::LogFields;
 pub use self::server::traces::TracingConfig;
 pub use self::server::{
     AccessLogConfig, ClientTimeouts, ListenerConfig, ListenerId, LogFormat, PerBackend,

@@ -6,6 +6,7 @@ pub mod admin_host;
 pub mod buffers;
 pub mod certificate;
 pub mod listener_tls;
+pub mod log_fields;
 pub mod traces;
 
 use std::net::SocketAddr;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use self::admin_host::AdminHost;
 use self::buffers::BufferLimits;
 use self::listener_tls::ListenerTls;
+use self::log_fields::LogFields;
 use crate::route::header_edits::FieldName;
 use crate::values::forms::{Bind, Block, Size, Time, Within};
 use crate::values::networks::Networks;
@@ -197,6 +199,8 @@ pub struct AccessLogConfig {
     pub format: LogFormat,
     /// Log query strings, which often hold secrets.
     pub query: bool,
+    /// Fields to add to each line, by name. Each is a template, as in `tenant: "{header:x-tenant}"`.
+    pub fields: LogFields,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -292,3 +292,22 @@ fn a_collectors_headers_are_checked_and_never_shown() {
         assert!(error.contains(expected) && !error.contains("hunter2"), "{error}");
     }
 }
+
+#[test]
+fn the_access_logs_fields_are_checked() {
+    let many: String = (0..33).map(|number| format!("f{number}: a, ")).collect();
+    for (fields, expected) in [
+        ("Status: a", "the log has its own field `Status`"),
+        ("'a b': c", "a field's name is up to 64 ASCII letters"),
+        (&format!("{}: c", "a".repeat(65)), "a field's name is up to 64"),
+        ("a: '{tenant}'", "access_log.fields.a: unknown variable `tenant`"),
+        ("a: '{uri'", "access_log.fields.a: has a `{` with no `}`"),
+        ("a: {user}", "put the template in quotes"),
+        ("a: {header:x-tenant}", "put the template in quotes"),
+        (&format!("a: {}", "b".repeat(1_025)), "exceeds the limit of 1024 bytes"),
+        (&many, "access_log.fields: exceeds the limit of 32 fields"),
+    ] {
+        let file = format!("access_log: {{fields: {{{fields}}}}}\n{}", with_pool_line(""));
+        assert_refused(&file, expected);
+    }
+}

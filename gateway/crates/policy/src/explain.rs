@@ -125,7 +125,7 @@ impl Policy {
             .as_ref()
             .map(|own| own.route())
             .filter(|_| routing.refusal.is_none());
-        let (mut state, destination) = self.begin_request(request, routing, now);
+        let (mut state, destination) = self.begin_request(request, peer, routing, now);
         let passed_over = self.passed_over(&state, request, peer, route.as_deref());
         let resolved_target = state.routed.target.clone().filter(|target| target != request.target);
         let services = Placeholders::of(&state);

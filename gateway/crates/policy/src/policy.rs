@@ -14,13 +14,15 @@ use crate::protocol::{grpc, path};
 use crate::record::access_record::{AccessLog, AccessRecord, LoggedRequest};
 use crate::record::counters::RequestCounters;
 use crate::record::ending::{Ending, OwnEnding};
+use crate::record::log_values::LogValues;
 use crate::record::trace::Tracer;
 use crate::record::traced_request::TracedRequest;
 use crate::request::{CLIENT_LEFT, Outcome, RequestState};
 use crate::routing::client::DownstreamPeer;
-use crate::routing::decision::{PoolChoices, RoutingDecision};
+use crate::routing::decision::{PoolChoices, RoutedRequest, RoutingDecision};
 use crate::routing::route::Route;
 use crate::routing::router::Router;
+use crate::routing::variables::RequestView;
 
 /// The policy of one configuration. A reload replaces it, and a request may begin under one and finish
 /// under the next: it carries its route and pool with it.
@@ -58,7 +60,8 @@ impl Policy {
         refusal: Refusal,
         (started, now): (Instant, Instant),
     ) {
-        let (state, _) = self.begin_request(request, self.refuse(request, peer, refusal), started);
+        let (state, _) =
+            self.begin_request(request, peer, self.refuse(request, peer, refusal), started);
         let outcome = Outcome { status: Some(refusal.status()), ..Outcome::default() };
         self.finish(&state, outcome, None, now);
     }
@@ -69,16 +72,14 @@ impl Policy {
     pub fn begin_request(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
-        RoutingDecision { routed, destination, refusal, .. }: RoutingDecision,
+        peer: &DownstreamPeer,
+        RoutingDecision { mut routed, destination, refusal, .. }: RoutingDecision,
         now: Instant,
     ) -> (RequestState, PoolChoices) {
         let trace = self.tracer.as_ref().map(|tracer| tracer.begin(request.fields, now));
         let is_recorded =
             self.access_log.is_some() || trace.as_ref().is_some_and(|trace| trace.is_sampled);
-        let logged = is_recorded.then(|| {
-            let (host, target) = path::destination(request).unwrap_or(("", request.target.into()));
-            Box::new(LoggedRequest::new(request, host, &target))
-        });
+        let logged = is_recorded.then(|| self.keep_for_log(request, peer, &mut routed));
         let state = RequestState {
             _in_flight: self.counters.count_in_flight(),
             started: now,
@@ -96,6 +97,24 @@ impl Policy {
             cause: refusal.map(|refusal| refusal.text().into()),
         };
         (state, destination)
+    }
+
+    /// Copies what the log and spans need of a request's head.
+    fn keep_for_log(
+        &self,
+        head: &RequestHead<'_, impl Fields + ?Sized>,
+        peer: &DownstreamPeer,
+        routed: &mut RoutedRequest,
+    ) -> Box<LoggedRequest> {
+        let (authority, target) = path::destination(head).unwrap_or(("", head.target.into()));
+        let mut logged = Box::new(LoggedRequest::new(head, authority, &target));
+        let fields = self.router.config.access_log.as_ref().map(|log| &log.fields);
+        if let Some(fields) = fields.filter(|fields| !fields.templates().is_empty()) {
+            let view =
+                RequestView { head, peer, client: &routed.client, authority, target: &target };
+            logged.values.insert(LogValues::read(fields, &view)).ask_guards(routed);
+        }
+        logged
     }
 
     /// Counts and logs a request that has ended.
@@ -132,6 +151,7 @@ impl Policy {
             counters.refusals.count(refusal);
         }
         if let Some(request) = &state.logged {
+            let fields = request.values.as_ref().map(|values| values.rendered(&state.routed));
             let record = AccessRecord {
                 client: state.routed.client.ip,
                 request_id: &state.routed.client.request_id,
@@ -148,6 +168,7 @@ impl Policy {
                 cause: state.cause.as_deref(),
                 client_subject: state.routed.client.subject.as_deref(),
                 trace_id: state.trace.as_ref().map(|trace| trace.id),
+                fields: fields.as_deref().unwrap_or_default(),
             };
             if let Some(log) = access_log {
                 log.write(&record, now);

@@ -52,7 +52,8 @@ impl Rig {
     fn admit(&self, request: &str) -> (RequestState, Result<Attempts, Reply>) {
         with_request(request, |request| {
             let (routing, now) = (self.policy.route(request, &peer()), Instant::now());
-            let (mut state, destination) = self.policy.begin_request(request, routing, now);
+            let (mut state, destination) =
+                self.policy.begin_request(request, &peer(), routing, now);
             let services = explain::Placeholders::of(&state);
             let admitted =
                 match state.admit(request, &peer(), destination, &services).now_or_never().unwrap()

@@ -69,7 +69,7 @@ const NAMES: [(&str, Variable); 12] = [
 const MAX_VARIABLES: usize = 32;
 
 #[derive(Deserialize, JsonSchema)]
-struct Marked {
+pub(crate) struct Marked {
     /// Text with variables, such as `{client_ip}`, `{host}`, `{uri}` or `{header:NAME}`.
     #[schemars(example = &"/{host}")]
     template: Verbatim,

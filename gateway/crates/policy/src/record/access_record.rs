@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use crate::forward::failure::FailureKind;
 use crate::protocol::grpc::GrpcStatus;
 use crate::protocol::message::{Fields, RequestHead};
+use crate::record::log_values::LogValues;
 
 /// Where lines go. `write` runs on a request's thread, and must not block.
 pub trait AccessLog: Send + Sync {
@@ -31,6 +32,8 @@ pub struct LoggedRequest {
     pub target: Vec<u8>,
     referer: Option<Vec<u8>>,
     pub user_agent: Option<Vec<u8>>,
+    /// `None` without `access_log.fields`.
+    pub(crate) values: Option<LogValues>,
 }
 
 impl LoggedRequest {
@@ -42,6 +45,7 @@ impl LoggedRequest {
             target: target.into(),
             referer: request.fields.value("referer").map(Vec::from),
             user_agent: request.fields.value("user-agent").map(Vec::from),
+            values: None,
         }
     }
 
@@ -79,6 +83,8 @@ pub struct AccessRecord<'a> {
     pub cause: Option<&'a str>,
     pub client_subject: Option<&'a str>,
     pub trace_id: Option<u128>,
+    /// The names and texts of `access_log.fields`. The names need no escaping.
+    pub fields: &'a [(&'a str, Vec<u8>)],
 }
 
 #[derive(Serialize)]
@@ -168,7 +174,15 @@ impl AccessRecord<'_> {
             client_subject: self.client_subject,
             trace_id: self.trace_id.map(|id| format!("{id:032x}")),
         };
-        let _ = serde_json::to_writer(line, &json);
+        let _ = serde_json::to_writer(&mut *line, &json);
+        for (name, text) in self.fields {
+            // The field goes before the object's closing brace.
+            line.pop();
+            let _ = write!(line, ",\"{name}\":");
+            let text = (!text.is_empty()).then(|| String::from_utf8_lossy(text));
+            let _ = serde_json::to_writer(&mut *line, &text);
+            line.push(b'}');
+        }
     }
 
     fn write_combined(&self, config: &AccessLogConfig, line: &mut Vec<u8>) {
@@ -196,12 +210,13 @@ impl AccessRecord<'_> {
         self.route.iter().for_each(|name| write_quoted(line, Some(name.as_bytes())));
         self.trace_id.iter().for_each(|id| drop(write!(line, " trace_id={id:032x}")));
         if let Some(subject) = self.client_subject {
-            line.extend_from_slice(b" client_subject=\"");
-            write_escaped(line, subject.as_bytes());
-            line.push(b'"');
+            write_named(line, "client_subject", subject.as_bytes());
         }
         if let Some(status) = self.grpc_status {
             let _ = write!(line, " grpc_status={}", status.name());
+        }
+        for (name, text) in self.fields {
+            write_named(line, name, if text.is_empty() { b"-" } else { text });
         }
     }
 }
@@ -232,6 +247,13 @@ fn write_seconds(line: &mut Vec<u8>, duration: Option<Duration>) {
 fn write_quoted(line: &mut Vec<u8>, text: Option<&[u8]>) {
     line.extend_from_slice(b" \"");
     write_escaped(line, text.unwrap_or(b"-"));
+    line.push(b'"');
+}
+
+/// Appends a space and `name="text"`.
+fn write_named(line: &mut Vec<u8>, name: &str, text: &[u8]) {
+    let _ = write!(line, " {name}=\"");
+    write_escaped(line, text);
     line.push(b'"');
 }
 

@@ -16,13 +16,17 @@ use crate::routing::variables::{RequestView, Variables};
 pub struct RouteMatch {
     route: LocalRef<Route>,
     values: Vec<Vec<u8>>,
+    others: Option<Box<OtherVariables>>,
 }
+
+/// Variables that the access log wants from a route's guards, whether or not the route reads them itself.
+struct OtherVariables(Vec<(Variable, Option<Vec<u8>>)>);
 
 impl RouteMatch {
     #[inline]
     pub fn new(route: LocalRef<Route>, request: &RequestView<'_, impl Fields + ?Sized>) -> Self {
         let values = if route.variables.is_empty() { Vec::new() } else { values(&route, request) };
-        Self { route, values }
+        Self { route, values, others: None }
     }
 
     #[inline]
@@ -42,6 +46,20 @@ impl RouteMatch {
                 *value = learned;
             }
         }
+        for (name, value) in self.others.iter_mut().flat_map(|others| &mut others.0) {
+            *value = value_of(name).or(value.take());
+        }
+    }
+
+    /// Makes [`Self::learn`] keep these variables too.
+    pub fn also_learn<'a>(&mut self, names: impl Iterator<Item = &'a Variable>) {
+        let others: Vec<_> = names.map(|name| (name.clone(), None)).collect();
+        self.others = (!others.is_empty()).then(|| Box::new(OtherVariables(others)));
+    }
+
+    /// What a guard has learned of a variable that was given to [`Self::also_learn`].
+    pub fn also_learned(&self, variable: &Variable) -> Option<&[u8]> {
+        self.others.as_ref()?.0.iter().find(|(name, _)| name == variable)?.1.as_deref()
     }
 }
 

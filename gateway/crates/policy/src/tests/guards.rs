@@ -12,7 +12,7 @@ const GUARD: &str = "allow: [192.0.2.0/24]";
 fn status(policy: &Policy, request: &str) -> u16 {
     with_request(request, |head| {
         let (routing, now) = (policy.route(head, &peer()), Instant::now());
-        let (state, _) = policy.begin_request(head, routing, now);
+        let (state, _) = policy.begin_request(head, &peer(), routing, now);
         state.check_client(head, now).map_or_else(|reply| reply.status.as_u16(), |_| 200)
     })
 }
