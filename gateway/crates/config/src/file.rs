@@ -166,7 +166,9 @@ impl Config {
         let group =
             bodies.flat_map(|body| body.variables()).find(|v| matches!(v, Variable::Group(_)));
         if let Some(Variable::Group(name)) = group {
-            return Err(ConfigError::new(Variable::unknown(name)).under("error_pages"));
+            return Err(
+                ConfigError::new(Variable::unknown_outside_route(name)).under("error_pages")
+            );
         }
         let own = Fragment {
             routes: std::mem::take(&mut config.routes),

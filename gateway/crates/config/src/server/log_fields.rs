@@ -136,14 +136,10 @@ impl LogTemplate {
             return Err(format!("exceeds the limit of {MAX_TEMPLATE_BYTES} bytes"));
         }
         let template = Template::parse(text)?.trimmed();
-        // The log serves all routes, so it knows the groups of none.
         if let Some(Variable::Group(name)) =
             template.variables().find(|variable| matches!(variable, Variable::Group(_)))
         {
-            return Err(format!(
-                "{}. The log cannot use a route's groups",
-                Variable::unknown(name)
-            ));
+            return Err(Variable::unknown_outside_route(name));
         }
         Ok(Self(template))
     }

@@ -225,10 +225,19 @@ impl Variable {
     }
 
     pub(crate) fn unknown(name: &str) -> String {
+        Self::unknown_among(name, ", or a group of the route's `regex`")
+    }
+
+    /// The error for a template that serves all routes, and so can name the groups of none.
+    pub(crate) fn unknown_outside_route(name: &str) -> String {
+        Self::unknown_among(name, "")
+    }
+
+    fn unknown_among(name: &str, other_choices: &str) -> String {
         let names = NAMES.map(|(name, _)| name).join(", ");
         format!(
             "unknown variable `{}`; expected one of: {names}, header:NAME, cookie:NAME, query:NAME, \
-             auth:NAME, claim:NAME, or a group of the route's `regex`. Write `{{{{` for a brace",
+             auth:NAME, claim:NAME{other_choices}. Write `{{{{` for a brace",
             shorten(name)
         )
     }

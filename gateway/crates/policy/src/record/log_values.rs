@@ -35,7 +35,7 @@ impl LogValues {
 
     /// Has the request's guards keep what they learn of the variables that the head has left empty.
     pub fn ask_guards(&self, routed: &mut RoutedRequest) {
-        for guard in routed.guards_mut().filter(|guard| guard.config.has_guard()) {
+        for guard in routed.guards_mut().filter(|guard| guard.config.asks_for_credentials()) {
             let all = self.fields.variables().iter().zip(&self.values);
             guard.also_learn(all.filter(|(_, value)| value.is_empty()).map(|(name, _)| name));
         }
