@@ -173,6 +173,18 @@ async fn the_help_has_examples_and_the_file_in_it_is_valid() {
 }
 
 #[tokio::test]
+async fn the_demos_bad_release_is_rolled_back() {
+    let demo = Process::spawn(evenkeel().arg("demo"));
+    // The release is good for 10 s, which is 10 tables.
+    for tables in [5, 10] {
+        let has_shown = async || demo.output().matches("route shop:").count() >= tables;
+        eventually("the demo shows its split", has_shown).await;
+    }
+    eventually("the release is out", async || demo.output().contains("0 (listed 5)")).await;
+    assert_contains(&demo.output(), "rolled back: release failed ");
+}
+
+#[tokio::test]
 async fn the_demo_serves_traffic_and_ends_by_itself() {
     let (code, output) = run(&["demo", "--algorithm", "SWRR", "--duration", "4s"]).await;
     assert_eq!(code, Some(0));

@@ -1,5 +1,6 @@
 mod file;
 mod machine;
+mod release;
 
 use std::io::Write;
 use std::net::SocketAddr;
@@ -12,6 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::table;
+use crate::admin::route_views::RouteView;
 use crate::admin::views::PoolView;
 use crate::config_source::ConfigSource;
 use crate::server::Server;
@@ -25,7 +27,7 @@ const DISK_WAIT: Duration = Duration::from_millis(80);
 const CLIENTS: u32 = 50;
 const REQUESTS_A_SECOND: u32 = 500;
 
-/// Run a gateway, unequal backends and traffic on loopback, and watch them
+/// Run a gateway, unequal backends, a bad release and traffic on loopback, and watch them
 ///
 /// The requests are real. The backends' CPU is modelled from the requests that they get.
 #[derive(clap::Args)]
@@ -63,9 +65,13 @@ impl Demo {
             ));
         }
 
+        let release = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+        let release_address = release.local_addr()?;
+        tasks.spawn(release::serve(release));
+
         let directory = tempfile::Builder::new().prefix("evenkeel-demo-").tempdir()?;
         let path = directory.path().join("evenkeel.yaml");
-        file::create(&path, self.algorithm, &backends)?;
+        file::create(&path, self.algorithm, &backends, release_address)?;
         let server =
             Server::start(ConfigSource { path: path.clone(), expand_env: false }, false).await?;
         let proxy = server.listeners[0];
@@ -95,7 +101,12 @@ impl Demo {
                 if let clear @ [_, ..] = table::fresh_screen().as_bytes() {
                     screen.extend([clear, guide.as_bytes()].concat());
                 }
-                for pool in shared.generation().pools.values() {
+                let generation = shared.generation().clone();
+                for route in RouteView::all(&generation) {
+                    table::write_split(&mut screen, &route)?;
+                }
+                // The release's one backend is its row in the split.
+                for pool in generation.pools.values().filter(|pool| pool.name != "release") {
                     table::write_pool(&mut screen, &PoolView::of(pool))?;
                 }
                 std::io::stdout().write_all(&screen)?;
@@ -117,12 +128,15 @@ fn guide(proxy: SocketAddr, admin: SocketAddr, file: &Path) -> String {
         "Evenkeel demo: {REQUESTS_A_SECOND} requests a second to backends that can take {slowest} to {fastest} each.\n\
          The requests are real. CPU is modelled: a backend reports its requests a second over its capacity.\n\n\
          Open the status page, swap the algorithm between round_robin and ralb, and watch the CPU lines.\n\
-         The last backend waits {DISK_WAIT:?} for its disk: choose adaptive, and watch the p99 fall.\n\n\
+         The last backend waits {DISK_WAIT:?} for its disk: choose adaptive, and watch the p99 fall.\n\
+         A new release has 5% of the requests. After {:?} it begins to fail a third of them, and is rolled back.\n\n\
          page     http://{admin}/\n\
          gateway  http://{proxy}/\n\
          metrics  http://{admin}/metrics\n\
          pools    http://{admin}/api/v1/pools\n\
-         file     edit {}, then: curl -X POST http://{admin}/api/v1/reload\n\n",
+         file     edit {}, then: curl -X POST http://{admin}/api/v1/reload\n\
+         release  to try it again: evenkeel split shop --reset --admin {admin}\n\n",
+        release::GOOD_FOR,
         file.display(),
     )
 }

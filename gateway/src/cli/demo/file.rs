@@ -1,17 +1,24 @@
 //! The demo's configuration file, which both the user and the status page may edit.
 
 use std::io::{self, Write};
+use std::net::SocketAddr;
 use std::path::Path;
 
 use evenkeel_config::Algorithm;
 use tempfile::NamedTempFile;
 
-pub fn create(path: &Path, algorithm: Algorithm, backends: &[String]) -> io::Result<()> {
+pub fn create(
+    path: &Path,
+    algorithm: Algorithm,
+    backends: &[String],
+    release: SocketAddr,
+) -> io::Result<()> {
     let text = format!(
         "admin:\n  address: 127.0.0.1:0\n\
          listeners:\n  - address: 127.0.0.1:0\n\
-         routes:\n  - pool: demo\n\
-         pools:\n  demo:\n    algorithm: {}\n    backends: [{}]\n    health_check: {{path: /healthz}}\n    hash: {{key: path}}\n",
+         routes:\n  - name: shop\n    split: {{demo: 95, release: 5}}\n    rollback: {{to: demo}}\n\
+         pools:\n  demo:\n    algorithm: {}\n    backends: [{}]\n    health_check: {{path: /healthz}}\n    hash: {{key: path}}\n  \
+         release:\n    backends: [{release}]\n    health_check: {{path: /healthz}}\n",
         algorithm.name(),
         backends.join(", "),
     );
