@@ -14,9 +14,19 @@ pub fn recipe(heading: &str, [a, b]: &[Backend; 2]) -> String {
 #[tokio::test]
 async fn canary() {
     let backends = backends().await;
-    let gateway = Gateway::start(&recipe("Canary", &backends)).await;
+    let file = recipe("Canary", &backends).replace("127.0.0.1:9901", "127.0.0.1:0");
+    let gateway = Gateway::start(&file).await;
     gateway.assert_answers(&[("GET /|X-Canary: 1", "200 B")]).await;
     assert_eq!([gateway.shares(20).await, gateway.shares(20).await], ["A19 B1"; 2]);
+    for (step, shares) in [
+        ("stable=75 canary=25", "A15 B5"),
+        ("canary=100", "B20"),
+        ("--reset", "A19 B1"),
+        ("stable=100", "A20"),
+    ] {
+        assert_eq!(gateway.cli(&format!("split shop {step}")).await.0, 0);
+        assert_eq!(gateway.shares(20).await, shares);
+    }
 }
 
 #[tokio::test]
