@@ -169,6 +169,16 @@ groups:
           summary: "{{ $labels.instance }} refused its last reload, and may not start with that file."
           description: The log has the reason. Fix the file until `evenkeel check` passes, then reload.
 
+      - alert: EvenkeelRolledBack
+        expr: max by (job, route, pool, measure) (evenkeel_route_rollback_value)
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} was rolled back on route {{ $labels.route }}.
+          description: >-
+            Its {{ $labels.measure }} was {{ printf "%.3g" $value }}, against
+            {{ with printf "max(evenkeel_route_rollback_baseline{job=%q,route=%q,pool=%q,measure=%q})" $labels.job $labels.route $labels.pool $labels.measure | query }}{{ . | first | value | printf "%.3g" }}{{ end }}
+            for the pool that took over. After a fix, run `evenkeel split {{ $labels.route }} --reset`.
+
       - alert: EvenkeelStateFileFailing
         expr: evenkeel_state_file_failing == 1
         for: 10m

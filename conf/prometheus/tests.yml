@@ -262,3 +262,24 @@ tests:
         expr: *firing
         exp_samples:
           - {labels: '{alertname="EvenkeelClientsGivingUp", severity="critical"}', value: 1}
+
+  - name: a canary is rolled back, and then reset
+    interval: 1m
+    input_series:
+      - *up
+      - series: evenkeel_route_rollback_value{job="evenkeel", instance="a", route="shop", pool="canary", measure="error_ratio"}
+        values: 0.34286x4 stale
+      - series: evenkeel_route_rollback_baseline{job="evenkeel", instance="a", route="shop", pool="canary", measure="error_ratio"}
+        values: 0.01048x4 stale
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: EvenkeelRolledBack
+        exp_alerts:
+          - exp_labels: {job: evenkeel, route: shop, pool: canary, measure: error_ratio, severity: warning}
+            exp_annotations:
+              summary: Pool canary was rolled back on route shop.
+              description: >-
+                Its error_ratio was 0.343, against 0.0105 for the pool that took over.
+                After a fix, run `evenkeel split shop --reset`.
+    promql_expr_test:
+      - {eval_time: 7m, expr: ALERTS, exp_samples: []}
