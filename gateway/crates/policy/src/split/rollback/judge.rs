@@ -18,8 +18,11 @@ use super::finding::{Finding, Unit};
 
 /// What begins a trial. A needless trial costs only the exact order of the turns.
 const SUSPICION: Threshold = Threshold { bad: 2, surprise: 3.5 };
-/// What decides a rollback: a chance of about one in a hundred million.
-const PROOF: Threshold = Threshold { bad: 10, surprise: 18.4 };
+/// What decides a trial: a chance of about one in ten million.
+const PROOF: Threshold = Threshold { bad: 10, surprise: 16.1 };
+/// What decides among sticky clients. They are compared all the time, with no suspicion to come first, so
+/// the chance must be ten times smaller.
+const STICKY_PROOF: Threshold = Threshold { bad: 10, surprise: 18.4 };
 /// After this many requests at each of the two pools, a comparison that shows nothing starts afresh. A
 /// long good record would otherwise hide a pool that has just turned bad.
 const ROUND: u64 = 100;
@@ -271,7 +274,8 @@ impl StickyClients {
                 is_first_error
             }
         };
-        let finding = is_news.then(|| request.judge(&self.comparison, PROOF, Unit::StickyClients));
+        let finding =
+            is_news.then(|| request.judge(&self.comparison, STICKY_PROOF, Unit::StickyClients));
         self.requests[usize::from(request.is_baseline)] += 1;
         let is_round_over = self.requests.iter().all(|&count| count >= ROUND);
         if is_round_over {
