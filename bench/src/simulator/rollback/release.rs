@@ -10,8 +10,8 @@ use rand_distr::{Distribution, LogNormal};
 
 const CANARY: usize = 0;
 const STABLE: usize = 1;
-/// One request arrives each millisecond, and none takes longer than this many.
-const HORIZON: usize = 1 << 13;
+/// One request arrives each millisecond, and only one that times out takes longer than this many.
+const LONGEST_MILLIS: usize = 1 << 10;
 const MEDIAN_MILLIS: f64 = 30.0;
 /// The canary turns bad at a random time before this millisecond.
 const LATEST_ONSET: u64 = 20_000;
@@ -66,10 +66,15 @@ impl Release {
         let onset = rng.random_range(0..LATEST_ONSET);
         let mut judge = Judge::new(2, STABLE, self.max_latency_ratio);
         let serving = PoolSet::from_iter([CANARY, STABLE]);
-        let mut endings: Vec<Vec<(Ticket, Evidence)>> = vec![Vec::new(); HORIZON];
+        let horizon = match self.trouble {
+            Trouble::TimesOut(_, after) => after.next_power_of_two().max(LONGEST_MILLIS),
+            _ => LONGEST_MILLIS,
+        };
+        // The requests that end in each of the coming milliseconds.
+        let mut endings: Vec<Vec<(Ticket, Evidence)>> = vec![Vec::new(); horizon];
         let (mut given, mut turn) = (0, 0_u64);
         for now in 0..millis {
-            let slot = now as usize % HORIZON;
+            let slot = now as usize & (horizon - 1);
             if endings[slot].drain(..).any(|(ticket, end)| judge.end(ticket, Some(end)).is_some()) {
                 return Some(given);
             }
@@ -111,7 +116,8 @@ impl Release {
             } else {
                 Evidence::Served(Duration::from_micros((took * 1e3) as u64))
             };
-            endings[(slot + (took as usize).clamp(1, HORIZON - 1)) % HORIZON].push((ticket, end));
+            endings[(slot + (took as usize).clamp(1, horizon - 1)) & (horizon - 1)]
+                .push((ticket, end));
         }
         None
     }
