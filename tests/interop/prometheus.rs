@@ -5,7 +5,7 @@ use std::fs::File;
 use std::net::SocketAddr;
 use std::process::Command;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::cli::commands::repository;
 use crate::harness::*;
@@ -46,8 +46,16 @@ async fn gateway_of([a, b]: &[Backend; 2], dead: SocketAddr) -> Gateway {
     let tls = "{certificates: [{cert: site.pem, key: site.key}], acme: [shop.test]}";
     let listeners =
         format!("[{{address: 127.0.0.1:0}}, {{address: {}, tls: {tls}}}]", unused_address());
+    let route = "{name: all, split: {app: 9, canary: 1}, rollback: {to: app}}";
+    let canary = format!("  canary: {{backends: [{a}]}}\nserver: {{state_file: state.json}}\n");
     let guarded = format!("{{path: /api, respond: {{}}, jwt: {{jwks: 'http://{dead}/keys'}}}}");
-    let named = pool.replace("{pool: app}", &format!("{{name: all, pool: app}}, {guarded}"));
+    let named = pool.replace("{pool: app}", &format!("{route}, {guarded}")) + &canary;
+    let figure = |value: f64| json!({"value": value, "count": 100});
+    let finding = json!({"measure": "error_ratio", "unit": "requests", "pool": figure(0.3), "baseline": figure(0.0)});
+    let rollback =
+        json!({"pool": "canary", "to": "app", "at": "2030-01-01T00:00:00Z", "finding": finding});
+    let split = json!({"route": "all", "listed": {"app": 9, "canary": 1}, "rollbacks": [rollback]});
+    site.write("state.json", json!({"version": 1, "overrides": [], "splits": [split]}).to_string());
     let acme = format!("{{directory: '{dead}/dir', agree_to_terms: true}}");
     site.start(&format!("acme: {acme}\nlisteners: {listeners}\n{named}")).await
 }
@@ -104,7 +112,7 @@ impl Prometheus {
         series
     }
 
-    /// What Grafana puts in for the variable `name`, with every option chosen.
+    /// What Grafana puts in for the variable `name`: every backend, or the first job or pool.
     async fn choice(&self, name: &str, query: &str) -> String {
         let query = match query.strip_suffix(')').unwrap().split_once('(').unwrap() {
             ("label_values", arguments) => arguments.strip_suffix(&format!(", {name}")).unwrap(),
@@ -115,7 +123,8 @@ impl Prometheus {
         let options: BTreeSet<&str> = series.iter().map(|one| text(&one["metric"][name])).collect();
         let escaped =
             |option: &str| option.replace('.', r"\\.").replace('[', r"\\[").replace(']', r"\\]");
-        options.into_iter().map(escaped).collect::<Vec<_>>().join("|")
+        let chosen = if name == "backend" { usize::MAX } else { 1 };
+        options.into_iter().take(chosen).map(escaped).collect::<Vec<_>>().join("|")
     }
 }
 
