@@ -260,3 +260,30 @@ fn settings_that_have_no_effect_where_they_stand_are_doubted() {
     );
     assert_eq!(of_route("{redirect: https, pool: app, max_body_size: 1m}"), None);
 }
+
+#[test]
+fn in_a_rollback() {
+    let refusal = |routes: &str| {
+        let pools = "pools: {a: {backends: [127.0.0.1:1]}, b: {backends: [127.0.0.1:2]}}";
+        let routes = routes.replace("SPLIT", "split: {a: 9, b: 1}");
+        parse(&format!("listeners: [{{address: 127.0.0.1:80}}]\nroutes: [{routes}]\n{pools}")).err()
+    };
+    assert_fixes(
+        refusal,
+        &[
+            ("{name: shop, pool: a, rollback: {to: a}}", "needs a `split`"),
+            ("{SPLIT, rollback: {to: a}}", "needs the route's `name`"),
+            ("{name: shop, SPLIT, rollback: {to: stable}}", "rollback.to"),
+            ("{name: shop, SPLIT, rollback: {}}", "`to`"),
+            ("{name: shop, SPLIT, rollback: true}", "max_latency_ratio"),
+            (
+                "{name: shop, SPLIT, rollback: {to: a, max_latency_ratio: 0.5}}",
+                "2 for twice as slow",
+            ),
+            (
+                "{name: shop, SPLIT, rollback: {to: a}}, {name: shop, path: /api, SPLIT}",
+                "the same `split` and `rollback`",
+            ),
+        ],
+    );
+}
