@@ -7,6 +7,7 @@ mod load_reports;
 mod queue;
 mod ralb;
 mod retries;
+mod route_limits;
 mod sticky;
 mod zones;
 

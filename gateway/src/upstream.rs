@@ -19,7 +19,7 @@ pub use self::connection::{BackendConnection, connect, connect_unpooled};
 pub use self::errors::{describe, is_local_error};
 pub use self::exchange::ProbeResponse;
 pub use self::idle::IdleConnections;
-pub use self::multiplexed::{MultiplexedConnections, Sharing, StreamSlot};
+pub use self::multiplexed::{ConnectionSettings, MultiplexedConnections, Sharing, StreamSlot};
 pub use self::probe_request::ProbeRequest;
 pub use self::services::{client_builder, client_for_scheme, http_client, without_url};
 pub use self::tls::forget_other_sessions;

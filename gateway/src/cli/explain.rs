@@ -174,6 +174,8 @@ fn describe(
             lines.push(format!("guard: {} on pool {} must answer 2xx", auth.path.0, auth.pool));
         }
         lines.push(format!("action: {}", route.outcome()));
+        lines.extend(route.timeouts.iter().map(|own| format!("timeouts: {own}")));
+        lines.extend(route.retries.iter().map(|own| format!("retries: {own}")));
         lines.extend(
             route
                 .mirror

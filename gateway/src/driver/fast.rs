@@ -86,7 +86,7 @@ impl<'a> Driver for FastDriver<'a> {
     ) -> Result<(FastStream<'a>, bool), Failure> {
         let transport = Transport::of(&attempts.config);
         let key = ConnectionKey::new(address, transport.tls);
-        match upstream::connect(address, transport, attempts.config.timeouts.connect).await {
+        match upstream::connect(address, transport, attempts.timeouts().connect).await {
             Ok(connection) => Ok((self.backend(key, connection), false)),
             Err(error) => Err(failure(&error.into_up())),
         }

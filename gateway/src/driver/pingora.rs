@@ -167,7 +167,9 @@ impl<'a> Driver for PingoraDriver<'a> {
     ) -> Result<(Self::Stream, bool), Failure> {
         let failed = |error: Box<pingora_core::Error>| failure(&error);
         let mut header = self.head.for_attempt(address, attempts.count()).map_err(failed)?;
-        let mut peer = Box::new(upstream::peer(address, &attempts.config).map_err(failed)?);
+        let mut peer = Box::new(
+            upstream::peer(address, &attempts.config, &attempts.timeouts()).map_err(failed)?,
+        );
         // The policy has edited the head already.
         peer.options.http_upstream_request_policy = HttpUpstreamRequestPolicy::preserve();
         let mut pipe = Pipe::new(has_body, attempts.config.protocol == Protocol::Http2);

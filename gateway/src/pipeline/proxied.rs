@@ -58,7 +58,7 @@ impl Proxied {
         }
         match pipeline.forward(exchange, &mut self.attempts, &mut self.outgoing, now).await {
             Ok(Some(mut tunnel)) => {
-                let limit = self.attempts.config.timeouts.tunnel;
+                let limit = self.attempts.timeouts().tunnel;
                 Box::pin(exchange.client.relay_tunnel(&mut tunnel.stream, &tunnel.early, limit))
                     .await
             }
@@ -97,8 +97,7 @@ impl Proxied {
         }
         let mut spool = room.new_spool(Direction::Request);
         self.outgoing.upload.move_body_to(&mut spool);
-        let read_timeout =
-            exchange.client.read_timeout().unwrap_or(self.attempts.config.timeouts.read);
+        let read_timeout = exchange.client.read_timeout().unwrap_or(self.attempts.timeouts().read);
         let fill = fill_spool(exchange, &mut spool, room, self.body_wait, read_timeout);
         within_total_timeout(self.attempts.deadline, fill).await?;
         self.outgoing.upload.take_body_from(spool);

@@ -26,7 +26,7 @@ pub enum Ending {
     Switched,
 }
 
-/// One attempt on a backend that is connected. It enforces the pool's `read` and `write` timeouts and the
+/// One attempt on a backend that is connected. It enforces the request's `read` and `write` timeouts and the
 /// client's `read`, for both drivers.
 pub struct Relay<'a, 'e, C, B> {
     pub exchange: &'a mut Exchange<'e, C>,
@@ -152,7 +152,7 @@ impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
 
     /// Is ready once the present wait has lasted too long. The limit is that of whoever is being waited for.
     fn poll_timeout(&mut self, cx: &mut Context<'_>, since: &mut Option<Instant>) -> Poll<Failure> {
-        let (timeouts, client) = (&self.attempts.config.timeouts, &self.exchange.client);
+        let (timeouts, client) = (self.attempts.timeouts(), &self.exchange.client);
         let waits_on_client = !client.is_body_done() && !self.upload.has_write_failed();
         let (limit, failure) = match client.read_timeout() {
             _ if self.upload.waits_on_backend() => {

@@ -17,8 +17,8 @@ use foldhash::fast::RandomState;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
-use self::connection::{Connection, Settings};
-pub use self::connection::{Sharing, StreamSlot};
+use self::connection::Connection;
+pub use self::connection::{ConnectionSettings, Sharing, StreamSlot};
 use super::idle::{CLOSED_AT_ONCE, SHARDS};
 use super::transport::{ConnectionKey, STREAMS_A_CONNECTION};
 
@@ -52,12 +52,13 @@ impl MultiplexedConnections {
         &self,
         backend: Address,
         pool: &PoolConfig,
+        settings: ConnectionSettings,
         sharing: Sharing,
         now: Instant,
     ) -> Option<StreamSlot> {
         let key = ConnectionKey::new(backend, pool.tls.as_ref());
         let mut connections = self.by_thread.local().0.get_mut(&key)?;
-        first_slot(&mut connections, Settings::of(pool), |own| own.slot_if_ready(sharing, now))
+        first_slot(&mut connections, settings, |own| own.slot_if_ready(sharing, now))
     }
 
     /// Waits for a place on a connection, and says whether another request has opened that. A connection is opened
@@ -66,10 +67,11 @@ impl MultiplexedConnections {
         &self,
         backend: Address,
         pool: &LocalRef<PoolConfig>,
+        settings: ConnectionSettings,
         sharing: Sharing,
     ) -> Result<(StreamSlot, bool), Failure> {
         loop {
-            let (slot, has_joined) = self.join_or_open(backend, pool, sharing);
+            let (slot, has_joined) = self.join_or_open(backend, pool, settings, sharing);
             if !has_joined {
                 slot.until_connected().await?;
                 return Ok((slot, false));
@@ -85,9 +87,10 @@ impl MultiplexedConnections {
         &self,
         backend: Address,
         pool: &LocalRef<PoolConfig>,
+        settings: ConnectionSettings,
         sharing: Sharing,
     ) -> (StreamSlot, bool) {
-        let (settings, now) = (Settings::of(pool), Instant::now());
+        let now = Instant::now();
         let key = ConnectionKey::new(backend, pool.tls.as_ref());
         let mut connections = self.by_thread.local().0.entry(key).or_default();
         let joined = first_slot(&mut connections, settings, |own| {
@@ -98,7 +101,7 @@ impl MultiplexedConnections {
         }
         let expected_limit =
             connections.last().map_or(STREAMS_A_CONNECTION, |latest| latest.stream_limit());
-        let (connection, slot) = Connection::open(backend, pool, sharing, expected_limit);
+        let (connection, slot) = Connection::open(backend, pool, settings, sharing, expected_limit);
         connections.retain(|own| !own.is_retired());
         if sharing != Sharing::Private {
             connections.push(connection);
@@ -162,7 +165,7 @@ impl ThreadConnections {
 #[inline]
 fn first_slot(
     connections: &mut BackendConnections,
-    settings: Settings,
+    settings: ConnectionSettings,
     slot_on: impl Fn(&Arc<Connection>) -> Option<StreamSlot>,
 ) -> Option<StreamSlot> {
     let mut alike = connections.iter().enumerate().filter(|(_, own)| own.settings == settings);

@@ -1,9 +1,10 @@
 //! How to reach a backend, and the same as Pingora's connectors take it.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::num::NonZeroU64;
 use std::time::Duration;
 
-use evenkeel_config::{Address, BackendTls, PoolConfig, Protocol};
+use evenkeel_config::{Address, BackendTls, PoolConfig, Protocol, Timeouts};
 use pingora_core::protocols::TcpKeepalive;
 use pingora_core::upstreams::peer::HttpPeer;
 
@@ -101,20 +102,28 @@ pub fn forbid_multiplexing(peer: &mut HttpPeer) {
     peer.options.max_h2_streams = 1;
 }
 
-/// A backend, with its pool's limits on connecting, writing and idle connections. The pipeline times reads.
-pub fn peer(address: Address, config: &PoolConfig) -> pingora_core::Result<HttpPeer> {
+/// A backend, with a request's limits on connecting, writing and idle connections. The pipeline times reads.
+pub fn peer(
+    address: Address,
+    config: &PoolConfig,
+    timeouts: &Timeouts,
+) -> pingora_core::Result<HttpPeer> {
     let mut peer = Transport::of(config).peer(address)?;
-    peer.options.connection_timeout = Some(config.timeouts.connect);
-    peer.options.write_timeout = Some(config.timeouts.write);
-    peer.options.idle_timeout = Some(config.timeouts.upstream_idle);
+    peer.options.connection_timeout = Some(timeouts.connect);
+    peer.options.write_timeout = Some(timeouts.write);
+    peer.options.idle_timeout = Some(timeouts.upstream_idle);
     if config.protocol == Protocol::Http2 {
-        peer.options.h2_ping_interval = Some(ping_interval(config.timeouts.read));
+        let interval = ping_interval(timeouts.read);
+        peer.options.h2_ping_interval = Some(interval);
+        // A route's long, silent call must not share a connection that pings at a quicker route's pace.
+        peer.group_key =
+            BuildHasherDefault::<DefaultHasher>::default().hash_one((peer.group_key, interval));
         peer.options.tcp_keepalive = Some(TCP_KEEPALIVE);
     }
     Ok(peer)
 }
 
-/// The time between PINGs to an HTTP/2 backend whose pool has this `timeouts.read`.
+/// The time between PINGs to an HTTP/2 backend whose requests have this `timeouts.read`.
 pub(super) fn ping_interval(read_timeout: Duration) -> Duration {
     (read_timeout * READ_TIMEOUTS_A_PING).min(MAX_PING_INTERVAL)
 }

@@ -169,7 +169,7 @@ impl Default for Timeouts {
     }
 }
 
-/// The most attempts that a pool may allow a request.
+/// The most attempts that a pool or a route may allow a request.
 pub const MAX_ATTEMPTS: u32 = 16;
 
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -190,6 +190,15 @@ impl Default for Retries {
     fn default() -> Self {
         Self { attempts: 3, budget_percent: 20, statuses: Statuses::default() }
     }
+}
+
+/// Checks the `retries.statuses` of a pool or a route.
+pub(crate) fn check_retried_statuses(statuses: &Statuses) -> Result<(), ConfigError> {
+    if statuses.0.iter().any(|range| *range.0.start() < 400) {
+        let error = ConfigError::new("takes only statuses of 400 and above");
+        return Err(error.under("statuses").under("retries"));
+    }
+    Ok(())
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -278,11 +287,7 @@ impl PoolConfig {
                 .finish(directory)
                 .map_err(|error| error.under("prometheus").under("ralb"))?;
         }
-        if self.retries.statuses.0.iter().any(|range| *range.0.start() < 400) {
-            return Err(ConfigError::new("takes only statuses of 400 and above")
-                .under("statuses")
-                .under("retries"));
-        }
+        check_retried_statuses(&self.retries.statuses)?;
         if self.backends.is_empty() && self.discovery.is_empty() {
             return Err(ConfigError::new(
                 "needs `backends` or `discovery`, as in `backends: [127.0.0.1:9001]`",

@@ -1,7 +1,8 @@
 //! One item of `routes`, with a file for each of its larger keys and for the checks that span them.
-//! This folder may use `values`, `yaml` and `diagnostics`.
+//! This folder may use `values`, `yaml` and `diagnostics`, and the timeouts and retries of `pool`.
 
 pub mod action;
+mod attempt_limits;
 pub mod buffer;
 mod checks;
 pub mod compression;
@@ -27,6 +28,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
 use self::action::{Action, Mirror, Redirect, Share};
+use self::attempt_limits::{RouteRetries, RouteTimeouts};
 use self::buffer::RouteBuffer;
 use self::compression::CompressedTypes;
 use self::condition::{Condition, MethodName, Subject};
@@ -164,6 +166,12 @@ pub struct RouteConfig {
     pub max_body_size: u64,
     /// Which bodies are held, so that slow clients do not keep backends busy.
     pub buffer: RouteBuffer,
+    /// Limits on waiting for backends. Each key replaces the pool's.
+    #[serde(with = "Block::<Box<RouteTimeouts>>")]
+    pub timeouts: Option<Box<RouteTimeouts>>,
+    /// Retries on other backends. Each key replaces the pool's.
+    #[serde(with = "Block::<Box<RouteRetries>>")]
+    pub retries: Option<Box<RouteRetries>>,
     /// A limit for each client at each gateway, past which it gets 429. Default: none.
     #[serde(with = "Block::<RateLimit>")]
     pub rate_limit: Option<RateLimit>,

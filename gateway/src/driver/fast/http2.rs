@@ -17,7 +17,9 @@ use self::response::Response;
 use super::head::WireHead;
 use crate::driver::backend::{BackendStream, Driver, PieceEnd, ResponseHead, Tunnel};
 use crate::upstream::failures::http2_failure;
-use crate::upstream::{MAX_SHARED_UPLOAD_BYTES, MultiplexedConnections, Sharing, StreamSlot};
+use crate::upstream::{
+    ConnectionSettings, MAX_SHARED_UPLOAD_BYTES, MultiplexedConnections, Sharing, StreamSlot,
+};
 
 /// The fast path to an HTTP/2 pool, for one request.
 pub struct Http2Driver<'a> {
@@ -49,7 +51,7 @@ fn sharing(attempts: &Attempts, bytes: &[u8]) -> Sharing {
     // One GOAWAY can send many requests back at once, and they should not open a connection each. But only a
     // connection's first stream is safe from the next GOAWAY, so the last attempt is such a stream.
     let may_share_new_connection =
-        || attempts.keeps_alive() && attempts.count() < attempts.config.retries.attempts;
+        || attempts.keeps_alive() && attempts.count() < attempts.max_attempts();
     match (attempts.may_reuse_connection(), is_large) {
         (true, false) => Sharing::Shared,
         (true, true) => Sharing::Exclusive,
@@ -73,7 +75,8 @@ impl Driver for Http2Driver<'_> {
     ) -> Option<Http2BackendStream> {
         self.head.update(bytes, address, attempts.count());
         self.sharing = sharing(attempts, bytes);
-        let slot = self.connections.take(address, &attempts.config, self.sharing, now)?;
+        let settings = ConnectionSettings::of(&attempts.timeouts());
+        let slot = self.connections.take(address, &attempts.config, settings, self.sharing, now)?;
         Some(Http2BackendStream::new(slot, attempts))
     }
 
@@ -83,8 +86,9 @@ impl Driver for Http2Driver<'_> {
         attempts: &Attempts,
         _: bool,
     ) -> Result<(Http2BackendStream, bool), Failure> {
+        let settings = ConnectionSettings::of(&attempts.timeouts());
         let (slot, is_reused) =
-            self.connections.connect(address, &attempts.config, self.sharing).await?;
+            self.connections.connect(address, &attempts.config, settings, self.sharing).await?;
         Ok((Http2BackendStream::new(slot, attempts), is_reused))
     }
 }

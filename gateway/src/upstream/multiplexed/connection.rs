@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel_config::{Address, PoolConfig};
+use evenkeel_config::{Address, PoolConfig, Timeouts};
 use evenkeel_policy::Failure;
 use evenkeel_pool::LocalRef;
 use h2::client::SendRequest;
@@ -31,28 +31,29 @@ pub enum Sharing {
     Private,
 }
 
-/// The timeouts that a connection has taken from its pool. Pools share a connection only if they agree on these.
+/// The timeouts that a connection has taken from its first request. Requests share a connection only if their
+/// pools and routes agree on these.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Settings {
+pub struct ConnectionSettings {
     connect_timeout: Duration,
     read_timeout: Duration,
     idle_timeout: Duration,
 }
 
-impl Settings {
+impl ConnectionSettings {
     #[inline]
-    pub fn of(pool: &PoolConfig) -> Self {
+    pub fn of(timeouts: &Timeouts) -> Self {
         Self {
-            connect_timeout: pool.timeouts.connect,
-            read_timeout: pool.timeouts.read,
-            idle_timeout: pool.timeouts.upstream_idle,
+            connect_timeout: timeouts.connect,
+            read_timeout: timeouts.read,
+            idle_timeout: timeouts.upstream_idle,
         }
     }
 }
 
 /// A connection, from its connect to its close. Its own task does all the reading and writing.
 pub struct Connection {
-    pub settings: Settings,
+    pub settings: ConnectionSettings,
     state: Mutex<State>,
     /// It is here and not in the task, so that a thread which needs a descriptor can close it at once.
     session: Mutex<Option<Session>>,
@@ -100,6 +101,7 @@ impl Connection {
     pub fn open(
         backend: Address,
         pool: &LocalRef<PoolConfig>,
+        settings: ConnectionSettings,
         sharing: Sharing,
         expected_limit: usize,
     ) -> (Arc<Self>, StreamSlot) {
@@ -115,7 +117,7 @@ impl Connection {
             expires: Instant::now(),
         };
         let connection = Arc::new(Self {
-            settings: Settings::of(pool),
+            settings,
             state: Mutex::new(state),
             session: Mutex::new(None),
             progress: Notify::new(),
@@ -200,7 +202,7 @@ impl Connection {
     /// The connection's task.
     async fn run(self: Arc<Self>, backend: Address, pool: LocalRef<PoolConfig>) {
         // Boxed, so that an open connection does not keep the memory of its handshakes.
-        let opened = Box::pin(Session::open(backend, &pool)).await;
+        let opened = Box::pin(Session::open(backend, &pool, self.settings.connect_timeout)).await;
         drop(pool);
         let failure = match opened {
             Ok((session, sender)) => self.drive(session, sender).await,
@@ -218,7 +220,7 @@ impl Connection {
 
     /// Reads and writes until the connection ends, and gives the cause of that.
     async fn drive(&self, mut session: Session, sender: SendRequest<Bytes>) -> Failure {
-        let Settings { connect_timeout, read_timeout, .. } = self.settings;
+        let ConnectionSettings { connect_timeout, read_timeout, .. } = self.settings;
         let pings = session.pings();
         *self.session.lock() = Some(session);
         self.state.lock().sender = Some(sender);

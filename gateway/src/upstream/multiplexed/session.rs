@@ -31,8 +31,9 @@ impl Session {
     pub async fn open(
         backend: Address,
         pool: &PoolConfig,
+        connect_timeout: Duration,
     ) -> Result<(Self, SendRequest<Bytes>), Failure> {
-        let connected = connect(backend, Transport::of(pool), pool.timeouts.connect).await;
+        let connected = connect(backend, Transport::of(pool), connect_timeout).await;
         let socket = connected.map_err(|error| failure(&error.into_up()))?;
         if !socket.allows_http2() {
             return Err(failure(&http2_not_agreed()));

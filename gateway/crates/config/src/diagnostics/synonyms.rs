@@ -51,6 +51,8 @@ const RESHAPED: &[(&str, &str, &str)] = &[
     ("hosts domains", "host", "a route has one `host`; write a route for each"),
     ("name", "backends", "a pool's name is its key under `pools`; leave it out"),
     ("name", "address", "it goes by its `address`; leave the name out"),
+    ("upstream_idle", "tunnel", "it is only for a pool, whose routes share its idle connections"),
+    ("budget_percent", "attempts", "it is only for a pool, whose routes share its retry budget"),
     ("token", "token_file", "put the token in a file, and name that in `token_file`"),
     ("set add remove", "present", "`headers` matches requests; edit in `request_headers`"),
     ("value exact", "present", "write the value alone, or `equals`"),
@@ -82,10 +84,16 @@ const FOREIGN: &[(&str, &str)] = &[
         "requests are buffered, unless a route has `buffer: {request: never}`",
     ),
     ("client_body_temp_path proxy_temp_path", "write `server: {buffers: {directory: PATH}}`"),
-    ("proxy_connect_timeout connect_timeout", "write `timeouts: {connect: TIME}` in the pool"),
-    ("proxy_read_timeout read_timeout", "write `timeouts: {read: TIME}` in the pool"),
-    ("proxy_send_timeout write_timeout", "write `timeouts: {write: TIME}` in the pool"),
-    ("proxy_next_upstream proxy_next_upstream_tries", "write `retries: {attempts: N}` in the pool"),
+    (
+        "proxy_connect_timeout connect_timeout",
+        "write `timeouts: {connect: TIME}` in the pool or route",
+    ),
+    ("proxy_read_timeout read_timeout", "write `timeouts: {read: TIME}` in the pool or route"),
+    ("proxy_send_timeout write_timeout", "write `timeouts: {write: TIME}` in the pool or route"),
+    (
+        "proxy_next_upstream proxy_next_upstream_tries",
+        "write `retries: {attempts: N}` in the pool or route",
+    ),
     ("proxy_http_version", "write `protocol: http1` or `protocol: http2` in the pool"),
     (
         "keepalive_timeout",
@@ -131,7 +139,7 @@ const CHOICES: &[(&str, &str, &str)] = &[
 const ON_BY_DEFAULT: &[(&str, &str)] = &[
     ("response", "to buffer nothing, write `{request: never, response: never}`"),
     ("per_body", "to buffer nothing, give each route `buffer: {request: never, response: never}`"),
-    ("budget_percent", "to retry nothing, write `{attempts: 1}`"),
+    ("attempts", "to retry nothing, write `{attempts: 1}`"),
 ];
 
 /// How to turn off the block whose keys are `known`, if leaving it out does not.

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::RouteConfig;
 use crate::diagnostics::error::{ConfigError, shorten};
+use crate::pool::check_retried_statuses;
 use crate::route::action::{Action, Redirect};
 use crate::route::condition::Subject;
 use crate::route::loader::Loader;
@@ -40,6 +41,9 @@ impl RouteConfig {
             rollback.check(self).map_err(|error| error.under("rollback"))?;
         }
         self.check_edits()?;
+        if let Some(statuses) = self.retries.as_ref().and_then(|own| own.statuses.as_ref()) {
+            check_retried_statuses(statuses)?;
+        }
         self.check_variables()?;
         if let Action::Respond(page) = &mut self.action {
             page.finish(directory, loader).map_err(|error| error.under("respond"))?;

@@ -224,6 +224,11 @@ impl RequestState {
         (attempts.affinity, attempts.history) =
             (destination.affinity, self.logged.as_ref().map(|_| Vec::new()));
         attempts.failover = failover;
+        if let Some(own) = &self.routed.route
+            && (own.config.timeouts.is_some() || own.config.retries.is_some())
+        {
+            attempts.use_limits_of(own.route(), now);
+        }
         attempts.is_grpc_call = self.is_grpc_call;
         attempts.observation = observation;
         self.pool = Some(index);

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use evenkeel_config::{Address, PoolConfig};
+use evenkeel_config::{Address, PoolConfig, Timeouts};
 use evenkeel_pool::{Lease, LocalRef, QueueError};
 use http::Method;
 use tokio::time::Instant;
@@ -24,6 +24,7 @@ use crate::protocol::refusal::Refusal;
 use crate::record::access_record::Attempt;
 use crate::record::failure_log::request_failed;
 use crate::routing::pool_ref::PoolRef;
+use crate::routing::route::Route;
 use crate::split::rollback::watch::Observation;
 
 /// The attempts of one request on its pool. It holds the lease of the present attempt's backend.
@@ -33,8 +34,11 @@ pub struct Attempts {
     pub(crate) is_private: bool,
     pub(crate) pool_ref: LocalRef<PoolRef>,
     /// The pool's settings, as of the present attempt. Holding the snapshot instead would keep its
-    /// balancers in memory for as long as a slow request lasts.
+    /// balancers in memory for as long as a slow request lasts. The route may replace the timeouts and
+    /// retries, so read those through [`Self::timeouts`] and [`Self::max_attempts`].
     pub config: LocalRef<PoolConfig>,
+    /// The request's route, if that has `timeouts` or `retries` of its own.
+    limiting_route: Option<LocalRef<Route>>,
     hash_key: Option<Vec<u8>>,
     /// The request's class, if the pool's algorithm learns from answers.
     class: Option<u64>,
@@ -46,7 +50,7 @@ pub struct Attempts {
     pub(crate) observation: Option<Box<Observation>>,
     /// The backend of the request's sticky cookie.
     sticky: Option<Address>,
-    /// When the pool's `timeouts.total` runs out.
+    /// When `timeouts.total` runs out. A failover or a reload does not move it.
     pub deadline: Option<Instant>,
     lease: Option<Lease>,
     /// The next attempt's backend. It is leased before an answer is given up for its status, so that the retry
@@ -95,6 +99,7 @@ impl Attempts {
             deadline: config.timeouts.total.map(|total| now + total),
             pool_ref,
             config,
+            limiting_route: None,
             affinity: None,
             failover: None,
             observation: None,
@@ -115,6 +120,34 @@ impl Attempts {
         }
     }
 
+    /// Puts the `timeouts` and `retries` of `route` in place of the pool's, key by key. They hold in whichever
+    /// pool the request ends up, and whatever a reload does to that pool.
+    pub(crate) fn use_limits_of(&mut self, route: LocalRef<Route>, now: Instant) {
+        self.limiting_route = Some(route);
+        self.deadline = self.timeouts().total.map(|total| now + total);
+    }
+
+    /// The timeouts of the present attempt: the route's own, and otherwise the pool's.
+    #[inline]
+    pub fn timeouts(&self) -> Timeouts {
+        match self.limiting_route.as_ref().and_then(|route| route.config.timeouts.as_ref()) {
+            Some(own) => own.over(&self.config.timeouts),
+            None => self.config.timeouts,
+        }
+    }
+
+    /// The request's `retries.attempts`: the route's own, or else the pool's.
+    pub fn max_attempts(&self) -> u32 {
+        let own = || self.limiting_route.as_ref()?.config.retries.as_ref()?.attempts;
+        own().unwrap_or(self.config.retries.attempts)
+    }
+
+    /// Whether `status` is among the request's `retries.statuses`: the route's own, or else the pool's.
+    fn is_status_to_retry(&self, status: u16) -> bool {
+        let own = || self.limiting_route.as_ref()?.config.retries.as_ref()?.statuses.as_ref();
+        own().unwrap_or(&self.config.retries.statuses).contains(status)
+    }
+
     /// Leases the next backend. `None` means that the request must [wait](Self::wait_for_backend).
     pub fn next_backend(&mut self, now: Instant) -> Result<Option<Address>, Failure> {
         self.lease = None;
@@ -128,7 +161,7 @@ impl Attempts {
             return Ok(None);
         }
         // Health checks take a while to find a pool dead, and meanwhile it must not use up every attempt.
-        let is_last = self.count > 0 && self.count + 1 == self.config.retries.attempts;
+        let is_last = self.count > 0 && self.count + 1 == self.max_attempts();
         if is_last && self.has_never_connected {
             self.change_pool();
         }

@@ -94,8 +94,8 @@ impl Attempts {
     /// Whether the answer that has just come is given up for another backend's. The request must be fit to
     /// be repeated.
     fn retries_status(&mut self, status: u16, now: Instant) -> bool {
-        let retries = &self.config.retries;
-        if !retries.statuses.contains(status) || self.count >= retries.attempts || self.is_bound() {
+        if !self.is_status_to_retry(status) || self.count >= self.max_attempts() || self.is_bound()
+        {
             return false;
         }
         let tried: Vec<_> = self.tried.iter().copied().chain(self.backend()).collect();
@@ -169,7 +169,7 @@ impl Attempts {
         if self.tried.last() != Some(&address) {
             self.tried.push(address);
         }
-        let will_retry = self.count < self.config.retries.attempts
+        let will_retry = self.count < self.max_attempts()
             && match verdict.retry {
                 Retry::Free => true,
                 Retry::FromBudget => pool.spend_retry(&self.config),
