@@ -29,6 +29,7 @@ mod resources;
 mod services;
 mod stages;
 mod subrequest;
+mod total_timeout;
 mod upload;
 
 pub use self::resources::Pipeline;

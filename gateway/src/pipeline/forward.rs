@@ -1,18 +1,17 @@
 //! The one loop of attempts, for clients' requests and subrequests, on either driver.
 
-use std::future::poll_fn;
 use std::pin::pin;
-use std::task::Poll;
 
 use evenkeel_config::Protocol;
 use evenkeel_policy::{Attempts, Failure, FailurePoint};
 use futures::future::Either;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 use super::exchange::{Exchange, unless_client_leaves};
 use super::outgoing::{DriverHead, Outgoing};
 use super::relay::{Ending, Relay};
 use super::resources::Pipeline;
+use super::total_timeout::within_total_timeout;
 use super::upload::Upload;
 use crate::batch::after_ready_tasks;
 use crate::downstream::Client;
@@ -21,7 +20,7 @@ use crate::driver::pingora::PingoraDriver;
 use crate::driver::{BackendStream, Driver, Tunnel};
 
 impl Pipeline {
-    /// Forwards a request within its pool's `timeouts.total`, and relays the response to the client. Gives the
+    /// Forwards a request within its `timeouts.total`, and relays the response to the client. Gives the
     /// backend's connection if that has switched protocols. `now` need only be recent.
     pub(super) async fn forward(
         &self,
@@ -30,8 +29,8 @@ impl Pipeline {
         Outgoing { head, upload }: &mut Outgoing,
         now: Instant,
     ) -> Result<Option<Box<Tunnel>>, Failure> {
-        let mut deadline = attempts.deadline.map(|deadline| Box::pin(sleep_until(deadline)));
-        let mut forward = pin!(match head {
+        let deadline = attempts.deadline;
+        let forward = pin!(match head {
             // A request fails over only between pools of one protocol.
             DriverHead::Fast(head) if attempts.config.protocol == Protocol::Http2 => {
                 let driver = Http2Driver::new(&self.multiplexed_connections, head);
@@ -48,11 +47,7 @@ impl Pipeline {
                 Either::Right(Either::Right(forward))
             }
         });
-        poll_fn(|cx| match deadline.as_mut().map(|sleep| sleep.as_mut().poll(cx)) {
-            Some(Poll::Ready(())) => Poll::Ready(Err(Failure::TOTAL_TIMEOUT)),
-            _ => forward.as_mut().poll(cx),
-        })
-        .await
+        within_total_timeout(deadline, forward).await
     }
 }
 

@@ -1,11 +1,12 @@
 //! A client's request that goes to a pool: its body first, then its attempts, and then what is left of its response.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 
 use evenkeel_policy::{Attempts, BodyWait, Failure};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::buffer_room::BufferRoom;
 use super::buffering::fill_spool;
@@ -13,6 +14,7 @@ use super::exchange::Exchange;
 use super::outgoing::Outgoing;
 use super::reply::send_continue;
 use super::resources::Pipeline;
+use super::total_timeout::within_total_timeout;
 use crate::buffers::Direction;
 use crate::downstream::Client;
 
@@ -82,7 +84,7 @@ impl Proxied {
         self.attempts.release_backend();
         self.outgoing.upload.drop_spool();
         let send = poll_fn(|cx| exchange.download.poll_send(cx, exchange.client, exchange.timer));
-        within_total_timeout(self.attempts.deadline, send).await
+        within_total_timeout(self.attempts.deadline, pin!(send)).await
     }
 
     /// Waits for the request's body. No backend has been chosen yet.
@@ -99,19 +101,9 @@ impl Proxied {
         self.outgoing.upload.move_body_to(&mut spool);
         let read_timeout = exchange.client.read_timeout().unwrap_or(self.attempts.timeouts().read);
         let fill = fill_spool(exchange, &mut spool, room, self.body_wait, read_timeout);
-        within_total_timeout(self.attempts.deadline, fill).await?;
+        within_total_timeout(self.attempts.deadline, pin!(fill)).await?;
         self.outgoing.upload.take_body_from(spool);
         self.attempts.refresh_settings();
         Ok(())
-    }
-}
-
-async fn within_total_timeout(
-    deadline: Option<Instant>,
-    work: impl Future<Output = Result<(), Failure>>,
-) -> Result<(), Failure> {
-    match deadline {
-        Some(deadline) => timeout_at(deadline, work).await.unwrap_or(Err(Failure::TOTAL_TIMEOUT)),
-        None => work.await,
     }
 }
