@@ -367,6 +367,50 @@ fn localhost_has_both_its_addresses() {
 }
 
 #[test]
+fn locations_with_other_timeouts_or_retries_share_one_pool() {
+    let import = Import::text(
+        "upstream app { server 10.0.0.1; server 10.0.0.2; }
+        server {
+            proxy_next_upstream error timeout http_502;
+            location /export/ { proxy_pass http://app; proxy_read_timeout 2h; }
+            location /pay/ { proxy_pass http://app; proxy_next_upstream off; }
+            location /a/ { proxy_pass http://app; }
+            location / { proxy_pass http://app; }
+        }",
+    );
+    let (file, yaml) =
+        (import.value(), |text| serde_yaml::from_str::<serde_yaml::Value>(text).unwrap());
+    assert_eq!(file["pools"].as_mapping().unwrap().len(), 1, "{}", import.yaml);
+    assert_eq!(file["pools"]["app"]["timeouts"], yaml("{connect: 1m}"));
+    assert_eq!(file["pools"]["app"]["retries"], yaml("{statuses: [502]}"));
+    let own = |key: &str| -> Vec<_> {
+        let routes = file["routes"].as_sequence().unwrap().iter();
+        routes
+            .filter_map(|route| Some((route["starts_with"].as_str()?, route.get(key)?.clone())))
+            .collect()
+    };
+    assert_eq!(own("timeouts"), [("/export/", yaml("{read: 2h, tunnel: 2h}"))]);
+    assert_eq!(own("retries"), [("/pay/", yaml("{attempts: 1, statuses: []}"))]);
+    assert!(file["pools"]["app"]["passive_health"]["statuses"].is_null());
+    assert_contains(&import.report, "only those that both retry count against a backend");
+}
+
+#[test]
+fn the_pool_of_an_auth_request_has_that_locations_timeouts() {
+    let import = Import::text(
+        "server {
+            location /a/ { proxy_pass http://10.0.0.1; }
+            location / { auth_request /auth; proxy_pass http://10.0.0.1; }
+            location = /auth { internal; proxy_pass http://10.0.0.1; proxy_read_timeout 2m; }
+        }",
+    );
+    let file = import.value();
+    assert_eq!(file["pools"]["10.0.0.1"]["timeouts"]["read"], "2m", "{}", import.yaml);
+    let guarded = file["routes"].as_sequence().unwrap().iter().find(|own| own["auth"].is_mapping());
+    assert_eq!(guarded.unwrap()["timeouts"]["read"], "1m", "{}", import.yaml);
+}
+
+#[test]
 fn an_upstream_makes_a_pool_for_each_way_that_it_is_used() {
     let import = Import::text(
         "upstream tls { server 10.0.0.1; server 10.0.0.2 max_fails=4; }

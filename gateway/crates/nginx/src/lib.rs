@@ -60,13 +60,13 @@ fn translate(tree: &[Directive], directory: &Path) -> Result<Option<String>> {
     let servers: Vec<_> =
         blocks.map(|block| Server::read(block, &scope, &context)).collect::<Result<_>>()?;
     let listeners = listeners::choose(&servers)?;
-    let routes = routes::build(&servers, &listeners, &context)?;
+    let mut routes = routes::build(&servers, &listeners, &context)?;
     if routes.all.is_empty() {
         return Ok(None);
     }
     let listeners =
         listeners.iter().map(|listener| listener.to_yaml(routes.name_listeners, &certificates));
-    let pools = context.pools.into_inner().into_yaml(&routes.all);
+    let pools = context.pools.into_inner().into_yaml(&mut routes.all);
     let document = Map::default()
         .with("server", process::settings(&servers)?)
         .with("listeners", listeners.collect::<Result<Vec<_>>>()?)

@@ -1,35 +1,36 @@
-//! The `pools` section, from `upstream` blocks. nginx sets timeouts, retries and TLS on a location,
-//! so one upstream may make several pools. This folder may use `model`, `parse` and `yaml`.
+//! The `pools` section, from `upstream` blocks. nginx sets TLS and the protocol on a location, so one
+//! upstream may make several pools. This folder may use `model`, `parse` and `yaml`.
 
+mod attempt_limits;
 mod balancing;
 mod health_check;
+mod shared_pool;
 mod sticky;
 mod upstream;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
-use evenkeel_config::{Endpoint, HostName, MAX_ATTEMPTS, MAX_BACKENDS};
+use evenkeel_config::{Endpoint, HostName, MAX_BACKENDS};
 
+use self::attempt_limits::AttemptLimits;
+use self::shared_pool::{SharedPool, Transport};
 use self::upstream::Upstream;
 use crate::model::certificates::Certificates;
 use crate::model::target::{Target, endpoint};
 use crate::parse::directive::{Directive, Loss};
 use crate::parse::scope::Scope;
-use crate::parse::values::{self, time_to_yaml};
+use crate::parse::values::time_to_yaml;
 use crate::yaml::{Map, Yaml};
-
-const NGINX_TIMEOUT_MS: u64 = 60_000;
-const TUNNEL_MS: u64 = 3_600_000;
 
 pub struct Pools<'a> {
     /// By name in lower case, as nginx matches them.
     upstreams: BTreeMap<String, (&'a Directive, Option<Upstream>)>,
     certificates: &'a Certificates<'a>,
-    made: BTreeMap<String, Yaml>,
+    made: BTreeMap<String, SharedPool>,
     backends: u64,
-    /// For each upstream or address, the names of its pools by what their locations set.
-    variants: HashMap<String, HashMap<Map, String>>,
+    /// For each upstream or address, the names of its pools by how they reach their backends.
+    variants: HashMap<String, HashMap<Transport, Vec<String>>>,
 }
 
 impl<'a> Pools<'a> {
@@ -45,8 +46,14 @@ impl<'a> Pools<'a> {
         Ok(Self { upstreams, certificates, made, backends: 0, variants })
     }
 
-    /// The name of the pool for `target` as `scope` sets it up; `None` if there can be none.
-    pub fn pool_for(&mut self, target: &Target<'_>, scope: &Scope<'_>) -> Result<Option<String>> {
+    /// The name of the pool for `target` as `scope` sets it up, with the route's `timeouts` and `retries`;
+    /// `None` if there can be no pool. A subrequest has no route, so its pool itself must have those keys.
+    pub fn pool_for(
+        &mut self,
+        target: &Target<'_>,
+        scope: &Scope<'_>,
+        is_subrequest: bool,
+    ) -> Result<Option<(String, Map)>> {
         let key = target.authority.to_lowercase();
         let single;
         let (name, upstream) = match self.upstreams.get(&key) {
@@ -57,42 +64,53 @@ impl<'a> Pools<'a> {
             }
         };
         let Some(upstream) = upstream else { return Ok(None) };
-        let needs_plain_check = target.is_tls || target.is_grpc;
-        let check = upstream.health_check.clone();
-        let (retries, failing_statuses) = retries(target, scope, upstream)?;
-        let passive = (!upstream.passive_health.is_empty())
-            .then(|| upstream.passive_health.clone().with("statuses", failing_statuses));
-        let mut own = Map::default()
-            .with("passive_health", passive)
-            .with("health_check", check.map(|c| c.with("plain", needs_plain_check.then_some(true))))
-            .with("timeouts", timeouts(target, scope, upstream)?)
-            .with("retries", retries)
-            .with("keepalive", (!upstream.keeps_alive && !target.is_grpc).then_some(false))
-            .with("protocol", target.is_grpc.then_some("http2"));
-        if target.is_tls {
-            own = own.always("tls", self.tls(target, scope)?);
-        }
+        let limits = AttemptLimits::read(target, scope, upstream)?;
+        let transport = Transport {
+            is_grpc: target.is_grpc,
+            tls: target.is_tls.then(|| self.tls(target, scope)).transpose()?,
+        };
         let variants = self.variants.entry(key).or_default();
-        if let Some(name) = variants.get(&own) {
-            return Ok(Some(name.clone()));
-        }
-        self.backends += upstream.size;
-        if self.backends > MAX_BACKENDS as u64 {
-            let why = format!("exceeds the limit of {MAX_BACKENDS} backends in all pools");
-            return Err(target.directive.invalid(why));
-        }
-        let name = free_name(&self.made, name, variants.len());
-        if !variants.is_empty() && upstream.size > 1 {
-            let text = format!("has settings of its own, so it gets the separate pool `{name}`");
-            target.directive.remark(Loss::Changed, text);
-        }
-        variants.insert(own.clone(), name.clone());
-        self.made.insert(name.clone(), upstream.settings.clone().and(own).into());
-        Ok(Some(name))
+        let known: usize = variants.values().map(Vec::len).sum();
+        let alike = variants.entry(transport.clone()).or_default();
+        let takes_it = |name: &&String| !is_subrequest || self.made[*name].can_have(&limits);
+        let name = match alike.iter().find(takes_it) {
+            Some(name) => name.clone(),
+            None => {
+                self.backends += upstream.size;
+                if self.backends > MAX_BACKENDS as u64 {
+                    let why = format!("exceeds the limit of {MAX_BACKENDS} backends in all pools");
+                    return Err(target.directive.invalid(why));
+                }
+                let name = free_name(&self.made, name, known);
+                if known > 0 && upstream.size > 1 {
+                    let text =
+                        format!("has settings of its own, so it gets the separate pool `{name}`");
+                    target.directive.remark(Loss::Changed, text);
+                }
+                alike.push(name.clone());
+                name
+            }
+        };
+        let pool = self.made.entry(name.clone());
+        let pool = pool.or_insert_with(|| SharedPool::new(upstream, transport));
+        let route_keys = limits.for_route();
+        pool.add_location(target.directive, limits, is_subrequest);
+        Ok(Some((name, route_keys)))
     }
 
+    /// Gives the `pools` section, and takes out of `routes` the timeouts and retries that their pools have.
     /// Upstreams that no route uses are kept, for routes that have to be written by hand.
-    pub fn into_yaml(mut self, routes: &[Yaml]) -> Map {
+    pub fn into_yaml(self, routes: &mut [Yaml]) -> Map {
+        let inherited: HashMap<Yaml, Map> = (self.made.iter())
+            .filter_map(|(name, pool)| Some((Yaml::from(&**name), pool.limits()?.for_route())))
+            .collect();
+        for route in routes.iter_mut().filter_map(Yaml::as_map_mut) {
+            if let Some(keys) = route.get("pool").and_then(|pool| inherited.get(pool)) {
+                route.subtract(keys);
+            }
+        }
+        let mut made: BTreeMap<String, Yaml> =
+            self.made.into_iter().map(|(name, pool)| (name, pool.into_yaml().into())).collect();
         for (key, (block, upstream)) in self.upstreams {
             if let Some(upstream) = upstream.filter(|_| !self.variants.contains_key(&key)) {
                 let idle = Map::default().with("upstream_idle", upstream.idle_ms.map(time_to_yaml));
@@ -101,12 +119,12 @@ impl<'a> Pools<'a> {
                     .with("health_check", upstream.health_check)
                     .with("timeouts", idle)
                     .with("keepalive", (!upstream.keeps_alive).then_some(false));
-                self.made.insert(free_name(&self.made, block.first(), 0), settings.into());
+                made.insert(free_name(&made, block.first(), 0), settings.into());
             }
         }
         let mut in_use = HashSet::new();
         routes.iter().for_each(|route| route.find_values_of("pool", &mut in_use));
-        self.made.into_iter().fold(Map::default(), |pools, (name, pool)| {
+        made.into_iter().fold(Map::default(), |pools, (name, pool)| {
             let is_used = in_use.contains(&Yaml::from(&*name));
             pools.always(&name, if is_used { pool } else { pool.commented("no route leads here") })
         })
@@ -141,56 +159,8 @@ fn own_address(target: &Target<'_>) -> Option<Endpoint> {
     endpoint(&target.authority, target.default_port())
 }
 
-fn timeouts(target: &Target<'_>, scope: &Scope<'_>, upstream: &Upstream) -> Result<Map> {
-    let read = |suffix| match scope.one(&target.setting(suffix)) {
-        Some(directive) => values::timeout(directive, directive.only()?),
-        None => Ok(NGINX_TIMEOUT_MS),
-    };
-    let unless_usual = |ms| (ms != NGINX_TIMEOUT_MS).then(|| time_to_yaml(ms));
-    let silence = read("read_timeout")?;
-    Ok(Map::default()
-        .with("connect", time_to_yaml(read("connect_timeout")?))
-        .with("read", unless_usual(silence))
-        .with("write", unless_usual(read("send_timeout")?))
-        .with("upstream_idle", upstream.idle_ms.map(time_to_yaml))
-        .with("tunnel", (silence > TUNNEL_MS).then(|| time_to_yaml(silence))))
-}
-
-/// With the statuses that count against a backend. Unless it is limited, nginx tries every server.
-fn retries(target: &Target<'_>, scope: &Scope<'_>, upstream: &Upstream) -> Result<(Map, Vec<u64>)> {
-    let mut statuses = Vec::new();
-    let mut attempts = (upstream.size > 3).then_some(upstream.size);
-    if let Some(tries) = scope.one(&target.setting("next_upstream_tries")) {
-        let count = values::number(tries, tries.only()?)?;
-        let count = values::clamped(tries, count, 0..=MAX_ATTEMPTS.into());
-        attempts = Some(count).filter(|&count| count > 0).or(attempts);
-    }
-    if let Some(cases) = scope.one(&target.setting("next_upstream")) {
-        let has = |word| cases.args.iter().any(|own| own == word);
-        statuses.extend(
-            cases.args.iter().filter_map(|word| word.strip_prefix("http_")?.parse::<u64>().ok()),
-        );
-        statuses.retain(|status| (400..600).contains(status) && !has("off"));
-        if has("off") {
-            attempts = Some(1);
-        } else if !has("error") || !has("timeout") || has("non_idempotent") {
-            cases.remark(
-                Loss::Changed,
-                "retries after errors and timeouts, and only where that is safe",
-            );
-        }
-        if !statuses.is_empty() {
-            cases.remark(Loss::Changed, "retries a status only within `retries.budget_percent`");
-        }
-    }
-    let retries =
-        Map::default().with("attempts", attempts.map(|count| count.min(MAX_ATTEMPTS.into())));
-    let failing = statuses.iter().copied().filter(|status| !matches!(status, 403 | 404)).collect();
-    Ok((retries.with("statuses", statuses), failing))
-}
-
 /// `wanted` as a pool may be named, with a number if that is taken. The first `known` are.
-fn free_name(taken: &BTreeMap<String, Yaml>, wanted: &str, known: usize) -> String {
+fn free_name<T>(taken: &BTreeMap<String, T>, wanted: &str, known: usize) -> String {
     let parts = wanted.split(|c: char| !c.is_alphanumeric() && !"-_.".contains(c));
     let parts: Vec<_> = parts.filter(|part| part.contains(char::is_alphanumeric)).collect();
     let joined = if parts.is_empty() { "pool".into() } else { parts.join("-") };

@@ -56,6 +56,17 @@ impl Map {
         Self(fields.collect())
     }
 
+    /// Removes each field that `other` has with the same value, at any depth, and the maps that this empties.
+    pub fn subtract(&mut self, other: &Self) {
+        self.0.retain_mut(|(key, value)| match (value, other.get(key)) {
+            (Yaml::Map(own), Some(Yaml::Map(theirs))) => {
+                own.subtract(theirs);
+                !own.is_empty()
+            }
+            (value, theirs) => Some(&*value) != theirs,
+        });
+    }
+
     pub fn to_document(&self) -> String {
         let sections = self.0.iter().map(|(key, value)| field(key, value, 0));
         sections.collect::<Vec<_>>().join("\n")
@@ -65,6 +76,14 @@ impl Map {
 impl Yaml {
     pub fn commented(self, comment: impl Into<String>) -> Self {
         Self::Commented(Box::new(self), comment.into())
+    }
+
+    pub fn as_map_mut(&mut self) -> Option<&mut Map> {
+        match self {
+            Self::Map(map) => Some(map),
+            Self::Commented(value, _) => value.as_map_mut(),
+            Self::Scalar(_) | Self::List(_) => None,
+        }
     }
 
     /// Adds the value of every `key`, at any depth, to `found`.

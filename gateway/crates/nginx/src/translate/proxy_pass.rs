@@ -34,7 +34,8 @@ pub fn read<'a>(
     let Some(target) = url.map(|url| Target::parse(pass, &url)).transpose()?.flatten() else {
         return closed("takes its host from the request, or from a variable with no equivalent");
     };
-    let Some(pool) = context.pools.borrow_mut().pool_for(&target, scope)? else {
+    let pool = context.pools.borrow_mut().pool_for(&target, scope, requests.is_side_trip)?;
+    let Some((pool, attempt_limits)) = pool else {
         return closed("names no backend that carries over");
     };
     pass.read();
@@ -61,7 +62,8 @@ pub fn read<'a>(
         request_headers,
         settings: rewrites
             .with("max_body_size", requests.body_limit.clone().map(|limit| limit.text))
-            .with("buffer", buffer(&target, scope)?),
+            .with("buffer", buffer(&target, scope)?)
+            .and(attempt_limits),
     };
     let compression = gzip::compression(scope, false)?;
     Ok(Handler {
