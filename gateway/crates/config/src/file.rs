@@ -10,6 +10,8 @@ use serde::Deserialize;
 
 use crate::diagnostics::advice;
 use crate::diagnostics::error::ConfigError;
+use crate::effective::EffectiveConfig;
+use crate::effective::setting::Setting;
 use crate::pool::PoolConfig;
 use crate::pool::backends::{self, MAX_BACKENDS};
 use crate::pool::destinations::{self, DestinationId};
@@ -79,6 +81,9 @@ pub struct Config {
     /// By the name of a pool.
     #[serde(skip)]
     destinations: HashMap<String, Vec<DestinationId>>,
+    /// What the admin API may show of the configuration, and its hash.
+    #[serde(skip)]
+    pub effective: Arc<EffectiveConfig>,
 }
 
 /// What a file may have, whether it is the main one or included.
@@ -109,20 +114,26 @@ impl Config {
     ) -> Result<Self, ConfigError> {
         let (mut documents, mut loader) = (Documents::new(environment), Loader::default());
         let is_empty = || ConfigError::new("is empty; it needs `listeners`, `routes` and `pools`");
-        let root = documents.parse(bytes)?.ok_or_else(is_empty)?;
+        let main = documents.parse(bytes)?.ok_or_else(is_empty)?;
+        let root = main.root.clone();
         let mut config =
             Self::of_main_file(&root, directory, &mut loader).map_err(|e| root.locate(e))?;
+        let mut settings = Setting::of_file(&main, Path::new(""));
         let included = include::find(&config.include, directory);
         let mut roots = HashMap::from([(None, root)]);
         for file in included.map_err(|error| roots[&None].locate(error.under("include")))? {
             let file: Arc<Path> = file.into();
             let mut add = || {
-                let Some(root) = documents.parse(&read_document(&file)?)? else { return Ok(None) };
-                let directory = file.parent().unwrap_or(Path::new(""));
-                let added = Fragment::deserialize(&root)
-                    .and_then(|more| config.add(more, Some(&file), directory, &mut loader));
-                added.map_err(|error| root.locate(error))?;
-                Ok(Some(root))
+                let Some(own) = documents.parse(&read_document(&file)?)? else { return Ok(None) };
+                let folder = file.parent().unwrap_or(Path::new(""));
+                let added = Fragment::deserialize(&own.root)
+                    .and_then(|more| config.add(more, Some(&file), folder, &mut loader));
+                added.map_err(|error| own.root.locate(error))?;
+                settings.merge(Setting::of_file(
+                    &own,
+                    folder.strip_prefix(directory).unwrap_or(folder),
+                ));
+                Ok(Some(own.root))
             };
             let root = add().map_err(|error: ConfigError| error.in_file(&file))?;
             roots.extend(root.map(|root| (Some(file), root)));
@@ -139,6 +150,8 @@ impl Config {
         })?;
         config.check_totals().map_err(|error| roots[&None].locate(error.under("pools")))?;
         config.destinations = destinations::by_pool(&config.pools);
+        config.effective =
+            EffectiveConfig::new(&settings, &config).map_err(ConfigError::new)?.into();
         Ok(config)
     }
 

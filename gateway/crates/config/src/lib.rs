@@ -3,6 +3,7 @@
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
 mod diagnostics;
+mod effective;
 mod file;
 mod pool;
 mod route;
@@ -17,6 +18,7 @@ mod yaml;
 pub use evenkeel_algorithms::{Algorithm, Ring, Weights};
 
 pub use self::diagnostics::error::ConfigError;
+pub use self::effective::EffectiveConfig;
 pub use self::file::{Config, MAX_LISTENERS};
 pub use self::pool::algorithms::{HashKey, RalbSettings};
 pub use self::pool::backends::{

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 /// What is wrong with a file and where: `FILE:LINE: KEY.PATH: message`.
 #[derive(Debug)]
 pub struct ConfigError {
-    file: Option<PathBuf>,
+    pub(crate) file: Option<PathBuf>,
     pub(crate) line: Option<usize>,
     /// Outermost first.
     pub(crate) path: Vec<Step>,
-    message: String,
+    pub(crate) message: String,
 }
 
 #[derive(Debug)]
@@ -97,13 +97,14 @@ fn missing_key(key: &str) -> ConfigError {
 }
 
 /// A user's text, made fit for one line of a message. Of a URL only the scheme shows, and of
-/// `USER:PASSWORD@HOST` only the host.
+/// `USER:PASSWORD@HOST` only the host. Backticks become quotes, so that the text cannot leave those around it.
 pub(crate) fn shorten(text: &str) -> String {
     let kept = text.split_inclusive("://").next().unwrap_or(text);
     if let Some((_, host)) = kept.rsplit_once('@').filter(|(user, _)| user.contains(':')) {
         return format!("...@{}", shorten(host));
     }
-    let mut shown: String = kept.chars().take(80).flat_map(char::escape_debug).collect();
+    let shown: String = kept.chars().take(80).flat_map(char::escape_debug).collect();
+    let mut shown = shown.replace('`', "'");
     if kept.len() < text.len() || kept.chars().nth(80).is_some() {
         shown.push_str("...");
     }

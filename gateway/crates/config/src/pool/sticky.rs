@@ -73,6 +73,11 @@ impl Sticky {
         SipHasher24::new_with_key(&self.key.0).hash(backend.to_string().as_bytes())
     }
 
+    /// The key of the tokens, if it comes from a `secret_file`.
+    pub(crate) fn secret_key(&self) -> Option<&[u8]> {
+        self.secret_file.is_some().then_some(&self.key.0)
+    }
+
     pub(crate) fn finish(&mut self, pool: &str, directory: &Path) -> Result<(), ConfigError> {
         let secret = self.secret_file.as_ref().map(|file| Token::read(&directory.join(file)));
         let secret =

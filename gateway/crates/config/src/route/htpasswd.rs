@@ -58,6 +58,14 @@ impl Users {
         Ok(Self(users))
     }
 
+    /// The users and their hashes, written the same way however their file is laid out.
+    pub(crate) fn sorted_lines(&self) -> String {
+        let mut lines: Vec<_> =
+            self.0.iter().map(|(name, user)| format!("{name}:{}\n", user.hash)).collect();
+        lines.sort_unstable();
+        lines.concat()
+    }
+
     /// Whether [`Self::verify`] has accepted this very password. It takes a microsecond.
     pub fn remembers(&self, name: &str, password: &str) -> bool {
         self.0.get(name).is_some_and(|user| {

@@ -16,6 +16,8 @@ use crate::diagnostics::error::shorten;
 use crate::values::from_text;
 
 const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);
+/// What the schema takes for a [`Time`].
+pub(crate) const TIME_PATTERN: &str = r"^(0|([0-9.]+ ?[A-Za-zµ]+ ?)+)$";
 
 /// An optional block that must have a value if its key is there: a bare key could mean "on, with the
 /// defaults" as well as "off".
@@ -74,7 +76,7 @@ pub(crate) fn port<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<
 /// A duration of at least `MIN_MS` milliseconds.
 #[derive(JsonSchema)]
 #[schemars(with = "String", extend(
-    "pattern" = r"^(0|([0-9.]+ ?[A-Za-zµ]+ ?)+)$",
+    "pattern" = TIME_PATTERN,
     "patternErrorMessage" = "Expected a time with its unit, as in 500ms or 2s.",
 ))]
 pub(crate) struct Time<const MIN_MS: u64>;

@@ -12,6 +12,13 @@ use crate::yaml::environment::{self, Environment};
 const MAX_FILES: usize = 10_000;
 const MAX_REGEXES: usize = 10_000;
 
+/// One file, without the keys that only hold anchors.
+pub(crate) struct Document {
+    pub root: Node,
+    /// The same tree before `--expand-env` has replaced its variables.
+    pub unexpanded: Node,
+}
+
 /// Parses one file after another.
 pub(crate) struct Documents {
     environment: Option<Environment>,
@@ -26,8 +33,8 @@ impl Documents {
         Self { environment, bytes: 0, expanded_bytes: 0, variable_bytes: 0, regexes: 0 }
     }
 
-    /// Without the keys that only hold anchors. `None` for a file that holds no value.
-    pub fn parse(&mut self, bytes: &[u8]) -> Result<Option<Node>, ConfigError> {
+    /// Returns `None` for a file that holds no value.
+    pub fn parse(&mut self, bytes: &[u8]) -> Result<Option<Document>, ConfigError> {
         let root = document::parse_if_any(document::as_text(bytes)?, Syntax::Yaml)?;
         let Some(root) = root else { return Ok(None) };
         let root = root.without(|key| key.starts_with("x-") || key.starts_with("X-"));
@@ -41,10 +48,11 @@ impl Documents {
         if self.regexes > MAX_REGEXES {
             return Err(ConfigError::new(format!("exceeds the limit of {MAX_REGEXES} regexes")));
         }
-        match self.environment {
-            Some(lookup) => environment::expand(&root, lookup, &mut self.variable_bytes).map(Some),
-            None => Ok(Some(root)),
-        }
+        let expanded = match self.environment {
+            Some(lookup) => environment::expand(&root, lookup, &mut self.variable_bytes)?,
+            None => root.clone(),
+        };
+        Ok(Some(Document { root: expanded, unexpanded: root }))
     }
 
     fn count(&mut self, node: &Node) {

@@ -1,0 +1,61 @@
+//! A digest of the files that a configuration names, and that only a reload reads again.
+//!
+//! Listeners' certificates and the files of sources change without a reload, and each gateway may have an admin
+//! token of its own, so those are left out.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use aws_lc_rs::digest::{Context, SHA256};
+
+use crate::{Action, Config};
+
+#[derive(Default, PartialEq)]
+pub struct NamedFiles {
+    pub digest: Vec<u8>,
+    pub has_secrets: bool,
+}
+
+impl NamedFiles {
+    pub fn of(config: &Config) -> Self {
+        let mut digest = Context::new(&SHA256);
+        let mut add = |bytes: &[u8]| {
+            digest.update(&(bytes.len() as u64).to_be_bytes());
+            digest.update(bytes);
+        };
+        // Many routes may share what was read from one file, and that is digested once.
+        let (mut seen_pages, mut seen_users) = (HashSet::new(), HashSet::new());
+        let answers = config.routes.iter().filter_map(|route| match &route.action {
+            Action::Respond(page) => Some(page),
+            _ => None,
+        });
+        let error_pages = config.routes.iter().flat_map(|route| route.error_pages.values());
+        let pages = answers.chain(error_pages).chain(config.error_pages.values());
+        for contents in pages.filter_map(|page| page.contents.as_ref()) {
+            if seen_pages.insert(contents.as_ptr()) {
+                add(contents);
+            }
+        }
+        for basic in config.routes.iter().filter_map(|route| route.basic_auth.as_ref()) {
+            if seen_users.insert(Arc::as_ptr(&basic.users)) {
+                add(basic.users.sorted_lines().as_bytes());
+            }
+        }
+        let mut has_secrets = !seen_pages.is_empty() || !seen_users.is_empty();
+        for pool in config.pools.values() {
+            if let Some(key) = pool.sticky.as_ref().and_then(|sticky| sticky.secret_key()) {
+                add(key);
+                has_secrets = true;
+            }
+            if let Some(tls) = &pool.tls {
+                add(&tls.fingerprint().get().to_be_bytes());
+            }
+        }
+        let listeners = config.listeners.iter().flat_map(|listener| &listener.tls);
+        let admin = config.admin.iter().flat_map(|admin| &admin.tls);
+        for tls in listeners.chain(admin).chain(&config.metrics.tls) {
+            add(&tls.admission.to_be_bytes());
+        }
+        Self { digest: digest.finish().as_ref().to_vec(), has_secrets }
+    }
+}
