@@ -2,6 +2,7 @@
 //! harness, and `lifecycle::upgrade` for fixed ports.
 
 mod access_log;
+mod config_in_force;
 pub mod grpc;
 mod log_fields;
 mod metrics;

@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+pub mod config;
 mod hosts;
 mod page;
 mod render;
@@ -55,6 +56,7 @@ impl Admin {
             .route("/api/v1/routes", get(route_api::routes))
             .route("/api/v1/routes/{route}", get(route_api::route).patch(route_api::set_override))
             .route("/api/v1/routes/{route}/override", delete(route_api::clear_override))
+            .route("/api/v1/config", get(config::show))
             .route("/api/v1/reload", post(api::reload))
             .merge(page::routes())
             .fallback(api::no_such_route)

@@ -2,9 +2,11 @@
 
 mod admin_client;
 mod agent;
+mod authorized;
 mod backend;
 mod check;
 mod completions;
+mod config;
 mod demo;
 mod explain;
 mod import_nginx;
@@ -42,6 +44,7 @@ enum Command {
     Check(check::Check),
     Explain(explain::Explain),
     Reload(reload::Reload),
+    Config(config::Config),
     Demo(demo::Demo),
     Status(status::Status),
     Backend(backend::Backend),
@@ -71,6 +74,7 @@ impl Cli {
                 Command::Schema(command) => command.execute(),
                 Command::Completions(command) => command.execute(Self::command()),
                 Command::Reload(command) => command.execute().await,
+                Command::Config(command) => command.execute().await,
                 Command::Demo(command) => command.execute().await,
                 Command::Status(command) => command.execute().await,
                 Command::Agent(command) => command.execute().await,

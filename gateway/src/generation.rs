@@ -1,6 +1,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use chrono::{DateTime, Utc};
 use evenkeel_config::{Config, Token};
 use evenkeel_policy::{Policy, RequestCounters, Router};
 use evenkeel_pool::Pools;
@@ -15,6 +16,9 @@ use crate::telemetry::AccessLogFile;
 /// Backends are not part of it. They change without a reload, so each pool publishes its own snapshots.
 pub struct Generation {
     pub config: Arc<Config>,
+    /// The hash of `config`, which is the same on every gateway that has the same settings.
+    pub config_hash: String,
+    pub loaded_at: DateTime<Utc>,
     pub policy: Policy,
     pub pools: Pools,
     /// The settings of each listener, in the order of the file.
@@ -44,6 +48,8 @@ impl Generation {
         let router = Router::new(config.clone(), &HashMap::new(), None);
         Self {
             config,
+            config_hash: String::new(),
+            loaded_at: Utc::now(),
             policy: Policy { router, counters, access_log: None, tracer: None },
             pools: Pools::new(),
             listeners: Vec::new(),

@@ -31,6 +31,9 @@ pub struct SharedState {
     pub state_file: Option<StateFile>,
     /// The journal of changes to the gateway as a whole. Each pool has a journal of its own.
     pub journal: Journal,
+    /// Why the last reload was refused, until a later one succeeds. The text holds no secret, so anyone
+    /// may be shown it.
+    pub reload_refusal: Mutex<Option<String>>,
     pub readiness: Mutex<Readiness>,
 }
 
@@ -55,6 +58,7 @@ impl SharedState {
             acme: Arc::default(),
             state_file: config.server.state_file.as_deref().map(StateFile::new).transpose()?,
             journal: Journal::default(),
+            reload_refusal: Mutex::new(None),
             readiness: Mutex::new(Readiness::Starting),
         })
     }

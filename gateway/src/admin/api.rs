@@ -134,7 +134,10 @@ pub(super) async fn reload(State(admin): Shared) -> Result<Json<serde_json::Valu
     // If nobody takes the request it is dropped, which shows in the answer.
     let _ = admin.reloads.send(request).await;
     match answer.await {
-        Ok(Ok(())) => Ok(Json(serde_json::json!({"reloaded": true}))),
+        Ok(Ok(())) => {
+            let hash = admin.shared.generation().config_hash.clone();
+            Ok(Json(serde_json::json!({"reloaded": true, "hash": hash})))
+        }
         Ok(Err(error)) => Err(ApiError(StatusCode::BAD_REQUEST, error)),
         Err(_) => Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, "the gateway is stopping".into())),
     }

@@ -89,7 +89,7 @@ pub fn is_refused_with(error: &anyhow::Error, status: StatusCode) -> bool {
 pub fn explain_token(error: anyhow::Error) -> anyhow::Error {
     if is_refused_with(&error, StatusCode::UNAUTHORIZED) {
         anyhow!(
-            "changes need the right token; give its file with --token-file, or with the Debian package use sudo"
+            "this command needs the right token; give its file with --token-file, or with the Debian package use sudo"
         )
     } else {
         error

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use evenkeel_config::{Config, ListenerTls, RouteConfig, Token};
+use evenkeel_config::{Config, ConfigError, ListenerTls, RouteConfig, Token};
 use evenkeel_policy::{AccessLog, Policy, Router, Tracer};
 use evenkeel_pool::{Change, InitialHealth};
 use futures::FutureExt;
@@ -77,24 +77,36 @@ impl Reloader {
         listeners: Arc<OpenListeners>,
     ) {
         while let Some(request) = requests.recv().await {
-            let result = self.reload(&listeners).await.map_err(|error| format!("{error:#}"));
-            self.shared.metrics.record_reload(result.is_ok());
-            match &result {
-                Ok(()) => tracing::info!("reloaded"),
-                Err(error) => tracing::error!("reload refused, and nothing has changed: {error}"),
-            }
-            // Anyone may read the journal, and a refusal may quote the file.
-            let (change, detail) = match result {
-                Ok(()) => (Change::Reloaded, ""),
-                Err(_) => (Change::ReloadRefused, "nothing has changed; the log has the reason"),
-            };
-            self.shared.journal.note(change, detail, Instant::now());
-            let _ = request.send(result);
+            let result = self.reload(&listeners).await;
+            self.record(&result);
+            let _ = request.send(result.map(drop).map_err(|error| format!("{error:#}")));
         }
     }
 
-    /// Reads the file again and puts it in force. After an error, all that serves is as it was.
-    async fn reload(&mut self, listeners: &OpenListeners) -> anyhow::Result<()> {
+    /// Tells the log, the metrics and the journal what a reload has changed, or why it was refused.
+    fn record(&self, result: &anyhow::Result<String>) {
+        let shared = &self.shared;
+        shared.metrics.record_reload(result.is_ok());
+        *shared.reload_refusal.lock() = match result {
+            Ok(changes) => {
+                tracing::info!(hash = shared.generation().config_hash, "reloaded: {changes}");
+                shared.journal.note(Change::Reloaded, changes, Instant::now());
+                None
+            }
+            Err(error) => {
+                tracing::error!("reload refused, and nothing has changed: {error:#}");
+                // Anyone may read the journal, and an error in the file may quote the file.
+                let in_file = error.downcast_ref().map(ConfigError::without_secrets);
+                let reason = in_file.unwrap_or_else(|| format!("{error:#}"));
+                shared.journal.note(Change::ReloadRefused, &reason, Instant::now());
+                Some(reason)
+            }
+        };
+    }
+
+    /// Reads the file again and puts it in force, and returns a summary of what has changed. After an error,
+    /// all that serves is as it was.
+    async fn reload(&mut self, listeners: &OpenListeners) -> anyhow::Result<String> {
         let (source, old) = (self.source.clone(), self.shared.generation().config.clone());
         let config = Arc::new(spawn_blocking(move || source.load()).await??);
         checks::check_reloadable(&old, &config)?;
@@ -110,6 +122,8 @@ impl Reloader {
         let key_readers = KeyReaders::start(&generation.policy.router);
         let keys = KeyHandover::of(&self.shared.generation().policy.router);
         keys.pass_to(&generation.policy.router, &key_readers).await?;
+        let (before, after) = (old.clone(), generation.config.clone());
+        let changes = spawn_blocking(move || after.changes_since(&before)).await?;
         let sockets = listeners.bind_new(&generation.config)?;
 
         // Nothing that serves has changed so far, and nothing fails from here on.
@@ -122,7 +136,7 @@ impl Reloader {
         self.key_readers = key_readers;
         listeners.apply(sockets, &self.shared.generation().listeners);
         self.shared.record_lapsed_splits(moved_splits).await;
-        Ok(())
+        Ok(changes)
     }
 
     /// Starts the pools and sources that are new in `config`. The other pools and sources carry on,
@@ -164,6 +178,8 @@ impl Reloader {
         admin_token: Option<Token>,
         pools: &RunningPools,
     ) -> anyhow::Result<Generation> {
+        let effective = config.effective.clone();
+        let config_hash = spawn_blocking(move || effective.hash()).await?;
         let previous = self.shared.generation().clone();
         let listeners = ListenerSettings::all(&config, &previous.listeners, &self.shared.acme)?;
         let for_http1 = |tls: Option<&ListenerTls>, before: &Option<Tls>| {
@@ -191,6 +207,8 @@ impl Reloader {
         let pools = pools.iter().map(|(name, running)| (name.clone(), running.pool.clone()));
         Ok(Generation {
             config,
+            config_hash,
+            loaded_at: chrono::Utc::now(),
             policy,
             pools: pools.collect(),
             listeners,

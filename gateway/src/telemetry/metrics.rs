@@ -34,6 +34,8 @@ pub fn render_metrics(
         pools.values().map(|pool| (&**pool, pool.snapshot.load_full())).collect();
     let mut text = backend_metrics::render(&pools, config.metrics.per_backend);
     let mut out = Families::default();
+    out.family("config_info", GAUGE, "The hash of the configuration in force.");
+    out.sample(&[("hash", &generation.config_hash)], 1.0);
     certificates(&mut out, generation, acme);
     key_sets(&mut out, router);
     let mirrors = config.routes.iter().flat_map(|route| &route.mirror).map(|mirror| &*mirror.pool);

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 /// Counted by kind, so that a day of deploys cannot push out the last failure.
 const MAX_LINES_A_KIND: usize = 20;
 const MAX_EXAMPLES: usize = 3;
-const MAX_DETAIL_CHARS: usize = 200;
+const MAX_DETAIL_CHARS: usize = 400;
 /// Like changes share a line while they come at most this far apart,
 const MAX_GAP: Duration = Duration::from_secs(10);
 /// and for at most this long, so that a burst still stands out from a steady trickle.
