@@ -179,6 +179,19 @@ groups:
             {{ with printf "max(evenkeel_route_rollback_baseline{job=%q,route=%q,pool=%q,measure=%q})" $labels.job $labels.route $labels.pool $labels.measure | query }}{{ . | first | value | printf "%.3g" }}{{ end }}
             for the pool that took over. After a fix, run `evenkeel split {{ $labels.route }} --reset`.
 
+      # Gateways whose settings differ on purpose need jobs of their own, or a `zone` label on their targets.
+      - alert: EvenkeelConfigDiffers
+        expr: |
+          evenkeel_config_info and on (job, zone, hash) (
+            2 * count by (job, zone, hash) (evenkeel_config_info)
+            <= on (job, zone) group_left count by (job, zone) (evenkeel_config_info)
+          )
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has the configuration {{ $labels.hash }}, which no majority of its fleet has."
+          description: It has missed a roll-out, or a roll-out has stopped. Compare the output of `evenkeel config`.
+
       - alert: EvenkeelStateFileFailing
         expr: evenkeel_state_file_failing == 1
         for: 10m

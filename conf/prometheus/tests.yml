@@ -197,6 +197,42 @@ tests:
           - {labels: '{alertname="EvenkeelReloadFailed", severity="warning"}', value: 1}
           - {labels: '{alertname="EvenkeelStateFileFailing", severity="warning"}', value: 1}
 
+  - name: one gateway of three misses a roll-out, and catches up later
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'evenkeel_config_info{job="evenkeel", instance="a", hash="old"}', values: 1x5 stale}
+      - {series: 'evenkeel_config_info{job="evenkeel", instance="a", hash="new"}', values: _x6 1x40}
+      - {series: 'evenkeel_config_info{job="evenkeel", instance="b", hash="old"}', values: 1x9 stale}
+      - {series: 'evenkeel_config_info{job="evenkeel", instance="b", hash="new"}', values: _x10 1x36}
+      - {series: 'evenkeel_config_info{job="evenkeel", instance="c", hash="old"}', values: 1x34 stale}
+      - {series: 'evenkeel_config_info{job="evenkeel", instance="c", hash="new"}', values: _x35 1x11}
+      - {series: 'evenkeel_config_info{job="evenkeel", instance="d", zone="far", hash="own"}', values: 1x46}
+      - {series: 'evenkeel_config_info{job="evenkeel-eu", instance="e", hash="own"}', values: 1x46}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: EvenkeelConfigDiffers
+        exp_alerts:
+          - exp_labels: {job: evenkeel, instance: c, hash: old, severity: warning}
+            exp_annotations:
+              summary: c has the configuration old, which no majority of its fleet has.
+              description: It has missed a roll-out, or a roll-out has stopped. Compare the output of `evenkeel config`.
+    promql_expr_test:
+      - {eval_time: 23m, expr: *firing, exp_samples: []}
+      - {eval_time: 36m, expr: ALERTS, exp_samples: []}
+
+  - name: two gateways disagree, so either may be the one that is behind
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'evenkeel_config_info{job="evenkeel", instance="a", hash="new"}', values: 1x20}
+      - {series: 'evenkeel_config_info{job="evenkeel", instance="b", hash="old"}', values: 1x20}
+    promql_expr_test:
+      - eval_time: 16m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelConfigDiffers", severity="warning"}', value: 2}
+
   - name: a CA that keeps failing, and files that do not match
     interval: 1m
     input_series:
