@@ -59,16 +59,16 @@ groups:
       - record: job_pool_backend:evenkeel_backend_requests:rate5m
         expr: sum by (job, pool, backend) (rate(evenkeel_backend_requests_total[5m]))
 
-      # Only for backends that have failed, which keeps it small.
-      - record: job_pool_backend:evenkeel_backend_failures:rate5m
-        expr: sum by (job, pool, backend) (rate(evenkeel_backend_failures_total[5m]) > 0)
-
-      # The backend with the most failures and 5xx answers, for an alert to name.
-      - record: job_pool_backend:evenkeel_backend_errors:top_rate5m
+      # Failed attempts and 5xx answers. Only backends that have some get a series, which keeps it small.
+      - record: job_pool_backend:evenkeel_backend_errors:rate5m
         expr: |
-          topk by (job, pool) (1, sum by (job, pool, backend) (
+          sum by (job, pool, backend) (
             (rate(evenkeel_backend_failures_total[5m]) + rate(evenkeel_backend_responses_5xx_total[5m])) > 0
-          ))
+          )
+
+      # The backend with the most of those, for an alert to name.
+      - record: job_pool_backend:evenkeel_backend_errors:top_rate5m
+        expr: topk by (job, pool) (1, job_pool_backend:evenkeel_backend_errors:rate5m)
 
       - record: job_pool_backend:evenkeel_backend_response_seconds:mean5m
         expr: |

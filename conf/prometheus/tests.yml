@@ -110,6 +110,12 @@ tests:
               description: The worst backend is 10.0.0.2:80. The status page gives the cause.
     promql_expr_test:
       - {eval_time: 4m, expr: *firing, exp_samples: []}
+      # The dashboard's failing backends include one that only answers with errors.
+      - eval_time: 10m
+        expr: round(60 * job_pool_backend:evenkeel_backend_errors:rate5m)
+        exp_samples:
+          - {labels: '{job="evenkeel", pool="app", backend="10.0.0.1:80"}', value: 6}
+          - {labels: '{job="evenkeel", pool="app", backend="10.0.0.2:80"}', value: 594}
       - {eval_time: 26m, expr: *firing, exp_samples: []}
 
   - name: a pool is out at two gateways, which pages once
