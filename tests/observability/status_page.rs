@@ -154,6 +154,12 @@ async fn changes_are_recorded_with_their_causes() {
 
     gateway.patch(&b, r#"{"weight": 4}"#).await;
     assert_eq!(until_change(&gateway, "weight").await["detail"], "1 to 4, by the operator");
+    gateway.patch(&b, r#"{"weight": 65535}"#).await;
+    gateway.cli(&format!("backend reset app {b}")).await;
+    assert_eq!(
+        until_change(&gateway, "weight").await["detail"],
+        "1 to 4, by the operator; 4 to 65535, by the operator; 65535 to 1, by the operator's reset"
+    );
     gateway.site.write("app.yaml", "[");
     until_change(&gateway, "source_failed").await;
     gateway.site.write("app.yaml", list([&b, &c]));

@@ -9,6 +9,9 @@ use crate::members::member::{Member, UnavailableReason};
 use crate::stats::journal::{Change, Journal};
 use crate::{Pool, Snapshot, SourceState};
 
+/// How many of a backend's changes of weight one line of the journal shows.
+const MAX_WEIGHT_CHANGES: usize = 5;
+
 #[derive(Default)]
 pub(crate) struct SnapshotDiff {
     /// Of the last snapshot's members, a byte each. Snapshots read health live, and so forget it.
@@ -98,15 +101,17 @@ impl SnapshotDiff {
     }
 }
 
-/// A run of changes reads from its first weight to its last.
+/// Adds a change of weight to the `earlier` ones of the same backend on the same line, and keeps the last few.
 fn weight_change(earlier: Option<&str>, old: &Member, new: &Member) -> String {
-    let by = if old.overridden.weight == new.overridden.weight {
-        "as listed"
-    } else {
-        "by the operator"
+    let by = match new.overridden.weight {
+        weight if weight == old.overridden.weight => "as listed",
+        Some(_) => "by the operator",
+        None => "by the operator's reset",
     };
-    let first = earlier.and_then(|text| text.split(' ').next()?.parse().ok());
-    format!("{} to {}, {by}", first.unwrap_or(old.weight()), new.weight())
+    let latest = format!("{} to {}, {by}", old.weight(), new.weight());
+    let mut changes: Vec<_> = earlier.into_iter().flat_map(|text| text.split("; ")).collect();
+    changes.push(&latest);
+    changes[changes.len().saturating_sub(MAX_WEIGHT_CHANGES)..].join("; ")
 }
 
 fn change_of_state(
