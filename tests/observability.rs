@@ -6,6 +6,7 @@ mod config_in_force;
 pub mod grpc;
 mod log_fields;
 mod metrics;
+mod pool_reports;
 mod refusals;
 mod status_page;
 mod traces;

@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use evenkeel_config::Protocol;
-use evenkeel_policy::{Attempts, Failure, FailurePoint};
+use evenkeel_policy::{Attempts, Failure, FailureKind, FailurePoint};
 use futures::future::Either;
 use tokio::time::Instant;
 
@@ -30,24 +30,32 @@ impl Pipeline {
         now: Instant,
     ) -> Result<Option<Box<Tunnel>>, Failure> {
         let deadline = attempts.deadline;
-        let forward = pin!(match head {
-            // A request fails over only between pools of one protocol.
-            DriverHead::Fast(head) if attempts.config.protocol == Protocol::Http2 => {
-                let driver = Http2Driver::new(&self.multiplexed_connections, head);
-                Either::Right(Either::Left(make_attempts(driver, exchange, attempts, upload, now)))
-            }
-            DriverHead::Fast(head) => {
-                let driver = FastDriver { idle: &self.idle_connections, head };
-                Either::Left(make_attempts(driver, exchange, attempts, upload, now))
-            }
-            DriverHead::Pingora(head) => {
-                let driver = PingoraDriver { proxy: &self.pingora, head };
-                // Boxed, so that a request on the fast path does not carry its state.
-                let forward = Box::pin(make_attempts(driver, exchange, attempts, upload, now));
-                Either::Right(Either::Right(forward))
-            }
-        });
-        within_total_timeout(deadline, forward).await
+        let result = {
+            let forward = pin!(match head {
+                // A request fails over only between pools of one protocol.
+                DriverHead::Fast(head) if attempts.config.protocol == Protocol::Http2 => {
+                    let driver = Http2Driver::new(&self.multiplexed_connections, head);
+                    Either::Right(Either::Left(make_attempts(
+                        driver, exchange, attempts, upload, now,
+                    )))
+                }
+                DriverHead::Fast(head) => {
+                    let driver = FastDriver { idle: &self.idle_connections, head };
+                    Either::Left(make_attempts(driver, exchange, attempts, upload, now))
+                }
+                DriverHead::Pingora(head) => {
+                    let driver = PingoraDriver { proxy: &self.pingora, head };
+                    // Boxed, so that a request on the fast path does not carry its state.
+                    let forward = Box::pin(make_attempts(driver, exchange, attempts, upload, now));
+                    Either::Right(Either::Right(forward))
+                }
+            });
+            within_total_timeout(deadline, forward).await
+        };
+        if result.as_ref().is_err_and(|failure| failure.kind == FailureKind::TotalTimeout) {
+            attempts.record_total_timeout();
+        }
+        result
     }
 }
 

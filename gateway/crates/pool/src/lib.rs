@@ -31,6 +31,7 @@ pub use self::select::lease::Lease;
 pub use self::select::queue::QueueError;
 pub use self::select::snapshot::Snapshot;
 pub use self::stats::histogram::{DURATION_BOUNDS, Durations};
+pub use self::stats::interruption::Interruption;
 pub use self::stats::journal::{Change, Example, Journal, Line};
 pub use self::stats::latencies::Latencies;
 pub use self::stats::per_thread::{LocalRef, PerThread, ShardedArc};

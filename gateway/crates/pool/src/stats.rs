@@ -4,6 +4,7 @@
 pub mod counters;
 pub mod grpc_statuses;
 pub mod histogram;
+pub mod interruption;
 pub mod journal;
 pub mod latencies;
 pub mod per_thread;

@@ -149,14 +149,18 @@ impl Backend {
 
     /// `None` if every attempt of the last few seconds was served.
     pub(crate) fn recent_trouble(&self) -> Option<RecentTrouble> {
-        let Gains { attempts, errors, abandoned, .. } = self.recent.lock().in_window();
+        let Gains { attempts, errors, abandoned, interrupted, .. } = self.recent.lock().in_window();
         let count = Some(errors + abandoned).filter(|&count| count > 0.0)?;
-        let cause = match (self.counters.last_error_status.load(Relaxed), self.passive.last_fault())
-        {
-            _ if abandoned > errors => "its clients gave up waiting".into(),
-            (0, Some(fault)) => fault.to_string(),
-            (0, None) => "answered with a gRPC failure".into(),
-            (status, _) => Fault::Status(status).to_string(),
+        let interruption = self.counters.last_interruption.lock().filter(|_| interrupted > errors);
+        let status = self.counters.last_error_status.load(Relaxed);
+        let cause = match (interruption, status, self.passive.last_fault()) {
+            _ if abandoned - interrupted > errors.max(interrupted) => {
+                "its clients gave up waiting".into()
+            }
+            (Some(interruption), ..) => interruption.to_string(),
+            (None, 0, Some(fault)) => fault.to_string(),
+            (None, 0, None) => "answered with a gRPC failure".into(),
+            (None, status, _) => Fault::Status(status).to_string(),
         };
         Some(RecentTrouble { count, share: count / attempts.max(count), cause })
     }

@@ -12,6 +12,7 @@ use crate::members::backend::Backend;
 use crate::members::member::Member;
 use crate::members::passive_health::Fault;
 use crate::select::queue::Queue;
+use crate::stats::interruption::Interruption;
 
 /// One attempt on one backend. It counts as in flight until dropped, so a cancelled request leaks
 /// nothing. A lease that is dropped after a response, and with no failure, counts as a success.
@@ -130,6 +131,15 @@ impl Lease {
         self.backend.counters.failures.fetch_add(1, Relaxed);
         let began = self.backend.micros_since_created(self.started);
         self.backend.passive.fail(fault, began)
+    }
+
+    /// Notes why the attempt ends with no response, so that reports do not blame its client. This is not held
+    /// against the backend. Call it at most once.
+    pub fn record_interruption(&self, cause: Interruption) {
+        if !self.has_responded && !self.has_failed {
+            *self.backend.counters.last_interruption.lock() = Some(cause);
+            self.backend.counters.interrupted.fetch_add(1, Relaxed);
+        }
     }
 
     /// Records that the response's gRPC status says that the backend could not do the work.

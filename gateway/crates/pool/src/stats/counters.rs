@@ -3,8 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64};
 
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use crate::stats::interruption::Interruption;
 use crate::stats::window::Window;
 
 #[derive(Default)]
@@ -24,6 +26,9 @@ pub struct Counters {
     pub(crate) unanswered: AtomicU64,
     /// Those of them that were not the backend's failure, as when the client gave up.
     pub(crate) abandoned: AtomicU64,
+    /// The abandoned attempts that ended by an [`Interruption`], and not because their clients left.
+    pub(crate) interrupted: AtomicU64,
+    pub(crate) last_interruption: Mutex<Option<Interruption>>,
     /// The status of the latest error; 0 if it had none.
     pub(crate) last_error_status: AtomicU16,
     /// Under a keyed algorithm, a bit for the key of each attempt since the last response was seen.
@@ -41,7 +46,7 @@ impl Counters {
 }
 
 /// Six samples, so five seconds.
-pub(crate) struct RecentCounts(Window<6, 6>);
+pub(crate) struct RecentCounts(Window<6, 7>);
 
 /// What the counters gained in some time.
 #[derive(Clone, Copy)]
@@ -52,12 +57,22 @@ pub(crate) struct Gains {
     pub errors: f64,
     pub unanswered: f64,
     pub abandoned: f64,
+    pub interrupted: f64,
 }
 
-impl From<[u32; 6]> for Gains {
-    fn from(gains: [u32; 6]) -> Self {
-        let [attempts, responses, millis, errors, unanswered, abandoned] = gains.map(f64::from);
-        Self { attempts, responses, response_seconds: millis / 1e3, errors, unanswered, abandoned }
+impl From<[u32; 7]> for Gains {
+    fn from(gains: [u32; 7]) -> Self {
+        let [attempts, responses, millis, errors, unanswered, abandoned, interrupted] =
+            gains.map(f64::from);
+        Self {
+            attempts,
+            responses,
+            response_seconds: millis / 1e3,
+            errors,
+            unanswered,
+            abandoned,
+            interrupted,
+        }
     }
 }
 
@@ -68,10 +83,18 @@ impl RecentCounts {
 
     pub fn sample(&mut self, counters: &Counters, now: Instant) {
         let Counters {
-            requests, responses, response_micros, errors, unanswered, abandoned, ..
+            requests,
+            responses,
+            response_micros,
+            errors,
+            unanswered,
+            abandoned,
+            interrupted,
+            ..
         } = counters;
-        let mut counts = [requests, responses, response_micros, errors, unanswered, abandoned]
-            .map(|n| n.load(Relaxed));
+        let mut counts =
+            [requests, responses, response_micros, errors, unanswered, abandoned, interrupted]
+                .map(|n| n.load(Relaxed));
         counts[2] /= 1_000;
         self.0.sample(now, counts);
     }

@@ -1,6 +1,6 @@
 //! What an attempt's response or failure is recorded as, and whether another attempt follows.
 
-use evenkeel_pool::Fault;
+use evenkeel_pool::{Fault, Interruption};
 use http::Method;
 use tokio::time::Instant;
 
@@ -125,6 +125,13 @@ impl Attempts {
         report.is_some()
     }
 
+    /// Records that `timeouts.total` has ended the present attempt, if one is under way.
+    pub fn record_total_timeout(&self) {
+        if let Some(lease) = &self.lease {
+            lease.record_interruption(Interruption::TotalTimeout);
+        }
+    }
+
     /// Records a failed attempt. Returns whether to make another.
     pub fn record_failure_and_decide_retry(
         &mut self,
@@ -160,8 +167,11 @@ impl Attempts {
         };
         let (verdict, pool, address) =
             (attempt.judge(), &self.pool_ref.pool, lease.backend().address);
-        if let Blame::Backend(fault) = verdict.blame {
-            pool.record_failure(lease, fault, &self.config);
+        match verdict.blame {
+            Blame::Backend(fault) => pool.record_failure(lease, fault, &self.config),
+            Blame::StaleConnection => lease.record_interruption(Interruption::ClosedConnection),
+            Blame::Gateway => lease.record_interruption(Interruption::Gateway),
+            Blame::Client => {}
         }
         self.met_stale_connection = verdict.blame == Blame::StaleConnection;
         self.failure_status = verdict.status;
