@@ -40,3 +40,27 @@ async fn nor_is_one_that_exceeds_the_total_timeout() {
         Gateway::with_pool(format!("backends: [{slow}], timeouts: {{total: 20ms}}")).await;
     assert_contains(&until_blamed(&gateway, &slow).await, "did not answer within timeouts.total");
 }
+
+#[tokio::test]
+async fn a_pool_stays_degraded_until_its_dead_backend_has_answered() {
+    let mut all: [Backend; 3] = backends().await;
+    all[1].stop().await;
+    let passive = "passive_health: {max_fails: 1, fail_timeout: 100ms}";
+    let gateway = Gateway::with_pool(format!("backends: {}, {passive}", list(&all))).await;
+    gateway.order(3).await;
+    eventually("the ejection has run out", async || {
+        gateway.backend(&all[1]).await["reason"] == "being tried again after an ejection"
+    })
+    .await;
+    let waiting = pool(&gateway).await;
+    assert_eq!(waiting["health"], "degraded");
+    let expected =
+        format!("backend {} has not answered since it failed: could not connect", all[1]);
+    assert_eq!(waiting["warnings"][0], expected);
+
+    all[1].restart().await;
+    eventually("the pool is healthy", async || {
+        gateway.order(30).await.contains('B') && pool(&gateway).await["health"] == "healthy"
+    })
+    .await;
+}

@@ -87,6 +87,8 @@ pub(crate) struct Ejection {
     pub cause: Fault,
     pub length: Duration,
     doublings: u32,
+    /// A passed health check has ended it early.
+    pub is_lifted: bool,
 }
 
 impl PassiveHealth {
@@ -134,7 +136,9 @@ impl PassiveHealth {
     pub fn end_ejection_if(&self, ends: impl Fn(Fault) -> bool, now: Instant) -> bool {
         let mut history = self.history.lock();
         let ejection = history.last_ejection.as_mut().filter(|ejection| ends(ejection.cause));
-        ejection.map(|ejection| ejection.until = now).is_some()
+        ejection
+            .map(|ejection| *ejection = Ejection { until: now, is_lifted: true, ..*ejection })
+            .is_some()
     }
 
     pub fn eject(&self, fail_timeout: Duration, max_doublings: u32, now: Instant) -> Ejection {
@@ -144,6 +148,12 @@ impl PassiveHealth {
         let doublings = relapse.map_or(0, |last| (last.doublings + 1).min(max_doublings));
         let length = fail_timeout * (1 << doublings);
         let cause = history.last_fault.unwrap_or(Fault::Broken);
-        *history.last_ejection.insert(Ejection { until: now + length, cause, length, doublings })
+        *history.last_ejection.insert(Ejection {
+            until: now + length,
+            cause,
+            length,
+            doublings,
+            is_lifted: false,
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! How a pool is doing: by what its clients get, and then by the states of its backends.
 
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use crate::members::member::Member;
 use crate::pool::Pool;
@@ -34,7 +35,8 @@ pub struct Assessment {
     pub health: PoolHealth,
     /// Of the last ten seconds' requests, those that got a 5xx or whose client left first.
     pub bad_share: f64,
-    /// What clients get, the backend most to blame and the cause; `None` while clients are well served.
+    /// What clients get, the backend most to blame and the cause. While clients are well served, it
+    /// names a failing backend, or is `None` if there is none.
     pub trouble: Option<String>,
 }
 
@@ -70,8 +72,28 @@ impl Assessment {
                 .collect();
             format!("in the last 10 s, {}{}", outcomes.join(" and "), blame(pool, snapshot))
         });
+        let trouble = trouble.or_else(|| failing_backends(snapshot));
         Self { health, bad_share, trouble }
     }
+}
+
+/// Names the first backend that is failing, with the cause, and counts the others.
+fn failing_backends(snapshot: &Snapshot) -> Option<String> {
+    let mut failing =
+        snapshot.members.iter().filter(|member| snapshot.severity(member) == Severity::Failing);
+    let first = failing.next()?;
+    let (state, reason) = snapshot.state(first, Instant::now());
+    let what = match snapshot.unrefuted_fault(first) {
+        _ if !first.is_up() => format!("is {state}: {reason}"),
+        Some(fault) => format!("has not answered since it failed: {fault}"),
+        None => format!("is failing: {reason}"),
+    };
+    let others = match failing.count() {
+        0 => String::new(),
+        1 => "; 1 other backend is failing too".into(),
+        count => format!("; {count} other backends are failing too"),
+    };
+    Some(format!("backend {} {what}{others}", first.backend.address))
 }
 
 fn blame(pool: &Pool, snapshot: &Snapshot) -> String {
