@@ -64,3 +64,14 @@ async fn a_pool_stays_degraded_until_its_dead_backend_has_answered() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn draining_the_last_usable_backend_gives_a_warning() {
+    let [a, b] = backends().await;
+    let gateway =
+        Gateway::with_pool(format!("backends: [{a}, {{address: {b}, backup: true}}]")).await;
+    assert!(!gateway.patch(&a, r#"{"drain": true}"#).await.1.contains("warning"));
+    let (code, output) = gateway.cli(&format!("backend drain app {b}")).await;
+    assert_eq!(code, 0);
+    assert_contains(&output, "pool app now has no usable backend");
+}

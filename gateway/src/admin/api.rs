@@ -126,6 +126,10 @@ async fn change(
     let is_held = !drain
         && backend.as_ref().and_then(|own| own.overridden).is_some_and(|own| own.is_shared_drain);
     let warning = warning.or(is_held.then(|| "the pool's `overrides` still drain it".into()));
+    let is_last = (drain || weight == Some(0)) && !pool.snapshot.load().has_usable_backend();
+    let emptied = is_last.then(|| format!("pool {} now has no usable backend", pool.name));
+    let warning =
+        warning.into_iter().chain(emptied).reduce(|first, next| format!("{first}; {next}"));
     Ok(Json(ChangeView { backend, warning }))
 }
 

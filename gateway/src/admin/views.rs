@@ -61,7 +61,8 @@ pub struct RalbView {
 pub struct ChangeView {
     #[serde(flatten)]
     pub backend: Option<BackendView>,
-    /// Set if the change is in force but could not be written to the state file.
+    /// Set if the change is in force but may not do what was meant, as when it cannot be saved or leaves the
+    /// pool with no usable backend.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
 }
