@@ -22,7 +22,7 @@ pub(crate) const TIME_PATTERN: &str = r"^(0|([0-9.]+ ?[A-Za-zµ]+ ?)+)$";
 /// An optional block that must have a value if its key is there: a bare key could mean "on, with the
 /// defaults" as well as "off".
 #[derive(JsonSchema)]
-#[schemars(with = "T", bound = "T: JsonSchema")]
+#[schemars(inline, with = "T", bound = "T: JsonSchema")]
 pub(crate) struct Block<T>(PhantomData<T>);
 
 impl<T> Block<T> {
