@@ -17,6 +17,8 @@ pub enum Exposure {
     Target,
     /// A URL, of which only the scheme, host and port are shown.
     Url,
+    /// A URL if the text has a scheme, and otherwise a file.
+    UrlOrFile,
 }
 
 /// Each row has the end of a block's path, and keys of that block. In a path, a list takes no step, and `*`
@@ -34,6 +36,7 @@ pub const EXPOSED: &[(&str, &str, Exposure)] = &[
     (".access_log", "path", Exposure::Whole),
     (".tracing", "service_name", Exposure::Whole),
     (".tracing", "endpoint", Exposure::Url),
+    (".tracing", "token_file", Exposure::File),
     (".acme", "email", Exposure::Whole),
     (".acme", "ca storage", Exposure::File),
     (".acme", "directory", Exposure::Url),
@@ -57,6 +60,8 @@ pub const EXPOSED: &[(&str, &str, Exposure)] = &[
     (".routes.auth", "pool copy_headers", Exposure::Whole),
     (".routes.auth", "path", Exposure::Target),
     (".routes.auth", "sign_in", Exposure::Url),
+    (".routes.jwt", "issuer audience", Exposure::Whole),
+    (".routes.jwt", "jwks", Exposure::UrlOrFile),
     (".routes.basic_auth", "realm", Exposure::Whole),
     (".routes.basic_auth", "file", Exposure::File),
     (".routes.compression", "types", Exposure::Whole),
@@ -91,7 +96,8 @@ impl Exposure {
     /// Returns `text` as it would be written in the main file. `folder` leads from that file to the one
     /// that holds the text.
     pub fn relocate(self, text: &str, folder: &Path) -> Option<String> {
-        let has_moved = self == Self::File && !folder.as_os_str().is_empty();
+        let is_file = self == Self::File || self == Self::UrlOrFile && !text.contains("://");
+        let has_moved = is_file && !folder.as_os_str().is_empty();
         has_moved.then(|| folder.join(text).display().to_string())
     }
 
@@ -102,6 +108,7 @@ impl Exposure {
             Self::Whole | Self::File => None,
             Self::Target => text.split_once('?').map(|(path, _)| format!("{path}?{HIDDEN}")),
             Self::Url => censor_url(text),
+            Self::UrlOrFile => text.contains("://").then(|| censor_url(text))?,
         }
     }
 }

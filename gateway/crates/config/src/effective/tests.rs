@@ -33,7 +33,8 @@ fn shown(config: &Config) -> Value {
 fn no_secret_is_shown_wherever_it_stands() {
     let text = r#"
 listeners: [{address: 127.0.0.1:80}]
-tracing: {endpoint: "https://user:s3cret@otel.test/s3cret?key=s3cret"}
+tracing: {endpoint: "https://user:s3cret@otel.test/s3cret?key=s3cret", headers: {X-Key: s3cret, X-Pin: 424242}}
+access_log: {fields: {key: "s3cret {client_ip}"}}
 error_pages: {503: {body: s3cret}}
 routes:
   - path: /hook/${HOOK}
@@ -48,6 +49,7 @@ routes:
     request_headers: {set: {X-Key: {template: "s3cret {client_ip}"}}, add: {X-More: [s3cret, 424242]}}
     response_headers: {set: {X-Key: "${UNSET:-s3cret}"}}
     pool: app
+  - {path: /c, pool: app, jwt: {jwks: "https://sso.test/keys?key=s3cret", audience: shop}}
   - {path: /a, respond: {body: s3cret}}
   - {path: /b, redirect: {location: "https://other.test/?key=s3cret"}}
 pools:
@@ -65,6 +67,10 @@ pools:
     assert_eq!(shown["routes"][0]["path"], "/hook/${HOOK}");
     assert_eq!(shown["routes"][0]["headers"]["X-Key"], "(hidden)");
     assert_eq!(shown["routes"][0]["retries"]["statuses"], json!([429, "5xx"]));
+    assert_eq!(
+        shown["routes"][1]["jwt"],
+        json!({"jwks": "https://sso.test/(hidden)", "audience": "shop"})
+    );
     let pool = &shown["pools"]["app"];
     assert_eq!(pool["backends"], json!([{"address": "127.0.0.1:1", "weight": 7}]));
     assert_eq!(pool["health_check"]["path"], "/health?(hidden)");
