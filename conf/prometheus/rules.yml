@@ -59,11 +59,13 @@ groups:
       - record: job_pool_backend:evenkeel_backend_requests:rate5m
         expr: sum by (job, pool, backend) (rate(evenkeel_backend_requests_total[5m]))
 
-      # Failed attempts and 5xx answers. Only backends that have some get a series, which keeps it small.
+      # Failed attempts, 5xx answers and failed gRPC calls. Only backends that have some get a series, which
+      # keeps it small. The gRPC counter may be absent, so it gets a label of its own and is summed in.
       - record: job_pool_backend:evenkeel_backend_errors:rate5m
         expr: |
           sum by (job, pool, backend) (
             (rate(evenkeel_backend_failures_total[5m]) + rate(evenkeel_backend_responses_5xx_total[5m])) > 0
+            or label_replace(rate(evenkeel_backend_grpc_failures_total[5m]) > 0, "kind", "grpc", "", "")
           )
 
       # The backend with the most of those, for an alert to name.

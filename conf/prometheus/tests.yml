@@ -100,6 +100,7 @@ tests:
       - {series: 'evenkeel_backend_responses_5xx_total{job="evenkeel", pool="app", backend="10.0.0.1:80"}', values: 0x20}
       - {series: 'evenkeel_backend_failures_total{job="evenkeel", pool="app", backend="10.0.0.2:80"}', values: 0x20}
       - {series: 'evenkeel_backend_responses_5xx_total{job="evenkeel", pool="app", backend="10.0.0.2:80"}', values: 0+594x20}
+      - {series: 'evenkeel_backend_grpc_failures_total{job="evenkeel", pool="app", backend="10.0.0.1:80"}', values: 0+60x20}
     alert_rule_test:
       - eval_time: 10m
         alertname: EvenkeelErrorRatioHigh
@@ -114,7 +115,7 @@ tests:
       - eval_time: 10m
         expr: round(60 * job_pool_backend:evenkeel_backend_errors:rate5m)
         exp_samples:
-          - {labels: '{job="evenkeel", pool="app", backend="10.0.0.1:80"}', value: 6}
+          - {labels: '{job="evenkeel", pool="app", backend="10.0.0.1:80"}', value: 66}
           - {labels: '{job="evenkeel", pool="app", backend="10.0.0.2:80"}', value: 594}
       - {eval_time: 26m, expr: *firing, exp_samples: []}
 
