@@ -278,11 +278,11 @@ async fn a_mistyped_weight_changes_nothing_and_the_dialogs_warnings_are_live() {
     let [a, b] = backends().await;
     let gateway = Gateway::with_pool(format!("algorithm: round_robin, backends: [{a}, {b}]")).await;
     let page = open(&gateway).await;
-    for (typed, message) in [("1,5", "whole"), ("5k", "whole"), ("abc", "whole"), ("", "already")] {
+    for typed in ["1,5", "5k", "abc", "65536"] {
         page.click(&control("Weight", &a)).await;
         page.until("#change-warning", "has no effect").await;
         page.press(&format!("{typed}{ENTER}")).await;
-        page.until("#change-error", message).await;
+        page.until("#change-error", "whole").await;
         page.press(ESCAPE).await;
     }
     assert_eq!(gateway.backend(&a).await["override"], Value::Null);
@@ -325,4 +325,36 @@ async fn a_row_stays_put_when_changed_and_an_absent_backends_override_can_be_res
     confirm(&page).await;
     eventually("it is gone", async || page.texts("#absent button").await.is_empty()).await;
     page.assert_console_is_clean().await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn a_change_that_was_sent_cannot_be_cancelled_and_the_dialog_says_so() {
+    let [a, b] = backends().await;
+    let gateway = Gateway::with_pool(format!("backends: [{a}, {b}]")).await;
+    let page = open(&gateway).await;
+    page.click(&control("Drain", &a)).await;
+    gateway.process.signal(Signal::SIGSTOP);
+    page.click("#change-confirm").await;
+    page.until("dialog", "The change has been sent").await;
+    assert_eq!(page.texts("#change-cancel").await, ["Close"]);
+    page.click("#change-cancel").await;
+    page.until("#toast", "has been sent").await;
+    gateway.process.signal(Signal::SIGCONT);
+    page.until("#toast", &format!("{a}: drain")).await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn a_backend_can_be_pinned_at_its_listed_weight() {
+    let [a, b] = backends().await;
+    let gateway = Gateway::with_pool(format!("algorithm: ralb, backends: [{a}, {b}]")).await;
+    let page = open(&gateway).await;
+    page.click(&control("Weight", &a)).await;
+    confirm(&page).await;
+    assert_eq!(gateway.backend(&a).await["override"]["weight"], 1);
+    page.until("#rows .note", "listed 1").await;
+    page.click(&control("Weight", &a)).await;
+    page.press(ENTER).await;
+    page.until("#change-error", "already").await;
 }

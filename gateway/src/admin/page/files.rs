@@ -21,6 +21,7 @@ pub(super) const FILES: &[(&str, &str, &str)] = &[
     embed!("chart.js", SCRIPT),
     embed!("charted.js", SCRIPT),
     embed!("controls.js", SCRIPT),
+    embed!("dialog.js", SCRIPT),
     embed!("dom.js", SCRIPT),
     embed!("format.js", SCRIPT),
     embed!("gateway.js", SCRIPT),
@@ -29,6 +30,7 @@ pub(super) const FILES: &[(&str, &str, &str)] = &[
     embed!("main.js", SCRIPT),
     embed!("pools.js", SCRIPT),
     embed!("table.js", SCRIPT),
+    embed!("toast.js", SCRIPT),
     embed!("token.js", SCRIPT),
     embed!("view.js", SCRIPT),
 ];

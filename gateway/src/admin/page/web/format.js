@@ -43,6 +43,15 @@ export function clock(moment) {
   return `${date.toLocaleDateString("en", { month: "short", day: "numeric" })} ${time}`;
 }
 
+/**
+ * Reads what the reader typed. Null unless it is a whole number from 0 to `max`.
+ * @param {string} typed
+ * @param {number} max
+ */
+export function wholeNumber(typed, max) {
+  return /^\s*\d+\s*$/.test(typed) && Number(typed) <= max ? Number(typed) : null;
+}
+
 /** @param {unknown} error */
 export function cause(error) {
   return error instanceof Error ? error.message : String(error);

@@ -1,5 +1,6 @@
 // Calls to the admin listener. Paths are relative, so the page also works behind a proxy's prefix.
 
+import { cause } from "./format.js";
 import { token } from "./token.js";
 
 /** @import {Data, Row} from "./types.js" */
@@ -16,6 +17,15 @@ export class Refusal extends Error {
     super(message);
     this.status = status;
   }
+}
+
+/**
+ * Says what became of a change whose call failed.
+ * @param {unknown} error
+ */
+export function explain(error) {
+  if (error instanceof Refusal) return `Refused: ${cause(error)}`;
+  return "The gateway did not answer, so the change may or may not be in force.";
 }
 
 /**

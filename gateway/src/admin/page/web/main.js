@@ -3,7 +3,8 @@
 import { showChanges } from "./changes.js";
 import { showCharts } from "./chart.js";
 import { Charted } from "./charted.js";
-import { controlEvents, showControls } from "./controls.js";
+import { showControls } from "./controls.js";
+import { changeEvents, refreshDialog } from "./dialog.js";
 import { part, setText, textList } from "./dom.js";
 import { cause } from "./format.js";
 import { fetchData, Refusal } from "./gateway.js";
@@ -57,7 +58,8 @@ function render() {
   part("#pool").hidden = !data.pool;
   showPools(data.overview);
   showNotices(noticesOf(data));
-  showControls(data);
+  if (data.pool) showControls(data.pool, data.algorithms);
+  refreshDialog(data.permission);
   if (!data.pool) return;
   const swaps = data.changes.filter((line) => line.change === "algorithm");
   const markers = swaps.map((line) => ({
@@ -119,7 +121,7 @@ viewEvents.addEventListener("change", () => {
   trends.charted.startOver();
   pollSoon();
 });
-controlEvents.addEventListener("change", pollSoon);
+changeEvents.addEventListener("change", pollSoon);
 tableEvents.addEventListener("charted", render);
 addEventListener("resize", render);
 document.addEventListener("visibilitychange", () => wake());
