@@ -3,6 +3,7 @@
 mod access;
 mod api;
 pub mod config;
+pub mod gateway_views;
 mod hosts;
 mod page;
 mod render;
@@ -46,6 +47,7 @@ impl Admin {
         let hosts =
             from_fn_with_state((self.clone(), Listener::Admin, is_on_loopback), hosts::guard);
         Router::new()
+            .route("/api/v1/gateway", get(api::gateway))
             .route("/api/v1/pools", get(api::pools))
             .route("/api/v1/pools/{pool}", get(api::pool))
             .route(

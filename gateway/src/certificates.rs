@@ -7,8 +7,10 @@ mod failure;
 mod listener_certificates;
 mod managed_name;
 mod order;
+mod status;
 mod storage;
 
 pub use self::acme::{ACME_PROTOCOL, Acme, Wait};
 pub use self::listener_certificates::ListenerCertificates;
+pub use self::status::{CertificateStatus, Validity};
 pub use self::storage::Storage;

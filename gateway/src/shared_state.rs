@@ -13,7 +13,7 @@ use crate::buffers::BufferUsage;
 use crate::certificates::{Acme, Storage};
 use crate::generation::Generation;
 use crate::state_file::StateFile;
-use crate::telemetry::ProcessMetrics;
+use crate::telemetry::{ProcessMetrics, RecentRefusals};
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(2);
 const CERTIFICATE_INTERVAL: Duration = Duration::from_secs(1);
@@ -24,6 +24,7 @@ const MAX_CERTIFICATE_WARNINGS: usize = 5;
 pub struct SharedState {
     generation: ArcSwap<Generation>,
     pub counters: Arc<RequestCounters>,
+    pub recent_refusals: RecentRefusals,
     pub buffers: BufferUsage,
     pub metrics: Arc<ProcessMetrics>,
     pub overrides: Arc<Overrides>,
@@ -52,6 +53,7 @@ impl SharedState {
         Ok(Self {
             generation: ArcSwap::from_pointee(Generation::empty(config.clone(), counters.clone())),
             counters,
+            recent_refusals: RecentRefusals::default(),
             buffers: BufferUsage::default(),
             metrics: Arc::new(ProcessMetrics::new()?),
             overrides: Arc::default(),
@@ -170,6 +172,11 @@ impl SharedState {
             }
         };
         tokio::join!(watch_files, renew);
+    }
+
+    /// Keeps the last minute's refusals apart from earlier ones. This task never ends.
+    pub async fn sample_refusals(self: Arc<Self>) {
+        self.recent_refusals.follow(&self.counters).await;
     }
 
     /// The first few problems with certificates, as sentences for the status page.

@@ -12,6 +12,7 @@ use http::StatusCode;
 use serde::Deserialize;
 use tokio::sync::oneshot;
 
+use super::gateway_views::GatewayView;
 use super::render::render;
 use super::state::Admin;
 use super::views::{BackendView, ChangeView, ErrorView, PoolView};
@@ -61,6 +62,10 @@ pub(super) async fn no_such_route() -> ApiError {
 
 pub(super) async fn wrong_method(method: http::Method) -> ApiError {
     ApiError(StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}"))
+}
+
+pub(super) async fn gateway(State(admin): Shared) -> Response {
+    render(move || Json(GatewayView::of(&admin.shared, &admin.shared.generation()))).await
 }
 
 pub(super) async fn pools(State(admin): Shared) -> Response {

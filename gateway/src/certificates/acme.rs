@@ -15,6 +15,7 @@ use super::backoff::{Backoff, Backoffs};
 use super::failure::{Failure, Scope};
 use super::managed_name::ManagedName;
 use super::order::{Challenges, Order};
+use super::status::CertificateStatus;
 use super::storage::Storage;
 
 /// For TLS-ALPN-01 (RFC 8737).
@@ -70,6 +71,12 @@ impl Acme {
             Some(format!("{what} certificate for {name}: {}", own.error()?))
         };
         self.state.lock().names.iter().filter_map(warning).collect()
+    }
+
+    pub fn statuses(&self) -> Vec<CertificateStatus> {
+        let state = self.state.lock();
+        let wait_of_all = state.all_names.as_ref().and_then(|all| all.wait(SystemTime::now()));
+        state.names.iter().map(|(name, own)| own.status(name, wait_of_all)).collect()
     }
 
     pub fn waits(&self) -> Vec<Wait> {

@@ -45,7 +45,12 @@ fn time_left(until: Option<SystemTime>, now: SystemTime) -> Option<Duration> {
 
 impl Backoff {
     pub fn is_over(&self, now: SystemTime) -> bool {
-        time_left(self.until, now).is_none() && self.kept_wait(now).is_none()
+        self.wait(now).is_none()
+    }
+
+    /// What is left of the wait.
+    pub fn wait(&self, now: SystemTime) -> Option<Duration> {
+        time_left(self.until, now).max(self.kept_wait(now))
     }
 
     /// What is left of the part of the wait that outlasts a restart.

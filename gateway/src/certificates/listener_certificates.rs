@@ -14,6 +14,7 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use super::acme::{ACME_PROTOCOL, Acme};
+use super::status::CertificateStatus;
 
 pub struct ListenerCertificates {
     files: Vec<(CertificateFiles, Mutex<Watched>)>,
@@ -87,6 +88,15 @@ impl ListenerCertificates {
 
     pub fn errors(&self) -> Vec<String> {
         self.files.iter().filter_map(|(_, watched)| watched.lock().error.clone()).collect()
+    }
+
+    pub fn file_statuses(&self) -> Vec<CertificateStatus> {
+        let now = Utc::now().timestamp();
+        let status = |(files, watched): &(CertificateFiles, Mutex<Watched>)| {
+            let watched = watched.lock();
+            CertificateStatus::of_file(&files.cert, &watched.serving, watched.error.clone(), now)
+        };
+        self.files.iter().map(status).collect()
     }
 
     /// Reads each pair that has changed, once it has stayed the same between two calls: half of a chain is

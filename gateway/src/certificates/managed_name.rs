@@ -7,6 +7,7 @@ use evenkeel_config::Certificate;
 use tokio::time::Instant;
 
 use super::backoff::Backoff;
+use super::status::{AcmeState, AcmeStatus, CertificateStatus, Validity, rfc_3339};
 
 /// How often storage is read for a name that needs a certificate, which another gateway may have got.
 const READ_INTERVAL: Duration = Duration::from_secs(5);
@@ -30,9 +31,13 @@ pub struct ManagedName {
     read_error: Option<String>,
 }
 
-/// With a third of its life left, as Let's Encrypt advises.
+/// When a certificate has a third of its life left, and is to be renewed, as Let's Encrypt advises.
+fn renewal_time(certificate: &Certificate) -> i64 {
+    certificate.expires - (certificate.expires - certificate.begins) / 3
+}
+
 fn is_due(certificate: &Certificate) -> bool {
-    Utc::now().timestamp() >= certificate.expires - (certificate.expires - certificate.begins) / 3
+    Utc::now().timestamp() >= renewal_time(certificate)
 }
 
 impl ManagedName {
@@ -58,6 +63,34 @@ impl ManagedName {
 
     pub fn error(&self) -> Option<&String> {
         self.read_error.as_ref().or(self.backoff.error.as_ref())
+    }
+
+    /// `wait_of_all` is what is left of the wait that holds for every name.
+    pub fn status(&self, name: &str, wait_of_all: Option<Duration>) -> CertificateStatus {
+        let now = Utc::now().timestamp();
+        let current = self.certificate.as_ref().filter(|_| !self.needs_certificate());
+        let wait = self.backoff.wait(SystemTime::now()).max(wait_of_all);
+        let end_of_wait = wait.map(|wait| now.saturating_add_unsigned(wait.as_secs() + 1));
+        let state = match (self.error(), current) {
+            (Some(_), _) => AcmeState::Failing,
+            (None, Some(_)) => AcmeState::Issued,
+            (None, None) => AcmeState::Ordering,
+        };
+        let validity = match self.certificate.as_ref().map(|own| Validity::of(own, now)) {
+            None => Validity::Missing,
+            // A short-lived certificate is always near its expiry, which matters only once it is due.
+            Some(Validity::Expiring) if current.is_some() => Validity::Valid,
+            Some(validity) => validity,
+        };
+        let next_order_at = current.map(renewal_time).or(end_of_wait).and_then(rfc_3339);
+        CertificateStatus {
+            names: vec![name.to_owned()],
+            validity,
+            expires_at: self.certificate.as_ref().and_then(|own| rfc_3339(own.expires)),
+            file: None,
+            acme: Some(AcmeStatus { state, next_order_at }),
+            error: self.error().cloned(),
+        }
     }
 
     /// Takes what storage has for the name: its certificate, and the backoff that was saved.

@@ -1,4 +1,5 @@
-use std::sync::Arc;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
 
 use evenkeel_config::{Config, ListenerId, Networks, ServerConfig};
 
@@ -8,6 +9,8 @@ use crate::certificates::Acme;
 /// How one listener treats new connections. A connection keeps those that it was accepted under.
 pub struct ListenerSettings {
     pub id: ListenerId,
+    /// The address of the listener's socket, once that takes clients under these settings.
+    pub bound_address: OnceLock<SocketAddr>,
     pub server: Arc<ServerConfig>,
     /// Who may send a PROXY header.
     pub trusted_proxies: Networks,
@@ -35,6 +38,7 @@ impl ListenerSettings {
                 .map(|tls| Tls::new(tls, &[b"h2", b"http/1.1", b"http/1.0"], before, acme));
             Ok(Arc::new(Self {
                 id: listener.id(),
+                bound_address: OnceLock::new(),
                 server: server.clone(),
                 trusted_proxies: listener.trusted_proxies(&server).clone(),
                 tls: tls.transpose()?,

@@ -114,6 +114,11 @@ impl OpenListeners {
             };
             open.insert(settings.id, self.accept_on(socket, settings, thread));
         }
+        for settings in all {
+            if let Some(own) = open.get(&settings.id) {
+                settings.bound_address.get_or_init(|| own.socket.0);
+            }
+        }
         before
             .values()
             .for_each(|removed| tracing::info!(address = %removed.socket.0, "no longer listening"));

@@ -97,6 +97,11 @@ impl Refusals {
         self.0.local()[refusal as usize].fetch_add(1, Relaxed);
     }
 
+    /// Each cause's text, in the order of [`totals`](Self::totals).
+    pub fn descriptions(&self) -> impl Iterator<Item = &'static str> {
+        CAUSES.into_iter().map(|(refusal, ..)| refusal.text())
+    }
+
     /// Each cause's label and count.
     pub fn totals(&self) -> impl Iterator<Item = (&'static str, u64)> {
         CAUSES.into_iter().map(|(refusal, label, ..)| {
