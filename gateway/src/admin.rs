@@ -8,6 +8,7 @@ mod hosts;
 mod page;
 mod render;
 mod route_api;
+pub mod route_search;
 pub mod route_views;
 mod state;
 pub mod views;

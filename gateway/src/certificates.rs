@@ -12,5 +12,5 @@ mod storage;
 
 pub use self::acme::{ACME_PROTOCOL, Acme, Wait};
 pub use self::listener_certificates::ListenerCertificates;
-pub use self::status::{CertificateStatus, Validity};
+pub use self::status::{AcmeState, CertificateStatus, Validity};
 pub use self::storage::Storage;

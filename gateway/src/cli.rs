@@ -10,6 +10,7 @@ mod config;
 mod demo;
 mod explain;
 mod import_nginx;
+mod overview;
 mod reload;
 mod run;
 mod schema;

@@ -7,18 +7,24 @@ use futures::future::join_all;
 use serde_json::Value;
 
 use super::admin_client::{AdminRequest, Gateways};
-use super::table;
+use super::{overview, table};
+use crate::admin::gateway_views::GatewayView;
+use crate::admin::route_search::RouteSearch;
+use crate::admin::route_views::RouteView;
 use crate::admin::views::PoolView;
 
-/// Show a running gateway's pools
+/// Show a running gateway's pools, routes, refusals, listeners and certificates
 ///
-/// The worst pool comes first. Gives each backend's state, with the reason for it, and its weight and load. The gateway needs an
-/// `admin` block in its configuration.
+/// Rollbacks and warnings come first. Then come the pools, worst first, with each backend's state, the reason for it, and its
+/// weight and load. The worst 20 routes follow, with their rate, errors and p99. The gateway needs an `admin` block in its
+/// configuration.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  # Every pool of the gateway on this machine
+  # The gateway on this machine
   evenkeel status
+  # Follow a release, with the pools of its split one above the other
+  evenkeel status --routes shop --watch
   # Follow one pool on two gateways
   evenkeel status app --watch --admin 10.0.0.1:9901 --admin 10.0.0.2:9901
   # The backends that are not up
@@ -26,6 +32,9 @@ Examples:
 pub struct Status {
     /// Show this pool only
     pool: Option<String>,
+    /// Show routes only: those with all these words in their name, what they match or where they lead
+    #[arg(long, value_name = "WORDS", num_args = 0..=1, default_missing_value = "", conflicts_with_all = ["pool", "json"])]
+    routes: Option<String>,
     #[command(flatten)]
     gateways: Gateways,
     /// Print the admin API's list of pools, one line a gateway
@@ -63,26 +72,48 @@ impl Status {
     }
 
     async fn report(&self, gateway: &HttpUrl) -> anyhow::Result<Vec<u8>> {
+        let mut out = Vec::new();
+        if self.gateways.urls.len() > 1 && !self.json {
+            writeln!(out, "gateway {gateway}")?;
+        }
+        self.write(&mut out, gateway).await.with_context(|| gateway.to_string())?;
+        Ok(out)
+    }
+
+    async fn write(&self, out: &mut Vec<u8>, gateway: &HttpUrl) -> anyhow::Result<()> {
+        if self.json {
+            return Ok(writeln!(out, "{}", self.fetch_pools(gateway).await?)?);
+        }
+        if self.pool.is_some() {
+            return write_pools(out, self.fetch_pools(gateway).await?);
+        }
+        let whole: GatewayView = AdminRequest::get(&["gateway"]).send(gateway).await?;
+        let routes: Vec<RouteView> = AdminRequest::get(&["routes"]).send(gateway).await?;
+        overview::write_warnings(out, &whole, &routes)?;
+        if let Some(words) = &self.routes {
+            return Ok(overview::write_routes(out, &routes, &RouteSearch::new(words))?);
+        }
+        write_pools(out, self.fetch_pools(gateway).await?)?;
+        overview::write_routes(out, &routes, &RouteSearch::new(""))?;
+        overview::write_refusals(out, &whole.refusals)?;
+        overview::write_listeners(out, &whole.listeners)?;
+        Ok(overview::write_certificates(out, &whole.certificates)?)
+    }
+
+    /// The list of all pools, or of the one that was named.
+    async fn fetch_pools(&self, gateway: &HttpUrl) -> anyhow::Result<Value> {
         let pools = match &self.pool {
             Some(name) => {
                 AdminRequest::get(&["pools", name]).send(gateway).await.map(|pool| vec![pool])
             }
             None => AdminRequest::get(&["pools"]).send::<Vec<Value>>(gateway).await,
         };
-        let pools = Value::Array(pools.with_context(|| gateway.to_string())?);
-        let mut out = Vec::new();
-        if self.json {
-            writeln!(out, "{pools}")?;
-            return Ok(out);
-        }
-        if self.gateways.urls.len() > 1 {
-            writeln!(out, "gateway {gateway}")?;
-        }
-        let mut pools: Vec<PoolView> = serde_json::from_value(pools)?;
-        pools.sort_by_key(|pool| pool.health);
-        for pool in pools {
-            table::write_pool(&mut out, &pool)?;
-        }
-        Ok(out)
+        Ok(Value::Array(pools?))
     }
+}
+
+fn write_pools(out: &mut Vec<u8>, pools: Value) -> anyhow::Result<()> {
+    let mut pools: Vec<PoolView> = serde_json::from_value(pools)?;
+    pools.sort_by_key(|pool| pool.health);
+    Ok(pools.iter().try_for_each(|pool| table::write_pool(out, pool))?)
 }

@@ -95,6 +95,6 @@ pub fn weight(backend: &BackendView) -> String {
 }
 
 /// Text that came from a backend or a registry must not steer the terminal.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

@@ -25,7 +25,7 @@ pub use self::members::passive_health::Fault;
 pub use self::members::source_state::{ListedBackend, SourceState};
 pub use self::pool::{Pool, Pools};
 pub use self::pool_state::PoolState;
-pub use self::report::assessment::{Assessment, PoolHealth};
+pub use self::report::assessment::{Assessment, DEGRADED_SHARE, FAILING_SHARE, PoolHealth};
 pub use self::report::severity::Severity;
 pub use self::select::lease::Lease;
 pub use self::select::queue::QueueError;

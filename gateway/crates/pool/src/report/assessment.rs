@@ -10,8 +10,8 @@ use crate::select::snapshot::Snapshot;
 use crate::stats::recent_traffic::RecentFigures;
 
 /// The shares of bad requests at which the shipped alerts fire, too.
-const FAILING_SHARE: f64 = 0.05;
-const DEGRADED_SHARE: f64 = 0.01;
+pub const FAILING_SHARE: f64 = 0.05;
+pub const DEGRADED_SHARE: f64 = 0.01;
 /// Fewer clients than this may have left for reasons of their own.
 const MIN_ABANDONED: u32 = 5;
 
