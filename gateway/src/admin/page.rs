@@ -5,7 +5,7 @@
 mod backend_table;
 mod data;
 mod files;
-mod overview;
+mod pool_list;
 
 use std::sync::Arc;
 

@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use super::backend_table::{BackendTable, Order, Row, Search, Spread};
 use super::files::EDITION;
-use super::overview::{Overview, Summary};
+use super::pool_list::{Overview, Summary};
 use crate::admin::access::Permission;
 use crate::admin::api::ApiError;
 use crate::admin::render::render;
