@@ -67,10 +67,6 @@ struct Data {
 #[derive(Serialize)]
 struct Detail {
     summary: Summary,
-    responses: u64,
-    /// Those of `responses` with a 5xx status, the gateway's own included.
-    errors: u64,
-    p99_seconds: Option<f64>,
     qps: Option<Spread>,
     cpu: Option<Spread>,
     matches: usize,
@@ -154,16 +150,8 @@ impl Detail {
         let page = query.page.min(matches.saturating_sub(1) / PAGE_SIZE);
         let range = page * PAGE_SIZE..matches.min((page + 1) * PAGE_SIZE);
         let watched = query.watch.lines().filter_map(Address::known);
-        let (mut responses, mut errors) = (0, 0);
-        for (status, count) in pool.traffic.statuses() {
-            responses += count;
-            errors += if status >= 500 { count } else { 0 };
-        }
         Self {
             summary,
-            responses,
-            errors,
-            p99_seconds: pool.recent().p99_seconds,
             qps: backend_table.spread(|reading| Some(reading.qps)),
             cpu: backend_table.spread(|reading| reading.cpu),
             matches,

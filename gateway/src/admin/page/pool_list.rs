@@ -30,6 +30,8 @@ pub(super) struct Summary {
     backends: usize,
     states: States,
     qps: f64,
+    error_share: Option<f64>,
+    p99_seconds: Option<f64>,
     warnings: Vec<String>,
 }
 
@@ -68,7 +70,7 @@ impl Summary {
                 _ => &mut states.unhealthy,
             } += 1;
         }
-        let Assessment { health, bad_share, trouble } = Assessment::of(pool, &snapshot);
+        let Assessment { recent, health, bad_share, trouble } = Assessment::of(pool, &snapshot);
         let mut warnings = warnings(pool, &snapshot);
         if warnings.len() > MAX_WARNINGS {
             let more = warnings.drain(MAX_WARNINGS..).count();
@@ -84,6 +86,8 @@ impl Summary {
             backends: snapshot.members.len(),
             states,
             qps,
+            error_share: recent.error_share(),
+            p99_seconds: recent.p99_seconds,
             warnings,
         }
     }

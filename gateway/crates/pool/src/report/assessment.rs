@@ -32,6 +32,8 @@ pub enum PoolHealth {
 }
 
 pub struct Assessment {
+    /// The figures that the assessment went by. A second reading could disagree with `trouble`.
+    pub recent: RecentFigures,
     pub health: PoolHealth,
     /// Of the last ten seconds' requests, those that got a 5xx or whose client left first.
     pub bad_share: f64,
@@ -43,7 +45,8 @@ pub struct Assessment {
 impl Assessment {
     /// O(n) in the backends.
     pub fn of(pool: &Pool, snapshot: &Snapshot) -> Self {
-        let RecentFigures { requests, errors, abandoned, .. } = pool.recent();
+        let recent = pool.recent();
+        let RecentFigures { requests, errors, abandoned, .. } = recent;
         let abandoned = if abandoned < MIN_ABANDONED { 0 } else { abandoned };
         let share = |count: u32| f64::from(count) / f64::from(requests.max(1));
         let bad_share = share(errors + abandoned);
@@ -73,7 +76,7 @@ impl Assessment {
             format!("in the last 10 s, {}{}", outcomes.join(" and "), blame(pool, snapshot))
         });
         let trouble = trouble.or_else(|| failing_backends(snapshot));
-        Self { health, bad_share, trouble }
+        Self { recent, health, bad_share, trouble }
     }
 }
 

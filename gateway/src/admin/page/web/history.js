@@ -5,8 +5,6 @@
 /**
  * @typedef {object} Sample
  * @property {number} time By the browser's clock, in milliseconds since 1970.
- * @property {number} responses
- * @property {number} errors
  * @property {Spread | null} qps
  * @property {Spread | null} cpu
  * @property {Map<string, {qps: number, cpu: number | null}>} backends Those listed or charted.
@@ -15,8 +13,6 @@
 const KEPT_MS = 300_000;
 /** Typing a search polls faster than figures change. */
 const MIN_STEP_MS = 500;
-/** As long as the gateway's own window for QPS, and a little over for late polls. */
-const ERROR_WINDOW_MS = 5500;
 
 export class PoolHistory {
   /** @type {Sample[]} Oldest first. */
@@ -26,7 +22,7 @@ export class PoolHistory {
    * @param {Detail} pool
    * @param {number} time
    */
-  record({ responses, errors, qps, cpu, rows, watched }, time) {
+  record({ qps, cpu, rows, watched }, time) {
     const backends = new Map(
       [...rows, ...watched].map((row) => [row.address, { qps: row.qps, cpu: row.cpu }]),
     );
@@ -35,15 +31,7 @@ export class PoolHistory {
     if (last && time - last.time < MIN_STEP_MS) {
       backends.forEach((figures, address) => last.backends.set(address, figures));
     } else {
-      this.samples.push({ time, responses, errors, qps, cpu, backends });
+      this.samples.push({ time, qps, cpu, backends });
     }
-  }
-
-  /** The 5xx part of the last few seconds' responses; null with none, or just after a restart. */
-  errorShare() {
-    const last = this.samples.at(-1);
-    const first = last && this.samples.find((old) => old.time >= last.time - ERROR_WINDOW_MS);
-    if (!first || last.responses <= first.responses || last.errors < first.errors) return null;
-    return (last.errors - first.errors) / (last.responses - first.responses);
   }
 }

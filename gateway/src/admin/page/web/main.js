@@ -66,7 +66,7 @@ function render() {
     time: time - line.last_ms_ago,
     label: line.examples[0]?.detail ?? "",
   }));
-  showSummary(data.pool, trends.history.errorShare());
+  showSummary(data.pool);
   showChanges(data.changes, data.now);
   showTable(data.pool, trends.charted);
   showCharts(trends.history.samples, trends.charted, markers);

@@ -40,19 +40,18 @@ export function showPools({ total, matches, pools }) {
   showCards(pools);
 }
 
-/**
- * @param {Detail} pool
- * @param {number | null} errorShare
- */
-export function showSummary({ summary, cpu, p99_seconds }, errorShare) {
-  const { name, algorithm, health, trouble, backends, states, qps } = summary;
+/** @param {Detail} pool */
+export function showSummary({ summary, cpu }) {
+  const { name, algorithm, health, trouble, backends, states, qps, error_share: errors, p99_seconds } = summary;
   setText(part("#pool-name"), name);
   setText(part("#pool-health"), health, TONES[health]);
   setText(part("#pool-algorithm"), algorithm);
   setText(part("#pool-trouble"), trouble ? `${trouble[0]?.toUpperCase()}${trouble.slice(1)}.` : "");
   setText(part("#figure-up"), `${number(states.up)} of ${number(backends)}`);
   setText(part("#figure-qps"), number(qps));
-  setText(part("#figure-errors"), share(errorShare), errorShare ? "bad" : undefined);
+  // From 1% up, the sentence above gives this figure too, rounded up to a whole percent.
+  const errorText = errors !== null && errors >= 0.01 ? `${Math.ceil(100 * errors)}%` : share(errors);
+  setText(part("#figure-errors"), errorText, errors ? "bad" : undefined);
   setText(part("#figure-p99"), milliseconds(p99_seconds));
   setText(part("#figure-cpu"), cpu ? `${percent(cpu.min)} to ${percent(cpu.max)}` : percent(null));
 }

@@ -33,15 +33,14 @@
  * @property {number} backends
  * @property {Record<State, number>} states
  * @property {number} qps
+ * @property {number | null} error_share
+ * @property {number | null} p99_seconds
  * @property {string[]} warnings
  */
 
 /**
  * @typedef {object} Detail
  * @property {Summary} summary
- * @property {number} responses
- * @property {number} errors
- * @property {number | null} p99_seconds
  * @property {Spread | null} qps
  * @property {Spread | null} cpu
  * @property {number} matches
