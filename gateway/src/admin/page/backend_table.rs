@@ -28,8 +28,11 @@ pub(super) enum Order {
     Share,
     Qps,
     Cpu,
+    Latency,
     InFlight,
     Failures,
+    #[serde(rename = "5xx")]
+    Responses5xx,
     Weight,
 }
 
@@ -53,6 +56,7 @@ pub(super) struct BackendTable<'a> {
 pub(super) struct Reading {
     pub qps: f64,
     pub cpu: Option<f64>,
+    pub latency: Option<f64>,
     intended_share: f64,
 }
 
@@ -63,6 +67,8 @@ pub(super) struct Row {
     /// `None` while the pool has no traffic.
     share: Option<f64>,
     intended_share: f64,
+    /// The mean time until a response's head, in seconds.
+    latency: Option<f64>,
     is_strained: bool,
     /// It is in rotation, and fails many requests.
     is_failing: bool,
@@ -90,6 +96,7 @@ impl<'a> BackendTable<'a> {
         let read = |(member, intended_share): (&Member, f64)| Reading {
             qps: member.backend.qps(),
             cpu: member.backend.signals.cpu(),
+            latency: member.backend.latency_seconds(),
             intended_share,
         };
         let readings: Vec<_> =
@@ -159,11 +166,12 @@ impl<'a> BackendTable<'a> {
     }
 
     fn row(&self, index: usize) -> Row {
-        let Reading { qps, intended_share, .. } = self.readings[index];
+        let Reading { qps, latency, intended_share, .. } = self.readings[index];
         Row {
             backend: BackendView::of(self.snapshot, &self.snapshot.members[index], self.now),
             share: (self.total_qps > 0.0).then(|| qps / self.total_qps),
             intended_share,
+            latency,
             is_failing: self.is_failing(index),
             is_strained: self.severity(index) == Severity::Degraded,
         }
@@ -178,10 +186,10 @@ impl<'a> BackendTable<'a> {
             Order::Share => (reading.qps - self.intended_qps(reading)).abs(),
             Order::Qps => reading.qps,
             Order::Cpu => reading.cpu?,
+            Order::Latency => reading.latency?,
             Order::InFlight => counters.in_flight.load(Relaxed).into(),
-            Order::Failures => {
-                (counters.failures.load(Relaxed) + counters.responses_5xx.load(Relaxed)) as f64
-            }
+            Order::Failures => counters.failures.load(Relaxed) as f64,
+            Order::Responses5xx => counters.responses_5xx.load(Relaxed) as f64,
             Order::Weight => member.weight().into(),
         })
     }

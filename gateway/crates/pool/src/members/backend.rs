@@ -176,6 +176,12 @@ impl Backend {
         self.recent.lock().qps()
     }
 
+    /// The mean time until a response's head over the last few seconds, if a response came.
+    pub fn latency_seconds(&self) -> Option<f64> {
+        let Gains { responses, response_seconds, .. } = self.recent.lock().in_window();
+        (responses > 0.0).then(|| response_seconds / responses)
+    }
+
     pub(crate) fn record_answer(&self, is_refusal: bool, now: Instant) {
         if is_refusal {
             self.refused_at.store(self.micros_since_created(now).max(1), Relaxed);
