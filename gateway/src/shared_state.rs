@@ -39,8 +39,7 @@ pub struct SharedState {
 }
 
 /// The stage of the process's life, as `/readyz` reports it.
-#[derive(Clone, Copy, PartialEq, serde::Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Readiness {
     Starting,
     Ready,

@@ -4,6 +4,7 @@ mod chromium;
 mod key_exchange;
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -11,8 +12,13 @@ use serde_json::{Value, json};
 use crate::harness::*;
 use chromium::{Chromium, ENTER, ESCAPE, TAB};
 
+/// Opens the page of the pool `app`.
 async fn open(gateway: &Gateway) -> Chromium {
-    let page = Chromium::open(&format!("http://{}/", gateway.admin)).await;
+    open_at(gateway, "#pool=app").await
+}
+
+async fn open_at(gateway: &Gateway, fragment: &str) -> Chromium {
+    let page = Chromium::open(&format!("http://{}/{fragment}", gateway.admin)).await;
     until_live(&page).await;
     page
 }
@@ -98,7 +104,7 @@ async fn a_backend_is_drained_by_mouse_and_reweighted_by_keyboard() {
     page.until("#figure-up", "2 of 2").await;
 
     page.press(&format!("/{b}")).await;
-    page.until("#range", "of 1").await;
+    page.until("#backends .range", "of 1").await;
     eventually("Tab reaches the control", async || {
         page.press(TAB).await;
         page.evaluate("document.activeElement.ariaLabel").await == format!("Weight {b}")
@@ -222,12 +228,12 @@ pools:
 
     page.click("[data-sort=weight] button").await;
     page.until("#rows tr", &crowd(18_999)).await;
-    page.click("#next").await;
-    page.until("#range", "51–100 of 20,000").await;
+    page.click("#backends .next").await;
+    page.until("#backends .range", "51–100 of 20,000").await;
     page.until("#rows tr", &crowd(18_949)).await;
     page.click(&control("Chart", crowd(18_930))).await;
     page.click("#states [value=ejected]").await;
-    page.until("#range", "1–1 of 1").await;
+    page.until("#backends .range", "1–1 of 1").await;
     page.until("#legend", &crowd(18_930)).await;
     page.press(&format!("/{}", crowd(12_345))).await;
     page.until("#rows tr", &crowd(12_345)).await;
@@ -241,7 +247,7 @@ pools:
 
 #[tokio::test]
 #[ignore = "needs chromium"]
-async fn the_page_opens_on_the_pool_whose_clients_fail_and_keeps_each_pools_charts() {
+async fn the_overview_leads_to_the_pool_whose_clients_fail_and_each_pool_keeps_its_charts() {
     let [a, b] = backends().await;
     b.on("/", Reply::status(500));
     let gateway = Gateway::start(&format!(
@@ -253,12 +259,16 @@ pools:
     .await;
     let _load = Load::start(&gateway);
     eventually("it fails", async || gateway.cli("status").await.1.contains("FAILING")).await;
-    let page = open(&gateway).await;
+    let page = open_at(&gateway, "").await;
     assert_eq!(page.texts(".pool-card .badge").await, ["failing", "healthy"]);
-    assert_eq!(page.evaluate("location.hash").await, "#pool=shop");
+    page.until("#alerts", &format!("{b}: answered 500")).await;
+    page.click("#alerts a").await;
     page.until("#pool-trouble", &format!("{b}: answered 500")).await;
     page.until("#rows .badge", "up, failing").await;
-    page.until("#rows .failures", "× 5xx").await;
+    assert_ne!(page.texts("#rows .responses-5xx").await[0], "0");
+    assert_eq!(page.texts("#rows .failures").await[0], "0", "a 5xx is a figure of its own");
+    let [sentence, tile] = &page.texts("#pool-trouble, #figure-errors").await[..] else { panic!() };
+    assert_contains(sentence, &format!(" {tile} of requests"));
     page.screenshot("failing").await;
 
     let points =
@@ -357,4 +367,27 @@ async fn a_backend_can_be_pinned_at_its_listed_weight() {
     page.click(&control("Weight", &a)).await;
     page.press(ENTER).await;
     page.until("#change-error", "already").await;
+}
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn latency_takes_the_place_of_cpu_until_a_backend_reports_that() {
+    let [a, b] = backends().await;
+    b.always(Reply::ok().after(Duration::from_millis(100)));
+    let gateway = Gateway::with_pool(format!("backends: [{a}, {b}]")).await;
+    let _load = Load::start(&gateway);
+    let page = open(&gateway).await;
+    page.until("figcaption", "Mean latency").await;
+    eventually("both have lines", async || page.texts("#latency-chart .line").await.len() == 2)
+        .await;
+    page.click("[data-sort=latency] button").await;
+    page.until("#rows .address", &b.to_string()).await;
+    let slowest = page.texts("#rows .latency").await[0].replace([',', ' ', 'm', 's'], "");
+    assert!(slowest.parse::<f64>().unwrap() >= 99.0, "{slowest}");
+    page.screenshot("latency").await;
+
+    a.always(Reply::ok().cpu(0.5));
+    page.until("figcaption", "CPU").await;
+    assert!(page.texts("#pool .latency").await.is_empty());
+    page.assert_console_is_clean().await;
 }

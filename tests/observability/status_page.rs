@@ -7,18 +7,19 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-async fn data(gateway: &Gateway, query: &str) -> Value {
+pub async fn data(gateway: &Gateway, query: &str) -> Value {
     let (status, body) = gateway.admin_get(&format!("/page/data?{query}")).await;
     assert_eq!(status, 200, "{body}");
     serde_json::from_str(&body).unwrap()
 }
 
-fn column(rows: &Value, field: &str) -> Vec<Value> {
+pub fn column(rows: &Value, field: &str) -> Vec<Value> {
     rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
 }
 
 async fn listed(gateway: &Gateway, query: &str) -> Vec<Value> {
-    column(&data(gateway, query).await["pool"]["rows"], "address")
+    let pool = if query.contains("pool=") { "" } else { "pool=app&" };
+    column(&data(gateway, &format!("{pool}{query}")).await["pool"]["rows"], "address")
 }
 
 fn addresses(backends: &[&dyn Display]) -> Vec<Value> {
@@ -79,8 +80,8 @@ pools:
     gateway.until_cpu(&hot, 0.95).await;
 
     let all = data(&gateway, "").await;
-    assert_eq!(column(&all["overview"]["pools"], "health"), ["degraded", "healthy"]);
-    assert_eq!(all["pool"]["summary"]["algorithm"], "ralb");
+    assert_eq!(column(&all["pools"]["cards"], "health"), ["degraded", "healthy"]);
+    assert_eq!(all["pools"]["worst"]["algorithm"], "ralb");
     assert_eq!(listed(&gateway, "").await, addresses(&[&sick, &hot, &drained, &fine]));
     assert_eq!(listed(&gateway, "search=UP").await, addresses(&[&hot, &fine]));
     assert_eq!(listed(&gateway, "search=override").await, addresses(&[&drained]));
@@ -89,7 +90,7 @@ pools:
 
     let calm = data(&gateway, "pool=a-calm-one&pool_search=CALM").await;
     assert_eq!(calm["pool"]["summary"]["health"], "healthy");
-    assert_eq!(column(&calm["overview"]["pools"], "name"), ["a-calm-one"]);
+    assert_eq!(column(&calm["pools"]["cards"], "name"), ["a-calm-one"]);
     assert_eq!(data(&gateway, "pool=gone").await["pool"], Value::Null);
 }
 
@@ -100,7 +101,8 @@ async fn shares_are_set_against_the_weights_of_the_backends_that_serve() {
         "backends: [{{address: {a}, weight: 3}}, {b}, {{address: {spare}, backup: true}}]"
     ))
     .await;
-    let shares = async |field| column(&data(&gateway, "sort=address").await["pool"]["rows"], field);
+    let shares =
+        async |field| column(&data(&gateway, "pool=app&sort=address").await["pool"]["rows"], field);
     assert_eq!(shares("intended_share").await, [0.75, 0.25, 0.0]);
     assert_eq!(shares("share").await, vec![Value::Null; 3]);
     eventually("the actual shares are the intended ones", async || {
@@ -130,7 +132,8 @@ async fn a_large_pool_comes_a_page_at_a_time() {
     let beyond = format!("sort=weight&page={}", usize::MAX);
     assert_eq!(listed(&gateway, &beyond).await, expected[1000..]);
 
-    let found = data(&gateway, "search=nothing&watch=127.1.3.9:1%0Anonsense%0A127.0.0.1:1").await;
+    let found =
+        data(&gateway, "pool=app&search=nothing&watch=127.1.3.9:1%0Anonsense%0A127.0.0.1:1").await;
     assert_eq!(found["pool"]["matches"], 0);
     assert_eq!(column(&found["pool"]["watched"], "address"), ["127.1.3.9:1"]);
 }
@@ -178,6 +181,8 @@ async fn a_bad_question_is_refused_with_its_cause() {
     let gateway = Gateway::with_pool("backends: [127.0.0.1:1]").await;
     for (query, cause) in [
         ("sort=luck".to_owned(), "sort"),
+        ("route_sort=luck".to_owned(), "route_sort"),
+        (format!("route_search={}", "a".repeat(201)), "at most 200 characters"),
         ("page=-1".to_owned(), "page"),
         (format!("search={}", "a".repeat(201)), "at most 200 characters"),
         (format!("watch={}", "a%0A".repeat(10)), "at most 9 backends"),
@@ -212,7 +217,7 @@ pools:
         for path in ["/half", "/half", "/whole"] {
             gateway.get(path).await;
         }
-        let pools = &data(&gateway, "").await["overview"]["pools"];
+        let pools = &data(&gateway, "").await["pools"]["cards"];
         column(pools, "name") == ["whole", "half", "calm"]
             && column(pools, "health") == ["failing", "failing", "healthy"]
             && listed(&gateway, "pool=half&search=failing+localhost").await == addresses(&[&broken])

@@ -1,11 +1,16 @@
 //! The status page: its files, and the routes under `/page`.
 //!
-//! Those routes are the page's own, and change with it. It drains and sets weights through `/api/v1`.
+//! Those routes are the page's own, and change with it. It drains, sets weights and moves splits
+//! through `/api/v1`.
 
 mod backend_table;
+mod changes;
 mod data;
 mod files;
+mod overview;
+mod paging;
 mod pool_list;
+mod route_table;
 
 use std::sync::Arc;
 

@@ -130,7 +130,7 @@ fn guide(proxy: SocketAddr, admin: SocketAddr, file: &Path) -> String {
          Open the status page, swap the algorithm between round_robin and ralb, and watch the CPU lines.\n\
          The last backend waits {DISK_WAIT:?} for its disk: choose adaptive, and watch the p99 fall.\n\
          A new release has 5% of the requests. After {:?} it begins to fail a third of them, and is rolled back.\n\n\
-         page     http://{admin}/\n\
+         page     http://{admin}/#pool=demo\n\
          gateway  http://{proxy}/\n\
          metrics  http://{admin}/metrics\n\
          pools    http://{admin}/api/v1/pools\n\

@@ -1,8 +1,8 @@
-//! `GET /page/data`: all that the page shows, in an answer whose size does not grow with the fleet.
+//! `GET /page/data`: all that the page shows, in an answer whose size does not grow with the fleet
+//! or the routes.
 //!
 //! `web/types.js` describes the same JSON.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 use axum::extract::rejection::QueryRejection;
@@ -11,20 +11,26 @@ use axum::response::Response;
 use axum::{Extension, Json};
 use clap::ValueEnum;
 use evenkeel_config::{Address, Algorithm};
-use evenkeel_pool::{Change, Example, Line, Pool};
+use evenkeel_pool::Pool;
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::backend_table::{BackendTable, Order, Row, Search, Spread};
+use super::changes::{self, ChangeLine};
 use super::files::EDITION;
-use super::pool_list::{Overview, Summary};
+use super::overview::Overview;
+use super::paging::Page;
+use super::pool_list::{PoolList, Summary};
+use super::route_table::{Rollbacks, RouteOrder, RouteTable};
 use crate::admin::access::Permission;
 use crate::admin::api::ApiError;
+use crate::admin::gateway_views::{self, GatewayView};
 use crate::admin::render::render;
+use crate::admin::route_search::RouteSearch;
+use crate::admin::route_views::RouteView;
 use crate::admin::state::Admin;
 use crate::admin::views::absent_overrides;
-use crate::shared_state::Readiness;
 
 const PAGE_SIZE: usize = 50;
 const MAX_SEARCH_CHARS: usize = 200;
@@ -34,7 +40,7 @@ const MAX_WATCHED: usize = 9;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct PageQuery {
-    /// By default the worst.
+    /// `None` asks for the overview.
     pool: Option<String>,
     pool_search: String,
     search: String,
@@ -43,6 +49,10 @@ pub(super) struct PageQuery {
     page: usize,
     /// Backends to give whether or not they are among the rows, one a line.
     watch: String,
+    route_search: String,
+    route_sort: RouteOrder,
+    route_reverse: bool,
+    route_page: usize,
 }
 
 #[derive(Serialize)]
@@ -50,17 +60,16 @@ struct Data {
     edition: &'static str,
     /// Milliseconds since 1970.
     now: i64,
-    readiness: Readiness,
     permission: Permission,
-    is_state_file_failing: bool,
-    certificate_warnings: Vec<String>,
-    key_warnings: Vec<String>,
+    warnings: Vec<String>,
     /// Those that the page may swap to; none outside the demo.
     algorithms: Vec<&'static str>,
-    overview: Overview,
-    /// `None` if there is no such pool.
+    rollbacks: Rollbacks,
+    pools: PoolList,
+    /// Set if no pool was asked for.
+    overview: Option<Overview>,
+    /// Set if a pool was asked for, and exists.
     pool: Option<Detail>,
-    /// The gateway's and the pool's, newest first.
     changes: Vec<ChangeLine>,
 }
 
@@ -69,24 +78,12 @@ struct Detail {
     summary: Summary,
     qps: Option<Spread>,
     cpu: Option<Spread>,
-    matches: usize,
-    /// The one asked for, or else the last.
-    page: usize,
-    page_size: usize,
-    rows: Vec<Row>,
+    latency: Option<Spread>,
+    #[serde(flatten)]
+    backends: Page<Row>,
     watched: Vec<Row>,
     /// The first few backends that are absent, and have an override.
     absent: Vec<Address>,
-}
-
-#[derive(Serialize)]
-struct ChangeLine {
-    change: Change,
-    first_ms_ago: u64,
-    last_ms_ago: u64,
-    count: u64,
-    examples: Vec<Example>,
-    has_more: bool,
 }
 
 pub(super) async fn answer(
@@ -96,7 +93,7 @@ pub(super) async fn answer(
 ) -> Result<Response, ApiError> {
     let refuse = |why| ApiError(StatusCode::BAD_REQUEST, why);
     let Query(query) = query.map_err(|rejection| refuse(rejection.body_text()))?;
-    let searches = [&query.search, &query.pool_search];
+    let searches = [&query.search, &query.pool_search, &query.route_search];
     if searches.iter().any(|search| search.chars().count() > MAX_SEARCH_CHARS) {
         return Err(refuse(format!("a search is at most {MAX_SEARCH_CHARS} characters")));
     }
@@ -109,64 +106,50 @@ pub(super) async fn answer(
 impl Data {
     fn of(admin: &Admin, permission: Permission, query: &PageQuery) -> Self {
         let (shared, generation) = (&admin.shared, admin.shared.generation());
-        let pools = &generation.pools;
-        let mut summaries: Vec<_> = pools.values().map(|pool| Summary::of(pool)).collect();
-        // In steps of a tenth, so that noise does not shuffle the cards.
-        summaries.sort_by_key(|summary| {
-            (summary.health, Reverse((summary.bad_share * 10.0).ceil() as u8))
+        let (pools, routes) = (&generation.pools, RouteView::all(&generation));
+        let route_table = RouteTable { routes: &routes, pools };
+        let overview = query.pool.is_none().then(|| {
+            let search = RouteSearch::new(&query.route_search);
+            let page =
+                route_table.page(&search, query.route_sort, query.route_reverse, query.route_page);
+            Overview::of(GatewayView::of(shared, &generation), &routes, page)
         });
-        let is_chosen = |summary: &&Summary| query.pool.iter().all(|name| *name == summary.name);
-        let chosen =
-            summaries.iter().find(is_chosen).map(|summary| (&pools[&summary.name], summary));
-
-        let mut lines = shared.journal.lines();
-        lines.extend(chosen.into_iter().flat_map(|(pool, _)| pool.journal.lines()));
-        lines.sort_by_key(|line| line.last);
-        let (now, since_1970) = (Instant::now(), chrono::Utc::now().timestamp_millis());
+        let chosen = query.pool.as_ref().and_then(|name| pools.get(name));
         let offered = admin.algorithm_writer.get().map_or(&[][..], |_| Algorithm::value_variants());
-        let readiness = *shared.readiness.lock();
         Self {
             edition: &EDITION,
-            now: since_1970,
-            readiness,
             permission,
-            is_state_file_failing: shared.metrics.is_state_file_failing(),
-            certificate_warnings: shared.certificate_warnings(),
-            key_warnings: crate::jwks::key_warnings(&shared.generation().policy.router),
+            warnings: gateway_views::warnings(shared),
             algorithms: offered.iter().map(|algorithm| algorithm.name()).collect(),
-            pool: chosen.map(|(pool, summary)| Detail::of(pool, summary.clone(), query)),
-            overview: Overview::of(summaries, &query.pool_search),
-            changes: lines.into_iter().rev().map(|line| ChangeLine::of(line, now)).collect(),
+            rollbacks: route_table.rollbacks(),
+            pools: PoolList::of(pools, &query.pool_search),
+            overview,
+            pool: chosen.map(|pool| Detail::of(pool, query)),
+            changes: match chosen {
+                Some(pool) => changes::of_pool(&shared.journal, pool),
+                None => changes::of_all(&shared.journal, pools),
+            },
+            now: chrono::Utc::now().timestamp_millis(),
         }
     }
 }
 
 impl Detail {
-    fn of(pool: &Pool, summary: Summary, query: &PageQuery) -> Self {
+    fn of(pool: &Pool, query: &PageQuery) -> Self {
         let snapshot = pool.snapshot.load_full();
         let backend_table = BackendTable::of(&snapshot, Instant::now());
         let found = backend_table.find(&Search::new(&query.search));
-        let matches = found.len();
-        let page = query.page.min(matches.saturating_sub(1) / PAGE_SIZE);
-        let range = page * PAGE_SIZE..matches.min((page + 1) * PAGE_SIZE);
         let watched = query.watch.lines().filter_map(Address::known);
         Self {
-            summary,
+            summary: Summary::of(pool),
             qps: backend_table.spread(|reading| Some(reading.qps)),
             cpu: backend_table.spread(|reading| reading.cpu),
-            matches,
-            page,
-            page_size: PAGE_SIZE,
-            rows: backend_table.rows(found, query.sort, query.reverse, range),
+            latency: backend_table.spread(|reading| reading.latency),
+            backends: Page::new(found.len(), query.page, PAGE_SIZE, |range| {
+                backend_table.rows(found, query.sort, query.reverse, range)
+            }),
             absent: absent_overrides(pool, &snapshot).take(MAX_WATCHED).collect(),
             watched: watched.filter_map(|address| backend_table.row_of(address)).collect(),
         }
-    }
-}
-
-impl ChangeLine {
-    fn of(Line { change, first, last, count, examples, has_more }: Line, now: Instant) -> Self {
-        let [first_ms_ago, last_ms_ago] = [first, last].map(|time| (now - time).as_millis() as u64);
-        Self { change, first_ms_ago, last_ms_ago, count, examples, has_more }
     }
 }

@@ -1,7 +1,9 @@
 //! Each pool in a few figures.
 
+use std::cmp::Reverse;
+
 use evenkeel_config::Weights;
-use evenkeel_pool::{Assessment, Pool, PoolHealth};
+use evenkeel_pool::{Assessment, Pool, PoolHealth, Pools};
 use serde::Serialize;
 
 use crate::admin::views::warnings;
@@ -10,20 +12,23 @@ const MAX_POOLS: usize = 12;
 const MAX_WARNINGS: usize = 5;
 
 #[derive(Serialize)]
-pub(super) struct Overview {
+pub(super) struct PoolList {
     total: usize,
+    healthy: usize,
+    /// The worst of all pools, whether or not it matches the search.
+    worst: Option<Summary>,
     matches: usize,
-    /// The first few that match.
-    pools: Vec<Summary>,
+    /// The worst few that match.
+    cards: Vec<Summary>,
 }
 
 #[derive(Clone, Serialize)]
 pub(super) struct Summary {
-    pub name: String,
+    name: String,
     algorithm: &'static str,
-    pub health: PoolHealth,
+    health: PoolHealth,
     #[serde(skip)]
-    pub bad_share: f64,
+    bad_share: f64,
     trouble: Option<String>,
     /// Whether the algorithm goes by weights other than 0.
     is_weighted: bool,
@@ -45,13 +50,18 @@ struct States {
     down: usize,
 }
 
-impl Overview {
-    pub fn of(mut pools: Vec<Summary>, search: &str) -> Self {
-        let (total, search) = (pools.len(), search.trim().to_lowercase());
-        pools.retain(|pool| pool.name.to_lowercase().contains(&search));
-        let matches = pools.len();
-        pools.truncate(MAX_POOLS);
-        Self { total, matches, pools }
+impl PoolList {
+    pub fn of(pools: &Pools, search: &str) -> Self {
+        let mut cards: Vec<_> = pools.values().map(|pool| Summary::of(pool)).collect();
+        // In steps of a tenth, so that noise does not shuffle the cards.
+        cards.sort_by_key(|pool| (pool.health, Reverse((pool.bad_share * 10.0).ceil() as u8)));
+        let healthy = cards.iter().filter(|pool| pool.health == PoolHealth::Healthy).count();
+        let worst = cards.first().cloned();
+        let search = search.trim().to_lowercase();
+        cards.retain(|pool| pool.name.to_lowercase().contains(&search));
+        let matches = cards.len();
+        cards.truncate(MAX_POOLS);
+        Self { total: pools.len(), healthy, worst, matches, cards }
     }
 }
 

@@ -33,8 +33,6 @@ const TITLES = {
   reload_refused: ["Reload refused", "bad"],
 };
 
-const showEntries = liveList(part("#changes"), (/** @type {Entry} */ it) => `${it.place}`, entry);
-
 function entry() {
   const element = copyOf("#change");
   const [time, showExamples] = [part("time", element), textList(part("ul", element), "li")];
@@ -42,7 +40,7 @@ function entry() {
   const update = ({ line, now }) => {
     const [title, tone] = TITLES[line.change];
     const count = line.count > 1 ? ` × ${number(line.count)}` : "";
-    setText(part(".title", element), title + count, tone);
+    setText(part(".name", element), (line.pool === null ? "" : `${line.pool}: `) + title + count, tone);
     setText(time, clock(now - line.last_ms_ago));
     time.title = count && `The first was at ${clock(now - line.first_ms_ago)}`;
     const examples = line.examples.map(({ backend, detail }) =>
@@ -54,9 +52,12 @@ function entry() {
 }
 
 /**
- * @param {ChangeLine[]} lines Newest first.
- * @param {number} now By the gateway's clock, so that the times match its log.
+ * Returns a function that shows changes in `parent`, newest first. Its `now` is by the gateway's
+ * clock, so that the times match the log.
+ * @param {HTMLElement} parent
+ * @returns {(lines: ChangeLine[], now: number) => void}
  */
-export function showChanges(lines, now) {
-  showEntries(lines.map((line, index) => ({ line, now, place: lines.length - index })));
+export function changeList(parent) {
+  const showEntries = liveList(parent, (/** @type {Entry} */ it) => `${it.place}`, entry);
+  return (lines, now) => showEntries(lines.map((line, index) => ({ line, now, place: lines.length - index })));
 }

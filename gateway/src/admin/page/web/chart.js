@@ -1,7 +1,7 @@
 // The charts: a line for each charted backend, over a band that spans all that serve.
 
 import { find, liveList, part, setText } from "./dom.js";
-import { number, percent } from "./format.js";
+import { milliseconds, number, percent } from "./format.js";
 
 /**
  * @import {Charted} from "./charted.js"
@@ -11,7 +11,7 @@ import { number, percent } from "./format.js";
  * @typedef {{time: number, value: number}} Point
  */
 
-const MARGIN = { top: 18, right: 4, bottom: 20, left: 44 };
+const MARGIN = { top: 18, right: 4, bottom: 20, left: 56 };
 const MINUTE_MS = 60_000;
 /** Lines break at a longer gap, so that an outage is not drawn as a calm. */
 const MAX_GAP_MS = 4000;
@@ -19,6 +19,7 @@ const MARKER_LABEL_PX = 130;
 
 const CHARTS = /** @type {const} */ ([
   { figure: "cpu", format: percent, minTop: 0.2, none: "No serving backend reports its CPU" },
+  { figure: "latency", format: milliseconds, minTop: 0.005, none: "No backend has answered lately" },
   { figure: "qps", format: number, minTop: 1, none: "No backend is serving" },
 ]);
 
@@ -57,6 +58,7 @@ function draw({ figure, format, minTop, none }, samples, lines, markers) {
   const [first, last] = [samples[0], samples.at(-1)];
   if (!first || !last) return;
   const chart = find(`#${figure}-chart`, SVGSVGElement);
+  if (!chart.checkVisibility()) return;
   const [left, right] = [MARGIN.left, chart.clientWidth - MARGIN.right];
   const [top, bottom] = [MARGIN.top, chart.clientHeight - MARGIN.bottom];
 

@@ -41,7 +41,7 @@ export function setText(element, text, tone) {
 
 /**
  * Returns a function that makes `parent` show some items. An item keeps its element from call to
- * call, and with it the keyboard's focus.
+ * call, and with it the keyboard's focus. The items follow any elements that `parent` has at first.
  * @template T
  * @param {HTMLElement} parent
  * @param {(item: T) => string} keyOf
@@ -51,6 +51,7 @@ export function setText(element, text, tone) {
 export function liveList(parent, keyOf, create) {
   /** @type {Map<string, ReturnType<typeof create>>} */
   let shown = new Map();
+  const heading = parent.lastElementChild;
   return (items) => {
     const [focused, earlier] = [document.activeElement, shown];
     shown = new Map();
@@ -61,7 +62,7 @@ export function liveList(parent, keyOf, create) {
     }
     for (const [key, { element }] of earlier) if (!shown.has(key)) element.remove();
     // The others move around the one with the focus, which would lose a key that is down if it moved.
-    let place = parent.firstChild;
+    let place = heading ? heading.nextSibling : parent.firstChild;
     for (const { element } of shown.values()) {
       if (element === place || (element.contains(focused) && element.isConnected)) {
         place = element.nextSibling;

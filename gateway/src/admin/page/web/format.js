@@ -1,5 +1,7 @@
 // Numbers and times, for people.
 
+/** @import {SplitPool} from "./types.js" */
+
 const UNKNOWN = "–";
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const THREE_DIGITS = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
@@ -41,6 +43,44 @@ export function clock(moment) {
   const time = date.toTimeString().slice(0, 8);
   if (date.toDateString() === new Date().toDateString()) return time;
   return `${date.toLocaleDateString("en", { month: "short", day: "numeric" })} ${time}`;
+}
+
+/**
+ * A date in the browser's time zone.
+ * @param {number} moment In milliseconds since 1970.
+ */
+export function day(moment) {
+  return new Date(moment).toLocaleDateString("en", { dateStyle: "medium" });
+}
+
+/**
+ * One share of a split, as a percentage of all its shares.
+ * @param {number} own
+ * @param {number[]} all
+ */
+export function portion(own, all) {
+  const total = all.reduce((sum, one) => sum + one, 0);
+  return `${THREE_DIGITS.format(total && (100 * own) / total)}%`;
+}
+
+/**
+ * A whole split, as in "canary 5%, stable 95%".
+ * @param {SplitPool[]} pools
+ * @param {"share" | "listed_share"} which
+ */
+export function portions(pools, which) {
+  const all = pools.map((pool) => pool[which]);
+  return pools.map((pool) => `${pool.name} ${portion(pool[which], all)}`).join(", ");
+}
+
+/**
+ * Ends one of the gateway's phrases with a full stop. Its first word may be a name, so only a few
+ * known words get a capital.
+ * @param {string} phrase
+ */
+export function sentence(phrase) {
+  const opened = phrase.replace(/^(in the last|backend|every|fewer) /, (word) => word.charAt(0).toUpperCase() + word.slice(1));
+  return opened.endsWith(".") ? opened : `${opened}.`;
 }
 
 /**

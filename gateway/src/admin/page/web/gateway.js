@@ -3,7 +3,7 @@
 import { cause } from "./format.js";
 import { token } from "./token.js";
 
-/** @import {Data, Row} from "./types.js" */
+/** @import {Data, Route, Row} from "./types.js" */
 
 const TIMEOUT_MS = 15_000;
 
@@ -64,6 +64,17 @@ export function fetchData(question) {
 export function override(pool, address, change) {
   const path = `api/v1/pools/${encodeURIComponent(pool)}/backends/${encodeURIComponent(address)}`;
   return change ? call("PATCH", path, change) : call("DELETE", `${path}/override`);
+}
+
+/**
+ * Resolves once the change is in force.
+ * @param {string} route
+ * @param {Record<string, number> | null} split The shares by pool. Null removes the override.
+ * @returns {Promise<Route & {warning?: string}>}
+ */
+export function overrideSplit(route, split) {
+  const path = `api/v1/routes/${encodeURIComponent(route)}`;
+  return split ? call("PATCH", path, { split }) : call("DELETE", `${path}/override`);
 }
 
 /** @param {string} algorithm */

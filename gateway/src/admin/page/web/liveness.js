@@ -9,7 +9,7 @@ const MAX_SILENCE_MS = 4000;
 const [badge, banner] = [part("#liveness"), part("#lost")];
 let lastHeard = Date.now();
 let failure = "";
-/** The pool and its health, for the tab's title; null until the first answer. */
+/** The worst news, for the tab's title; null until the first answer. */
 let headline = /** @type {string | null} */ (null);
 
 /** @param {string} title */

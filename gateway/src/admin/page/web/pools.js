@@ -1,57 +1,50 @@
-// The cards of the pools, and the heading and figures of the chosen one.
+// The cards of the pools.
 
 import { copyOf, find, liveList, part, setText } from "./dom.js";
-import { milliseconds, number, percent, share } from "./format.js";
-import { bindSearch, fieldsOf, view } from "./view.js";
+import { number, sentence } from "./format.js";
+import { bindSearch, linkToPool, view } from "./view.js";
 
 /**
  * @import {Tone} from "./dom.js"
- * @import {Detail, Health, Overview, Summary} from "./types.js"
+ * @import {Health, Pools, Route, Summary} from "./types.js"
+ * @typedef {Summary & {isRolledBack: boolean}} Card
  */
 
 /** @type {Record<Health, Tone>} */
-const TONES = { healthy: "good", degraded: "warn", panic: "bad", failing: "bad", down: "bad" };
+export const HEALTH_TONES = { healthy: "good", degraded: "warn", panic: "bad", failing: "bad", down: "bad" };
 
-const showCards = liveList(part("#pool-cards"), (/** @type {Summary} */ pool) => pool.name, card);
+const showCards = liveList(part("#pool-cards"), (/** @type {Card} */ pool) => pool.name, card);
 bindSearch(find("#pool-search", HTMLInputElement), "pool_search");
 
 function card() {
   const element = copyOf("#pool-card");
-  /** @param {Summary} pool */
-  const update = ({ name, algorithm, health, trouble, backends, states, qps }) => {
+  /** @param {Card} pool */
+  const update = ({ name, algorithm, health, trouble, warnings, backends, states, qps, isRolledBack }) => {
     element.title = trouble ? `${name}: ${trouble}` : name;
-    element.setAttribute("href", `#${fieldsOf({ pool: name, pool_search: view.pool_search })}`);
+    element.setAttribute("href", linkToPool(name));
     element.setAttribute("aria-current", String(name === view.pool));
     setText(part(".name", element), name);
-    setText(part(".badge", element), health, TONES[health]);
+    // A pool that was rolled back is healthy only because it gets no requests.
+    if (isRolledBack && health === "healthy") setText(part(".badge", element), "rolled back", "bad");
+    else setText(part(".badge", element), health, HEALTH_TONES[health]);
     const up = `${number(states.up)} of ${number(backends)} up`;
-    setText(part(".facts", element), `${algorithm} · ${up} · ${number(qps)}/s`);
+    setText(part(".figures-line", element), `${algorithm} · ${up} · ${number(qps)}/s`);
+    const cause = health !== "healthy" && (trouble ?? warnings[0]);
+    setText(part(".cause", element), cause ? sentence(cause) : "");
   };
   return { element, update };
 }
 
-/** @param {Overview} overview */
-export function showPools({ total, matches, pools }) {
-  part("#pools").hidden = total === 1 && pools[0]?.name === view.pool;
-  part("#pool-finder").hidden = pools.length === total && view.pool_search === "";
-  const which = pools.length < matches ? `The worst ${pools.length}` : number(matches);
-  const among = pools.length < matches ? matches : total;
+/**
+ * @param {Pools} pools
+ * @param {Route[]} rollbacks The routes that have one.
+ */
+export function showPools({ total, matches, cards }, rollbacks) {
+  part("#pools").hidden = total === 0 || (total === 1 && cards[0]?.name === view.pool);
+  part("#pool-finder").hidden = cards.length === total && view.pool_search === "";
+  const which = cards.length < matches ? `The worst ${cards.length}` : number(matches);
+  const among = cards.length < matches ? matches : total;
   setText(part("#pool-count"), `${which} of ${number(among)} pools`);
-  showCards(pools);
-}
-
-/** @param {Detail} pool */
-export function showSummary({ summary, cpu }) {
-  const { name, algorithm, health, trouble, backends, states, qps, error_share: errors, p99_seconds } = summary;
-  setText(part("#pool-name"), name);
-  setText(part("#pool-health"), health, TONES[health]);
-  setText(part("#pool-algorithm"), algorithm);
-  setText(part("#pool-trouble"), trouble ? `${trouble[0]?.toUpperCase()}${trouble.slice(1)}.` : "");
-  setText(part("#figure-up"), `${number(states.up)} of ${number(backends)}`);
-  setText(part("#figure-qps"), number(qps));
-  // From 1% up, the sentence above gives this figure too, rounded up to a whole percent.
-  const errorText = errors !== null && errors >= 0.01 ? `${Math.ceil(100 * errors)}%` : share(errors);
-  setText(part("#figure-errors"), errorText, errors ? "bad" : undefined);
-  setText(part("#figure-p99"), milliseconds(p99_seconds));
-  setText(part("#figure-cpu"), cpu ? `${percent(cpu.min)} to ${percent(cpu.max)}` : percent(null));
+  const rolledBack = rollbacks.flatMap((route) => route.split?.pools ?? []).filter((pool) => pool.rolled_back);
+  showCards(cards.map((pool) => ({ ...pool, isRolledBack: rolledBack.some(({ name }) => name === pool.name) })));
 }

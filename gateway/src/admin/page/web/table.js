@@ -2,7 +2,8 @@
 
 import { offerChange } from "./controls.js";
 import { choiceList, copyOf, find, liveList, part, setText } from "./dom.js";
-import { number, percent, share } from "./format.js";
+import { milliseconds, number, percent, share } from "./format.js";
+import { paging } from "./paging.js";
 import { bindSearch, changeView, view, viewEvents } from "./view.js";
 
 /**
@@ -18,33 +19,17 @@ const TONES = { up: "good", handover: "warn", unhealthy: "bad", ejected: "bad", 
 /** Sends "charted" after the reader has ticked or unticked a row. */
 export const tableEvents = new EventTarget();
 
-const search = find("#search", HTMLInputElement);
-const columns = [...part("#columns").querySelectorAll("th")].filter((th) => th.dataset.sort);
+const showPage = paging(part("#backends"), { page: "page", sort: "sort", reverse: "reverse" });
 const showRows = liveList(part("#rows"), (/** @type {Entry} */ it) => it.row.address, tableRow);
 const showStates = choiceList(part("#states"), (state) => {
   changeView({ search: view.search === state ? "" : state, page: 0 });
 });
-let [page, lastPage] = [0, 0];
 /** @type {{address: string, index: number} | null} */
 let held = null;
 
 viewEvents.addEventListener("change", () => (held = null));
 
-bindSearch(search, "search", { page: 0 });
-addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
-  event.preventDefault();
-  search.select();
-  search.focus();
-});
-part("#previous").addEventListener("click", () => changeView({ page: Math.max(page - 1, 0) }));
-part("#next").addEventListener("click", () => changeView({ page: Math.min(page + 1, lastPage) }));
-for (const column of columns) {
-  const sort = column.dataset.sort;
-  column.addEventListener("click", () => {
-    changeView({ sort, reverse: sort === view.sort && !view.reverse, page: 0 });
-  });
-}
+bindSearch(find("#search", HTMLInputElement), "search", { page: 0 });
 
 /**
  * @param {Detail} pool
@@ -59,21 +44,10 @@ export function showTable(pool, charted) {
     }),
   );
 
-  [page, lastPage] = [pool.page, Math.max(Math.ceil(matches / pool.page_size) - 1, 0)];
-  const before = page * pool.page_size;
-  const range = `${number(before + 1)}–${number(before + rows.length)} of ${number(matches)}`;
-  setText(part("#range"), matches ? range : "");
-  // Not `disabled`, which would take the focus away.
-  part("#previous").setAttribute("aria-disabled", String(page === 0));
-  part("#next").setAttribute("aria-disabled", String(page === lastPage));
+  showPage(pool);
   const why = summary.backends ? "No backend matches." : "This pool has no backends.";
   setText(part("#no-rows"), matches ? "" : why);
 
-  const direction = (view.sort === "address") === view.reverse ? "descending" : "ascending";
-  for (const column of columns) {
-    if (column.dataset.sort === view.sort) column.setAttribute("aria-sort", direction);
-    else column.removeAttribute("aria-sort");
-  }
   const fullShare = 1.1 * Math.max(0, ...rows.flatMap((row) => [row.share ?? 0, row.intended_share]));
   showRows(withHeldRow(pool).map((row) => ({ row, fullShare, charted })));
 }
@@ -116,9 +90,10 @@ function tableRow() {
     setText(cell(".share .text"), `${share(row.share)} / ${share(row.intended_share)}`);
     setText(cell(".qps"), number(row.qps));
     setText(cell(".cpu"), percent(row.cpu));
+    setText(cell(".latency"), milliseconds(row.latency));
     setText(cell(".in-flight"), number(row.in_flight));
-    setText(cell(".count"), number(row.failures));
-    setText(cell(".answers"), row.responses_5xx ? `${number(row.responses_5xx)} × 5xx` : "");
+    setText(cell(".failures"), number(row.failures));
+    setText(cell(".responses-5xx"), number(row.responses_5xx));
     setText(cell(".set"), number(row.weight));
     setText(cell(".note"), weightNote(row));
 

@@ -5,22 +5,80 @@
  * @typedef {"down" | "failing" | "panic" | "degraded" | "healthy"} Health
  * @typedef {{min: number, mean: number, max: number}} Spread
  * @typedef {{kind: "granted" | "needs_token"} | {kind: "refused", why: string}} Permission
- * @typedef {{total: number, matches: number, pools: Summary[]}} Overview
+ * @typedef {{total: number, healthy: number, matches: number, worst: Summary | null, cards: Summary[]}} Pools
+ * @typedef {{qps: number, error_share: number | null, p99_seconds: number | null}} Traffic
+ * @typedef {{cause: string, description: string, last_minute: number, total: number}} RefusalCount
+ */
+
+/**
+ * @template T
+ * @typedef {{matches: number, page: number, page_size: number, rows: T[]}} Page
  */
 
 /**
  * @typedef {object} Data
  * @property {string} edition
  * @property {number} now
- * @property {"starting" | "ready" | "draining"} readiness
  * @property {Permission} permission
- * @property {boolean} is_state_file_failing
- * @property {string[]} certificate_warnings
- * @property {string[]} key_warnings
+ * @property {string[]} warnings
  * @property {string[]} algorithms
- * @property {Overview} overview
+ * @property {{total: number, routes: RouteRow[]}} rollbacks
+ * @property {Pools} pools
+ * @property {Overview | null} overview
  * @property {Detail | null} pool
  * @property {ChangeLine[]} changes
+ */
+
+/**
+ * @typedef {object} Overview
+ * @property {number} qps
+ * @property {number | null} error_share
+ * @property {number} connections
+ * @property {Page<RouteRow>} routes
+ * @property {RefusalCount[]} refusals
+ * @property {Listener[]} listeners
+ * @property {Certificate[]} certificates
+ * @property {number} more_certificates
+ */
+
+/**
+ * @typedef {object} Route
+ * @property {string | null} name
+ * @property {string[]} matches
+ * @property {string} action
+ * @property {Traffic} traffic
+ * @property {Split | null} split
+ *
+ * @typedef {Route & {place: number, more_matches: number, pool: string | null}} RouteRow
+ * @typedef {{is_overridden: boolean, rollback_to: string | null, pools: SplitPool[]}} Split
+ */
+
+/**
+ * @typedef {object} SplitPool
+ * @property {string} name
+ * @property {number} share
+ * @property {number} listed_share
+ * @property {Traffic} traffic
+ * @property {{reason: string, at: string} | null} rolled_back
+ */
+
+/**
+ * @typedef {object} Listener
+ * @property {string | null} name
+ * @property {string} address
+ * @property {"http" | "h2c" | "https"} protocol
+ * @property {boolean} proxy_protocol
+ * @property {"required" | "optional" | null} client_auth
+ */
+
+/**
+ * @typedef {object} Certificate
+ * @property {string[]} names
+ * @property {"expired" | "missing" | "not_yet_valid" | "expiring" | "valid"} validity
+ * @property {string | null} expires_at
+ * @property {string | null} file
+ * @property {{state: "issued" | "ordering" | "failing", next_order_at: string | null} | null} acme
+ * @property {string | null} error
  */
 
 /**
@@ -43,6 +101,7 @@
  * @property {Summary} summary
  * @property {Spread | null} qps
  * @property {Spread | null} cpu
+ * @property {Spread | null} latency
  * @property {number} matches
  * @property {number} page
  * @property {number} page_size
@@ -65,6 +124,7 @@
  * @property {number} responses_5xx
  * @property {number} qps
  * @property {number | null} cpu
+ * @property {number | null} latency
  * @property {number | null} share
  * @property {number} intended_share
  * @property {boolean} is_strained
@@ -80,6 +140,7 @@
 /**
  * @typedef {object} ChangeLine
  * @property {Change} change
+ * @property {string | null} pool
  * @property {number} first_ms_ago
  * @property {number} last_ms_ago
  * @property {number} count
