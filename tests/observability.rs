@@ -7,6 +7,7 @@ pub mod grpc;
 mod log_fields;
 mod metrics;
 mod pool_reports;
+mod overview;
 mod refusals;
 mod status_page;
 mod traces;
