@@ -2,6 +2,7 @@
 
 mod chromium;
 mod key_exchange;
+mod overview;
 
 use std::fmt::Display;
 use std::time::Duration;

@@ -111,6 +111,12 @@ impl Chromium {
         self.devtools("Emulation.setEmulatedMedia", media).await;
     }
 
+    /// Holds back each of the page's requests, as a slow link does.
+    pub async fn delay_answers(&self, milliseconds: u32) {
+        let link = json!({"network_conditions": {"latency": milliseconds, "throughput": 1e9}});
+        self.call("/chromium/network_conditions", link).await;
+    }
+
     pub async fn evaluate(&self, expression: &str) -> Value {
         self.call("/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
             .await
