@@ -42,6 +42,20 @@ async fn refusals_are_listed_by_cause_with_the_most_frequent_first() {
 }
 
 #[tokio::test]
+async fn a_refused_reload_is_warned_of_until_one_succeeds() {
+    let gateway = Gateway::with_pool("backends: [127.0.0.1:1]").await;
+    gateway.try_reload(&with_pool("backends: [127.0.0.1:1], slow_start: s3cret")).await;
+    let status = printed(&gateway, "status").await;
+    let warning = status.lines().next().unwrap().strip_prefix("warning: ").unwrap();
+    assert_contains(warning, "reload was refused");
+    assert_contains(warning, "pools.app.slow_start");
+    assert!(!status.contains("s3cret"), "{status}");
+    assert_eq!(data(&gateway, "pool=app").await["warnings"], json!([warning]));
+    gateway.reload(&with_pool("backends: [127.0.0.1:1]")).await;
+    assert_eq!(whole(&gateway).await["warnings"], json!([]));
+}
+
+#[tokio::test]
 async fn listeners_have_their_real_addresses_and_the_worst_certificate_comes_first() {
     let (site, ca, now) = (Site::new(), Authority::new(), SystemTime::now());
     ca.issue_for(&site, "fine", &["fine.test"], now - DAY..now + 90 * DAY);

@@ -102,6 +102,10 @@ pub(super) fn warnings(shared: &SharedState) -> Vec<String> {
     ];
     let holding = conditions.into_iter().filter(|&(holds, _)| holds);
     let mut warnings: Vec<_> = holding.map(|(_, text)| text.to_owned()).collect();
+    if let Some(reason) = &*shared.reload_refusal.lock() {
+        warnings
+            .push(format!("The last reload was refused, so the file is not in force: {reason}"));
+    }
     warnings.extend(shared.certificate_warnings());
     warnings.extend(key_warnings(&shared.generation().policy.router));
     warnings
