@@ -21,6 +21,8 @@ pub struct ResponseStart<'a> {
     pub framing: Framing,
     /// Neither a body nor trailers follow.
     pub is_last: bool,
+    /// The `Date` of a stored response. Any other response is dated now.
+    pub date: Option<&'a [u8]>,
 }
 
 /// The source of a request's body, and the receiver of its response. Besides the two protocols, a

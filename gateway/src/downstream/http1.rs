@@ -273,7 +273,7 @@ impl Client for Http1Client<'_> {
 
     fn queue_head(
         &mut self,
-        ResponseStart { status, reason, mut framing, is_last }: ResponseStart<'_>,
+        ResponseStart { status, reason, mut framing, is_last, date }: ResponseStart<'_>,
         fields: &(impl Fields + ?Sized),
         edits: &impl Edits,
     ) -> Result<(), Failure> {
@@ -307,7 +307,10 @@ impl Client for Http1Client<'_> {
             if let Framing::Length(length) = framing {
                 self.response_left = length;
             }
-            put_field(head, "Date", get_cached_date().as_bytes());
+            match date {
+                Some(date) => put_field(head, "Date", date),
+                None => put_field(head, "Date", get_cached_date().as_bytes()),
+            }
             put_field(head, "Connection", if self.keeps_alive { b"keep-alive" } else { b"close" });
             connection.must_linger.store(self.body_left > 0, Relaxed);
             self.outcome.status = Some(status.as_u16());

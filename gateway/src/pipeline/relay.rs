@@ -181,7 +181,7 @@ fn queue_head(
     let received = attempts.receive(status.as_u16(), fields, progress, Instant::now())?;
     let framing = received.framing;
     let is_last = is_last.unwrap_or(matches!(framing, Framing::NoBody { .. } | Framing::Length(0)));
-    let start = ResponseStart { status, reason, framing, is_last };
+    let start = ResponseStart { status, reason, framing, is_last, date: None };
     // A short response comes in one piece, so its fields need not be searched.
     let is_short = matches!(framing, Framing::NoBody { .. } | Framing::Length(..=SHORT_BODY_BYTES));
     exchange.download.may_hold =

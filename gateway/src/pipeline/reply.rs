@@ -13,7 +13,13 @@ pub const NO_FIELDS: &OwnedFields = &OwnedFields::new();
 /// The start of an answer of the gateway's own, whose body has this many bytes.
 pub fn own_start(status: StatusCode, length: u64) -> ResponseStart<'static> {
     let reason = status.canonical_reason().unwrap_or_default();
-    ResponseStart { status, reason, framing: Framing::Length(length), is_last: length == 0 }
+    ResponseStart {
+        status,
+        reason,
+        framing: Framing::Length(length),
+        is_last: length == 0,
+        date: None,
+    }
 }
 
 pub async fn send_continue(exchange: &mut Exchange<'_, impl Client>) -> Result<(), Failure> {

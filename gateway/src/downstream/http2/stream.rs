@@ -143,7 +143,7 @@ impl Client for Http2Stream {
 
     fn queue_head(
         &mut self,
-        ResponseStart { status, is_last, .. }: ResponseStart<'_>,
+        ResponseStart { status, is_last, date, .. }: ResponseStart<'_>,
         fields: &(impl Fields + ?Sized),
         edits: &impl Edits,
     ) -> Result<(), Failure> {
@@ -164,7 +164,8 @@ impl Client for Http2Stream {
         if status.is_informational() {
             return self.respond.send_informational(head).map_err(client_left);
         }
-        head.headers_mut().insert(DATE, get_cached_date());
+        let date = date.and_then(|date| HeaderValue::from_bytes(date).ok());
+        head.headers_mut().insert(DATE, date.unwrap_or_else(get_cached_date));
         self.response = Some(self.respond.send_response(head, is_last).map_err(client_left)?);
         (self.outcome.status, self.has_ended) = (Some(status.as_u16()), is_last);
         Ok(())
