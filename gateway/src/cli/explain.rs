@@ -176,6 +176,7 @@ fn describe(
         lines.push(format!("action: {}", route.outcome()));
         lines.extend(route.timeouts.iter().map(|own| format!("timeouts: {own}")));
         lines.extend(route.retries.iter().map(|own| format!("retries: {own}")));
+        lines.extend(route.cache.map(|cache| format!("cache: {cache}")));
         lines.extend(
             route
                 .mirror

@@ -34,6 +34,7 @@ pub use self::pool::sticky::{SameSite, Sticky};
 pub use self::pool::{MAX_ATTEMPTS, PoolConfig, Protocol, QueueConfig, Timeouts};
 pub use self::route::action::{Action, MAX_SHARE, Mirror, Redirect, To};
 pub use self::route::buffer::{Buffering, RouteBuffer};
+pub use self::route::cache::RouteCache;
 pub use self::route::compression::CompressedTypes;
 pub use self::route::condition::{Condition, Subject};
 pub use self::route::files::Files;

@@ -4,6 +4,7 @@
 pub mod action;
 mod attempt_limits;
 pub mod buffer;
+pub mod cache;
 mod checks;
 pub mod compression;
 pub mod condition;
@@ -30,6 +31,7 @@ use serde::{Deserialize, Deserializer};
 use self::action::{Action, Mirror, Redirect, Share};
 use self::attempt_limits::{RouteRetries, RouteTimeouts};
 use self::buffer::RouteBuffer;
+use self::cache::RouteCache;
 use self::compression::CompressedTypes;
 use self::condition::{Condition, MethodName, Subject};
 use self::files::Files;
@@ -172,6 +174,9 @@ pub struct RouteConfig {
     /// Retries on other backends. Each key replaces the pool's.
     #[serde(with = "Block::<Box<RouteRetries>>")]
     pub retries: Option<Box<RouteRetries>>,
+    /// Keep the responses that may be shared, and answer from them. `{}` follows the backend's Cache-Control.
+    #[serde(with = "Block::<RouteCache>")]
+    pub cache: Option<RouteCache>,
     /// A limit for each client at each gateway, past which it gets 429. Default: none.
     #[serde(with = "Block::<RateLimit>")]
     pub rate_limit: Option<RateLimit>,

@@ -4,6 +4,7 @@
 pub mod acme;
 pub mod admin_host;
 pub mod buffers;
+pub mod cache;
 pub mod certificate;
 pub mod listener_tls;
 pub mod log_fields;
@@ -18,6 +19,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use self::admin_host::AdminHost;
 use self::buffers::BufferLimits;
+use self::cache::CacheLimits;
 use self::listener_tls::ListenerTls;
 use self::log_fields::LogFields;
 use crate::route::header_edits::FieldName;
@@ -50,6 +52,8 @@ pub struct ServerConfig {
     pub client_timeouts: ClientTimeouts,
     /// The room for buffered bodies.
     pub buffers: BufferLimits,
+    /// The room for stored responses.
+    pub cache: CacheLimits,
     /// Whose X-Forwarded-* and PROXY headers are believed.
     pub trusted_proxies: Networks,
     /// A file that keeps operator overrides across restarts. Default: none.
@@ -71,6 +75,7 @@ impl Default for ServerConfig {
             max_header_size: 64 << 10,
             client_timeouts: ClientTimeouts::default(),
             buffers: BufferLimits::default(),
+            cache: CacheLimits::default(),
             trusted_proxies: Networks::default(),
             state_file: None,
             dns_servers: Vec::new(),

@@ -44,6 +44,11 @@ impl RouteConfig {
         if let Some(statuses) = self.retries.as_ref().and_then(|own| own.statuses.as_ref()) {
             check_retried_statuses(statuses)?;
         }
+        ensure(
+            self.cache.is_none() || !self.action.pools().is_empty(),
+            "cache",
+            "keeps the responses of backends, so it needs `pool` or `split`",
+        )?;
         self.check_variables()?;
         if let Action::Respond(page) = &mut self.action {
             page.finish(directory, loader).map_err(|error| error.under("respond"))?;
