@@ -163,6 +163,11 @@ impl Snapshot {
         }
     }
 
+    /// Picks a backend for a client to be bound to, and sends it no request.
+    pub fn choose(&self, key: Option<&[u8]>, now: Instant) -> Option<Address> {
+        Some(self.pick(&[], key, now)?.0.backend.address)
+    }
+
     /// Leases the backend at `address`, if that backend may serve.
     pub fn lease_of(&self, address: Address, now: Instant) -> Option<Lease> {
         let member = self.member(address)?;
