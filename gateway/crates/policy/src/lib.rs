@@ -35,7 +35,7 @@ pub use self::edits::stage_edits::StageEdits;
 pub use self::explain::{Explained, Explanation};
 pub use self::forward::attempts::Attempts;
 pub use self::forward::attempts::results::{Progress, stops_upload};
-pub use self::forward::buffering::BodyWait;
+pub use self::forward::buffering::{BodyWait, is_stream};
 pub use self::forward::failure::{Failure, FailureKind};
 pub use self::forward::retry::FailurePoint;
 pub use self::policy::Policy;

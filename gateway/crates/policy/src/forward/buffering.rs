@@ -46,14 +46,17 @@ pub(crate) fn holds_response(setting: Buffering, fields: &(impl Fields + ?Sized)
     match setting {
         Buffering::Never => false,
         Buffering::Always => true,
-        Buffering::Auto => {
-            let kind = content_type(fields);
-            let start = kind.get(..EVENT_STREAM.len()).unwrap_or_default();
-            GrpcType::of(kind).is_none()
-                && !start.eq_ignore_ascii_case(EVENT_STREAM)
-                && !fields.has_item("x-accel-buffering", "no")
-        }
+        Buffering::Auto => !is_stream(fields),
     }
+}
+
+/// Whether a response with these fields is server-sent events or gRPC, or asks not to be buffered.
+pub fn is_stream(fields: &(impl Fields + ?Sized)) -> bool {
+    let kind = content_type(fields);
+    let start = kind.get(..EVENT_STREAM.len()).unwrap_or_default();
+    GrpcType::of(kind).is_some()
+        || start.eq_ignore_ascii_case(EVENT_STREAM)
+        || fields.has_item("x-accel-buffering", "no")
 }
 
 fn content_type(fields: &(impl Fields + ?Sized)) -> &[u8] {

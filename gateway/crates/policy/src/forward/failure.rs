@@ -101,6 +101,12 @@ impl FailureKind {
         if self == Self::NoDescriptor { Refusal::NoDescriptor } else { Refusal::AuthFailed }
     }
 
+    /// Whether the pool gave no answer, as opposed to the client leaving or being at fault.
+    pub fn is_of_pool(self) -> bool {
+        use FailureKind::*;
+        self.is_upstream() || matches!(self, TotalTimeout | NoBackend | QueueFull | QueueTimeout)
+    }
+
     /// Whether the failure happened between the gateway and a backend.
     pub fn is_upstream(self) -> bool {
         self.fault().is_some() || matches!(self, Self::LocalLimit | Self::NoDescriptor)
