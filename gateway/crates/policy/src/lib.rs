@@ -4,13 +4,14 @@
 //! Nothing here touches a socket or a disk, or names a type of Pingora's. The time is passed in, except to
 //! what waits.
 //!
-//! The folders follow a request: `protocol`, `routing`, `admission`, `forward`, `edits` and `record`.
+//! The folders follow a request: `protocol`, `routing`, `admission`, `caching`, `forward`, `edits` and `record`.
 //! Beside them, `split` holds the shares that an operator or a rollback can move.
 //! `tokens` holds the keys of `jwt`, for routing and admission.
 
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
 mod admission;
+mod caching;
 mod edits;
 mod explain;
 mod forward;
@@ -28,17 +29,21 @@ pub use self::admission::admit::Admitted;
 pub use self::admission::mirror::Mirror;
 pub use self::admission::services::{FileSearch, FoundFile, Services, SignIn};
 pub use self::admission::subrequest::{Subrequest, SubrequestResponse};
+pub use self::caching::key::UrlKey;
+pub use self::caching::request::{CacheRequest, Requester};
+pub use self::caching::result::CacheResult;
 pub use self::edits::compression::Compression;
 pub use self::edits::compression::encoder::compress_whole;
 pub use self::edits::reply::{FilePart, Reply};
 pub use self::edits::stage_edits::StageEdits;
 pub use self::explain::{Explained, Explanation};
 pub use self::forward::attempts::Attempts;
-pub use self::forward::attempts::results::{Progress, stops_upload};
+pub use self::forward::attempts::results::{Progress, Received, stops_upload};
 pub use self::forward::buffering::{BodyWait, is_stream};
 pub use self::forward::failure::{Failure, FailureKind};
 pub use self::forward::retry::FailurePoint;
 pub use self::policy::Policy;
+pub use self::protocol::byte_range::ByteRange;
 pub use self::protocol::content_coding::Coding;
 pub use self::protocol::file_version::{FileDate, FileVersion};
 pub use self::protocol::framing::Framing;

@@ -7,6 +7,7 @@ use evenkeel_pool::ClientResult;
 use http::Version;
 use tokio::time::Instant;
 
+use crate::caching::result::CacheResult;
 use crate::forward::attempts::Attempts;
 use crate::protocol::message::{Fields, RequestHead};
 use crate::protocol::refusal::Refusal;
@@ -93,6 +94,7 @@ impl Policy {
             silent_status: CLIENT_LEFT,
             logged,
             trace,
+            cache_result: None,
             refusal,
             cause: refusal.map(|refusal| refusal.text().into()),
         };
@@ -134,8 +136,19 @@ impl Policy {
         let ending = Ending::of(state, outcome, attempts);
         let Ending { status, grpc_status, is_error } = ending;
         let (result, duration) = (ending.result(), now - state.started);
+        // A pool is judged by its backends' answers. A hit has none, and a stale response hides a failure.
+        let pool_result = match state.cache_result {
+            Some(_) if attempts.is_none() => None,
+            Some(CacheResult::Stale) => Some(ClientResult::Error),
+            _ => Some(result),
+        };
         match pool {
-            Some(pool) => ending.count_for(pool, duration, now),
+            Some(pool) => {
+                ending.count_in(&pool.traffic, duration);
+                if let Some(result) = pool_result {
+                    pool.recent_traffic.record(result, duration, now);
+                }
+            }
             None => ending.count_in(&counters.unrouted, duration),
         }
         if let Some(traffic) = route.and_then(|route| route.traffic.as_ref()) {
@@ -144,11 +157,14 @@ impl Policy {
                 totals.record(status, duration);
             }
         }
-        if let Some((route, attempts)) = route.zip(attempts) {
+        if let (Some(route), Some(attempts), Some(result)) = (route, attempts, pool_result) {
             record_in_split(route, attempts, result, duration, now);
         }
         if let Some(refusal) = state.refusal {
             counters.refusals.count(refusal);
+        }
+        if let Some(result) = state.cache_result {
+            counters.cache.count(result);
         }
         if let Some(request) = &state.logged {
             let fields = request.values.as_ref().map(|values| values.rendered(&state.routed));
@@ -166,6 +182,7 @@ impl Policy {
                 pool: pool.map(|pool| &*pool.name),
                 attempts: attempts.map_or(&[], Attempts::history),
                 cause: state.cause.as_deref(),
+                cache: state.cache_result,
                 client_subject: state.routed.client.subject.as_deref(),
                 trace_id: state.trace.as_ref().map(|trace| trace.id),
                 fields: fields.as_deref().unwrap_or_default(),

@@ -6,6 +6,7 @@ use evenkeel_config::{Protocol, RedirectRewrites, ResponseHeaders, RouteBuffer};
 use http::{Method, Version};
 use tokio::time::Instant;
 
+use crate::caching::result::CacheResult;
 use crate::edits::compression::Compression;
 use crate::edits::grpc_reply;
 use crate::edits::reply::{CLOSE, Reply, ReplyFields};
@@ -48,6 +49,8 @@ pub struct RequestState {
     pub(crate) logged: Option<Box<LoggedRequest>>,
     pub(crate) trace: Option<Box<Trace>>,
     pub(crate) refusal: Option<Refusal>,
+    /// What the cache did, if the request was forwarded or answered by a route with `cache`.
+    pub cache_result: Option<CacheResult>,
     /// Why the gateway answered itself, or the request ended early.
     pub(crate) cause: Option<Cow<'static, str>>,
 }

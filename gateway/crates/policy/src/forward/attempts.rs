@@ -1,5 +1,6 @@
 //! One request's attempts: which backend is next.
 
+mod caching;
 mod grpc_call;
 pub mod results;
 

@@ -1,4 +1,4 @@
-//! The `Range` of a request for a file (RFC 9110, section 14).
+//! The `Range` of a request for a file or a stored response (RFC 9110, section 14).
 
 use std::ops::Range;
 

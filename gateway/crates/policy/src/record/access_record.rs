@@ -14,6 +14,7 @@ use http::{Method, Version};
 use serde::{Serialize, Serializer};
 use tokio::time::Instant;
 
+use crate::caching::result::CacheResult;
 use crate::forward::failure::FailureKind;
 use crate::protocol::grpc::GrpcStatus;
 use crate::protocol::message::{Fields, RequestHead};
@@ -81,6 +82,7 @@ pub struct AccessRecord<'a> {
     pub pool: Option<&'a str>,
     pub attempts: &'a [Attempt],
     pub cause: Option<&'a str>,
+    pub cache: Option<CacheResult>,
     pub client_subject: Option<&'a str>,
     pub trace_id: Option<u128>,
     /// The names and texts of `access_log.fields`. The names need no escaping.
@@ -136,6 +138,8 @@ struct Json<'a> {
     attempts: &'a [Attempt],
     error: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    cache: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     client_subject: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     trace_id: Option<String>,
@@ -171,6 +175,7 @@ impl AccessRecord<'_> {
             pool: self.pool,
             attempts: self.attempts,
             error: self.cause,
+            cache: self.cache.map(CacheResult::name),
             client_subject: self.client_subject,
             trace_id: self.trace_id.map(|id| format!("{id:032x}")),
         };
@@ -208,6 +213,9 @@ impl AccessRecord<'_> {
         write_quoted(line, Some(&attempts[..]).filter(|text| !text.is_empty()));
         write_quoted(line, self.cause.map(str::as_bytes));
         self.route.iter().for_each(|name| write_quoted(line, Some(name.as_bytes())));
+        if let Some(result) = self.cache {
+            let _ = write!(line, " cache={}", result.name());
+        }
         self.trace_id.iter().for_each(|id| drop(write!(line, " trace_id={id:032x}")));
         if let Some(subject) = self.client_subject {
             write_named(line, "client_subject", subject.as_bytes());

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use evenkeel_pool::{PerThread, Traffic};
 
+use crate::caching::result::CacheResults;
 use crate::protocol::refusal::Refusals;
 use crate::record::pingora_reason::DriverRequests;
 
@@ -12,6 +13,7 @@ pub struct RequestCounters {
     pub unrouted: Traffic,
     pub drivers: DriverRequests,
     pub refusals: Refusals,
+    pub cache: CacheResults,
     /// A request holds a reference to its thread's `Arc`, so the references are the count.
     in_flight: PerThread<Arc<()>>,
 }

@@ -151,7 +151,7 @@ fn new_id() -> SmallVec<[u8; 32]> {
 }
 
 /// CGI and WSGI backends read `_` as `-`, and PHP reads `.` so too.
-fn is_x_forwarded(name: &str) -> bool {
+pub(crate) fn is_x_forwarded(name: &str) -> bool {
     match name.as_bytes() {
         [b'x' | b'X', b'-' | b'_' | b'.', rest @ ..] => {
             rest.split_at_checked("forwarded".len()).is_some_and(|(word, rest)| {
