@@ -6,6 +6,7 @@ mod admin;
 mod atomic_file;
 mod batch;
 mod buffers;
+mod cache;
 mod certificates;
 mod cli;
 mod config_source;

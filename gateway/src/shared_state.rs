@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use crate::atomic_file::UNLOCKED_DRAFT_AGE;
 use crate::buffers::BufferUsage;
+use crate::cache::Cache;
 use crate::certificates::{Acme, Storage};
 use crate::generation::Generation;
 use crate::state_file::StateFile;
@@ -26,6 +27,7 @@ pub struct SharedState {
     pub counters: Arc<RequestCounters>,
     pub recent_refusals: RecentRefusals,
     pub buffers: BufferUsage,
+    pub cache: Arc<Cache>,
     pub metrics: Arc<ProcessMetrics>,
     pub overrides: Arc<Overrides>,
     pub acme: Arc<Acme>,
@@ -54,6 +56,7 @@ impl SharedState {
             counters,
             recent_refusals: RecentRefusals::default(),
             buffers: BufferUsage::default(),
+            cache: Arc::default(),
             metrics: Arc::new(ProcessMetrics::new()?),
             overrides: Arc::default(),
             acme: Arc::default(),
@@ -73,6 +76,7 @@ impl SharedState {
     /// Puts routes, the list of pools, listener settings, the log and the token in force, in one swap.
     /// Each pool's own settings and backends are in its snapshot, not here.
     pub fn publish(&self, generation: Generation) {
+        self.cache.configure(&generation.config);
         self.generation.store(Arc::new(generation));
     }
 
