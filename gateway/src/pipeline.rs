@@ -3,6 +3,7 @@
 //! ```text
 //! http1, http2   read a head, and have the policy route it
 //! request        admit it, waiting if need be; send the gateway's own answer or a file; record it
+//! cached         on a route with `cache`: send a `stored` response, or make a `cache_fetch`
 //! proxied        read its body (`buffering`), forward it, and see its response delivered
 //! forward        make attempts, until one ends well or the policy allows no other
 //! relay          one attempt: `upload` sends the request while `download` passes the response on
@@ -14,6 +15,8 @@
 
 mod buffer_room;
 mod buffering;
+mod cache_fetch;
+mod cached;
 mod download;
 mod exchange;
 mod file;
@@ -28,6 +31,7 @@ mod request;
 mod resources;
 mod services;
 mod stages;
+mod stored;
 mod subrequest;
 mod total_timeout;
 mod upload;

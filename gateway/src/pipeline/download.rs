@@ -25,6 +25,8 @@ pub struct Download<'a> {
     room: Option<BufferRoom<'a>>,
     /// Whether the policy lets this response be held.
     pub may_hold: bool,
+    /// The cache is collecting the response, which is then held so that no other request waits for this client.
+    pub is_awaited: bool,
     /// The client has a piece that it has yet to flush.
     is_flushing: bool,
     has_overflowed: bool,
@@ -129,7 +131,9 @@ impl<'a> Download<'a> {
         cx: &mut Context<'_>,
         timer: &mut Timer,
     ) -> Poll<Result<(), Failure>> {
-        let Some(room) = self.room.filter(|_| self.may_hold) else { return Poll::Pending };
+        let Some(room) = self.room.filter(|_| self.may_hold || self.is_awaited) else {
+            return Poll::Pending;
+        };
         if self.backlog.is_none() {
             let now = Instant::now();
             let start = *self.holds_from.get_or_insert(now + PATIENCE);

@@ -9,6 +9,7 @@ use evenkeel_policy::{Coding, Failure, Framing, Outcome, RequestState, StageEdit
 use smallvec::SmallVec;
 
 use super::download::Download;
+use crate::cache::Observer;
 use crate::downstream::{Client, ResponseStart};
 use crate::timer::Timer;
 
@@ -53,6 +54,8 @@ pub struct Exchange<'a, C> {
     pub stages: &'a mut [Box<dyn Stage>],
     pub timer: &'a mut Timer,
     pub download: Download<'a>,
+    /// Set if the cache is to see the backend's response, which it does before any edit or stage.
+    pub cache: Option<Box<Observer>>,
 }
 
 impl<C: Client> Exchange<'_, C> {

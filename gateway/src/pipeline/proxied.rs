@@ -16,6 +16,7 @@ use super::reply::send_continue;
 use super::resources::Pipeline;
 use super::total_timeout::within_total_timeout;
 use crate::buffers::Direction;
+use crate::cache::Observer;
 use crate::downstream::Client;
 
 /// An admitted request that a backend is to answer.
@@ -26,6 +27,7 @@ pub struct Proxied {
     pub body_wait: BodyWait,
     /// The length of the request's body, if the client has given one.
     pub body_length: Option<u64>,
+    pub cache: Option<Box<Observer>>,
 }
 
 impl Proxied {
@@ -58,6 +60,7 @@ impl Proxied {
                 self.outgoing.frame_body(length, self.attempts.config.protocol);
             }
         }
+        exchange.cache = self.cache.take();
         match pipeline.forward(exchange, &mut self.attempts, &mut self.outgoing, now).await {
             Ok(Some(mut tunnel)) => {
                 let limit = self.attempts.timeouts().tunnel;
@@ -76,15 +79,13 @@ impl Proxied {
         }
     }
 
-    /// Frees the backend, and sends the part of its response that the client has yet to take.
+    /// Frees the request's body, and sends the rest of the response.
     async fn deliver_rest(
         &mut self,
         exchange: &mut Exchange<'_, impl Client>,
     ) -> Result<(), Failure> {
-        self.attempts.release_backend();
         self.outgoing.upload.drop_spool();
-        let send = poll_fn(|cx| exchange.download.poll_send(cx, exchange.client, exchange.timer));
-        within_total_timeout(self.attempts.deadline, pin!(send)).await
+        deliver_rest(exchange, &mut self.attempts).await
     }
 
     /// Waits for the request's body. No backend has been chosen yet.
@@ -106,4 +107,14 @@ impl Proxied {
         self.attempts.refresh_settings();
         Ok(())
     }
+}
+
+/// Frees the backend, and sends the part of its response that the client has yet to take.
+pub async fn deliver_rest(
+    exchange: &mut Exchange<'_, impl Client>,
+    attempts: &mut Attempts,
+) -> Result<(), Failure> {
+    attempts.release_backend();
+    let send = poll_fn(|cx| exchange.download.poll_send(cx, exchange.client, exchange.timer));
+    within_total_timeout(attempts.deadline, pin!(send)).await
 }

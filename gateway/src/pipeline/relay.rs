@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use super::exchange::Exchange;
 use super::upload::Upload;
 use crate::batch::after_ready_tasks;
+use crate::cache::{BackendHead, Verdict, with_status};
 use crate::downstream::{Client, ResponseStart};
 use crate::driver::{BackendStream, PieceEnd, ResponseHead};
 
@@ -57,9 +58,11 @@ impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
             let exchange = &mut *self.exchange;
             let (piece, end) = self.backend.take_piece();
             let is_last = matches!(end, PieceEnd::Last);
-            let piece = exchange.filtered(piece, is_last || matches!(end, PieceEnd::Trailers(_)));
-            exchange.download.put(exchange.client, &piece, is_last)?;
-            drop(piece);
+            if exchange.cache.is_none() || show_piece_to_cache(exchange, piece, &end)? {
+                let piece =
+                    exchange.filtered(piece, is_last || matches!(end, PieceEnd::Trailers(_)));
+                exchange.download.put(exchange.client, &piece, is_last)?;
+            }
             self.backend.free_piece();
             if exchange.client.flushes_to_socket() {
                 after_ready_tasks().await;
@@ -168,6 +171,21 @@ impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
     }
 }
 
+/// Returns whether the client gets the piece too.
+fn show_piece_to_cache(
+    exchange: &mut Exchange<'_, impl Client>,
+    piece: &[u8],
+    end: &PieceEnd,
+) -> Result<bool, Failure> {
+    let Some(cache) = &mut exchange.cache else { return Ok(true) };
+    if matches!(end, PieceEnd::Trailers(_)) {
+        cache.see_trailers();
+    }
+    let is_for_client = cache.see_piece(piece, matches!(end, PieceEnd::Last))?;
+    exchange.download.is_awaited = cache.is_awaited();
+    Ok(is_for_client)
+}
+
 /// Gives a response's head to the policy, and queues it for the client. Returns how its body is framed.
 #[inline]
 fn queue_head(
@@ -182,6 +200,15 @@ fn queue_head(
     let framing = received.framing;
     let is_last = is_last.unwrap_or(matches!(framing, Framing::NoBody { .. } | Framing::Length(0)));
     let start = ResponseStart { status, reason, framing, is_last, date: None };
+    let (cache_status, with_cache_status);
+    let mut fields = fields;
+    if let Some(cache) = exchange.cache.as_mut().filter(|_| !status.is_informational()) {
+        let head = BackendHead { status, reason, fields, received, attempts };
+        let Verdict::Pass(value) = cache.see_head(&head)? else { return Ok(framing) };
+        cache_status = value;
+        with_cache_status = with_status(fields, cache_status.as_deref());
+        fields = &with_cache_status;
+    }
     // A short response comes in one piece, so its fields need not be searched.
     let is_short = matches!(framing, Framing::NoBody { .. } | Framing::Length(..=SHORT_BODY_BYTES));
     exchange.download.may_hold =

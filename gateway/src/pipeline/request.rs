@@ -5,14 +5,15 @@ use std::sync::Arc;
 use evenkeel_config::ClientTimeouts;
 use evenkeel_policy::message::{Fields, OwnedHead, RequestHead};
 use evenkeel_policy::{
-    Admitted, Attempts, BodyWait, DownstreamPeer, Failure, FailureKind, Outcome, PoolChoices,
-    Reply, RequestState, RoutingDecision,
+    Admitted, Attempts, BodyWait, CacheResult, DownstreamPeer, Failure, FailureKind, Outcome,
+    PoolChoices, Reply, RequestState, RoutingDecision,
 };
 use futures::FutureExt;
 use scopeguard::ScopeGuard;
 use tokio::time::Instant;
 
 use super::buffer_room::BufferRoom;
+use super::cached::Cached;
 use super::download::Download;
 use super::exchange::{Exchange, Stages, unless_client_leaves};
 use super::file::send_file;
@@ -21,6 +22,7 @@ use super::proxied::Proxied;
 use super::reply::send_reply;
 use super::resources::Pipeline;
 use super::stages::stages_of;
+use crate::cache::Cache;
 use crate::descriptors::Descriptor;
 use crate::downstream::{Client, Connection, Serving};
 use crate::driver::OutgoingHead;
@@ -50,6 +52,7 @@ enum Next {
     /// Run an admission that may wait, on a copy of the request's head. `None` once the admission has begun.
     Admit(Option<Box<(OwnedHead, PoolChoices)>>),
     Forward(Proxied),
+    AskCache(Box<Cached>),
     Reply(Reply),
     SendFile(Reply, FileBody),
     GiveUp(Failure),
@@ -123,10 +126,13 @@ impl Request {
         let room = BufferRoom { shared: &pipeline.shared, connection: &serving.0 };
         let download = Download::new(room);
         let mut exchange =
-            Exchange { client: *client, state: Some(state), stages, timer, download };
+            Exchange { client: *client, state: Some(state), stages, timer, download, cache: None };
         let served = match next {
             Next::Forward(proxied) => {
                 proxied.run(pipeline, &mut exchange, room, *admitted_at).await
+            }
+            Next::AskCache(cached) => {
+                Box::pin(cached.run(pipeline, &mut exchange, state, *admitted_at)).await
             }
             Next::Reply(reply) => {
                 Box::pin(send_reply(exchange.client, state, reply, exchange.timer)).await
@@ -148,7 +154,7 @@ impl Request {
             has_answered =
                 Box::pin(send_reply(*client, &request.state, &reply, timer)).await.is_ok();
         }
-        let (request, client) = ScopeGuard::into_inner(guard);
+        let (mut request, client) = ScopeGuard::into_inner(guard);
         request.record(client.outcome(), pipeline);
         has_answered
     }
@@ -202,6 +208,14 @@ impl Request {
         };
         self.stages = stages_of(pipeline, &self.state, head, peer, true);
         let edits = self.state.request_edits(head, peer, &attempts);
+        let has_cache = self.state.has_cache();
+        if has_cache
+            && self.body_length == Some(0)
+            && let Some(request) =
+                self.state.cache_request(head, &edits, &attempts).filter(Cache::takes)
+        {
+            return self.next = Next::AskCache(Cached::new(request, attempts, self.is_fast));
+        }
         let edited = OutgoingHead {
             request: head,
             target: edits.target.as_deref().unwrap_or(head.target),
@@ -223,9 +237,11 @@ impl Request {
                 outgoing,
                 body_wait,
                 body_length,
+                cache: pipeline.bypass_observer(head, has_cache),
             }),
             Err(failure) => Next::GiveUp(failure),
         };
+        self.state.cache_result = has_cache.then_some(CacheResult::Bypass);
     }
 
     /// Ends the request on `failure`. Returns the answer for a client that is still there.
@@ -235,7 +251,10 @@ impl Request {
     }
 
     /// Counts and logs the request.
-    fn record(&self, outcome: Outcome, pipeline: &Pipeline) {
+    fn record(&mut self, outcome: Outcome, pipeline: &Pipeline) {
+        if let Next::AskCache(cached) = &self.next {
+            self.state.cache_result = Some(cached.result);
+        }
         let policy = &pipeline.shared.generation().policy;
         policy.finish(&self.state, outcome, self.next.attempts(), Instant::now());
     }
@@ -245,6 +264,7 @@ impl Next {
     fn attempts(&self) -> Option<&Attempts> {
         match self {
             Self::Forward(proxied) => Some(&proxied.attempts),
+            Self::AskCache(cached) => cached.attempts(),
             _ => None,
         }
     }

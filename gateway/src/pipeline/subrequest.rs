@@ -45,6 +45,7 @@ impl Pipeline {
             stages: &mut [],
             timer: &mut timer,
             download: Download::default(),
+            cache: None,
         };
         let forwarded = self.forward(&mut exchange, attempts, &mut outgoing, Instant::now()).await;
         drop(exchange);
@@ -57,7 +58,8 @@ impl Pipeline {
 }
 
 /// A subrequest's client. It has the whole request from the start, and keeps only the final response.
-struct MemoryClient {
+#[derive(Default)]
+pub(super) struct MemoryClient {
     body: Vec<u8>,
     response: Option<SubrequestResponse>,
     response_bytes: usize,
