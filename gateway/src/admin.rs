@@ -81,7 +81,13 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> Response {
     let format = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
     let (generation, shared) = (admin.shared.generation().clone(), admin.shared.clone());
     render(move || {
-        match render_metrics(&generation, &shared.acme, &shared.buffers, &shared.metrics) {
+        match render_metrics(
+            &generation,
+            &shared.acme,
+            &shared.buffers,
+            &shared.cache,
+            &shared.metrics,
+        ) {
             Ok(text) => Ok((format, text)),
             Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
         }

@@ -46,7 +46,7 @@ async fn gateway_of([a, b]: &[Backend; 2], dead: SocketAddr) -> Gateway {
     let tls = "{certificates: [{cert: site.pem, key: site.key}], acme: [shop.test]}";
     let listeners =
         format!("[{{address: 127.0.0.1:0}}, {{address: {}, tls: {tls}}}]", unused_address());
-    let route = "{name: all, split: {app: 9, canary: 1}, rollback: {to: app}}";
+    let route = "{name: all, split: {app: 9, canary: 1}, rollback: {to: app}, cache: {}}";
     let canary = format!("  canary: {{backends: [{a}]}}\nserver: {{state_file: state.json}}\n");
     let guarded = format!("{{path: /api, respond: {{}}, jwt: {{jwks: 'http://{dead}/keys'}}}}");
     let named = pool.replace("{pool: app}", &format!("{route}, {guarded}")) + &canary;

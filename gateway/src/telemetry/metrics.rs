@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
-use evenkeel_policy::{GrpcStatus, Policy, RequestCounters, Router};
+use evenkeel_policy::{CacheResult, GrpcStatus, Policy, RequestCounters, Router};
 use evenkeel_pool::{Snapshot, SourceState, Traffic};
 use lb_algos::ralb::Basis;
 use prometheus::TextEncoder;
@@ -18,6 +18,7 @@ use super::families::Families;
 use super::process_metrics::ProcessMetrics;
 use super::split_metrics;
 use crate::buffers::{BufferUsage, Direction};
+use crate::cache::Cache;
 use crate::certificates::Acme;
 use crate::generation::Generation;
 use crate::jwks::KeyFigures;
@@ -27,6 +28,7 @@ pub fn render_metrics(
     generation: &Generation,
     acme: &Acme,
     buffers: &BufferUsage,
+    cache: &Cache,
     process: &ProcessMetrics,
 ) -> prometheus::Result<String> {
     let Generation { config, pools, policy: Policy { router, counters, .. }, .. } = generation;
@@ -44,6 +46,7 @@ pub fn render_metrics(
     split_metrics::add(&mut out, &router.groups);
     request_counters(&mut out, counters);
     buffered_bodies(&mut out, buffers);
+    cached_responses(&mut out, cache, counters);
     queues(&mut out, &pools);
     pool_health(&mut out, &pools);
     feedback(&mut out, &pools);
@@ -130,6 +133,21 @@ fn buffered_bodies(out: &mut Families, buffers: &BufferUsage) {
     for (name, direction) in [("request", Direction::Request), ("response", Direction::Response)] {
         out.sample(&[("direction", name)], buffers.overflows(direction) as f64);
     }
+}
+
+fn cached_responses(out: &mut Families, cache: &Cache, counters: &RequestCounters) {
+    if !cache.is_in_use() {
+        return;
+    }
+    out.family("cache_requests_total", COUNTER, "Requests of routes with `cache`, by result.");
+    for result in CacheResult::ALL {
+        out.sample(&[("result", result.name())], counters.cache.total(result) as f64);
+    }
+    let usage = cache.usage();
+    out.family("cache_bytes", GAUGE, "Memory that stored responses take.");
+    out.sample(&[], usage.bytes as f64);
+    out.family("cache_responses", GAUGE, "Stored responses.");
+    out.sample(&[], usage.responses as f64);
 }
 
 fn queues(out: &mut Families, pools: &[Scraped<'_>]) {
