@@ -2,6 +2,7 @@
 
 mod access;
 mod api;
+mod cache;
 pub mod config;
 pub mod gateway_views;
 mod hosts;
@@ -23,6 +24,7 @@ use axum::routing::{delete, get, post};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 
+pub use self::cache::PurgeView;
 use self::hosts::Listener;
 use self::render::render;
 pub use self::state::{Admin, ReloadRequest};
@@ -61,6 +63,7 @@ impl Admin {
             .route("/api/v1/routes/{route}/override", delete(route_api::clear_override))
             .route("/api/v1/config", get(config::show))
             .route("/api/v1/reload", post(api::reload))
+            .route("/api/v1/cache/purge", post(cache::purge))
             .merge(page::routes())
             .fallback(api::no_such_route)
             .method_not_allowed_fallback(api::wrong_method)

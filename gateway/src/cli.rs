@@ -4,6 +4,7 @@ mod admin_client;
 mod agent;
 mod authorized;
 mod backend;
+mod cache;
 mod check;
 mod completions;
 mod config;
@@ -50,6 +51,7 @@ enum Command {
     Status(status::Status),
     Backend(backend::Backend),
     Split(split::Split),
+    Cache(cache::Cache),
     Agent(agent::Agent),
     ImportNginx(import_nginx::ImportNginx),
     Schema(schema::Schema),
@@ -81,6 +83,7 @@ impl Cli {
                 Command::Agent(command) => command.execute().await,
                 Command::Backend(command) => command.execute().await,
                 Command::Split(command) => command.execute().await,
+                Command::Cache(command) => command.execute().await,
             }
         });
         control.shutdown_background();

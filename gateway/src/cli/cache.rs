@@ -1,0 +1,86 @@
+//! `evenkeel cache`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::ensure;
+use evenkeel_config::Token;
+use futures::future::join_all;
+use http::Method;
+use serde_json::{Value, json};
+
+use super::admin_client::{AdminRequest, Gateways, PACKAGED_TOKEN, local_token};
+use crate::admin::PurgeView;
+
+/// Remove stored responses from the caches of running gateways
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  # Everything under /products on one host
+  evenkeel cache purge https://shop.example.com/products
+  # Everything on every host, at two gateways
+  evenkeel cache purge / --admin 10.0.0.1:9901 --admin 10.0.0.2:9901")]
+pub struct Cache {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    gateways: Gateways,
+    /// A file that holds the admin token; for the default gateway, /etc/evenkeel/admin.token if it can be read
+    #[arg(long, value_name = "FILE", env = "EVENKEEL_TOKEN_FILE", global = true)]
+    token_file: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Remove the responses whose URLs start with this one
+    #[command(after_help = "Example:\n  evenkeel cache purge https://shop.example.com/products")]
+    Purge {
+        /// Its scheme and port do not matter; a path alone stands for every host
+        #[arg(value_name = "URL", value_parser = purge_body)]
+        body: Value,
+    },
+}
+
+/// What the admin API is sent for a URL.
+fn purge_body(url: &str) -> anyhow::Result<Value> {
+    let url = url.split('#').next().unwrap_or_default();
+    let after_scheme = url.split_once("://").filter(|(scheme, _)| !scheme.contains('/'));
+    let rest = after_scheme.map_or(url, |(_, rest)| rest);
+    let (host, target) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    ensure!(
+        !host.is_empty() || url.starts_with('/'),
+        "expected a URL such as https://example.com/products, or a path"
+    );
+    let root = if target.starts_with('/') { "" } else { "/" };
+    let host = Some(host).filter(|host| !host.is_empty());
+    Ok(json!({"host": host, "prefix": format!("{root}{target}")}))
+}
+
+impl Cache {
+    /// Every gateway is tried, whatever happens at the others.
+    pub async fn execute(self) -> anyhow::Result<()> {
+        let Action::Purge { body } = &self.action;
+        let token = self.token_file.as_deref().map(Token::read).transpose()?;
+        let gateways = self.gateways.connect()?;
+        let purge = async |gateway| {
+            let local = local_token(gateway, PACKAGED_TOKEN.as_ref());
+            let token = token.as_ref().or(local.as_ref());
+            let path = &["cache", "purge"];
+            let request = AdminRequest { method: Method::POST, path, body: Some(body), token };
+            request.send::<PurgeView>(gateway).await
+        };
+        let results = join_all(gateways.iter().map(purge)).await;
+        let mut failures = Vec::new();
+        for (gateway, result) in gateways.iter().zip(results) {
+            match result {
+                Ok(PurgeView { purged }) => {
+                    let noun = if purged == 1 { "response" } else { "responses" };
+                    let _ = writeln!(std::io::stdout(), "{gateway}: purged {purged} {noun}");
+                }
+                Err(error) => failures.push(format!("{gateway}: {error:#}")),
+            }
+        }
+        ensure!(failures.is_empty(), "{}", failures.join("\n"));
+        Ok(())
+    }
+}
