@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "the harness is test code too")]
 
 mod balancing;
+mod cache;
 mod cli;
 mod compatibility;
 mod discovery;

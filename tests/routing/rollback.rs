@@ -43,6 +43,16 @@ async fn until_rolled_back(gateway: &Gateway, request: impl Fn(usize) -> String)
 }
 
 #[tokio::test]
+async fn a_canary_is_rolled_back_though_the_cache_hides_its_failures() {
+    let backends = backends().await;
+    let route = "split: {stable: 50, canary: 50}, rollback: {to: stable}, cache: {ttl: 0s, stale_if_error: 1h}";
+    let gateway = Gateway::start(&config(route, "", &backends)).await;
+    fail_a_third(&backends[1]);
+    until_rolled_back(&gateway, |_| "GET /".into()).await;
+    assert!(gateway.metric(r#"cache_requests_total{result="stale"}"#).await > Some(0.0));
+}
+
+#[tokio::test]
 async fn a_failing_canary_is_out_within_100_of_its_requests_and_stays_out_until_a_reset() {
     let backends = backends().await;
     let file =
