@@ -2,6 +2,7 @@
 
 mod collapsing;
 mod operating;
+mod privacy;
 mod responses;
 mod stale;
 
