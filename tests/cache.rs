@@ -1,6 +1,7 @@
 //! The cache: what it stores and for how long, what it must never share, and how it is operated.
 
 mod collapsing;
+mod importing;
 mod operating;
 mod privacy;
 mod responses;

@@ -237,7 +237,7 @@ fn other_losses_are_listed_and_the_exit_status_is_0() {
         ("location @unused { }", "unneeded: `location @unused`"),
         ("sub_filter a b;", "dropped: `sub_filter`"),
         ("ssi on;", "dropped: `ssi`"),
-        ("proxy_cache all;", "dropped: `proxy_cache`"),
+        ("proxy_cache_min_uses 2;", "dropped: `proxy_cache_min_uses`"),
         ("chunked_transfer_encoding off;", "dropped: `chunked_transfer_encoding`"),
         ("proxy_cookie_flags ~ secure;", "dropped: `proxy_cookie_flags`"),
         ("postpone_output 0;", "unneeded: `postpone_output`"),

@@ -32,6 +32,7 @@ routes:
         X-Forwarded-For: {template: "{forwarded_for}"}
     rewrite_redirects: [{from: http://carts/, to: {template: "{scheme}://{host}/"}}]
     max_body_size: 20MiB
+    cache: {}
     response_headers:
       add: {X-Frame-Options: DENY}
       remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
@@ -73,6 +74,7 @@ routes:
         X-Forwarded-For: {template: "{forwarded_for}"}
     rewrite_redirects: [{from: http://carts/, to: {template: "{scheme}://{host}/"}}]
     max_body_size: 20MiB
+    cache: {}
     response_headers:
       add: {X-Frame-Options: DENY}
       remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
@@ -111,6 +113,7 @@ routes:
         X-Forwarded-For: {template: "{forwarded_for}"}
     rewrite_redirects: [{from: http://carts/, to: {template: "{scheme}://{host}/"}}]
     max_body_size: 20MiB
+    cache: {}
     response_headers:
       add: {X-Frame-Options: DENY}
       remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]

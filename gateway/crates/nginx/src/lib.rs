@@ -25,6 +25,7 @@ use self::model::certificates::Certificates;
 use self::parse::directive::Directive;
 use self::parse::scope::Scope;
 use self::parse::{files, includes};
+use self::translate::cache;
 use self::translate::context::Context;
 use self::translate::servers::Server;
 use self::yaml::Map;
@@ -68,7 +69,7 @@ fn translate(tree: &[Directive], directory: &Path) -> Result<Option<String>> {
         listeners.iter().map(|listener| listener.to_yaml(routes.name_listeners, &certificates));
     let pools = context.pools.into_inner().into_yaml(&mut routes.all);
     let document = Map::default()
-        .with("server", process::settings(&servers)?)
+        .with("server", process::settings(&servers)?.with("cache", cache::limits(&scope)?))
         .with("listeners", listeners.collect::<Result<Vec<_>>>()?)
         .with("routes", routes.all)
         .with("pools", pools);

@@ -2,6 +2,7 @@
 //! each family of directives. This folder may use `pools`, `model`, `parse` and `yaml`.
 
 mod address_rules;
+pub mod cache;
 pub mod context;
 mod gzip;
 mod headers;

@@ -22,6 +22,7 @@ const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic 
     auth_request_set break client_max_body_size deny error_page expires gzip gzip_static gzip_types \
     if index limit_except \
     location map mirror port_in_redirect proxy_buffering proxy_connect_timeout proxy_cookie_domain proxy_cookie_path \
+    proxy_cache proxy_cache_bypass proxy_cache_key proxy_cache_methods proxy_cache_use_stale proxy_cache_valid proxy_no_cache \
     proxy_hide_header proxy_intercept_errors proxy_next_upstream proxy_next_upstream_tries proxy_pass \
     proxy_pass_header proxy_read_timeout proxy_redirect proxy_request_buffering proxy_send_timeout proxy_set_header return rewrite root \
     satisfy server_name_in_redirect set ssl_certificate ssl_certificate_key try_files";
@@ -33,8 +34,8 @@ const HINTS: [(&str, &str); 12] = [
     ("fastcgi_ uwsgi_ scgi_ memcached_", "backends must speak HTTP"),
     ("ssl_", "TLS has fixed ciphers and settings"),
     (
-        "proxy_cache proxy_no_cache proxy_ignore_headers proxy_store slice",
-        "the gateway has no cache",
+        "proxy_cache proxy_ignore_headers proxy_store slice",
+        "`cache` sets only `ttl` and `stale_if_error`, and follows the backend's headers",
     ),
     (
         "ssi sub_filter charset source_charset override_charset add_before add_after addition_types",

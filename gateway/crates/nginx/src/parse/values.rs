@@ -73,7 +73,7 @@ pub fn time_to_yaml(milliseconds: u64) -> Yaml {
 /// A number of bytes, and its spelling in the gateway's files.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size {
-    bytes: u64,
+    pub bytes: u64,
     pub text: String,
 }
 
@@ -86,8 +86,13 @@ impl Size {
 
 /// `None` for 0, which is no limit.
 pub fn size_limit(directive: &Directive) -> Result<Option<Size>> {
+    size(directive, directive.only()?)
+}
+
+/// `None` for 0.
+pub fn size(directive: &Directive, text: &str) -> Result<Option<Size>> {
     let invalid = || directive.invalid("needs a size such as 10m");
-    let (count, unit) = split_number(directive.only()?).ok_or_else(invalid)?;
+    let (count, unit) = split_number(text).ok_or_else(invalid)?;
     let (unit, shift) = match unit {
         "" => ("B", 0),
         "k" | "K" => ("KiB", 10),
@@ -122,7 +127,7 @@ pub fn variable_suffix<'a>(text: &'a str, prefix: &str) -> Option<&'a str> {
     text.strip_prefix(prefix).filter(|name| !name.is_empty() && name.chars().all(is_in_name))
 }
 
-fn is_in_name(c: char) -> bool {
+pub fn is_in_name(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
 

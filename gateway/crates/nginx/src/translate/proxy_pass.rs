@@ -11,7 +11,7 @@ use crate::parse::directive::{Directive, Loss};
 use crate::parse::scope::Scope;
 use crate::translate::context::Context;
 use crate::translate::locations::{Kind, Location};
-use crate::translate::{gzip, headers, response_rewrites};
+use crate::translate::{cache, gzip, headers, response_rewrites};
 use crate::yaml::Map;
 
 /// `scope` is the location's, or that of a block in it. `requests` may gain a regex, for its groups.
@@ -56,6 +56,9 @@ pub fn read<'a>(
     let Some(new_target) = new_target(&target, location, requests) else {
         return closed("has a URI that is no path");
     };
+    let cache =
+        if target.is_grpc { None } else { cache::route_cache(scope, requests.is_side_trip)? };
+    let cache = cache.map_or_else(Map::default, |cache| Map::default().always("cache", cache));
     let proxy = Proxy {
         pool,
         target: new_target,
@@ -63,7 +66,8 @@ pub fn read<'a>(
         settings: rewrites
             .with("max_body_size", requests.body_limit.clone().map(|limit| limit.text))
             .with("buffer", buffer(&target, scope)?)
-            .and(attempt_limits),
+            .and(attempt_limits)
+            .and(cache),
     };
     let compression = gzip::compression(scope, false)?;
     Ok(Handler {
