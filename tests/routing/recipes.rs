@@ -91,3 +91,28 @@ async fn maintenance() {
     backends[0].stop().await;
     gateway.assert_answers(&[(staff, "502 back soon")]).await;
 }
+
+#[tokio::test]
+async fn riding_out_a_backend_outage() {
+    let mut backends = backends().await;
+    for backend in &backends {
+        backend.always(Reply::ok().body("news"));
+    }
+    let gateway = Gateway::start(&recipe("Riding out a backend outage", &backends)).await;
+    let private = "GET /account|Cookie: user=ann";
+    gateway.assert_answers(&[("GET /", "200 news"), (private, "200 news")]).await;
+    for backend in &mut backends {
+        backend.stop().await;
+    }
+    eventually("the page has expired", async || {
+        let answer = gateway.ask("GET /").await;
+        assert_eq!(answer.summary(), "200 news");
+        answer.header("cache-status").contains("stale-if-error")
+    })
+    .await;
+    assert!(gateway.ask(private).await.status >= 502);
+
+    backends[0].always(Reply::ok().body("back"));
+    backends[0].restart().await;
+    eventually("the page is renewed", async || gateway.ask("GET /").await.body == "back").await;
+}
