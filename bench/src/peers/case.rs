@@ -69,6 +69,8 @@ pub struct Case {
     pub asks_auth: bool,
     /// Whether the paths under [`ASSETS`] come from files.
     pub serves_files: bool,
+    /// Whether the proxy keeps responses, so that every request but the first is a hit.
+    pub caches: bool,
     /// The backend for WebSockets at [`WEBSOCKET_PATH`].
     pub websockets: Option<SocketAddr>,
 
@@ -107,6 +109,7 @@ impl Case {
             compresses: false,
             asks_auth: false,
             serves_files: false,
+            caches: false,
             websockets: None,
             backends,
             backend_protocol: Protocol::Http1,
@@ -162,6 +165,7 @@ impl Case {
             },
             Self { asks_auth: true, ..aim(3, "an auth service", 1.0) },
             Self { serves_files: true, mix: &[ICON], ..aim(3, "a 4 kB file", 0.8) },
+            Self { caches: true, mix: &[RECENT_ORDERS], ..aim(3, "a cache hit", 1.0) },
             Self {
                 client: Client::TlsHttp2,
                 backend_protocol: Protocol::Http2,
@@ -194,7 +198,7 @@ impl Case {
 
     /// The share of the requests that reach a backend.
     pub fn proxied_share(&self) -> f64 {
-        let proxied = self.mix.iter().filter(|path| !path.starts_with(ASSETS));
+        let proxied = self.mix.iter().filter(|path| !self.caches && !path.starts_with(ASSETS));
         proxied.count() as f64 / self.mix.len() as f64
     }
 

@@ -72,6 +72,14 @@ impl<'a> Checker<'a> {
             let status = self.client.get(self.url("/")).send().await?.status();
             ensure!(status == StatusCode::UNAUTHORIZED, "a stranger got {status}");
         }
+        if case.caches {
+            let before = self.instance.origin.requests()?;
+            for path in case.paths() {
+                self.answer(&path).await.with_context(|| path.clone())?;
+            }
+            // The origin counts the question itself.
+            ensure!(self.instance.origin.requests()? == before + 1, "a repeated request is no hit");
+        }
         if !case.routes.has_default() {
             let status = self.request("/unrouted").send().await?.status();
             ensure!(!status.is_success(), "a path with no route got {status}");

@@ -37,6 +37,9 @@ fn routes(case: &Case) -> Vec<String> {
     if case.compresses {
         shared += ", compression: true";
     }
+    if case.caches {
+        shared += ", cache: {ttl: 1h}";
+    }
     if case.asks_auth {
         shared += &format!(", auth: {{pool: auth, path: {AUTH_PATH}, copy_headers: [X-User]}}");
     }

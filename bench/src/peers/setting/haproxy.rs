@@ -10,8 +10,9 @@ use crate::peers::routes::Routes;
 const MAX_ROUNDROBIN_SERVERS: u32 = 4_095;
 
 /// HAProxy reads no files while it runs, and needs a Lua script or an agent to ask an auth service.
+/// The case of a cache is measured against nginx alone.
 pub fn can_serve(case: &Case) -> bool {
-    !case.serves_files && !case.asks_auth
+    !case.serves_files && !case.asks_auth && !case.caches
 }
 
 /// The text of routes.map, which [`config`] names.

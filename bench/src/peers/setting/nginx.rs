@@ -28,6 +28,9 @@ pub fn http(setting: &Setting<'_>, balancing: &str) -> String {
     if case.asks_auth {
         lines.push(format!("upstream auth {{ server {auth_service}; {keepalive} }}"));
     }
+    if case.caches {
+        lines.push("proxy_cache_path cache keys_zone=pages:1m use_temp_path=off;".into());
+    }
     let tls = if case.has_tls() { "ssl http2" } else { "" };
     lines.push(format!("server {{ listen {listen} backlog=4096 reuseport {tls};"));
     lines.extend(server(case).into_iter().map(String::from));
@@ -77,6 +80,13 @@ fn server(case: &Case) -> Vec<&'static str> {
         lines.push(
             "gzip on; gzip_vary on; gzip_min_length 256;
             gzip_types application/json text/css text/javascript;",
+        );
+    }
+    if case.caches {
+        // With `open_file_cache`, a hit does not open its file again.
+        lines.push(
+            "proxy_cache pages; proxy_cache_valid 200 1h; proxy_cache_lock on;
+            open_file_cache max=1000 inactive=600s;",
         );
     }
     if case.asks_auth {
