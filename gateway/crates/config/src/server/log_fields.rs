@@ -18,7 +18,7 @@ const MAX_TEMPLATE_BYTES: usize = 1_024;
 
 /// The fields that a line may have without being asked. A second field of one of these names would make
 /// readers of the log disagree about its value.
-const BUILT_IN: [&str; 20] = [
+const BUILT_IN: [&str; 21] = [
     "time",
     "client",
     "request_id",
@@ -37,6 +37,7 @@ const BUILT_IN: [&str; 20] = [
     "pool",
     "attempts",
     "error",
+    "cache",
     "client_subject",
     "trace_id",
 ];
