@@ -79,3 +79,18 @@ async fn a_stale_response_stands_in_for_a_failure_where_that_is_allowed() {
     gateway.patch(&a, r#"{"drain": true}"#).await;
     assert_cached(&gateway, &[without_answer]).await;
 }
+
+#[tokio::test]
+async fn a_renewal_that_hangs_ends_at_the_timeout_of_its_route() {
+    let [a] = backends().await;
+    a.always(expired(", stale-while-revalidate=600").body("old"));
+    let gateway = start("cache: {}", &a).await;
+    assert_cached(&gateway, &[("GET /", "200 old", STORED)]).await;
+    gateway.reload(&config("cache: {}, timeouts: {total: 200ms}", &a)).await;
+    a.always(Reply::never());
+    eventually("another renewal begins", async || {
+        assert_eq!(gateway.ask("GET /").await.body, "old");
+        a.got("/").len() > 2
+    })
+    .await;
+}

@@ -111,7 +111,12 @@ impl RequestState {
     /// The attempts of a fetch that goes on after this request, on the pool of `attempts` and no other.
     pub fn background_attempts(&self, request: &CacheRequest, attempts: &Attempts) -> Attempts {
         let (pool_ref, config) = (attempts.pool_ref.clone(), attempts.config.clone());
-        Attempts::new(pool_ref, config, &request.head(), self.routed.client.ip, Instant::now())
+        let now = Instant::now();
+        let mut own = Attempts::new(pool_ref, config, &request.head(), self.routed.client.ip, now);
+        if let Some(route) = &self.routed.route {
+            own.use_limits_of(route.route(), now);
+        }
+        own
     }
 
     /// What turns the head of a stored response into the client's. `origin` is the backend that once sent it.
