@@ -37,7 +37,7 @@ async fn a_configuration_with_every_key_is_accepted_and_its_units_hold() {
     assert_eq!(config.server.max_header_size, 16 * 1024);
     assert_eq!(config.routes[0].max_body_size, 2 * 1024 * 1024);
     assert_eq!(config.server.drain_timeout, Duration::from_secs(11));
-    assert_eq!(config.routes[0].rate_limit.as_ref().unwrap().per_second, 2.5);
+    assert_eq!(config.routes[0].rate_limits()[0].per_second, 2.5);
     let healthy = &config.pools["app"].health_check.as_ref().unwrap().statuses;
     let healthy: Vec<_> = (100..600).filter(|&status| healthy.contains(status)).collect();
     assert_eq!(healthy, [200, 300, 301, 302]);

@@ -155,6 +155,10 @@ fn describe(
     }));
     if let Some(route) = route.as_ref().filter(|_| *is_admitted) {
         let guards = || std::iter::once(route).chain(guarding);
+        for guard in guards() {
+            lines.extend(guard.rate_limits().iter().map(|limit| format!("limit: {limit}")));
+            lines.extend(guard.concurrency_limits().iter().map(|limit| format!("limit: {limit}")));
+        }
         for basic in guards().filter_map(|guard| guard.basic_auth.as_ref()) {
             lines.push(format!("guard: a password from {}", basic.file.display()));
         }

@@ -16,6 +16,7 @@ use crate::pool::PoolConfig;
 use crate::pool::backends::{self, MAX_BACKENDS};
 use crate::pool::destinations::{self, DestinationId};
 use crate::route::RouteConfig;
+use crate::route::limits;
 use crate::route::loader::Loader;
 use crate::route::page::{ErrorPages, finish_error_pages};
 use crate::server::acme::AcmeConfig;
@@ -369,6 +370,7 @@ impl Config {
                 return Err((route, ConfigError::new(message)));
             }
         }
+        limits::check_groups(&self.routes)?;
         crate::route::rollback::check_shared_names(&self.routes)
     }
 

@@ -39,7 +39,7 @@ use self::files::Files;
 use self::guard_settings::{Auth, BasicAuth};
 use self::header_edits::{HeaderEdits, ResponseHeaders};
 use self::jwt::Jwt;
-use self::limits::RateLimit;
+use self::limits::{ConcurrencyLimit, RateLimit};
 pub use self::order::PathMatch;
 use self::page::{ErrorPages, Page};
 use self::response_rewrites::{CookieRewrites, RedirectRewrites};
@@ -179,9 +179,12 @@ pub struct RouteConfig {
     /// Keep the responses that may be shared, and answer from them. `{}` follows the backend's Cache-Control.
     #[serde(with = "Block::<RouteCache>")]
     pub cache: Option<RouteCache>,
-    /// A limit for each client at each gateway, past which it gets 429. Default: none.
-    #[serde(with = "Block::<RateLimit>")]
-    pub rate_limit: Option<RateLimit>,
+    /// A limit on requests a second at each gateway, past which they get 429, or a list of such limits.
+    #[serde(with = "Block::<Many<RateLimit>>")]
+    rate_limit: Option<Many<RateLimit>>,
+    /// A limit on requests under way at each gateway, past which they get 429, or a list of such limits.
+    #[serde(with = "Block::<Many<ConcurrencyLimit>>")]
+    concurrency_limit: Option<Many<ConcurrencyLimit>>,
     /// `true` compresses text, JSON, XML, JavaScript, wasm and fonts with zstd, brotli or gzip. Or `{types: [...]}`.
     #[schemars(extend("default" = false))]
     pub compression: CompressedTypes,
@@ -239,6 +242,8 @@ impl RouteConfig {
             let headers = auth.request_headers.new_fields().map(|(_, value)| value);
             headers.chain([&auth.path.0]).chain(&auth.sign_in).for_each(|text| add("auth", text));
         }
+        self.rate_limits().iter().for_each(|limit| add("rate_limit", &limit.key.0));
+        self.concurrency_limits().iter().for_each(|limit| add("concurrency_limit", &limit.key.0));
         for (key, rule) in self.replacements() {
             all.extend(
                 rule.from.iter().chain([&rule.to]).map(|text| (key, text, rule.regex.as_ref())),

@@ -8,6 +8,7 @@ pub mod basic_auth;
 pub mod file_reply;
 pub mod files;
 pub mod jwt;
+pub mod limits;
 pub mod mirror;
 pub mod services;
 pub mod subrequest;

@@ -111,7 +111,7 @@ impl Services for Placeholders {
 }
 
 impl Policy {
-    /// Routes and admits a request, and says what happened. The request counts against rate limits and takes a
+    /// Routes and admits a request, and says what happened. The request counts against limits and takes a
     /// split's turn, so do not call this on a policy that serves.
     pub async fn explain(
         &self,
@@ -139,8 +139,7 @@ impl Policy {
             )),
             Admitted::Reply(reply) | Admitted::File(reply, ()) => explained(&state, &reply),
         };
-        let is_admitted = !is_redirected
-            && !matches!(state.refusal, Some(Refusal::RateLimit | Refusal::AddressDenied));
+        let is_admitted = !is_redirected && state.refusal != Some(Refusal::AddressDenied);
         let route = route.map(|route| route.config.clone());
         let guarding = state.routed.guarding.iter().map(|guard| guard.config.clone()).collect();
         Explanation { route, passed_over, guarding, resolved_target, is_admitted, result }

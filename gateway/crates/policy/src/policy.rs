@@ -91,6 +91,7 @@ impl Policy {
             routed,
             pool: (destination.pools.len() == 1).then_some(0),
             auth: None,
+            slots: Vec::new(),
             silent_status: CLIENT_LEFT,
             logged,
             trace,

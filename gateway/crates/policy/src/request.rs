@@ -26,6 +26,7 @@ use crate::record::ending::OwnEnding;
 use crate::record::trace::Trace;
 use crate::routing::client::DownstreamPeer;
 use crate::routing::decision::RoutedRequest;
+use crate::routing::limits::concurrency::Slot;
 
 /// nginx's status for a client that left before its answer. It appears only in metrics and logs.
 pub(crate) const CLIENT_LEFT: u16 = 499;
@@ -43,6 +44,8 @@ pub struct RequestState {
     /// Which of the route's pools the request counts for, if it gets no attempt.
     pub(crate) pool: Option<usize>,
     pub(crate) auth: Option<Box<AuthResult>>,
+    /// The request's places in its concurrency limits, which it holds until it ends.
+    pub(crate) slots: Vec<Slot>,
     /// What is recorded if the client is sent no status.
     pub(crate) silent_status: u16,
     /// What the log needs of the request's head. `None` unless the request is logged or traced.

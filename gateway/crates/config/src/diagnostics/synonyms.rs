@@ -76,6 +76,7 @@ const FOREIGN: &[(&str, &str)] = &[
     ("proxy_hide_header", "write `response_headers: {remove: [NAME]}` in a route"),
     ("client_max_body_size", "write `max_body_size` in a route"),
     ("limit_req", "write `rate_limit: {per_second: N}` in a route"),
+    ("limit_conn", "write `concurrency_limit: {max: N}` in a route"),
     ("gzip", "write `compression: true` in a route"),
     ("websocket", "WebSockets need no setting; leave it out"),
     ("proxy_buffering", "responses are buffered, unless a route has `buffer: {response: never}`"),

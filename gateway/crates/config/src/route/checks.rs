@@ -50,6 +50,7 @@ impl RouteConfig {
             "keeps the responses of backends, so it needs `pool` or `split`",
         )?;
         self.check_variables()?;
+        self.check_limits()?;
         if let Action::Respond(page) = &mut self.action {
             page.finish(directory, loader).map_err(|error| error.under("respond"))?;
         }

@@ -9,7 +9,7 @@ impl RouteConfig {
     /// Whether it has a guard that holds on other routes too. `max_body_size` is for its own route only.
     #[inline]
     pub fn has_guard(&self) -> bool {
-        self.checks_clients() || self.rate_limit.is_some()
+        self.checks_clients() || self.has_limits()
     }
 
     /// Whether it lets only some clients in, by address or by credentials.

@@ -206,7 +206,7 @@ impl Variable {
     }
 
     /// Any other name is taken for a group, which the route checks.
-    fn parse(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let unknown = || Self::unknown(text);
         let Some((kind, name)) = text.split_once(':') else {
             let known = NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));

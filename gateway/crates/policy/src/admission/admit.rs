@@ -1,7 +1,7 @@
 //! From a routed request to its attempts, or to the gateway's own answer.
 //!
-//! The order is: rate limit, redirect to HTTPS, `allow` and `deny`, `basic_auth`, `jwt`, `auth`, `rewrite`,
-//! `files`, and then the action.
+//! The order is: limits, redirect to HTTPS, `allow` and `deny`, `basic_auth`, `jwt`, `auth`, the limits whose keys
+//! those have given, `rewrite`, `files`, and then the action.
 
 use evenkeel_config::{Action, Redirect, To};
 use smallvec::smallvec;
@@ -54,11 +54,19 @@ impl RequestState {
         services: &S,
     ) -> Admitted<S::Body> {
         let admit = async {
-            let has_files = self.check_client(request, self.started)?.config.files.is_some();
+            let has_limits = self.has_limits();
+            if has_limits {
+                self.charge_limits_before_guards(self.started)?;
+            }
+            let has_files = self.check_client(request)?.config.files.is_some();
             let has_auth = self.may_wait_for_guard();
             if has_auth {
                 // Boxed, so that other requests do not carry its state.
                 Box::pin(self.check_credentials(request, peer, services)).await?;
+            }
+            if has_limits {
+                let now = if has_auth { Instant::now() } else { self.started };
+                self.charge_limits_after_guards(now)?;
             }
             let routed_by = has_files.then(|| self.resolved_target(request));
             self.rewrite(request)?;
@@ -134,22 +142,15 @@ impl RequestState {
         self.finish_reply(reply, grpc_status)
     }
 
-    /// Runs the guards that need not wait, and counts the request against their rate limits.
+    /// Runs the guards that need not wait.
     #[inline]
     pub(crate) fn check_client(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
-        now: Instant,
     ) -> Result<&Route, Reply> {
         let route = self.routed.route.as_deref().filter(|_| self.refusal.is_none());
         let (route, client) =
             (route.ok_or(self.refusal.unwrap_or(Refusal::NoRoute))?, &self.routed.client);
-        for limiter in self.routed.guards().filter_map(|guard| guard.state.limiter.as_ref()) {
-            if let Err(wait) = limiter.check(client.ip, now) {
-                let seconds = wait.as_secs_f64().ceil().to_string();
-                return Err(Reply::from(Refusal::RateLimit).with("Retry-After", seconds));
-            }
-        }
         if let Some(redirect) = route.config.https_redirect.as_ref().filter(|_| !client.is_secure) {
             return Err(self.redirect(route, redirect, request));
         }

@@ -23,6 +23,7 @@ pub enum Refusal {
     AmbiguousPath,
     NoRoute,
     RateLimit,
+    ConcurrencyLimit,
     AddressDenied,
     BasicAuth,
     Jwt,
@@ -39,7 +40,7 @@ pub enum Refusal {
 }
 
 /// In the order of the variants: the metric's label, the status, and the log's text.
-const CAUSES: [(Refusal, &str, u16, &str); 29] = {
+const CAUSES: [(Refusal, &str, u16, &str); 30] = {
     use Refusal::*;
     [
         (ProxyProtocol, "proxy_protocol", 400, "the PROXY header is invalid or not trusted"),
@@ -63,6 +64,7 @@ const CAUSES: [(Refusal, &str, u16, &str); 29] = {
         ),
         (NoRoute, "no_route", 404, "no route"),
         (RateLimit, "rate_limit", 429, "the client exceeds rate_limit"),
+        (ConcurrencyLimit, "concurrency_limit", 429, "the client exceeds concurrency_limit"),
         (AddressDenied, "address_denied", 403, "the client is in deny, or not in allow"),
         (BasicAuth, "basic_auth", 401, "the user or the password is missing or wrong"),
         (Jwt, "jwt", 401, "the bearer token is missing or invalid"),

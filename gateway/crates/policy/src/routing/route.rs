@@ -10,9 +10,9 @@ use evenkeel_config::{
 use evenkeel_pool::ShardedArc;
 
 use crate::protocol::path;
+use crate::routing::limits::Limit;
 use crate::routing::loose_prefix::LoosePrefix;
 use crate::routing::pool_ref::PoolRef;
-use crate::routing::rate_limit::RateLimiter;
 use crate::routing::render::Place;
 use crate::routing::route_groups::RouteTraffic;
 use crate::routing::variables::Variables;
@@ -41,6 +41,7 @@ pub struct Route {
     pub key_source: Option<Arc<KeySource>>,
     /// The headers that no client may send to its pools, since they say who the user is.
     pub identity_headers: Vec<String>,
+    pub limits: Vec<Limit>,
     pub state: RouteState,
     /// The counters of the route's group. A route that the gateway has made up has none.
     pub traffic: Option<Arc<RouteTraffic>>,
@@ -67,7 +68,6 @@ pub struct Order {
 /// What outlives a reload that leaves the route's conditions alone.
 #[derive(Clone, Default)]
 pub struct RouteState {
-    pub limiter: Option<Arc<RateLimiter>>,
     pub turns: Option<Arc<Turns>>,
     /// The requests that could have been mirrored.
     pub mirror_turns: Option<Arc<AtomicU64>>,
@@ -75,22 +75,18 @@ pub struct RouteState {
 
 impl RouteState {
     pub fn is_needed_by(config: &RouteConfig) -> bool {
-        config.rate_limit.is_some() || config.action.is_split() || config.mirror.is_some()
+        config.action.is_split() || config.mirror.is_some()
     }
 
     pub fn new(config: &RouteConfig, split: Option<&Arc<Split>>, previous: Option<&Self>) -> Self {
         let previous = previous.cloned().unwrap_or_default();
-        let limiter = config.rate_limit.map(|settings| {
-            let kept = previous.limiter.filter(|kept| kept.settings == settings);
-            kept.unwrap_or_else(|| Arc::new(RateLimiter::new(settings)))
-        });
         let turns = split.map(|split| {
             let kept = previous.turns.filter(|kept| Arc::ptr_eq(&kept.split, split));
             kept.unwrap_or_else(|| Arc::new(Turns::new(split.clone())))
         });
         let mirror_turns =
             config.mirror.as_ref().map(|_| previous.mirror_turns.unwrap_or_default());
-        Self { limiter, turns, mirror_turns }
+        Self { turns, mirror_turns }
     }
 }
 
@@ -113,6 +109,7 @@ impl Route {
             order: Order::default(),
             identity_headers: Vec::new(),
             destinations: Vec::new(),
+            limits: Vec::new(),
             reads_whole_path: config.reads_whole_path(),
             pools: config.action.pools().iter().filter_map(|(name, _)| pool(name)).collect(),
             auth_pool: config.auth.as_ref().and_then(|auth| pool(&auth.pool)),
@@ -158,7 +155,7 @@ impl Route {
             && !(is_wider_host && own.files.is_some())
             && other.config.has_destination();
         (closes_path || self.shares_destination_with(other))
-            && (own.rate_limit.is_some() || own.checks_more_than(&other.config))
+            && (own.has_limits() || own.checks_more_than(&other.config))
     }
 
     pub(crate) fn has_identity_header(&self, name: &str) -> bool {

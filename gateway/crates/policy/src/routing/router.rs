@@ -13,6 +13,7 @@ use crate::protocol::path;
 use crate::protocol::refusal::Refusal;
 use crate::routing::challenges::HttpChallenges;
 use crate::routing::identity::IdentityHeaders;
+use crate::routing::limits::LimitCounts;
 use crate::routing::loose_path::LoosePath;
 use crate::routing::loose_table::LooseTable;
 use crate::routing::matching;
@@ -46,6 +47,7 @@ pub struct Router {
     /// The keys of the routes that have `jwt`.
     pub key_sources: KeySources,
     states: HashMap<(String, bool), RouteState>,
+    limit_counts: LimitCounts,
     has_regexes: bool,
     has_guards: bool,
     has_https_redirects: bool,
@@ -67,7 +69,7 @@ impl From<LocalRef<Route>> for Found {
 }
 
 impl Router {
-    /// Counters, and the state of unchanged rate limits and splits, carry on from `previous`.
+    /// Counters, and the state of unchanged limits and splits, carry on from `previous`.
     pub fn new(
         config: Arc<Config>,
         pool_refs: &HashMap<&str, Arc<PoolRef>>,
@@ -99,6 +101,7 @@ impl Router {
             challenges: None,
             key_sources: KeySources::of(&config, previous.map(|previous| &previous.key_sources)),
             states: HashMap::new(),
+            limit_counts: LimitCounts::default(),
             has_regexes: config.routes.iter().any(|route| route.regex.is_some()),
             has_https_redirects: config.routes.iter().any(|route| route.https_redirect.is_some()),
             has_guards: config.routes.iter().any(RouteConfig::has_guard),
@@ -106,6 +109,7 @@ impl Router {
         let mut ordered: Vec<_> = config.routes.iter().enumerate().collect();
         ordered.sort_by_cached_key(|(_, route)| route.rank());
         let identity_headers = IdentityHeaders::of(&config);
+        let previous_counts = previous.map(|previous| &previous.limit_counts);
         let is_tie = |(_, one): &(_, &RouteConfig), (_, next): &(_, &RouteConfig)| {
             one.rank() == next.rank() && !one.reads_whole_path() && !next.reads_whole_path()
         };
@@ -120,6 +124,7 @@ impl Router {
                     destinations: destinations.copied().collect(),
                     identity_headers: identity_headers.for_route(route),
                     key_source: router.key_sources.of_route(route).cloned(),
+                    limits: router.limit_counts.limits_of(route, previous_counts),
                     ..router.build(place, pool_refs, previous)
                 };
                 router.push(built);

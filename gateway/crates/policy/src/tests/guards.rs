@@ -12,8 +12,10 @@ const GUARD: &str = "allow: [192.0.2.0/24]";
 fn status(policy: &Policy, request: &str) -> u16 {
     with_request(request, |head| {
         let (routing, now) = (policy.route(head, &peer()), Instant::now());
-        let (state, _) = policy.begin_request(head, &peer(), routing, now);
-        state.check_client(head, now).map_or_else(|reply| reply.status.as_u16(), |_| 200)
+        let (mut state, _) = policy.begin_request(head, &peer(), routing, now);
+        let charged = state.charge_limits_before_guards(now);
+        let checked = charged.and_then(|()| state.check_client(head).map(drop));
+        checked.map_or_else(|reply| reply.status.as_u16(), |()| 200)
     })
 }
 

@@ -1,0 +1,94 @@
+//! The limits of routes, and the counts that they share with other routes and keep across reloads.
+//!
+//! `admission::limits` charges requests to them.
+
+pub mod concurrency;
+pub mod key;
+pub mod rate;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use evenkeel_config::{LimitKey, Name, RouteConfig};
+
+use self::concurrency::ConcurrencyCounts;
+use self::rate::RateCounts;
+
+/// The keys of a limit are spread over this many locks, so that threads seldom want the same.
+const SHARDS: usize = 16;
+
+/// One item of a route's `rate_limit` or `concurrency_limit`, ready to serve.
+pub struct Limit {
+    pub key: LimitKey,
+    /// The key uses what a guard learns.
+    pub is_after_guards: bool,
+    /// The route's own `burst` or `max`. Routes that share counts may differ in this.
+    pub allowance: u32,
+    pub counts: Counts,
+}
+
+#[derive(Clone)]
+pub enum Counts {
+    Rate(Arc<RateCounts>),
+    Concurrency(Arc<ConcurrencyCounts>),
+}
+
+/// The counts of all the limits of one router.
+#[derive(Default)]
+pub struct LimitCounts(HashMap<CountsId, Counts>);
+
+/// What two limits must have in common to share counts, within a configuration or across a reload.
+#[derive(PartialEq, Eq, Hash)]
+struct CountsId {
+    owner: Owner,
+    /// The bits of `per_second`, or `None` for a concurrency limit.
+    rate: Option<u64>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+enum Owner {
+    Group(Name),
+    Route { identity: String, is_only_for_plain: bool, key: String },
+}
+
+impl Counts {
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Rate(own), Self::Rate(other)) => Arc::ptr_eq(own, other),
+            (Self::Concurrency(own), Self::Concurrency(other)) => Arc::ptr_eq(own, other),
+            _ => false,
+        }
+    }
+}
+
+impl LimitCounts {
+    /// The limits of `route`. Their counts are those of their groups, and carry on from `previous`.
+    pub fn limits_of(&mut self, route: &RouteConfig, previous: Option<&Self>) -> Vec<Limit> {
+        let mut limit = |key: &LimitKey, group: &Option<Name>, rate: Option<f64>, allowance| {
+            let own = || Owner::Route {
+                identity: route.identity(),
+                is_only_for_plain: route.action.is_only_for_plain(),
+                key: key.0.to_string(),
+            };
+            let owner = group.clone().map_or_else(own, Owner::Group);
+            let id = CountsId { owner, rate: rate.map(f64::to_bits) };
+            let counts = self.0.entry(id).or_insert_with_key(|id| {
+                let kept = previous.and_then(|previous| previous.0.get(id));
+                kept.cloned().unwrap_or_else(|| match rate {
+                    Some(per_second) => Counts::Rate(Arc::new(RateCounts::new(per_second))),
+                    None => Counts::Concurrency(Arc::default()),
+                })
+            });
+            let is_after_guards = key.needs_guards();
+            Limit { key: key.clone(), is_after_guards, allowance, counts: counts.clone() }
+        };
+        let mut limits = Vec::new();
+        for own in route.rate_limits() {
+            limits.push(limit(&own.key, &own.group, Some(own.per_second), own.burst()));
+        }
+        for own in route.concurrency_limits() {
+            limits.push(limit(&own.key, &own.group, None, own.max));
+        }
+        limits
+    }
+}
