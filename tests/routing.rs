@@ -8,6 +8,7 @@ mod files;
 mod guards;
 mod jwt;
 mod jwt_keys;
+mod limits;
 pub mod recipes;
 mod rollback;
 mod routes;
