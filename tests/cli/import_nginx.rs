@@ -411,6 +411,35 @@ fn the_pool_of_an_auth_request_has_that_locations_timeouts() {
 }
 
 #[test]
+fn a_zone_becomes_a_group_and_a_key_with_no_equivalent_is_listed() {
+    let import = Import::text(
+        "limit_req_zone $http_x_api_key zone=api:1m rate=5r/s;
+        limit_req_zone $geoip_country_code zone=countries:1m rate=5r/s;
+        limit_conn_zone $binary_remote_addr zone=clients:1m;
+        server {
+            location /a/ { root /srv; try_files $uri @app; limit_req zone=api; }
+            location /b/ { proxy_pass http://10.0.0.1; limit_req zone=api burst=2; limit_req zone=countries; }
+            location @app { proxy_pass http://10.0.0.1; limit_req zone=api burst=9; }
+            location /up { return 204; limit_req zone=api; }
+            limit_conn clients 4;
+        }",
+    );
+    for burst in [1, 3] {
+        let rate = format!(
+            r#"{{per_second: 5, burst: {burst}, key: "{{header:x-api-key}}", group: api}}"#
+        );
+        let limits =
+            format!("rate_limit: {rate}\n    concurrency_limit: {{max: 4, group: clients}}");
+        assert_contains(&import.yaml, &limits);
+    }
+    assert_contains(&import.report, "access differs, in 1 line");
+    assert_contains(
+        &import.report,
+        "nginx.conf:6: access: `limit_req` has a key with no equivalent",
+    );
+}
+
+#[test]
 fn an_upstream_makes_a_pool_for_each_way_that_it_is_used() {
     let import = Import::text(
         "upstream tls { server 10.0.0.1; server 10.0.0.2 max_fails=4; }

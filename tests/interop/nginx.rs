@@ -1,6 +1,7 @@
 //! The same requests through a real nginx and through the gateway, on the file imported from it.
 
 mod generated;
+mod limits;
 mod routing;
 
 use std::net::IpAddr;

@@ -42,7 +42,7 @@ pub struct Name(pub Arc<str>);
 
 impl Name {
     /// A name goes into URLs, labels and logs as it is.
-    pub(crate) fn is_valid(name: &str) -> bool {
+    pub fn is_valid(name: &str) -> bool {
         // Letters include the marks that many scripts put on them.
         let allowed = |c: char| {
             c.is_alphanumeric() || unicode_ident::is_xid_continue(c) || "-_.:".contains(c)

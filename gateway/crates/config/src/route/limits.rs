@@ -15,7 +15,7 @@ use crate::values::shapes::{TextOrMap, Verbatim};
 use crate::values::template::{Marked, Part, Template, Variable};
 
 /// The most limits of one kind in a route. Each costs every request a lock.
-const MAX_LIMITS: usize = 16;
+pub const MAX_LIMITS: usize = 16;
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct RateLimit {
@@ -63,7 +63,7 @@ impl LimitKey {
     }
 
     /// A variable without its braces would put all clients under one count, so it is an error.
-    fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         if text.starts_with('$') {
             return Err(format!(
                 "`{}` is no variable here; write one in braces, as in \"{{client_ip}}\" or \"{{header:NAME}}\"",

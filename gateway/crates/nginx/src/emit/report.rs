@@ -20,7 +20,7 @@ const UNNEEDED: &str = "accept_mutex aio check_keepalive_requests check_shm_size
 /// These carry over wherever they have an effect. So one that is left unread has none.
 const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic auth_basic_user_file auth_request \
     auth_request_set break client_max_body_size deny error_page expires gzip gzip_static gzip_types \
-    if index limit_except \
+    if index limit_conn_dry_run limit_conn_status limit_conn_zone limit_except limit_req_dry_run limit_req_status limit_req_zone \
     location map mirror port_in_redirect proxy_buffering proxy_connect_timeout proxy_cookie_domain proxy_cookie_path \
     proxy_cache proxy_cache_bypass proxy_cache_key proxy_cache_methods proxy_cache_use_stale proxy_cache_valid proxy_no_cache \
     proxy_hide_header proxy_intercept_errors proxy_next_upstream proxy_next_upstream_tries proxy_pass \
@@ -145,7 +145,7 @@ fn verdict(directive: &Directive) -> (Loss, String) {
     let is_among = |starts: &str| starts.split(' ').any(|start| name.starts_with(start));
     let is_off = directive.first() == "off";
     if access::is_foreign_rule(directive)
-        || ["limit_req", "set_real_ip_from", "real_ip_header"].contains(&name)
+        || ["limit_conn", "limit_req", "set_real_ip_from", "real_ip_header"].contains(&name)
     {
         (Loss::Access, "has no equivalent here".into())
     } else if name == "internal" {

@@ -47,7 +47,6 @@ pub fn is_foreign_rule(directive: &Directive) -> bool {
         | "auth_request"
         | "auth_request_set"
         | "auth_delay" => false,
-        "limit_conn" => true,
         name => GUARDS.contains(&name) || FILTERS.iter().any(|part| name.contains(part)),
     }
 }
@@ -68,7 +67,7 @@ pub fn is_guarded(scope: &Scope<'_>) -> bool {
 /// Whether anything in `block`, at any depth, may refuse a request.
 pub fn may_refuse(block: &Directive) -> bool {
     block.children().iter().any(|child| match &*child.name {
-        "deny" | "internal" | "limit_req" => true,
+        "deny" | "internal" | "limit_conn" | "limit_req" => true,
         "auth_basic" | "auth_request" => child.first() != "off",
         "return" => child.first().parse().is_ok_and(|status: u16| status >= 400),
         _ => is_foreign_rule(child) || may_refuse(child),

@@ -21,9 +21,17 @@ pub struct Handler<'a> {
     pub files: Option<Files>,
     pub action: Action,
     pub guards: Map,
+    pub limits: Limits,
     pub response_headers: Vec<Map>,
     pub error_pages: Map,
     pub compression: Compression,
+}
+
+/// The items of a route's `rate_limit` and `concurrency_limit`.
+#[derive(Clone, Default)]
+pub struct Limits {
+    pub rate: Vec<Map>,
+    pub concurrency: Vec<Map>,
 }
 
 #[derive(Clone)]
@@ -83,6 +91,7 @@ impl<'a> Handler<'a> {
             files: None,
             action,
             guards,
+            limits: Limits::default(),
             response_headers: Vec::new(),
             error_pages,
             compression: Compression::Off,
@@ -134,6 +143,8 @@ impl Rule<'_> {
             other => route.and(answer(other, handler.source)).with("rewrite", rewrite),
         };
         let route = (route.and(handler.guards))
+            .with("rate_limit", one_or_list(handler.limits.rate))
+            .with("concurrency_limit", one_or_list(handler.limits.concurrency))
             .with("response_headers", one_or_list(handler.response_headers))
             .with("error_pages", handler.error_pages)
             .with("compression", handler.compression.into_yaml());

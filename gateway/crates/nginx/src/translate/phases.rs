@@ -21,7 +21,7 @@ use crate::translate::context::Context;
 use crate::translate::locations::{Found, Kind, Location};
 use crate::translate::script::{self, Ending};
 use crate::translate::servers::Server;
-use crate::translate::{headers, maps, response_rewrites};
+use crate::translate::{headers, limits, maps, response_rewrites};
 use crate::yaml::Map;
 
 /// nginx answers 500 after this many.
@@ -261,6 +261,7 @@ impl<'s, 'a> Phases<'s, 'a> {
                     },
                     other => other,
                 };
+                limits::pass_over(scope);
                 let mut handler = Handler::new(source, action);
                 handler.response_headers =
                     headers::for_responses(None, scope, &requests, self.context)?;

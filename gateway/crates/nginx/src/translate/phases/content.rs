@@ -3,7 +3,7 @@
 use super::{Phases, Rules, each};
 use crate::model::access;
 use crate::model::compression::Compression;
-use crate::model::handler::{Action, Files, Handler, Rule};
+use crate::model::handler::{Action, Files, Handler, Limits, Rule};
 use crate::model::requests::Requests;
 use crate::model::target::Target;
 use crate::model::value::Value;
@@ -11,7 +11,7 @@ use crate::parse::directive::{Directive, Loss};
 use crate::parse::scope::Scope;
 use crate::translate::locations::Location;
 use crate::translate::static_files::{self, Root};
-use crate::translate::{gzip, headers, maps, proxy_pass};
+use crate::translate::{gzip, headers, limits, maps, proxy_pass};
 
 /// Besides those that end in `_pass`, the directives that answer a location's requests.
 const HANDLERS: &str = "check_status content_by_lua dav_methods echo empty_gif flv js_content mp4 passenger_enabled \
@@ -61,7 +61,11 @@ impl<'a> Phases<'_, 'a> {
         texts.extend(pass.iter().flat_map(|pass| {
             headers::texts(&place.scope, &pass.name.replace("pass", "set_header"))
         }));
-        each(maps::resolve(self.context, requests, &texts)?, |mut requests| {
+        let mut parts = Vec::new();
+        for part in limits::resolve_keys(self.context, &place.scope, requests)? {
+            parts.extend(maps::resolve(self.context, part, &texts)?);
+        }
+        each(parts, |mut requests| {
             let closed = |requests: Requests, source, action| {
                 Ok(vec![Rule { matcher: requests.matcher, handler: Handler::new(source, action) }])
             };
@@ -69,6 +73,7 @@ impl<'a> Phases<'_, 'a> {
                 Ok(guards) => guards,
                 Err(guard) => return closed(requests, guard, Action::Closed),
             };
+            let limits = limits::read(self.context, &place.scope, &requests);
             let error_pages =
                 self.error_pages(&place.scope, &requests, &access::rules(&place.scope), |_| true)?;
             let mut rules = match (refusal, pass) {
@@ -111,6 +116,7 @@ impl<'a> Phases<'_, 'a> {
                         ),
                     );
                 }
+                put_limits_first(&limits, handler, block);
                 if handler.error_pages.is_empty() {
                     handler.error_pages = error_pages.clone();
                 }
@@ -203,6 +209,18 @@ impl<'a> Phases<'_, 'a> {
             handler.compression = std::mem::take(&mut handler.compression).and(&compression);
         }
         Ok(rules)
+    }
+}
+
+/// `handler` may have the limits of a fallback. nginx applies each kind only in the first location that has it.
+fn put_limits_first(own: &Limits, handler: &mut Handler<'_>, location: &Directive) {
+    let Limits { rate, concurrency } = &mut handler.limits;
+    for (own, later) in [(&own.rate, rate), (&own.concurrency, concurrency)] {
+        if !own.is_empty() {
+            later.clone_from(own);
+        } else if !later.is_empty() && handler.files.is_some() {
+            location.remark(Loss::Access, "has its files behind the limits of its fallback too");
+        }
     }
 }
 

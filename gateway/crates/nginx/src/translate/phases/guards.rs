@@ -10,7 +10,7 @@ use crate::model::value::Value;
 use crate::model::variables::names_in;
 use crate::parse::directive::{Directive, Loss};
 use crate::parse::scope::Scope;
-use crate::translate::{address_rules, rate_limit};
+use crate::translate::address_rules;
 use crate::yaml::Map;
 
 /// The route's keys, or the directive for which the route must be closed.
@@ -87,10 +87,7 @@ impl<'a> Phases<'_, 'a> {
         {
             satisfy.remark(Loss::Access, "has no equivalent, so a request must pass every rule");
         }
-        Ok(Ok(kinds
-            .into_iter()
-            .fold(Map::default(), Map::and)
-            .with("rate_limit", rate_limit::read(scope))))
+        Ok(Ok(kinds.into_iter().fold(Map::default(), Map::and)))
     }
 
     fn auth(&self, auth: &'a Directive, scope: &Scope<'a>, requests: &mut Requests) -> Guards<'a> {
