@@ -155,6 +155,10 @@ fn describe(
     }));
     if let Some(route) = route.as_ref().filter(|_| *is_admitted) {
         let guards = || std::iter::once(route).chain(guarding);
+        if let Some(cors) = &route.cors {
+            let origins: Vec<_> = cors.origins.iter().map(ToString::to_string).collect();
+            lines.push(format!("cors: for {}", origins.join(", ")));
+        }
         for guard in guards() {
             lines.extend(guard.rate_limits().iter().map(|limit| format!("limit: {limit}")));
             lines.extend(guard.concurrency_limits().iter().map(|limit| format!("limit: {limit}")));

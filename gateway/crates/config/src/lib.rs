@@ -37,6 +37,7 @@ pub use self::route::buffer::{Buffering, RouteBuffer};
 pub use self::route::cache::RouteCache;
 pub use self::route::compression::CompressedTypes;
 pub use self::route::condition::{Condition, Subject};
+pub use self::route::cors::Cors;
 pub use self::route::files::Files;
 pub use self::route::guard_settings::{Auth, BasicAuth};
 pub use self::route::header_edits::{HeaderEdits, ResponseHeaders, is_same_to_cgi};

@@ -8,6 +8,7 @@ pub mod cache;
 mod checks;
 pub mod compression;
 pub mod condition;
+pub mod cors;
 pub mod files;
 pub mod guard_settings;
 mod guards;
@@ -35,6 +36,7 @@ use self::buffer::RouteBuffer;
 use self::cache::RouteCache;
 use self::compression::CompressedTypes;
 use self::condition::{Condition, MethodName, Subject};
+use self::cors::Cors;
 use self::files::Files;
 use self::guard_settings::{Auth, BasicAuth};
 use self::header_edits::{HeaderEdits, ResponseHeaders};
@@ -159,6 +161,9 @@ pub struct RouteConfig {
     /// Ask for a bearer token that a provider has signed.
     #[serde(with = "Block::<Box<Jwt>>")]
     pub jwt: Option<Box<Jwt>>,
+    /// Let pages of other origins call this route from a browser.
+    #[serde(with = "Block::<Box<Cors>>")]
+    pub cors: Option<Box<Cors>>,
     /// Edits to what the backend gets.
     pub request_headers: HeaderEdits,
     /// Edits to what the client gets, or a list of such edits.

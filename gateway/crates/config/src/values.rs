@@ -8,6 +8,7 @@ pub mod grpc_type;
 pub mod host_pattern;
 pub mod key_set;
 pub mod networks;
+pub mod origin_pattern;
 pub mod pattern;
 pub mod pem;
 pub mod shapes;

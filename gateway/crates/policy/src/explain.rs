@@ -126,7 +126,12 @@ impl Policy {
             .map(|own| own.route())
             .filter(|_| routing.refusal.is_none());
         let (mut state, destination) = self.begin_request(request, peer, routing, now);
-        let passed_over = self.passed_over(&state, request, peer, route.as_deref());
+        let is_preflight = state.routed.preflight().is_some();
+        let passed_over = if is_preflight {
+            Vec::new()
+        } else {
+            self.passed_over(&state, request, peer, route.as_deref())
+        };
         let resolved_target = state.routed.target.clone().filter(|target| target != request.target);
         let services = Placeholders::of(&state);
         let is_redirected = !state.routed.client.is_secure
@@ -139,7 +144,8 @@ impl Policy {
             )),
             Admitted::Reply(reply) | Admitted::File(reply, ()) => explained(&state, &reply),
         };
-        let is_admitted = !is_redirected && state.refusal != Some(Refusal::AddressDenied);
+        let is_admitted =
+            !is_preflight && !is_redirected && state.refusal != Some(Refusal::AddressDenied);
         let route = route.map(|route| route.config.clone());
         let guarding = state.routed.guarding.iter().map(|guard| guard.config.clone()).collect();
         Explanation { route, passed_over, guarding, resolved_target, is_admitted, result }

@@ -4,6 +4,7 @@ pub mod affinity;
 pub mod byte_range;
 pub mod content_coding;
 pub mod cookies;
+pub mod cors;
 pub mod file_version;
 pub mod framing;
 pub mod grpc;

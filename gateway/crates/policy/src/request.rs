@@ -266,7 +266,9 @@ impl RequestState {
 
     #[inline]
     fn route_edits<'a>(&'a self, blocks: &'a [ResponseHeaders], status: u16) -> RouteEdits<'a> {
-        RouteEdits { blocks, status, variables: self.routed.variables() }
+        let cors = self.routed.cors.as_deref().filter(|_| status >= 200);
+        let variables = self.routed.variables();
+        RouteEdits { blocks, status, variables, cors, backend_varies_by_origin: false }
     }
 
     fn auth_cookies(&self) -> &[Vec<u8>] {

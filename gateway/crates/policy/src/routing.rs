@@ -4,6 +4,7 @@
 
 pub mod challenges;
 pub mod client;
+pub mod cors;
 pub mod decision;
 pub mod fast_path;
 pub mod identity;

@@ -89,7 +89,8 @@ fn missing_key(key: &str) -> ConfigError {
         "cert" | "key" | "path" | "file" => "FILE",
         "root" => "DIRECTORY",
         "name" | "pool" | "service" => "NAME",
-        "per_second" => "NUMBER",
+        "origins" => "[https://app.example.com]",
+        "per_second" | "max" => "NUMBER",
         "url" => "URL",
         _ => "VALUE",
     };

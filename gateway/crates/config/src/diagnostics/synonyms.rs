@@ -42,6 +42,11 @@ const RENAMED: &[(&str, &str)] = &[
     ("session_sticky affinity", "sticky"),
     ("gzip", "compression"),
     ("maxconn max_connections", "max_conns"),
+    ("origin allow_origins allowed_origins", "origins"),
+    ("allow_methods allowed_methods", "methods"),
+    ("allow_headers allowed_headers", "headers"),
+    ("expose_headers exposed_headers", "expose"),
+    ("allow_credentials", "credentials"),
     ("disabled", "down"),
 ];
 

@@ -51,6 +51,10 @@ impl RouteConfig {
         )?;
         self.check_variables()?;
         self.check_limits()?;
+        if let Some(cors) = &mut self.cors {
+            cors.finish(self.methods.as_deref().unwrap_or_default())
+                .map_err(|e| e.under("cors"))?;
+        }
         if let Action::Respond(page) = &mut self.action {
             page.finish(directory, loader).map_err(|error| error.under("respond"))?;
         }

@@ -1,7 +1,7 @@
 //! From a routed request to its attempts, or to the gateway's own answer.
 //!
-//! The order is: limits, redirect to HTTPS, `allow` and `deny`, `basic_auth`, `jwt`, `auth`, the limits whose keys
-//! those have given, `rewrite`, `files`, and then the action.
+//! The order is: a CORS preflight, limits, redirect to HTTPS, `allow` and `deny`, `basic_auth`, `jwt`, `auth`, the limits
+//! whose keys those have given, `rewrite`, `files`, and then the action.
 
 use evenkeel_config::{Action, Redirect, To};
 use smallvec::smallvec;
@@ -54,6 +54,9 @@ impl RequestState {
         services: &S,
     ) -> Admitted<S::Body> {
         let admit = async {
+            if let Some(verdict) = self.routed.preflight() {
+                return Err(self.answer_preflight(verdict));
+            }
             let has_limits = self.has_limits();
             if has_limits {
                 self.charge_limits_before_guards(self.started)?;
@@ -140,6 +143,12 @@ impl RequestState {
         self.cause = self.cause.take().or(reply.refusal.map(|refusal| refusal.text().into()));
         let grpc_status = reply.grpc_status().filter(|_| self.is_grpc_call);
         self.finish_reply(reply, grpc_status)
+    }
+
+    /// The reply's CORS fields are added as they are to any other.
+    fn answer_preflight(&mut self, verdict: Result<(), &'static str>) -> Reply {
+        self.cause = verdict.err().map(Into::into);
+        verdict.map_or(Refusal::Cors.into(), |()| Reply::empty())
     }
 
     /// Runs the guards that need not wait.

@@ -75,6 +75,11 @@ impl Reply {
         }
     }
 
+    /// A 204.
+    pub(crate) fn empty() -> Self {
+        Self { kind: ReplyKind::Page, ..Self::status(204) }
+    }
+
     pub(crate) fn because(self, refusal: Refusal) -> Self {
         Self { refusal: Some(refusal), ..self }
     }

@@ -2,6 +2,7 @@
 
 use evenkeel_config::{RalbSettings, ResponseHeaders};
 
+use crate::protocol::cors::{CorsFields, is_cors_field};
 use crate::protocol::framing::Framing;
 use crate::protocol::load_report;
 use crate::protocol::message::{Edits, Fields, is_among, items};
@@ -10,33 +11,52 @@ use crate::routing::variables::Variables;
 const OF_THE_CONNECTION: [&str; 6] =
     ["connection", "content-length", "keep-alive", "proxy-connection", "te", "transfer-encoding"];
 
-/// A route's `response_headers`, for one response. Each block works on the result of those before it.
+/// A route's `response_headers` and `cors`, for one response. Each block works on the result of those before it,
+/// and `cors` comes last.
 #[derive(Clone, Copy, Default)]
 pub struct RouteEdits<'a> {
     pub blocks: &'a [ResponseHeaders],
     pub status: u16,
     pub variables: Variables<'a>,
+    pub cors: Option<&'a CorsFields>,
+    /// The backend's own `Vary` reaches the client, and covers `Origin`.
+    pub backend_varies_by_origin: bool,
 }
 
 impl Edits for RouteEdits<'_> {
     #[inline]
     fn drops(&self, name: &str) -> bool {
         self.blocks.iter().any(|block| block.applies_to(self.status) && block.edits.names(name))
+            || (self.cors.is_some() && is_cors_field(name))
     }
 
     #[inline]
     fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
+        let mut lacks_vary =
+            self.cors.is_some_and(|cors| cors.varies_by_origin) && !self.backend_varies_by_origin;
         for (index, block) in
             self.blocks.iter().enumerate().filter(|(_, b)| b.applies_to(self.status))
         {
             let later = Self { blocks: &self.blocks[index + 1..], ..*self };
             self.variables.new_fields(&block.edits, |name, value| {
                 if !later.drops(name) {
+                    lacks_vary = lacks_vary && !(is_among(name, &["vary"]) && covers_origin(value));
                     add(name, value);
                 }
             });
         }
+        if let Some(cors) = self.cors {
+            cors.lines().for_each(|(name, value)| add(name, value));
+            if lacks_vary {
+                add("Vary", b"Origin");
+            }
+        }
     }
+}
+
+/// Whether a line of `Vary` says that the response depends on `Origin`.
+fn covers_origin(vary: &[u8]) -> bool {
+    items(vary).any(|name| name == b"*" || name.eq_ignore_ascii_case(b"origin"))
 }
 
 /// The edits leave `Content-Length` as the only framing field, and only where it is right. Where
@@ -76,7 +96,7 @@ impl<'a> ResponseEdits<'a> {
             let names = items(line).filter(|name| !is_own_option(name));
             nominated.extend(names.map(|name| String::from_utf8_lossy(name).into_owned()));
         }
-        Self {
+        let mut edits = Self {
             framing,
             nominated,
             report,
@@ -86,7 +106,11 @@ impl<'a> ResponseEdits<'a> {
             is_switch: false,
             keeps_upgrade: false,
             passes_trailers: false,
-        }
+        };
+        edits.route.backend_varies_by_origin = route.cors.is_some()
+            && !edits.drops("vary")
+            && fields.values_of("vary").any(covers_origin);
+        edits
     }
 
     pub(crate) fn of_trailers(report: Option<&'a RalbSettings>) -> Self {

@@ -22,6 +22,7 @@ pub enum Refusal {
     Connect,
     AmbiguousPath,
     NoRoute,
+    Cors,
     RateLimit,
     ConcurrencyLimit,
     AddressDenied,
@@ -40,7 +41,7 @@ pub enum Refusal {
 }
 
 /// In the order of the variants: the metric's label, the status, and the log's text.
-const CAUSES: [(Refusal, &str, u16, &str); 30] = {
+const CAUSES: [(Refusal, &str, u16, &str); 31] = {
     use Refusal::*;
     [
         (ProxyProtocol, "proxy_protocol", 400, "the PROXY header is invalid or not trusted"),
@@ -63,6 +64,7 @@ const CAUSES: [(Refusal, &str, u16, &str); 30] = {
             "the path could be read as leaving its route, or as a guarded one",
         ),
         (NoRoute, "no_route", 404, "no route"),
+        (Cors, "cors", 403, "cors does not allow the preflight"),
         (RateLimit, "rate_limit", 429, "the client exceeds rate_limit"),
         (ConcurrencyLimit, "concurrency_limit", 429, "the client exceeds concurrency_limit"),
         (AddressDenied, "address_denied", 403, "the client is in deny, or not in allow"),

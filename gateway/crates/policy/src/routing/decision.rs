@@ -7,12 +7,14 @@ use evenkeel_pool::LocalRef;
 use smallvec::SmallVec;
 
 use crate::protocol::affinity::{self, ConnectionAffinity};
+use crate::protocol::cors::CorsFields;
 use crate::protocol::message::{Fields, RequestHead};
 use crate::protocol::path;
 use crate::protocol::refusal::Refusal;
 use crate::protocol::validation;
 use crate::record::pingora_reason::PingoraReason;
 use crate::routing::client::{ClientInfo, DownstreamPeer};
+use crate::routing::cors;
 use crate::routing::fast_path::{self, HeadKind};
 use crate::routing::route_match::RouteMatch;
 use crate::routing::router::{Found, Router};
@@ -46,6 +48,8 @@ pub(crate) struct RoutedRequest {
     pub guarding: Vec<RouteMatch>,
     /// The target that replaces the client's: resolved, and from admission on also rewritten.
     pub target: Option<Vec<u8>>,
+    /// What the route's `cors` adds to the answer.
+    pub cors: Option<Box<CorsFields>>,
     /// The head is [ordinary](HeadKind::Ordinary), so its rarer fields need not be looked for.
     pub is_ordinary: bool,
 }
@@ -64,6 +68,12 @@ impl RoutedRequest {
 
     pub fn guards_mut(&mut self) -> impl Iterator<Item = &mut RouteMatch> {
         self.route.iter_mut().chain(&mut self.guarding)
+    }
+
+    /// For a preflight that the gateway answers: whether it is allowed, or else why not.
+    #[inline]
+    pub fn preflight(&self) -> Option<Result<(), &'static str>> {
+        self.cors.as_ref()?.preflight
     }
 
     /// Whether a body of this size exceeds the `max_body_size` of the request's own route.
@@ -96,7 +106,13 @@ impl RoutingDecision {
         let client = ClientInfo::of(request.fields, peer, server, listener);
         let (authority, sent) = path::destination(request).unwrap_or_default();
         let view = RequestView { head: request, peer, client: &client, authority, target: &sent };
-        let found = router.find(&view, listener.and_then(|listener| listener.name.as_ref()));
+        let listener = listener.and_then(|listener| listener.name.as_ref());
+        let mut found = router.find(&view, listener);
+        let cors = if router.has_cors {
+            cors::decide(router, &view, listener, &mut found).map(Box::new)
+        } else {
+            None
+        };
         let with_values = |route| RouteMatch::new(route, &view);
         let (route, target, guarding, refusal) = match found {
             Ok(Found { route, resolved, guarding }) => (
@@ -130,7 +146,7 @@ impl RoutingDecision {
             .or(is_bound.then_some(PingoraReason::ConnectionAuth));
         let affinity = is_bound.then(|| peer.affinity.get_or_init(ConnectionAffinity::new).clone());
         Self {
-            routed: RoutedRequest { client, route, guarding, target, is_ordinary },
+            routed: RoutedRequest { client, route, guarding, target, cors, is_ordinary },
             destination: PoolChoices { pools, affinity },
             refusal,
             pingora_reason,
@@ -159,6 +175,7 @@ impl RoutingDecision {
                 route,
                 guarding: Vec::new(),
                 target: None,
+                cors: None,
                 is_ordinary: false,
             },
             destination: PoolChoices::default(),

@@ -28,6 +28,18 @@ pub fn check<'r>(
     listener: Option<&Name>,
     path: &str,
 ) -> Result<(), Mismatch<'r>> {
+    check_but_for(route, request, listener, path, |_| false)
+}
+
+/// As [`check`], without the conditions on subjects that are `skipped`.
+#[inline]
+pub fn check_but_for<'r>(
+    route: &'r Route,
+    request: &RequestView<'_, impl Fields + ?Sized>,
+    listener: Option<&Name>,
+    path: &str,
+    skipped: impl Fn(&Subject) -> bool,
+) -> Result<(), Mismatch<'r>> {
     check_request(route, request, listener)?;
     let config = &route.config;
     if let Some(regex) = &config.regex {
@@ -39,7 +51,7 @@ pub fn check<'r>(
     if config.conditions.is_empty() {
         Ok(())
     } else {
-        groups(config, request, path.as_bytes()).map(drop)
+        groups_but_for(config, request, path.as_bytes(), skipped).map(drop)
     }
 }
 
@@ -77,9 +89,18 @@ pub fn groups<'r>(
     request: &RequestView<'_, impl Fields + ?Sized>,
     path: &[u8],
 ) -> Result<Groups, Mismatch<'r>> {
+    groups_but_for(route, request, path, |_| false)
+}
+
+fn groups_but_for<'r>(
+    route: &'r RouteConfig,
+    request: &RequestView<'_, impl Fields + ?Sized>,
+    path: &[u8],
+    skipped: impl Fn(&Subject) -> bool,
+) -> Result<Groups, Mismatch<'r>> {
     let mut groups = Groups::default();
     route.regex.iter().for_each(|regex| _ = groups.capture(regex, path, true, true));
-    for (subject, condition) in &route.conditions {
+    for (subject, condition) in route.conditions.iter().filter(|(subject, _)| !skipped(subject)) {
         let holds = match subject {
             Subject::Header(name) => condition.holds(request.header(name.as_str()).as_deref()),
             Subject::Cookie(name) => condition.holds(cookie(request.head.fields, name)),

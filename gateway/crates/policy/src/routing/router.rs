@@ -50,6 +50,7 @@ pub struct Router {
     limit_counts: LimitCounts,
     has_regexes: bool,
     has_guards: bool,
+    pub(crate) has_cors: bool,
     has_https_redirects: bool,
 }
 
@@ -105,6 +106,7 @@ impl Router {
             has_regexes: config.routes.iter().any(|route| route.regex.is_some()),
             has_https_redirects: config.routes.iter().any(|route| route.https_redirect.is_some()),
             has_guards: config.routes.iter().any(RouteConfig::has_guard),
+            has_cors: config.routes.iter().any(|route| route.cors.is_some()),
         };
         let mut ordered: Vec<_> = config.routes.iter().enumerate().collect();
         ordered.sort_by_cached_key(|(_, route)| route.rank());
