@@ -1,6 +1,7 @@
 //! The status page in Chromium. Screenshots go to `target/tmp/status-page`.
 
 mod chromium;
+mod cors;
 mod key_exchange;
 mod overview;
 
