@@ -80,6 +80,58 @@ async fn a_single_page_app() {
 }
 
 #[tokio::test]
+async fn a_single_page_app_on_another_origin() {
+    let (backends, site) = (backends().await, Site::new());
+    std::fs::create_dir(site.path("www")).unwrap();
+    site.write("www/index.html", "app");
+    let gateway = site.start(&recipe("A single-page app on another origin", &backends)).await;
+    gateway.assert_answers(&[("GET /users/1|Host: app.example.com", "200 app")]).await;
+    let asks = "Access-Control-Request-Method: PUT|Access-Control-Request-Headers: content-type";
+    let (app, other) = ("https://app.example.com", "https://other.example.com");
+    for (method, origin, status, allowed) in
+        [("OPTIONS", app, 204, app), ("PUT", app, 200, app), ("OPTIONS", other, 403, "")]
+    {
+        let request = format!("{method} /users/1|Host: api.example.com|Origin: {origin}|{asks}");
+        let answer = gateway.ask(&request).await;
+        assert_eq!(
+            (answer.status, &*answer.header("access-control-allow-origin")),
+            (status, allowed)
+        );
+    }
+    assert_eq!(backends[0].got("/users/1").len(), 1);
+}
+
+#[tokio::test]
+async fn an_api_with_keys_and_quotas() {
+    let backends = backends().await;
+    backends[0].on("/v1/slow", Reply::never());
+    backends[1].behave(|request| {
+        match request.header("x-api-key").and_then(|key| key.split_once('-')) {
+            Some((account, _)) => Reply::ok().header("X-Account", account),
+            None => Reply::status(401),
+        }
+    });
+    let gateway = Gateway::start(&recipe("An API with keys and quotas", &backends)).await;
+    let (served, refused) = ("200 A", "429 429 Too Many Requests");
+    gateway.assert_answers(&[("GET /v1/reports|X-Api-Key: ann-1", served); 5]).await;
+    gateway
+        .assert_answers(&[
+            ("GET /v1/reports|X-Api-Key: ann-2", refused),
+            ("GET /v1/users|X-Api-Key: ann-2", served),
+            ("GET /v1/reports|X-Api-Key: bob-1", served),
+        ])
+        .await;
+    assert_eq!(gateway.ask("GET /v1/users|X-Api-Key: guess").await.status, 401);
+
+    let slow = || gateway.request(reqwest::Method::GET, "/v1/slow").header("x-api-key", "bob-1");
+    let _streams = [(); 4].map(|()| tokio::spawn(slow().send()));
+    eventually("all four are under way", async || backends[0].got("/v1/slow").len() == 4).await;
+    let cases =
+        [("GET /v1/reports|X-Api-Key: bob-2", refused), ("GET /v1/a|X-Api-Key: ann-1", served)];
+    gateway.assert_answers(&cases).await;
+}
+
+#[tokio::test]
 async fn maintenance() {
     let (mut backends, site) = (backends().await, Site::new());
     site.write("down.html", "back soon");
