@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
@@ -162,6 +162,24 @@ async fn a_slot_is_freed_however_its_request_ends() {
     assert_statuses(&gateway, &[("GET /", 429)]).await;
     stream.send_reset(h2::Reason::CANCEL);
     gateway.until_served().await;
+}
+
+#[tokio::test]
+async fn a_client_that_waits_for_each_answer_never_exceeds_one_slot() {
+    let [a] = backends().await;
+    let config = config("{pool: app, concurrency_limit: {max: 1}}", &a);
+    let gateway = Gateway::start(&config.replace("server: {", "server: {threads: 2, ")).await;
+    let connect = || TcpStream::connect(gateway.address);
+    let mut on_each_thread = [connect().await.unwrap(), connect().await.unwrap()];
+    for turn in 0..200 {
+        let client = &mut on_each_thread[turn % 2];
+        client.write_all(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n").await.unwrap();
+        let mut answer = Vec::with_capacity(1_024);
+        while !answer.ends_with(b"\r\n\r\nA") {
+            client.read_buf(&mut answer).await.unwrap();
+            assert!(answer.starts_with(b"HTTP/1.1 200"), "{}", answer.escape_ascii());
+        }
+    }
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use evenkeel_policy::message::{Edits, Fields};
-use evenkeel_policy::{Failure, Framing, Outcome};
+use evenkeel_policy::{Failure, Framing, Outcome, Slot};
 use http::{HeaderMap, StatusCode};
 use tokio::io::{AsyncRead, AsyncWrite};
 
@@ -95,6 +95,11 @@ pub trait Client {
     ) -> Result<(), Failure> {
         Ok(())
     }
+
+    /// Holds the request's slots of concurrency limits, at the longest until this is dropped. Once the request has all
+    /// come, they are freed before the response's last bytes leave: a client that has those may send its next request
+    /// at once, to another thread.
+    fn hold_slots(&mut self, _slots: Vec<Slot>) {}
 
     /// Makes the next final response the last of its connection, unless that has other streams.
     fn close_after_response(&mut self) {}

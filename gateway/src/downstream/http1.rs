@@ -10,7 +10,7 @@ use bytes::{Buf, BufMut, BytesMut};
 use evenkeel_config::ClientTimeouts;
 use evenkeel_policy::FailureKind::{ClientInvalid, ClientLeft};
 use evenkeel_policy::message::{Edits, Fields, RequestHead, is_among};
-use evenkeel_policy::{Failure, Framing, Outcome};
+use evenkeel_policy::{Failure, Framing, Outcome, Slot};
 use http::Version;
 use pingora_core::protocols::http::date::get_cached_date;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -95,6 +95,7 @@ pub struct Http1Client<'a> {
     is_last_queued: bool,
     queued_body_bytes: usize,
     is_chunked: bool,
+    slots: Vec<Slot>,
     outcome: Outcome,
 }
 
@@ -122,6 +123,7 @@ impl<'a> Http1Client<'a> {
             is_last_queued: false,
             queued_body_bytes: 0,
             is_chunked: false,
+            slots: Vec::new(),
             outcome: Outcome::default(),
         }
     }
@@ -326,6 +328,12 @@ impl Client for Http1Client<'_> {
     fn queue_piece(&mut self, piece: &[u8], is_last: bool) -> Result<(), Failure> {
         let end = self.begin_piece(piece, is_last);
         self.is_last_queued = is_last;
+        if !self.slots.is_empty()
+            && self.is_body_done()
+            && (is_last || self.queued_body_bytes as u64 >= self.response_left)
+        {
+            self.slots.clear();
+        }
         if piece.len() > MAX_COPIED_BYTES {
             return self
                 .write_gathered(piece, end)
@@ -369,6 +377,10 @@ impl Client for Http1Client<'_> {
         self.socket.unread(std::mem::take(self.input));
         self.output = Vec::new();
         tunnel::relay(&mut *self.socket, backend, early, limit, &mut self.outcome).await
+    }
+
+    fn hold_slots(&mut self, slots: Vec<Slot>) {
+        self.slots = slots;
     }
 
     fn close_after_response(&mut self) {

@@ -122,6 +122,7 @@ impl Request {
         if matches!(request.next, Next::Admit(_)) {
             _file_descriptor = Box::pin(request.admit(pipeline, peer, *client)).await;
         }
+        client.hold_slots(request.state.take_slots());
         let Self { serving, state, next, stages, admitted_at, .. } = &mut **request;
         let room = BufferRoom { shared: &pipeline.shared, connection: &serving.0 };
         let download = Download::new(room);

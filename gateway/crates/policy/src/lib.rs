@@ -61,6 +61,7 @@ pub use self::request::{Outcome, RequestState};
 pub use self::routing::challenges::HttpChallenges;
 pub use self::routing::client::DownstreamPeer;
 pub use self::routing::decision::{PoolChoices, RoutingDecision};
+pub use self::routing::limits::concurrency::Slot;
 pub use self::routing::pool_ref::PoolRef;
 pub use self::routing::route_groups::{RouteGroup, RouteGroups};
 pub use self::routing::router::Router;

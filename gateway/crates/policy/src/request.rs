@@ -44,7 +44,7 @@ pub struct RequestState {
     /// Which of the route's pools the request counts for, if it gets no attempt.
     pub(crate) pool: Option<usize>,
     pub(crate) auth: Option<Box<AuthResult>>,
-    /// The request's places in its concurrency limits, which it holds until it ends.
+    /// The request's places in its concurrency limits, until the pipeline takes them.
     pub(crate) slots: Vec<Slot>,
     /// What is recorded if the client is sent no status.
     pub(crate) silent_status: u16,

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use evenkeel_config::GrpcType;
 use evenkeel_policy::FailureKind::ClientLeft;
 use evenkeel_policy::message::{Edits, Fields, is_among};
-use evenkeel_policy::{Failure, Outcome};
+use evenkeel_policy::{Failure, Outcome, Slot};
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, DATE};
@@ -46,6 +46,7 @@ pub struct Http2Stream {
     /// What is left to send of the piece that was queued last, and whether the response ends with that.
     queued: Bytes,
     is_last_queued: bool,
+    slots: Vec<Slot>,
     outcome: Outcome,
 }
 
@@ -83,7 +84,15 @@ impl Http2Stream {
             write_deadline: None,
             queued: Bytes::new(),
             is_last_queued: false,
+            slots: Vec::new(),
             outcome: Outcome::default(),
+        }
+    }
+
+    /// What has been given to `h2` leaves only once this task yields to the connection's.
+    fn free_slots_if_ended(&mut self) {
+        if self.has_ended && self.is_body_done() {
+            self.slots.clear();
         }
     }
 
@@ -168,6 +177,7 @@ impl Client for Http2Stream {
         head.headers_mut().insert(DATE, date.unwrap_or_else(get_cached_date));
         self.response = Some(self.respond.send_response(head, is_last).map_err(client_left)?);
         (self.outcome.status, self.has_ended) = (Some(status.as_u16()), is_last);
+        self.free_slots_if_ended();
         Ok(())
     }
 
@@ -201,6 +211,7 @@ impl Client for Http2Stream {
         if self.is_last_queued && !std::mem::replace(&mut self.has_ended, true) {
             response.send_data(Bytes::new(), true).map_err(client_left)?;
         }
+        self.free_slots_if_ended();
         Poll::Ready(Ok(()))
     }
 
@@ -208,8 +219,13 @@ impl Client for Http2Stream {
         if let Some(response) = self.response.as_mut().filter(|_| !self.has_ended) {
             response.send_trailers(trailers).map_err(client_left)?;
             self.has_ended = true;
+            self.free_slots_if_ended();
         }
         Ok(())
+    }
+
+    fn hold_slots(&mut self, slots: Vec<Slot>) {
+        self.slots = slots;
     }
 
     fn outcome(&self) -> Outcome {

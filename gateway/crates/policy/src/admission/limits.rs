@@ -38,6 +38,12 @@ impl RequestState {
         self.routed.guards().any(|guard| !guard.limits.is_empty())
     }
 
+    /// The slots of an admitted request, which are to be held until its response or its tunnel ends.
+    #[inline]
+    pub fn take_slots(&mut self) -> Vec<Slot> {
+        std::mem::take(&mut self.slots)
+    }
+
     /// Charges the request to the limits whose keys need no guard.
     pub(crate) fn charge_limits_before_guards(&mut self, now: Instant) -> Result<(), Reply> {
         self.slots = pay_all(&charges_of(&self.routed, false), now)?;
