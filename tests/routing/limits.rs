@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use futures::future::join_all;
+use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
+use super::jwt::{ask_with, claims};
 use crate::cli::commands::run;
 use crate::harness::*;
 
@@ -108,6 +110,19 @@ async fn a_key_from_a_guard_is_counted_after_the_guards_and_an_address_before_th
         (&guess, 429),
     ];
     assert_statuses(&gateway, &cases).await;
+}
+
+#[tokio::test]
+async fn a_claim_is_counted_whichever_token_carries_it() {
+    let ([a], site, key) = (backends().await, Site::new(), SigningKey::new("a", "ES256"));
+    site.write("keys.json", json!({"keys": [key.jwk]}).to_string());
+    let route = "{pool: app, jwt: {jwks: keys.json, issuer: sso, audience: shop},
+        rate_limit: {SLOW, key: '{claim:sub}'}}";
+    let gateway = site.start(&config(route, &a)).await;
+    for (id, (user, status)) in [("ann", 200), ("bob", 200), ("ann", 429)].into_iter().enumerate() {
+        let token = key.sign(&claims(json!({"sub": user, "jti": id})));
+        assert_eq!(ask_with(&gateway, "GET /", &token).await.status, status, "{user}");
+    }
 }
 
 #[tokio::test]
