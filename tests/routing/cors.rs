@@ -160,3 +160,19 @@ async fn a_backends_headers_are_replaced_and_its_vary_is_kept() {
         assert_eq!([cors_of(&answer), answer.header("vary")], [expected, vary], "{request}");
     }
 }
+
+#[tokio::test]
+async fn a_cached_answer_gets_the_headers_of_each_requests_own_origin() {
+    let [a] = backends().await;
+    a.always(Reply::ok().header("Cache-Control", "max-age=60"));
+    let gateway = start(Site::new(), "{pool: app, cache: {}, cors: {SHOP}}", &a).await;
+    for (origin, expected) in [
+        (APP, &*format!("200; {ALLOWED}")),
+        ("Origin: https://b.shop.test", "200; allow-origin: https://b.shop.test"),
+        ("Origin: https://other.test", "200"),
+    ] {
+        let answer = gateway.ask(&format!("GET /|{origin}")).await;
+        assert_eq!([cors_of(&answer), answer.header("vary")], [expected, "Origin"]);
+    }
+    assert_eq!(a.got("/").len(), 1);
+}
