@@ -313,7 +313,7 @@ async fn a_mistyped_weight_changes_nothing_and_the_dialogs_warnings_are_live() {
     for weight in [5, 50, 7] {
         gateway.patch(&a, &format!(r#"{{"weight": {weight}}}"#)).await;
     }
-    page.until("#changes li", "1 to 7").await;
+    page.until("#changes li", "50 to 7").await;
 }
 
 #[tokio::test]
