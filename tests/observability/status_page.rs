@@ -228,7 +228,7 @@ pools:
     assert_contains(status.lines().next().unwrap(), "FAILING");
     assert_contains(
         &status,
-        &format!("100% of requests got a 5xx; the worst is {dead}: could not connect"),
+        &format!("100% of requests failed; the worst is {dead}: could not connect"),
     );
     assert_contains(&status, &format!("the worst is {broken}: answered 500"));
 }

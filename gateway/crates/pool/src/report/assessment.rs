@@ -35,7 +35,7 @@ pub struct Assessment {
     /// The figures that the assessment went by. A second reading could disagree with `trouble`.
     pub recent: RecentFigures,
     pub health: PoolHealth,
-    /// Of the last ten seconds' requests, those that got a 5xx or whose client left first.
+    /// Of the last ten seconds' requests, those that failed or whose client left first.
     pub bad_share: f64,
     /// What clients get, the backend most to blame and the cause. While clients are well served, it
     /// names a failing backend, or is `None` if there is none.
@@ -66,7 +66,7 @@ impl Assessment {
             PoolHealth::Healthy
         };
         let trouble = (bad_share >= DEGRADED_SHARE).then(|| {
-            let outcomes = [(errors, "got a 5xx"), (abandoned, "were abandoned by their clients")];
+            let outcomes = [(errors, "failed"), (abandoned, "were abandoned by their clients")];
             let outcomes = outcomes.into_iter().filter(|&(count, _)| count > 0);
             let outcomes: Vec<_> = outcomes
                 .map(|(count, what)| {
