@@ -1,5 +1,7 @@
 //! Moving a `split` on a running gateway.
 
+use std::time::Duration;
+
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -144,5 +146,26 @@ async fn every_route_and_each_pool_of_a_split_has_its_own_figures() {
     let expected =
         json!([["shop", 0.25], ["plain", 0.0], [null, 1.0], ["app", 1.0], ["stable", 0.0]]);
     eventually("all are counted", async || error_shares().await == expected).await;
+    let page: Value = serde_json::from_str(&gateway.admin_get("/page/data").await.1).unwrap();
+    assert_eq!(page["overview"]["error_share"], 2.0 / 6.0);
     assert_eq!(route(&gateway, "shop").await["matches"], json!(["*/", "*/api"]));
+}
+
+#[tokio::test]
+async fn a_route_whose_clients_all_give_up_comes_before_a_split() {
+    let backends = backends().await;
+    backends[1].on("/plain", Reply::never());
+    let gateway = Gateway::start(&config("stable: 3, app: 1", &backends, "")).await;
+    let gives_up =
+        |_| gateway.request(Method::GET, "/plain").timeout(Duration::from_millis(300)).send();
+    futures::future::join_all((0..6).map(gives_up)).await;
+    let is_first = async || {
+        let (_, table) = gateway.cli("status --routes").await;
+        table
+            .lines()
+            .nth(1)
+            .is_some_and(|row| row.starts_with("plain") && row.contains("100.0% abandoned"))
+    };
+    eventually("the route is the worst", is_first).await;
+    assert!(!gateway.cli("status --routes shop stable").await.1.contains("plain"));
 }

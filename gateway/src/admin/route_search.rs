@@ -34,12 +34,12 @@ impl RouteSearch {
 /// requests, then splits, and then the busiest. Its steps are coarse, so that noise does not shuffle
 /// the routes under the reader's eyes.
 pub fn worst_first(route: &RouteView) -> impl Ord + use<> {
-    let (qps, error_share) = (route.traffic.qps, route.traffic.error_share.unwrap_or(0.0));
+    let (qps, bad_share) = (route.traffic.qps, route.traffic.bad_share());
     let magnitude = |rate: f64| (1.0 + 10.0 * rate).log(4.0).ceil() as u8;
-    let failing_rate = (error_share >= DEGRADED_SHARE).then(|| magnitude(qps * error_share));
+    let failing_rate = (bad_share >= DEGRADED_SHARE).then(|| magnitude(qps * bad_share));
     Reverse((
         has_rollback(route),
-        error_share >= FAILING_SHARE,
+        bad_share >= FAILING_SHARE,
         failing_rate,
         is_overridden(route),
         route.split.is_some(),

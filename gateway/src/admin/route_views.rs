@@ -27,7 +27,11 @@ pub struct RouteView {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct TrafficView {
     pub qps: f64,
+    /// The requests of the last 10 s, which the two shares are of.
+    pub requests: u32,
     pub error_share: Option<f64>,
+    /// The share of requests whose clients left before an answer.
+    pub abandoned_share: f64,
     pub p99_seconds: Option<f64>,
 }
 
@@ -98,11 +102,18 @@ fn action_of(route: &RouteConfig, group: &RouteGroup) -> String {
 }
 
 impl TrafficView {
+    /// The share of requests that had an error or were abandoned, by which a pool is judged too.
+    pub fn bad_share(&self) -> f64 {
+        self.error_share.unwrap_or(0.0) + self.abandoned_share
+    }
+
     fn of(traffic: &RecentTraffic, now: Instant) -> Self {
         let figures = traffic.figures(now);
         Self {
             qps: figures.qps,
+            requests: figures.requests,
             error_share: figures.error_share(),
+            abandoned_share: f64::from(figures.abandoned) / f64::from(figures.requests.max(1)),
             p99_seconds: figures.p99_seconds,
         }
     }

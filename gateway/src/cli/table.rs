@@ -80,8 +80,12 @@ pub fn write_split(out: &mut Vec<u8>, route: &RouteView) -> std::io::Result<()> 
 }
 
 /// The rate, the share of errors and the p99, as three columns.
-pub fn traffic_columns(TrafficView { qps, error_share, p99_seconds }: &TrafficView) -> String {
-    let errors = error_share.map_or("-".into(), |share| format!("{:.1}%", share * 100.0));
+pub fn traffic_columns(traffic: &TrafficView) -> String {
+    let TrafficView { qps, error_share, abandoned_share, p99_seconds, .. } = traffic;
+    let mut errors = error_share.map_or("-".into(), |share| format!("{:.1}%", share * 100.0));
+    if *abandoned_share > 0.0 {
+        errors += &format!(" ({:.1}% abandoned)", abandoned_share * 100.0);
+    }
     let p99 = p99_seconds.map_or("-".into(), |p99| format!("{:.1} ms", p99 * 1e3));
     format!("{qps:.1}\t{errors}\t{p99}")
 }

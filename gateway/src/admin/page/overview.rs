@@ -29,14 +29,15 @@ impl Overview {
         let GatewayView { connections, refusals, listeners, mut certificates, .. } = gateway;
         let more_certificates = certificates.len().saturating_sub(MAX_CERTIFICATES);
         certificates.truncate(MAX_CERTIFICATES);
-        let (mut qps, mut errors_a_second) = (0.0, 0.0);
+        let (mut qps, mut requests, mut errors) = (0.0, 0.0, 0.0);
         for RouteView { traffic, .. } in all_routes {
             qps += traffic.qps;
-            errors_a_second += traffic.qps * traffic.error_share.unwrap_or(0.0);
+            requests += f64::from(traffic.requests);
+            errors += f64::from(traffic.requests) * traffic.error_share.unwrap_or(0.0);
         }
         Self {
             qps,
-            error_share: (qps > 0.0).then(|| errors_a_second / qps),
+            error_share: (requests > 0.0).then(|| errors / requests),
             connections,
             routes,
             refusals,

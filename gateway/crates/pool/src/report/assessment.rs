@@ -12,8 +12,6 @@ use crate::stats::recent_traffic::RecentFigures;
 /// The shares of bad requests at which the shipped alerts fire, too.
 pub const FAILING_SHARE: f64 = 0.05;
 pub const DEGRADED_SHARE: f64 = 0.01;
-/// Fewer clients than this may have left for reasons of their own.
-const MIN_ABANDONED: u32 = 5;
 
 /// Worst first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,7 +45,6 @@ impl Assessment {
     pub fn of(pool: &Pool, snapshot: &Snapshot) -> Self {
         let recent = pool.recent();
         let RecentFigures { requests, errors, abandoned, .. } = recent;
-        let abandoned = if abandoned < MIN_ABANDONED { 0 } else { abandoned };
         let share = |count: u32| f64::from(count) / f64::from(requests.max(1));
         let bad_share = share(errors + abandoned);
         let is_failing = |member| snapshot.severity(member) == Severity::Failing;

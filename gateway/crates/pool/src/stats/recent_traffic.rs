@@ -12,6 +12,8 @@ use crate::stats::per_thread::PerThread;
 const RATE_SECONDS: u32 = 5;
 /// Errors are rarer, so their share covers longer.
 const ERROR_SECONDS: u32 = 10;
+/// Fewer clients than this may have left for reasons of their own.
+const MIN_ABANDONED: u32 = 5;
 const SLOTS: usize = ERROR_SECONDS as usize + 1;
 
 /// Requests by the second in which they ended. No task has to sample it, so thousands of idle routes cost
@@ -42,6 +44,7 @@ pub struct RecentFigures {
     /// The requests of the last 10 s. `errors` and `abandoned` are among them.
     pub requests: u32,
     pub errors: u32,
+    /// This is 0 unless enough clients have left for that to mean something.
     pub abandoned: u32,
 }
 
@@ -93,6 +96,9 @@ impl RecentTraffic {
                     figures.qps += f64::from(requests);
                 }
             }
+        }
+        if figures.abandoned < MIN_ABANDONED {
+            figures.abandoned = 0;
         }
         figures.qps /= f64::from(present.clamp(1, RATE_SECONDS));
         figures.p99_seconds = latencies.quantile(0.99).map(|p99| p99.as_secs_f64());

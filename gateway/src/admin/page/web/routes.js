@@ -1,7 +1,7 @@
 // The table of routes. A route with a split has its pools side by side under it.
 
 import { copyOf, find, liveList, part, setText } from "./dom.js";
-import { number } from "./format.js";
+import { number, share } from "./format.js";
 import { paging } from "./paging.js";
 import { splitPanel } from "./split.js";
 import { errorTone, showTraffic } from "./traffic.js";
@@ -53,7 +53,9 @@ function routeRow() {
  */
 function badge(split, traffic) {
   if (split?.pools.some((pool) => pool.rolled_back)) return ["rolled back", "bad"];
-  const tone = errorTone(traffic.error_share);
-  const words = [tone && (tone === "bad" ? "failing" : "degraded"), split?.is_overridden && "override"];
+  const tone = errorTone((traffic.error_share ?? 0) + traffic.abandoned_share);
+  const isMostlyAbandoned = traffic.abandoned_share > (traffic.error_share ?? 0);
+  const trouble = isMostlyAbandoned ? `${share(traffic.abandoned_share)} abandoned` : tone === "bad" ? "failing" : "degraded";
+  const words = [tone && trouble, split?.is_overridden && "override"];
   return [words.filter(Boolean).join(", "), tone ?? "warn"];
 }

@@ -6,7 +6,7 @@
  * @typedef {{min: number, mean: number, max: number}} Spread
  * @typedef {{kind: "granted" | "needs_token"} | {kind: "refused", why: string}} Permission
  * @typedef {{total: number, healthy: number, matches: number, worst: Summary | null, cards: Summary[]}} Pools
- * @typedef {{qps: number, error_share: number | null, p99_seconds: number | null}} Traffic
+ * @typedef {{qps: number, error_share: number | null, abandoned_share: number, p99_seconds: number | null}} Traffic
  * @typedef {{cause: string, description: string, last_minute: number, total: number}} RefusalCount
  */
 
