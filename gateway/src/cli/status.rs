@@ -33,8 +33,8 @@ pub struct Status {
     /// Show this pool only
     pool: Option<String>,
     /// Show routes only: those with all these words in their name, what they match or where they lead
-    #[arg(long, value_name = "WORDS", num_args = 0..=1, default_missing_value = "", conflicts_with_all = ["pool", "json"])]
-    routes: Option<String>,
+    #[arg(long, value_name = "WORDS", num_args = 0.., conflicts_with_all = ["pool", "json"])]
+    routes: Option<Vec<String>>,
     #[command(flatten)]
     gateways: Gateways,
     /// Print the admin API's list of pools, one line a gateway
@@ -91,7 +91,7 @@ impl Status {
         let routes: Vec<RouteView> = AdminRequest::get(&["routes"]).send(gateway).await?;
         overview::write_warnings(out, &whole, &routes)?;
         if let Some(words) = &self.routes {
-            return Ok(overview::write_routes(out, &routes, &RouteSearch::new(words))?);
+            return Ok(overview::write_routes(out, &routes, &RouteSearch::new(&words.join(" ")))?);
         }
         write_pools(out, self.fetch_pools(gateway).await?)?;
         overview::write_routes(out, &routes, &RouteSearch::new(""))?;
