@@ -30,7 +30,10 @@ impl Fetch<'_> {
     pub async fn run_on(self, client: &reqwest::Client) -> anyhow::Result<(HeaderMap, Vec<u8>)> {
         let mut request = client.get(self.url).headers(self.headers).timeout(self.timeout);
         if let Some(path) = self.token_file {
-            request = request.bearer_auth(Token::read(path)?.reveal());
+            // Anyone may read a source's error, and the "path" may be a token that was put in the wrong place.
+            let unreadable =
+                |_| anyhow::anyhow!("its `token_file` cannot be read, or does not hold one token");
+            request = request.bearer_auth(Token::read(path).map_err(unreadable)?.reveal());
         }
         let mut response = request.send().await.map_err(without_url)?;
         let status = response.status();
