@@ -53,7 +53,7 @@ impl EffectiveConfig {
         digest.update(whole.as_bytes());
         digest.update(&named_files.digest);
         Ok(Self {
-            has_secrets: named_files.has_secrets || shown.get() != whole,
+            has_secrets: named_files.has_secrets || settings.has_secrets(),
             shown,
             digest: digest.finish().as_ref().to_vec(),
             named_files,

@@ -11,7 +11,7 @@ mod mistakes;
 const HEAD: &str =
     "listeners:\n  - address: 127.0.0.1:8080\nroutes:\n  - pool: app\npools:\n  app:\n";
 
-fn parse(text: &str) -> Result<Config, String> {
+pub(crate) fn parse(text: &str) -> Result<Config, String> {
     Config::parse(text.as_bytes(), Path::new("/etc/evenkeel")).map_err(|error| error.to_string())
 }
 

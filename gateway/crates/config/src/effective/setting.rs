@@ -11,6 +11,10 @@ use super::shape::{FILE, Shape};
 use crate::yaml::document::{Node, Value};
 use crate::yaml::include::Document;
 
+/// The settings that differ from machine to machine, and that no reload can change.
+const LOCAL: [(&str, &str); 3] =
+    [("admin", "address"), ("metrics", "address"), ("server", "state_file")];
+
 #[derive(Hash)]
 pub enum Setting {
     /// A value that can hold no secret: nothing, a boolean, a quantity or a choice.
@@ -20,6 +24,8 @@ pub enum Setting {
         /// What may be shown of the value.
         shown: Rc<str>,
     },
+    /// One of the [`LOCAL`] settings, as it may be shown. The hash leaves its value out.
+    Local(Rc<str>),
     List(Vec<Setting>),
     /// The fields, in the order of their keys.
     Map(Vec<(Rc<str>, Setting)>),
@@ -31,7 +37,30 @@ impl Setting {
         let without_includes =
             |node: &Node| node.without(|key| key.eq_ignore_ascii_case("include"));
         let [root, unexpanded] = [&document.root, &document.unexpanded].map(without_includes);
-        Self::of(&root, &unexpanded, &FILE, folder)
+        let mut file = Self::of(&root, &unexpanded, &FILE, folder);
+        for (section, key) in LOCAL {
+            if let Some(setting) = file.field(section).and_then(|section| section.field(key))
+                && let Self::Text { shown, .. } = setting
+            {
+                *setting = Self::Local(shown.clone());
+            }
+        }
+        file
+    }
+
+    fn field(&mut self, key: &str) -> Option<&mut Self> {
+        let Self::Map(fields) = self else { return None };
+        fields.iter_mut().find(|(own, _)| **own == *key).map(|(_, value)| value)
+    }
+
+    /// Whether the hash covers any text that is not shown.
+    pub(super) fn has_secrets(&self) -> bool {
+        match self {
+            Self::Typed(_) | Self::Local(_) => false,
+            Self::Text { value, shown } => value != shown,
+            Self::List(items) => items.iter().any(Self::has_secrets),
+            Self::Map(fields) => fields.iter().any(|(_, value)| value.has_secrets()),
+        }
     }
 
     /// `unexpanded` is `node` before its variables were expanded, so the two differ only in their texts.
@@ -119,7 +148,8 @@ impl Serialize for View<'_> {
         match self.setting {
             Setting::Typed(value) => value.serialize(serializer),
             Setting::Text { value, .. } if self.reveals_secrets => serializer.serialize_str(value),
-            Setting::Text { shown, .. } => serializer.serialize_str(shown),
+            Setting::Local(_) if self.reveals_secrets => serializer.serialize_unit(),
+            Setting::Text { shown, .. } | Setting::Local(shown) => serializer.serialize_str(shown),
             Setting::List(items) => serializer.collect_seq(items.iter().map(view)),
             Setting::Map(fields) => {
                 serializer.collect_map(fields.iter().map(|(key, value)| (&**key, view(value))))

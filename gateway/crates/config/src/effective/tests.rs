@@ -209,3 +209,15 @@ pools: {a: {backends: [127.0.0.1:1]}, b: {backends: [127.0.0.1:2]}}";
         assert_eq!(new.changes_since(&load(old, &[]).unwrap()), expected);
     }
 }
+
+#[test]
+fn a_machines_own_admin_address_is_shown_but_not_hashed() {
+    let [one, other] = ["10.0.0.1", "10.0.0.2"].map(|ip| {
+        let routes = "listeners: [{address: 127.0.0.1:80}]\nroutes: [{respond: {status: 200}}]";
+        crate::tests::parse(&format!("admin: {{address: '{ip}:9901'}}\n{routes}"))
+            .unwrap()
+            .effective
+    });
+    assert_eq!(one.hash(), other.hash());
+    assert!(other.without_secrets().get().contains("10.0.0.2:9901"));
+}
