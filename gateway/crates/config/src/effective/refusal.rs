@@ -15,9 +15,10 @@ const OPENINGS: &str = "a cannot contradicts ends exceeds expected has holds is 
 /// What is kept of the other messages.
 const PHRASES: [&str; 4] =
     ["cannot be read", "is listed twice", "is already taken", "is already matched"];
-/// The words that stand for values in the fixes that messages suggest.
-const PLACEHOLDERS: [&str; 10] =
-    ["DIRECTORY", "FILE", "IP", "KEY", "NAME", "NUMBER", "PORT", "TIME", "URL", "VALUE"];
+/// The words that stand for values in the fixes that messages suggest, and the one value that the schema
+/// lists as no choice.
+const PLACEHOLDERS: [&str; 11] =
+    ["DIRECTORY", "FILE", "IP", "KEY", "NAME", "NUMBER", "PORT", "TIME", "URL", "VALUE", "https"];
 
 const MAX_KEY_CHARS: usize = 30;
 
