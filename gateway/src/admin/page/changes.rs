@@ -21,9 +21,15 @@ pub(super) struct ChangeLine {
     has_more: bool,
 }
 
-/// The changes to the gateway and to one pool, newest first.
+/// The changes to the gateway and to one pool, newest first. Of the changes to splits, it has those that name
+/// the pool.
 pub(super) fn of_pool(gateway: &Journal, pool: &Pool) -> Vec<ChangeLine> {
-    let lines = gateway.lines().into_iter().chain(pool.journal.lines());
+    let concerns_pool = |line: &Line| {
+        let mut words = line.examples.iter().flat_map(|example| example.detail.split([' ', '=']));
+        !matches!(line.change, Change::Split | Change::RolledBack)
+            || words.any(|word| word == pool.name)
+    };
+    let lines = gateway.lines().into_iter().filter(concerns_pool).chain(pool.journal.lines());
     newest_first(lines.map(|line| (None, line)).collect(), usize::MAX)
 }
 
