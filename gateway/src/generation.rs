@@ -41,6 +41,10 @@ impl Generation {
         all.filter_map(|(name, tls)| Some((name, &*tls.as_ref()?.certificates)))
     }
 
+    pub fn has_usable_backend(&self, pool: &str) -> bool {
+        self.pools.get(pool).is_some_and(|pool| pool.snapshot.load().has_usable_backend())
+    }
+
     /// A placeholder from which the first generation is built, as each later generation is built
     /// from its predecessor. The placeholder has no pool, and is replaced before any listener is
     /// served.

@@ -140,10 +140,7 @@ fn serving_pools<'a>(
     shares: &'a Shares,
 ) -> impl Iterator<Item = (&'a str, bool)> {
     let pools = split.listed.iter().zip(&shares.weights).filter(|&(_, &share)| share > 0);
-    pools.map(|((name, _), _)| {
-        let pool = generation.pools.get(name);
-        (&**name, pool.is_some_and(|pool| pool.snapshot.load().has_usable_backend()))
-    })
+    pools.map(|((name, _), _)| (&**name, generation.has_usable_backend(name)))
 }
 
 fn find<'a>(generation: &'a Generation, name: &str) -> Result<&'a RouteGroup> {

@@ -50,6 +50,8 @@ pub struct SplitPoolView {
     pub share: u32,
     /// The file's share.
     pub listed_share: u32,
+    /// Whether the pool has a backend that may serve.
+    pub is_usable: bool,
     /// The pool's requests from this route alone.
     pub traffic: TrafficView,
     pub rolled_back: Option<RollbackView>,
@@ -81,7 +83,7 @@ impl RouteView {
             action: actions.join("; "),
             traffic: TrafficView::of(&group.traffic.recent, now),
             split: match &group.splits[..] {
-                [split] => Some(SplitView::of(split, group, now)),
+                [split] => Some(SplitView::of(generation, split, group, now)),
                 _ => None,
             },
             warning: None,
@@ -120,13 +122,14 @@ impl TrafficView {
 }
 
 impl SplitView {
-    fn of(split: &Split, group: &RouteGroup, now: Instant) -> Self {
+    fn of(generation: &Generation, split: &Split, group: &RouteGroup, now: Instant) -> Self {
         let shares = split.shares();
         let pools =
             split.listed.iter().enumerate().map(|(index, (name, listed_share))| SplitPoolView {
                 name: name.clone(),
                 share: shares.weights[index],
                 listed_share: *listed_share,
+                is_usable: generation.has_usable_backend(name),
                 traffic: TrafficView::of(&split.traffic[index], now),
                 rolled_back: (shares.rollback_of(name))
                     .map(|own| RollbackView { reason: own.to_string(), at: own.at.clone() }),

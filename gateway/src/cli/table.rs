@@ -68,6 +68,9 @@ pub fn write_split(out: &mut Vec<u8>, route: &RouteView) -> std::io::Result<()> 
             printable(&rollback.reason)
         )?;
     }
+    for pool in split.pools.iter().filter(|pool| !pool.is_usable) {
+        writeln!(out, "pool {} has no usable backend", pool.name)?;
+    }
     let mut table = TabWriter::new(&mut *out);
     writeln!(table, "POOL\tSHARE\tQPS\tERRORS\tP99")?;
     for SplitPoolView { name, share, listed_share, traffic, .. } in &split.pools {

@@ -54,7 +54,7 @@ function card() {
     part(".fill", element).style.width = inForce;
     showTraffic(element, traffic);
     const cause = rollback && `Rolled back at ${clock(Date.parse(rollback.at))}: ${rollback.reason}`;
-    setText(part(".cause", element), cause ?? "");
+    setText(part(".cause", element), cause ?? (pool.is_usable ? "" : "No backend is usable."));
   };
   return { element, update };
 }

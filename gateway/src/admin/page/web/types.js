@@ -58,6 +58,7 @@
  * @property {string} name
  * @property {number} share
  * @property {number} listed_share
+ * @property {boolean} is_usable
  * @property {Traffic} traffic
  * @property {{reason: string, at: string} | null} rolled_back
  */
