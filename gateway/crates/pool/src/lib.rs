@@ -36,4 +36,5 @@ pub use self::stats::journal::{Change, Example, Journal, Line};
 pub use self::stats::latencies::Latencies;
 pub use self::stats::per_thread::{LocalRef, PerThread, ShardedArc};
 pub use self::stats::recent_traffic::{ClientResult, RecentFigures, RecentTraffic};
+pub use self::stats::tcp_traffic::TcpTotals;
 pub use self::stats::traffic::Traffic;

@@ -9,5 +9,6 @@ pub mod journal;
 pub mod latencies;
 pub mod per_thread;
 pub mod recent_traffic;
+pub mod tcp_traffic;
 pub mod traffic;
 pub mod window;

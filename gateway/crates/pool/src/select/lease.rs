@@ -25,6 +25,8 @@ pub struct Lease {
     has_responded: bool,
     has_failed: bool,
     is_error: bool,
+    /// The attempt has already counted as a success for passive health.
+    has_succeeded: bool,
     /// One bit that the request's key chooses, or 0 unless the algorithm is keyed. The bits show
     /// whether a backend's errors come from many keys or from a few.
     key_bit: u64,
@@ -61,6 +63,7 @@ impl Lease {
             has_responded: false,
             has_failed: false,
             is_error: false,
+            has_succeeded: false,
             key_bit: 0,
             ralb: config.runs_ralb().then(|| backend.signals.begin()),
             adaptive: None,
@@ -116,6 +119,14 @@ impl Lease {
         let is_refusal = is_refusal(status);
         self.backend.record_answer(is_refusal, now);
         self.record_outcome(if is_refusal { Outcome::Failed } else { Outcome::Served }, now);
+    }
+
+    /// Records that a TCP connection has reached the backend. That counts as a good response, and as a success
+    /// at once: the connection may end days later, and perhaps because the backend has died.
+    pub fn connected(&mut self, now: Instant) {
+        self.responded(200, now);
+        self.has_succeeded = true;
+        self.backend.passive.succeed(self.backend.micros_since_created(self.started));
     }
 
     /// Holds `fault` against the backend. An attempt fails at most once. Returns the number of the
@@ -204,7 +215,7 @@ impl Drop for Lease {
         if !self.has_responded {
             self.backend.counters.unanswered.fetch_add(1, Relaxed);
             self.backend.counters.abandoned.fetch_add((!self.has_failed).into(), Relaxed);
-        } else if !self.has_failed {
+        } else if !self.has_failed && !self.has_succeeded {
             self.backend.passive.succeed(self.backend.micros_since_created(self.started));
         }
         self.backend.counters.in_flight.fetch_sub(1, Relaxed);

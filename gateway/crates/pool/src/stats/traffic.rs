@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::stats::grpc_statuses::GrpcStatuses;
 use crate::stats::histogram::{Durations, Histogram};
 use crate::stats::per_thread::PerThread;
+use crate::stats::tcp_traffic::TcpTraffic;
 
 /// A pool's or a route's request counters: plain atomics, so that a request looks nothing up.
 #[derive(Default)]
@@ -17,6 +18,7 @@ pub struct Traffic {
     pub malformed_reports: AtomicU64,
     pub failed_polls: AtomicU64,
     pub grpc_statuses: GrpcStatuses,
+    pub tcp: TcpTraffic,
 }
 
 /// What every request adds to.
