@@ -376,7 +376,11 @@ impl Client for Http1Client<'_> {
         // A tunnel may last for days, and has no more use for the buffers of the two heads.
         self.socket.unread(std::mem::take(self.input));
         self.output = Vec::new();
-        tunnel::relay(&mut *self.socket, backend, early, limit, &mut self.outcome).await
+        let count = |received, sent| {
+            self.outcome.body_bytes_received += received;
+            self.outcome.body_bytes_sent += sent;
+        };
+        tunnel::relay(&mut *self.socket, backend, early, limit, &mut Timer::default(), count).await
     }
 
     fn hold_slots(&mut self, slots: Vec<Slot>) {

@@ -1,4 +1,4 @@
-//! Relaying an upgraded connection. Either side may stop sending while the other goes on.
+//! Relaying an upgraded connection or a TCP connection. Either side may stop sending while the other goes on.
 
 use std::future::poll_fn;
 use std::io;
@@ -8,29 +8,30 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use evenkeel_policy::{Failure, FailureKind, Outcome};
+use evenkeel_policy::{Failure, FailureKind};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
 use crate::timer::Timer;
 
 /// The most that one read takes, and so the most that a direction holds for a receiver that is behind.
-const READ_BYTES: usize = 32 << 10;
+const READ_BYTES: usize = 64 << 10;
 
 /// Relays until both sides have finished, either breaks, or both are silent for `limit`. `early` is what
-/// the backend sent behind its 101.
+/// the backend sent behind its 101. As bytes move, `count` is told how many more the client has sent and got.
 pub async fn relay(
     mut client: impl AsyncRead + AsyncWrite + Unpin,
     mut backend: impl AsyncRead + AsyncWrite + Unpin,
     early: &[u8],
     limit: Duration,
-    outcome: &mut Outcome,
+    timer: &mut Timer,
+    mut count: impl FnMut(usize, usize),
 ) -> Result<(), Failure> {
     let (mut upload, mut download) = (Direction::new(&[]), Direction::new(early));
-    let (mut timer, mut deadline) = (Timer::default(), Instant::now() + limit);
-    let result = poll_fn(|cx| {
-        let moved_before = (upload.bytes_read, download.bytes_written);
-        loop {
+    let mut deadline = Instant::now() + limit;
+    poll_fn(|cx| {
+        let (received_before, sent_before) = (upload.bytes_read, download.bytes_written);
+        let has_ended = loop {
             // The directions take turns, so that a flood in one does not starve the other.
             let steps = (
                 upload.poll_step(cx, &mut client, &mut backend),
@@ -38,22 +39,25 @@ pub async fn relay(
             );
             match steps {
                 // Tunnels often end in a reset, so that is no failure.
-                (Poll::Ready(Err(_)), _) | (_, Poll::Ready(Err(_))) => return Poll::Ready(Ok(())),
-                _ if upload.is_done() && download.is_done() => return Poll::Ready(Ok(())),
-                (Poll::Pending, Poll::Pending) => break,
+                (Poll::Ready(Err(_)), _) | (_, Poll::Ready(Err(_))) => break true,
+                _ if upload.is_done() && download.is_done() => break true,
+                (Poll::Pending, Poll::Pending) => break false,
                 _ => {}
             }
-        }
-        if (upload.bytes_read, download.bytes_written) != moved_before {
+        };
+        let received = upload.bytes_read - received_before;
+        let sent = download.bytes_written - sent_before;
+        if received + sent > 0 {
+            count(received, sent);
             deadline = Instant::now() + limit;
+        }
+        if has_ended {
+            return Poll::Ready(Ok(()));
         }
         ready!(timer.poll_until(cx, deadline));
         Poll::Ready(Err(Failure::new(FailureKind::ReadTimeout, "silent for timeouts.tunnel")))
     })
-    .await;
-    outcome.body_bytes_received += upload.bytes_read;
-    outcome.body_bytes_sent += download.bytes_written;
-    result
+    .await
 }
 
 /// One direction of a tunnel. Bytes pass through the stack, so it holds memory only while its receiver is behind.
@@ -85,6 +89,9 @@ impl Direction {
     }
 
     /// Is ready if it has made progress. A direction that is done stays pending.
+    ///
+    /// Only a failed read is an error. A receiver that takes no more bytes ends just this direction, since its
+    /// last words, such as the reason why it has closed, may still be on their way in the other.
     fn poll_step(
         &mut self,
         cx: &mut Context<'_>,
@@ -102,29 +109,27 @@ impl Direction {
                 if bytes.is_empty() {
                     Step::Shutdown
                 } else {
-                    let written = match receiver.poll_write(cx, bytes)? {
-                        Poll::Ready(written) => written,
-                        Poll::Pending => 0,
-                    };
+                    match receiver.poll_write(cx, bytes) {
+                        Poll::Ready(Ok(written)) => {
+                            self.bytes_written += written;
+                            Step::sending(&bytes[written..])
+                        }
+                        Poll::Ready(Err(_)) => Step::Done,
+                        Poll::Pending => Step::sending(bytes),
+                    }
+                }
+            }
+            Step::Write(rest) => match ready!(receiver.poll_write(cx, rest)) {
+                Ok(0) | Err(_) => Step::Done,
+                Ok(written) => {
                     self.bytes_written += written;
-                    Step::sending(&bytes[written..])
+                    rest.advance(written);
+                    if rest.is_empty() { Step::Flush } else { Step::Write(std::mem::take(rest)) }
                 }
-            }
-            Step::Write(rest) => {
-                let written = ready!(receiver.poll_write(cx, rest))?;
-                if written == 0 {
-                    return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
-                }
-                self.bytes_written += written;
-                rest.advance(written);
-                if rest.is_empty() { Step::Flush } else { Step::Write(std::mem::take(rest)) }
-            }
-            Step::Flush => {
-                ready!(receiver.poll_flush(cx))?;
-                Step::Read
-            }
+            },
+            Step::Flush => ready!(receiver.poll_flush(cx)).map_or(Step::Done, |()| Step::Read),
             Step::Shutdown => {
-                ready!(receiver.poll_shutdown(cx))?;
+                let _ = ready!(receiver.poll_shutdown(cx));
                 Step::Done
             }
             Step::Done => return Poll::Pending,
@@ -167,21 +172,23 @@ mod tests {
         for (client_room, backend_room) in [(100, 50_000), (50_000, 100)] {
             let (client, near) = duplex(client_room);
             let (backend, far) = duplex(backend_room);
-            let (mut outcome, (early, late)) = (Outcome::default(), download.split_at(300));
+            let (early, late) = download.split_at(300);
+            let (mut timer, mut moved) = (Timer::default(), (0, 0));
+            let count = |received, sent| moved = (moved.0 + received, moved.1 + sent);
             let (result, at_client, at_backend) = tokio::join!(
-                relay(near, far, early, LIMIT, &mut outcome),
+                relay(near, far, early, LIMIT, &mut timer, count),
                 exchange(client, &upload),
                 exchange(backend, late),
             );
             assert!(result.is_ok() && at_client == download && at_backend == upload);
-            assert_eq!((outcome.body_bytes_received, outcome.body_bytes_sent), (100_000, 70_000));
+            assert_eq!(moved, (100_000, 70_000));
         }
     }
 
     #[tokio::test(start_paused = true)]
     async fn each_message_is_flushed_and_postpones_the_timeout() {
         let ((mut client, near), (mut backend, far)) = (duplex(100), duplex(100));
-        let (mut outcome, start) = (Outcome::default(), Instant::now());
+        let (mut timer, start) = (Timer::default(), Instant::now());
         let talk = async {
             sleep(LIMIT / 2).await;
             client.write_u8(1).await.unwrap();
@@ -190,7 +197,8 @@ mod tests {
             backend.write_u8(2).await.unwrap();
             assert_eq!(client.read_u8().await.unwrap(), 2);
         };
-        let relay = relay(BufWriter::new(near), BufWriter::new(far), &[], LIMIT, &mut outcome);
+        let relay =
+            relay(BufWriter::new(near), BufWriter::new(far), &[], LIMIT, &mut timer, |_, _| ());
         let (result, ()) = tokio::join!(relay, talk);
         assert!(result.is_err());
         assert_eq!(start.elapsed().as_secs(), 30 + 45 + 60);
