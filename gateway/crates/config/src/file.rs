@@ -1,5 +1,7 @@
 //! The configuration file as a whole, and the checks that span its parts.
 
+mod tcp_pools;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::SocketAddr;
 use std::path::Path;
@@ -40,7 +42,7 @@ const MAX_SOURCES: usize = 10_000;
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[schemars(title = "Evenkeel configuration", extend("patternProperties" = {
     "^[xX]-": {"description": "Ignored. A place for anchors."},
-}, "anyOf" = [{"required": ["routes"]}, {"required": ["include"]}]))]
+}))]
 pub struct Config {
     /// The version of the file's format.
     #[serde(default, rename = "version")]
@@ -139,7 +141,7 @@ impl Config {
             let root = add().map_err(|error: ConfigError| error.in_file(&file))?;
             roots.extend(root.map(|root| (Some(file), root)));
         }
-        if config.routes.is_empty() {
+        if config.routes.is_empty() && config.listeners.iter().any(ListenerConfig::serves_http) {
             let error =
                 ConfigError::new("needs at least one route, as in `routes: [{pool: NAME}]`");
             return Err(roots[&None].locate(error.under("routes")));
@@ -150,6 +152,8 @@ impl Config {
             file.iter().fold(error, |error, file| error.in_file(file))
         })?;
         config.check_totals().map_err(|error| roots[&None].locate(error.under("pools")))?;
+        config.check_tcp_pools().map_err(|error| roots[&None].locate(error.under("listeners")))?;
+        config.default_to_tcp_checks(&roots.values().collect::<Vec<_>>());
         config.destinations = destinations::by_pool(&config.pools);
         config.effective =
             EffectiveConfig::new(&settings, &config).map_err(ConfigError::new)?.into();
@@ -220,6 +224,9 @@ impl Config {
         let admin = self.admin.as_mut().and_then(|admin| admin.tls.as_mut());
         for (key, tls) in [("admin", admin), ("metrics", self.metrics.tls.as_mut())] {
             match tls {
+                Some(tls) if !tls.passthrough.is_empty() => {
+                    Err(ConfigError::new("is only for `listeners`").under("passthrough"))
+                }
                 Some(tls) if tls.acme.is_empty() => tls.load(directory),
                 Some(_) => {
                     Err(ConfigError::new("is only for `listeners`; use `certificates` here")
@@ -295,6 +302,7 @@ impl Config {
         for (index, listener) in self.listeners.iter_mut().enumerate() {
             listener.ordinal = seen.iter().filter(|&&earlier| earlier == listener.address).count();
             seen.push(listener.address);
+            listener.check_protocol_keys().map_err(|error| error.at_index(index))?;
             let trusts_nobody = listener.trusted_proxies(&self.server).is_empty();
             let checked = match &mut listener.tls {
                 _ if listener.proxy_protocol && trusts_nobody => Err(ConfigError::new(
@@ -374,19 +382,33 @@ impl Config {
         crate::route::rollback::check_shared_names(&self.routes)
     }
 
-    fn check_names(&self, route: &RouteConfig) -> Result<(), ConfigError> {
-        if let Some((key, pool)) = route.pools().find(|&(_, pool)| !self.pools.contains_key(pool)) {
-            let names: Vec<&str> = self.pools.keys().map(String::as_str).collect();
-            let error = match pool.contains(':') {
-                true => ConfigError::new(
-                    "expected the name of one of `pools`; addresses go in that pool's `backends`",
-                ),
-                false => advice::unknown("pool", pool, &names),
-            };
-            return Err(error.under(key));
+    fn check_pool_name(&self, pool: &str) -> Result<(), ConfigError> {
+        if self.pools.contains_key(pool) {
+            return Ok(());
         }
-        let known = || self.listeners.iter().flat_map(|listener| &listener.name);
+        let names: Vec<&str> = self.pools.keys().map(String::as_str).collect();
+        Err(match pool.contains(':') {
+            true => ConfigError::new(
+                "expected the name of one of `pools`; addresses go in that pool's `backends`",
+            ),
+            false => advice::unknown("pool", pool, &names),
+        })
+    }
+
+    fn check_names(&self, route: &RouteConfig) -> Result<(), ConfigError> {
+        for (key, pool) in route.pools() {
+            self.check_pool_name(pool).map_err(|error| error.under(key))?;
+        }
+        let named = |serves_http| {
+            let listeners = self.listeners.iter();
+            listeners.filter(move |own| own.serves_http() == serves_http).flat_map(|own| &own.name)
+        };
+        let known = || named(true);
         match route.listeners.iter().flatten().find(|&name| known().all(|own| own != name)) {
+            Some(name) if named(false).any(|own| own == name) => {
+                let message = format!("`{}` serves no HTTP, so no route applies there", name.0);
+                Err(ConfigError::new(message).under("listeners"))
+            }
             Some(name) => {
                 let names: Vec<&str> = known().map(|name| &*name.0).collect();
                 Err(advice::unknown("listener", &name.0, &names).under("listeners"))

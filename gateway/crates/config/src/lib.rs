@@ -31,7 +31,7 @@ pub use self::pool::sources::{
     ConsulSource, DnsSource, HttpSource, KubernetesSource, Record, ServicePort, SourceConfig,
 };
 pub use self::pool::sticky::{SameSite, Sticky};
-pub use self::pool::{MAX_ATTEMPTS, PoolConfig, Protocol, QueueConfig, Timeouts};
+pub use self::pool::{MAX_ATTEMPTS, PoolConfig, Protocol, ProxyProtocol, QueueConfig, Timeouts};
 pub use self::route::action::{Action, MAX_SHARE, Mirror, Redirect, To};
 pub use self::route::buffer::{Buffering, RouteBuffer};
 pub use self::route::cache::RouteCache;

@@ -76,6 +76,8 @@ pub struct PoolConfig {
     /// Use TLS to backends; `{}` verifies them against the system's CAs. Default: no TLS.
     #[serde(with = "Block::<BackendTls>")]
     pub tls: Option<BackendTls>,
+    /// Start each connection to a backend with a PROXY header that names the client. Default: none.
+    pub proxy_protocol: Option<ProxyProtocol>,
     /// Settings of `algorithm: hash`.
     pub hash: HashSettings,
     /// Settings of `algorithm: vnswrr`.
@@ -115,6 +117,7 @@ impl Default for PoolConfig {
             keepalive: true,
             protocol: Protocol::Http1,
             tls: None,
+            proxy_protocol: None,
             hash: HashSettings::default(),
             vnswrr: VnswrrSettings::default(),
             ralb: RalbSettings::default(),
@@ -133,6 +136,16 @@ pub enum Protocol {
     Http2,
 }
 
+/// A version of the PROXY protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ProxyProtocol {
+    /// A line of text.
+    V1,
+    /// A binary header.
+    V2,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Timeouts {
@@ -148,7 +161,7 @@ pub struct Timeouts {
     /// How long an unused connection is kept.
     #[serde(with = "Time::<1>")]
     pub upstream_idle: Duration,
-    /// For silence on a WebSocket or other tunnel, in place of `read`.
+    /// For silence on a WebSocket, another tunnel or a TCP connection, in place of `read`.
     #[serde(with = "Time::<1>")]
     pub tunnel: Duration,
     /// For a whole request, with its queueing, retries and response, but not a tunnel. Default: none.

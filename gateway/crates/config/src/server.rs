@@ -8,6 +8,8 @@ pub mod cache;
 pub mod certificate;
 pub mod listener_tls;
 pub mod log_fields;
+pub mod passthrough;
+pub mod tcp;
 pub mod traces;
 
 use std::net::SocketAddr;
@@ -22,6 +24,7 @@ use self::buffers::BufferLimits;
 use self::cache::CacheLimits;
 use self::listener_tls::ListenerTls;
 use self::log_fields::LogFields;
+use self::tcp::TcpConfig;
 use crate::route::header_edits::FieldName;
 use crate::values::forms::{Bind, Block, Size, Time, Within};
 use crate::values::networks::Networks;
@@ -122,7 +125,14 @@ pub struct ListenerConfig {
     /// Require a PROXY header, which only `trusted_proxies` may send.
     #[serde(default)]
     pub proxy_protocol: bool,
-    /// Serve HTTPS, with HTTP/2. Default: plain HTTP.
+    /// Pass connections to a pool without reading them as HTTP. Default: serve the routes.
+    pub tcp: Option<TcpConfig>,
+    /// On a listener that serves no HTTP, the only clients that may connect. Default: all.
+    pub allow: Option<Networks>,
+    /// On a listener that serves no HTTP, clients that may not connect, even if `allow` has them.
+    #[serde(default)]
+    pub deny: Networks,
+    /// Serve HTTPS, with HTTP/2; with `tcp`, end TLS here. Default: no TLS.
     #[serde(default, with = "Block::<ListenerTls>")]
     pub tls: Option<ListenerTls>,
     /// Whose X-Forwarded-* and PROXY headers are believed here. Default: the server's.

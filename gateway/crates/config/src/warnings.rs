@@ -3,6 +3,7 @@
 //! it.
 
 mod shadowing;
+mod tcp;
 mod unguarded;
 
 use std::collections::HashMap;
@@ -30,6 +31,7 @@ impl Config {
             format!("{own}: can never match, since {other} takes all its requests; remove it, or raise its `priority`")
         }));
         warnings.extend(unguarded::warnings(self));
+        warnings.extend(tcp::warnings(self));
         warnings.extend(self.clashing_cookies());
         for (name, pool) in &self.pools {
             warnings.extend(of_pool(pool).iter().map(|warning| format!("pools.{name}.{warning}")));

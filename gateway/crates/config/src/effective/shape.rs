@@ -56,7 +56,9 @@ impl Shape {
         for entry in
             by_pattern.chain([&schema["additionalProperties"]]).filter(|own| own.is_object())
         {
-            self.entries.get_or_insert_default().add(entry, &format!("{path}.*"));
+            let entries = self.entries.get_or_insert_default();
+            entries.exposure = Exposure::of(path, "*");
+            entries.add(entry, &format!("{path}.*"));
         }
         let alternatives: Vec<_> =
             listed(&schema["anyOf"]).chain(listed(&schema["oneOf"])).collect();

@@ -14,7 +14,7 @@ use crate::values::{StatusRange, Statuses, from_text};
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct HealthCheckConfig {
-    /// How to probe.
+    /// How to probe. In a pool that no route uses, a check without `path`, `statuses` or `host` is `tcp`.
     #[serde(rename = "type")]
     pub kind: ProbeKind,
     /// The path that an `http` probe asks for.
@@ -28,7 +28,7 @@ pub struct HealthCheckConfig {
     #[serde(deserialize_with = "port")]
     #[schemars(with = "Port")]
     pub port: Option<u16>,
-    /// Leave out the pool's `tls` and `protocol`, as for a separate management port.
+    /// Leave out the pool's `tls`, `protocol` and `proxy_protocol`, as for a separate management port.
     pub plain: bool,
     /// The statuses that pass an `http` probe.
     #[schemars(extend("minItems" = 1))]

@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::diagnostics::error::{ConfigError, shorten};
 use crate::server::certificate::{Certificate, CertificateFiles};
+use crate::server::passthrough::Passthrough;
 use crate::values::pem::read_chain;
 use crate::values::{HostName, from_text};
 
@@ -17,12 +18,15 @@ const MAX_ACME_NAMES: usize = 1_000;
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default)]
-#[schemars(extend("anyOf" = [{"required": ["certificates"]}, {"required": ["acme"]}]))]
+#[schemars(extend("anyOf" = [{"required": ["certificates"]}, {"required": ["acme"]}, {"required": ["passthrough"]}]))]
 pub struct ListenerTls {
     /// One is chosen by the client's SNI; the first is the default. Changed files are read again.
     pub certificates: Vec<CertificateFiles>,
     /// Names to get certificates for, from the CA of the top-level `acme`.
     pub acme: Vec<HostName>,
+    /// Pools by server name, as in `git.example.com: git` or `"*.example.com": apps`. Their TLS is passed on
+    /// unopened. Default: none.
+    pub passthrough: Passthrough,
     /// The oldest version of TLS to accept.
     pub min_version: TlsVersion,
     /// A PEM file of the CAs that clients' certificates must come from. Default: none is asked for.
@@ -75,8 +79,22 @@ impl<'de> Deserialize<'de> for TlsVersion {
 }
 
 impl ListenerTls {
+    /// Whether any TLS ends here. If not, the block has only `passthrough`.
+    pub fn has_certificates(&self) -> bool {
+        !self.certificates.is_empty() || !self.acme.is_empty()
+    }
+
     pub(crate) fn load(&mut self, directory: &Path) -> Result<(), ConfigError> {
-        if self.certificates.is_empty() && self.acme.is_empty() {
+        if !self.has_certificates() && !self.passthrough.is_empty() {
+            let message =
+                "cannot hold for `passthrough`, whose TLS does not end here; leave it out";
+            if self.client_ca.is_some() {
+                return Err(ConfigError::new(message).under("client_ca"));
+            }
+            if self.min_version != TlsVersion::default() {
+                return Err(ConfigError::new(message).under("min_version"));
+            }
+        } else if !self.has_certificates() {
             let message =
                 "needs at least one, as in `- {cert: FILE, key: FILE}`, or names in `acme`";
             return Err(ConfigError::new(message).under("certificates"));
@@ -90,6 +108,10 @@ impl ListenerTls {
             self.loaded
                 .push(files.read().map_err(|error| error.at_index(index).under("certificates"))?);
         }
+        let of_files = self.loaded.iter().flat_map(|loaded| loaded.names.iter());
+        self.passthrough
+            .finish(of_files.map(String::as_str), self.acme.iter().map(HostName::as_str))
+            .map_err(|error| error.under("passthrough"))?;
         let mut hasher = DefaultHasher::new();
         (self.min_version, self.client_auth == Some(ClientAuth::Optional)).hash(&mut hasher);
         if let Some(path) = &self.client_ca {

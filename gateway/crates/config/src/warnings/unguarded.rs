@@ -218,7 +218,7 @@ fn without_client_certificates(config: &Config) -> Vec<String> {
 
 fn is_on(route: &RouteConfig, listener: &ListenerConfig) -> bool {
     let is_named = |names: &Vec<_>| listener.name.as_ref().is_some_and(|name| names.contains(name));
-    route.listeners.as_ref().is_none_or(is_named)
+    listener.serves_http() && route.listeners.as_ref().is_none_or(is_named)
 }
 
 fn redirects_all_of(redirect: &RouteConfig, route: &RouteConfig) -> bool {
