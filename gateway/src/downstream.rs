@@ -4,18 +4,20 @@
 mod client;
 mod client_expiry;
 mod connection;
+mod hello;
 mod http1;
 pub mod http2;
 mod listener_settings;
 mod socket;
 mod table;
 mod tls;
-mod tunnel;
+pub mod tunnel;
 mod waits;
 
 pub use self::client::{Client, ResponseStart};
 pub use self::client_expiry::ClientExpiry;
 pub use self::connection::{Connection, Phase, Serving};
+pub use self::hello::Hello;
 pub use self::http1::{Http1Client, Http1Start};
 pub use self::listener_settings::ListenerSettings;
 pub use self::socket::{ClientSocket, Transport};

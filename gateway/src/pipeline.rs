@@ -10,6 +10,8 @@
 //! exchange       the client's side of that: the policy's edits and limits, and the body's `stages`
 //! ```
 //!
+//! A connection that is not read as HTTP takes the shorter way of `tcp`, with the same attempts.
+//!
 //! Admission asks `services` for what it cannot do itself. A `subrequest` enters at `forward`. Every decision
 //! is the policy's, and only a driver touches a backend.
 
@@ -33,6 +35,7 @@ mod services;
 mod stages;
 mod stored;
 mod subrequest;
+mod tcp;
 mod total_timeout;
 mod upload;
 

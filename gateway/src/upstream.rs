@@ -9,6 +9,7 @@ pub mod fetch;
 mod idle;
 mod multiplexed;
 mod probe_request;
+mod proxy_header;
 mod services;
 mod socket;
 mod tls;
@@ -21,6 +22,7 @@ pub use self::exchange::ProbeResponse;
 pub use self::idle::IdleConnections;
 pub use self::multiplexed::{ConnectionSettings, MultiplexedConnections, Sharing, StreamSlot};
 pub use self::probe_request::ProbeRequest;
+pub use self::proxy_header::ProxyHeader;
 pub use self::services::{client_builder, client_for_scheme, http_client, without_url};
 pub use self::tls::forget_other_sessions;
 pub use self::transport::{

@@ -247,7 +247,8 @@ impl State {
 /// Whether to use HTTP-01, and not TLS-ALPN-01. Port 80 also works behind a proxy that ends TLS, so it comes
 /// first. After each failure the other challenge is tried.
 fn is_by_http(config: &Config, failures: u32) -> bool {
-    let mut plain = config.listeners.iter().filter(|listener| listener.tls.is_none()).peekable();
+    let serving_http = config.listeners.iter().filter(|listener| listener.serves_http());
+    let mut plain = serving_http.filter(|listener| listener.tls.is_none()).peekable();
     plain.peek().is_some()
         && plain.any(|listener| listener.address.port() == 80) == failures.is_multiple_of(2)
 }

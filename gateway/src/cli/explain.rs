@@ -6,7 +6,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use evenkeel_config::{Config, ListenerConfig, RouteConfig};
 use evenkeel_policy::message::{Fields, RequestHead};
-use evenkeel_policy::{DownstreamPeer, Explained, Explanation, Policy, PoolRef, Router};
+use evenkeel_policy::{
+    ConnectionEnds, DownstreamPeer, Explained, Explanation, Policy, PoolRef, Router,
+};
 use evenkeel_pool::{InitialHealth, Pool};
 use http::{HeaderName, HeaderValue, Method, Uri, Version};
 
@@ -61,8 +63,17 @@ impl Explain {
             .parse()
             .context("the URL is invalid")?;
         let listener = self.listener(&config, &url)?;
+        let passed_on = listener.tls.as_ref().and_then(|tls| {
+            let name = url
+                .host()
+                .filter(|host| host.parse::<std::net::IpAddr>().is_err() && !host.starts_with('['));
+            tls.passthrough.pool_for(name.map(str::to_ascii_lowercase).as_deref())
+        });
+        if let Some(pool) = passed_on {
+            anyhow::bail!("no route sees this request: `tls.passthrough` passes it to pool {pool}");
+        }
         let peer = DownstreamPeer::new(
-            self.client,
+            ConnectionEnds::new((self.client, 0).into(), listener.address),
             listener.tls.is_some(),
             listener.id(),
             listener.address.port(),
@@ -98,23 +109,22 @@ impl Explain {
     }
 
     fn listener<'a>(&self, config: &'a Config, url: &Uri) -> Result<&'a ListenerConfig> {
+        let serving_http = || config.listeners.iter().filter(|listener| listener.serves_http());
         if let Some(wanted) = &self.listener {
             let is_wanted = |listener: &&ListenerConfig| {
                 listener.name.as_ref().is_some_and(|name| *name.0 == **wanted)
                     || listener.address.to_string() == *wanted
             };
-            return config
-                .listeners
-                .iter()
+            return serving_http()
                 .find(is_wanted)
-                .context("--listener: the file has none by that name or address");
+                .context("--listener: the file has none by that name or address that serves HTTP");
         }
         let (is_tls, usual_port) = match url.scheme_str() {
             Some("https" | "wss") => (true, 443),
             Some("http" | "ws") => (false, 80),
             _ => anyhow::bail!("the URL must start with http:// or https://"),
         };
-        let fitting = config.listeners.iter().filter(|listener| listener.tls.is_some() == is_tls);
+        let fitting = serving_http().filter(|listener| listener.tls.is_some() == is_tls);
         let nearest = fitting
             .min_by_key(|listener| listener.address.port() != url.port_u16().unwrap_or(usual_port));
         nearest.context("no listener takes the URL's scheme; name one with --listener")

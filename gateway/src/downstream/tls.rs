@@ -1,5 +1,6 @@
 //! TLS toward clients.
 
+use std::io;
 use std::sync::Arc;
 
 use evenkeel_config::{ClientAuth, ListenerTls, TlsVersion, crypto_provider};
@@ -9,13 +10,16 @@ use rustls::server::{
 use rustls::version::{TLS12, TLS13};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
+use tokio_rustls::server::{StartHandshake, TlsStream};
 
 use super::client_expiry::{ClientExpiry, Expiring};
+use super::hello::Hello;
 use crate::certificates::{ACME_PROTOCOL, Acme, ListenerCertificates};
 
 /// For TLS 1.2 clients that take no ticket; rustls's default.
 const SESSIONS: usize = 256;
+/// The most that rustls takes for one handshake message.
+const MAX_HELLO_BYTES: usize = 64 << 10;
 
 /// What a listener needs to resume sessions. It outlives reloads. rustls rotates the tickets' keys every
 /// six hours.
@@ -45,8 +49,38 @@ impl Handshaker {
     pub async fn accept(
         &self,
         socket: TcpStream,
-    ) -> std::io::Result<(TlsStream<TcpStream>, ClientExpiry)> {
+    ) -> io::Result<(TlsStream<TcpStream>, ClientExpiry)> {
         let (stream, expiry) = ClientExpiry::of_handshake(self.0.accept(socket)).await;
+        Ok((stream?, expiry))
+    }
+
+    /// Does the same, and goes on from `hello` if that has been read already.
+    pub async fn accept_after(
+        &self,
+        hello: Option<Hello>,
+        socket: TcpStream,
+    ) -> io::Result<(TlsStream<TcpStream>, ClientExpiry)> {
+        let mut config = self.0.config().clone();
+        let offers_only_acme = config.alpn_protocols == [ACME_PROTOCOL];
+        let hello = match hello {
+            Some(hello) => hello,
+            None if offers_only_acme => Hello::read(&socket, MAX_HELLO_BYTES).await?,
+            None => return self.accept(socket).await,
+        };
+        let accepted = hello.parsed.map_err(|(error, mut alert)| {
+            let mut bytes = Vec::new();
+            let _ = alert.write_all(&mut bytes).and_then(|()| socket.try_write(&bytes));
+            io::Error::new(io::ErrorKind::InvalidData, error)
+        })?;
+        // rustls refuses a client that shares none of the listener's protocols, and a TCP listener takes any.
+        let is_from_ca =
+            || accepted.client_hello().alpn().into_iter().flatten().eq([ACME_PROTOCOL]);
+        if offers_only_acme && !is_from_ca() {
+            Arc::make_mut(&mut config).alpn_protocols.clear();
+        }
+        let handshake =
+            async { StartHandshake::from_parts(accepted, socket).into_stream(config).await };
+        let (stream, expiry) = ClientExpiry::of_handshake(handshake).await;
         Ok((stream?, expiry))
     }
 }

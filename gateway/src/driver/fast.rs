@@ -84,7 +84,7 @@ impl<'a> Driver for FastDriver<'a> {
         attempts: &Attempts,
         _: bool,
     ) -> Result<(FastStream<'a>, bool), Failure> {
-        let transport = Transport::of(&attempts.config);
+        let transport = Transport::of_attempt(attempts);
         let key = ConnectionKey::new(address, transport.tls);
         match upstream::connect(address, transport, attempts.timeouts().connect).await {
             Ok(connection) => Ok((self.backend(key, connection), false)),

@@ -34,7 +34,7 @@ use self::workarounds::{BlockedUploadWatch, TunnelSlot};
 use super::backend::{Driver, OutgoingHead};
 use super::target::encoded_target;
 use crate::upstream::failures::failure;
-use crate::upstream::{self, IdleConnections, MAX_SHARED_UPLOAD_BYTES, Reservation};
+use crate::upstream::{self, IdleConnections, MAX_SHARED_UPLOAD_BYTES, Reservation, Transport};
 
 /// Pingora's proxy with its idle connections, for the whole process.
 pub struct Proxy {
@@ -168,7 +168,8 @@ impl<'a> Driver for PingoraDriver<'a> {
         let failed = |error: Box<pingora_core::Error>| failure(&error);
         let mut header = self.head.for_attempt(address, attempts.count()).map_err(failed)?;
         let mut peer = Box::new(
-            upstream::peer(address, &attempts.config, &attempts.timeouts()).map_err(failed)?,
+            upstream::peer(address, Transport::of_attempt(attempts), &attempts.timeouts())
+                .map_err(failed)?,
         );
         // The policy has edited the head already.
         peer.options.http_upstream_request_policy = HttpUpstreamRequestPolicy::preserve();

@@ -113,7 +113,7 @@ async fn ask(
     let send = async {
         let mut request = ProbeRequest::get(address, poll.path.as_str())?;
         if poll.port.is_none() {
-            request.transport = Transport::of(config);
+            request.transport = Transport::of(config, None);
         }
         request.send().await
     };

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use evenkeel_config::{Address, BackendTls, HealthCheckConfig, PoolConfig, ProbeKind, Protocol};
+use evenkeel_config::{
+    Address, BackendTls, HealthCheckConfig, PoolConfig, ProbeKind, Protocol, ProxyProtocol,
+};
 use http::HeaderMap;
 use pingora_core::Result;
 use tokio::time::Instant;
@@ -10,7 +12,7 @@ use tokio::time::Instant;
 use super::budget::probe_permit;
 use super::grpc;
 use super::verdict::ProbeResult;
-use crate::upstream::{self, ProbeRequest, Transport};
+use crate::upstream::{self, ProbeRequest, ProxyHeader, Transport};
 
 const MIN_LATENESS: Duration = Duration::from_millis(20);
 
@@ -19,6 +21,7 @@ pub(super) struct Probe {
     pub config: HealthCheckConfig,
     protocol: Protocol,
     tls: Option<BackendTls>,
+    proxy_protocol: Option<ProxyProtocol>,
 }
 
 impl Probe {
@@ -28,6 +31,7 @@ impl Probe {
             config: pool.health_check.clone()?,
             protocol: pool.protocol,
             tls: pool.tls.clone(),
+            proxy_protocol: pool.proxy_protocol,
         })
     }
 
@@ -52,7 +56,11 @@ impl Probe {
 
     async fn check(&self, address: Address) -> Result<(ProbeResult, HeaderMap)> {
         let HealthCheckConfig { kind, path, host, statuses, service, plain, .. } = &self.config;
-        let as_the_pool = Transport { protocol: self.protocol, tls: self.tls.as_ref() };
+        let as_the_pool = Transport {
+            protocol: Some(self.protocol),
+            tls: self.tls.as_ref(),
+            proxy_header: self.proxy_protocol.map(|version| ProxyHeader { version, client: None }),
+        };
         let mut transport = if *plain { Transport::PLAIN } else { as_the_pool };
         let request = match kind {
             ProbeKind::Tcp => {
@@ -61,7 +69,7 @@ impl Probe {
             }
             ProbeKind::Http => ProbeRequest::get(address, path.as_str())?,
             ProbeKind::Grpc => {
-                transport.protocol = Protocol::Http2;
+                transport.protocol = Some(Protocol::Http2);
                 grpc::request(address, service)?
             }
         };

@@ -5,6 +5,7 @@ pub mod acceptor;
 pub mod admin_listeners;
 mod admin_socket;
 pub mod client_connection;
+mod handshakes;
 pub mod listeners;
 pub mod open_listeners;
 mod proxy_protocol;

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use evenkeel_config::{Config, ConfigError, ListenerTls, RouteConfig, Token};
+use evenkeel_config::{Config, ConfigError, ListenerTls, Token};
 use evenkeel_policy::{AccessLog, Policy, Router, Tracer};
 use evenkeel_pool::{Change, InitialHealth};
 use futures::FutureExt;
@@ -181,7 +181,10 @@ impl Reloader {
         let effective = config.effective.clone();
         let config_hash = spawn_blocking(move || effective.hash()).await?;
         let previous = self.shared.generation().clone();
-        let listeners = ListenerSettings::all(&config, &previous.listeners, &self.shared.acme)?;
+        let pool_refs =
+            pools.iter().map(|(name, pool)| (name.as_str(), pool.pool_ref.clone())).collect();
+        let listeners =
+            ListenerSettings::all(&config, &previous.listeners, &self.shared.acme, &pool_refs)?;
         let for_http1 = |tls: Option<&ListenerTls>, before: &Option<Tls>| {
             tls.map(|tls| Tls::new(tls, &[b"http/1.1"], before.as_ref(), &self.shared.acme))
                 .transpose()
@@ -192,13 +195,8 @@ impl Reloader {
         )?;
         let metrics_tls = for_http1(config.metrics.tls.as_ref(), &previous.metrics_tls)?;
         let access_log = self.open_log(&config, &previous).await?;
-        let pool_refs = pools.iter().map(|(name, pool)| (name.as_str(), pool.pool_ref.clone()));
         let mut policy = Policy {
-            router: Router::new(
-                config.clone(),
-                &pool_refs.collect(),
-                Some(&previous.policy.router),
-            ),
+            router: Router::new(config.clone(), &pool_refs, Some(&previous.policy.router)),
             counters: self.shared.counters.clone(),
             access_log: access_log.clone().map(|log| log as Arc<dyn AccessLog>),
             tracer: self.tracer(&config, &previous),
@@ -250,11 +248,15 @@ impl Reloader {
     /// route and gets other sources may be turning into another service, so requests that took the
     /// old routes must not reach the new backends, not even in a retry.
     fn pin_repurposed_pools(&self, old: &Config, new: &Config, pools: &RunningPools) {
-        fn links(route: &RouteConfig) -> impl Iterator<Item = (String, &str)> {
-            route.pools().map(|(_, pool)| (route.identity(), pool))
+        fn links(config: &Config) -> impl Iterator<Item = (String, &str)> {
+            let of_routes = config
+                .routes
+                .iter()
+                .flat_map(|route| route.pools().map(|(_, pool)| (route.identity(), pool)));
+            of_routes.chain(config.listeners.iter().flat_map(checks::tcp_links))
         }
-        let kept: HashSet<_> = new.routes.iter().flat_map(links).collect();
-        for (_, name) in old.routes.iter().flat_map(links).filter(|link| !kept.contains(link)) {
+        let kept: HashSet<_> = links(new).collect();
+        for (_, name) in links(old).filter(|link| !kept.contains(link)) {
             let before = &self.pools[name];
             if pools.get(name).is_some_and(|pool| !pool.has_same_sources(before)) {
                 before.pool_ref.pin();

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use evenkeel_config::AccessLogConfig;
-use evenkeel_policy::{AccessLog, AccessRecord};
+use evenkeel_policy::{AccessLog, AccessRecord, ConnectionRecord};
 use evenkeel_pool::PerThread;
 use parking_lot::Mutex;
 use prometheus::IntCounter;
@@ -87,20 +87,29 @@ impl AccessLogFile {
         self.state.backlogs.iter().all(|backlog| backlog.lock().ends.is_empty())
             && !self.state.is_writing.load(SeqCst)
     }
-}
 
-impl AccessLog for AccessLogFile {
-    fn write(&self, record: &AccessRecord<'_>, now: Instant) {
+    /// Has `write_line` add a line to this thread's backlog, unless that is full.
+    fn append(&self, write_line: impl FnOnce(&mut Vec<u8>), now: Instant) {
         let Backlog { text, ends } = &mut *self.state.backlogs.local().lock();
         if text.len() >= MAX_BACKLOG_BYTES {
             self.state.dropped.inc();
             return;
         }
-        record.write_line(&self.state.config, text);
+        write_line(text);
         ends.push((now, text.len()));
         if ends.len() == 1 {
             self.writer.unpark();
         }
+    }
+}
+
+impl AccessLog for AccessLogFile {
+    fn write(&self, record: &AccessRecord<'_>, now: Instant) {
+        self.append(|text| record.write_line(&self.state.config, text), now);
+    }
+
+    fn write_connection(&self, record: &ConnectionRecord<'_>, now: Instant) {
+        self.append(|text| record.write_line(&self.state.config, text), now);
     }
 }
 

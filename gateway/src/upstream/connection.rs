@@ -1,26 +1,33 @@
 //! A connection to a backend, and how a new one is opened.
 
+use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice, Read};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::LazyLock;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use evenkeel_config::{Address, Protocol};
+use async_trait::async_trait;
+use evenkeel_config::Address;
 use nix::errno::Errno;
-use pingora_core::connectors::TransportConnector;
+use pingora_core::connectors::{L4Connect, TransportConnector};
 use pingora_core::protocols::Stream;
 use pingora_core::protocols::l4::ext::set_tcp_keepalive;
+use pingora_core::protocols::l4::socket::SocketAddr;
+use pingora_core::protocols::l4::stream::Stream as L4Stream;
 use pingora_core::upstreams::peer::HttpPeer;
 use pingora_core::{Error, ErrorType, Result};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
+use tokio::time::Instant;
 
 use super::failures;
+use super::proxy_header::ProxyHeader;
 use super::socket::{self, ReadyBytes, Socket};
 use super::tls::{self, TlsStream};
 use super::transport::{TCP_KEEPALIVE, Transport};
 use crate::descriptors::Descriptor;
+use crate::timer::Timer;
 
 /// A connection to a backend, with its place in the budget of descriptors.
 pub struct BackendConnection {
@@ -47,7 +54,7 @@ pub async fn connect_unpooled(peer: &HttpPeer) -> Result<Stream> {
     CONNECTOR.new_stream(peer).await
 }
 
-/// Opens a connection. With TLS, it offers the transport's protocol alone in ALPN.
+/// Opens a connection. With TLS, it offers the transport's protocol alone in ALPN, if it has one.
 ///
 /// As in Pingora's own connector, the connect and the handshake may each take `timeout`, and the errors are
 /// the same.
@@ -57,8 +64,8 @@ pub async fn connect(
     timeout: Duration,
 ) -> Result<BackendConnection> {
     let descriptor = Descriptor::for_request().ok_or_else(failures::no_descriptor)?;
-    let socket = within(timeout, open_socket(backend)).await?;
-    if let (Protocol::Http2, Socket::Left(socket)) = (transport.protocol, &socket) {
+    let socket = within(timeout, open_socket(backend, transport.proxy_header)).await?;
+    if let (true, Socket::Left(socket)) = (transport.is_http2(), &socket) {
         set_tcp_keepalive(socket, &TCP_KEEPALIVE)?;
     }
     let stream = match transport.tls {
@@ -72,18 +79,67 @@ pub async fn connect(
     Ok(BackendConnection { stream, _descriptor: descriptor })
 }
 
+/// Times a step with one of the thread's spare timers. A new timer that is the thread's earliest would cost a
+/// system call, to wake the thread's own event loop.
 async fn within<T>(timeout: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(timeout, step).await.map_err(|_| Error::new(ErrorType::ConnectTimedout))?
+    let (mut step, deadline) = (pin!(step), Instant::now() + timeout);
+    let mut timer = Timer::spare();
+    let result = poll_fn(|cx| match step.as_mut().poll(cx) {
+        Poll::Pending => timer.poll_until(cx, deadline).map(|()| Err(timed_out())),
+        ready => ready,
+    })
+    .await;
+    timer.keep_as_spare();
+    result
 }
 
-async fn open_socket(backend: Address) -> Result<Socket> {
-    let socket = match backend {
-        Address::Ip(address) => TcpStream::connect(address)
-            .await
-            .and_then(|socket| socket.set_nodelay(true).map(|()| Socket::Left(socket))),
-        Address::Unix(path) => UnixStream::connect(path).await.map(Socket::Right),
+fn timed_out() -> Box<Error> {
+    Error::new(ErrorType::ConnectTimedout)
+}
+
+/// Opens the sockets of Pingora's connections to a backend that wants a PROXY header. Pingora does not time
+/// a connector other than its own.
+#[derive(Debug)]
+pub(super) struct ProxyHeaderConnector {
+    pub backend: Address,
+    pub header: ProxyHeader,
+    pub timeout: Option<Duration>,
+}
+
+#[async_trait]
+impl L4Connect for ProxyHeaderConnector {
+    async fn connect(&self, _: &SocketAddr) -> Result<L4Stream> {
+        let open = open_socket(self.backend, Some(self.header));
+        let socket = match self.timeout {
+            Some(timeout) => {
+                tokio::time::timeout(timeout, open).await.map_err(|_| timed_out())??
+            }
+            None => open.await?,
+        };
+        Ok(match socket {
+            Socket::Left(socket) => socket.into(),
+            Socket::Right(socket) => socket.into(),
+        })
+    }
+}
+
+/// Connects, and sends `header` if there is one.
+async fn open_socket(backend: Address, header: Option<ProxyHeader>) -> Result<Socket> {
+    let open = async {
+        let mut socket = match backend {
+            Address::Ip(address) => {
+                let socket = TcpStream::connect(address).await?;
+                socket.set_nodelay(true)?;
+                Socket::Left(socket)
+            }
+            Address::Unix(path) => Socket::Right(UnixStream::connect(path).await?),
+        };
+        if let Some(header) = header {
+            socket.write_all(&header.encode()?).await?;
+        }
+        io::Result::Ok(socket)
     };
-    socket.map_err(|error| {
+    open.await.map_err(|error| {
         let kind = match error.raw_os_error().map(Errno::from_raw) {
             Some(Errno::ETIMEDOUT) => ErrorType::ConnectTimedout,
             Some(errno) if LOCAL_ERRORS.contains(&errno) => ErrorType::InternalError,

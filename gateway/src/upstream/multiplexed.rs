@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 use evenkeel_config::{Address, PoolConfig};
-use evenkeel_policy::Failure;
-use evenkeel_pool::{LocalRef, PerThread};
+use evenkeel_policy::{Attempts, Failure};
+use evenkeel_pool::PerThread;
 use foldhash::fast::RandomState;
 use smallvec::SmallVec;
 use tokio::time::Instant;
@@ -66,12 +66,12 @@ impl MultiplexedConnections {
     pub async fn connect(
         &self,
         backend: Address,
-        pool: &LocalRef<PoolConfig>,
+        attempts: &Attempts,
         settings: ConnectionSettings,
         sharing: Sharing,
     ) -> Result<(StreamSlot, bool), Failure> {
         loop {
-            let (slot, has_joined) = self.join_or_open(backend, pool, settings, sharing);
+            let (slot, has_joined) = self.join_or_open(backend, attempts, settings, sharing);
             if !has_joined {
                 slot.until_connected().await?;
                 return Ok((slot, false));
@@ -86,12 +86,12 @@ impl MultiplexedConnections {
     fn join_or_open(
         &self,
         backend: Address,
-        pool: &LocalRef<PoolConfig>,
+        attempts: &Attempts,
         settings: ConnectionSettings,
         sharing: Sharing,
     ) -> (StreamSlot, bool) {
         let now = Instant::now();
-        let key = ConnectionKey::new(backend, pool.tls.as_ref());
+        let key = ConnectionKey::new(backend, attempts.config.tls.as_ref());
         let mut connections = self.by_thread.local().0.entry(key).or_default();
         let joined = first_slot(&mut connections, settings, |own| {
             own.slot_if_ready(sharing, now).or_else(|| own.slot_if_opening(sharing))
@@ -101,7 +101,8 @@ impl MultiplexedConnections {
         }
         let expected_limit =
             connections.last().map_or(STREAMS_A_CONNECTION, |latest| latest.stream_limit());
-        let (connection, slot) = Connection::open(backend, pool, settings, sharing, expected_limit);
+        let (connection, slot) =
+            Connection::open(backend, attempts, settings, sharing, expected_limit);
         connections.retain(|own| !own.is_retired());
         if sharing != Sharing::Private {
             connections.push(connection);

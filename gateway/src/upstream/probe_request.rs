@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use evenkeel_config::{Address, Protocol};
+use evenkeel_config::Address;
 use http::HeaderValue;
 use http::header::{CONNECTION, HOST, USER_AGENT};
 use pingora_core::Result;
@@ -39,7 +39,7 @@ impl ProbeRequest<'_> {
             .map_or_else(|| self.address.authority().into(), |host| host.as_bytes().to_vec());
         self.request.insert_header(USER_AGENT, transport::USER_AGENT)?;
         self.request.insert_header(HOST, host)?;
-        if self.transport.protocol == Protocol::Http2 {
+        if self.transport.is_http2() {
             move_host_to_uri(&mut self.request, self.transport.tls.is_some())?;
         } else {
             self.request.insert_header(CONNECTION, "close")?;
@@ -48,7 +48,7 @@ impl ProbeRequest<'_> {
         transport::forbid_multiplexing(&mut peer);
         let (mut session, _) = CONNECTOR.get_http_session(&peer).await?;
         // Pingora falls back to HTTP/1 if a TLS backend chooses no protocol, but no request would.
-        if self.transport.protocol == Protocol::Http2 && session.as_http2().is_none() {
+        if self.transport.is_http2() && session.as_http2().is_none() {
             return Err(http2_not_agreed());
         }
         exchange(&mut session, self.request, self.body).await

@@ -29,7 +29,7 @@ pub async fn handshake(
     socket: Socket,
     backend: Address,
     settings: &BackendTls,
-    protocol: Protocol,
+    protocol: Option<Protocol>,
 ) -> Result<Box<TlsStream>> {
     let connector = TlsConnector::from(sessions::config_for(backend, settings)?);
     let mut name = server_name(settings, backend);
@@ -39,10 +39,11 @@ pub async fn handshake(
     let parsed = ServerName::try_from(name.clone())
         .or_err_with(TLSHandshakeFailure, || format!("invalid TLS server name: {name}"))?;
     let alpn = match protocol {
-        Protocol::Http1 => "http/1.1",
-        Protocol::Http2 => "h2",
+        Some(Protocol::Http1) => vec!["http/1.1".into()],
+        Some(Protocol::Http2) => vec!["h2".into()],
+        None => Vec::new(),
     };
-    let connect = connector.with_alpn(vec![alpn.into()]).connect(parsed, ReadAhead::new(socket));
+    let connect = connector.with_alpn(alpn).connect(parsed, ReadAhead::new(socket));
     connect.await.map(Box::new).map_err(|error| {
         let cause = Error::because(TLSHandshakeFailure, "tls connect error", error);
         Error::explain(TLSHandshakeFailure, format!("TLS connect() failed: {cause}, SNI: {name}"))

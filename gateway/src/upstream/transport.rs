@@ -2,11 +2,16 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::num::NonZeroU64;
+use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_config::{Address, BackendTls, PoolConfig, Protocol, Timeouts};
+use evenkeel_policy::{Attempts, ConnectionEnds};
 use pingora_core::protocols::TcpKeepalive;
 use pingora_core::upstreams::peer::HttpPeer;
+
+use super::connection::ProxyHeaderConnector;
+use super::proxy_header::ProxyHeader;
 
 /// The least that RFC 9113 recommends a server allow. Pingora's default is one.
 pub(super) const STREAMS_A_CONNECTION: usize = 100;
@@ -35,8 +40,11 @@ pub(super) const USER_AGENT: &str = concat!("evenkeel/", env!("CARGO_PKG_VERSION
 /// The way to speak to a backend.
 #[derive(Clone, Copy)]
 pub struct Transport<'a> {
-    pub protocol: Protocol,
+    /// `None` for a TCP connection, whose protocol only its client knows.
+    pub protocol: Option<Protocol>,
     pub tls: Option<&'a BackendTls>,
+    /// What a new connection starts with, before any TLS.
+    pub proxy_header: Option<ProxyHeader>,
 }
 
 /// A backend and the TLS settings toward it. Only requests with equal keys may share a connection or a TLS
@@ -55,21 +63,45 @@ impl ConnectionKey {
 }
 
 impl<'a> Transport<'a> {
-    pub const PLAIN: Self = Self { protocol: Protocol::Http1, tls: None };
+    pub const PLAIN: Self = Self { protocol: Some(Protocol::Http1), tls: None, proxy_header: None };
 
-    pub fn of(pool: &'a PoolConfig) -> Self {
-        Self { protocol: pool.protocol, tls: pool.tls.as_ref() }
+    /// The way to a pool's backends on behalf of `client`, or of the gateway itself.
+    pub fn of(pool: &'a PoolConfig, client: Option<ConnectionEnds>) -> Self {
+        let proxy_header = pool.proxy_protocol.map(|version| ProxyHeader { version, client });
+        Self { protocol: Some(pool.protocol), tls: pool.tls.as_ref(), proxy_header }
+    }
+
+    pub fn of_attempt(attempts: &'a Attempts) -> Self {
+        Self::of(&attempts.config, Some(attempts.client))
+    }
+
+    pub fn is_http2(self) -> bool {
+        self.protocol == Some(Protocol::Http2)
     }
 
     /// A peer with no timeouts.
     pub fn peer(self, address: Address) -> pingora_core::Result<HttpPeer> {
+        self.peer_within(address, None)
+    }
+
+    fn peer_within(
+        self,
+        address: Address,
+        connect_timeout: Option<Duration>,
+    ) -> pingora_core::Result<HttpPeer> {
         // Never empty with TLS: Pingora takes that as a wish not to verify.
         let sni = self.tls.map_or_else(String::new, |tls| server_name(tls, address));
         let mut peer = match address {
             Address::Ip(address) => HttpPeer::new(address, self.tls.is_some(), sni),
             Address::Unix(path) => HttpPeer::new_uds(path, self.tls.is_some(), sni)?,
         };
-        if self.protocol == Protocol::Http2 {
+        peer.options.connection_timeout = connect_timeout;
+        if let Some(header) = self.proxy_header {
+            let connector =
+                ProxyHeaderConnector { backend: address, header, timeout: connect_timeout };
+            peer.options.custom_l4 = Some(Arc::new(connector));
+        }
+        if self.is_http2() {
             peer.options.set_http_version(2, 2);
             peer.options.max_h2_streams = STREAMS_A_CONNECTION;
             peer.options.h2_stream_window_size = Some(STREAM_WINDOW);
@@ -105,14 +137,13 @@ pub fn forbid_multiplexing(peer: &mut HttpPeer) {
 /// A backend, with a request's limits on connecting, writing and idle connections. The pipeline times reads.
 pub fn peer(
     address: Address,
-    config: &PoolConfig,
+    transport: Transport<'_>,
     timeouts: &Timeouts,
 ) -> pingora_core::Result<HttpPeer> {
-    let mut peer = Transport::of(config).peer(address)?;
-    peer.options.connection_timeout = Some(timeouts.connect);
+    let mut peer = transport.peer_within(address, Some(timeouts.connect))?;
     peer.options.write_timeout = Some(timeouts.write);
     peer.options.idle_timeout = Some(timeouts.upstream_idle);
-    if config.protocol == Protocol::Http2 {
+    if transport.is_http2() {
         let interval = ping_interval(timeouts.read);
         peer.options.h2_ping_interval = Some(interval);
         // A route's long, silent call must not share a connection that pings at a quicker route's pace.

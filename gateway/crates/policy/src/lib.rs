@@ -6,6 +6,7 @@
 //!
 //! The folders follow a request: `protocol`, `routing`, `admission`, `caching`, `forward`, `edits` and `record`.
 //! Beside them, `split` holds the shares that an operator or a rollback can move.
+//! `tcp` decides the same for connections that are not read as HTTP.
 //! `tokens` holds the keys of `jwt`, for routing and admission.
 
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
@@ -21,6 +22,7 @@ mod record;
 mod request;
 mod routing;
 mod split;
+mod tcp;
 #[cfg(test)]
 mod tests;
 mod tokens;
@@ -44,6 +46,7 @@ pub use self::forward::failure::{Failure, FailureKind};
 pub use self::forward::retry::FailurePoint;
 pub use self::policy::Policy;
 pub use self::protocol::byte_range::ByteRange;
+pub use self::protocol::connection_ends::ConnectionEnds;
 pub use self::protocol::content_coding::Coding;
 pub use self::protocol::file_version::{FileDate, FileVersion};
 pub use self::protocol::framing::Framing;
@@ -52,6 +55,7 @@ pub use self::protocol::load_report::LoadReport;
 pub use self::protocol::refusal::Refusal;
 pub use self::protocol::{load_report, message};
 pub use self::record::access_record::{AccessLog, AccessRecord, Attempt};
+pub use self::record::connection_record::{ConnectionRecord, TcpClient};
 pub use self::record::counters::RequestCounters;
 pub use self::record::failure_log::may_log_failure;
 pub use self::record::pingora_reason::PingoraReason;
@@ -68,6 +72,8 @@ pub use self::routing::router::Router;
 pub use self::split::rollback::finding::RolledBack;
 pub use self::split::rollback::judge;
 pub use self::split::shares::{Shares, Split, SplitOverride};
+pub use self::tcp::connection_state::ConnectionState;
+pub use self::tcp::listener_pools::{ListenerPools, TcpDestination};
 pub use self::tokens::claims::Claims;
 pub use self::tokens::fault::TokenFault;
 pub use self::tokens::key_source::KeySource;

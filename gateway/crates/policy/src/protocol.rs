@@ -2,6 +2,7 @@
 
 pub mod affinity;
 pub mod byte_range;
+pub mod connection_ends;
 pub mod content_coding;
 pub mod cookies;
 pub mod cors;

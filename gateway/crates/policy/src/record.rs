@@ -1,6 +1,7 @@
 //! What is counted, logged and traced.
 
 pub mod access_record;
+pub mod connection_record;
 pub mod counters;
 pub mod ending;
 pub mod failure_log;

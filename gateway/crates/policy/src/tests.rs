@@ -92,7 +92,8 @@ fn policy_with(routes: &str, pools: &str) -> Policy {
 }
 
 fn peer() -> DownstreamPeer {
-    DownstreamPeer::new([10, 0, 0, 1].into(), false, (([127, 0, 0, 1], 0).into(), 0), 8080)
+    let ends = crate::ConnectionEnds::new(([10, 0, 0, 1], 0).into(), ([127, 0, 0, 1], 8080).into());
+    DownstreamPeer::new(ends, false, (([127, 0, 0, 1], 0).into(), 0), 8080)
 }
 
 #[tokio::test]

@@ -88,7 +88,7 @@ impl Driver for Http2Driver<'_> {
     ) -> Result<(Http2BackendStream, bool), Failure> {
         let settings = ConnectionSettings::of(&attempts.timeouts());
         let (slot, is_reused) =
-            self.connections.connect(address, &attempts.config, settings, self.sharing).await?;
+            self.connections.connect(address, attempts, settings, self.sharing).await?;
         Ok((Http2BackendStream::new(slot, attempts), is_reused))
     }
 }

@@ -23,7 +23,9 @@ pub async fn wait_for_clients(shared: &SharedState) {
 
 pub async fn flush_logs(shared: &SharedState) {
     let is_written = || {
-        shared.counters.in_flight() == 0
+        // A TCP connection gets its line as it closes.
+        shared.metrics.connections.get() == 0
+            && shared.counters.in_flight() == 0
             && shared.metrics.queued_spans.get() == 0
             && shared.generation().access_log.iter().all(|log| log.is_written())
     };

@@ -33,11 +33,11 @@ pub struct Acceptor {
     pub highest_cap: usize,
 }
 
-/// The port of one accept loop, and the channels through which a reload or a drain steers that
+/// The address of one accept loop, and the channels through which a reload or a drain steers that
 /// loop.
 pub struct Controls {
-    /// The port that the listener is bound to.
-    pub port: u16,
+    /// The address that the listener is bound to.
+    pub address: SocketAddr,
     pub settings: watch::Receiver<Arc<ListenerSettings>>,
     /// Setting this ends the loop, and drains the connections that the loop accepted.
     pub draining: watch::Receiver<Option<Drain>>,
@@ -48,6 +48,10 @@ impl Acceptor {
         // Accepted sockets inherit this option.
         if let Err(error) = SockRef::from(&listener).set_tcp_notsent_lowat(MAX_UNSENT_BYTES) {
             tracing::warn!("cannot set TCP_NOTSENT_LOWAT: {error}");
+        }
+        // A socket that an upgrade has handed over may lack this one.
+        if let Err(error) = SockRef::from(&listener).set_tcp_nodelay(true) {
+            tracing::warn!("cannot set TCP_NODELAY: {error}");
         }
         let mut draining = controls.draining.clone();
         loop {
@@ -77,19 +81,22 @@ impl Acceptor {
             Some(registered) => registered,
             None => self.wait_for_room(controls).await,
         };
-        let (pipeline, draining, port) =
-            (self.pipeline.clone(), controls.draining.clone(), controls.port);
         let thread = &self.threads[guard.thread];
-        let client =
-            ClientConnection { pipeline, settings, port, guard: Arc::new(guard), draining };
-        let peer = peer.ip().to_canonical();
+        let client = ClientConnection {
+            pipeline: self.pipeline.clone(),
+            settings,
+            address: controls.address,
+            guard: Arc::new(guard),
+            draining: controls.draining.clone(),
+            is_unopened: false.into(),
+        };
         if thread.id() == Handle::current().id() {
-            thread.spawn(client.run(socket, peer));
+            client.spawn(socket, peer);
         } else if let Ok(socket) = socket.into_std() {
             // The socket's events must wake the thread that serves it.
             let _in_runtime = thread.enter();
             let moved = TcpStream::from_std(socket);
-            drop(moved.map(|socket| thread.spawn(client.run(socket, peer))));
+            drop(moved.map(|socket| client.spawn(socket, peer)));
         }
     }
 

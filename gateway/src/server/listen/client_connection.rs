@@ -1,30 +1,23 @@
-//! One client connection from accept to close: PROXY header, TLS, then HTTP/1 or HTTP/2, all under
+//! One client connection from accept to close: its handshakes, then HTTP/1, HTTP/2 or TCP, all under
 //! the timeouts for a head and for idleness.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bytes::BytesMut;
-use evenkeel_config::subject_of;
-use evenkeel_policy::{DownstreamPeer, Refusal};
-use rustls::Error::{InvalidCertificate, NoCertificatesPresented};
-use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::proxy_protocol;
-use crate::certificates::ACME_PROTOCOL;
+use super::handshakes::{Established, Purpose};
 use crate::downstream::{
     ClientExpiry, ClientSocket, ConnectionGuard, ListenerSettings, Phase, Transport,
 };
 use crate::pipeline::Pipeline;
-use crate::telemetry::connection_refused;
 
-const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// In a shutdown, a connection is closed once it has been idle this long.
 const DRAIN_IDLE: Duration = Duration::from_millis(500);
 
@@ -36,33 +29,58 @@ pub enum Drain {
     /// A new process has taken over. Idle connections stay, since a close can cross a request on
     /// its way, and nobody waits for this process to exit.
     Upgrade,
-    /// A reload has removed or changed the listener. Idle connections stay too, but none outlasts
+    /// A reload has removed the listener. Idle connections stay too, but none outlasts
     /// `drain_timeout`.
     Listener,
+    /// A reload has changed whom the listener's TLS lets in, or whether it serves HTTP. This is as `Listener`,
+    /// except that TCP connections whose bytes pass unopened are left alone.
+    Admission,
 }
 
 pub struct ClientConnection {
     pub pipeline: Arc<Pipeline>,
     pub settings: Arc<ListenerSettings>,
-    /// The port that the listener is bound to.
-    pub port: u16,
+    /// The address that the listener is bound to.
+    pub address: SocketAddr,
     pub guard: Arc<ConnectionGuard>,
     pub draining: watch::Receiver<Option<Drain>>,
-}
-
-/// A connection after its handshakes.
-struct Established {
-    transport: Transport,
-    peer: DownstreamPeer,
-    is_http2: bool,
-    /// The bytes that had to be read to tell the protocol.
-    early: BytesMut,
-    /// Drains the connection when the client's certificate expires.
-    expiry_timer: Option<AbortOnDropHandle<()>>,
+    /// Set once the connection goes to a pool with no TLS ending here.
+    pub is_unopened: AtomicBool,
 }
 
 impl ClientConnection {
-    pub async fn run(self, socket: TcpStream, peer: IpAddr) {
+    /// Serves the connection on the present runtime.
+    pub fn spawn(self, socket: TcpStream, peer: SocketAddr) {
+        if self.settings.is_plain_tcp() {
+            tokio::spawn(self.run_plain_tcp(socket, peer));
+        } else {
+            tokio::spawn(self.run(socket, peer));
+        }
+    }
+
+    /// Serves a connection that has no handshake and no head to time, and so needs only one task.
+    async fn run_plain_tcp(self, socket: TcpStream, peer: SocketAddr) -> Option<()> {
+        let client = self.tcp_client(&socket, peer);
+        self.admit(&client)?;
+        let destination = self.tcp_destination(&client)?;
+        let mut socket = ClientSocket::new(Transport::Left(socket), self.guard.clone(), false);
+        let outlasts_listener = async {
+            let mut draining = self.draining.clone();
+            if draining.wait_for(|drain| *drain == Some(Drain::Listener)).await.is_err() {
+                std::future::pending::<()>().await;
+            }
+            sleep(self.settings.server.drain_timeout).await;
+        };
+        tokio::select! {
+            biased;
+            () = self.pipeline.serve_tcp(&mut socket, client, destination) => {}
+            () = outlasts_listener => {}
+            () = self.guard.connection.eviction.notified() => {}
+        }
+        Some(())
+    }
+
+    async fn run(self, socket: TcpStream, peer: SocketAddr) {
         let client = Arc::new(self);
         let (connection, serving) = (&client.guard.connection, client.clone());
         let serve = async move { serving.serve(socket, peer).await };
@@ -83,7 +101,9 @@ impl ClientConnection {
         let (mut draining, mut last_moment) = (self.draining.clone(), None);
         loop {
             let drain = *draining.borrow_and_update();
-            if drain == Some(Drain::Listener)
+            let must_end = drain == Some(Drain::Listener)
+                || (drain == Some(Drain::Admission) && !self.is_unopened.load(Relaxed));
+            if must_end
                 && *last_moment.get_or_insert(Instant::now() + self.settings.server.drain_timeout)
                     <= Instant::now()
             {
@@ -118,10 +138,25 @@ impl ClientConnection {
         }
     }
 
-    async fn serve(&self, socket: TcpStream, peer: IpAddr) -> Option<()> {
+    async fn serve(&self, socket: TcpStream, peer: SocketAddr) -> Option<()> {
         // Boxed, so that an idle connection does not carry a handshake's state.
-        let Established { transport, peer, is_http2, early, expiry_timer: _expiry_timer } =
+        let Established { transport, early, purpose } =
             Box::pin(self.establish(socket, peer)).await?;
+        let (peer, is_http2, expiry) = match purpose {
+            Purpose::Http { peer, is_http2, expiry } => (peer, is_http2, expiry),
+            Purpose::Tcp(target) => {
+                self.is_unopened.store(matches!(transport, Transport::Left(_)), Relaxed);
+                let mut socket = ClientSocket::new(transport, self.guard.clone(), false);
+                socket.unread(early);
+                let serve = async move {
+                    let (client, destination) = *target;
+                    self.pipeline.serve_tcp(&mut socket, client, destination).await;
+                };
+                Box::pin(serve).await;
+                return Some(());
+            }
+        };
+        let _expiry_timer = self.drain_at(expiry);
         let socket = ClientSocket::new(transport, self.guard.clone(), is_http2);
         let max_head_bytes = self.settings.server.max_header_size as usize;
         if is_http2 {
@@ -131,64 +166,7 @@ impl ClientConnection {
         }
     }
 
-    async fn establish(&self, mut socket: TcpStream, mut peer: IpAddr) -> Option<Established> {
-        let (connection, settings) = (&self.guard.connection, &self.settings);
-        let refusals = &self.pipeline.shared.counters.refusals;
-        socket.set_nodelay(true).ok()?;
-        if settings.proxy_protocol || settings.h2c || settings.tls.is_some() {
-            socket.peek(&mut [0]).await.ok().filter(|&bytes| bytes > 0)?;
-            connection.head_has_begun();
-        }
-        if settings.proxy_protocol {
-            let source = if settings.trusted_proxies.contains(peer) {
-                proxy_protocol::read(&mut socket).await
-            } else {
-                Err("it is not in trusted_proxies")
-            };
-            let refuse = |why: &&str| {
-                refusals.count(Refusal::ProxyProtocol);
-                connection_refused(peer, why);
-            };
-            peer = source.inspect_err(refuse).ok()?.unwrap_or(peer);
-        }
-        let (mut early, mut subject) = (BytesMut::new(), None);
-        let mut expiry_timer = None;
-        let (transport, is_http2) = if let Some(tls) = &settings.tls {
-            let refuse = |error: &std::io::Error| {
-                refusals.count(Refusal::Tls);
-                match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-                    Some(InvalidCertificate(_) | NoCertificatesPresented) => {
-                        connection_refused(
-                            peer,
-                            &format!("`client_ca` does not let it in: {error}"),
-                        );
-                    }
-                    _ => tracing::debug!(%peer, "TLS failed: {error}"),
-                }
-            };
-            let (stream, expiry) = tls.acceptor.accept(socket).await.inspect_err(refuse).ok()?;
-            let session = stream.get_ref().1;
-            // A CA that validates a name needs only the handshake.
-            if session.alpn_protocol() == Some(ACME_PROTOCOL) {
-                return None;
-            }
-            subject = session.peer_certificates().and_then(|chain| subject_of(chain.first()?));
-            expiry_timer = self.drain_at(expiry);
-            let is_http2 = session.alpn_protocol() == Some(b"h2");
-            (Transport::Right(Box::new(stream)), is_http2)
-        } else {
-            // Reads only as far as the bytes match, so a short HTTP/1 request is not kept waiting.
-            while settings.h2c && early.len() < H2_PREFACE.len() && H2_PREFACE.starts_with(&early) {
-                socket.read_buf(&mut early).await.ok().filter(|&bytes| bytes > 0)?;
-            }
-            (Transport::Left(socket), early.starts_with(H2_PREFACE))
-        };
-        connection.established();
-        let mut peer = DownstreamPeer::new(peer, settings.tls.is_some(), settings.id, self.port);
-        peer.subject = subject.map(Arc::from);
-        Some(Established { transport, peer, is_http2, early, expiry_timer })
-    }
-
+    /// Drains the connection when the client's certificate expires, unless the result is dropped first.
     fn drain_at(&self, expiry: ClientExpiry) -> Option<AbortOnDropHandle<()>> {
         if expiry == ClientExpiry::NEVER {
             return None;

@@ -60,6 +60,8 @@ pub fn bind(address: SocketAddr, key: &str, shares_port: bool) -> anyhow::Result
             socket.set_only_v6(true)?;
         }
         socket.set_reuse_port(shares_port)?;
+        // Accepted sockets inherit this option, which saves each a system call.
+        socket.set_tcp_nodelay(true)?;
         socket.bind(&address.into())?;
         socket.listen(BACKLOG)?;
         socket.set_reuse_port(false)?;

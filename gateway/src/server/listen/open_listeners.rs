@@ -103,7 +103,10 @@ impl OpenListeners {
                     open.insert(settings.id, kept);
                     continue;
                 }
-                (Some(changed), _) => changed.socket.clone(),
+                (Some(changed), _) => {
+                    changed.draining.send_replace(Some(Drain::Admission));
+                    changed.socket.clone()
+                }
                 (None, Some(socket)) => {
                     if !is_first {
                         tracing::info!(address = %socket.0, "proxy listening");
@@ -137,7 +140,7 @@ impl OpenListeners {
             draining: watch::Sender::new(None),
         };
         let controls = Controls {
-            port: open.socket.0.port(),
+            address: open.socket.0,
             settings: open.settings.subscribe(),
             draining: open.draining.subscribe(),
         };

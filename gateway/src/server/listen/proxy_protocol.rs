@@ -1,7 +1,6 @@
 //! The PROXY protocol's header, versions 1 and 2, read without taking a byte that follows it.
 
-use std::net::IpAddr;
-
+use evenkeel_policy::ConnectionEnds;
 use ppp::{v1, v2};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
@@ -11,9 +10,11 @@ const V2_FIXED_BYTES: usize = 16;
 const V2_LOCAL: u8 = 0x20;
 const V1_MAX_BYTES: usize = 107;
 
-/// Reads the header, and returns the client's address from it. Returns `Ok(None)` if the header
+/// Reads the header, and returns the ends of the client's connection from it. Returns `Ok(None)` if the header
 /// gives no address, as for a health check.
-pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<IpAddr>, &'static str> {
+pub async fn read(
+    stream: &mut (impl AsyncRead + Unpin),
+) -> Result<Option<ConnectionEnds>, &'static str> {
     const MALFORMED: &str = "its PROXY header is malformed";
     let mut header = Vec::new();
     let mut read_to = async |header: &mut Vec<u8>, length| {
@@ -34,12 +35,8 @@ pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<IpAddr
         let header = v2::Header::try_from(&header[..]).map_err(|_| MALFORMED)?;
         return Ok(match (header.command, header.addresses) {
             _ if header.protocol == v2::Protocol::Unspecified => None,
-            (v2::Command::Proxy, v2::Addresses::IPv4(addresses)) => {
-                Some(addresses.source_address.into())
-            }
-            (v2::Command::Proxy, v2::Addresses::IPv6(addresses)) => {
-                Some(addresses.source_address.into())
-            }
+            (v2::Command::Proxy, v2::Addresses::IPv4(addresses)) => Some(of_ipv4(addresses)),
+            (v2::Command::Proxy, v2::Addresses::IPv6(addresses)) => Some(of_ipv6(addresses)),
             _ => None,
         });
     }
@@ -54,15 +51,25 @@ pub async fn read(stream: &mut (impl AsyncRead + Unpin)) -> Result<Option<IpAddr
         read_to(&mut header, length).await?;
     }
     Ok(match v1::Header::try_from(&header[..]).map_err(|_| MALFORMED)?.addresses {
-        v1::Addresses::Tcp4(addresses) => Some(addresses.source_address.into()),
-        v1::Addresses::Tcp6(addresses) => Some(addresses.source_address.into()),
+        v1::Addresses::Tcp4(addresses) => Some(of_ipv4(addresses)),
+        v1::Addresses::Tcp6(addresses) => Some(of_ipv6(addresses)),
         v1::Addresses::Unknown => None,
     })
 }
 
+fn of_ipv4(named: v1::IPv4) -> ConnectionEnds {
+    let source = (named.source_address, named.source_port);
+    ConnectionEnds::new(source.into(), (named.destination_address, named.destination_port).into())
+}
+
+fn of_ipv6(named: v1::IPv6) -> ConnectionEnds {
+    let source = (named.source_address, named.source_port);
+    ConnectionEnds::new(source.into(), (named.destination_address, named.destination_port).into())
+}
+
 #[cfg(test)]
 mod tests {
-    use std::net::SocketAddr;
+    use std::net::{IpAddr, SocketAddr};
 
     use futures::executor::block_on;
     use proptest::prelude::*;
@@ -79,7 +86,8 @@ mod tests {
     fn the_addresses_of_an_unspecified_transport_are_ignored() {
         for (family, source) in [(0x10, None), (0x11, Some(IpAddr::from([1; 4])))] {
             let header = [V2_SIGNATURE, &[0x21, family, 0, 12], &[1; 12]].concat();
-            assert_eq!(block_on(read(&mut &header[..])), Ok(source));
+            let ends = block_on(read(&mut &header[..])).unwrap();
+            assert_eq!(ends.map(|ends| ends.client()), source);
         }
     }
 
@@ -98,7 +106,7 @@ mod tests {
             };
             let bytes = [header, rest.clone()].concat();
             let mut stream = &bytes[..];
-            prop_assert_eq!(block_on(read(&mut stream)), Ok(Some(ip)));
+            prop_assert_eq!(block_on(read(&mut stream)), Ok(Some(ConnectionEnds::new(source, source))));
             prop_assert_eq!(stream, &rest[..]);
         }
 

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use evenkeel_config::{Config, RouteConfig};
+use evenkeel_config::{Config, ListenerConfig, RouteConfig};
 use evenkeel_pool::{Health, InitialHealth, Member};
 
 use crate::discovery::Source;
@@ -50,7 +50,7 @@ pub fn check_sources(running: &RunningPools, pools: &RunningPools) -> anyhow::Re
     Ok(())
 }
 
-/// Refuses to leave a route that works without a usable backend. `changed` holds the first health
+/// Refuses to leave a route or a TCP listener that works without a usable backend. `changed` holds the first health
 /// checks of the backends that would join each pool.
 pub fn check_routes(
     old: &Generation,
@@ -92,7 +92,23 @@ pub fn check_routes(
             bail!("route {route} has backends, and pool {pool} would give it none: {why}");
         }
     }
+    let served: HashMap<_, _> = old.config.listeners.iter().flat_map(tcp_links).collect();
+    for (link, pool) in new.listeners.iter().flat_map(tcp_links) {
+        if let Some(why) = unusable.get(pool)
+            && served.get(&link).is_some_and(|before| is_up(before))
+        {
+            bail!("{link} has backends, and pool {pool} would give it none: {why}");
+        }
+    }
     Ok(())
+}
+
+/// Each way in which a listener passes connections on, by a name that outlasts reloads, with its pool.
+pub fn tcp_links(listener: &ListenerConfig) -> impl Iterator<Item = (String, &str)> {
+    let address = listener.address;
+    let of_tcp = listener.tcp.iter().map(move |tcp| (format!("listener {address}"), &*tcp.pool));
+    let names = listener.tls.iter().flat_map(|tls| tls.passthrough.entries());
+    of_tcp.chain(names.map(move |(name, pool)| (format!("{name} on listener {address}"), pool)))
 }
 
 fn source_error(source: &Source) -> Option<String> {

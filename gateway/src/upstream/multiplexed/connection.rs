@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use evenkeel_config::{Address, PoolConfig, Timeouts};
-use evenkeel_policy::Failure;
+use evenkeel_policy::{Attempts, ConnectionEnds, Failure};
 use evenkeel_pool::LocalRef;
 use h2::client::SendRequest;
 use parking_lot::Mutex;
@@ -16,7 +16,9 @@ use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
 
 use super::session::{Session, until_unanswered_ping};
-use crate::upstream::transport::{STREAMS_A_CONNECTION, UPLOAD_BLOCKED_AFTER, ping_interval};
+use crate::upstream::transport::{
+    STREAMS_A_CONNECTION, Transport, UPLOAD_BLOCKED_AFTER, ping_interval,
+};
 
 /// Which connections a request may use, and whether others may use them too.
 #[derive(Clone, Copy, PartialEq)]
@@ -100,7 +102,7 @@ impl Connection {
     /// request waits for it.
     pub fn open(
         backend: Address,
-        pool: &LocalRef<PoolConfig>,
+        attempts: &Attempts,
         settings: ConnectionSettings,
         sharing: Sharing,
         expected_limit: usize,
@@ -122,7 +124,8 @@ impl Connection {
             session: Mutex::new(None),
             progress: Notify::new(),
         });
-        let task = tokio::spawn(connection.clone().run(backend, pool.clone()));
+        let task =
+            tokio::spawn(connection.clone().run(backend, attempts.config.clone(), attempts.client));
         let mut state = connection.state.lock();
         state.task = Some(task.abort_handle());
         let slot = connection.add_slot(&mut state, sharing);
@@ -199,10 +202,17 @@ impl Connection {
         }
     }
 
-    /// The connection's task.
-    async fn run(self: Arc<Self>, backend: Address, pool: LocalRef<PoolConfig>) {
+    /// The connection's task. If the pool has `proxy_protocol`, the connection is private to `client`.
+    async fn run(
+        self: Arc<Self>,
+        backend: Address,
+        pool: LocalRef<PoolConfig>,
+        client: ConnectionEnds,
+    ) {
+        let transport = Transport::of(&pool, Some(client));
         // Boxed, so that an open connection does not keep the memory of its handshakes.
-        let opened = Box::pin(Session::open(backend, &pool, self.settings.connect_timeout)).await;
+        let opened =
+            Box::pin(Session::open(backend, transport, self.settings.connect_timeout)).await;
         drop(pool);
         let failure = match opened {
             Ok((session, sender)) => self.drive(session, sender).await,

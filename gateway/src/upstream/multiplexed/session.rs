@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
-use evenkeel_config::{Address, PoolConfig};
+use evenkeel_config::Address;
 use evenkeel_policy::{Failure, FailureKind};
 use h2::client::{Builder, SendRequest};
 use h2::{Ping, PingPong};
@@ -30,10 +30,10 @@ impl Session {
     /// Connects, and sends the preface. It does not wait for the backend's own.
     pub async fn open(
         backend: Address,
-        pool: &PoolConfig,
+        transport: Transport<'_>,
         connect_timeout: Duration,
     ) -> Result<(Self, SendRequest<Bytes>), Failure> {
-        let connected = connect(backend, Transport::of(pool), connect_timeout).await;
+        let connected = connect(backend, transport, connect_timeout).await;
         let socket = connected.map_err(|error| failure(&error.into_up()))?;
         if !socket.allows_http2() {
             return Err(failure(&http2_not_agreed()));

@@ -93,7 +93,7 @@ impl RequestState {
                 self.pool = pool;
             }
             let now = if has_auth || has_files { Instant::now() } else { self.started };
-            let mut attempts = self.act(request, destination, now)?;
+            let mut attempts = self.act(request, peer, destination, now)?;
             if has_auth || has_files {
                 attempts.refresh_settings();
             }
@@ -205,6 +205,7 @@ impl RequestState {
     fn act(
         &mut self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
+        peer: &DownstreamPeer,
         mut destination: PoolChoices,
         now: Instant,
     ) -> Result<Attempts, Reply> {
@@ -230,7 +231,8 @@ impl RequestState {
         let split = self.routed.route.as_ref().filter(|route| route.fails_over());
         let failover =
             split.map(|route| Box::new(Failover { route: route.route(), tried: smallvec![index] }));
-        let mut attempts = Attempts::new(pool_ref, config, request, self.routed.client.ip, now);
+        let mut attempts =
+            Attempts::new(pool_ref, config, request, self.routed.client.ends(peer), now);
         (attempts.affinity, attempts.history) =
             (destination.affinity, self.logged.as_ref().map(|_| Vec::new()));
         attempts.failover = failover;

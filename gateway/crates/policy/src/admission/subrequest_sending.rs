@@ -33,7 +33,7 @@ impl RequestState {
             pool_ref.local_ref(),
             config,
             request,
-            self.routed.client.ip,
+            self.routed.client.ends(peer),
             Instant::now(),
         );
         let edits = self.request_edits(request, peer, &attempts).for_subrequest(auth_edits);

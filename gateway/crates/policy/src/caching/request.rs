@@ -112,7 +112,7 @@ impl RequestState {
     pub fn background_attempts(&self, request: &CacheRequest, attempts: &Attempts) -> Attempts {
         let (pool_ref, config) = (attempts.pool_ref.clone(), attempts.config.clone());
         let now = Instant::now();
-        let mut own = Attempts::new(pool_ref, config, &request.head(), self.routed.client.ip, now);
+        let mut own = Attempts::new(pool_ref, config, &request.head(), attempts.client, now);
         if let Some(route) = &self.routed.route {
             own.use_limits_of(route.route(), now);
         }

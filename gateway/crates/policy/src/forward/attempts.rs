@@ -3,8 +3,9 @@
 mod caching;
 mod grpc_call;
 pub mod results;
+mod tcp;
 
-use std::net::IpAddr;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -20,6 +21,7 @@ use crate::forward::hash_key;
 use crate::forward::request_class;
 use crate::forward::sticky;
 use crate::protocol::affinity::ConnectionAffinity;
+use crate::protocol::connection_ends::ConnectionEnds;
 use crate::protocol::message::{Fields, RequestHead};
 use crate::protocol::refusal::Refusal;
 use crate::record::access_record::Attempt;
@@ -40,6 +42,8 @@ pub struct Attempts {
     pub config: LocalRef<PoolConfig>,
     /// The request's route, if that has `timeouts` or `retries` of its own.
     limiting_route: Option<LocalRef<Route>>,
+    /// The client, as the PROXY header of a pool with `proxy_protocol` names it.
+    pub client: ConnectionEnds,
     hash_key: Option<Vec<u8>>,
     /// The request's class, if the pool's algorithm learns from answers.
     class: Option<u64>,
@@ -81,13 +85,14 @@ impl Attempts {
         pool_ref: LocalRef<PoolRef>,
         config: LocalRef<PoolConfig>,
         request: &RequestHead<'_, impl Fields + ?Sized>,
-        client: IpAddr,
+        client: ConnectionEnds,
         now: Instant,
     ) -> Self {
         Self {
             method: request.method.clone(),
             is_private: false,
-            hash_key: hash_key::extract(&config, request, client),
+            hash_key: hash_key::extract(&config, request, client.client()),
+            client,
             class: config
                 .algorithm
                 .definition()
@@ -311,14 +316,19 @@ impl Attempts {
     }
 
     /// Whether the backend's connection is to be kept. A client that has signed in with NTLM or Negotiate
-    /// needs it kept, whatever `keepalive` says.
+    /// needs it kept, whatever `keepalive` says. Otherwise, a connection that names its client in a PROXY header
+    /// is never kept.
     pub fn keeps_alive(&self) -> bool {
-        (self.config.keepalive || self.is_bound()) && !self.is_private
+        let is_shareable = self.config.keepalive && self.config.proxy_protocol.is_none();
+        (is_shareable || self.is_bound()) && !self.is_private
     }
 
     /// Attempts may share a connection only if this is the same for them.
     pub fn connection_group(&self) -> u64 {
-        self.affinity.as_ref().map_or(0, |affinity| affinity.group)
+        let Some(affinity) = &self.affinity else { return 0 };
+        // A trusted proxy may send the requests of several clients over its one connection.
+        let named = self.config.proxy_protocol.map(|_| self.client);
+        BuildHasherDefault::<DefaultHasher>::default().hash_one((affinity.group, named))
     }
 
     /// Once an answer of 300 or more is complete, a backend gets no more of the body. After a success

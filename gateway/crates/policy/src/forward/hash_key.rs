@@ -17,11 +17,7 @@ pub fn extract(
     // For ketama a key has the very bytes of nginx's variable, so that it lands in the same place.
     let is_as_in_nginx = pool.hash.ring == Ring::Ketama;
     let found = match key {
-        HashKey::ClientIp if is_as_in_nginx => client.to_canonical().to_string().into(),
-        HashKey::ClientIp | HashKey::BinaryClientIp => match client.to_canonical() {
-            IpAddr::V4(ip) => ip.octets().to_vec(),
-            IpAddr::V6(ip) => ip.octets().to_vec(),
-        },
+        HashKey::ClientIp | HashKey::BinaryClientIp => of_client(pool, client),
         HashKey::Path if is_as_in_nginx => path::decoded(&path::destination(request)?.1)?,
         HashKey::Path => path::without_query(&path::destination(request)?.1).to_vec(),
         HashKey::Uri => path::destination(request)?.1.into_owned(),
@@ -37,6 +33,20 @@ pub fn extract(
         HashKey::Cookie(name) => cookie_as_written(request.fields, name)?.into(),
     };
     Some(found).filter(|found| !found.is_empty())
+}
+
+/// What `hash` goes by for a TCP connection: its client's address, whatever `hash.key` says.
+pub fn of_connection(pool: &PoolConfig, client: IpAddr) -> Option<Vec<u8>> {
+    pool.algorithm.definition().needs_key.then(|| of_client(pool, client))
+}
+
+fn of_client(pool: &PoolConfig, client: IpAddr) -> Vec<u8> {
+    let is_text = pool.hash.ring == Ring::Ketama && pool.hash.key != HashKey::BinaryClientIp;
+    match client.to_canonical() {
+        ip if is_text => ip.to_string().into(),
+        IpAddr::V4(ip) => ip.octets().to_vec(),
+        IpAddr::V6(ip) => ip.octets().to_vec(),
+    }
 }
 
 #[cfg(test)]

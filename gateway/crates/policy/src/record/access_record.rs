@@ -18,11 +18,14 @@ use crate::caching::result::CacheResult;
 use crate::forward::failure::FailureKind;
 use crate::protocol::grpc::GrpcStatus;
 use crate::protocol::message::{Fields, RequestHead};
+use crate::record::connection_record::ConnectionRecord;
 use crate::record::log_values::LogValues;
 
-/// Where lines go. `write` runs on a request's thread, and must not block.
+/// Where lines go. Its methods run on a request's thread, and must not block.
 pub trait AccessLog: Send + Sync {
     fn write(&self, record: &AccessRecord<'_>, now: Instant);
+
+    fn write_connection(&self, record: &ConnectionRecord<'_>, now: Instant);
 }
 
 /// What the log says of a request's head, which may be gone by the time of the line.
@@ -108,7 +111,7 @@ pub struct Attempt {
     pub error: Option<Cow<'static, str>>,
 }
 
-fn seconds(duration: Duration) -> f64 {
+pub(super) fn seconds(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1e6
 }
 
@@ -201,16 +204,7 @@ impl AccessRecord<'_> {
         write_quoted(line, request.user_agent.as_deref());
         write_seconds(line, Some(self.duration));
         write_quoted(line, Some(self.request_id));
-        let mut attempts = Vec::with_capacity(64);
-        for Attempt { backend, status, duration, .. } in self.attempts {
-            let separator = if attempts.is_empty() { "" } else { ", " };
-            let _ = match status {
-                Some(status) => write!(attempts, "{separator}{backend} {status}"),
-                None => write!(attempts, "{separator}{backend} -"),
-            };
-            write_seconds(&mut attempts, *duration);
-        }
-        write_quoted(line, Some(&attempts[..]).filter(|text| !text.is_empty()));
+        write_attempts(line, self.attempts);
         write_quoted(line, self.cause.map(str::as_bytes));
         self.route.iter().for_each(|name| write_quoted(line, Some(name.as_bytes())));
         if let Some(result) = self.cache {
@@ -229,8 +223,22 @@ impl AccessRecord<'_> {
     }
 }
 
+/// Appends a space and the attempts, in quotes.
+pub(super) fn write_attempts(line: &mut Vec<u8>, all: &[Attempt]) {
+    let mut attempts = Vec::with_capacity(64);
+    for Attempt { backend, status, duration, .. } in all {
+        let separator = if attempts.is_empty() { "" } else { ", " };
+        let _ = match status {
+            Some(status) => write!(attempts, "{separator}{backend} {status}"),
+            None => write!(attempts, "{separator}{backend} -"),
+        };
+        write_seconds(&mut attempts, *duration);
+    }
+    write_quoted(line, Some(&attempts[..]).filter(|text| !text.is_empty()));
+}
+
 /// Appends the present time, which is formatted only once a second.
-fn write_time(line: &mut Vec<u8>) {
+pub(super) fn write_time(line: &mut Vec<u8>) {
     thread_local! {
         static LATEST: RefCell<(i64, String)> = const { RefCell::new((i64::MIN, String::new())) };
     }
@@ -244,7 +252,7 @@ fn write_time(line: &mut Vec<u8>) {
 }
 
 /// After a space, and to the nearest millisecond.
-fn write_seconds(line: &mut Vec<u8>, duration: Option<Duration>) {
+pub(super) fn write_seconds(line: &mut Vec<u8>, duration: Option<Duration>) {
     let _ = match duration.map(|duration| (duration.as_micros() as u64 + 500) / 1_000) {
         Some(millis) => write!(line, " {}.{:03}", millis / 1_000, millis % 1_000),
         None => write!(line, " -"),
@@ -252,14 +260,14 @@ fn write_seconds(line: &mut Vec<u8>, duration: Option<Duration>) {
 }
 
 /// After a space.
-fn write_quoted(line: &mut Vec<u8>, text: Option<&[u8]>) {
+pub(super) fn write_quoted(line: &mut Vec<u8>, text: Option<&[u8]>) {
     line.extend_from_slice(b" \"");
     write_escaped(line, text.unwrap_or(b"-"));
     line.push(b'"');
 }
 
 /// Appends a space and `name="text"`.
-fn write_named(line: &mut Vec<u8>, name: &str, text: &[u8]) {
+pub(super) fn write_named(line: &mut Vec<u8>, name: &str, text: &[u8]) {
     let _ = write!(line, " {name}=\"");
     write_escaped(line, text);
     line.push(b'"');

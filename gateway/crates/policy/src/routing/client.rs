@@ -8,6 +8,7 @@ use evenkeel_config::{ListenerConfig, ListenerId, ServerConfig, is_same_to_cgi};
 use smallvec::SmallVec;
 
 use crate::protocol::affinity::ConnectionAffinity;
+use crate::protocol::connection_ends::ConnectionEnds;
 use crate::protocol::message::{Fields, is_among, items};
 
 const FOR: &str = "X-Forwarded-For";
@@ -18,12 +19,12 @@ const MAX_ID_BYTES: usize = 128;
 
 /// The other end of a connection: the socket's peer, or the source in its PROXY header.
 pub struct DownstreamPeer {
-    ip: IpAddr,
+    ends: ConnectionEnds,
     is_secure: bool,
     pub(crate) listener: ListenerId,
     /// The one that the listener is bound to.
     pub(crate) port: u16,
-    /// `ip`, printed once for all the connection's requests.
+    /// The source's address, printed once for all the connection's requests.
     text: SmallVec<[u8; 16]>,
     /// The subject of the client's verified certificate.
     pub subject: Option<Arc<str>>,
@@ -31,10 +32,9 @@ pub struct DownstreamPeer {
 }
 
 impl DownstreamPeer {
-    pub fn new(ip: IpAddr, is_secure: bool, listener: ListenerId, port: u16) -> Self {
-        let ip = ip.to_canonical();
-        let text = SmallVec::from_slice(ip.to_string().as_bytes());
-        Self { ip, is_secure, listener, port, text, subject: None, affinity: OnceLock::new() }
+    pub fn new(ends: ConnectionEnds, is_secure: bool, listener: ListenerId, port: u16) -> Self {
+        let text = SmallVec::from_slice(ends.client().to_string().as_bytes());
+        Self { ends, is_secure, listener, port, text, subject: None, affinity: OnceLock::new() }
     }
 }
 
@@ -56,10 +56,10 @@ impl ClientInfo {
         listener: Option<&ListenerConfig>,
     ) -> Self {
         let trusted = listener.map_or(&server.trusted_proxies, |own| own.trusted_proxies(server));
-        let peer_is_trusted = trusted.contains(peer.ip);
+        let peer_is_trusted = trusted.contains(peer.ends.client());
         let claims = peer_is_trusted.then_some(fields);
         let believed = |name| claims?.value(name);
-        let mut ip = peer.ip;
+        let mut ip = peer.ends.client();
         let header =
             || listener.and_then(|own| own.client_ip_header.as_ref()).map_or(FOR, |name| &name.0);
         if let Some(chain) = claims.and_then(|claims| claims.joined(header(), ",")) {
@@ -82,11 +82,17 @@ impl ClientInfo {
 
     /// `ip` as text. That of the connection's own peer has been printed already.
     pub fn ip_text<'p>(&self, peer: &'p DownstreamPeer) -> Cow<'p, [u8]> {
-        if self.ip == peer.ip {
+        if self.ip == peer.ends.client() {
             peer.text[..].into()
         } else {
             self.ip.to_string().into_bytes().into()
         }
+    }
+
+    /// The client and the address that it has connected to, for a PROXY header.
+    #[inline]
+    pub(crate) fn ends(&self, peer: &DownstreamPeer) -> ConnectionEnds {
+        peer.ends.of_client(self.ip)
     }
 
     pub fn scheme(&self) -> &'static str {
