@@ -105,13 +105,17 @@ pub async fn check_upgrade(
     }
 }
 
-/// The pools that some route's answers depend on. A mirror's pool is not among them.
+/// The pools that some route's answers or some listener's connections depend on. A mirror's pool is not among them.
 fn routed_pools(generation: &Generation) -> BTreeMap<&str, &Pool> {
     let names = generation.config.routes.iter().flat_map(|route| {
         let serving = generation.policy.router.groups.serving_pools(route);
         serving.into_iter().chain(route.auth.iter().map(|auth| &*auth.pool))
     });
-    names.filter_map(|name| Some((name, &**generation.pools.get(name)?))).collect()
+    let of_listeners = generation.config.listeners.iter().flat_map(|listener| listener.tcp_pools());
+    names
+        .chain(of_listeners)
+        .filter_map(|name| Some((name, &**generation.pools.get(name)?)))
+        .collect()
 }
 
 fn awaited_sources(generation: &Generation) -> Vec<(&str, Arc<SourceState>)> {
