@@ -13,6 +13,7 @@ mod recent_refusals;
 mod span_exporter;
 mod spans;
 mod split_metrics;
+mod tcp_metrics;
 
 pub use self::access_log::AccessLogFile;
 pub use self::log::{accept_failed, at_max_connections, connection_refused, init_log};
