@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::net::SocketAddr;
 
 use evenkeel_config::{ClientAuth, ListenerConfig};
+use evenkeel_pool::{Pools, TcpTotals};
 use serde::{Deserialize, Serialize};
 
 use crate::certificates::{CertificateStatus, Validity};
@@ -14,6 +15,9 @@ use crate::generation::Generation;
 use crate::jwks::key_warnings;
 use crate::shared_state::{Readiness, SharedState};
 use crate::telemetry::RefusalCount;
+
+/// A listener may pass thousands of names through, each to a pool of its own.
+const MAX_TCP_POOLS: usize = 10;
 
 #[derive(Serialize, Deserialize)]
 pub struct GatewayView {
@@ -34,11 +38,21 @@ pub struct ListenerView {
     pub name: Option<String>,
     /// The address in use, which differs from the configured one for port 0.
     pub address: SocketAddr,
-    /// `http`, `h2c` or `https`.
+    /// `http`, `h2c`, `https`, `tcp`, `tls` (which is `tcp` with TLS ending here) or `passthrough`.
     pub protocol: Cow<'static, str>,
     pub proxy_protocol: bool,
     /// `None` if clients are not asked for a certificate.
     pub client_auth: Option<ClientAuth>,
+    /// The busiest pools of `tcp` and `tls.passthrough`.
+    pub tcp_pools: Vec<TcpPoolView>,
+}
+
+/// A pool, with the TCP connections that it has had from all listeners.
+#[derive(Serialize, Deserialize)]
+pub struct TcpPoolView {
+    pub name: String,
+    #[serde(flatten)]
+    pub totals: TcpTotals,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,7 +72,9 @@ impl GatewayView {
             warnings: warnings(shared),
             connections: shared.metrics.connections.get().try_into().unwrap_or(0),
             requests_in_flight: shared.counters.in_flight(),
-            listeners: listeners.map(|(config, own)| ListenerView::of(config, own)).collect(),
+            listeners: listeners
+                .map(|(config, own)| ListenerView::of(config, own, &generation.pools))
+                .collect(),
             certificates: certificates(shared, generation),
             refusals: refusals(shared),
         }
@@ -66,8 +82,11 @@ impl GatewayView {
 }
 
 impl ListenerView {
-    fn of(config: &ListenerConfig, settings: &ListenerSettings) -> Self {
-        let protocol = match config.tls {
+    fn of(config: &ListenerConfig, settings: &ListenerSettings, pools: &Pools) -> Self {
+        let protocol = match settings.tls {
+            Some(_) if config.tcp.is_some() => "tls",
+            None if config.tcp.is_some() => "tcp",
+            None if config.tls.is_some() => "passthrough",
             Some(_) => "https",
             None if config.h2c => "h2c",
             None => "http",
@@ -79,8 +98,20 @@ impl ListenerView {
             protocol: protocol.into(),
             proxy_protocol: config.proxy_protocol,
             client_auth: verifying.map(|tls| tls.client_auth.unwrap_or(ClientAuth::Required)),
+            tcp_pools: tcp_pools(config, pools),
         }
     }
+}
+
+fn tcp_pools(listener: &ListenerConfig, pools: &Pools) -> Vec<TcpPoolView> {
+    let view = |name: &str| {
+        Some(TcpPoolView { name: name.to_owned(), totals: pools.get(name)?.traffic.tcp.totals() })
+    };
+    let names: BTreeSet<_> = listener.tcp_pools().collect();
+    let mut views: Vec<_> = names.into_iter().filter_map(view).collect();
+    views.sort_by_key(|view| Reverse(view.totals.open));
+    views.truncate(MAX_TCP_POOLS);
+    views
 }
 
 pub(super) fn warnings(shared: &SharedState) -> Vec<String> {

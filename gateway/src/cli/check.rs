@@ -1,6 +1,8 @@
 use std::io::Write;
 
-use evenkeel_config::{ListFormat, PoolConfig, SourceConfig, parse_backend_file, read_document};
+use evenkeel_config::{
+    ListFormat, ListenerConfig, PoolConfig, SourceConfig, parse_backend_file, read_document,
+};
 
 use crate::certificates::Storage;
 use crate::config_source::ConfigSource;
@@ -54,14 +56,7 @@ impl Check {
             }
         }
 
-        let mut lines = Vec::new();
-        lines.extend(config.listeners.iter().map(|listener| {
-            format!(
-                "listener {}{}",
-                listener.address,
-                if listener.tls.is_some() { " with TLS" } else { "" }
-            )
-        }));
+        let mut lines: Vec<_> = config.listeners.iter().flat_map(listener_lines).collect();
         lines.extend(
             config.routes.iter().map(|route| format!("route {route} -> {}", route.outcome())),
         );
@@ -83,6 +78,20 @@ impl Check {
     }
 }
 
+/// The listener's own line, and one for each name that it passes through.
+fn listener_lines(listener: &ListenerConfig) -> Vec<String> {
+    let ends_tls = listener.tls.as_ref().is_some_and(|tls| tls.has_certificates());
+    let mut line =
+        format!("listener {}{}", listener.address, if ends_tls { " with TLS" } else { "" });
+    if let Some(tcp) = &listener.tcp {
+        line += &format!(" for TCP -> {}", tcp.pool);
+    }
+    let names = listener.tls.iter().flat_map(|tls| tls.passthrough.entries());
+    let passed_on =
+        names.map(|(name, pool)| format!("listener {} passes {name} -> {pool}", listener.address));
+    passed_on.chain([line]).collect()
+}
+
 fn summary(pool: &PoolConfig) -> String {
     let mut parts = vec![pool.algorithm.name().to_owned()];
     let params = || pool.backends.iter().map(|entry| entry.params);
@@ -101,5 +110,6 @@ fn summary(pool: &PoolConfig) -> String {
     parts.extend(
         pool.health_check.iter().map(|check| format!("checked every {:?}", check.interval)),
     );
+    parts.extend(pool.proxy_protocol.map(|version| format!("PROXY protocol {version:?}")));
     parts.join(", ")
 }

@@ -4,10 +4,11 @@
 use std::io::{self, Write};
 
 use evenkeel_config::ClientAuth;
+use evenkeel_pool::TcpTotals;
 use tabwriter::TabWriter;
 
 use super::table::{printable, traffic_columns};
-use crate::admin::gateway_views::{GatewayView, ListenerView, RefusalView};
+use crate::admin::gateway_views::{GatewayView, ListenerView, RefusalView, TcpPoolView};
 use crate::admin::route_search::{RouteSearch, worst_first};
 use crate::admin::route_views::RouteView;
 use crate::certificates::{AcmeState, CertificateStatus, Validity};
@@ -119,7 +120,9 @@ pub fn write_refusals(out: &mut Vec<u8>, refusals: &[RefusalView]) -> io::Result
 pub fn write_listeners(out: &mut Vec<u8>, listeners: &[ListenerView]) -> io::Result<()> {
     let mut table = TabWriter::new(&mut *out);
     writeln!(table, "LISTENER\tNAME\tPROTOCOL")?;
-    for ListenerView { name, address, protocol, proxy_protocol, client_auth } in listeners {
+    for ListenerView { name, address, protocol, proxy_protocol, client_auth, tcp_pools } in
+        listeners
+    {
         let (name, protocol) = (printable(name.as_deref().unwrap_or("-")), printable(protocol));
         let proxy = if *proxy_protocol { ", PROXY header required" } else { "" };
         let client = match client_auth {
@@ -128,6 +131,11 @@ pub fn write_listeners(out: &mut Vec<u8>, listeners: &[ListenerView]) -> io::Res
             None => "",
         };
         writeln!(table, "{address}\t{name}\t{protocol}{proxy}{client}")?;
+        for TcpPoolView { name, totals } in tcp_pools {
+            let TcpTotals { open, connected, failed, .. } = totals;
+            let name = printable(name);
+            writeln!(table, "\t\t  to {name}: {open} open, {connected} in all, {failed} failed")?;
+        }
     }
     table.flush()?;
     writeln!(out)

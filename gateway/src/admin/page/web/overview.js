@@ -9,10 +9,10 @@ import { errorTone } from "./traffic.js";
 
 /**
  * @import {Fact} from "./facts.js"
- * @import {Listener, Overview, Pools, RefusalCount} from "./types.js"
+ * @import {Listener, Overview, Pools, RefusalCount, TcpPool} from "./types.js"
  */
 
-const PROTOCOLS = { http: "HTTP", h2c: "HTTP, h2c", https: "HTTPS" };
+const PROTOCOLS = { http: "HTTP", h2c: "HTTP, h2c", https: "HTTPS", tcp: "TCP", tls: "TCP, TLS", passthrough: "TLS passthrough" };
 
 const showRefusals = factList(part("#refusals"));
 const showListeners = factList(part("#listeners"));
@@ -49,7 +49,14 @@ function refusalFact({ cause, description, last_minute: recent, total }) {
  * @param {Listener} listener
  * @returns {Fact}
  */
-function listenerFact({ name, address, protocol, proxy_protocol: needsProxyHeader, client_auth: clientAuth }) {
+function listenerFact(listener) {
+  const { name, address, protocol, proxy_protocol: needsProxyHeader, client_auth: clientAuth } = listener;
   const details = [name, needsProxyHeader && "PROXY header required", clientAuth && `client certificate ${clientAuth}`];
-  return { key: address, name: address, value: PROTOCOLS[protocol], lines: [details.filter(Boolean).join(" · ")] };
+  const lines = [details.filter(Boolean).join(" · "), ...listener.tcp_pools.map(tcpPoolLine)];
+  return { key: address, name: address, value: PROTOCOLS[protocol], lines };
+}
+
+/** @param {TcpPool} pool */
+function tcpPoolLine({ name, open, connected, failed }) {
+  return `to ${name}: ${number(open)} open · ${number(connected)} in all · ${number(failed)} failed`;
 }

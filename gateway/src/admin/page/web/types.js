@@ -64,10 +64,19 @@
  */
 
 /**
+ * @typedef {object} TcpPool
+ * @property {string} name
+ * @property {number} open
+ * @property {number} connected
+ * @property {number} failed
+ */
+
+/**
  * @typedef {object} Listener
  * @property {string | null} name
  * @property {string} address
- * @property {"http" | "h2c" | "https"} protocol
+ * @property {"http" | "h2c" | "https" | "tcp" | "tls" | "passthrough"} protocol
+ * @property {TcpPool[]} tcp_pools
  * @property {boolean} proxy_protocol
  * @property {"required" | "optional" | null} client_auth
  */
