@@ -13,4 +13,5 @@ mod lifecycle;
 mod observability;
 mod protocol;
 mod routing;
+mod tcp;
 mod tls;
