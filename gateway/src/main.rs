@@ -23,6 +23,7 @@ mod jwks;
 mod pipeline;
 mod server;
 mod shared_state;
+mod splice;
 mod state_file;
 mod telemetry;
 mod timer;

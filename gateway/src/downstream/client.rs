@@ -7,8 +7,8 @@ use std::time::Duration;
 use evenkeel_policy::message::{Edits, Fields};
 use evenkeel_policy::{Failure, Framing, Outcome, Slot};
 use http::{HeaderMap, StatusCode};
-use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::tunnel::TunnelEnd;
 use crate::batch::after_ready_tasks;
 use crate::timer::Timer;
 
@@ -89,7 +89,7 @@ pub trait Client {
     /// `limit`. `early` is what the backend sent behind its 101. Only HTTP/1.1 ever gets one.
     async fn relay_tunnel(
         &mut self,
-        _backend: impl AsyncRead + AsyncWrite + Unpin,
+        _backend: &mut impl TunnelEnd,
         _early: &[u8],
         _limit: Duration,
     ) -> Result<(), Failure> {

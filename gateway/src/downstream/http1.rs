@@ -369,7 +369,7 @@ impl Client for Http1Client<'_> {
 
     async fn relay_tunnel(
         &mut self,
-        backend: impl AsyncRead + AsyncWrite + Unpin,
+        backend: &mut impl tunnel::TunnelEnd,
         early: &[u8],
         limit: Duration,
     ) -> Result<(), Failure> {

@@ -17,6 +17,7 @@ use tokio_util::either::Either;
 
 use super::connection::Connection;
 use super::table::ConnectionGuard;
+use super::tunnel::TunnelEnd;
 use super::waits::{Direction, Waiter};
 
 /// As nginx's `lingering_time`.
@@ -108,6 +109,19 @@ impl ClientSocket {
             }
         }
         read
+    }
+}
+
+impl TunnelEnd for ClientSocket {
+    fn bare_socket(&self) -> Option<&TcpStream> {
+        match &self.transport {
+            Some(Either::Left(socket)) if self.unread.is_none() => Some(socket),
+            _ => None,
+        }
+    }
+
+    fn note_bare_write(&self, cx: &Context<'_>, progress: Poll<()>) {
+        let _ = self.note_write(cx, progress, true);
     }
 }
 

@@ -10,18 +10,36 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use evenkeel_policy::{Failure, FailureKind};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
 use tokio::time::Instant;
 
+use crate::splice::Pipe;
 use crate::timer::Timer;
 
 /// The most that one read takes, and so the most that a direction holds for a receiver that is behind.
-const READ_BYTES: usize = 64 << 10;
+const READ_BYTES: usize = 32 << 10;
+/// After a read of this size, a sender's next bytes are spliced. Fewer cost less to copy.
+const BULK_BYTES: usize = 16 << 10;
+
+/// A connection at one end of a tunnel.
+pub trait TunnelEnd: AsyncRead + AsyncWrite + Unpin {
+    /// The socket, if bytes may be spliced to it and from it: nothing encrypts them, and none wait in a buffer.
+    fn bare_socket(&self) -> Option<&TcpStream> {
+        None
+    }
+
+    /// Is told whether a write that went straight to the [socket](Self::bare_socket) had to wait.
+    fn note_bare_write(&self, _: &Context<'_>, _progress: Poll<()>) {}
+}
+
+/// Pingora's streams have buffers of their own.
+impl TunnelEnd for Box<dyn pingora_core::protocols::IO + '_> {}
 
 /// Relays until both sides have finished, either breaks, or both are silent for `limit`. `early` is what
 /// the backend sent behind its 101. As bytes move, `count` is told how many more the client has sent and got.
 pub async fn relay(
-    mut client: impl AsyncRead + AsyncWrite + Unpin,
-    mut backend: impl AsyncRead + AsyncWrite + Unpin,
+    client: &mut impl TunnelEnd,
+    backend: &mut impl TunnelEnd,
     early: &[u8],
     limit: Duration,
     timer: &mut Timer,
@@ -33,10 +51,8 @@ pub async fn relay(
         let (received_before, sent_before) = (upload.bytes_read, download.bytes_written);
         let has_ended = loop {
             // The directions take turns, so that a flood in one does not starve the other.
-            let steps = (
-                upload.poll_step(cx, &mut client, &mut backend),
-                download.poll_step(cx, &mut backend, &mut client),
-            );
+            let steps =
+                (upload.poll_step(cx, client, backend), download.poll_step(cx, backend, client));
             match steps {
                 // Tunnels often end in a reset, so that is no failure.
                 (Poll::Ready(Err(_)), _) | (_, Poll::Ready(Err(_))) => break true,
@@ -60,9 +76,11 @@ pub async fn relay(
     .await
 }
 
-/// One direction of a tunnel. Bytes pass through the stack, so it holds memory only while its receiver is behind.
+/// One direction of a tunnel. Bytes pass through the stack or a shared pipe, so it holds memory only while its receiver is behind.
 struct Direction {
     step: Step,
+    /// The last read was large.
+    is_bulk: bool,
     bytes_read: usize,
     bytes_written: usize,
 }
@@ -72,6 +90,8 @@ enum Step {
     Read,
     /// Write these bytes, which the receiver did not take at once.
     Write(Bytes),
+    /// Send the bytes in this pipe.
+    Splice(Pipe),
     Flush,
     /// Tell the receiver that the sender has finished.
     Shutdown,
@@ -81,7 +101,7 @@ enum Step {
 impl Direction {
     fn new(early: &[u8]) -> Self {
         let step = if early.is_empty() { Step::Read } else { Step::sending(early) };
-        Self { step, bytes_read: 0, bytes_written: 0 }
+        Self { step, is_bulk: false, bytes_read: 0, bytes_written: 0 }
     }
 
     fn is_done(&self) -> bool {
@@ -95,17 +115,29 @@ impl Direction {
     fn poll_step(
         &mut self,
         cx: &mut Context<'_>,
-        sender: &mut (impl AsyncRead + Unpin),
-        receiver: &mut (impl AsyncWrite + Unpin),
+        sender: &mut impl TunnelEnd,
+        receiver: &mut impl TunnelEnd,
     ) -> Poll<io::Result<()>> {
+        if self.is_bulk
+            && matches!(self.step, Step::Read)
+            && let (Some(socket), Some(_)) = (sender.bare_socket(), receiver.bare_socket())
+        {
+            ready!(socket.poll_read_ready(cx))?;
+            if let Some(pipe) = Pipe::filled_from(socket)? {
+                self.bytes_read += pipe.length();
+                self.is_bulk = pipe.length() >= BULK_BYTES;
+                self.step = Step::Splice(pipe);
+            }
+        }
         let receiver = Pin::new(receiver);
-        self.step = match &mut self.step {
+        let next = match &mut self.step {
             Step::Read => {
                 let mut space = [MaybeUninit::uninit(); READ_BYTES];
                 let mut buffer = ReadBuf::uninit(&mut space);
                 ready!(Pin::new(sender).poll_read(cx, &mut buffer))?;
                 let bytes = buffer.filled();
                 self.bytes_read += bytes.len();
+                self.is_bulk = bytes.len() >= BULK_BYTES;
                 if bytes.is_empty() {
                     Step::Shutdown
                 } else {
@@ -127,6 +159,24 @@ impl Direction {
                     if rest.is_empty() { Step::Flush } else { Step::Write(std::mem::take(rest)) }
                 }
             },
+            Step::Splice(pipe) => {
+                let no_socket = Poll::Ready(Ok(0));
+                let sent = receiver.bare_socket().map_or(no_socket, |to| pipe.poll_send(cx, to));
+                receiver.note_bare_write(
+                    cx,
+                    if sent.is_ready() { Poll::Ready(()) } else { Poll::Pending },
+                );
+                match ready!(sent) {
+                    Ok(0) | Err(_) => Step::Done,
+                    Ok(written) => {
+                        self.bytes_written += written;
+                        if pipe.length() > 0 {
+                            return Poll::Ready(Ok(()));
+                        }
+                        Step::Read
+                    }
+                }
+            }
             Step::Flush => ready!(receiver.poll_flush(cx)).map_or(Step::Done, |()| Step::Read),
             Step::Shutdown => {
                 let _ = ready!(receiver.poll_shutdown(cx));
@@ -134,6 +184,9 @@ impl Direction {
             }
             Step::Done => return Poll::Pending,
         };
+        if let Step::Splice(pipe) = std::mem::replace(&mut self.step, next) {
+            pipe.keep_as_spare();
+        }
         Poll::Ready(Ok(()))
     }
 }
@@ -154,6 +207,9 @@ mod tests {
 
     const LIMIT: Duration = Duration::from_secs(60);
 
+    impl TunnelEnd for DuplexStream {}
+    impl TunnelEnd for BufWriter<DuplexStream> {}
+
     /// Sends `bytes` and finishes, and meanwhile reads all that comes.
     async fn exchange(stream: DuplexStream, bytes: &[u8]) -> Vec<u8> {
         let ((mut reader, mut writer), mut received) = (split(stream), Vec::new());
@@ -170,13 +226,13 @@ mod tests {
         let upload: Vec<u8> = (0..100_000).map(|n| (n % 251) as u8).collect();
         let download: Vec<u8> = (0..70_000).map(|n| (n % 241) as u8).collect();
         for (client_room, backend_room) in [(100, 50_000), (50_000, 100)] {
-            let (client, near) = duplex(client_room);
-            let (backend, far) = duplex(backend_room);
+            let (client, mut near) = duplex(client_room);
+            let (backend, mut far) = duplex(backend_room);
             let (early, late) = download.split_at(300);
             let (mut timer, mut moved) = (Timer::default(), (0, 0));
             let count = |received, sent| moved = (moved.0 + received, moved.1 + sent);
             let (result, at_client, at_backend) = tokio::join!(
-                relay(near, far, early, LIMIT, &mut timer, count),
+                relay(&mut near, &mut far, early, LIMIT, &mut timer, count),
                 exchange(client, &upload),
                 exchange(backend, late),
             );
@@ -197,8 +253,8 @@ mod tests {
             backend.write_u8(2).await.unwrap();
             assert_eq!(client.read_u8().await.unwrap(), 2);
         };
-        let relay =
-            relay(BufWriter::new(near), BufWriter::new(far), &[], LIMIT, &mut timer, |_, _| ());
+        let (mut near, mut far) = (BufWriter::new(near), BufWriter::new(far));
+        let relay = relay(&mut near, &mut far, &[], LIMIT, &mut timer, |_, _| ());
         let (result, ()) = tokio::join!(relay, talk);
         assert!(result.is_err());
         assert_eq!(start.elapsed().as_secs(), 30 + 45 + 60);

@@ -1,10 +1,12 @@
 //! A connection that is passed to a pool whole: its attempts to connect, its relay, and its record.
 
 use evenkeel_policy::{ConnectionState, Failure, FailurePoint, TcpClient, TcpDestination};
+use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use super::resources::Pipeline;
-use crate::downstream::{ClientSocket, tunnel};
+use crate::downstream::ClientSocket;
+use crate::downstream::tunnel::{self, TunnelEnd};
 use crate::timer::Timer;
 use crate::upstream::failures::failure;
 use crate::upstream::{self, BackendConnection, Transport};
@@ -28,17 +30,23 @@ impl Pipeline {
     }
 }
 
+impl TunnelEnd for BackendConnection {
+    fn bare_socket(&self) -> Option<&TcpStream> {
+        self.plain_tcp_socket()
+    }
+}
+
 async fn connect_and_relay(
     socket: &mut ClientSocket,
     state: &mut ConnectionState,
     now: Instant,
 ) -> Result<(), Failure> {
     // Boxed, so that an idle connection does not carry the state of its connect.
-    let backend = Box::pin(connect(state, now)).await?;
+    let mut backend = Box::pin(connect(state, now)).await?;
     let limit = state.attempts.timeouts().tunnel;
     let mut timer = Timer::spare();
     let count = |received, sent| state.count_bytes(received, sent);
-    let result = tunnel::relay(socket, backend, &[], limit, &mut timer, count).await;
+    let result = tunnel::relay(socket, &mut backend, &[], limit, &mut timer, count).await;
     timer.keep_as_spare();
     result
 }

@@ -163,6 +163,14 @@ impl BackendConnection {
         }
     }
 
+    /// The TCP socket, unless the connection has TLS or is to a Unix socket.
+    pub fn plain_tcp_socket(&self) -> Option<&TcpStream> {
+        match &self.stream {
+            BackendIo::Plain(Socket::Left(socket)) => Some(socket),
+            _ => None,
+        }
+    }
+
     /// Whether TLS holds written bytes that the socket has not taken yet. Only a flush or a write sends them.
     #[inline]
     pub fn needs_flush(&self) -> bool {
