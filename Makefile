@@ -39,7 +39,8 @@ interop: build-tools ## The tests against real programs, and a slow one
 	@scripts/install curl gunicorn haproxy h2load nghttp nginx dnsmasq openssl consul etcd \
 		kube-apiserver kubectl prometheus prometheus-node-exporter promtool python3 python3-grpcio \
 		pebble oauth2-proxy otel-tui script jsonschema chromium chromedriver \
-		git cargo-deny dpkg-shlibdeps strip lintian strace systemd-analyze
+		git cargo-deny dpkg-shlibdeps strip lintian strace systemd-analyze \
+		postgres psql redis-cli redis-server
 	cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1
 	FAST_PATH=false cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1 \
 		interop::clients interop::grpc interop::gunicorn interop::nginx

@@ -16,4 +16,5 @@ mod openssl;
 mod otlp;
 mod pebble;
 mod prometheus;
+mod tcp;
 mod tutorial;
