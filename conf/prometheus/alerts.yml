@@ -42,6 +42,16 @@ groups:
             {{ with printf "job_pool_backend:evenkeel_backend_errors:top_rate5m{job=%q,pool=%q}" $labels.job $labels.pool | query }}The
             worst backend is {{ . | first | label "backend" }}. {{ end }}The status page gives the cause.
 
+      - alert: EvenkeelTcpConnectionsFailing
+        expr: |
+          sum by (job, pool) (rate(evenkeel_tcp_connections_total{result="failed"}[5m]))
+          / sum by (job, pool) (rate(evenkeel_tcp_connections_total[5m])) > 0.05
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Pool {{ $labels.pool }} has no backend for {{ $value | humanizePercentage }} of TCP connections.
+          description: Its backends are down, unreachable or at max_conns. The access log gives each connection's cause.
+
       - alert: EvenkeelClientsGivingUp
         expr: |
           job_pool:evenkeel_abandoned_per_request:ratio_rate5m > 0.05

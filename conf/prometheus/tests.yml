@@ -306,6 +306,20 @@ tests:
         exp_samples:
           - {labels: '{alertname="EvenkeelClientsGivingUp", severity="critical"}', value: 1}
 
+  - name: one TCP pool keeps failing, and a quiet one fails a single connection
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'evenkeel_tcp_connections_total{job="evenkeel", pool="db", result="connected"}', values: 0+50x20}
+      - {series: 'evenkeel_tcp_connections_total{job="evenkeel", pool="db", result="failed"}', values: 0+10x20}
+      - {series: 'evenkeel_tcp_connections_total{job="evenkeel", pool="quiet", result="connected"}', values: 3x20}
+      - {series: 'evenkeel_tcp_connections_total{job="evenkeel", pool="quiet", result="failed"}', values: 0x10 1x9}
+    promql_expr_test:
+      - eval_time: 14m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelTcpConnectionsFailing", severity="critical"}', value: 1}
+
   - name: a canary is rolled back, and then reset
     interval: 1m
     input_series:

@@ -44,8 +44,9 @@ async fn gateway_of([a, b]: &[Backend; 2], dead: SocketAddr) -> Gateway {
     algorithm: swrr, ralb: {{shadow: true, interval: 200ms}}, passive_health: {{max_fails: 0}}"
     ));
     let tls = "{certificates: [{cert: site.pem, key: site.key}], acme: [shop.test]}";
+    let tcp = format!("{{address: {}, tcp: {{pool: app}}}}", unused_address());
     let listeners =
-        format!("[{{address: 127.0.0.1:0}}, {{address: {}, tls: {tls}}}]", unused_address());
+        format!("[{{address: 127.0.0.1:0}}, {{address: {}, tls: {tls}}}, {tcp}]", unused_address());
     let route = "{name: all, split: {app: 9, canary: 1}, rollback: {to: app}, cache: {}}";
     let canary = format!("  canary: {{backends: [{a}]}}\nserver: {{state_file: state.json}}\n");
     let guarded = format!("{{path: /api, respond: {{}}, jwt: {{jwks: 'http://{dead}/keys'}}}}");
