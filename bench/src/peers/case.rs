@@ -60,6 +60,8 @@ pub struct Case {
     pub post_bytes: Option<usize>,
 
     pub threads: u32,
+    /// Whether the proxy passes connections on without reading them as HTTP.
+    pub is_tcp: bool,
     pub routes: Routes,
     /// Whether a header is set and another removed, in both directions.
     pub edits_headers: bool,
@@ -103,6 +105,7 @@ impl Case {
             is_browser: false,
             post_bytes: None,
             threads: 1,
+            is_tcp: false,
             routes: Routes::One,
             edits_headers: false,
             logs: false,
@@ -172,6 +175,8 @@ impl Case {
                 ..aim(3, "HTTP/2 on both sides", 0.8)
             },
             Self { routes: Routes::Regexes, ..aim(3, "1000 regex routes", 1.0) },
+            Self { is_tcp: true, keeps_alive: false, ..aim(3, "TCP, a connection a request", 1.0) },
+            Self { is_tcp: true, mix: &[LARGE], ..aim(3, "TCP, 100 kB on long connections", 0.9) },
             handshakes("a TLS handshake a request, on X25519", Offer::X25519),
             handshakes("a TLS handshake a request, a browser's groups", Offer::Browser),
             handshakes("a TLS handshake a request, OpenSSL 3.0's groups", Offer::Openssl3),
@@ -208,6 +213,9 @@ impl Case {
         if self.is_browser {
             headers.extend(BROWSER_HEADERS.map(|(name, value)| (name, value.to_owned())));
             headers.push(("Cookie", format!("session={}", "c".repeat(480))));
+        }
+        if self.is_tcp && !self.keeps_alive {
+            headers.push(("Connection", "close".into()));
         }
         if self.asks_auth {
             headers.push(("Authorization", CREDENTIALS.into()));

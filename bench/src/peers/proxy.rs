@@ -76,7 +76,9 @@ impl Proxy {
     /// repeat another's figure.
     pub fn runs(&self, case: &Case) -> bool {
         match self.family {
-            Family::Evenkeel { fast_path } => fast_path || !case.has_handshakes(),
+            Family::Evenkeel { fast_path } => fast_path || !(case.has_handshakes() || case.is_tcp),
+            // Its `stream` module is a package of its own.
+            Family::Nginx { .. } if case.is_tcp => false,
             Family::Nginx { .. } => self.name != NGINX_RANDOM || case.backends >= MANY_BACKENDS,
             Family::Haproxy => haproxy::can_serve(case),
         }

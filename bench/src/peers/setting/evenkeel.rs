@@ -20,8 +20,12 @@ pub fn config(setting: &Setting<'_>, fast_path: bool) -> String {
     if case.logs {
         lines.push("access_log: {path: access.log, format: combined}".into());
     }
-    lines.push("routes:".into());
-    lines.extend(routes(case).iter().map(|keys| format!("- {{{keys}}}")));
+    if case.is_tcp {
+        lines.push("  tcp: {pool: app}".into());
+    } else {
+        lines.push("routes:".into());
+        lines.extend(routes(case).iter().map(|keys| format!("- {{{keys}}}")));
+    }
     lines.push("pools:".into());
     lines.extend(pools(setting));
     lines.join("\n") + "\n"
@@ -61,10 +65,10 @@ fn routes(case: &Case) -> Vec<String> {
 fn pools(setting: &Setting<'_>) -> Vec<String> {
     let Setting { case, auth_service, backends, .. } = setting;
     let timeouts = "timeouts: {upstream_idle: 600s}";
-    let mut lines = vec![
-        "  app:\n    algorithm: vnswrr".into(),
-        format!("    keepalive: {}\n    {timeouts}", case.keeps_alive),
-    ];
+    let mut lines = vec!["  app:\n    algorithm: vnswrr".into()];
+    if !case.is_tcp {
+        lines.push(format!("    keepalive: {}\n    {timeouts}", case.keeps_alive));
+    }
     match case.backend_protocol {
         Protocol::Http1 => {}
         Protocol::Tls => lines.push("    tls: {sni: localhost, ca: origin.pem}".into()),

@@ -33,7 +33,7 @@ pub fn config(setting: &Setting<'_>, descriptors: u64) -> String {
     if case.mix.contains(&LARGE) {
         lines.push(" maxpipes 1000".into());
     }
-    lines.push("defaults\n mode http".into());
+    lines.push(format!("defaults\n mode {}", if case.is_tcp { "tcp" } else { "http" }));
     lines.push(" timeout connect 2s\n timeout client 60s\n timeout server 60s".into());
     lines.extend(frontend(setting));
     lines.extend(backend(setting));
@@ -45,7 +45,10 @@ pub fn config(setting: &Setting<'_>, descriptors: u64) -> String {
 
 fn frontend(Setting { case, listen, .. }: &Setting<'_>) -> Vec<String> {
     let tls = if case.has_tls() { "ssl crt both.pem alpn h2,http/1.1" } else { "" };
-    let mut lines = vec![format!("frontend site\n bind {listen} {tls}\n option forwardfor")];
+    let mut lines = vec![format!("frontend site\n bind {listen} {tls}")];
+    if !case.is_tcp {
+        lines.push(" option forwardfor".into());
+    }
     if case.edits_headers {
         lines.push(
             " http-request set-header X-Region west
@@ -76,7 +79,10 @@ fn frontend(Setting { case, listen, .. }: &Setting<'_>) -> Vec<String> {
 fn backend(Setting { case, backends, .. }: &Setting<'_>) -> Vec<String> {
     let balance = if case.backends > MAX_ROUNDROBIN_SERVERS { "static-rr" } else { "roundrobin" };
     let reuse = if case.keeps_alive { "always" } else { "never\n option http-server-close" };
-    let mut lines = vec![format!("backend app\n balance {balance}\n http-reuse {reuse}")];
+    let mut lines = vec![format!("backend app\n balance {balance}")];
+    if !case.is_tcp {
+        lines.push(format!(" http-reuse {reuse}"));
+    }
     if case.mix.contains(&LARGE) {
         lines.push(" option splice-response".into());
     }
