@@ -278,7 +278,7 @@ impl Config {
             route
                 .finish(directory, loader)
                 .map_err(|error| error.at_index(index).under("routes"))?;
-            self.routes.push(route);
+            route.add_for_each_host(&mut self.routes);
         }
         Ok(())
     }

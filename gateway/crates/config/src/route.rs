@@ -13,6 +13,7 @@ pub mod files;
 pub mod guard_settings;
 mod guards;
 pub mod header_edits;
+mod hosts;
 pub mod htpasswd;
 pub mod jwt;
 pub mod limits;
@@ -68,7 +69,11 @@ pub struct RouteConfig {
     /// The names of the listeners that it is served on. Default: all.
     #[serde(with = "Block::<Vec<Name>>")]
     pub listeners: Option<Vec<Name>>,
-    /// A name, or `"*.example.com"` for every name under a domain. Default: any.
+    /// A name, or `"*.example.com"` for every name under a domain, or a list of these. Default: any.
+    #[serde(rename = "host", with = "Block::<Many<HostPattern>>")]
+    hosts: Option<Many<HostPattern>>,
+    /// A route that lists several hosts is loaded as one route for each.
+    #[serde(skip)]
     pub host: HostPattern,
     /// In place of `host`: match any host, and be tried before the routes that name one.
     before_hosts: bool,

@@ -28,11 +28,17 @@ impl Config {
         }
         warnings.extend(shadowing::hidden(&self.routes).into_iter().map(|(route, earlier)| {
             let (own, other) = (route.position(), earlier.position());
-            format!("{own}: can never match, since {other} takes all its requests; remove it, or raise its `priority`")
+            let shares_position = |twin: &&RouteConfig| twin.position == route.position;
+            let is_one_of_many = self.routes.iter().filter(shares_position).nth(1).is_some();
+            let host = if is_one_of_many { format!(" for {}", route.host) } else { String::new() };
+            format!("{own}: can never match{host}, since {other} takes all its requests; remove it, or raise its `priority`")
         }));
         warnings.extend(unguarded::warnings(self));
         warnings.extend(tcp::warnings(self));
         warnings.extend(self.clashing_cookies());
+        // A route with a list of hosts has been judged once for each.
+        let mut seen = std::collections::HashSet::new();
+        warnings.retain(|warning| seen.insert(warning.clone()));
         for (name, pool) in &self.pools {
             warnings.extend(of_pool(pool).iter().map(|warning| format!("pools.{name}.{warning}")));
         }

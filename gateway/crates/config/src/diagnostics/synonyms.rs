@@ -9,7 +9,7 @@ const RENAMED: &[(&str, &str)] = &[
     ("upstream upstreams clusters services", "pools"),
     ("workers worker_processes worker_threads", "threads"),
     ("listen bind addr server url target", "address"),
-    ("server_name hostname domain", "host"),
+    ("server_name hostname domain hosts domains", "host"),
     ("location prefix path_prefix uri url file", "path"),
     ("upstream backend cluster service target", "pool"),
     ("server servers endpoints targets hosts members upstreams", "backends"),
@@ -53,7 +53,6 @@ const RENAMED: &[(&str, &str)] = &[
 /// Keys that take more than a new name: the words, a key of the blocks where it applies, the fix.
 const RESHAPED: &[(&str, &str, &str)] = &[
     ("port host ip", "address", "write both parts in `address`, as in 127.0.0.1:8080"),
-    ("hosts domains", "host", "a route has one `host`; write a route for each"),
     ("name", "backends", "a pool's name is its key under `pools`; leave it out"),
     ("name", "address", "it goes by its `address`; leave the name out"),
     ("upstream_idle", "tunnel", "it is only for a pool, whose routes share its idle connections"),

@@ -10,7 +10,6 @@ use crate::route::condition::Subject;
 use crate::route::loader::Loader;
 use crate::route::page::finish_error_pages;
 use crate::route::response_rewrites::RedirectRewrites;
-use crate::values::host_pattern::HostPattern;
 use crate::values::pattern::Pattern;
 use crate::values::template::{Template, Variable};
 
@@ -25,14 +24,7 @@ fn ensure(holds: bool, key: &str, message: &str) -> Result {
 impl RouteConfig {
     /// Also sets `conditions` and `action`, and reads the files that the route names.
     pub(crate) fn finish(&mut self, directory: &Path, loader: &mut Loader) -> Result {
-        if self.before_hosts {
-            ensure(
-                self.host == HostPattern::Any,
-                "before_hosts",
-                "is for every host; leave `host` out",
-            )?;
-            self.host = HostPattern::BeforeAll;
-        }
+        self.check_hosts()?;
         self.check_path()?;
         self.regex_start = self.regex.as_ref().map(Pattern::literal_start).unwrap_or_default();
         self.gather_conditions()?;

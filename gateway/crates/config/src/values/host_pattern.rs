@@ -51,9 +51,9 @@ impl HostPattern {
         pattern.map_err(|_| {
             let found = shorten(text);
             let fix = if text.contains([' ', ',']) {
-                "; write a route for each name"
+                "; write a list, as in `[a.example.com, b.example.com]`"
             } else if text.starts_with('.') {
-                "; write a route for each of the two"
+                "; write both in a list, as in `[example.com, \"*.example.com\"]`"
             } else {
                 ""
             };

@@ -11,6 +11,8 @@ use crate::yaml::environment::{self, Environment};
 
 const MAX_FILES: usize = 10_000;
 const MAX_REGEXES: usize = 10_000;
+/// What each further host of a route counts for, besides the route's keys.
+const ROUTE_BYTES: usize = 64;
 
 /// One file, without the keys that only hold anchors.
 pub(crate) struct Document {
@@ -42,7 +44,7 @@ impl Documents {
         self.count(&root);
         if self.bytes > MAX_DOCUMENT_BYTES || self.expanded_bytes > document::MAX_EXPANDED_BYTES {
             return Err(ConfigError::new(
-                "with the files before it, exceeds the limit of 32 MiB, or 64 MiB with aliases expanded",
+                "with the files before it, exceeds the limit of 32 MiB, or 64 MiB with aliases and lists of hosts expanded",
             ));
         }
         if self.regexes > MAX_REGEXES {
@@ -62,10 +64,29 @@ impl Documents {
             Value::Text(text) => self.expanded_bytes += text.len(),
             Value::List(items) => items.iter().for_each(|item| self.count(item)),
             Value::Map(fields) => {
+                let (bytes, regexes) = (self.expanded_bytes, self.regexes);
+                let mut hosts = &[][..];
                 for field in fields.iter() {
                     self.regexes += usize::from(field.key.eq_ignore_ascii_case("regex"));
-                    self.count(&field.node);
+                    match &field.node.value {
+                        Value::List(items) if field.key.eq_ignore_ascii_case("host") => {
+                            hosts = items
+                        }
+                        _ => self.count(&field.node),
+                    }
                 }
+                // A route is loaded once for each of its hosts.
+                let copies = hosts.len().saturating_sub(1);
+                let with_copies = |total: usize, before: usize, more: usize| {
+                    total
+                        .saturating_add(
+                            (total.saturating_sub(before) + more).saturating_mul(copies),
+                        )
+                        .min(usize::MAX / 2)
+                };
+                self.expanded_bytes = with_copies(self.expanded_bytes, bytes, ROUTE_BYTES);
+                self.regexes = with_copies(self.regexes, regexes, 0);
+                hosts.iter().for_each(|host| self.count(host));
             }
         }
     }
