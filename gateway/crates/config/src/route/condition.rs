@@ -4,12 +4,13 @@ use std::fmt;
 
 use http::{HeaderName, Method};
 use schemars::JsonSchema;
+use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use crate::diagnostics::error::shorten;
 use crate::values::from_text;
 use crate::values::pattern::Pattern;
-use crate::values::shapes::{Shorthand, Verbatim};
+use crate::values::shapes::{Many, Shorthand, Verbatim};
 use crate::values::template::Template;
 
 /// What a condition looks at.
@@ -28,7 +29,9 @@ pub enum Subject {
 pub struct Condition {
     /// The whole value.
     pub equals: Option<Verbatim>,
-    /// It must match somewhere in the value.
+    /// It must match somewhere in the value. Of a list, one must.
+    #[serde(default, deserialize_with = "any_of")]
+    #[schemars(with = "Option<Many<Pattern>>")]
     pub regex: Option<Pattern>,
     /// Whether it must be there, or must not.
     pub present: Option<bool>,
@@ -63,6 +66,12 @@ impl Condition {
             Ok(())
         }
     }
+}
+
+fn any_of<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Pattern>, D::Error> {
+    let listed = Option::<Many<Verbatim>>::deserialize(deserializer)?.unwrap_or_default();
+    let texts: Vec<_> = listed.iter().map(|text| &*text.0).collect();
+    (!texts.is_empty()).then(|| Pattern::any_of(&texts)).transpose().map_err(D::Error::custom)
 }
 
 impl fmt::Display for Subject {

@@ -34,6 +34,18 @@ impl Pattern {
         })
     }
 
+    /// One regex that matches wherever one of `texts` does.
+    pub fn any_of(texts: &[&str]) -> Result<Self, String> {
+        if let [only] = texts {
+            return Self::parse(only);
+        }
+        // Each must be whole by itself, or its parentheses could pair with another's.
+        if let Some(faulty) = texts.iter().find(|text| syntax_of(text).is_none()) {
+            return Self::parse(faulty);
+        }
+        Self::parse(&texts.iter().map(|text| format!("(?:{text})")).collect::<Vec<_>>().join("|"))
+    }
+
     /// The same regex in any letter case; `None` if that would be too large.
     pub fn in_any_case(&self) -> Option<Self> {
         Self::parse(&format!("(?i){self}")).ok()
@@ -58,7 +70,7 @@ impl Pattern {
     }
 
     fn syntax(&self) -> Option<Hir> {
-        ParserBuilder::new().unicode(false).utf8(false).build().parse(self.0.as_str()).ok()
+        syntax_of(self.0.as_str())
     }
 
     pub fn has_group(&self, name: &str, takes_numbers: bool) -> bool {
@@ -67,6 +79,10 @@ impl Pattern {
             Err(_) => self.0.capture_names().any(|own| own == Some(name)),
         }
     }
+}
+
+fn syntax_of(regex: &str) -> Option<Hir> {
+    ParserBuilder::new().unicode(false).utf8(false).build().parse(regex).ok()
 }
 
 /// Adds the literal text that `hir` starts with to `text`, and returns whether that was all of `hir`.
@@ -110,6 +126,16 @@ impl<'de> Deserialize<'de> for Pattern {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_regex_of_a_list_stands_alone() {
+        let list = Pattern::any_of(&["(?i)^a$", "^b$"]).unwrap();
+        assert_eq!(
+            ["A", "b", "B"].map(|text| list.0.is_match(text.as_bytes())),
+            [true, true, false]
+        );
+        assert!(Pattern::any_of(&["(a", "b)"]).is_err());
+    }
 
     #[test]
     fn only_an_anchored_regex_has_a_literal_start() {
