@@ -21,7 +21,7 @@ pub struct HeaderEdits {
     pub set: BTreeMap<FieldName, FieldValue>,
     /// Headers to add beside those of the same name.
     pub add: BTreeMap<FieldName, Many<FieldValue>>,
-    /// The names of headers to drop, before `set`.
+    /// The names of headers to drop, before `set`. `"*"` drops all but Host and those that frame the message.
     pub remove: Vec<FieldName>,
 }
 
@@ -67,14 +67,16 @@ impl HeaderEdits {
     /// Whether a header of this name, in any letter case, is removed or replaced.
     #[inline]
     pub fn names(&self, name: &str) -> bool {
-        self.remove.iter().any(|own| own.0.eq_ignore_ascii_case(name)) || self.sets(name)
+        self.remove.iter().any(|own| own.0.eq_ignore_ascii_case(name) || own.is_wildcard_for(name))
+            || self.sets(name)
     }
 
     /// As [`Self::names`], for a backend that reads `_` as `-`.
     #[inline]
     pub fn names_to_cgi(&self, name: &str) -> bool {
         let is_same = |own: &FieldName| is_same_to_cgi(&own.0, name);
-        self.remove.iter().any(is_same) || (!self.set.is_empty() && self.set.keys().any(is_same))
+        self.remove.iter().any(|own| is_same(own) || own.is_wildcard_for(name))
+            || (!self.set.is_empty() && self.set.keys().any(is_same))
     }
 
     #[inline]
@@ -128,6 +130,16 @@ pub struct FieldName(pub String, pub HeaderName);
 #[derive(Clone, Debug, PartialEq, JsonSchema)]
 #[schemars(with = "Template")]
 pub struct FieldValue(pub Template);
+
+impl FieldName {
+    /// Whether this is `*`, and a message can do without the header `name`.
+    #[inline]
+    fn is_wildcard_for(&self, name: &str) -> bool {
+        const NEEDED: [&str; 5] =
+            ["connection", "content-length", "host", "transfer-encoding", "upgrade"];
+        self.0 == "*" && !NEEDED.iter().any(|needed| needed.eq_ignore_ascii_case(name))
+    }
+}
 
 impl Ord for FieldName {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
