@@ -4,8 +4,10 @@
 pub mod access;
 pub mod certificates;
 pub mod compression;
+pub mod condition;
 pub mod handler;
 pub mod listen;
+pub mod liveness;
 pub mod requests;
 pub mod target;
 pub mod value;

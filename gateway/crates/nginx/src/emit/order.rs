@@ -49,8 +49,7 @@ fn reachable(rules: Vec<(Matcher, Map)>) -> Vec<(Matcher, Map)> {
 fn is_special_case(narrow: &Matcher, wide: &Matcher) -> bool {
     (&narrow.exact, &narrow.starts_with, &narrow.regex)
         == (&wide.exact, &wide.starts_with, &wide.regex)
-        && narrow.when.starts_with(&wide.when)
-        && (wide.methods.is_empty() || wide.methods == narrow.methods)
+        && narrow.is_within(wide)
 }
 
 fn path_of(matcher: &Matcher) -> &str {

@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use regex::escape;
 
+use crate::model::condition::{Check, Condition};
 use crate::model::value::{Value, encoded_path};
 use crate::parse::pcre::Regex;
 use crate::parse::values::Size;
@@ -33,7 +34,7 @@ pub struct Matcher {
     pub starts_with: String,
     pub regex: Option<String>,
     pub methods: Vec<String>,
-    pub when: Vec<Map>,
+    pub when: Vec<Condition>,
 }
 
 /// What is the same for all the requests of one listener and host.
@@ -184,19 +185,36 @@ impl Requests {
     fn require(&mut self, value: &Value, test: &Test, wanted: bool) {
         self.remember(value.clone(), test, wanted);
         let has_free_path = wanted && value.is("path") && self.matcher.regex.is_none();
-        let condition = |key: &str, text: &str| Map::default().with(key, text);
-        let condition = match test {
+        // The gateway leaves such a path as it is, so the client's target tells what the path is.
+        let is_plain = |path: &str| {
+            let is_usual = |c: char| c.is_ascii_alphanumeric() || "/-_.".contains(c);
+            path.starts_with('/')
+                && path.chars().all(is_usual)
+                && !path.contains("//")
+                && !path.split('/').any(|segment| matches!(segment, "." | ".."))
+        };
+        if let Test::Equals(target) = test
+            && wanted
+            && value.is("uri")
+            && is_plain(target)
+            && self.matcher.regex.is_none()
+            && self.matcher.exact.is_none()
+            && target.starts_with(&self.matcher.starts_with)
+        {
+            self.matcher.exact = Some(target.clone());
+        }
+        let check = match test {
             Test::Equals(path) if has_free_path => return self.matcher.exact = Some(path.clone()),
             Test::StartsWith(start) if wanted && value.is("path") => {
                 return self.matcher.starts_with = start.clone();
             }
-            Test::Equals(text) => condition("equals", text),
-            Test::EqualsInAnyCase(text) => condition("equals", text).with("ignore_case", true),
-            Test::StartsWith(start) => condition("regex", &format!("^{}", escape(start))),
-            Test::Matches(regex) if !wanted => condition("regex", regex.compiled.0.as_str()),
+            Test::Equals(text) => Check::Equals(text.clone()),
+            Test::EqualsInAnyCase(text) => Check::EqualsInAnyCase(text.clone()),
+            Test::StartsWith(start) => Check::regex(&format!("^{}", escape(start))),
+            Test::Matches(regex) if !wanted => Check::regex(regex.compiled.0.as_str()),
             Test::Matches(regex) => {
                 if let Some(excluded) = &regex.excluded {
-                    self.add_condition(value, condition("regex", excluded.0.as_str()), false);
+                    self.add_condition(value, Check::regex(excluded.0.as_str()), false);
                 }
                 let (prefix, first) =
                     if has_free_path { ("", 1) } else { ("g", self.named_groups + 1) };
@@ -207,16 +225,29 @@ impl Requests {
                     return self.matcher.regex = Some(regex.compiled.to_string());
                 }
                 self.named_groups += regex.names.len();
-                condition("regex", &regex.with_names(first))
+                Check::Regex { plain: regex.compiled.to_string(), named: regex.with_names(first) }
             }
         };
-        self.add_condition(value, condition, wanted);
+        self.add_condition(value, check, wanted);
     }
 
-    fn add_condition(&mut self, value: &Value, condition: Map, wanted: bool) {
+    fn add_condition(&mut self, value: &Value, check: Check, wanted: bool) {
         let subject = if value.is_made_of_path() { value.encoded() } else { value.clone() };
-        let condition = condition.with("not", (!wanted).then_some(true));
-        self.matcher.when.push(Map::default().with(&subject.text_template(), condition));
+        let subject = subject.text_template();
+        self.matcher.when.push(Condition { subject, check, is_negated: !wanted });
+    }
+
+    /// Whether `part` has the path, the query and the restrictions that these requests have.
+    pub fn has_target_of(&self, part: &Self) -> bool {
+        (&self.uri, &self.args) == (&part.uri, &part.args)
+            && self.is_target_intact == part.is_target_intact
+            && self.has_left_location == part.has_left_location
+            && self.is_internal == part.is_internal
+    }
+
+    /// Takes back a `part` that was divided off, and forgets what held only without it.
+    pub fn rejoin(&mut self, part: &Self) {
+        self.judged.retain(|known| part.judged.contains(known));
     }
 
     fn capture_in(&mut self, text: &str, regex: &Regex) {
@@ -257,6 +288,15 @@ impl Requests {
 }
 
 impl Matcher {
+    /// Whether it asks all that `wide` does.
+    pub fn is_within(&self, wide: &Self) -> bool {
+        (wide.exact.is_none() || self.exact == wide.exact)
+            && (wide.regex.is_none() || self.regex == wide.regex)
+            && self.starts_with.starts_with(&wide.starts_with)
+            && self.when.starts_with(&wide.when)
+            && (wide.methods.is_empty() || wide.methods == self.methods)
+    }
+
     pub fn to_yaml(&self) -> Map {
         let starts_with =
             Some(&self.starts_with).filter(|start| !start.is_empty() && self.exact.is_none());
@@ -265,6 +305,6 @@ impl Matcher {
             .with("starts_with", starts_with.map(|start| encoded_path(start)))
             .with("regex", self.regex.as_deref())
             .with("methods", self.methods.clone())
-            .with("when", self.when.clone())
+            .with("when", Vec::from_iter(self.when.iter().map(Condition::to_yaml)))
     }
 }

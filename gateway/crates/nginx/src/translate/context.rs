@@ -1,12 +1,13 @@
 //! What the whole import shares while it works through the servers.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use anyhow::Result;
 
 use crate::model::certificates::Certificates;
+use crate::model::liveness;
 use crate::model::variables::Definitions;
 use crate::parse::directive::Directive;
 use crate::parse::pcre::Regex;
@@ -14,28 +15,44 @@ use crate::pools::Pools;
 
 /// Rewrites and conditions multiply the cases, so the work has a limit of its own.
 const MAX_STEPS: usize = 5_000_000;
+/// What each server adds to that limit.
+const STEPS_FOR_A_SERVER: usize = 50_000;
 const MAX_REGEXES: usize = 10_000;
 
 type Translation = Option<Rc<Regex>>;
 
 pub struct Context<'a> {
     pub definitions: Definitions<'a>,
+    /// The variables that may be read outside the script that sets them.
+    pub read_elsewhere: HashSet<String>,
     pub pools: RefCell<Pools<'a>>,
     pub files: &'a Certificates<'a>,
     regexes: RefCell<HashMap<(String, bool), Translation>>,
     steps: Cell<usize>,
+    max_steps: usize,
 }
 
 impl<'a> Context<'a> {
     pub fn new(http: &'a [Directive], files: &'a Certificates<'a>) -> Result<Self> {
         let (definitions, pools) = (Definitions::read(http), Pools::new(http, files)?.into());
-        Ok(Self { definitions, pools, files, regexes: RefCell::default(), steps: Cell::new(0) })
+        let servers = http.iter().filter(|directive| directive.name == "server").count();
+        let max_steps = MAX_STEPS + servers * STEPS_FOR_A_SERVER;
+        let read_elsewhere = liveness::read_elsewhere(http);
+        Ok(Self {
+            read_elsewhere,
+            max_steps,
+            definitions,
+            pools,
+            files,
+            regexes: RefCell::default(),
+            steps: Cell::new(0),
+        })
     }
 
     pub fn spend(&self, steps: usize, directive: &Directive) -> Result<()> {
         self.steps.set(self.steps.get() + steps);
-        let why = || format!("makes more cases than the limit of {MAX_STEPS} steps allows");
-        (self.steps.get() <= MAX_STEPS).then_some(()).ok_or_else(|| directive.invalid(why()))
+        let why = || format!("makes more cases than the limit of {} steps allows", self.max_steps);
+        (self.steps.get() <= self.max_steps).then_some(()).ok_or_else(|| directive.invalid(why()))
     }
 
     /// `None` if the gateway has no equivalent.

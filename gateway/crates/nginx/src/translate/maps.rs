@@ -91,7 +91,17 @@ fn look_up(
             }
             context.spend(10, map)
         };
-        for (test, text) in &entries {
+        let fixed = |text: &str| {
+            let has_map = names_in(text).any(|name| context.definitions.maps.contains_key(&name));
+            let value = context.definitions.expand(text, &rest).filter(|_| !has_map)?;
+            rest.known(&value).as_text().map(str::to_owned)
+        };
+        // Plain keys exclude each other, so one that gives the default needs no case of its own.
+        let are_plain = entries.iter().all(|(test, _)| matches!(test, Test::EqualsInAnyCase(_)));
+        let usual = fixed(default).filter(|_| are_plain);
+        let needed: Vec<_> =
+            entries.iter().filter(|(_, text)| usual.is_none() || fixed(text) != usual).collect();
+        for (test, text) in needed {
             let part;
             (part, is_any_left) = rest.divide(&source, test, true);
             part.map_or(Ok(()), |part| give(part, text))?;

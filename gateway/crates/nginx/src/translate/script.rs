@@ -1,8 +1,11 @@
 //! `set`, `if`, `rewrite`, `return` and `break`. nginx runs those of a server and then those of a location,
 //! in order, before any access rule.
 
+mod joining;
+
 use anyhow::Result;
 
+use self::joining::Joiner;
 use crate::model::access;
 use crate::model::handler::Action;
 use crate::model::requests::{Requests, Test};
@@ -30,30 +33,37 @@ pub fn run<'a>(
     requests: Requests,
 ) -> Result<Vec<Ending<'a>>> {
     let steps = flatten(block);
-    let (mut waiting, mut ended) = (
-        vec![(Ending { requests, condition: None, has_new_uri: false, answer: None }, Some(0))],
-        Vec::new(),
-    );
-    while let Some((so_far, next)) = waiting.pop() {
-        let Some((at, &(step, end))) = next.and_then(|at| Some((at, steps.get(at)?))) else {
-            ended.push(so_far);
-            continue;
-        };
-        // A step copies the conditions so far.
-        context.spend(5 + 4 * so_far.requests.matcher.when.len(), step)?;
-        let mut outcomes = Vec::new();
-        let texts = if step.name == "if" { step.words() } else { Vec::new() };
-        for requests in maps::resolve(context, so_far.requests, &texts)? {
-            let so_far = Ending { requests, answer: None, ..so_far };
-            let mut go = |ending, flow| outcomes.push((ending, flow));
-            Step { context, directive: step.read(), go: &mut go }.take(so_far)?;
+    let joiner = Joiner::new(context, block, steps.iter().map(|&(step, _)| step));
+    let start = Ending { requests, condition: None, has_new_uri: false, answer: None };
+    // Each class is with the index of its next step, or with `None` once it has left the script.
+    let (mut classes, mut ended) = (vec![(start, Some(0))], Vec::new());
+    for (at, &(step, end)) in steps.iter().enumerate() {
+        context.spend(classes.len() / 4, step)?;
+        for (so_far, next) in std::mem::take(&mut classes) {
+            if next != Some(at) {
+                joiner.push(&mut classes, so_far, next);
+                continue;
+            }
+            // A step copies the conditions so far.
+            context.spend(5 + 4 * so_far.requests.matcher.when.len(), step)?;
+            let texts = if step.name == "if" { step.words() } else { Vec::new() };
+            for requests in maps::resolve(context, so_far.requests, &texts)? {
+                let so_far = Ending { requests, answer: None, ..so_far };
+                let mut go = |ending, flow| {
+                    let next = match flow {
+                        Flow::Next => Some(at + 1),
+                        Flow::SkipBlock => Some(end),
+                        Flow::Stop => None,
+                    };
+                    joiner.push(&mut classes, ending, next);
+                };
+                Step { context, directive: step.read(), go: &mut go }.take(so_far)?;
+            }
         }
-        waiting.extend(outcomes.into_iter().rev().map(|(ending, flow)| match flow {
-            Flow::Next => (ending, Some(at + 1)),
-            Flow::SkipBlock => (ending, Some(end)),
-            Flow::Stop => (ending, None),
-        }));
+        let finished = classes.iter().take_while(|(_, next)| next.is_none()).count();
+        ended.extend(classes.drain(..finished).map(|(ending, _)| ending));
     }
+    ended.extend(classes.into_iter().map(|(ending, _)| ending));
     Ok(ended)
 }
 
