@@ -1,6 +1,7 @@
 //! The results: the `routes`, `listeners` and `server` sections, and the report of what was lost.
 //! This folder may use every other, and none uses it.
 
+mod alternatives;
 mod listener_tls;
 pub mod listeners;
 mod order;
@@ -8,3 +9,4 @@ pub mod process;
 mod real_ip;
 pub mod report;
 pub mod routes;
+pub mod sharing;

@@ -20,7 +20,7 @@ use anyhow::{Context as _, Result};
 use evenkeel_config::Config;
 
 pub use self::emit::report::Report;
-use self::emit::{listeners, process, routes};
+use self::emit::{listeners, process, routes, sharing};
 use self::model::certificates::Certificates;
 use self::parse::directive::Directive;
 use self::parse::scope::Scope;
@@ -68,11 +68,11 @@ fn translate(tree: &[Directive], directory: &Path) -> Result<Option<String>> {
     let listeners =
         listeners.iter().map(|listener| listener.to_yaml(routes.name_listeners, &certificates));
     let pools = context.pools.into_inner().into_yaml(&mut routes.all);
-    let document = Map::default()
+    let head = Map::default()
         .with("server", process::settings(&servers)?.with("cache", cache::limits(&scope)?))
-        .with("listeners", listeners.collect::<Result<Vec<_>>>()?)
-        .with("routes", routes.all)
-        .with("pools", pools);
+        .with("listeners", listeners.collect::<Result<Vec<_>>>()?);
+    let shared = sharing::share(&mut routes.all);
+    let document = head.with("x-shared", shared).with("routes", routes.all).with("pools", pools);
 
     // Files that cannot be read here have been reported, and must not hide other faults.
     let checked = match certificates.are_usable() {

@@ -14,12 +14,17 @@ pub enum Yaml {
     Map(Map),
     /// The comment is one line. It goes above a list's item, and else after the value or key.
     Commented(Box<Yaml>, String),
+    /// A list or a map with the name of its anchor. It may only be the item of a list.
+    Anchored(Box<Yaml>, String),
 }
 
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Map(Vec<(String, Yaml)>);
 
 impl Map {
+    /// The key whose value, a map, gives the keys that this map lacks.
+    pub const MERGE: &str = "<<";
+
     /// Leaves the key out if the value is `None` or empty.
     pub fn with(self, key: &str, value: impl Into<Yaml>) -> Self {
         match value.into() {
@@ -41,6 +46,18 @@ impl Map {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn filtered(&self, is_kept: impl Fn(&str) -> bool) -> Self {
+        Self(self.0.iter().filter(|(key, _)| is_kept(key)).cloned().collect())
+    }
+
+    pub fn fields_mut(&mut self) -> impl Iterator<Item = (&str, &mut Yaml)> {
+        self.0.iter_mut().map(|(key, value)| (&**key, value))
     }
 
     pub fn get(&self, key: &str) -> Option<&Yaml> {
@@ -78,11 +95,25 @@ impl Yaml {
         Self::Commented(Box::new(self), comment.into())
     }
 
+    pub fn anchored(self, name: String) -> Self {
+        Self::Anchored(Box::new(self), name)
+    }
+
+    pub fn alias(name: &str) -> Self {
+        Self::Scalar(format!("*{name}"))
+    }
+
+    /// Whether it is a list or a map that takes at least so many `bytes`.
+    pub fn is_collection_of(&self, bytes: usize) -> bool {
+        matches!(self, Self::List(_) | Self::Map(_))
+            && self.on_one_line().is_some_and(|line| line.len() >= bytes)
+    }
+
     pub fn as_map_mut(&mut self) -> Option<&mut Map> {
         match self {
             Self::Map(map) => Some(map),
             Self::Commented(value, _) => value.as_map_mut(),
-            Self::Scalar(_) | Self::List(_) => None,
+            Self::Scalar(_) | Self::List(_) | Self::Anchored(..) => None,
         }
     }
 
@@ -94,7 +125,7 @@ impl Yaml {
                 value.find_values_of(key, found);
             }),
             Self::Commented(value, _) => value.find_values_of(key, found),
-            Self::Scalar(_) | Self::List(_) => {}
+            Self::Scalar(_) | Self::List(_) | Self::Anchored(..) => {}
         }
     }
 
@@ -123,7 +154,7 @@ impl Yaml {
                     .map(|(key, value)| Some(format!("{}: {}", quoted(key), value.on_one_line()?)));
                 format!("{{{}}}", joined(fields.collect())?)
             }
-            Self::Commented(..) => return None,
+            Self::Commented(..) | Self::Anchored(..) => return None,
         })
     }
 
@@ -132,7 +163,7 @@ impl Yaml {
             Self::Scalar(text) => format!("{:indent$}{text}\n", ""),
             Self::List(items) => items.iter().map(|value| item(value, indent)).collect(),
             Self::Map(map) => map.0.iter().map(|(key, value)| field(key, value, indent)).collect(),
-            Self::Commented(value, _) => value.lines(indent),
+            Self::Commented(value, _) | Self::Anchored(value, _) => value.lines(indent),
         }
     }
 
@@ -149,7 +180,7 @@ fn field(key: &str, value: &Yaml, indent: usize) -> String {
         Yaml::Commented(value, comment) => (&**value, format!("   # {comment}")),
         _ => (value, String::new()),
     };
-    let key = quoted(key);
+    let key = if key == Map::MERGE { key.into() } else { quoted(key) };
     match value.if_short(indent, key.len() + 2) {
         Some(line) => format!("{:indent$}{key}: {line}{comment}\n", ""),
         None => format!("{:indent$}{key}:{comment}\n{}", "", value.lines(indent + 2)),
@@ -160,6 +191,9 @@ fn item(value: &Yaml, indent: usize) -> String {
     match (value, value.if_short(indent, 2)) {
         (Yaml::Commented(value, comment), _) => {
             format!("{:indent$}# {comment}\n{}", "", item(value, indent))
+        }
+        (Yaml::Anchored(value, name), _) => {
+            format!("{:indent$}- &{name}\n{}", "", value.lines(indent + 2))
         }
         (_, Some(line)) => format!("{:indent$}- {line}\n", ""),
         (_, None) => format!("{:indent$}- {}", "", value.lines(indent + 2).trim_start()),

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use crate::emit::alternatives::Alternatives;
 use crate::model::requests::Matcher;
 use crate::yaml::Map;
 
 /// Each route's keys, but for its host and listeners.
-pub fn routes(rules: Vec<(Matcher, Map)>) -> Vec<Map> {
+pub fn routes(rules: Vec<(Matcher, Map)>, alternatives: &mut Alternatives) -> Vec<Map> {
     let (mut routes, mut priority, mut later) = (Vec::new(), 0, Later::default());
-    for (matcher, rest) in reachable(rules).into_iter().rev() {
+    for (matcher, rest) in alternatives.combine(reachable(rules)).into_iter().rev() {
         if later.would_take_from(&matcher) {
             (priority, later) = (priority + 1, Later::default());
         }

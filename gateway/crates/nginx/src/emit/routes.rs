@@ -1,14 +1,15 @@
 //! The `routes` section. Each host has a route for every path, since the gateway would otherwise try a
 //! wider host, which nginx never does.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use evenkeel_config::HostPattern;
 
+use crate::emit::alternatives::Alternatives;
 use crate::emit::listeners::Listener;
-use crate::emit::order;
+use crate::emit::{listener_tls, order};
 use crate::model::handler::{Action, Files, Rule};
 use crate::model::requests::{Arrival, Requests, Test};
 use crate::model::value::Value;
@@ -33,41 +34,87 @@ pub fn build<'a>(
     listeners: &[Listener<'_, 'a>],
     context: &Context<'a>,
 ) -> Result<Routes> {
-    let (mut routes, mut seen) =
-        (Routes { all: Vec::new(), name_listeners: false }, HashSet::new());
+    let (mut sites, mut seen, mut count) = (Sites::default(), HashSet::new(), 0);
+    let mut alternatives = Alternatives::default();
     let hosts = servers.iter().flat_map(|server| &server.hosts).chain([&HostPattern::Any]);
     for host in hosts.filter(|&host| seen.insert(host)) {
         // Listeners that treat the host alike share their routes.
         let mut groups = Vec::<(Vec<Map>, Vec<&str>)>::new();
-        for listener in listeners.iter().filter(|listener| listener.owner(host).is_some()) {
-            let own = order::routes(
-                rules(host, listener, context)?.into_iter().map(Rule::into_parts).collect(),
-            );
-            match groups.iter_mut().find(|(same, _)| *same == own) {
-                Some((_, names)) => names.push(&listener.name),
-                None => groups.push((own, vec![&listener.name])),
+        let mut group_of = HashMap::<_, usize>::new();
+        for listener in listeners {
+            let Some(server) = listener.owner(host) else { continue };
+            let key = (std::ptr::from_ref(server), arrival(host, listener));
+            // For any host, the listener's other servers count too.
+            if let Some(&group) =
+                group_of.get(&key).filter(|_| matches!(host, HostPattern::Exact(_)))
+            {
+                groups[group].1.push(&listener.name);
+                continue;
             }
+            let parts = rules(host, listener, context)?.into_iter().map(Rule::into_parts);
+            let own = order::routes(parts.collect(), &mut alternatives);
+            let group = groups.iter().position(|(same, _)| *same == own).unwrap_or(groups.len());
+            if group == groups.len() {
+                groups.push((own, Vec::new()));
+            }
+            groups[group].1.push(&listener.name);
+            group_of.insert(key, group);
         }
-        let first = routes.all.len();
-        for (own, names) in groups {
-            let names = (names.len() < listeners.len()).then_some(names);
-            routes.name_listeners |= names.is_some();
-            let start = Map::default()
-                .with("host", (*host != HostPattern::Any).then(|| host.to_string()))
-                .with("listeners", names);
-            routes.all.extend(own.into_iter().map(|route| Yaml::from(start.clone().and(route))));
-        }
+        count += groups.iter().map(|(own, _)| own.len()).sum::<usize>();
         ensure!(
-            routes.all.len() <= MAX_ROUTES,
+            count <= MAX_ROUTES,
             "names times locations exceed the limit of {MAX_ROUTES} routes"
         );
-        if let Some(first) =
-            routes.all.get_mut(first).filter(|_| *host == HostPattern::Any && first > 0)
-        {
-            *first = first.clone().commented("Any other host: nginx's default server");
+        for group in groups {
+            let place = sites.len();
+            sites.entry(group).or_insert((place, Vec::new())).1.push(host);
         }
     }
-    Ok(routes)
+    Ok(write(sites, listeners.len()))
+}
+
+/// For each list of routes and the names of its listeners: its place in the file, and the hosts that have it.
+type Sites<'s> = HashMap<(Vec<Map>, Vec<&'s str>), (usize, Vec<&'s HostPattern>)>;
+
+fn write(sites: Sites<'_>, listeners: usize) -> Routes {
+    let mut sites = Vec::from_iter(sites);
+    sites.sort_by_key(|&(_, (place, _))| place);
+    let mut routes = Routes { all: Vec::new(), name_listeners: false };
+    for ((own, names), (_, hosts)) in sites {
+        let names = (names.len() < listeners).then_some(names);
+        routes.name_listeners |= names.is_some();
+        let host: Yaml = match hosts[..] {
+            [HostPattern::Any] => None::<&str>.into(),
+            [only] => only.to_string().into(),
+            _ => Vec::from_iter(hosts.iter().map(ToString::to_string)).into(),
+        };
+        let start = Map::default().with("host", host).with("listeners", names);
+        let first = routes.all.len();
+        routes.all.extend(own.into_iter().map(|route| Yaml::from(start.clone().and(route))));
+        let comment = match hosts[..] {
+            [HostPattern::Any] if first > 0 => "Any other host: nginx's default server",
+            [_, .., HostPattern::Any] => {
+                "\"*\" is any other host, since this is nginx's default server"
+            }
+            _ => continue,
+        };
+        if let Some(first) = routes.all.get_mut(first) {
+            *first = first.clone().commented(comment);
+        }
+    }
+    routes
+}
+
+fn arrival(host: &HostPattern, listener: &Listener<'_, '_>) -> Arrival {
+    Arrival {
+        is_tls: listener.listen.is_tls,
+        needs_certificate: listener_tls::verification(&listener.servers)
+            .filter(|_| listener.listen.is_tls)
+            .map(|mode| mode == "on"),
+        port: listener.listen.address.port(),
+        has_trusted_proxies: !listener.trust.proxies.is_empty(),
+        host: if let HostPattern::Exact(name) = host { Some(name.clone()) } else { None },
+    }
 }
 
 /// For any host, the servers whose names are regexes come ahead of the default one.
@@ -76,15 +123,7 @@ fn rules<'a>(
     listener: &Listener<'_, 'a>,
     context: &Context<'a>,
 ) -> Result<Vec<Rule<'a>>> {
-    let mut rest = Requests::all(Rc::new(Arrival {
-        is_tls: listener.listen.is_tls,
-        needs_certificate: crate::emit::listener_tls::verification(&listener.servers)
-            .filter(|_| listener.listen.is_tls)
-            .map(|mode| mode == "on"),
-        port: listener.listen.address.port(),
-        has_trusted_proxies: !listener.trust.proxies.is_empty(),
-        host: if let HostPattern::Exact(name) = host { Some(name.clone()) } else { None },
-    }));
+    let mut rest = Requests::all(Rc::new(arrival(host, listener)));
     let servers = listener.servers.iter().filter(|_| *host == HostPattern::Any);
     let mut patterns: Vec<_> =
         servers.flat_map(|server| server.patterns.iter().map(move |own| (own, server))).collect();
