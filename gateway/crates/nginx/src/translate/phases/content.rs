@@ -141,22 +141,24 @@ impl<'a> Phases<'_, 'a> {
         let fallback =
             fallback.filter(|(_, target)| requests.known(&requests.uri).as_text() != Some(target));
         let may_rewrite = fallback.is_none();
-        let mut files = match static_files::read(
-            (location, scope),
-            names,
-            may_rewrite,
-            &mut requests,
-            self.context,
-        )? {
-            Root::Files(files) => Some(files),
-            Root::Unset => {
+        // This is the customary way to go straight to the fallback.
+        let root = if fallback.is_some() && names == ["/dev/null"] {
+            None
+        } else {
+            let place = (*location, scope);
+            Some(static_files::read(place, names, may_rewrite, &mut requests, self.context)?)
+        };
+        let mut files = match root {
+            None => None,
+            Some(Root::Files(files)) => Some(files),
+            Some(Root::Unset) => {
                 block.remark(
                     Loss::Changed,
                     "has no `root`, so it finds no file, where nginx has a default directory",
                 );
                 None
             }
-            Root::Lost(why) => {
+            Some(Root::Lost(why)) => {
                 let handler = Handler::new(block, Action::closed(block, Loss::Routing, why));
                 return Ok(vec![Rule { matcher: requests.matcher, handler }]);
             }

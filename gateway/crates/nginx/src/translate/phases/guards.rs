@@ -92,7 +92,13 @@ impl<'a> Phases<'_, 'a> {
 
     fn auth(&self, auth: &'a Directive, scope: &Scope<'a>, requests: &mut Requests) -> Guards<'a> {
         let proxy = match self.side_trip(auth, auth.only()?, requests)? {
-            Some((Handler { action: Action::Proxy(proxy), files: None, .. }, 0)) => proxy,
+            Some((Handler { action: Action::Proxy(proxy), files, .. }, 0)) => {
+                if files.is_some() {
+                    let text = "always asks the service, even if `try_files` would find a file";
+                    auth.remark(Loss::Changed, text);
+                }
+                proxy
+            }
             Some((
                 Handler { action: Action::Respond { status: 200..300, .. }, files: None, .. },
                 0,
