@@ -24,7 +24,7 @@ const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic 
     location map mirror port_in_redirect proxy_buffering proxy_connect_timeout proxy_cookie_domain proxy_cookie_path \
     proxy_cache proxy_cache_bypass proxy_cache_key proxy_cache_methods proxy_cache_use_stale proxy_cache_valid proxy_no_cache \
     proxy_hide_header proxy_intercept_errors proxy_next_upstream proxy_next_upstream_tries proxy_pass \
-    proxy_pass_header proxy_read_timeout proxy_redirect proxy_request_buffering proxy_send_timeout proxy_set_header return rewrite root \
+    proxy_pass_header proxy_pass_request_body proxy_pass_request_headers proxy_read_timeout proxy_redirect proxy_request_buffering proxy_send_timeout proxy_set_header return rewrite root \
     satisfy server_name_in_redirect set ssl_certificate ssl_certificate_key try_files";
 
 /// Starts of names that change no request's way, and what to know in their place.
@@ -49,7 +49,7 @@ const HINTS: [(&str, &str); 12] = [
     (
         "add_trailer auth_delay chunked_transfer_encoding early_hints etag geo http2_ http3 \
          if_modified_since keepalive_ limit_conn_ limit_rate limit_req_ lingering_ max_ranges \
-         more_ msie_ proxy_bind proxy_cookie_flags proxy_force_ranges proxy_ignore_client_abort \
+         msie_ proxy_bind proxy_cookie_flags proxy_force_ranges proxy_ignore_client_abort \
          proxy_limit_rate proxy_next_upstream_timeout proxy_pass_trailers proxy_socket_keepalive \
          proxy_ssl_ quic_ session_sticky_hide_cookie split_clients underscores_in_headers userid",
         "the gateway has no such setting",
@@ -57,8 +57,24 @@ const HINTS: [(&str, &str); 12] = [
 ];
 
 /// Starts of names that do change it.
-const ROUTING: &str = "autoindex disable_symlinks merge_slashes proxy_method proxy_pass_request_ proxy_set_body \
+const ROUTING: &str = "autoindex disable_symlinks merge_slashes proxy_method \
     recursive_error_pages";
+
+/// Starts of names without which something can leak, or a cookie or a check is weaker, and what then happens.
+const PROTECTIVE: [(&str, &str); 6] = [
+    (
+        "more_clear_input_headers more_set_input_headers",
+        "the backend gets the client's own headers",
+    ),
+    ("more_clear_headers more_set_headers", "clients get the backend's own headers"),
+    ("set_cookie_flag", "cookies keep the backend's own flags"),
+    ("proxy_set_body", "the backend gets the client's own body"),
+    ("proxy_ssl_crl", "a backend's revoked certificate is accepted"),
+    (
+        "js_header_filter js_body_filter header_filter_by_lua body_filter_by_lua",
+        "clients get what it may have removed",
+    ),
+];
 
 const ALWAYS: &str = "note: unlike nginx, the gateway always sets X-Forwarded-* and X-Request-Id, follows no \
     X-Accel-Redirect and no link out of a root, and refuses ambiguous paths. It is stricter too: a guard also covers its \
@@ -148,6 +164,8 @@ fn verdict(directive: &Directive) -> (Loss, String) {
         || ["limit_conn", "limit_req", "set_real_ip_from", "real_ip_header"].contains(&name)
     {
         (Loss::Access, "has no equivalent here".into())
+    } else if let Some((_, effect)) = PROTECTIVE.iter().find(|(starts, _)| is_among(starts)) {
+        (Loss::Access, format!("is not carried over, so {effect}"))
     } else if name == "internal" {
         (
             Loss::Routing,

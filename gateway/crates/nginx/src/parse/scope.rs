@@ -56,6 +56,10 @@ impl<'a> Scope<'a> {
         }
     }
 
+    pub fn is_on_by_default(&self, name: &str) -> Result<bool> {
+        Ok(self.peek(name).is_empty() || self.is_on(name)?)
+    }
+
     pub fn is_on(&self, name: &str) -> Result<bool> {
         let Some(flag) = self.one(name) else { return Ok(false) };
         match &*flag.only()?.to_ascii_lowercase() {

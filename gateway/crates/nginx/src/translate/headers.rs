@@ -23,6 +23,9 @@ const HIDDEN: [&str; 6] = [
     "X-Accel-Limit-Rate",
     "X-Accel-Redirect",
 ];
+/// Starts of the names of response headers that protect users or their cookies.
+const PROTECTIVE: &str = "cache-control clear-site-data content-disposition content-security-policy cross-origin- \
+    permissions-policy referrer-policy set-cookie strict-transport-security x-content-type-options x-frame-options";
 /// Those that `add_header` without `always`, and `expires`, apply to.
 const STATUSES: [&str; 7] = ["200", "201", "204", "206", "301-304", "307", "308"];
 /// Of one kind in a block. Every route under the block repeats them.
@@ -51,6 +54,10 @@ pub fn for_requests(
     context: &Context<'_>,
 ) -> Result<Map> {
     let (mut edits, mut host) = (Edits::default(), Some(Value::text(target.host())));
+    let passes_headers = target.is_grpc || scope.is_on_by_default("proxy_pass_request_headers")?;
+    if !passes_headers {
+        edits.remove.push("*");
+    }
     for directive in in_force(scope, &target.setting("set_header"), context)? {
         let [name, text] = &directive.args[..] else {
             return Err(directive.invalid("takes a name and a value; is a `;` missing?"));
@@ -80,7 +87,7 @@ pub fn for_requests(
         };
         match &*lower {
             "host" => host = Some(value).filter(|value| !value.is("header:host")),
-            _ if is_default(&lower, &value, requests) => {}
+            _ if passes_headers && is_default(&lower, &value, requests) => {}
             _ if value.size() == 0 => edits.remove.push(name),
             _ if edits.set.iter().any(|(earlier, _)| earlier.eq_ignore_ascii_case(name)) => {
                 edits.add.push((name, value))
@@ -136,7 +143,7 @@ pub fn for_responses(
             _ => return Err(directive.invalid("takes a name and a value; is a `;` missing?")),
         };
         match context.definitions.expand(text, requests) {
-            None => directive.remark(Loss::Dropped, "needs a variable with no equivalent"),
+            None => directive.remark(loss_of(name), "needs a variable with no equivalent"),
             // `auth` passes its cookies on by itself, each on a line of its own.
             Some(value)
                 if value.size() == 0
@@ -159,6 +166,13 @@ pub fn for_responses(
         [usual, Some(always.into_yaml())]
     };
     Ok(blocks.into_iter().flatten().filter(|block| !block.is_empty()).collect())
+}
+
+/// What it means to lose the response header `name`.
+fn loss_of(name: &str) -> Loss {
+    let name = name.to_ascii_lowercase();
+    let protects = PROTECTIVE.split(' ').any(|start| name.starts_with(start));
+    if protects { Loss::Access } else { Loss::Dropped }
 }
 
 /// nginx replaces the validators. A second type on an answer of its own is meant to replace the first.

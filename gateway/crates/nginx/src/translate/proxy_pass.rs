@@ -39,9 +39,6 @@ pub fn read<'a>(
         return closed("names no backend that carries over");
     };
     pass.read();
-    // The subrequest of `auth` has no body either.
-    scope.accept("proxy_pass_request_body", if requests.is_side_trip { "off" } else { "on" });
-    scope.accept("proxy_pass_request_headers", "on");
     requests.variables.insert("proxy_host".into(), Some(Value::text(target.host())));
     if scope.is_on(&target.setting("intercept_errors"))? && !scope.peek("error_page").is_empty() {
         let text = "is not carried over: a backend's errors reach the client as they are";
@@ -64,7 +61,7 @@ pub fn read<'a>(
         target: new_target,
         request_headers,
         settings: rewrites
-            .with("max_body_size", requests.body_limit.clone().map(|limit| limit.text))
+            .with("max_body_size", body_limit(scope, requests)?)
             .with("buffer", buffer(&target, scope)?)
             .and(attempt_limits)
             .and(cache),
@@ -77,6 +74,22 @@ pub fn read<'a>(
     })
 }
 
+/// The route's `max_body_size`. A body that nginx kept from the backend is refused.
+fn body_limit(scope: &Scope<'_>, requests: &Requests) -> Result<Option<String>> {
+    let mut limit = requests.body_limit.clone().map(|limit| limit.text);
+    // The subrequest of `auth` has no body anyway.
+    if !scope.is_on_by_default("proxy_pass_request_body")? && !requests.is_side_trip {
+        for flag in scope.peek("proxy_pass_request_body") {
+            flag.remark(
+                Loss::Routing,
+                "gives 413 to a request with a body, which nginx sent on without it",
+            );
+        }
+        limit = Some("1B".into());
+    }
+    Ok(limit)
+}
+
 /// The route's `buffer`. nginx's defaults become the gateway's, which differ only for a body in chunks that pauses.
 /// `grpc_pass` obeys neither directive.
 fn buffer(target: &Target<'_>, scope: &Scope<'_>) -> Result<Map> {
@@ -87,7 +100,7 @@ fn buffer(target: &Target<'_>, scope: &Scope<'_>) -> Result<Map> {
     };
     Ok(Map::default()
         .with("request", mode("proxy_request_buffering", Some("always"))?)
-        .with("response", mode("proxy_buffering", None)?))
+        .with("response", mode("proxy_buffering", Some("auto"))?))
 }
 
 /// As `ngx_http_proxy_create_request` builds it.
@@ -98,6 +111,9 @@ fn new_target(
 ) -> Option<NewTarget> {
     let is_fixed = !target.directive.first().contains('$');
     let path = match &target.uri {
+        Some(uri) if !is_fixed && uri.head().starts_with('?') => {
+            return Some(NewTarget::Whole(Value::text("/").and(uri)));
+        }
         Some(uri) if !uri.head().is_empty() && !uri.head().starts_with('/') => return None,
         Some(uri) if uri.is("uri") && requests.uri.is("path") => return Some(NewTarget::Same),
         Some(uri) if !is_fixed => {

@@ -92,7 +92,9 @@ fn rule(
     let rule =
         start.zip(to).map(|(start, to)| start.with("to", absolute(origin, to).to_url_yaml()));
     if rule.is_none() {
-        directive.remark(Loss::Dropped, "needs backtracking, or a variable with no equivalent");
+        // A cookie that keeps its backend's path or domain may reach more sites, or lack `Secure`.
+        let loss = if directive.name == "proxy_redirect" { Loss::Dropped } else { Loss::Access };
+        directive.remark(loss, "needs backtracking, or a variable with no equivalent");
     }
     Ok(rule)
 }

@@ -100,6 +100,12 @@ impl<'a> Step<'a, '_, '_> {
             ("if", _) => self.branch(so_far),
             ("set", &[name, text]) => self.with_value(so_far, text, |step, mut so_far, value| {
                 let name = names_in(name).next().unwrap_or_default();
+                if name == "limit_rate" {
+                    step.directive.remark(
+                        Loss::Dropped,
+                        "limits a response's speed, which the gateway does not",
+                    );
+                }
                 match (&*name, value) {
                     ("args", Some(args)) => {
                         (so_far.requests.args, so_far.requests.is_target_intact) = (args, false)
