@@ -8,8 +8,6 @@ use crate::yaml::{Map, Yaml};
 pub enum Compression {
     #[default]
     Off,
-    /// The gateway's default types.
-    Usual,
     Types(BTreeSet<String>),
 }
 
@@ -20,14 +18,12 @@ impl Compression {
             (Self::Types(own), Self::Types(others)) => Self::Types(&own | others),
             (own, Self::Off) => own,
             (Self::Off, other) => other.clone(),
-            _ => Self::Usual,
         }
     }
 
     pub fn into_yaml(self) -> Option<Yaml> {
         match self {
             Self::Off => None,
-            Self::Usual => Some(true.into()),
             Self::Types(types) => Some(Map::default().with("types", Vec::from_iter(types)).into()),
         }
     }

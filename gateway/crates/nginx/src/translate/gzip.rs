@@ -25,12 +25,6 @@ pub fn compression(scope: &Scope<'_>, is_for_files: bool) -> Result<Compression>
         return Ok(Compression::Off);
     }
     let lists = scope.all("gzip_types");
-    if lists.is_empty() {
-        if let Some(gzip) = scope.one("gzip") {
-            gzip.remark(Loss::Changed, "covers the gateway's default types, not only text/html");
-        }
-        return Ok(Compression::Usual);
-    }
     // nginx always compresses HTML.
     let mut types = BTreeSet::from(["text/html".to_owned()]);
     for list in lists {
