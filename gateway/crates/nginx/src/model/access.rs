@@ -4,7 +4,7 @@ use crate::parse::directive::Directive;
 use crate::parse::scope::Scope;
 
 /// Each is inherited by itself, and turned off by `off`.
-const GUARDS: [&str; 18] = [
+const GUARDS: [&str; 17] = [
     "SecRulesEnabled",
     "access_by_lua",
     "access_by_lua_block",
@@ -21,7 +21,6 @@ const GUARDS: [&str; 18] = [
     "js_access",
     "modsecurity",
     "shib_request",
-    "ssl_reject_handshake",
     "ssl_verify_client",
 ];
 
@@ -67,7 +66,7 @@ pub fn is_guarded(scope: &Scope<'_>) -> bool {
 /// Whether anything in `block`, at any depth, may refuse a request.
 pub fn may_refuse(block: &Directive) -> bool {
     block.children().iter().any(|child| match &*child.name {
-        "deny" | "internal" | "limit_conn" | "limit_req" => true,
+        "deny" | "internal" | "limit_conn" | "limit_req" | "ssl_reject_handshake" => true,
         "auth_basic" | "auth_request" => child.first() != "off",
         "return" => child.first().parse().is_ok_and(|status: u16| status >= 400),
         _ => is_foreign_rule(child) || may_refuse(child),

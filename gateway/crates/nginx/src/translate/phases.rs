@@ -66,6 +66,13 @@ impl<'s, 'a> Phases<'s, 'a> {
     pub fn run(&self, mut requests: Requests) -> Rules<'a> {
         requests.variables.insert("server_name".into(), Some(Value::text(self.server.name)));
         let Server { block, scope, .. } = self.server;
+        if scope.is_on("ssl_reject_handshake")? && requests.arrival.is_tls {
+            for flag in scope.peek("ssl_reject_handshake") {
+                flag.remark(Loss::Changed, "closes the connection only at its first request, so the client sees a certificate");
+            }
+            let handler = Handler::new(block, Action::Respond { status: 444, body: None });
+            return Ok(vec![Rule { matcher: requests.matcher, handler }]);
+        }
         each(script::run(self.context, block, requests)?, |ending| match ending.answer {
             Some((step, action)) => self.answer(step, action, block, scope, ending.requests),
             None => self.search(ending.requests),
