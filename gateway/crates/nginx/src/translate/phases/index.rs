@@ -15,7 +15,10 @@ use crate::translate::static_files;
 /// Whether `taker` serves the file that `location` would, to the same clients.
 fn is_alike(taker: &Location<'_>, location: &Location<'_>) -> bool {
     let does_more = |child: &Directive| {
-        child.name.ends_with("_pass") || matches!(&*child.name, "alias" | "return" | "rewrite")
+        let tries_another_name = child.name == "try_files" && child.first() != "$uri";
+        tries_another_name
+            || child.name.ends_with("_pass")
+            || matches!(&*child.name, "alias" | "return" | "rewrite")
     };
     let root = |scope| static_files::directive(scope).map(Directive::first);
     let has_own_guards = access::may_refuse(taker.block) && taker.block.child("internal").is_none();
