@@ -61,6 +61,11 @@ impl<'a> Trust<'a> {
                 proxies.insert(network);
             }
         }
+        // Where no proxy is trusted, the header's name has no effect.
+        for inner in server.locations.scopes().filter(|own| own.peek("set_real_ip_from").is_empty())
+        {
+            inner.all("real_ip_header");
+        }
         let header = scope.one("real_ip_header");
         let name = header.map_or("x-real-ip".into(), |header| header.first().to_ascii_lowercase());
         let is_recursive = scope.one("real_ip_recursive").is_some_and(|flag| flag.first() == "on");

@@ -28,7 +28,7 @@ const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic 
     satisfy server_name_in_redirect set ssl_certificate ssl_certificate_key try_files";
 
 /// Starts of names that change no request's way, and what to know in their place.
-const HINTS: [(&str, &str); 12] = [
+const HINTS: [(&str, &str); 13] = [
     ("access_log log_format", "set `access_log` if you want one"),
     ("error_log rewrite_log", "the gateway logs to stderr"),
     ("fastcgi_ uwsgi_ scgi_ memcached_", "backends must speak HTTP"),
@@ -38,12 +38,13 @@ const HINTS: [(&str, &str); 12] = [
         "`cache` sets only `ttl` and `stale_if_error`, and follows the backend's headers",
     ),
     (
-        "ssi sub_filter charset source_charset override_charset add_before add_after addition_types",
+        "ssi sub_filter source_charset override_charset add_before add_after addition_types",
         "bodies pass unchanged",
     ),
     ("gzip_ brotli gunzip", "`compression` sets only `types`"),
     ("client_body_temp_path proxy_temp_path proxy_max_temp_file_size", "see `server.buffers`"),
     ("stream mail", "the gateway proxies only HTTP"),
+    ("charset", "the gateway adds no charset to a Content-Type"),
     ("resolver", "see `server.dns_servers`"),
     ("large_client_header_buffers", "see `server.max_header_size`"),
     (
@@ -173,7 +174,7 @@ fn verdict(directive: &Directive) -> (Loss, String) {
         )
     } else if is_among(UNNEEDED) || ["env", "user"].contains(&name) {
         (Loss::Unneeded, "concerns nginx's own workings".into())
-    } else if is_off && is_among("auth_ access_log autoindex ssi") {
+    } else if is_off && is_among("auth_ access_log autoindex ignore_invalid_headers ssi") {
         (Loss::Unneeded, "asks for what the gateway does anyway".into())
     } else if CARRIED_OVER.split(' ').any(|known| known == name) {
         (Loss::Unneeded, "has no effect on any route that is imported".into())

@@ -81,7 +81,7 @@ fn body_limit(scope: &Scope<'_>, requests: &Requests) -> Result<Option<String>> 
     if !scope.is_on_by_default("proxy_pass_request_body")? && !requests.is_side_trip {
         for flag in scope.peek("proxy_pass_request_body") {
             flag.remark(
-                Loss::Routing,
+                Loss::Changed,
                 "gives 413 to a request with a body, which nginx sent on without it",
             );
         }
