@@ -138,12 +138,27 @@ fn rules<'a>(
     }
     if let Some(server) = listener.owner(host) {
         let mut own = Phases::new(server, context).run(rest)?;
+        if !rules.is_empty() {
+            refuse_closed_paths(&mut own);
+        }
         if listener.servers.len() > 1 && !matches!(host, HostPattern::Exact(_)) {
             confine_closed_paths(&mut own);
         }
         rules.extend(own);
     }
     Ok(rules)
+}
+
+/// Servers whose names are regexes share the default server's `host`, so a route of the default server with
+/// `allow: []` and no pool would close its path for them too. A plain 403 does not.
+fn refuse_closed_paths(rules: &mut [Rule<'_>]) {
+    for Rule { handler, .. } in rules {
+        let admits_nobody = handler.guards.get("allow") == Some(&Yaml::List(Vec::new()));
+        if admits_nobody && !matches!(handler.action, Action::Proxy(_)) {
+            (handler.files, handler.guards) = (None, Map::default());
+            handler.action = Action::Respond { status: 403, body: None };
+        }
+    }
 }
 
 /// A route with `allow: []` and no destination closes its path on more exact hosts too, whereas nginx's
