@@ -46,7 +46,9 @@ impl Import {
     }
 
     fn value(&self) -> serde_yaml::Value {
-        serde_yaml::from_str(&self.yaml).unwrap()
+        let mut value: serde_yaml::Value = serde_yaml::from_str(&self.yaml).unwrap();
+        value.apply_merge().unwrap();
+        value
     }
 }
 
@@ -138,9 +140,9 @@ fn a_wildcard_includes_in_order_and_skips_hidden_files() {
     site.write("nginx.conf", "http { include conf.d/*.conf; include conf.d/*.none; }");
     let import = Import::checked(&site, "nginx.conf");
     let routes = import.value()["routes"].as_sequence().unwrap().clone();
-    let routes: Vec<_> = routes.iter().map(|r| (r["host"].as_str(), r["pool"].as_str())).collect();
+    let routes: Vec<_> = routes.iter().map(|r| (r["host"].clone(), r["pool"].as_str())).collect();
     let [first, second] = [Some("10.0.0.1-1"), Some("10.0.0.1-2")];
-    assert_eq!(routes, [(Some("s1"), first), (Some("s2"), second), (None, first)]);
+    assert_eq!(routes, [(vec!["s1", "*"].into(), first), ("s2".into(), second)]);
     assert_eq!((import.code, import.report.lines().count()), (0, 2), "{}", import.report);
 }
 
@@ -173,6 +175,10 @@ fn a_lost_access_rule_is_listed_and_the_exit_status_is_1() {
         ("location ~ (?<!a)b { deny all; }", "location ~ (?<!a)b"),
         ("} server { server_name ~(?=a); return 444;", "server_name"),
         ("include blocklist.conf;", "include blocklist.conf"),
+        ("add_header Content-Security-Policy $unknown;", "add_header Content-Security-Policy"),
+        ("proxy_cookie_path / $unknown;", "proxy_cookie_path"),
+        ("more_clear_input_headers Cookie;", "more_clear_input_headers"),
+        ("proxy_set_body none;", "proxy_set_body"),
         (
             "satisfy any; deny all; auth_request /a/; location /a/ { proxy_pass http://a.b; }",
             "satisfy",
@@ -208,6 +214,10 @@ fn a_difference_in_routing_is_listed_and_fails_only_a_strict_import() {
             "location /a/",
         ),
         (r"location /a/ { root /srv; } location ~* /b/\w+\.html { deny all; }", "location /a/"),
+        (
+            "location /a/ { root /srv; } location /a/index.html { try_files /none /b; }",
+            "location /a/",
+        ),
         ("error_page 502 /a/page; location /a/ { root /srv; deny all; }", "error_page"),
         ("if (-f /srv/down) { return 503; }", "if"),
         ("proxy_intercept_errors on; error_page 500 /a;", "proxy_intercept_errors"),
@@ -237,6 +247,9 @@ fn other_losses_are_listed_and_the_exit_status_is_0() {
         ("location @unused { }", "unneeded: `location @unused`"),
         ("sub_filter a b;", "dropped: `sub_filter`"),
         ("ssi on;", "dropped: `ssi`"),
+        ("set $limit_rate 1k;", "dropped: `set`"),
+        ("proxy_pass_request_body off;", "changed: `proxy_pass_request_body`"),
+        ("ignore_invalid_headers off; location /a/ { real_ip_header A; }", "unneeded: `ignore_"),
         ("proxy_cache_min_uses 2;", "dropped: `proxy_cache_min_uses`"),
         ("chunked_transfer_encoding off;", "dropped: `chunked_transfer_encoding`"),
         ("proxy_cookie_flags ~ secure;", "dropped: `proxy_cookie_flags`"),
@@ -527,7 +540,8 @@ fn a_file_past_a_limit_is_refused() {
     assert_refused(server(many(201, |n| format!("listen {n};"))), "limit of 200");
     let names = many(400, |n| format!("server_name s{n}; location /{n}/ {{}}"));
     assert_refused(server(names), "limit of 100000 routes");
-    assert_refused(server(many(40, |n| format!("if ($arg_a{n}) {{ set $a {n}; }}"))), "steps");
+    let cases = many(40, |n| format!("if ($arg_a{n}) {{ set $a ${{a}}{n}; }}"));
+    assert_refused(server(cases + "add_header A $a;"), "steps");
 
     let site = Site::new();
     site.write("nginx.conf", "include big;".repeat(40)).write("big", "#".repeat(1 << 20));
@@ -615,4 +629,65 @@ fn the_report_says_that_an_auth_services_refusals_differ() {
     );
     assert_contains(&import.report, "its 429 or redirect in place of a 500");
     assert_eq!(import.code, 0, "{}", import.report);
+}
+
+/// As a control panel writes them: each host includes one list of refusals, and tells its backend the scheme.
+#[test]
+fn the_output_grows_with_the_input_and_says_shared_things_once() {
+    let site = Site::new();
+    let flags = (1..=4).map(|flag| {
+        let test = |n| format!("if ($args ~ (bad|worse){flag}{n}) {{ set $f{flag} 1; }}\n");
+        format!(
+            "set $f{flag} 0; {} if ($f{flag} = 1) {{ return 403; }}",
+            (1..=6).map(test).collect::<String>()
+        )
+    });
+    site.write("refusals", flags.collect::<String>());
+    let import = |hosts: usize| {
+        let server = |n| {
+            format!(
+                r"server {{ listen 80; listen [::]:80; server_name s{n}.test www.s{n}.test; include refusals;
+                  location / {{ proxy_pass http://10.0.0.{n}$request_uri; }}
+                  location ~ \.css$ {{ proxy_pass http://10.0.0.{n}$request_uri; expires 1h; }} }}"
+            )
+        };
+        let common = "map $http_x_proto $proto { http http; https https; default $scheme; }
+            proxy_set_header Host $host; proxy_set_header X-Proto $proto;";
+        site.write("nginx.conf", common.to_owned() + &(1..=hosts).map(server).collect::<String>());
+        Import::checked(&site, "nginx.conf")
+    };
+    let (few, many) = (import(5), import(25));
+    assert!(many.report.starts_with("routing is as in nginx; access is as"), "{}", many.report);
+    let lines_a_host = (many.yaml.lines().count() - few.yaml.lines().count()) / 20;
+    assert!(lines_a_host < 35, "{lines_a_host} lines a host:\n{}", few.yaml);
+    assert_eq!(many.yaml.matches("(bad|worse)46").count(), 1);
+    assert_eq!(many.value()["routes"].as_sequence().unwrap().len(), 25 * 5);
+}
+
+#[test]
+fn gzip_alone_compresses_only_html() {
+    let import = Import::text(format!("server {{ gzip on; {PROXY} }}"));
+    assert_contains(&import.yaml, "compression: {types: [text/html]}");
+}
+
+#[tokio::test]
+async fn a_server_that_rejects_handshakes_answers_nothing() {
+    let (site, address, authority) = (Site::new(), unused_address(), Authority::new());
+    authority.issue(&site, "site", &["a.test", "b.test"]);
+    site.write(
+        "nginx.conf",
+        format!(
+            "server {{ listen {address} ssl; ssl_reject_handshake on; return 204; }}
+            server {{ listen {address} ssl; server_name a.test; return 204;
+              ssl_certificate site.pem; ssl_certificate_key site.key; }}"
+        ),
+    );
+    let import = Import::checked(&site, "nginx.conf");
+    assert_eq!(import.code, 0, "{}", import.report);
+    let _gateway = site.start(&import.yaml).await;
+    for (host, is_served) in [("a.test", true), ("b.test", false)] {
+        let client = authority.client().resolve(host, address).build().unwrap();
+        let answer = client.get(format!("https://{host}:{}/", address.port())).send().await;
+        assert_eq!(answer.is_ok(), is_served, "{host}");
+    }
 }

@@ -3,32 +3,19 @@ listeners:
     name: http-80
   - address: 0.0.0.0:443
     name: https-443
-    tls:
-      certificates:
-        - {cert: /etc/nginx/shop.pem, key: /etc/nginx/shop.key}
+    tls: {certificates: [{cert: /etc/nginx/shop.pem, key: /etc/nginx/shop.key}]}
   - address: "[::]:80"
     name: http-80-2
   - address: "[::]:443"
     name: https-443-2
-    tls:
-      certificates:
-        - {cert: /etc/nginx/shop.pem, key: /etc/nginx/shop.key}
+    tls: {certificates: [{cert: /etc/nginx/shop.pem, key: /etc/nginx/shop.key}]}
 
 routes:
-  - host: shop.test
+  - host: [shop.test, www.shop.test]
     listeners: [http-80, http-80-2]
     redirect: {status: 301, location: {template: "https://{host}{uri}"}}
-  - host: shop.test
-    listeners: [https-443, https-443-2]
-    pool: 127.0.0.1-3000
-    rewrite_redirects: [{from: http://127.0.0.1:3000/, to: {template: "{scheme}://{host}/"}}]
-    max_body_size: 1MiB
-    response_headers:
-      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
-  - host: www.shop.test
-    listeners: [http-80, http-80-2]
-    redirect: {status: 301, location: {template: "https://{host}{uri}"}}
-  - host: www.shop.test
+  # "*" is any other host, since this is nginx's default server
+  - host: [shop.test, www.shop.test, "*"]
     listeners: [https-443, https-443-2]
     pool: 127.0.0.1-3000
     rewrite_redirects: [{from: http://127.0.0.1:3000/, to: {template: "{scheme}://{host}/"}}]
@@ -44,12 +31,6 @@ routes:
     redirect: {status: 301, location: {template: "https://{host}{uri}"}}
   - listeners: [http-80, http-80-2]
     respond: {status: 404}
-  - listeners: [https-443, https-443-2]
-    pool: 127.0.0.1-3000
-    rewrite_redirects: [{from: http://127.0.0.1:3000/, to: {template: "{scheme}://{host}/"}}]
-    max_body_size: 1MiB
-    response_headers:
-      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
 
 pools:
   127.0.0.1-3000:

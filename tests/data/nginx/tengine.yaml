@@ -5,129 +5,46 @@ server:
 listeners:
   - address: 0.0.0.0:80
 
+x-shared:
+  - &response_headers-1
+    add: {X-Frame-Options: DENY}
+    remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
+  - &request_headers-1
+    set:
+      Host: {template: "{host}"}
+      X-Real-IP: {template: "{client_ip}"}
+      X-Forwarded-For: {template: "{forwarded_for}"}
+
 routes:
-  - host: example.com
+  # "*" is any other host, since this is nginx's default server
+  - host: [example.com, "*.example.com", "*"]
     exact: /search
     redirect: {status: 301, location: {template: "{scheme}://{host}/search/?{query}"}}
     response_headers: {add: {X-Frame-Options: DENY}}
-  - host: example.com
+  - host: [example.com, "*.example.com", "*"]
     starts_with: /search/
     pool: search
     rewrite: /
     request_headers: {set: {Host: search, X-Team: "search # 2"}}
     rewrite_redirects: [{from: http://search/, to: {template: "{scheme}://{host}/search/"}}]
-    response_headers:
-      add: {X-Frame-Options: DENY}
-      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
-  - host: example.com
+    response_headers: *response_headers-1
+  - host: [example.com, "*.example.com", "*"]
     starts_with: /status/
     respond: {status: 503}   # closed: see the report on `check_status`
-  - host: example.com
+  - host: [example.com, "*.example.com", "*"]
     starts_with: /cart
     pool: carts
-    request_headers:
-      set:
-        Host: {template: "{host}"}
-        X-Real-IP: {template: "{client_ip}"}
-        X-Forwarded-For: {template: "{forwarded_for}"}
+    request_headers: *request_headers-1
     rewrite_redirects: [{from: http://carts/, to: {template: "{scheme}://{host}/"}}]
     max_body_size: 20MiB
     cache: {}
-    response_headers:
-      add: {X-Frame-Options: DENY}
-      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
-  - host: example.com
+    response_headers: *response_headers-1
+  - host: [example.com, "*.example.com", "*"]
     pool: trade
-    request_headers:
-      set:
-        Host: {template: "{host}"}
-        X-Real-IP: {template: "{client_ip}"}
-        X-Forwarded-For: {template: "{forwarded_for}"}
+    request_headers: *request_headers-1
     rewrite_redirects: [{from: http://trade/, to: {template: "{scheme}://{host}/"}}]
     max_body_size: 20MiB
-    response_headers:
-      add: {X-Frame-Options: DENY}
-      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
-  - host: "*.example.com"
-    exact: /search
-    redirect: {status: 301, location: {template: "{scheme}://{host}/search/?{query}"}}
-    response_headers: {add: {X-Frame-Options: DENY}}
-  - host: "*.example.com"
-    starts_with: /search/
-    pool: search
-    rewrite: /
-    request_headers: {set: {Host: search, X-Team: "search # 2"}}
-    rewrite_redirects: [{from: http://search/, to: {template: "{scheme}://{host}/search/"}}]
-    response_headers:
-      add: {X-Frame-Options: DENY}
-      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
-  - host: "*.example.com"
-    starts_with: /status/
-    respond: {status: 503}   # closed: see the report on `check_status`
-  - host: "*.example.com"
-    starts_with: /cart
-    pool: carts
-    request_headers:
-      set:
-        Host: {template: "{host}"}
-        X-Real-IP: {template: "{client_ip}"}
-        X-Forwarded-For: {template: "{forwarded_for}"}
-    rewrite_redirects: [{from: http://carts/, to: {template: "{scheme}://{host}/"}}]
-    max_body_size: 20MiB
-    cache: {}
-    response_headers:
-      add: {X-Frame-Options: DENY}
-      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
-  - host: "*.example.com"
-    pool: trade
-    request_headers:
-      set:
-        Host: {template: "{host}"}
-        X-Real-IP: {template: "{client_ip}"}
-        X-Forwarded-For: {template: "{forwarded_for}"}
-    rewrite_redirects: [{from: http://trade/, to: {template: "{scheme}://{host}/"}}]
-    max_body_size: 20MiB
-    response_headers:
-      add: {X-Frame-Options: DENY}
-      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
-  # Any other host: nginx's default server
-  - exact: /search
-    redirect: {status: 301, location: {template: "{scheme}://{host}/search/?{query}"}}
-    response_headers: {add: {X-Frame-Options: DENY}}
-  - starts_with: /search/
-    pool: search
-    rewrite: /
-    request_headers: {set: {Host: search, X-Team: "search # 2"}}
-    rewrite_redirects: [{from: http://search/, to: {template: "{scheme}://{host}/search/"}}]
-    response_headers:
-      add: {X-Frame-Options: DENY}
-      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
-  - starts_with: /status/
-    respond: {status: 503}   # closed: see the report on `check_status`
-  - starts_with: /cart
-    pool: carts
-    request_headers:
-      set:
-        Host: {template: "{host}"}
-        X-Real-IP: {template: "{client_ip}"}
-        X-Forwarded-For: {template: "{forwarded_for}"}
-    rewrite_redirects: [{from: http://carts/, to: {template: "{scheme}://{host}/"}}]
-    max_body_size: 20MiB
-    cache: {}
-    response_headers:
-      add: {X-Frame-Options: DENY}
-      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
-  - pool: trade
-    request_headers:
-      set:
-        Host: {template: "{host}"}
-        X-Real-IP: {template: "{client_ip}"}
-        X-Forwarded-For: {template: "{forwarded_for}"}
-    rewrite_redirects: [{from: http://trade/, to: {template: "{scheme}://{host}/"}}]
-    max_body_size: 20MiB
-    response_headers:
-      add: {X-Frame-Options: DENY}
-      remove: [Server, X-Accel-Buffering, X-Accel-Charset, X-Accel-Expires, X-Accel-Limit-Rate, X-Accel-Redirect]
+    response_headers: *response_headers-1
 
 pools:
   carts:
