@@ -1,8 +1,10 @@
 //! The same requests through a real nginx and through the gateway, on the file imported from it.
 
+mod applications;
 mod generated;
 mod limits;
 mod routing;
+mod scripts;
 
 use std::net::IpAddr;
 use std::process::Command;

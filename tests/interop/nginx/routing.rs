@@ -47,7 +47,7 @@ pub async fn seen(address: SocketAddr, request: &str) -> String {
 }
 
 /// `requests` has one a line. Gives what both did.
-async fn compare(site: Site, address: SocketAddr, http: &str, requests: &str) -> String {
+pub async fn compare(site: Site, address: SocketAddr, http: &str, requests: &str) -> String {
     let probe = async || {
         let mut outcomes = Vec::new();
         for request in requests.lines().map(str::trim) {

@@ -1,0 +1,61 @@
+//! What the files that applications ship ask of nginx, each in a few lines.
+
+use super::routing::{compare, echoes};
+use super::through_both;
+use crate::harness::*;
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn an_outside_host_gets_none_of_the_clients_headers() {
+    let ([outside], address) = (backends().await, unused_address());
+    outside.behave(|request| {
+        let names = ["host", "cookie", "authorization", "x-forwarded-for", "x-own", "x-request-id"];
+        Reply::ok().body(names.map(|name| request.header(name).unwrap_or("-")).join(" "))
+    });
+    let http = format!(
+        "server {{ listen {address}; location / {{
+            proxy_pass_request_headers off; proxy_set_header X-Own 1; proxy_pass http://{outside}; }} }}"
+    );
+    let request = "GET /|Cookie: a=1|Authorization: Bearer t|X-Forwarded-For: 10.0.0.1|X-Own: 2";
+    let probe = async || vec![Answer::of(address, request).await.body];
+    assert_eq!(through_both(Site::new(), &http, probe).await, [format!("{outside} - - - 1 -")]);
+}
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn an_auth_request_may_reach_its_service_through_try_files() {
+    let ([app], address) = (backends().await, unused_address());
+    app.behave(|request| match (&*request.path, request.header("cookie")) {
+        ("/check" | "/ask", None) => Reply::status(401).body(""),
+        (path, _) => Reply::ok().body(path),
+    });
+    let http = format!(
+        "server {{ listen {address}; root www;
+            location @app {{ proxy_pass http://{app}; }}
+            location = /check {{ internal; try_files /dev/null @app; }}
+            location = /ask {{ internal; try_files $uri @app; }}
+            location /a {{ auth_request /check; try_files /dev/null @app; }}
+            location /b {{ auth_request /ask; try_files /dev/null @app; }} }}"
+    );
+    let requests = "GET /a\nGET /b\nGET /a?x|Cookie: s\nGET /b|Cookie: s\nGET /check|Cookie: s";
+    let outcomes = compare(Site::new(), address, &http, requests).await;
+    assert_contains(&outcomes, "GET /b -> 401");
+    assert_contains(&outcomes, "GET /a?x|Cookie: s -> 200 /a?x");
+}
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn a_front_controller_is_asked_for_its_root_and_a_denial_stays_in_its_server() {
+    let ([app], address) = (echoes().await, unused_address());
+    let http = format!(
+        r"server {{ listen {address}; root www; location ~ /\.ht {{ deny all; }} }}
+        server {{ listen {address}; server_name app.*; location / {{
+            set $suffix ''; if ($uri = /index.php) {{ set $suffix ?$query_string; }}
+            proxy_pass http://{app}$suffix; }} }}"
+    );
+    let requests =
+        "GET /.htaccess\nGET /.htaccess|Host: app.test\nGET /index.php?a=1|Host: app.test";
+    let outcomes = compare(Site::new(), address, &http, requests).await;
+    assert_contains(&outcomes, "GET /.htaccess -> 403");
+    assert_contains(&outcomes, "-> 200 A /?a=1");
+}
