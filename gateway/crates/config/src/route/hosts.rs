@@ -36,3 +36,46 @@ impl RouteConfig {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use crate::Config;
+
+    fn load(routes: &str) -> Result<Config, String> {
+        let text = format!("listeners: [{{address: 127.0.0.1:80}}]\nroutes: [{routes}]");
+        Config::parse(text.as_bytes(), Path::new("")).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn each_host_of_a_list_has_the_route_at_its_place_in_the_file() {
+        let config =
+            load(r#"{path: /a, respond: {}}, {host: [A.test, "*.b.test", "*"], respond: {}}"#);
+        let routes = config.unwrap().routes;
+        let listed: Vec<_> = routes.iter().map(|own| format!("{} {own}", own.position())).collect();
+        assert_eq!(
+            listed,
+            ["routes[0] */a", "routes[1] a.test/", "routes[1] *.b.test/", "routes[1] */"]
+        );
+    }
+
+    #[test]
+    fn a_clash_names_the_host_that_has_it() {
+        let both = |keys: &str| format!("{{host: b, {keys}}}, {{host: [a, b], {keys}}}");
+        let error = load(&both("respond: {}")).unwrap_err();
+        assert!(error.contains("routes[1]: b/ is already matched by routes[0]"), "{error}");
+        let warnings = load(&both("regex: x, respond: {}")).unwrap().warnings();
+        assert!(
+            matches!(&warnings[..], [only] if only.contains("never match for b,")),
+            "{warnings:?}"
+        );
+    }
+
+    #[test]
+    fn the_copies_count_toward_the_size_of_the_file() {
+        let hosts = Vec::from_iter((0..100).map(|n| format!("h{n}"))).join(",");
+        let route = format!("{{host: [{hosts}], respond: {{body: {}}}}}", "x".repeat(1 << 20));
+        assert!(load(&route).unwrap_err().contains("64 MiB"));
+    }
+}
