@@ -1,9 +1,11 @@
 //! A route's list of hosts. Routing, guards and warnings see one route for each host.
 
 use std::collections::HashSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::RouteConfig;
 use crate::diagnostics::error::ConfigError;
+use crate::values::Name;
 use crate::values::host_pattern::HostPattern;
 
 impl RouteConfig {
@@ -30,9 +32,26 @@ impl RouteConfig {
     pub(crate) fn add_for_each_host(mut self, routes: &mut Vec<Self>) {
         match self.hosts.take().filter(|hosts| hosts.len() > 1) {
             Some(hosts) => {
+                self.group_limits();
                 routes.extend(hosts.0.into_iter().map(|host| Self { host, ..self.clone() }));
             }
             None => routes.push(self),
+        }
+    }
+
+    /// Gives a group to each limit that has none, so that all the hosts share its counts. The name stays the
+    /// same in a reload, and its space keeps it apart from the names that a file can give.
+    fn group_limits(&mut self) {
+        let (identity, host) = (self.identity(), self.host.to_string());
+        let rates = self.rate_limit.iter_mut().flat_map(|limits| &mut limits.0);
+        let rates = rates.map(|limit| (&mut limit.group, limit.per_second.to_bits()));
+        let slots = self.concurrency_limit.iter_mut().flat_map(|limits| &mut limits.0);
+        for (index, (group, rate)) in
+            rates.chain(slots.map(|limit| (&mut limit.group, 0))).enumerate()
+        {
+            let mut hasher = DefaultHasher::new();
+            (&identity, index, rate).hash(&mut hasher);
+            group.get_or_insert_with(|| Name(format!("of {host} ({:x})", hasher.finish()).into()));
         }
     }
 }
@@ -58,6 +77,17 @@ mod tests {
             listed,
             ["routes[0] */a", "routes[1] a.test/", "routes[1] *.b.test/", "routes[1] */"]
         );
+    }
+
+    #[test]
+    fn the_hosts_of_a_route_share_each_of_its_limits() {
+        let limits = "rate_limit: [{per_second: 1}, {per_second: 1}], concurrency_limit: {max: 1}";
+        let routes = load(&format!("{{host: [a, b], respond: {{}}, {limits}}}")).unwrap().routes;
+        let [a, b] = [0, 1].map(|host| {
+            let (rates, slots) = (routes[host].rate_limits(), routes[host].concurrency_limits());
+            [&rates[0].group, &rates[1].group, &slots[0].group].map(|name| name.clone().unwrap())
+        });
+        assert!(a == b && a[0] != a[1]);
     }
 
     #[test]
