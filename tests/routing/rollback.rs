@@ -155,3 +155,18 @@ async fn a_canary_that_fails_only_its_sticky_clients_is_rolled_back() {
     let reason = until_rolled_back(&gateway, request).await;
     assert!(reason.contains("sticky clients (100.0%)"), "{reason}");
 }
+
+#[tokio::test]
+async fn a_canary_that_hangs_for_longer_than_its_clients_wait_is_rolled_back() {
+    let backends = backends().await;
+    backends[1].always(Reply::never());
+    let file = config("split: {stable: 4, canary: 1}, rollback: {to: stable}", "", &backends);
+    let gateway = Gateway::start(&file).await;
+    let impatient =
+        |_| gateway.request(reqwest::Method::GET, "/").timeout(Duration::from_millis(600)).send();
+    eventually("the canary is out", async || {
+        futures::future::join_all((0..60).map(impatient)).await;
+        reason(&gateway).await.is_some()
+    })
+    .await;
+}

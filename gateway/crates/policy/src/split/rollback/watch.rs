@@ -17,8 +17,8 @@ use super::judge::{Assignment, Evidence, Judge, PoolSet, Ticket};
 use crate::split::shares::{Shares, Split};
 
 /// A client that leaves after waiting this long has been failed. Without this rule, a pool that hangs for
-/// longer than clients wait would have no errors.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// longer than clients wait would have no errors. It is short, since gRPC's deadlines often are.
+const PATIENCE: Duration = Duration::from_millis(200);
 
 /// The `rollback` of one split. It outlasts reloads that change neither the split nor the settings.
 pub struct RollbackWatch {
