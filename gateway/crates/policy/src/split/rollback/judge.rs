@@ -21,8 +21,8 @@ const SUSPICION: Threshold = Threshold { bad: 2, surprise: 3.5 };
 /// What decides a trial: a chance of about one in ten million.
 const PROOF: Threshold = Threshold { bad: 10, surprise: 16.1 };
 /// What decides among sticky clients. They are compared all the time, with no suspicion to come first, so
-/// the chance must be ten times smaller.
-const STICKY_PROOF: Threshold = Threshold { bad: 10, surprise: 18.4 };
+/// the chance must be ten times smaller. A small site has few clients on its canary, so fewer need fail.
+const STICKY_PROOF: Threshold = Threshold { bad: 5, surprise: 18.4 };
 /// After this many requests at each of the two pools, a comparison that shows nothing starts afresh. A
 /// long good record would otherwise hide a pool that has just turned bad.
 const ROUND: u64 = 100;
