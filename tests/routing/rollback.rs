@@ -93,7 +93,7 @@ async fn a_failing_canary_is_out_within_100_of_its_requests_and_stays_out_until_
     let gateway = gateway.restart(&file).await;
     assert_eq!(gateway.shares(40).await, "A40");
     assert_eq!(self::reason(&gateway).await, Some(reason));
-    gateway.cli("split shop --reset").await;
+    assert_contains(&gateway.cli("split shop --reset").await.1, "canary had been rolled back");
     assert_eq!(gateway.shares(40).await, "A38 B2");
     assert_eq!(gateway.metric(ROLLED_BACK).await, Some(0.0));
 }

@@ -102,6 +102,11 @@ async fn a_mistaken_move_is_refused_with_its_cause_and_changes_nothing() {
     assert_eq!(route(&gateway, "shop").await["split"]["is_overridden"], false);
     let (_, answer) = patch(&gateway, "shop", r#"{"split": {"stable": 1, "app": 1}}"#).await;
     assert_eq!(answer["warning"], "pool app has no usable backend");
+
+    gateway.patch(&backends[1], r#"{"drain": false}"#).await;
+    gateway.cli(&format!("backend drain stable {}", backends[0])).await;
+    let (code, output) = gateway.cli("split shop --reset").await;
+    assert!(code == 1 && output.contains("would have a usable backend"), "{output}");
 }
 
 #[tokio::test]

@@ -51,38 +51,21 @@ pub(super) async fn set_override(
             r#"expected whole shares by pool, as in {"split": {"stable": 75, "canary": 25}}"#;
         ApiError(StatusCode::BAD_REQUEST, format!("{expected}: {error}"))
     })?;
-    change(admin, &name, |generation, split| {
-        let refuse = |status, why| ApiError(status, format!("route {name}: {why}"));
-        let shares = split.plan(given).map_err(|why| refuse(StatusCode::BAD_REQUEST, why))?;
-        let can_serve =
-            |shares| serving_pools(generation, split, shares).any(|(_, is_usable)| is_usable);
-        let in_force = split.shares();
-        if !can_serve(&shares) && can_serve(&in_force) {
-            let why = "no pool with a share would have a usable backend, so nothing has changed";
-            return Err(refuse(StatusCode::CONFLICT, why.into()));
-        }
-        split.set(shares);
-        Ok(())
-    })
-    .await
+    change(admin, &name, |split| split.plan(given)).await
 }
 
 pub(super) async fn clear_override(
     State(admin): Shared,
     Path(name): Path<String>,
 ) -> Result<Json<RouteView>> {
-    change(admin, &name, |_, split| {
-        split.reset();
-        Ok(())
-    })
-    .await
+    change(admin, &name, |split| Ok(Shares::of_file(&split.listed))).await
 }
 
-/// Lets `edit` move a route's split, and then records and saves the change.
+/// Puts the shares that `plan` gives in force for a route's split, and then records and saves the change.
 async fn change(
     admin: Arc<Admin>,
     name: &str,
-    edit: impl FnOnce(&Generation, &Split) -> Result<()>,
+    plan: impl FnOnce(&Split) -> std::result::Result<Shares, String>,
 ) -> Result<Json<RouteView>> {
     let generation = admin.shared.generation().clone();
     let group = find(&generation, name)?;
@@ -97,19 +80,28 @@ async fn change(
         }
     };
     let before = split.shares().clone();
-    edit(&generation, split)?;
+    let planned = plan(split)
+        .map_err(|why| ApiError(StatusCode::BAD_REQUEST, format!("route {name}: {why}")))?;
+    let can_serve =
+        |shares| serving_pools(&generation, split, shares).any(|(_, is_usable)| is_usable);
+    if !can_serve(&planned) && can_serve(&before) {
+        return conflict(format!(
+            "route {name}: no pool with a share would have a usable backend, so nothing has changed"
+        ));
+    }
+    split.set(planned);
     let after = split.shares().clone();
     let (from, to) = (split.describe(&before), split.describe(&after));
-    tracing::info!(route = name, %from, %to, "split moved");
     let source = if after.is_moved() { "" } else { ", as in the file" };
     let ended = if before.rollbacks.is_empty() { "" } else { "; the rollback has ended" };
+    tracing::info!(route = name, %from, %to, "split moved{ended}");
     let detail = format!("{name}: {from} to {to}{source}{ended}");
     admin.shared.journal.note(Change::Split, &detail, Instant::now());
     // In a task of its own, so that the change is saved even if the caller hangs up.
     let saved = tokio::spawn(async move { admin.shared.save_overrides().await });
     let unsaved = saved.await.unwrap_or_else(|error| Some(error.to_string()));
     let warnings: Vec<_> =
-        unsaved.into_iter().chain(warnings(&generation, group, split, &after)).collect();
+        unsaved.into_iter().chain(warnings(&generation, group, split, &before, &after)).collect();
     let warning = (!warnings.is_empty()).then(|| warnings.join("; "));
     Ok(Json(RouteView { warning, ..RouteView::of(&generation, group, Instant::now()) }))
 }
@@ -119,11 +111,19 @@ fn warnings(
     generation: &Generation,
     group: &RouteGroup,
     split: &Split,
+    before: &Shares,
     shares: &Shares,
 ) -> Vec<String> {
     let unusable = serving_pools(generation, split, shares).filter(|(_, is_usable)| !is_usable);
     let mut warnings: Vec<_> =
         unusable.map(|(pool, _)| format!("pool {pool} has no usable backend")).collect();
+    let serving = serving_pools(generation, split, shares);
+    for rollback in serving.filter_map(|(pool, _)| before.rollback_of(pool)) {
+        warnings.push(format!(
+            "pool {} had been rolled back, and gets requests again: {rollback}",
+            rollback.pool
+        ));
+    }
     if let Some(to) = group.rollback.as_ref().map(|own| &own.settings.to)
         && serving_pools(generation, split, shares).all(|(pool, _)| pool != to)
     {

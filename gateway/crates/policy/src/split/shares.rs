@@ -160,7 +160,7 @@ impl Split {
 }
 
 impl Shares {
-    fn of_file(listed: &[(String, u32)]) -> Self {
+    pub fn of_file(listed: &[(String, u32)]) -> Self {
         let weights = listed.iter().map(|&(_, share)| share).collect();
         Self { weights, overridden: None, rollbacks: Vec::new() }
     }
