@@ -146,7 +146,9 @@ impl SharedState {
         before.retain(|old| kept.iter().all(|own| own.route != old.route));
         for SplitOverride { route, rollbacks, .. } in &before {
             let what = if rollbacks.is_empty() { "override" } else { "rollback" };
-            let why = format!("its {what} has lapsed, since the file's shares have changed");
+            let why = format!(
+                "its {what} has lapsed, since its shares or its name have changed in the file"
+            );
             tracing::warn!(route, "split moved: {why}");
             self.journal.note(Change::Split, &format!("{route}: {why}"), Instant::now());
         }

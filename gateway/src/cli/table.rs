@@ -56,9 +56,17 @@ pub fn write_pool(out: &mut Vec<u8>, pool: &PoolView) -> std::io::Result<()> {
 pub fn write_split(out: &mut Vec<u8>, route: &RouteView) -> std::io::Result<()> {
     let Some(split) = &route.split else { return Ok(()) };
     let name = route.name.clone().unwrap_or_else(|| printable(&route.matches.join(", ")));
-    let source =
-        if split.is_overridden { "shares set by an operator" } else { "shares from the file" };
-    let rollback = split.rollback_to.as_ref().map(|to| format!(", with rollback to {to}"));
+    let source = match split.is_overridden {
+        _ if split.pools.iter().any(|pool| pool.rolled_back.is_some()) => {
+            "shares moved by a rollback"
+        }
+        true => "shares set by an operator",
+        false => "shares from the file",
+    };
+    let rollback = split
+        .rollback_to
+        .as_ref()
+        .map(|to| format!("; a pool that does clearly worse than {to} is rolled back"));
     writeln!(out, "route {name}: {source}{}", rollback.unwrap_or_default())?;
     for rollback in split.pools.iter().filter_map(|pool| pool.rolled_back.as_ref()) {
         writeln!(
