@@ -136,6 +136,8 @@ fn of_route(route: &RouteConfig) -> Vec<String> {
             ("jwt.copy_claims", copied_claims > 0, "without `pool`"),
             ("max_body_size", route.max_body_size != 0, "without `pool`"),
             ("buffer", route.buffer != RouteBuffer::default(), "without `pool`"),
+            ("timeouts", route.timeouts.is_some(), "without `pool`"),
+            ("retries", route.retries.is_some(), "without `pool`"),
             ("mirror", route.mirror.is_some(), "without `pool`"),
             ("rewrite_redirects", rewrites_redirects, "without `pool`"),
             ("rewrite_cookies", route.rewrite_cookies.is_some(), "without `pool`"),
