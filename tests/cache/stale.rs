@@ -94,3 +94,18 @@ async fn a_renewal_that_hangs_ends_at_the_timeout_of_its_route() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_304_to_one_user_does_not_change_what_others_get() {
+    let [a] = backends().await;
+    a.always(with_control("public, max-age=60").header("ETag", "\"v1\""));
+    let gateway = start("cache: {}", &a).await;
+    gateway.ask("GET /").await;
+    a.always(Reply::status(304).header("X-Csrf", "of ann").body(""));
+    let own = gateway.ask("GET /|Authorization: Bearer ann|Cache-Control: no-cache").await;
+    let others = gateway.ask("GET /").await;
+    assert_eq!(
+        [own.header("x-csrf"), others.header("x-csrf"), cache_status(&others)],
+        ["of ann", "", HIT]
+    );
+}

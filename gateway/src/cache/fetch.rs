@@ -10,7 +10,7 @@ use http::{Method, StatusCode};
 use tokio::time::Instant;
 
 use super::body::Body;
-use super::freshness::Arrival;
+use super::freshness::{Arrival, Freshness};
 use super::observer::{BackendHead, Verdict};
 use super::permit::Permit;
 use super::sharing::{is_about_the_request, is_storable};
@@ -192,7 +192,10 @@ impl Fetch {
     /// Takes the 304 that says that `stale` is still current. What it adds may be for this client alone.
     fn see_confirmation(&mut self, stale: &Stored, fields: &OwnedFields, arrival: Arrival) {
         let updated = Arc::new(stale.updated(fields, arrival));
-        if is_storable(updated.head.status.as_u16(), &updated.head, &self.request) {
+        // The stored response is `public`, but that says nothing of the fields that are sent to one user.
+        let is_for_all = self.request.requester != Requester::Identified
+            || Freshness::of(fields, arrival).is_public;
+        if is_for_all && is_storable(updated.head.status.as_u16(), &updated.head, &self.request) {
             self.store(updated.clone());
         } else {
             self.give_up_storing();
