@@ -210,3 +210,17 @@ async fn a_change_invalidates_its_url_by_whichever_route_it_comes() {
     ];
     assert_cached(&gateway, &cases).await;
 }
+
+#[tokio::test]
+async fn a_session_behind_the_sticky_cookie_is_still_a_cookie() {
+    let [a] = backends().await;
+    let file = config("cache: {ttl: 1m}", &a)
+        .replace("app: {backends", "app: {sticky: {cookie: route}, backends");
+    let cases = [
+        ("GET /|Cookie: route=0a, sid=ann", "200 A", NOT_STORED),
+        ("GET /|Cookie: route=0a sid=ann", "200 A", NOT_STORED),
+        ("GET /|Cookie: route=0a; ann", "200 A", NOT_STORED),
+        ("GET /|Cookie: route=0a", "200 A", STORED),
+    ];
+    assert_cached(&Gateway::start(&file).await, &cases).await;
+}

@@ -10,7 +10,7 @@ use crate::edits::response_edits::ResponseEdits;
 use crate::edits::response_rewrites;
 use crate::forward::attempts::Attempts;
 use crate::forward::attempts::results::Received;
-use crate::protocol::cookies::cookies;
+use crate::forward::sticky;
 use crate::protocol::framing::Framing;
 use crate::protocol::message::{Fields, OwnedFields, RequestHead, edited};
 use crate::request::RequestState;
@@ -95,13 +95,20 @@ impl RequestState {
         to_backend: &OwnedFields,
         attempts: &Attempts,
     ) -> Requester {
-        let sticky = attempts.config.sticky.as_ref().map(|sticky| sticky.cookie.as_bytes());
+        let is_sticky = |cookie| {
+            attempts.config.sticky.as_ref().is_some_and(|own| sticky::is_own_cookie(own, cookie))
+        };
+        let cookies =
+            to_backend.values_of("cookie").flat_map(|line| line.split(|&byte| byte == b';'));
         if from_client.value("authorization").is_some()
             || self.routed.client.subject.is_some()
             || self.routed.guards().any(|guard| guard.config.asks_for_credentials())
         {
             Requester::Identified
-        } else if cookies(to_backend).any(|(name, _)| Some(name) != sticky) {
+        } else if cookies
+            .map(<[u8]>::trim_ascii)
+            .any(|cookie| !cookie.is_empty() && !is_sticky(cookie))
+        {
             Requester::WithCookie
         } else {
             Requester::Anonymous

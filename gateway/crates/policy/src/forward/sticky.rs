@@ -20,6 +20,14 @@ pub fn backend(
     tokens.find_map(|token| pool_ref.with_snapshot(|snapshot| snapshot.sticky_backend(token)))
 }
 
+/// Whether `cookie` is the name of `sticky` with a token, and nothing else. Some backends also divide cookies at
+/// commas or spaces, and so could find a session behind the token.
+pub fn is_own_cookie(sticky: &Sticky, cookie: &[u8]) -> bool {
+    let token =
+        cookie.strip_prefix(sticky.cookie.as_bytes()).and_then(|rest| rest.strip_prefix(b"="));
+    token.is_some_and(|token| token.iter().all(u8::is_ascii_hexdigit))
+}
+
 /// Whether `response` sets a client's cookie again, so that `max_age` counts from its latest request. An
 /// answer that is meant for shared caches does not, since most of those would not keep it with a cookie.
 pub fn is_renewed(sticky: &Sticky, response: &(impl Fields + ?Sized)) -> bool {
