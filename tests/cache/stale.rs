@@ -109,3 +109,29 @@ async fn a_304_to_one_user_does_not_change_what_others_get() {
         ["of ann", "", HIT]
     );
 }
+
+#[tokio::test]
+async fn a_page_that_is_gone_leaves_the_cache_but_one_clients_refusal_removes_nothing() {
+    let [a] = backends().await;
+    a.behave(|request| match &*request.path {
+        "/deleted" => expired(", stale-while-revalidate=600"),
+        "/now-private" => with_control("max-age=600"),
+        _ => expired(""),
+    });
+    let gateway = start("cache: {stale_if_error: 1h}", &a).await;
+    for path in ["/", "/deleted", "/now-private"] {
+        gateway.ask(&format!("GET {path}")).await;
+    }
+    a.always(Reply::status(404).header("Cache-Control", "no-store"));
+    eventually("it is gone", async || gateway.ask("GET /deleted|Cookie: a=1").await.status == 404)
+        .await;
+    a.always(with_control("private").body("new"));
+    gateway.ask("GET /now-private|Cache-Control: no-cache").await;
+    assert_cached(&gateway, &[("GET /now-private", "200 new", NOT_STORED)]).await;
+    for status in [403, 414, 429] {
+        a.always(Reply::status(status));
+        assert_eq!(gateway.ask("GET /").await.status, status);
+    }
+    a.always(Reply::status(503));
+    gateway.assert_answers(&[("GET /", "200 A")]).await;
+}

@@ -13,7 +13,7 @@ use super::body::Body;
 use super::freshness::{Arrival, Freshness};
 use super::observer::{BackendHead, Verdict};
 use super::permit::Permit;
-use super::sharing::{is_about_the_request, is_storable};
+use super::sharing::is_storable;
 use super::status::{Forwarded, Source};
 use super::stored::{Stored, StoredHead};
 
@@ -210,9 +210,12 @@ impl Fetch {
         match permit.and_then(|permit| Body::new(&permit.cache, length.unwrap_or(0))) {
             Some(body) => self.progress = Progress::Collecting(Box::new(response), body),
             None if status.is_server_error() => self.fail(),
+            // A backend that sheds load needs the next burst collapsed more than ever.
+            None if status == StatusCode::TOO_MANY_REQUESTS => self.fail(),
             None => {
-                // One request's fault does not outdate the stored response.
-                self.stale.take_if(|_| is_about_the_request(status.as_u16()));
+                // One client's fault or refusal does not outdate the stored response.
+                let is_gone = matches!(status, StatusCode::NOT_FOUND | StatusCode::GONE);
+                self.stale.take_if(|_| status.is_client_error() && !is_gone);
                 self.give_up_storing();
             }
         }
@@ -253,9 +256,8 @@ impl Fetch {
         self.progress = Progress::Passing;
         let Some(permit) = self.permit.take() else { return };
         permit.set_shared(false);
-        // An answer to one user does not outdate what strangers get.
-        let is_outdated =
-            self.why == Forwarded::Stale && self.request.requester == Requester::Anonymous;
+        // An answer to one user does not outdate what strangers get, unless that user has just been given it too.
+        let is_outdated = self.request.requester == Requester::Anonymous || !self.has_client;
         if let Some(stale) = self.stale.take().filter(|_| is_outdated) {
             permit.remove(&stale);
         }

@@ -47,8 +47,8 @@ fn may_share_answer_to(requester: Requester, response: &StoredHead) -> bool {
 }
 
 /// Whether the status answers something that one client sent, or a part of what is at the URL.
-pub fn is_about_the_request(status: u16) -> bool {
-    matches!(status, 206 | 304 | 400 | 401 | 406..=408 | 411..=413 | 415..=417 | 421 | 429 | 431)
+fn is_about_the_request(status: u16) -> bool {
+    matches!(status, 206 | 304 | 400 | 401 | 406..=408 | 411..=417 | 421 | 429 | 431)
 }
 
 /// The two directives count wherever they stand, so that no slip in the syntax around them shares a response.
