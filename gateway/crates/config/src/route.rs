@@ -20,6 +20,7 @@ pub mod limits;
 pub mod loader;
 mod order;
 pub mod page;
+mod password_hash;
 pub mod response_rewrites;
 pub mod rollback;
 

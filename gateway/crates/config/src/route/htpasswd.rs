@@ -4,13 +4,12 @@ use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 
-use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use aws_lc_rs::digest::{SHA256, digest};
 use parking_lot::Mutex;
 use subtle::ConstantTimeEq;
 
 use crate::diagnostics::error::{ConfigError, shorten};
+use crate::route::password_hash::PasswordHash;
 use crate::yaml::document::{as_text, read_document};
 
 /// Some hashes take time by the square of a password's length. htpasswd itself takes 255 bytes.
@@ -20,7 +19,7 @@ const MAX_PASSWORD_BYTES: usize = 255;
 pub struct Users(HashMap<String, User>);
 
 struct User {
-    hash: String,
+    hash: PasswordHash,
     /// A quick digest of the password that last passed, so that a slow hash runs once.
     passed: Mutex<Option<[u8; 32]>>,
 }
@@ -43,17 +42,15 @@ impl Users {
             let (Some(name), Some(hash)) = (fields.next(), fields.next()) else {
                 return Err(fail("expected USER:HASH".into()));
             };
-            if htauth::detect_algorithm(hash).is_none() && !hash.starts_with("{SHA}") {
+            let Some(hash) = PasswordHash::parse(hash) else {
                 return Err(fail(format!(
-                    "the hash of `{}` is not bcrypt, apr1, SHA-256, SHA-512 or SHA-1; \
+                    "the hash of `{}` is damaged or of an unknown kind; \
                      set the password again with `htpasswd -B`",
                     shorten(name)
                 )));
-            }
+            };
             // As in nginx and Apache, the first line of a name counts.
-            users
-                .entry(name.into())
-                .or_insert(User { hash: hash.into(), passed: Mutex::default() });
+            users.entry(name.into()).or_insert(User { hash, passed: Mutex::default() });
         }
         Ok(Self(users))
     }
@@ -61,7 +58,7 @@ impl Users {
     /// The users and their hashes, written the same way however their file is laid out.
     pub(crate) fn sorted_lines(&self) -> String {
         let mut lines: Vec<_> =
-            self.0.iter().map(|(name, user)| format!("{name}:{}\n", user.hash)).collect();
+            self.0.iter().map(|(name, user)| format!("{name}:{}\n", user.hash.text)).collect();
         lines.sort_unstable();
         lines.concat()
     }
@@ -79,7 +76,7 @@ impl Users {
         let known = self.0.get(name);
         let Some(user) = known.or_else(|| self.0.values().next()) else { return false };
         let passes =
-            password.len() <= MAX_PASSWORD_BYTES && user.matches(password) && known.is_some();
+            password.len() <= MAX_PASSWORD_BYTES && user.hash.matches(password) && known.is_some();
         if passes {
             *user.passed.lock() = Some(user.quick_digest(password));
         }
@@ -88,16 +85,8 @@ impl Users {
 }
 
 impl User {
-    fn matches(&self, password: &str) -> bool {
-        let Some(expected) = self.hash.strip_prefix("{SHA}") else {
-            return htauth::verify_password(password, &self.hash).unwrap_or(false);
-        };
-        let found = BASE64_STANDARD.encode(digest(&SHA1_FOR_LEGACY_USE_ONLY, password.as_bytes()));
-        found.as_bytes().ct_eq(expected.as_bytes()).into()
-    }
-
     fn quick_digest(&self, password: &str) -> [u8; 32] {
-        let salted = digest(&SHA256, [&self.hash, password].concat().as_bytes());
+        let salted = digest(&SHA256, [&self.hash.text, password].concat().as_bytes());
         std::array::from_fn(|at| salted.as_ref()[at])
     }
 }
@@ -112,19 +101,27 @@ impl fmt::Debug for Users {
 mod tests {
     use super::*;
 
-    /// The password `sésame`, as Apache's htpasswd hashes it with -B, -m, -2, -5 and -s.
+    /// The password `sésame`, as Apache's htpasswd hashes it with -B, -m, -2, -5 and -s. Then as
+    /// libxcrypt's crypt(3) hashes it in five ways, and as `openssl sha1` does with the salt `NaCl`.
     const FILE: &str = "\
         B:$2y$04$Dvaj0ZLRfd2uvZd6h/j6DuoIpJdjO/EbqKOHsnzwk2HP3NLU7vTOG\n\
         m:$apr1$Fe8nf2gD$dfK2v0zJJ6FFkTCi9WXCF.\n\
         2:$5$rounds=1000$Mi.UIkKGDrkxT33G$bH3lysel0hZrV7Igy1ednrlfavF/y5NtJZFvudyO5U6\n\
         5:$6$rounds=1000$X/LSE3GFh/qZ4dJ0$8v5sdXW.j3rWS5AaOGZR/M7A9bzf6anQ6q4GUyy9t84DHj7xEU1n5kgf5XmL6dvbQ4iXcRCBb8mU.PHqgqH7e.\n\
-        s:{SHA}i69eePmkar6dL/jZzqrSAvOgn7E=\n";
+        s:{SHA}i69eePmkar6dL/jZzqrSAvOgn7E=\n\
+        d:abXt5P3WjdfJE\n\
+        1:$1$Fe8nf2gD$64neju1FXq62T0cLabEGs1\n\
+        y:$y$j75$LdJMENpBABJJ3hIHjB1Bi.$LVahGPHXiiT2JaNFaSqXekyEGiKCfoTsOXQf0.iTRB5\n\
+        a:$2a$04$Dvaj0ZLRfd2uvZd6h/j6DuoIpJdjO/EbqKOHsnzwk2HP3NLU7vTOG\n\
+        6:$6$a$sZA4EjD.CqLkXwH/RudeuklJMybU.aHJA1pdHSXfJUQ7Wkcv.4CkOLBJ2hjwjwOX8am93fx4R1WqT3E/BZiX3.\n\
+        S:{SSHA}owGT+reD43XY/JnZC+skzJDDYbJOYUNs\n\
+        p:{PLAIN}sésame\n";
 
     #[test]
     fn each_kind_of_hash_takes_only_its_password() {
         let users =
             Users::parse(&format!("# staff\r\n\r\n{}", FILE.replace('\n', ":note \r\n"))).unwrap();
-        for name in ["B", "m", "2", "5", "s"] {
+        for name in FILE.lines().map(|line| &line[..1]) {
             assert!(!users.remembers(name, "sésame") && !users.verify(name, "sesame"), "{name}");
             assert!(users.verify(name, "sésame") && users.remembers(name, "sésame"), "{name}");
             assert!(!users.remembers(name, "sésame "));
@@ -133,9 +130,23 @@ mod tests {
     }
 
     #[test]
+    fn a_locked_user_has_no_password() {
+        let users = Users::parse("ann:!abXt5P3WjdfJE\nbob:*").unwrap();
+        assert!(!users.verify("ann", "sésame") && !users.verify("bob", "*"));
+    }
+
+    #[test]
+    fn a_yescrypt_hash_that_is_cut_short_or_too_costly_is_an_error() {
+        let line = FILE.lines().find(|line| line.starts_with("y:")).unwrap();
+        assert!(Users::parse(&line[..line.len() - 3]).is_err());
+        assert!(Users::parse(&line.replace("j75", "jFT")).is_ok());
+        assert!(Users::parse(&line.replace("j75", "jGT")).is_err());
+    }
+
+    #[test]
     fn a_damaged_hash_takes_no_password() {
         for line in FILE.lines() {
-            for end in 2..line.len() {
+            for end in (2..line.len()).filter(|&end| line.is_char_boundary(end)) {
                 let Ok(users) = Users::parse(&line[..end]) else { continue };
                 assert!(!users.verify(&line[..1], "x"), "{}", &line[..end]);
             }
