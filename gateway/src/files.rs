@@ -36,9 +36,15 @@ pub async fn find(search: FileSearch<'_>) -> io::Result<Option<FoundFile<FileBod
     let root = search.root.to_owned();
     let paths = search.paths.to_vec();
     let codings = search.codings.to_vec();
-    let asked_at = search.asked_at;
+    let FileSearch { follows_links, asked_at, .. } = search;
     let find = move || {
-        blocking::find(&FileSearch { root: &root, paths: &paths, codings: &codings, asked_at })
+        blocking::find(&FileSearch {
+            root: &root,
+            follows_links,
+            paths: &paths,
+            codings: &codings,
+            asked_at,
+        })
     };
     spawn_blocking(find).await?
 }

@@ -53,6 +53,35 @@ async fn nothing_outside_the_root_is_served() {
 }
 
 #[tokio::test]
+async fn follow_links_lets_a_link_lead_out_of_the_root_and_nothing_else() {
+    let routes = "routes: [{files: {root: current, follow_links: true}}, {host: strict, files: {root: current}}, \
+        {path: /by, files: {root: www, follow_links: true, paths: '/{query:name}'}}]";
+    let site = site();
+    symlink(site.path("secret"), site.path("www/absolute")).unwrap();
+    let gateway = site.start(routes).await;
+    // The second round can find the files in memory.
+    for _ in 0..2 {
+        gateway
+            .assert_answers(&[
+                ("GET /outside/secret", "200 secret"),
+                ("GET /absolute", "200 secret"),
+                ("GET /outside/secret|Host: strict", "404 404 Not Found"),
+                ("GET /absolute|Host: strict", "404 404 Not Found"),
+            ])
+            .await;
+    }
+    let absolute = format!("/by?name=/{}", gateway.site.path("secret").display());
+    for path in
+        "/../secret /outside/../secret /outside/..%2Fsecret /by?name=outside/../secret /loop"
+            .split(' ')
+            .chain([&*absolute])
+    {
+        let answer = gateway.ask(&format!("GET {path}")).await;
+        assert!(matches!(answer.status, 400 | 404), "{path}: {answer:?}");
+    }
+}
+
+#[tokio::test]
 async fn names_that_start_with_a_dot_are_hidden() {
     let ([a], site) = (backends().await, site());
     for directory in ["www/.git", "www/.well-known", "www/..data"] {

@@ -6,7 +6,7 @@
 //! `openat2`, sends every request to a blocking thread.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Component, Path};
+use std::path::Path;
 
 use evenkeel_policy::{FileSearch, FileVersion, FoundFile};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags, openat2, statx};
@@ -23,11 +23,13 @@ use super::versions::Stamp;
 pub struct MustWait;
 
 pub fn find(search: &FileSearch<'_>) -> Result<Option<FoundFile<FileBody>>, MustWait> {
-    search::first(&mut AtOnce { root: search.root, asked_at: search.asked_at }, search)
+    let FileSearch { root, follows_links, asked_at, .. } = *search;
+    search::first(&mut AtOnce { root, follows_links, asked_at }, search)
 }
 
 struct AtOnce<'a> {
     root: &'a Path,
+    follows_links: bool,
     asked_at: Instant,
 }
 
@@ -50,8 +52,10 @@ impl AtOnce<'_> {
     }
 
     fn locate(&self, path: &Path) -> Result<OwnedFd, Errno> {
-        let descends = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-        if path.components().all(descends) {
+        if search::descends(path) {
+            if self.follows_links {
+                return locate_in(CWD, &self.root.join(path), ResolveFlags::NO_MAGICLINKS);
+            }
             // Without links, such a path cannot leave the root, and one call resolves both.
             match locate_in(CWD, &self.root.join(path), ResolveFlags::NO_SYMLINKS) {
                 Err(Errno::LOOP) => {}
@@ -74,7 +78,10 @@ impl Lookup for AtOnce<'_> {
     type Error = MustWait;
 
     fn entry(&mut self, path: &Path, kind: Kind) -> Result<Option<Stamp>, MustWait> {
-        let found = recent_lookups::since(self.asked_at, self.root, path, || self.look_up(path))?;
+        let found =
+            recent_lookups::since(self.asked_at, self.root, path, self.follows_links, || {
+                self.look_up(path)
+            })?;
         Ok(found.filter(|(found, _)| *found == kind).map(|(_, stamp)| stamp))
     }
 

@@ -17,11 +17,12 @@ use crate::file_system::is_local;
 pub fn find(search: &FileSearch<'_>) -> io::Result<Option<FoundFile<FileBody>>> {
     // The root is resolved for each search, since a deployment may point it elsewhere.
     let Some(real_root) = unless_missing(search.root.canonicalize())? else { return Ok(None) };
-    search::first(&mut Blocking { real_root }, search)
+    search::first(&mut Blocking { real_root, follows_links: search.follows_links }, search)
 }
 
 struct Blocking {
     real_root: PathBuf,
+    follows_links: bool,
 }
 
 impl Lookup for Blocking {
@@ -31,8 +32,9 @@ impl Lookup for Blocking {
 
     fn entry(&mut self, path: &Path, kind: Kind) -> io::Result<Option<PathBuf>> {
         let real = unless_missing(self.real_root.join(path).canonicalize())?;
+        let may_leave = self.follows_links && search::descends(path);
         Ok(real.filter(|real| {
-            real.starts_with(&self.real_root)
+            (may_leave || real.starts_with(&self.real_root))
                 && if kind == Kind::Directory { real.is_dir() } else { real.is_file() }
         }))
     }

@@ -25,6 +25,7 @@ pub type Found = Option<(Kind, Stamp)>;
 struct Slot {
     root: OsString,
     path: OsString,
+    follows_links: bool,
     /// When the lookup began, and what it found.
     result: Option<(Instant, Found)>,
 }
@@ -39,6 +40,7 @@ pub fn since<E>(
     asked_at: Instant,
     root: &Path,
     path: &Path,
+    follows_links: bool,
     look_up: impl FnOnce() -> Result<Found, E>,
 ) -> Result<Found, E> {
     // As paths, `a` and `a/` would be equal.
@@ -47,7 +49,7 @@ pub fn since<E>(
         let slot = &mut slots[FixedState::default().hash_one((root, path)) as usize % SLOTS];
         if let Some((began, found)) = slot.result
             && began > asked_at
-            && (&*slot.root, &*slot.path) == (root, path)
+            && (&*slot.root, &*slot.path, slot.follows_links) == (root, path, follows_links)
         {
             return Ok(found);
         }
@@ -55,6 +57,7 @@ pub fn since<E>(
         let found = look_up()?;
         root.clone_into(&mut slot.root);
         path.clone_into(&mut slot.path);
+        slot.follows_links = follows_links;
         slot.result = Some((began, found));
         Ok(found)
     })
@@ -74,7 +77,7 @@ mod tests {
                 has_run = true;
                 Ok::<_, ()>(None)
             };
-            since(asked_at, root.as_ref(), path.as_ref(), look_up).unwrap();
+            since(asked_at, root.as_ref(), path.as_ref(), false, look_up).unwrap();
             has_run
         };
         let earlier = Instant::now() - Duration::from_millis(1);
@@ -82,5 +85,8 @@ mod tests {
         assert!(!is_looked_up(earlier, "www", "a"));
         assert!(is_looked_up(Instant::now(), "www", "a"));
         assert!(is_looked_up(earlier, "www", "a/") && is_looked_up(earlier, "other", "a"));
+
+        let through_link = || Err("looked up");
+        assert!(since(earlier, "other".as_ref(), "a".as_ref(), true, through_link).is_err());
     }
 }

@@ -1,7 +1,7 @@
 //! Which of a request's paths exists, and which form of that file is sent.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use evenkeel_policy::{FileSearch, FileVersion, FoundFile};
 
@@ -13,7 +13,7 @@ pub trait Lookup {
     type Entry;
     type Error;
 
-    /// `None` if `path` is missing, is not of this kind, or leads out of the root.
+    /// `None` if `path` is missing, is not of this kind, or leads out of the root where it may not.
     fn entry(&mut self, path: &Path, kind: Kind) -> Result<Option<Self::Entry>, Self::Error>;
 
     fn open(&mut self, file: Self::Entry) -> Result<(FileVersion, FileBody), Self::Error>;
@@ -26,6 +26,11 @@ pub trait Lookup {
 pub enum Kind {
     RegularFile,
     Directory,
+}
+
+/// Whether only a link could lead this path out of the root.
+pub fn descends(path: &Path) -> bool {
+    path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
 }
 
 /// Finds the first path that exists. A precompressed form counts only beside its plain file, and if it can be read.
@@ -95,6 +100,7 @@ mod tests {
     fn a_form_that_cannot_be_read_gives_way_to_the_plain_file() {
         let search = FileSearch {
             root: Path::new(""),
+            follows_links: false,
             paths: &["a".into()],
             codings: &[Coding::Gzip],
             asked_at: tokio::time::Instant::now(),

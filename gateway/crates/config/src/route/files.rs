@@ -16,7 +16,7 @@ const PRECOMPRESSED_ENDINGS: [&str; 3] = [".zst", ".br", ".gz"];
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct Files {
-    /// The directory to serve. Nothing outside it is served, not even through a link.
+    /// The directory to serve. Nothing outside it is served, not even through a link, without `follow_links`.
     #[schemars(example = &"/srv/www")]
     pub root: PathBuf,
     /// `root` with its links followed at load. It is only for comparing: `root` may be pointed elsewhere later.
@@ -37,6 +37,9 @@ pub struct Files {
     /// Serve names that start with a dot, such as `.env`. `.well-known` is always served.
     #[serde(default)]
     pub dotfiles: bool,
+    /// Follow links that lead out of `root`. Whoever can write under `root` can then publish any file.
+    #[serde(default)]
+    pub follow_links: bool,
     /// Serve NAME.zst, NAME.br or NAME.gz in place of NAME, to a client that takes that coding.
     #[serde(default)]
     pub precompressed: bool,

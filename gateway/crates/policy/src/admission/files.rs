@@ -59,7 +59,13 @@ pub async fn serve<S: Services>(
         candidates(files, indexes, routed, own, has_no_other_use).into_iter().unzip();
     let codings =
         if files.precompressed { Coding::accepted_by(request.fields) } else { Codings::new() };
-    let search = FileSearch { root: &files.root, paths: &paths, codings: &codings, asked_at };
+    let search = FileSearch {
+        root: &files.root,
+        follows_links: files.follow_links,
+        paths: &paths,
+        codings: &codings,
+        asked_at,
+    };
     let Some(FoundFile { index, coding, content }) =
         services.find_file(search).await.map_err(failed)?
     else {

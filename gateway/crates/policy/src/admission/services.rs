@@ -26,8 +26,10 @@ pub enum SignIn {
 
 /// Where to look for a request's file.
 pub struct FileSearch<'a> {
-    /// The real path of whatever is found must lie inside this directory.
+    /// The real path of whatever is found must lie inside this directory, unless `follows_links` is set.
     pub root: &'a Path,
+    /// Whether a link under `root` may lead out of it.
+    pub follows_links: bool,
     /// Paths under `root`, in the order to try them. One that ends in a slash must be a directory, and any
     /// other a regular file.
     pub paths: &'a [PathBuf],
