@@ -4,6 +4,7 @@
 mod actions;
 mod auth_refusals;
 pub mod compression;
+mod cookie_flags;
 mod cors;
 mod files;
 mod guards;

@@ -45,7 +45,9 @@ pub use self::route::htpasswd::Users;
 pub use self::route::jwt::{Jwt, KeyLocation};
 pub use self::route::limits::{ConcurrencyLimit, LimitKey, MAX_LIMITS, RateLimit};
 pub use self::route::page::{ErrorPages, ErrorStatus, Page};
-pub use self::route::response_rewrites::{RedirectRewrites, Replacement};
+pub use self::route::response_rewrites::{
+    CookieFlags, RedirectRewrites, Replacement, SameSiteEdit,
+};
 pub use self::route::rollback::Rollback;
 pub use self::route::{PathMatch, RouteConfig};
 pub use self::schema::{backends_schema, config_schema};

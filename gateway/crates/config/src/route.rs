@@ -148,7 +148,7 @@ pub struct RouteConfig {
     pub rewrite: Option<PathTemplate>,
     /// `true` maps a backend's Location back through the Host and the prefix. Or a list of replacements.
     pub rewrite_redirects: RedirectRewrites,
-    /// Replacements in the cookies that a backend sets.
+    /// Changes to the Path, Domain and flags of the cookies that a backend sets.
     pub rewrite_cookies: Option<CookieRewrites>,
     /// Copy requests to another pool.
     #[serde(with = "Block::<Mirror>")]

@@ -58,6 +58,7 @@ pub const EXPOSED: &[(&str, &str, Exposure)] = &[
     (".routes.respond", "file", Exposure::File),
     (".routes.files", "paths index fallback", Exposure::Whole),
     (".routes.files", "root", Exposure::File),
+    (".routes.rewrite_cookies.flags", "name regex same_site", Exposure::Whole),
     (".routes.rollback", "to", Exposure::Whole),
     (".routes.mirror", "pool", Exposure::Whole),
     (".routes.auth", "pool copy_headers", Exposure::Whole),

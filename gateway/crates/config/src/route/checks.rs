@@ -205,6 +205,12 @@ impl RouteConfig {
             "rewrite_redirects",
             "cannot undo a `rewrite` with variables; write a list, as in `[{from: /a/, to: /b/}]`",
         )?;
+        let mut flags = self.rewrite_cookies.iter().flat_map(|rules| &rules.flags);
+        ensure(
+            flags.all(|rule| rule.name.is_none() || rule.regex.is_none()),
+            "rewrite_cookies",
+            "an item of `flags` takes `name` or `regex`, not both",
+        )?;
         self.replacements().try_for_each(|(key, rule)| {
             ensure(
                 rule.from.is_some() != rule.regex.is_some(),

@@ -1,8 +1,10 @@
 //! `rewrite_redirects` and `rewrite_cookies`.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
+use crate::diagnostics::error::shorten;
+use crate::values::from_text;
 use crate::values::pattern::Pattern;
 use crate::values::shapes::OneOrList;
 use crate::values::template::Template;
@@ -43,6 +45,51 @@ pub struct CookieRewrites {
     pub path: Vec<Replacement>,
     /// For a cookie's whole Domain, in any letter case and without a leading dot.
     pub domain: Vec<Replacement>,
+    /// Rules that add or remove Secure, HttpOnly and SameSite. The first that matches a cookie's name is used.
+    pub flags: Vec<CookieFlags>,
+}
+
+/// The flags to give some cookies. A flag that is left out stays as the backend has set it.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct CookieFlags {
+    /// The cookie's name, in any letter case. Default: every cookie.
+    pub name: Option<String>,
+    /// In place of `name`: a regex that matches somewhere in the cookie's name.
+    pub regex: Option<Pattern>,
+    /// `true` adds Secure, and `false` removes it.
+    pub secure: Option<bool>,
+    /// `true` adds HttpOnly, and `false` removes it.
+    pub http_only: Option<bool>,
+    /// The cookie's SameSite. `false` removes it.
+    pub same_site: Option<SameSiteEdit>,
+}
+
+#[derive(Clone, Copy, Debug, JsonSchema)]
+#[schemars(with = "String", extend("type" = ["string", "boolean"], "enum" = ["strict", "lax", "none", false]))]
+pub enum SameSiteEdit {
+    /// The value as a `Set-Cookie` header spells it.
+    Set(&'static str),
+    Remove,
+}
+
+impl<'de> Deserialize<'de> for SameSiteEdit {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        from_text(deserializer, |text| match &*text.to_ascii_lowercase() {
+            "strict" => Ok(Self::Set("Strict")),
+            "lax" => Ok(Self::Set("Lax")),
+            "none" => Ok(Self::Set("None")),
+            "false" | "no" | "off" => Ok(Self::Remove),
+            _ => Err(format!("expected strict, lax, none or false, found `{}`", shorten(text))),
+        })
+    }
+}
+
+impl CookieFlags {
+    pub fn matches(&self, cookie_name: &[u8]) -> bool {
+        self.name.as_ref().is_none_or(|name| name.as_bytes().eq_ignore_ascii_case(cookie_name))
+            && self.regex.as_ref().is_none_or(|regex| regex.0.is_match(cookie_name))
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]

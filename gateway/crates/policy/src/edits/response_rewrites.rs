@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use evenkeel_config::{Address, PathMatch, RedirectRewrites, Replacement, Variable};
+use evenkeel_config::{
+    Address, CookieFlags, PathMatch, RedirectRewrites, Replacement, SameSiteEdit, Variable,
+};
 
 use crate::protocol::cookies::name_and_value;
 use crate::protocol::message::Fields;
@@ -50,11 +52,45 @@ pub fn rewritten(
             new.map_or(attribute.into(), |new| [name, b"=", &new].concat())
         };
         lines.extend(fields.values_of("set-cookie").map(|cookie| {
-            let attributes = cookie.split(|&byte| byte == b';').enumerate().map(attribute);
-            ("Set-Cookie", attributes.collect::<Vec<Vec<u8>>>().join(&b';'))
+            let mut parts: Vec<Vec<u8>> =
+                cookie.split(|&byte| byte == b';').enumerate().map(attribute).collect();
+            let name = name_and_value(&parts[0]).0.trim_ascii();
+            if let Some(flags) = rules.flags.iter().find(|rule| rule.matches(name)) {
+                set_flags(&mut parts, flags);
+            }
+            ("Set-Cookie", parts.join(&b';'))
         }));
     }
     lines
+}
+
+/// Edits a cookie that has been split at its semicolons.
+fn set_flags(parts: &mut Vec<Vec<u8>>, flags: &CookieFlags) {
+    for (name, is_set) in [("Secure", flags.secure), ("HttpOnly", flags.http_only)] {
+        if let Some(is_set) = is_set {
+            replace_attribute(parts, name, is_set.then_some(name));
+        }
+    }
+    match flags.same_site {
+        Some(SameSiteEdit::Set(value)) => {
+            replace_attribute(parts, "SameSite", Some(&format!("SameSite={value}")));
+        }
+        Some(SameSiteEdit::Remove) => replace_attribute(parts, "SameSite", None),
+        None => {}
+    }
+}
+
+/// Removes every attribute of this name, and puts `new` where the first one was, or else at the end.
+fn replace_attribute(parts: &mut Vec<Vec<u8>>, name: &str, new: Option<&str>) {
+    let mut new = new.map(|text| format!(" {text}").into_bytes());
+    for part in parts.split_off(1) {
+        if name_and_value(&part).0.trim_ascii().eq_ignore_ascii_case(name.as_bytes()) {
+            parts.extend(new.take());
+        } else if !part.trim_ascii().is_empty() {
+            parts.push(part);
+        }
+    }
+    parts.extend(new);
 }
 
 fn same_domain<'a>(domain: &'a [u8], from: &[u8]) -> Option<&'a [u8]> {
