@@ -4,13 +4,16 @@ mod acme;
 mod backoff;
 mod ca_client;
 mod failure;
+mod file_stamp;
 mod listener_certificates;
 mod managed_name;
 mod order;
+mod revocations;
 mod status;
 mod storage;
 
 pub use self::acme::{ACME_PROTOCOL, Acme, Wait};
 pub use self::listener_certificates::ListenerCertificates;
+pub use self::revocations::{RevocationWatch, Revocations};
 pub use self::status::{AcmeState, CertificateStatus, Validity};
 pub use self::storage::Storage;

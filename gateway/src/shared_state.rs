@@ -188,7 +188,6 @@ impl SharedState {
     pub fn certificate_warnings(&self) -> Vec<String> {
         let generation = self.generation();
         let files = generation.certificates().flat_map(|(_, own)| own.errors());
-        let files = files.map(|error| format!("The old certificate stays in use: {error}"));
         let invalid = generation.certificates().flat_map(|(_, own)| own.invalid_files());
         let all = self.acme.warnings().into_iter().chain(files).chain(invalid);
         all.take(MAX_CERTIFICATE_WARNINGS).collect()

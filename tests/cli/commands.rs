@@ -98,8 +98,9 @@ pub fn yaml_in_the_docs() -> Vec<(PathBuf, String)> {
 async fn the_yaml_in_the_docs_is_valid() {
     for (page, config) in yaml_in_the_docs() {
         let site = Site::new();
-        Authority::new()
-            .issue(&site, "site", &["example.com"])
+        let ca = Authority::new();
+        ca.issue(&site, "site", &["example.com"])
+            .write("revoked.pem", ca.empty_revocation_list())
             .write("admin.token", "token")
             .write("collector.token", "token")
             .write("htpasswd", "")

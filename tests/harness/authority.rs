@@ -1,9 +1,10 @@
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PublicKeyData,
+    BasicConstraints, CertificateParams, CertificateRevocationListParams, CertifiedIssuer, DnType,
+    IsCa, KeyIdMethod, KeyPair, PublicKeyData,
 };
 use rustls::RootCertStore;
 
@@ -71,6 +72,20 @@ impl Authority {
         params.not_before = validity.start.into();
         params.not_after = validity.end.into();
         params.signed_by(key, &self.0).unwrap().pem()
+    }
+
+    /// A revocation list in PEM that revokes nothing.
+    pub fn empty_revocation_list(&self) -> String {
+        let now = SystemTime::now();
+        let params = CertificateRevocationListParams {
+            this_update: now.into(),
+            next_update: (now + Duration::from_secs(86_400)).into(),
+            crl_number: 1.into(),
+            issuing_distribution_point: None,
+            revoked_certs: Vec::new(),
+            key_identifier_method: KeyIdMethod::Sha256,
+        };
+        params.signed_by(&self.0).unwrap().pem().unwrap()
     }
 
     pub fn roots(&self) -> Arc<RootCertStore> {

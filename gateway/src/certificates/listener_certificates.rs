@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -14,12 +13,16 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use super::acme::{ACME_PROTOCOL, Acme};
+use super::file_stamp::{FileStamp, stamp_of};
+use super::revocations::Revocations;
 use super::status::CertificateStatus;
 
 pub struct ListenerCertificates {
     files: Vec<(CertificateFiles, Mutex<Watched>)>,
     index: ArcSwap<Index>,
     pub acme_names: BTreeSet<String>,
+    /// The lists of revoked client certificates, whose file is watched along with the others.
+    pub revocations: Option<Arc<Revocations>>,
     acme: Arc<Acme>,
     suites: Vec<SupportedCipherSuite>,
 }
@@ -34,9 +37,8 @@ struct Watched {
     validity_warning: Option<String>,
 }
 
-/// What any write or replacement changes, for the certificate's file and the key's. Links are followed, since
-/// Kubernetes swaps one.
-type Stamps = [Option<(u64, u64, i64, i64)>; 2];
+/// The stamps of the certificate's file and of the key's.
+type Stamps = [FileStamp; 2];
 
 /// The certificates from files, each list in the order of the configuration.
 struct Index {
@@ -62,7 +64,7 @@ impl Index {
 }
 
 impl ListenerCertificates {
-    pub fn new(tls: &ListenerTls, acme: &Arc<Acme>) -> Self {
+    pub fn new(tls: &ListenerTls, acme: &Arc<Acme>, revocations: Option<Arc<Revocations>>) -> Self {
         let watched = |serving: &Certificate| {
             Mutex::new(Watched {
                 serving: serving.clone(),
@@ -76,6 +78,7 @@ impl ListenerCertificates {
             files: tls.certificates.iter().cloned().zip(tls.loaded.iter().map(watched)).collect(),
             index: ArcSwap::from_pointee(Index::of(&tls.loaded)),
             acme_names: tls.acme.iter().map(ToString::to_string).collect(),
+            revocations,
             acme: acme.clone(),
             suites: crypto_provider().cipher_suites,
         }
@@ -86,8 +89,11 @@ impl ListenerCertificates {
         self.files.iter().map(|(_, watched)| watched.lock().serving.clone()).collect()
     }
 
+    /// A sentence for each file that cannot be used.
     pub fn errors(&self) -> Vec<String> {
-        self.files.iter().filter_map(|(_, watched)| watched.lock().error.clone()).collect()
+        let errors = self.files.iter().filter_map(|(_, watched)| watched.lock().error.clone());
+        let errors = errors.map(|error| format!("The old certificate stays in use: {error}"));
+        errors.chain(self.revocations.iter().flat_map(|own| own.errors())).collect()
     }
 
     pub fn file_statuses(&self) -> Vec<CertificateStatus> {
@@ -105,10 +111,7 @@ impl ListenerCertificates {
     pub fn refresh(&self) {
         let mut has_changed = false;
         for (files, watched) in &self.files {
-            let stamp =
-                |file: std::fs::Metadata| (file.ino(), file.len(), file.ctime(), file.ctime_nsec());
-            let stamps =
-                Some([&files.cert, &files.key].map(|path| path.metadata().ok().map(stamp)));
+            let stamps = Some([&files.cert, &files.key].map(|path| stamp_of(path)));
             let is_quiet = std::mem::replace(&mut watched.lock().seen, stamps) == stamps;
             if !is_quiet || watched.lock().read == stamps {
                 continue;
@@ -134,6 +137,9 @@ impl ListenerCertificates {
             self.index.store(Arc::new(Index::of(&self.loaded())));
         }
         self.log_validity();
+        if let Some(revocations) = &self.revocations {
+            revocations.refresh();
+        }
     }
 
     /// A line for each file whose certificate is not valid at present.

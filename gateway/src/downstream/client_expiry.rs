@@ -3,14 +3,15 @@
 //! rustls verifies a certificate only in a full handshake, and gives a resumed session new tickets, so a
 //! client that keeps resuming would be let in for ever. Each stored session therefore carries its
 //! certificate's expiry. An expired session is treated as unknown, which leads to a full handshake, in
-//! which the client can show a renewed certificate.
+//! which the client can show a renewed certificate. A session is also tied to the revocation lists that its
+//! certificate was checked against, and is treated as unknown once those have changed or expired.
 
 use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::Utc;
-use evenkeel_config::expiry_of;
+use evenkeel_config::{RevocationLists, expiry_of};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
@@ -28,6 +29,8 @@ tokio::task_local! {
     /// The earliest expiry that the present handshake has met. rustls gives its verifier and its session
     /// stores no state for each connection, and its encoding of a session is private.
     static HANDSHAKE_EXPIRY: Cell<ClientExpiry>;
+    /// The listener's revocation lists when the present handshake began.
+    static HANDSHAKE_LISTS: Option<RevocationLists>;
 }
 
 impl ClientExpiry {
@@ -35,9 +38,12 @@ impl ClientExpiry {
     pub const NEVER: Self = Self(i64::MAX);
 
     /// Runs a handshake, and gives its result with the expiry of the client's certificate.
-    pub(super) async fn of_handshake<T>(handshake: impl Future<Output = T>) -> (T, Self) {
+    pub(super) async fn of_handshake<T>(
+        lists: Option<RevocationLists>,
+        handshake: impl Future<Output = T>,
+    ) -> (T, Self) {
         let observed = async { (handshake.await, HANDSHAKE_EXPIRY.with(Cell::get)) };
-        HANDSHAKE_EXPIRY.scope(Cell::new(Self::NEVER), observed).await
+        HANDSHAKE_LISTS.scope(lists, HANDSHAKE_EXPIRY.scope(Cell::new(Self::NEVER), observed)).await
     }
 
     pub fn has_passed(self) -> bool {
@@ -58,15 +64,25 @@ impl ClientExpiry {
     }
 }
 
-/// Adds the present handshake's expiry to an encoded session.
-fn with_expiry(session: &[u8]) -> Option<Vec<u8>> {
-    let ClientExpiry(seconds) = HANDSHAKE_EXPIRY.try_with(Cell::get).ok()?;
-    Some([session, &seconds.to_be_bytes()].concat())
+/// What identifies the present handshake's revocation lists. `None` if one of them has expired.
+fn lists_digest() -> Option<[u8; 8]> {
+    let digest = |lists: &Option<RevocationLists>| match lists {
+        Some(lists) => (Utc::now().timestamp() < lists.expires).then_some(lists.digest),
+        None => Some(0),
+    };
+    HANDSHAKE_LISTS.try_with(digest).ok()?.map(u64::to_be_bytes)
 }
 
-/// Undoes [`with_expiry`], unless the expiry has passed. The present handshake inherits the expiry.
+/// Adds the present handshake's lists and expiry to an encoded session.
+fn with_expiry(session: &[u8]) -> Option<Vec<u8>> {
+    let ClientExpiry(seconds) = HANDSHAKE_EXPIRY.try_with(Cell::get).ok()?;
+    Some([session, &lists_digest()?, &seconds.to_be_bytes()].concat())
+}
+
+/// Undoes [`with_expiry`], unless the expiry has passed or the lists differ. The present handshake inherits the expiry.
 fn unless_expired(mut stored: Vec<u8>) -> Option<Vec<u8>> {
     let (session, seconds) = stored.split_last_chunk()?;
+    let session = session.strip_suffix(&lists_digest()?)?;
     let expiry = ClientExpiry(i64::from_be_bytes(*seconds));
     if expiry.has_passed() {
         return None;
@@ -123,7 +139,11 @@ impl ClientCertVerifier for Expiring<dyn ClientCertVerifier> {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        let verified = self.0.verify_client_cert(leaf, intermediates, now)?;
+        let lists = HANDSHAKE_LISTS.try_with(Clone::clone);
+        let verified = match lists.map_err(|error| Error::General(error.to_string()))? {
+            Some(lists) => lists.verify(leaf, intermediates, now)?,
+            None => self.0.verify_client_cert(leaf, intermediates, now)?,
+        };
         let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
         // An intermediate that has expired already is not on the path that was verified.
         let of_intermediates =

@@ -21,7 +21,7 @@ pub struct Connection {
     pub buffered: OnceLock<ByteCount>,
     /// The client may still be sending, and a plain close would reset the response away.
     pub must_linger: AtomicBool,
-    /// Asks the connection to make room for another.
+    /// Closes the connection at once, to make room for another or because its client has been revoked.
     pub eviction: Notify,
     /// Each connection is told of a drain, so that a request need not look at what other threads do.
     is_draining: AtomicBool,

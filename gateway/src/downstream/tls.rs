@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use evenkeel_config::{ClientAuth, ListenerTls, TlsVersion, crypto_provider};
+use evenkeel_config::{ClientAuth, ListenerTls, RevocationLists, TlsVersion, crypto_provider};
 use rustls::server::{
     ProducesTickets, ServerSessionMemoryCache, StoresServerSessions, WebPkiClientVerifier,
 };
@@ -14,7 +14,7 @@ use tokio_rustls::server::{StartHandshake, TlsStream};
 
 use super::client_expiry::{ClientExpiry, Expiring};
 use super::hello::Hello;
-use crate::certificates::{ACME_PROTOCOL, Acme, ListenerCertificates};
+use crate::certificates::{ACME_PROTOCOL, Acme, ListenerCertificates, Revocations};
 
 /// For TLS 1.2 clients that take no ticket; rustls's default.
 const SESSIONS: usize = 256;
@@ -42,15 +42,23 @@ impl Resumption {
 
 /// Performs a listener's handshakes.
 #[derive(Clone)]
-pub struct Handshaker(TlsAcceptor);
+pub struct Handshaker {
+    acceptor: TlsAcceptor,
+    revocations: Option<Arc<Revocations>>,
+}
 
 impl Handshaker {
+    fn lists(&self) -> Option<RevocationLists> {
+        self.revocations.as_ref().map(|own| own.lists())
+    }
+
     /// Gives the connection, and when the certificate that let its client in expires.
     pub async fn accept(
         &self,
         socket: TcpStream,
     ) -> io::Result<(TlsStream<TcpStream>, ClientExpiry)> {
-        let (stream, expiry) = ClientExpiry::of_handshake(self.0.accept(socket)).await;
+        let (stream, expiry) =
+            ClientExpiry::of_handshake(self.lists(), self.acceptor.accept(socket)).await;
         Ok((stream?, expiry))
     }
 
@@ -60,7 +68,7 @@ impl Handshaker {
         hello: Option<Hello>,
         socket: TcpStream,
     ) -> io::Result<(TlsStream<TcpStream>, ClientExpiry)> {
-        let mut config = self.0.config().clone();
+        let mut config = self.acceptor.config().clone();
         let offers_only_acme = config.alpn_protocols == [ACME_PROTOCOL];
         let hello = match hello {
             Some(hello) => hello,
@@ -80,7 +88,7 @@ impl Handshaker {
         }
         let handshake =
             async { StartHandshake::from_parts(accepted, socket).into_stream(config).await };
-        let (stream, expiry) = ClientExpiry::of_handshake(handshake).await;
+        let (stream, expiry) = ClientExpiry::of_handshake(self.lists(), handshake).await;
         Ok((stream?, expiry))
     }
 }
@@ -106,8 +114,15 @@ impl Tls {
         let kept = previous.filter(|previous| previous.admission == tls.admission);
         let resumption =
             kept.map_or_else(|| Resumption::new(tls), |kept| Ok(kept.resumption.clone()))?;
-        let (provider, certificates) =
-            (Arc::new(crypto_provider()), Arc::new(ListenerCertificates::new(tls, acme)));
+        let revocations = match kept.and_then(|kept| kept.certificates.revocations.clone()) {
+            Some(revocations) => {
+                revocations.reload();
+                Some(revocations)
+            }
+            None => tls.revocations.as_ref().map(|(file, lists)| Revocations::new(file, lists)),
+        };
+        let provider = Arc::new(crypto_provider());
+        let certificates = Arc::new(ListenerCertificates::new(tls, acme, revocations.clone()));
         let verifier = match &tls.client_roots {
             Some(roots) => {
                 let builder =
@@ -132,7 +147,7 @@ impl Tls {
         (config.ticketer, config.session_storage) =
             (resumption.tickets.clone(), resumption.sessions.clone());
         Ok(Self {
-            acceptor: Handshaker(Arc::new(config).into()),
+            acceptor: Handshaker { acceptor: Arc::new(config).into(), revocations },
             certificates,
             admission: tls.admission,
             resumption,

@@ -275,11 +275,17 @@ fn certificates(out: &mut Families, generation: &Generation, acme: &Acme) {
     out.family(
         "certificate_files_failing",
         GAUGE,
-        "Pairs of files that have changed, and cannot be used.",
+        "Files that have changed and cannot be used, and expired revocation lists.",
     );
     generation.certificates().for_each(|(listener, own)| {
         out.sample(&[("listener", &*listener)], own.errors().len() as f64)
     });
+    out.family("crl_expiry_timestamp_seconds", GAUGE, "When the first revocation list expires.");
+    for (listener, own) in generation.certificates() {
+        if let Some(revocations) = &own.revocations {
+            out.sample(&[("listener", &*listener)], revocations.lists().expires as f64);
+        }
+    }
     out.family("acme_failing", GAUGE, "1 while the last order for a name has failed.");
     for name in generation.config.acme_names().into_iter().map(ToString::to_string) {
         out.sample(&[("name", &*name)], acme.is_failing(&name).into());

@@ -239,15 +239,19 @@ impl Config {
         Ok(())
     }
 
-    /// A line for each certificate file that is not valid at `now`, or soon will not be.
+    /// A line for each certificate file that is not valid at `now`, or soon will not be, and for each expired `crl`.
     pub fn certificate_warnings(&self, now: i64) -> Vec<String> {
         let listeners = self.listeners.iter().flat_map(|listener| &listener.tls);
         let admin = self.admin.iter().flat_map(|admin| &admin.tls);
         let all = listeners.chain(admin).chain(&self.metrics.tls);
+        let lists = all.clone().flat_map(|tls| &tls.revocations).filter_map(|(file, lists)| {
+            Some(format!("{}: {}", file.path.display(), lists.expiry_warning(now)?))
+        });
         all.flat_map(|tls| tls.certificates.iter().zip(&tls.loaded))
             .filter_map(|(files, loaded)| {
                 Some(format!("{}: {}", files.cert.display(), loaded.validity_warning(now)?))
             })
+            .chain(lists)
             .collect()
     }
 

@@ -9,6 +9,7 @@ pub mod certificate;
 pub mod listener_tls;
 pub mod log_fields;
 pub mod passthrough;
+pub mod revocation;
 pub mod tcp;
 pub mod traces;
 

@@ -32,6 +32,8 @@ type TlsOf = fn(&Generation) -> &Option<Tls>;
 pub struct ConnectionTerms {
     /// The listener's [`Tls::admission`] at the time, if it had TLS.
     settings: Option<u64>,
+    /// The digest of the listener's revocation lists at the time, if it had any.
+    lists: Option<u64>,
     expiry: ClientExpiry,
 }
 
@@ -39,11 +41,18 @@ fn settings_of(tls: &Option<Tls>) -> Option<u64> {
     tls.as_ref().map(|tls| tls.admission)
 }
 
+fn lists_of(tls: &Option<Tls>) -> Option<u64> {
+    Some(tls.as_ref()?.certificates.revocations.as_ref()?.lists().digest)
+}
+
 impl ConnectionTerms {
     /// Returns why the client must connect again, if it must. `tls` is the listener's present TLS.
     fn why_lapsed(self, tls: &Option<Tls>) -> Option<&'static str> {
         if self.settings != settings_of(tls) {
             return Some("the listener's `tls` has changed");
+        }
+        if self.lists != lists_of(tls) {
+            return Some("the listener's revocation lists have changed");
         }
         self.expiry.has_passed().then_some("the client's certificate has expired")
     }
@@ -104,7 +113,8 @@ impl Listener for AdminSocket {
                 (stream, _) = Listener::accept(&mut self.socket), if self.handshakes.len() < MAX_HANDSHAKES => {
                     let generation = self.shared.generation();
                     let tls = (self.tls_of)(&generation);
-                    let terms = ConnectionTerms { settings: settings_of(tls), expiry: ClientExpiry::NEVER };
+                    let (settings, lists) = (settings_of(tls), lists_of(tls));
+                    let terms = ConnectionTerms { settings, lists, expiry: ClientExpiry::NEVER };
                     let acceptor = tls.as_ref().map(|tls| tls.acceptor.clone());
                     let Some(acceptor) = acceptor else { return (Transport::Left(stream), terms) };
                     self.handshakes.spawn(async move {

@@ -140,7 +140,7 @@ impl ClientConnection {
 
     async fn serve(&self, socket: TcpStream, peer: SocketAddr) -> Option<()> {
         // Boxed, so that an idle connection does not carry a handshake's state.
-        let Established { transport, early, purpose } =
+        let Established { transport, early, purpose, revocation_task: _revocation_task } =
             Box::pin(self.establish(socket, peer)).await?;
         let (peer, is_http2, expiry) = match purpose {
             Purpose::Http { peer, is_http2, expiry } => (peer, is_http2, expiry),

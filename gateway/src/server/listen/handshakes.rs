@@ -8,13 +8,15 @@ use bytes::BytesMut;
 use evenkeel_config::subject_of;
 use evenkeel_policy::{ConnectionEnds, DownstreamPeer, Refusal, TcpClient, TcpDestination};
 use rustls::Error::{InvalidCertificate, NoCertificatesPresented};
+use rustls::pki_types::CertificateDer;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::client_connection::ClientConnection;
 use super::proxy_protocol;
-use crate::certificates::ACME_PROTOCOL;
+use crate::certificates::{ACME_PROTOCOL, RevocationWatch};
 use crate::downstream::{ClientExpiry, Hello, Transport};
 use crate::telemetry::connection_refused;
 
@@ -26,6 +28,8 @@ pub struct Established {
     /// The bytes that had to be read to tell where the connection goes.
     pub early: BytesMut,
     pub purpose: Purpose,
+    /// Closes the connection when its client's certificate is revoked, unless this is dropped first.
+    pub revocation_task: Option<AbortOnDropHandle<()>>,
 }
 
 /// What is done with a connection after its handshakes.
@@ -41,7 +45,8 @@ impl Established {
         client: TcpClient,
         destination: TcpDestination,
     ) -> Self {
-        Self { transport, early, purpose: Purpose::Tcp(Box::new((client, destination))) }
+        let purpose = Purpose::Tcp(Box::new((client, destination)));
+        Self { transport, early, purpose, revocation_task: None }
     }
 }
 
@@ -78,10 +83,12 @@ impl ClientConnection {
         };
 
         let (mut early, mut expiry) = (BytesMut::new(), ClientExpiry::NEVER);
+        let mut revocation_task = None;
         let (transport, is_http2) = if let Some(tls) = &settings.tls {
             if hello.is_none() {
                 self.until_first_byte(&socket).await?;
             }
+            let watch = tls.certificates.revocations.as_ref().map(|own| own.watch());
             let accepted = tls.acceptor.accept_after(hello, socket).await;
             let stream;
             (stream, expiry) =
@@ -93,6 +100,9 @@ impl ClientConnection {
             }
             client.subject =
                 session.peer_certificates().and_then(|chain| subject_of(chain.first()?));
+            if let Some((watch, chain)) = watch.zip(session.peer_certificates()) {
+                revocation_task = Some(self.close_when_revoked(client.ends.client(), chain, watch));
+            }
             if destination.is_some() {
                 client.server_name = session.server_name().map(str::to_owned);
             }
@@ -108,13 +118,31 @@ impl ClientConnection {
             (Transport::Left(socket), early.starts_with(H2_PREFACE))
         };
         if let Some(destination) = destination {
-            return Some(Established::for_tcp(transport, early, client, destination));
+            let established = Established::for_tcp(transport, early, client, destination);
+            return Some(Established { revocation_task, ..established });
         }
         connection.established();
         let port = self.address.port();
         let mut peer = DownstreamPeer::new(client.ends, settings.tls.is_some(), settings.id, port);
         peer.subject = client.subject.map(Into::into);
-        Some(Established { transport, early, purpose: Purpose::Http { peer, is_http2, expiry } })
+        let purpose = Purpose::Http { peer, is_http2, expiry };
+        Some(Established { transport, early, purpose, revocation_task })
+    }
+
+    /// The connection is closed at once, since a drain would leave a revoked client its tunnels and its streams.
+    fn close_when_revoked(
+        &self,
+        peer: IpAddr,
+        chain: &[CertificateDer<'static>],
+        watch: RevocationWatch,
+    ) -> AbortOnDropHandle<()> {
+        let connection = self.guard.connection.clone();
+        let refusal = watch.until_refused(chain.to_vec());
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            let error = refusal.await;
+            connection_refused(peer, &format!("`crl` no longer lets it in: {error}"));
+            connection.eviction.notify_one();
+        }))
     }
 
     /// Describes a client before any handshake. A listener on every interface must ask the kernel for the

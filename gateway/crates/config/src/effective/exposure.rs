@@ -45,7 +45,7 @@ pub const EXPOSED: &[(&str, &str, Exposure)] = &[
     (".listeners.tcp", "pool allow deny", Exposure::Whole),
     (".tls", "acme sni", Exposure::Whole),
     (".tls.passthrough", "*", Exposure::Whole),
-    (".tls", "ca cert key client_ca", Exposure::File),
+    (".tls", "ca cert key client_ca crl", Exposure::File),
     (".tls.certificates", "cert key", Exposure::File),
     (".error_pages.*", "content_type", Exposure::Whole),
     (".error_pages.*", "file", Exposure::File),

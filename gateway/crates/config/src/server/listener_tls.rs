@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::diagnostics::error::{ConfigError, shorten};
 use crate::server::certificate::{Certificate, CertificateFiles};
 use crate::server::passthrough::Passthrough;
+use crate::server::revocation::{RevocationFile, RevocationLists};
 use crate::values::pem::read_chain;
 use crate::values::{HostName, from_text};
 
@@ -33,6 +34,11 @@ pub struct ListenerTls {
     client_ca: Option<PathBuf>,
     /// Whether a client must show a certificate. Default: required, with `client_ca`.
     pub client_auth: Option<ClientAuth>,
+    /// A PEM or DER file of revocation lists, one from each CA in a client's chain. It is read again when it changes.
+    crl: Option<PathBuf>,
+    /// The file of `crl`, and its lists as they were when the configuration was read.
+    #[serde(skip)]
+    pub revocations: Option<(RevocationFile, RevocationLists)>,
     /// Those of `certificates`, as they were when the file was read.
     #[serde(skip)]
     pub loaded: Vec<Certificate>,
@@ -118,15 +124,24 @@ impl ListenerTls {
             let chain =
                 read_chain(&directory.join(path)).map_err(|error| error.under("client_ca"))?;
             chain.hash(&mut hasher);
+            if let Some(path) = &self.crl {
+                let file = RevocationFile {
+                    path: directory.join(path),
+                    authorities: chain.clone().into(),
+                };
+                let lists = file.read().map_err(|error| error.under("crl"))?;
+                file.path.hash(&mut hasher);
+                self.revocations = Some((file, lists));
+            }
             let mut roots = RootCertStore::empty();
             if roots.add_parsable_certificates(chain).1 > 0 {
                 return Err(ConfigError::new("has a certificate that cannot serve as a CA")
                     .under("client_ca"));
             }
             self.client_roots = Some(roots.into());
-        } else if self.client_auth.is_some() {
+        } else if self.client_auth.is_some() || self.crl.is_some() {
             return Err(ConfigError::new("needs `client_ca`, to say whose certificates count")
-                .under("client_auth"));
+                .under(if self.crl.is_some() { "crl" } else { "client_auth" }));
         }
         self.admission = hasher.finish();
         Ok(())

@@ -16,15 +16,15 @@ pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::aws_lc_rs::default_provider()
 }
 
-pub(super) fn about(path: &Path, problem: impl fmt::Display) -> ConfigError {
+pub(crate) fn about(path: &Path, problem: impl fmt::Display) -> ConfigError {
     ConfigError::new(format!("{}: {problem}", path.display()))
 }
 
-pub(super) fn read_pem(path: &Path) -> Result<Vec<u8>, ConfigError> {
+pub(crate) fn read_pem(path: &Path) -> Result<Vec<u8>, ConfigError> {
     read_document(path).map_err(ConfigError::new)
 }
 
-fn without_bom(pem: &[u8]) -> &[u8] {
+pub(crate) fn without_bom(pem: &[u8]) -> &[u8] {
     pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)
 }
 
