@@ -7,6 +7,7 @@ mod backends;
 mod certificate_expiry;
 mod certificates;
 mod post_quantum;
+mod revocation;
 mod tls_backend;
 
 use crate::harness::*;

@@ -31,13 +31,13 @@ fn resuming_client(
     Arc::new(config.unwrap()).into()
 }
 
-async fn connect(client: &TlsConnector, address: SocketAddr) -> Option<TlsStream<TcpStream>> {
+pub async fn connect(client: &TlsConnector, address: SocketAddr) -> Option<TlsStream<TcpStream>> {
     let socket = TcpStream::connect(address).await.unwrap();
     client.connect("localhost".try_into().unwrap(), socket).await.ok()
 }
 
 /// Whether a request on `stream` gets 200.
-async fn is_served(stream: &mut TlsStream<TcpStream>) -> bool {
+pub async fn is_served(stream: &mut TlsStream<TcpStream>) -> bool {
     let mut answer = Vec::new();
     let _ = stream.write_all(b"HEAD /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n").await;
     while !answer.ends_with(b"\r\n\r\n") && stream.read_buf(&mut answer).await.unwrap_or(0) > 0 {}
@@ -45,7 +45,7 @@ async fn is_served(stream: &mut TlsStream<TcpStream>) -> bool {
 }
 
 /// The kind of handshake, if a new connection is served.
-async fn visit(client: &TlsConnector, address: SocketAddr) -> Option<HandshakeKind> {
+pub async fn visit(client: &TlsConnector, address: SocketAddr) -> Option<HandshakeKind> {
     let mut stream = connect(client, address).await?;
     is_served(&mut stream).await.then(|| stream.get_ref().1.handshake_kind().unwrap())
 }
