@@ -32,13 +32,8 @@ pub async fn through_both(
     found
 }
 
-/// Runs `probe` against nginx with `http` as its block, and then against the gateway on the same
-/// addresses.
-async fn through_each(
-    site: Site,
-    http: &str,
-    probe: impl AsyncFn() -> Vec<String>,
-) -> (Vec<String>, Vec<String>, Import) {
+/// Writes `nginx.conf` with `http` as its block, and returns once nginx listens.
+pub async fn start_nginx(site: &Site, http: &str) -> Process {
     let own = "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}";
     let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|module| format!("{module}_temp_path {module};"))
@@ -53,6 +48,17 @@ async fn through_each(
         site.path("nginx.pid").exists()
     })
     .await;
+    nginx
+}
+
+/// Runs `probe` against nginx with `http` as its block, and then against the gateway on the same
+/// addresses.
+async fn through_each(
+    site: Site,
+    http: &str,
+    probe: impl AsyncFn() -> Vec<String>,
+) -> (Vec<String>, Vec<String>, Import) {
+    let nginx = start_nginx(&site, http).await;
     let expected = probe().await;
     drop(nginx);
 
