@@ -113,6 +113,10 @@ pub struct RouteConfig {
     pub conditions: Vec<(Subject, Condition)>,
     /// Among the routes of a host, a higher one is tried first.
     pub priority: i32,
+    /// Serve only what a backend names in `X-Accel-Redirect`. A client that asks for it gets 404.
+    pub internal: bool,
+    /// `false` keeps this route's backends from reaching `internal` routes. Default: true.
+    pub accel_redirect: Option<bool>,
 
     /// The name of the pool that serves these requests.
     pool: Option<String>,
@@ -176,6 +180,8 @@ pub struct RouteConfig {
     pub response_headers: Many<ResponseHeaders>,
     /// Pages for the gateway's own errors, by status. They override the file's.
     pub error_pages: ErrorPages,
+    /// Let `error_pages` replace a backend's errors too.
+    pub intercept_errors: bool,
     /// A larger request body gets 413. 0 is no limit.
     #[serde(with = "Size::<0, { 1 << 50 }>")]
     pub max_body_size: u64,
@@ -276,6 +282,8 @@ impl RouteConfig {
     pub fn outcome(&self) -> String {
         let upgrade = if self.https_redirect.is_some() && !self.action.is_only_for_plain() {
             "redirect to https, then "
+        } else if self.internal {
+            "internal: "
         } else {
             ""
         };

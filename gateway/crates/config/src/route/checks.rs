@@ -116,7 +116,7 @@ impl RouteConfig {
                     ensure(
                         !template.variables().any(Variable::is_learnt_by_guard),
                         key,
-                        "is judged before `user`, `claim:NAME` and `auth:NAME` are known",
+                        "is judged before `user`, `claim:NAME`, `auth:NAME` and `response:NAME` are known",
                     )?;
                     self.check_groups(key, template, None)?;
                 }
@@ -171,6 +171,11 @@ impl RouteConfig {
             upgrade.is_none() || !self.allow_http,
             "allow_http",
             "contradicts this route's `redirect: https`; remove one",
+        )?;
+        ensure(
+            upgrade.is_none() || !self.internal,
+            "internal",
+            "cannot go with `redirect: https`, which is for clients; remove one",
         )?;
         self.https_redirect = upgrade;
         Ok(())
@@ -231,6 +236,13 @@ impl RouteConfig {
             )?;
             let needs_jwt = template.variables().any(|own| matches!(own, Variable::Claim(_)));
             ensure(!needs_jwt || self.jwt.is_some(), key, "`claim:NAME` needs the route's `jwt`")?;
+            let needs_internal =
+                template.variables().any(|own| matches!(own, Variable::Response(_)));
+            ensure(
+                !needs_internal || self.internal,
+                key,
+                "`response:NAME` needs `internal: true`",
+            )?;
             self.check_groups(key, template, own_regex)
         })
     }

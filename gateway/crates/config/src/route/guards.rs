@@ -9,7 +9,7 @@ impl RouteConfig {
     /// Whether it has a guard that holds on other routes too. `max_body_size` is for its own route only.
     #[inline]
     pub fn has_guard(&self) -> bool {
-        self.checks_clients() || self.has_limits()
+        self.internal || self.checks_clients() || self.has_limits()
     }
 
     /// Whether it lets only some clients in, by address or by credentials.
@@ -40,7 +40,8 @@ impl RouteConfig {
         let passwords = |route: &Self| {
             route.basic_auth.as_ref().map(|basic| std::sync::Arc::as_ptr(&basic.users))
         };
-        (self.allow.is_some() && self.allow != other.allow)
+        (self.internal && !other.internal)
+            || (self.allow.is_some() && self.allow != other.allow)
             || (!self.deny.is_empty() && self.deny != other.deny)
             || (self.basic_auth.is_some() && passwords(self) != passwords(other))
             || (self.jwt.is_some() && self.jwt != other.jwt)

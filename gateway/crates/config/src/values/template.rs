@@ -46,6 +46,8 @@ pub enum Variable {
     Auth(HeaderName),
     /// A claim of the token that `jwt` has verified.
     Claim(String),
+    /// A header of the response that has redirected to an internal route.
+    Response(HeaderName),
     /// Of a regex, by number or name.
     Group(String),
 }
@@ -200,9 +202,9 @@ impl<'de> Deserialize<'de> for PathTemplate {
 }
 
 impl Variable {
-    /// Whether the variable has no value until a guard has passed the request.
+    /// Whether the variable has no value until a guard has passed the request, or a backend has redirected it.
     pub fn is_learnt_by_guard(&self) -> bool {
-        matches!(self, Self::User | Self::Auth(_) | Self::Claim(_))
+        matches!(self, Self::User | Self::Auth(_) | Self::Claim(_) | Self::Response(_))
     }
 
     /// Any other name is taken for a group, which the route checks.
@@ -218,6 +220,7 @@ impl Variable {
             "header" => name.parse().map(Self::Header).map_err(|_| unknown()),
             "auth" => name.parse().map(Self::Auth).map_err(|_| unknown()),
             "claim" => Ok(Self::Claim(name.into())),
+            "response" => name.parse().map(Self::Response).map_err(|_| unknown()),
             "cookie" => Ok(Self::Cookie(name.into())),
             "query" => Ok(Self::Parameter(name.into())),
             _ => Err(unknown()),
@@ -237,7 +240,7 @@ impl Variable {
         let names = NAMES.map(|(name, _)| name).join(", ");
         format!(
             "unknown variable `{}`; expected one of: {names}, header:NAME, cookie:NAME, query:NAME, \
-             auth:NAME, claim:NAME{other_choices}. Write `{{{{` for a brace",
+             auth:NAME, claim:NAME, response:NAME{other_choices}. Write `{{{{` for a brace",
             shorten(name)
         )
     }
@@ -251,6 +254,7 @@ impl fmt::Display for Variable {
             Self::Parameter(name) => write!(f, "query:{name}"),
             Self::Auth(name) => write!(f, "auth:{name}"),
             Self::Claim(name) => write!(f, "claim:{name}"),
+            Self::Response(name) => write!(f, "response:{name}"),
             Self::Group(name) => f.write_str(name),
             _ => NAMES.iter().filter(|row| row.1 == *self).try_for_each(|row| f.write_str(row.0)),
         }

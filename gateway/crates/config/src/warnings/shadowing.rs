@@ -42,6 +42,8 @@ fn covers(wide: &RouteConfig, narrow: &RouteConfig) -> bool {
         })
     }
     covers_path(wide, narrow)
+        // A backend's redirect passes over the routes that are not internal.
+        && (wide.internal || !narrow.internal)
         && includes(&wide.listeners, &narrow.listeners)
         && includes(&wide.methods, &narrow.methods)
         && wide.conditions.iter().all(|condition| narrow.conditions.contains(condition))

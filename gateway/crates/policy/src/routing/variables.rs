@@ -56,7 +56,9 @@ impl<'a, F: Fields + ?Sized> RequestView<'a, F> {
                 first_value(path::query(self.target).split(|&byte| byte == b'&'), name).into()
             }
             Variable::Group(name) => groups.get(name).unwrap_or_default().into(),
-            Variable::User | Variable::Auth(_) | Variable::Claim(_) => Cow::default(),
+            Variable::User | Variable::Auth(_) | Variable::Claim(_) | Variable::Response(_) => {
+                Cow::default()
+            }
         }
     }
 
