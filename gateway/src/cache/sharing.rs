@@ -61,5 +61,7 @@ fn is_private(response: &impl Fields) -> bool {
         || response.values_of("cache-control").any(forbids)
         // A backend that was written for a CDN or for nginx may keep a response from shared caches with these alone.
         || response.values_of("cdn-cache-control").any(forbids)
+        // The backend must be asked each time whether this client may have the internal route.
+        || response.value("x-accel-redirect").is_some()
         || response.value("x-accel-expires") == Some(b"0")
 }
