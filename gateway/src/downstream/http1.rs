@@ -384,7 +384,7 @@ impl Client for Http1Client<'_> {
     }
 
     fn hold_slots(&mut self, slots: Vec<Slot>) {
-        self.slots = slots;
+        self.slots.extend(slots);
     }
 
     fn close_after_response(&mut self) {

@@ -225,7 +225,7 @@ impl Client for Http2Stream {
     }
 
     fn hold_slots(&mut self, slots: Vec<Slot>) {
-        self.slots = slots;
+        self.slots.extend(slots);
     }
 
     fn outcome(&self) -> Outcome {
