@@ -3,6 +3,7 @@
 //! ```text
 //! http1, http2   read a head, and have the policy route it
 //! request        admit it, waiting if need be; send the gateway's own answer or a file; record it
+//! request/diversion  answer with an error page or an internal route, in place of a backend's response
 //! cached         on a route with `cache`: send a `stored` response, or make a `cache_fetch`
 //! proxied        read its body (`buffering`), forward it, and see its response delivered
 //! forward        make attempts, until one ends well or the policy allows no other

@@ -74,6 +74,7 @@ impl Pipeline {
                 timer: &mut Timer::default(),
                 download: Download::default(),
                 cache: None,
+                diversion: None,
             };
             // The attempts have logged any failure, and the stored response stays as it is.
             let _ =

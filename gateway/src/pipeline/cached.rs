@@ -37,6 +37,10 @@ impl Cached {
         self.is_forwarded.then_some(&self.attempts)
     }
 
+    pub fn into_attempts(self) -> Option<Attempts> {
+        self.is_forwarded.then_some(self.attempts)
+    }
+
     /// Answers the request from the cache or from a backend, and returns once the client has its response.
     pub async fn run(
         &mut self,

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::task::{Context, Poll, ready};
 
 use evenkeel_policy::message::{Edits, Fields};
-use evenkeel_policy::{Coding, Failure, Framing, Outcome, RequestState, StageEdits};
+use evenkeel_policy::{Coding, Diversion, Failure, Framing, Outcome, RequestState, StageEdits};
 use smallvec::SmallVec;
 
 use super::download::Download;
@@ -56,6 +56,8 @@ pub struct Exchange<'a, C> {
     pub download: Download<'a>,
     /// Set if the cache is to see the backend's response, which it does before any edit or stage.
     pub cache: Option<Box<Observer>>,
+    /// Set once a response has come that the client is not to get.
+    pub diversion: Option<Box<Diversion>>,
 }
 
 impl<C: Client> Exchange<'_, C> {

@@ -21,7 +21,7 @@ const SHORT_BODY_BYTES: u64 = 1 << 10;
 pub enum Ending {
     /// Both messages have passed the backend's connection whole, so that may serve again.
     Complete,
-    /// The response is whole, but the backend has not had all of the request.
+    /// The backend has not had all of the request, or the rest of its response is not wanted.
     UploadCutShort,
     /// The backend has agreed to another protocol, and the client has its 101.
     Switched,
@@ -38,9 +38,13 @@ pub struct Relay<'a, 'e, C, B> {
 
 impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
     pub async fn run(mut self) -> Result<Ending, Failure> {
+        let mut framing = None;
         loop {
             let Self { exchange, backend, attempts, upload } = &mut self;
-            match backend.take_head(|head| queue_head(head, exchange, attempts, upload))? {
+            let take = |head: &ResponseHead<'_>| {
+                queue_head(head, exchange, attempts, upload).inspect(|own| framing = Some(*own))
+            };
+            match backend.take_head(take)? {
                 None => self.receive().await?,
                 Some(status) if status.is_informational() => {
                     exchange.client.send(&[], false, exchange.timer).await?;
@@ -50,6 +54,9 @@ impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
                 }
                 Some(_) => break,
             }
+        }
+        if self.exchange.diversion.is_some() {
+            return Box::pin(self.discard_response(framing.is_some_and(is_empty))).await;
         }
         if self.upload.is_all_read() {
             self.upload.drop_spool();
@@ -78,6 +85,27 @@ impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
         }
         self.attempts.response_ended();
         self.finish_upload().await
+    }
+
+    /// Ends an attempt whose response the client does not get. Its body is awaited only for the cache: backends that
+    /// redirect may declare the length of a file that they never send.
+    async fn discard_response(&mut self, is_empty: bool) -> Result<Ending, Failure> {
+        loop {
+            let (piece, end) = self.backend.take_piece();
+            if !matches!(end, PieceEnd::Invalid(_)) {
+                show_piece_to_cache(self.exchange, piece, &end)?;
+            }
+            self.backend.free_piece();
+            match end {
+                PieceEnd::More if is_empty || self.exchange.download.is_awaited => {
+                    self.receive().await?
+                }
+                PieceEnd::Last if self.upload.is_all_written() => {
+                    return self.finish_upload().await;
+                }
+                _ => return Ok(Ending::UploadCutShort),
+            }
+        }
     }
 
     fn put_trailers(&mut self, mut trailers: Box<HeaderMap>) {
@@ -171,6 +199,10 @@ impl<C: Client, B: BackendStream> Relay<'_, '_, C, B> {
     }
 }
 
+fn is_empty(framing: Framing) -> bool {
+    matches!(framing, Framing::NoBody { .. } | Framing::Length(0))
+}
+
 /// Returns whether the client gets the piece too.
 fn show_piece_to_cache(
     exchange: &mut Exchange<'_, impl Client>,
@@ -198,7 +230,7 @@ fn queue_head(
     let progress = Progress { may_switch, can_be_resent };
     let received = attempts.receive(status.as_u16(), fields, progress, Instant::now())?;
     let framing = received.framing;
-    let is_last = is_last.unwrap_or(matches!(framing, Framing::NoBody { .. } | Framing::Length(0)));
+    let is_last = is_last.unwrap_or(is_empty(framing));
     let start = ResponseStart { status, reason, framing, is_last, date: None };
     let (cache_status, with_cache_status);
     let mut fields = fields;
@@ -208,6 +240,11 @@ fn queue_head(
         cache_status = value;
         with_cache_status = with_status(fields, cache_status.as_deref());
         fields = &with_cache_status;
+    }
+    exchange.diversion =
+        exchange.state.and_then(|state| state.diversion(status.as_u16(), fields, attempts));
+    if exchange.diversion.is_some() {
+        return Ok(framing);
     }
     // A short response comes in one piece, so its fields need not be searched.
     let is_short = matches!(framing, Framing::NoBody { .. } | Framing::Length(..=SHORT_BODY_BYTES));

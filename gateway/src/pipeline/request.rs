@@ -1,5 +1,8 @@
 //! One request, from its admission to its record.
 
+mod diversion;
+
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use evenkeel_config::ClientTimeouts;
@@ -35,6 +38,8 @@ pub struct Request {
     state: RequestState,
     next: Next,
     stages: Stages,
+    /// The client's head, if a backend may send the request on to an internal route.
+    original: Option<Box<OwnedHead>>,
     is_fast: bool,
     /// The length of the request's body, if the client has given one. A request without a body has 0.
     body_length: Option<u64>,
@@ -87,6 +92,7 @@ impl Request {
                 state,
                 next: Next::Admit(None),
                 stages: Stages::new(),
+                original: None,
                 is_fast,
                 body_length,
                 admitted_at: now,
@@ -119,34 +125,50 @@ impl Request {
         });
         let (request, client) = &mut *guard;
         let mut _file_descriptor = None;
-        if matches!(request.next, Next::Admit(_)) {
-            _file_descriptor = Box::pin(request.admit(pipeline, peer, *client)).await;
-        }
-        client.hold_slots(request.state.take_slots());
-        let Self { serving, state, next, stages, admitted_at, .. } = &mut **request;
-        let room = BufferRoom { shared: &pipeline.shared, connection: &serving.0 };
-        let download = Download::new(room);
-        let mut exchange =
-            Exchange { client: *client, state: Some(state), stages, timer, download, cache: None };
-        let served = match next {
-            Next::Forward(proxied) => {
-                proxied.run(pipeline, &mut exchange, room, *admitted_at).await
+        // Each internal redirect is another round.
+        let served = loop {
+            if matches!(request.next, Next::Admit(_)) {
+                _file_descriptor = Box::pin(request.admit(pipeline, peer, *client)).await;
             }
-            Next::AskCache(cached) => {
-                Box::pin(cached.run(pipeline, &mut exchange, state, *admitted_at)).await
-            }
-            Next::Reply(reply) => {
-                Box::pin(send_reply(exchange.client, state, reply, exchange.timer)).await
-            }
-            Next::SendFile(reply, body) => {
-                Box::pin(send_file(&mut exchange, state, reply, body)).await
-            }
-            Next::GiveUp(failure) => Err(failure.clone()),
-            Next::Admit(_) => {
-                Err(Failure::new(FailureKind::Internal, "the request was not admitted"))
+            client.hold_slots(request.state.take_slots());
+            let Self { serving, state, next, stages, admitted_at, .. } = &mut **request;
+            let room = BufferRoom { shared: &pipeline.shared, connection: &serving.0 };
+            let download = Download::new(room);
+            let mut exchange = Exchange {
+                client: *client,
+                state: Some(state),
+                stages,
+                timer,
+                download,
+                cache: None,
+                diversion: None,
+            };
+            let served = match next {
+                Next::Forward(proxied) => {
+                    proxied.run(pipeline, &mut exchange, room, *admitted_at).await
+                }
+                Next::AskCache(cached) => {
+                    Box::pin(cached.run(pipeline, &mut exchange, state, *admitted_at)).await
+                }
+                Next::Reply(reply) => {
+                    Box::pin(send_reply(exchange.client, state, reply, exchange.timer)).await
+                }
+                Next::SendFile(reply, body) => {
+                    Box::pin(send_file(&mut exchange, state, reply, body)).await
+                }
+                Next::GiveUp(failure) => Err(failure.clone()),
+                Next::Admit(_) => {
+                    Err(Failure::new(FailureKind::Internal, "the request was not admitted"))
+                }
+            };
+            let diversion = exchange.diversion.take().filter(|_| served.is_ok());
+            drop(exchange);
+            let Some(diversion) = diversion else { break served };
+            let divert = request.divert(diversion, pipeline, peer, *client, timer);
+            if let ControlFlow::Break(served) = Box::pin(divert).await {
+                break served;
             }
         };
-        drop(exchange);
         let mut has_answered = served.is_ok();
         if let Err(failure) = served
             && let Some(reply) = request.give_up(failure, client.outcome())
@@ -190,7 +212,7 @@ impl Request {
         descriptor.flatten().filter(|_| matches!(self.next, Next::SendFile(..)))
     }
 
-    /// Sets what follows an admission. This is the last use of the client's head.
+    /// Sets what follows an admission. The client's head is not borrowed after this.
     #[inline]
     fn prepare(
         &mut self,
@@ -208,6 +230,9 @@ impl Request {
             }
         };
         self.stages = stages_of(pipeline, &self.state, head, peer, true);
+        if self.state.may_be_redirected() && self.original.is_none() {
+            self.original = Some(Box::new(OwnedHead::of(head)));
+        }
         let edits = self.state.request_edits(head, peer, &attempts);
         let has_cache = self.state.has_cache();
         if has_cache
@@ -257,6 +282,9 @@ impl Request {
             self.state.cache_result = Some(cached.result);
         }
         let policy = &pipeline.shared.generation().policy;
+        if self.state.is_redirected() {
+            return self.record_redirected(outcome, policy);
+        }
         policy.finish(&self.state, outcome, self.next.attempts(), Instant::now());
     }
 }

@@ -19,6 +19,10 @@ pub async fn send_stored(
     origin: Option<Address>,
     attempts: &mut Attempts,
 ) -> Result<(), Failure> {
+    exchange.diversion = state.diversion(answer.status.as_u16(), &answer.fields()[..], attempts);
+    if exchange.diversion.is_some() {
+        return Ok(());
+    }
     queue_head(exchange, state, answer, origin, attempts)?;
     attempts.release_backend();
     let mut rest = answer.body;

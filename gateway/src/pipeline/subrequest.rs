@@ -46,6 +46,7 @@ impl Pipeline {
             timer: &mut timer,
             download: Download::default(),
             cache: None,
+            diversion: None,
         };
         let forwarded = self.forward(&mut exchange, attempts, &mut outgoing, Instant::now()).await;
         drop(exchange);

@@ -124,7 +124,7 @@ impl Policy {
             .route
             .as_ref()
             .map(|own| own.route())
-            .filter(|_| routing.refusal.is_none());
+            .filter(|own| routing.refusal.is_none() || own.config.internal);
         let (mut state, destination) = self.begin_request(request, peer, routing, now);
         let is_preflight = state.routed.preflight().is_some();
         let passed_over = if is_preflight {
@@ -144,8 +144,9 @@ impl Policy {
             )),
             Admitted::Reply(reply) | Admitted::File(reply, ()) => explained(&state, &reply),
         };
-        let is_admitted =
-            !is_preflight && !is_redirected && state.refusal != Some(Refusal::AddressDenied);
+        let is_admitted = !is_preflight
+            && !is_redirected
+            && !matches!(state.refusal, Some(Refusal::AddressDenied | Refusal::InternalRoute));
         let route = route.map(|route| route.config.clone());
         let guarding = state.routed.guarding.iter().map(|guard| guard.config.clone()).collect();
         Explanation { route, passed_over, guarding, resolved_target, is_admitted, result }

@@ -7,12 +7,14 @@
 //! The folders follow a request: `protocol`, `routing`, `admission`, `caching`, `forward`, `edits` and `record`.
 //! Beside them, `split` holds the shares that an operator or a rollback can move.
 //! `tcp` decides the same for connections that are not read as HTTP.
+//! `diversion` holds what answers in place of a backend's response.
 //! `tokens` holds the keys of `jwt`, for routing and admission.
 
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
 mod admission;
 mod caching;
+mod diversion;
 mod edits;
 mod explain;
 mod forward;
@@ -34,6 +36,7 @@ pub use self::admission::subrequest::{Subrequest, SubrequestResponse};
 pub use self::caching::key::UrlKey;
 pub use self::caching::request::{CacheRequest, Requester};
 pub use self::caching::result::CacheResult;
+pub use self::diversion::Diversion;
 pub use self::edits::compression::Compression;
 pub use self::edits::compression::encoder::compress_whole;
 pub use self::edits::reply::{FilePart, Reply};

@@ -204,7 +204,7 @@ impl Policy {
 
 /// Counts a request for its pool of the route's split, if the route has a split.
 #[inline]
-fn record_in_split(
+pub(crate) fn record_in_split(
     route: &Route,
     attempts: &Attempts,
     result: ClientResult,

@@ -9,6 +9,7 @@ pub mod cors;
 pub mod file_version;
 pub mod framing;
 pub mod grpc;
+pub mod internal_target;
 pub mod load_report;
 pub mod message;
 pub mod owned_fields;

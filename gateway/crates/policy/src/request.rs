@@ -155,6 +155,9 @@ impl RequestState {
                     fields,
                 );
             }
+            if let Some(carried) = self.routed.carried() {
+                edits.carry_over(carried, fields);
+            }
             if attempts.config.sticky.is_some() || self.auth.is_some() {
                 let sticky = attempts.sticky_cookie(self.routed.client.is_secure, fields);
                 edits.cookies = self.auth_cookies().iter().cloned().chain(sticky).collect();

@@ -8,6 +8,7 @@ pub mod cors;
 pub mod decision;
 pub mod fast_path;
 pub mod identity;
+mod internal;
 pub mod limits;
 pub mod loose_path;
 pub mod loose_prefix;

@@ -18,6 +18,8 @@ const MAX_FIELDS: usize = 8;
 pub struct ChosenFile<'a> {
     /// The plain file's path, which gives the type.
     pub name: &'a Path,
+    /// The type that a redirecting backend has given, which comes before that of the name.
+    pub content_type: Option<&'a str>,
     /// The version of what is sent, which is a precompressed form if there is a `coding`.
     pub version: FileVersion,
     pub coding: Option<Coding>,
@@ -69,7 +71,7 @@ impl ChosenFile<'_> {
         part: &mut FilePart,
     ) -> Result<Reply, Reply> {
         let size = self.version.size;
-        let kind = mime_guess::from_path(self.name).first_raw();
+        let kind = self.content_type.or_else(|| mime_guess::from_path(self.name).first_raw());
         let kind = kind.unwrap_or("application/octet-stream");
         let would_mix_codings = || {
             (self.coding.is_some() || compressed.includes(kind.as_bytes()))

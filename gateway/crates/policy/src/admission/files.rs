@@ -83,8 +83,15 @@ pub async fn serve<S: Services>(
             // A fallback may name a directory.
             let (version, body) = content.ok_or(Reply::status(404))?;
             let is_fallback = find == Find::Fallback;
-            let file = ChosenFile { name: &paths[index], version, coding, is_fallback };
-            Ok(Some((file.reply(request, files, &route.config.compression)?, body)))
+            let carried = routed.carried();
+            let content_type = carried.and_then(|own| own.content_type());
+            let file =
+                ChosenFile { name: &paths[index], content_type, version, coding, is_fallback };
+            let mut reply = file.reply(request, files, &route.config.compression)?;
+            if let Some(carried) = carried {
+                reply = carried.add_to(reply);
+            }
+            Ok(Some((reply, body)))
         }
     }
 }

@@ -126,14 +126,22 @@ impl Reply {
     pub(crate) fn of_page(page: &Page, routed: &RoutedRequest) -> Self {
         let reply = Self::status(page.status.map_or(200, |status| status as u16));
         if page.has_body() || reply.status.as_u16() < 400 {
-            reply.with_page(page, routed)
+            // A template's values are escaped for the page's own type, so no other may replace that.
+            let is_fixed = page.body.as_ref().is_none_or(|body| body.as_literal().is_some());
+            let carried = routed.carried().filter(|_| is_fixed).and_then(|own| own.content_type());
+            reply.with_page(page, carried, routed)
         } else {
             reply
         }
     }
 
-    fn with_page(mut self, page: &Page, routed: &RoutedRequest) -> Self {
-        let content_type = page.content_type.as_deref().unwrap_or(PLAIN_TEXT);
+    fn with_page(
+        mut self,
+        page: &Page,
+        carried_type: Option<&str>,
+        routed: &RoutedRequest,
+    ) -> Self {
+        let content_type = carried_type.or(page.content_type.as_deref()).unwrap_or(PLAIN_TEXT);
         let blocks = routed.route.iter().flat_map(|route| route.config.response_headers.iter());
         let applied = blocks.filter(|block| block.applies_to(self.status.as_u16()));
         let mut replaced =
@@ -151,6 +159,9 @@ impl Reply {
         if self.status.as_u16() >= 400 {
             self = self.with("X-Request-Id", &routed.client.request_id[..]);
         }
+        if let Some(carried) = routed.carried() {
+            self = carried.add_to(self);
+        }
         if self.kind != ReplyKind::Bare {
             return self;
         }
@@ -160,7 +171,7 @@ impl Reply {
             self.status = Self::status(status as u16).status;
         }
         match page.filter(|page| page.has_body() || !self.has_length()) {
-            Some(page) => self.with_page(page, routed),
+            Some(page) => self.with_page(page, None, routed),
             None => {
                 (self.body, self.kind) = (format!("{}\n", self.status).into(), ReplyKind::Page);
                 self.with("Content-Type", PLAIN_TEXT)

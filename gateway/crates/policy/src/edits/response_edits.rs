@@ -2,6 +2,7 @@
 
 use evenkeel_config::{RalbSettings, ResponseHeaders};
 
+use crate::diversion::carried::CarriedFields;
 use crate::protocol::cors::{CorsFields, is_cors_field};
 use crate::protocol::framing::Framing;
 use crate::protocol::load_report;
@@ -73,6 +74,8 @@ pub struct ResponseEdits<'a> {
     pub(crate) rewritten: Vec<(&'static str, Vec<u8>)>,
     /// The gateway's own, and those of `auth`.
     pub(crate) cookies: Vec<Vec<u8>>,
+    /// The lines of the response that has redirected the request to this backend.
+    carried: Vec<(&'a str, &'a [u8])>,
     pub(crate) is_switch: bool,
     pub(crate) keeps_upgrade: bool,
     pub(crate) passes_trailers: bool,
@@ -103,6 +106,7 @@ impl<'a> ResponseEdits<'a> {
             route,
             rewritten: Vec::new(),
             cookies: Vec::new(),
+            carried: Vec::new(),
             is_switch: false,
             keeps_upgrade: false,
             passes_trailers: false,
@@ -111,6 +115,26 @@ impl<'a> ResponseEdits<'a> {
             && !edits.drops("vary")
             && fields.values_of("vary").any(covers_origin);
         edits
+    }
+
+    /// Adds the fields of the response that has redirected to the backend whose response has `fields`.
+    #[cold]
+    pub(crate) fn carry_over(
+        &mut self,
+        carried: &'a CarriedFields,
+        fields: &(impl Fields + ?Sized),
+    ) {
+        self.carried = carried.lines_for(fields);
+        // Rewritten lines follow the carried ones, so that of two cookies with one name, the later response's wins.
+        for name in ["Cache-Control", "Set-Cookie"] {
+            if !self.drops(name) {
+                self.rewritten.extend(fields.values_of(name).map(|value| (name, value.to_vec())));
+            }
+        }
+    }
+
+    pub(crate) fn without_route_edits(self) -> Self {
+        Self { route: RouteEdits::default(), ..self }
     }
 
     pub(crate) fn of_trailers(report: Option<&'a RalbSettings>) -> Self {
@@ -131,6 +155,10 @@ impl Edits for ResponseEdits<'_> {
             || self.report.is_some_and(is_report)
             || self.route.drops(name)
             || self.rewritten.iter().any(|(own, _)| name.eq_ignore_ascii_case(own))
+            || self
+                .carried
+                .iter()
+                .any(|(own, _)| name.eq_ignore_ascii_case(own) && CarriedFields::replaces(own))
     }
 
     fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
@@ -139,6 +167,9 @@ impl Edits for ResponseEdits<'_> {
         }
         if self.is_switch {
             add("Connection", b"Upgrade");
+        }
+        for (name, value) in self.carried.iter().filter(|(name, _)| !self.route.drops(name)) {
+            add(name, value);
         }
         for (name, value) in self.rewritten.iter().filter(|(name, _)| !self.route.drops(name)) {
             add(name, value);

@@ -22,6 +22,7 @@ pub enum Refusal {
     Connect,
     AmbiguousPath,
     NoRoute,
+    InternalRoute,
     Cors,
     RateLimit,
     ConcurrencyLimit,
@@ -41,7 +42,7 @@ pub enum Refusal {
 }
 
 /// In the order of the variants: the metric's label, the status, and the log's text.
-const CAUSES: [(Refusal, &str, u16, &str); 31] = {
+const CAUSES: [(Refusal, &str, u16, &str); 32] = {
     use Refusal::*;
     [
         (ProxyProtocol, "proxy_protocol", 400, "the PROXY header is invalid or not trusted"),
@@ -64,6 +65,7 @@ const CAUSES: [(Refusal, &str, u16, &str); 31] = {
             "the path could be read as leaving its route, or as a guarded one",
         ),
         (NoRoute, "no_route", 404, "no route"),
+        (InternalRoute, "internal_route", 404, "the route is internal"),
         (Cors, "cors", 403, "cors does not allow the preflight"),
         (RateLimit, "rate_limit", 429, "the client exceeds rate_limit"),
         (ConcurrencyLimit, "concurrency_limit", 429, "the client exceeds concurrency_limit"),

@@ -6,6 +6,7 @@ use evenkeel_config::{ClientTimeouts, PoolConfig};
 use evenkeel_pool::LocalRef;
 use smallvec::SmallVec;
 
+use crate::diversion::internal_redirect::Redirected;
 use crate::protocol::affinity::{self, ConnectionAffinity};
 use crate::protocol::cors::CorsFields;
 use crate::protocol::message::{Fields, RequestHead};
@@ -50,6 +51,8 @@ pub(crate) struct RoutedRequest {
     pub target: Option<Vec<u8>>,
     /// What the route's `cors` adds to the answer.
     pub cors: Option<Box<CorsFields>>,
+    /// Set once a backend has sent the request on to an internal route, which is then in `route`.
+    pub redirected: Option<Box<Redirected>>,
     /// The head is [ordinary](HeadKind::Ordinary), so its rarer fields need not be looked for.
     pub is_ordinary: bool,
 }
@@ -108,7 +111,9 @@ impl RoutingDecision {
         let view = RequestView { head: request, peer, client: &client, authority, target: &sent };
         let listener = listener.and_then(|listener| listener.name.as_ref());
         let mut found = router.find(&view, listener);
-        let cors = if router.has_cors {
+        let is_internal =
+            router.has_internal_routes && router.is_for_internal_route(&view, listener, &found);
+        let cors = if router.has_cors && !is_internal {
             cors::decide(router, &view, listener, &mut found).map(Box::new)
         } else {
             None
@@ -126,7 +131,9 @@ impl RoutingDecision {
                 (route, None, Vec::new(), Some(refusal))
             }
         };
-        let pool_refs = route.as_ref().map_or(&[][..], |route| &route.pools);
+        let refusal = is_internal.then_some(Refusal::InternalRoute).or(refusal);
+        let pool_refs =
+            route.as_ref().filter(|_| !is_internal).map_or(&[][..], |route| &route.pools);
         let mut pools = SmallVec::new();
         for pool_ref in pool_refs {
             pools.push(pool_ref.settings());
@@ -146,7 +153,15 @@ impl RoutingDecision {
             .or(is_bound.then_some(PingoraReason::ConnectionAuth));
         let affinity = is_bound.then(|| peer.affinity.get_or_init(ConnectionAffinity::new).clone());
         Self {
-            routed: RoutedRequest { client, route, guarding, target, cors, is_ordinary },
+            routed: RoutedRequest {
+                client,
+                route,
+                guarding,
+                target,
+                cors,
+                redirected: None,
+                is_ordinary,
+            },
             destination: PoolChoices { pools, affinity },
             refusal,
             pingora_reason,
@@ -176,6 +191,7 @@ impl RoutingDecision {
                 guarding: Vec::new(),
                 target: None,
                 cors: None,
+                redirected: None,
                 is_ordinary: false,
             },
             destination: PoolChoices::default(),

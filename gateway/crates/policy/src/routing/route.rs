@@ -39,9 +39,11 @@ pub struct Route {
     pub mirror_pool: Option<ShardedArc<PoolRef>>,
     /// The keys of the route's `jwt`.
     pub key_source: Option<Arc<KeySource>>,
-    /// The headers that no client may send to its pools, since they say who the user is.
+    /// The headers that no client may send to its pools, since they say who the user is, or name an internal route.
     pub identity_headers: Vec<String>,
     pub limits: Vec<Limit>,
+    /// The route's backends may send a request on to an internal route.
+    pub follows_redirects: bool,
     pub state: RouteState,
     /// The counters of the route's group. A route that the gateway has made up has none.
     pub traffic: Option<Arc<RouteTraffic>>,
@@ -115,6 +117,7 @@ impl Route {
             auth_pool: config.auth.as_ref().and_then(|auth| pool(&auth.pool)),
             mirror_pool: config.mirror.as_ref().and_then(|mirror| pool(&mirror.pool)),
             key_source: None,
+            follows_redirects: false,
             index: 0,
             is_unconditional: config.regex.is_none() && goes_by_host_and_path(&config),
             needs_resolved_path: config.rewrite.is_some()

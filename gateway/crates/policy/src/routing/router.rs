@@ -8,6 +8,7 @@ use evenkeel_config::{
 };
 use evenkeel_pool::{LocalRef, ShardedArc};
 
+use crate::protocol::internal_target::ACCEL_REDIRECT;
 use crate::protocol::message::Fields;
 use crate::protocol::path;
 use crate::protocol::refusal::Refusal;
@@ -50,6 +51,7 @@ pub struct Router {
     limit_counts: LimitCounts,
     has_regexes: bool,
     has_guards: bool,
+    pub(crate) has_internal_routes: bool,
     pub(crate) has_cors: bool,
     has_https_redirects: bool,
 }
@@ -105,6 +107,7 @@ impl Router {
             limit_counts: LimitCounts::default(),
             has_regexes: config.routes.iter().any(|route| route.regex.is_some()),
             has_https_redirects: config.routes.iter().any(|route| route.https_redirect.is_some()),
+            has_internal_routes: config.routes.iter().any(|route| route.internal),
             has_guards: config.routes.iter().any(RouteConfig::has_guard),
             has_cors: config.routes.iter().any(|route| route.cors.is_some()),
         };
@@ -120,11 +123,17 @@ impl Router {
                 let order = Order { host: route.host.rank(), within_host, among_equals };
                 let destinations =
                     route.action.pool_names().flat_map(|pool| config.destinations_of(pool));
+                let follows_redirects =
+                    router.has_internal_routes && route.accel_redirect != Some(false);
+                let mut withheld = identity_headers.for_route(route);
+                // A backend that echoes request headers would let its clients name any internal path.
+                withheld.extend(router.has_internal_routes.then(|| ACCEL_REDIRECT.into()));
                 let built = Route {
                     order,
                     index: router.all_routes.len(),
                     destinations: destinations.copied().collect(),
-                    identity_headers: identity_headers.for_route(route),
+                    identity_headers: withheld,
+                    follows_redirects,
                     key_source: router.key_sources.of_route(route).cloned(),
                     limits: router.limit_counts.limits_of(route, previous_counts),
                     ..router.build(place, pool_refs, previous)
@@ -290,7 +299,7 @@ impl Router {
 }
 
 /// Whether a backend could read a target from which a prefix was stripped as naming another path or host.
-fn leaves_root(stripped: &[u8]) -> bool {
+pub(crate) fn leaves_root(stripped: &[u8]) -> bool {
     let loose = LoosePath::of(stripped);
     loose.leaves_root || loose.names_host
 }
