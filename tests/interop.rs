@@ -8,6 +8,7 @@ mod editors;
 mod grpc;
 mod gunicorn;
 mod install;
+mod internal_routes;
 mod kubernetes;
 mod nginx;
 mod node_exporter;

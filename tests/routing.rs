@@ -8,6 +8,8 @@ mod cookie_flags;
 mod cors;
 mod files;
 mod guards;
+mod intercepted_errors;
+mod internal_routes;
 mod jwt;
 mod jwt_keys;
 mod limits;
