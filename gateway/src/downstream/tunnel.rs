@@ -18,7 +18,7 @@ use crate::timer::Timer;
 
 /// The most that one read takes, and so the most that a direction holds for a receiver that is behind.
 const READ_BYTES: usize = 32 << 10;
-/// After a read of this size, a sender's next bytes are spliced. Fewer cost less to copy.
+/// Once a sender's recent reads come to this much, its next bytes are spliced. Fewer cost less to copy.
 const BULK_BYTES: usize = 16 << 10;
 
 /// A connection at one end of a tunnel.
@@ -36,7 +36,7 @@ pub trait TunnelEnd: AsyncRead + AsyncWrite + Unpin {
 impl TunnelEnd for Box<dyn pingora_core::protocols::IO + '_> {}
 
 /// Relays until both sides have finished, either breaks, or both are silent for `limit`. `early` is what
-/// the backend sent behind its 101. As bytes move, `count` is told how many more the client has sent and got.
+/// the backend sent behind its 101. The caller must then close both ends. As bytes move, `count` is told how many more the client has sent and got.
 pub async fn relay(
     client: &mut impl TunnelEnd,
     backend: &mut impl TunnelEnd,
@@ -56,7 +56,9 @@ pub async fn relay(
             match steps {
                 // Tunnels often end in a reset, so that is no failure.
                 (Poll::Ready(Err(_)), _) | (_, Poll::Ready(Err(_))) => break true,
-                _ if upload.is_done() && download.is_done() => break true,
+                _ if upload.is_done_on_close(backend) && download.is_done_on_close(client) => {
+                    break true;
+                }
                 (Poll::Pending, Poll::Pending) => break false,
                 _ => {}
             }
@@ -79,8 +81,8 @@ pub async fn relay(
 /// One direction of a tunnel. Bytes pass through the stack or a shared pipe, so it holds memory only while its receiver is behind.
 struct Direction {
     step: Step,
-    /// The last read was large.
-    is_bulk: bool,
+    /// The last read, plus half of the one before, and so on. A short end of a large message so changes little.
+    recent_bytes: usize,
     bytes_read: usize,
     bytes_written: usize,
 }
@@ -101,11 +103,21 @@ enum Step {
 impl Direction {
     fn new(early: &[u8]) -> Self {
         let step = if early.is_empty() { Step::Read } else { Step::sending(early) };
-        Self { step, is_bulk: false, bytes_read: 0, bytes_written: 0 }
+        Self { step, recent_bytes: 0, bytes_read: 0, bytes_written: 0 }
     }
 
     fn is_done(&self) -> bool {
         matches!(self.step, Step::Done)
+    }
+
+    fn count_read(&mut self, bytes: usize) {
+        self.bytes_read += bytes;
+        self.recent_bytes = self.recent_bytes / 2 + bytes;
+    }
+
+    /// Whether closing `receiver` would do all that is left, which saves a system call. TLS has a message to send first.
+    fn is_done_on_close(&self, receiver: &impl TunnelEnd) -> bool {
+        self.is_done() || (matches!(self.step, Step::Shutdown) && receiver.bare_socket().is_some())
     }
 
     /// Is ready if it has made progress. A direction that is done stays pending.
@@ -118,14 +130,13 @@ impl Direction {
         sender: &mut impl TunnelEnd,
         receiver: &mut impl TunnelEnd,
     ) -> Poll<io::Result<()>> {
-        if self.is_bulk
+        if self.recent_bytes >= BULK_BYTES
             && matches!(self.step, Step::Read)
             && let (Some(socket), Some(_)) = (sender.bare_socket(), receiver.bare_socket())
         {
             ready!(socket.poll_read_ready(cx))?;
             if let Some(pipe) = Pipe::filled_from(socket)? {
-                self.bytes_read += pipe.length();
-                self.is_bulk = pipe.length() >= BULK_BYTES;
+                self.count_read(pipe.length());
                 self.step = Step::Splice(pipe);
             }
         }
@@ -136,8 +147,7 @@ impl Direction {
                 let mut buffer = ReadBuf::uninit(&mut space);
                 ready!(Pin::new(sender).poll_read(cx, &mut buffer))?;
                 let bytes = buffer.filled();
-                self.bytes_read += bytes.len();
-                self.is_bulk = bytes.len() >= BULK_BYTES;
+                self.count_read(bytes.len());
                 if bytes.is_empty() {
                     Step::Shutdown
                 } else {
