@@ -13,6 +13,7 @@ use crate::values::networks::Networks;
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct TcpConfig {
     /// The pool whose backends get the connections.
+    #[schemars(example = &"db")]
     pub pool: String,
     /// The only clients that may reach this pool here. Default: all that the listener lets in.
     pub allow: Option<Networks>,
