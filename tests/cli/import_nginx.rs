@@ -691,3 +691,46 @@ async fn a_server_that_rejects_handshakes_answers_nothing() {
         assert_eq!(answer.is_ok(), is_served, "{host}");
     }
 }
+
+#[test]
+fn a_stream_block_becomes_listeners_and_pools() {
+    let import = Import::text(format!(
+        "http {{ upstream db {{ server 10.0.0.9; }} server {{ {PROXY} }} }}
+        stream {{
+          upstream db {{ least_conn; server 10.0.0.1:5432; server 10.0.0.2:5432 backup; }}
+          map $ssl_preread_server_name $to {{ hostnames; .git.test 10.0.0.3:443; default db; }}
+          server {{ listen 5432; proxy_pass db; proxy_timeout 1h; allow 10.0.0.0/8; deny all; }}
+          server {{ listen 443; ssl_preread on; proxy_pass $to; proxy_protocol on; }}
+        }}"
+    ));
+    assert!(import.report.starts_with("routing is as in nginx; access is as"), "{}", import.report);
+    let file = import.value();
+    let (by_name, db) = (&file["listeners"][1], &file["listeners"][2]);
+    assert_eq!(by_name["tls"]["passthrough"]["*.git.test"], "10.0.0.3-443");
+    assert_eq!(by_name["tls"]["passthrough"]["git.test"], "10.0.0.3-443");
+    let pool_of = |listener: &serde_yaml::Value| &file["pools"][&listener["tcp"]["pool"]];
+    assert_eq!(pool_of(by_name)["proxy_protocol"], "v1");
+    assert_eq!(pool_of(db)["timeouts"]["tunnel"], "1h");
+    assert_eq!(pool_of(db)["backends"][0], "10.0.0.1:5432");
+    assert_eq!(db["allow"][0], "10.0.0.0/8");
+}
+
+#[test]
+fn a_stream_server_that_does_not_carry_over_does_not_listen() {
+    for (inside, listed) in [
+        ("listen 2 udp; proxy_pass 10.0.0.1:53;", "routing: `listen 2`"),
+        ("listen 2; return hello;", "routing: `server`"),
+        ("listen 2; proxy_pass $other;", "routing: `proxy_pass`"),
+        ("listen 2; js_access check; proxy_pass 10.0.0.1:1;", "access: `js_access`"),
+        (
+            "listen 2 ssl; ssl_verify_client optional_no_ca; proxy_pass 10.0.0.1:1;",
+            "access: `ssl_verify_client`",
+        ),
+    ] {
+        let import = Import::text(format!(
+            "stream {{ server {{ listen 1; proxy_pass 10.0.0.1:1; }} server {{ {inside} }} }}"
+        ));
+        assert_contains(&import.report, listed);
+        assert_eq!(import.value()["listeners"].as_sequence().unwrap().len(), 1, "{inside}");
+    }
+}

@@ -5,6 +5,7 @@ mod generated;
 mod limits;
 mod routing;
 mod scripts;
+mod stream;
 
 use std::net::IpAddr;
 use std::process::Command;
@@ -34,11 +35,19 @@ pub async fn through_both(
 
 /// Writes `nginx.conf` with `http` as its block, and returns once nginx listens.
 pub async fn start_nginx(site: &Site, http: &str) -> Process {
-    let own = "daemon off; master_process off; pid nginx.pid; error_log stderr; events {}";
+    start_nginx_on(site, &file_with(http)).await
+}
+
+fn file_with(http: &str) -> String {
     let paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|module| format!("{module}_temp_path {module};"))
         .concat();
-    site.write("nginx.conf", format!("{own}\nhttp {{ access_log off; {paths}\n{http}\n}}\n"));
+    format!("events {{}}\nhttp {{ access_log off; {paths}\n{http}\n}}")
+}
+
+async fn start_nginx_on(site: &Site, file: &str) -> Process {
+    let own = "daemon off; master_process off; pid nginx.pid; error_log stderr;";
+    site.write("nginx.conf", format!("{own} {file}\n"));
     let mut command = Command::new("nginx");
     command.arg("-p").arg(site.path("")).args(["-e", "stderr", "-c", "nginx.conf"]);
     let mut nginx = Process::spawn(&mut command);
@@ -58,7 +67,16 @@ async fn through_each(
     http: &str,
     probe: impl AsyncFn() -> Vec<String>,
 ) -> (Vec<String>, Vec<String>, Import) {
-    let nginx = start_nginx(&site, http).await;
+    file_through_each(site, &file_with(http), probe).await
+}
+
+/// The same, for a whole `file`.
+async fn file_through_each(
+    site: Site,
+    file: &str,
+    probe: impl AsyncFn() -> Vec<String>,
+) -> (Vec<String>, Vec<String>, Import) {
+    let nginx = start_nginx_on(&site, file).await;
     let expected = probe().await;
     drop(nginx);
 

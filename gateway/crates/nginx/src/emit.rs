@@ -10,3 +10,4 @@ mod real_ip;
 pub mod report;
 pub mod routes;
 pub mod sharing;
+pub mod stream;

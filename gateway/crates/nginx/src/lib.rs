@@ -20,7 +20,7 @@ use anyhow::{Context as _, Result};
 use evenkeel_config::Config;
 
 pub use self::emit::report::Report;
-use self::emit::{listeners, process, routes, sharing};
+use self::emit::{listeners, process, routes, sharing, stream};
 use self::model::certificates::Certificates;
 use self::parse::directive::Directive;
 use self::parse::scope::Scope;
@@ -31,7 +31,7 @@ use self::translate::servers::Server;
 use self::yaml::Map;
 
 pub struct Import {
-    /// `None` if no route comes of the file.
+    /// `None` if no listener comes of the file.
     pub yaml: Option<String>,
     pub report: Report,
 }
@@ -42,14 +42,15 @@ pub fn import(file: &Path, conf_dir: Option<&Path>) -> Result<Import> {
     let tree = includes::expand(&files)?;
     let yaml = translate(&tree, &files.directory)?;
     let mut report = Report::of(&tree);
-    if yaml.is_some() && tree.iter().all(|directive| directive.name != "http") {
+    if yaml.is_some() && tree.iter().all(|directive| !matches!(&*directive.name, "http" | "stream"))
+    {
         report.text += "note: this file has no `http` block; access rules, limits and timeouts \
             that it inherits from nginx.conf were not read\n";
     }
     Ok(Import { yaml, report })
 }
 
-/// `None` if no route comes of it.
+/// `None` if no listener comes of it.
 fn translate(tree: &[Directive], directory: &Path) -> Result<Option<String>> {
     // A site's own file is written as the inside of `http`.
     let http = tree.iter().find(|directive| directive.name == "http");
@@ -62,15 +63,19 @@ fn translate(tree: &[Directive], directory: &Path) -> Result<Option<String>> {
         blocks.map(|block| Server::read(block, &scope, &context)).collect::<Result<_>>()?;
     let listeners = listeners::choose(&servers)?;
     let mut routes = routes::build(&servers, &listeners, &context)?;
-    if routes.all.is_empty() {
-        return Ok(None);
-    }
     let listeners =
         listeners.iter().map(|listener| listener.to_yaml(routes.name_listeners, &certificates));
-    let pools = context.pools.into_inner().into_yaml(&mut routes.all);
+    let mut listeners = listeners.collect::<Result<Vec<_>>>()?;
+    let mut pools = context.pools.into_inner().into_yaml(&mut routes.all);
+    for block in tree.iter().filter(|directive| directive.name == "stream") {
+        listeners.extend(stream::read(block, &certificates, &mut pools)?);
+    }
+    if listeners.is_empty() {
+        return Ok(None);
+    }
     let head = Map::default()
         .with("server", process::settings(&servers)?.with("cache", cache::limits(&scope)?))
-        .with("listeners", listeners.collect::<Result<Vec<_>>>()?);
+        .with("listeners", listeners);
     let shared = sharing::share(&mut routes.all);
     let document = head.with("x-shared", shared).with("routes", routes.all).with("pools", pools);
 

@@ -3,6 +3,7 @@
 
 mod attempt_limits;
 mod balancing;
+mod connections;
 mod health_check;
 mod shared_pool;
 mod sticky;
@@ -160,7 +161,7 @@ fn own_address(target: &Target<'_>) -> Option<Endpoint> {
 }
 
 /// `wanted` as a pool may be named, with a number if that is taken. The first `known` are.
-fn free_name<T>(taken: &BTreeMap<String, T>, wanted: &str, known: usize) -> String {
+pub fn free_name<T>(taken: &BTreeMap<String, T>, wanted: &str, known: usize) -> String {
     let parts = wanted.split(|c: char| !c.is_alphanumeric() && !"-_.".contains(c));
     let parts: Vec<_> = parts.filter(|part| part.contains(char::is_alphanumeric)).collect();
     let joined = if parts.is_empty() { "pool".into() } else { parts.join("-") };

@@ -1,7 +1,7 @@
 //! What nginx would do with each class of requests: servers, locations, the phases, and a file for
 //! each family of directives. This folder may use `pools`, `model`, `parse` and `yaml`.
 
-mod address_rules;
+pub mod address_rules;
 pub mod cache;
 pub mod context;
 mod gzip;
@@ -10,6 +10,7 @@ mod limits;
 mod locations;
 mod maps;
 pub mod phases;
+pub mod preread;
 mod proxy_pass;
 mod response_rewrites;
 mod script;

@@ -9,7 +9,7 @@ const UNNEEDED: &str = "accept_mutex aio check_keepalive_requests check_shm_size
     connection_pool_size daemon debug_points default_type directio events fastcgi_temp_path \
     google_perftools_ gzip_vary keepalive_requests load_module lock_file log_not_found log_subrequest \
     map_hash_ master_process mp4_buffer_size mp4_max_buffer_size open_file_cache \
-    open_log_file_cache output_buffers pcre_jit pid postpone_ proxy_buffer_size proxy_buffers proxy_busy_buffers_size \
+    open_log_file_cache output_buffers pcre_jit pid postpone_ preread_buffer_size proxy_half_close proxy_buffer_size proxy_buffers proxy_busy_buffers_size \
     proxy_headers_hash_ proxy_http_version \
     proxy_send_lowat proxy_socket_rcvbuf proxy_socket_sndbuf proxy_temp_file_write_size read_ahead referer_hash_ \
     request_pool_size reset_timedout_connection scgi_temp_path send_lowat sendfile \
@@ -24,7 +24,7 @@ const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic 
     location map mirror port_in_redirect proxy_buffering proxy_connect_timeout proxy_cookie_domain proxy_cookie_path \
     proxy_cache proxy_cache_bypass proxy_cache_key proxy_cache_methods proxy_cache_use_stale proxy_cache_valid proxy_no_cache \
     proxy_hide_header proxy_intercept_errors proxy_next_upstream proxy_next_upstream_tries proxy_pass \
-    proxy_pass_header proxy_pass_request_body proxy_pass_request_headers proxy_read_timeout proxy_redirect proxy_request_buffering proxy_send_timeout proxy_set_header return rewrite root \
+    proxy_pass_header proxy_pass_request_body proxy_pass_request_headers proxy_protocol proxy_read_timeout proxy_timeout proxy_redirect proxy_request_buffering proxy_send_timeout proxy_set_header return rewrite root \
     satisfy server_name_in_redirect set ssl_certificate ssl_certificate_key try_files";
 
 /// Starts of names that change no request's way, and what to know in their place.
@@ -43,14 +43,14 @@ const HINTS: [(&str, &str); 13] = [
     ),
     ("gzip_ brotli gunzip", "`compression` sets only `types`"),
     ("client_body_temp_path proxy_temp_path proxy_max_temp_file_size", "see `server.buffers`"),
-    ("stream mail", "the gateway proxies only HTTP"),
+    ("mail", "a `tcp` listener can pass mail on unread"),
     ("charset", "the gateway adds no charset to a Content-Type"),
     ("resolver", "see `server.dns_servers`"),
     ("large_client_header_buffers", "see `server.max_header_size`"),
     (
         "add_trailer auth_delay chunked_transfer_encoding early_hints etag geo http2_ http3 \
          if_modified_since keepalive_ limit_conn_ limit_rate limit_req_ lingering_ max_ranges \
-         msie_ proxy_bind proxy_cookie_flags proxy_force_ranges proxy_ignore_client_abort \
+         msie_ preread_timeout proxy_bind proxy_download_rate proxy_protocol_timeout proxy_responses proxy_upload_rate proxy_cookie_flags proxy_force_ranges proxy_ignore_client_abort \
          proxy_limit_rate proxy_next_upstream_timeout proxy_pass_trailers proxy_socket_keepalive \
          proxy_ssl_ quic_ session_sticky_hide_cookie split_clients underscores_in_headers userid",
         "the gateway has no such setting",
@@ -136,8 +136,8 @@ fn collect(block: &[Directive], lists_all: bool, lines: &mut Vec<(Loss, String)>
             let (position, title) = (directive.position(), directive.title());
             lines.push((*loss, format!("{position}: {label}: `{title}` {text}\n")));
         }
-        // Other blocks hold data, as `map` does, or have nothing to do with HTTP.
-        if ["http", "upstream", "server", "location", "if", "limit_except"]
+        // Other blocks hold data, as `map` does, or are lost whole.
+        if ["http", "stream", "upstream", "server", "location", "if", "limit_except"]
             .contains(&&*directive.name)
         {
             collect(directive.children(), lists_all && directive.is_read(), lines);

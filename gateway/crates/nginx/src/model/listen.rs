@@ -36,7 +36,8 @@ impl<'a> Listen<'a> {
         let mut all = Vec::new();
         for source in directives {
             let is_quic = source.args.iter().any(|word| word == "quic" || word == "xquic");
-            let Some(address) = address(source.first()).filter(|_| !is_quic) else {
+            let is_udp = is_quic || source.args.iter().any(|word| word == "udp");
+            let Some(address) = address(source.first()).filter(|_| !is_udp) else {
                 let loss = if is_quic { Loss::Dropped } else { Loss::Routing };
                 source.remark(loss, "is not TCP on an IP address and port");
                 continue;
