@@ -178,6 +178,7 @@ fn a_lost_access_rule_is_listed_and_the_exit_status_is_1() {
         ("add_header Content-Security-Policy $unknown;", "add_header Content-Security-Policy"),
         ("proxy_cookie_path / $unknown;", "proxy_cookie_path"),
         ("more_clear_input_headers Cookie;", "more_clear_input_headers"),
+        ("proxy_cookie_flags $unknown secure;", "proxy_cookie_flags"),
         ("proxy_set_body none;", "proxy_set_body"),
         (
             "satisfy any; deny all; auth_request /a/; location /a/ { proxy_pass http://a.b; }",
@@ -252,7 +253,6 @@ fn other_losses_are_listed_and_the_exit_status_is_0() {
         ("ignore_invalid_headers off; location /a/ { real_ip_header A; }", "unneeded: `ignore_"),
         ("proxy_cache_min_uses 2;", "dropped: `proxy_cache_min_uses`"),
         ("chunked_transfer_encoding off;", "dropped: `chunked_transfer_encoding`"),
-        ("proxy_cookie_flags ~ secure;", "dropped: `proxy_cookie_flags`"),
         ("postpone_output 0;", "unneeded: `postpone_output`"),
         ("grpc_read_timeout 1h;", "unneeded: `grpc_read_timeout`"),
         ("grpc_socket_keepalive on;", "dropped: `grpc_socket_keepalive`"),

@@ -59,3 +59,23 @@ async fn a_front_controller_is_asked_for_its_root_and_a_denial_stays_in_its_serv
     assert_contains(&outcomes, "GET /.htaccess -> 403");
     assert_contains(&outcomes, "-> 200 A /?a=1");
 }
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn cookies_get_the_flags_that_they_did() {
+    let ([app], address) = (echoes().await, unused_address());
+    let http = format!(
+        "map $arg_s $flag {{ 1 secure; default nosecure; }}
+        server {{ listen {address}; location / {{
+            proxy_cookie_flags session_id samesite=lax secure;
+            proxy_cookie_flags ~^ui_ nohttponly $flag;
+            proxy_cookie_flags ~ httponly;
+            proxy_pass http://{app}; }} }}"
+    );
+    let requests = "GET /|X-Send: Set-Cookie: Session_ID=1; Path=/
+        GET /|X-Send: Set-Cookie: UI_a=1; Secure; HttpOnly
+        GET /?s=1|X-Send: Set-Cookie: ui_a=1
+        GET /|X-Send: Set-Cookie: other=1";
+    let outcomes = compare(Site::new(), address, &http, requests).await;
+    assert_contains(&outcomes, "Session_ID=1; Path=/; Secure; SameSite=Lax");
+}

@@ -4,6 +4,7 @@
 pub mod address_rules;
 pub mod cache;
 pub mod context;
+mod cookie_flags;
 mod gzip;
 mod headers;
 mod limits;

@@ -21,7 +21,7 @@ const UNNEEDED: &str = "accept_mutex aio check_keepalive_requests check_shm_size
 const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic auth_basic_user_file auth_request \
     auth_request_set break client_max_body_size deny error_page expires gzip gzip_static gzip_types \
     if index limit_conn_dry_run limit_conn_status limit_conn_zone limit_except limit_req_dry_run limit_req_status limit_req_zone \
-    location map mirror port_in_redirect proxy_buffering proxy_connect_timeout proxy_cookie_domain proxy_cookie_path \
+    location map mirror port_in_redirect proxy_buffering proxy_connect_timeout proxy_cookie_domain proxy_cookie_flags proxy_cookie_path \
     proxy_cache proxy_cache_bypass proxy_cache_key proxy_cache_methods proxy_cache_use_stale proxy_cache_valid proxy_no_cache \
     proxy_hide_header proxy_intercept_errors proxy_next_upstream proxy_next_upstream_tries proxy_pass \
     proxy_pass_header proxy_pass_request_body proxy_pass_request_headers proxy_protocol proxy_read_timeout proxy_timeout proxy_redirect proxy_request_buffering proxy_send_timeout proxy_set_header return rewrite root \
@@ -50,7 +50,7 @@ const HINTS: [(&str, &str); 13] = [
     (
         "add_trailer auth_delay chunked_transfer_encoding early_hints etag geo http2_ http3 \
          if_modified_since keepalive_ limit_conn_ limit_rate limit_req_ lingering_ max_ranges \
-         msie_ preread_timeout proxy_bind proxy_download_rate proxy_protocol_timeout proxy_responses proxy_upload_rate proxy_cookie_flags proxy_force_ranges proxy_ignore_client_abort \
+         msie_ preread_timeout proxy_bind proxy_download_rate proxy_protocol_timeout proxy_responses proxy_upload_rate proxy_force_ranges proxy_ignore_client_abort \
          proxy_limit_rate proxy_next_upstream_timeout proxy_pass_trailers proxy_socket_keepalive \
          proxy_ssl_ quic_ session_sticky_hide_cookie split_clients underscores_in_headers userid",
         "the gateway has no such setting",

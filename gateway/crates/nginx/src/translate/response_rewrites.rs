@@ -8,6 +8,7 @@ use crate::model::value::Value;
 use crate::parse::directive::{Directive, Loss};
 use crate::parse::scope::Scope;
 use crate::translate::context::Context;
+use crate::translate::cookie_flags;
 use crate::translate::locations::Location;
 use crate::yaml::Map;
 
@@ -46,7 +47,8 @@ pub fn read(
         _ => rules("proxy_redirect", &origin)?,
     };
     let cookies = (Map::default().with("path", rules("proxy_cookie_path", &Value::default())?))
-        .with("domain", rules("proxy_cookie_domain", &Value::default())?);
+        .with("domain", rules("proxy_cookie_domain", &Value::default())?)
+        .with("flags", cookie_flags::read(scope, requests, context)?);
     Ok(Map::default().with("rewrite_redirects", redirects).with("rewrite_cookies", cookies))
 }
 

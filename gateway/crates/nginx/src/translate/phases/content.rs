@@ -56,6 +56,7 @@ impl<'a> Phases<'_, 'a> {
             _ => None,
         };
         let mut texts = headers::texts(&place.scope, "add_header");
+        texts.extend(place.scope.peek("proxy_cookie_flags").iter().flat_map(|flags| flags.words()));
         texts.extend(place.scope.peek("auth_basic").iter().map(|basic| basic.first()));
         texts.extend(pass.or(static_files::directive(&place.scope)).map(Directive::first));
         texts.extend(pass.iter().flat_map(|pass| {
