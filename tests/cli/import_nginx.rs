@@ -179,6 +179,7 @@ fn a_lost_access_rule_is_listed_and_the_exit_status_is_1() {
         ("proxy_cookie_path / $unknown;", "proxy_cookie_path"),
         ("more_clear_input_headers Cookie;", "more_clear_input_headers"),
         ("proxy_cookie_flags $unknown secure;", "proxy_cookie_flags"),
+        ("location /a/ { root /srv; disable_symlinks on; }", "disable_symlinks"),
         ("proxy_set_body none;", "proxy_set_body"),
         (
             "satisfy any; deny all; auth_request /a/; location /a/ { proxy_pass http://a.b; }",

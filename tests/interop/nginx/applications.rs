@@ -79,3 +79,26 @@ async fn cookies_get_the_flags_that_they_did() {
     let outcomes = compare(Site::new(), address, &http, requests).await;
     assert_contains(&outcomes, "Session_ID=1; Path=/; Secure; SameSite=Lax");
 }
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn a_link_out_of_the_root_and_a_salted_password_work_as_they_did() {
+    let (site, address) = (Site::new(), unused_address());
+    // The password is `sésame`.
+    site.write("users", "ann:{SSHA}owGT+reD43XY/JnZC+skzJDDYbJOYUNs\n").write("release", "linked");
+    std::fs::create_dir(site.path("www")).unwrap();
+    std::os::unix::fs::symlink(site.path("release"), site.path("www/app")).unwrap();
+    let http = format!(
+        "server {{ listen {address}; root www; auth_basic Staff; auth_basic_user_file users; }}"
+    );
+    let probe = async || {
+        let mut outcomes = Vec::new();
+        for password in ["sésame", "other"] {
+            let request =
+                CLIENT.get(format!("http://{address}/app")).basic_auth("ann", Some(password));
+            outcomes.push(request.send().await.unwrap().status().as_str().to_owned());
+        }
+        outcomes
+    };
+    assert_eq!(through_both(site, &http, probe).await, ["200", "401"]);
+}

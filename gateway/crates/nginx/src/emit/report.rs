@@ -19,7 +19,7 @@ const UNNEEDED: &str = "accept_mutex aio check_keepalive_requests check_shm_size
 
 /// These carry over wherever they have an effect. So one that is left unread has none.
 const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic auth_basic_user_file auth_request \
-    auth_request_set break client_max_body_size deny error_page expires gzip gzip_static gzip_types \
+    auth_request_set break client_max_body_size deny disable_symlinks error_page expires gzip gzip_static gzip_types \
     if index limit_conn_dry_run limit_conn_status limit_conn_zone limit_except limit_req_dry_run limit_req_status limit_req_zone \
     location map mirror port_in_redirect proxy_buffering proxy_connect_timeout proxy_cookie_domain proxy_cookie_flags proxy_cookie_path \
     proxy_cache proxy_cache_bypass proxy_cache_key proxy_cache_methods proxy_cache_use_stale proxy_cache_valid proxy_no_cache \
@@ -58,7 +58,7 @@ const HINTS: [(&str, &str); 13] = [
 ];
 
 /// Starts of names that do change it.
-const ROUTING: &str = "autoindex disable_symlinks merge_slashes proxy_method \
+const ROUTING: &str = "autoindex merge_slashes proxy_method \
     recursive_error_pages";
 
 /// Starts of names without which something can leak, or a cookie or a check is weaker, and what then happens.
@@ -78,7 +78,7 @@ const PROTECTIVE: [(&str, &str); 6] = [
 ];
 
 const ALWAYS: &str = "note: unlike nginx, the gateway always sets X-Forwarded-* and X-Request-Id, follows no \
-    X-Accel-Redirect and no link out of a root, and refuses ambiguous paths. It is stricter too: a guard also covers its \
+    X-Accel-Redirect, and refuses ambiguous paths. It is stricter too: a guard also covers its \
     path in other letter cases and where a regex location takes it, \
     the default server's guards cover other hosts on the same pool, clients cannot send \
     identity headers, and dotfiles are not served; see \"Moving from nginx\"\n";

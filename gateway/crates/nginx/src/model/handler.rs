@@ -80,6 +80,7 @@ pub struct Files {
     pub index: Vec<String>,
     pub fallback: Option<Value>,
     pub precompressed: bool,
+    pub follows_links: bool,
     pub response_headers: Vec<Map>,
 }
 
@@ -191,6 +192,7 @@ impl Files {
             files = files.always("index", self.index.clone());
         }
         files = files.with("fallback", self.fallback.as_ref().map(path));
+        files = files.with("follow_links", self.follows_links.then_some(true));
         files = files.with("precompressed", self.precompressed.then_some(true));
         match self.response_headers == handler.response_headers {
             true => files,

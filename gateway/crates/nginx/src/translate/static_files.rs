@@ -119,9 +119,22 @@ pub fn read(
         paths,
         index: if has_directories { index(scope) } else { Vec::new() },
         fallback: None,
+        follows_links: follows_links(scope),
         precompressed: gzip::serves_precompressed(scope)?,
         response_headers: headers::for_responses(None, scope, requests, context)?,
     }))
+}
+
+fn follows_links(scope: &Scope<'_>) -> bool {
+    let rule =
+        scope.one("disable_symlinks").filter(|rule| !rule.first().eq_ignore_ascii_case("off"));
+    if let Some(rule) = rule {
+        rule.remark(
+            Loss::Access,
+            "refuses every link that leads out of the root, and no link within it",
+        );
+    }
+    rule.is_none()
 }
 
 fn index(scope: &Scope<'_>) -> Vec<String> {

@@ -230,6 +230,7 @@ fn put_limits_first(own: &Limits, handler: &mut Handler<'_>, location: &Directiv
 /// `handler` is what takes a missing file. If that serves files too, the two lists become one.
 fn put_files_first(mut files: Files, handler: &mut Handler<'_>, directive: &Directive) {
     let is_last = matches!(handler.action, Action::NotFound);
+    files.follows_links &= handler.files.as_ref().is_none_or(|later| later.follows_links);
     match handler.files.take() {
         Some(later)
             if later.root != files.root
