@@ -574,6 +574,14 @@ fn client_certificates_carry_over_where_all_of_a_listeners_servers_agree() {
         assert_contains(&Import::checked(&site, "nginx.conf").report, &format!("access: `{name}`"));
     }
 
+    let revoking = verifying.replace("ON;", "on; ssl_crl revoked.pem;");
+    let import = Import::of(site.write("nginx.conf", &revoking), "nginx.conf");
+    let crl = site.path("revoked.pem");
+    assert_eq!(import.value()["listeners"][0]["tls"]["crl"].as_str(), crl.to_str());
+    assert_contains(&import.report, "`ssl_crl` is kept, but `evenkeel check` fails until it loads");
+    site.write("nginx.conf", revoking + &verifying.replace("name a", "name b"));
+    assert_contains(&Import::checked(&site, "nginx.conf").report, "access: `ssl_verify_client`");
+
     site.write("nginx.conf", verifying + &server("b", ""));
     let import = Import::checked(&site, "nginx.conf");
     assert_contains(&import.report, "access: `ssl_verify_client`");

@@ -11,20 +11,21 @@ use crate::yaml::Map;
 pub fn verification<'a>(servers: &[&Server<'a>]) -> Option<&'a str> {
     let of = |server: &&Server<'a>| {
         let value = |name| server.scope.peek(name).first().copied().map(Directive::first);
-        let revokes =
-            value("ssl_crl").or(value("ssl_ocsp").filter(|mode| *mode != "off")).is_some();
-        let mode = value("ssl_verify_client").filter(|_| !revokes)?;
+        let asks_ocsp = value("ssl_ocsp").is_some_and(|mode| mode != "off");
+        let mode = value("ssl_verify_client").filter(|_| !asks_ocsp)?;
         let mode = ["on", "optional"].into_iter().find(|own| own.eq_ignore_ascii_case(mode));
-        mode.zip(value("ssl_client_certificate").filter(|path| !path.contains('$')))
+        let ca = value("ssl_client_certificate").filter(|path| !path.contains('$'));
+        Some((mode?, ca?, value("ssl_crl")))
     };
     let first = of(servers.first()?)?;
     servers.iter().all(|server| of(server) == Some(first)).then_some(first.0)
 }
 
-/// The keys of `tls` beside its certificates. nginx takes the versions from the `default` server.
+/// The keys of `tls` beside its `certificates`. nginx takes the versions from the `default` server.
 pub fn read(
     servers: &[&Server<'_>],
     default: Option<&Server<'_>>,
+    certificates: &Map,
     files: &Certificates<'_>,
 ) -> Result<Map> {
     let mut keys = Map::default();
@@ -39,7 +40,7 @@ pub fn read(
         }
     }
     let Some(mode) = verification(servers) else { return Ok(keys) };
-    let mut ca = None;
+    let (mut ca, mut crl) = (None, None);
     for server in servers {
         if let Some(verify) = server.scope.one("ssl_verify_client") {
             verify.remark(
@@ -67,7 +68,16 @@ pub fn read(
             None => {}
         }
         ca = server.scope.one("ssl_client_certificate");
+        crl = server.scope.one("ssl_crl");
     }
-    let path = ca.map(Directive::only).transpose()?.map(|path| files.absolute(path));
-    Ok(keys.with("client_ca", path).with("client_auth", (mode == "optional").then_some("optional")))
+    let path = |file: Option<&Directive>| -> Result<_> {
+        Ok(file.map(Directive::only).transpose()?.map(|path| files.absolute(path)))
+    };
+    let keys = (keys.with("client_ca", path(ca)?))
+        .with("client_auth", (mode == "optional").then_some("optional"))
+        .with("crl", path(crl)?);
+    if let Some(crl) = crl {
+        files.check_listener(&certificates.clone().and(keys.clone()), crl);
+    }
+    Ok(keys)
 }

@@ -126,14 +126,15 @@ impl<'s, 'a> Listener<'s, 'a> {
             pairs.push(certificates.placeholder(source));
         }
         let default = self.owner(&HostPattern::Any);
-        let more =
-            is_tls.then(|| listener_tls::read(&self.servers, default, certificates)).transpose()?;
+        let pairs = Map::default().with("certificates", pairs);
+        let more = is_tls.then(|| listener_tls::read(&self.servers, default, &pairs, certificates));
+        let more = more.transpose()?;
         Ok(Map::default()
             .with("address", address.to_string())
             .with("name", is_named.then_some(&*self.name))
             .with("h2c", (is_http2 && !is_tls).then_some(true))
             .with("proxy_protocol", has_proxy_protocol.then_some(true))
             .and(self.trust.to_yaml())
-            .with("tls", Map::default().with("certificates", pairs).and(more.unwrap_or_default())))
+            .with("tls", pairs.and(more.unwrap_or_default())))
     }
 }

@@ -90,14 +90,28 @@ impl<'a> Certificates<'a> {
 
     /// Loads a configuration of `route` and a pool with `settings`, one of which names `files`.
     fn check(&self, files: &Map, route: Map, settings: Map, directive: &Directive) {
+        let pools = Map::default().with("p", settings.with("backends", vec!["a:1"]));
+        self.load(files, Map::default(), route, pools, directive);
+    }
+
+    /// Reports on `directive` if a listener with this `tls` would not load.
+    pub fn check_listener(&self, tls: &Map, directive: &Directive) {
+        let listener = Map::default().with("tls", tls.clone());
+        let route = Map::default().always("respond", Map::default());
+        self.load(tls, listener, route, Map::default(), directive);
+    }
+
+    fn load(&self, files: &Map, listener: Map, route: Map, pools: Map, directive: &Directive) {
         let load = || {
-            let pools = Map::default().with("p", settings.with("backends", vec!["a:1"]));
-            let rest =
-                Map::default().with("routes", vec![route]).with("pools", pools).to_document();
-            let text = format!("listeners: [{{address: 127.0.0.1:0}}]\n{rest}");
-            let error = Config::parse(text.as_bytes(), Path::new("")).err()?.to_string();
-            let cause =
-                ["pools.p.tls.", "basic_auth."].iter().find_map(|key| error.split_once(key));
+            let document = (Map::default())
+                .with("listeners", vec![listener.with("address", "127.0.0.1:0")])
+                .with("routes", vec![route])
+                .with("pools", pools);
+            let error =
+                Config::parse(document.to_document().as_bytes(), Path::new("")).err()?.to_string();
+            let cause = ["pools.p.tls.", "basic_auth.", "].tls."]
+                .iter()
+                .find_map(|key| error.split_once(key));
             Some(cause.map_or(&*error, |(_, cause)| cause).to_owned())
         };
         if let Some(fault) = self.faults.borrow_mut().entry(files.clone()).or_insert_with(load) {

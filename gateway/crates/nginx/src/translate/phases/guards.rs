@@ -21,8 +21,8 @@ fn close<'a>(guard: &'a Directive, why: &str) -> Guards<'a> {
     Ok(Err(guard))
 }
 
-const UNLIKE_VERIFICATION: &str = "carries over only as `on` or `optional`, with no revocation, and with the \
-                                   same CAs in every server on its port";
+const UNLIKE_VERIFICATION: &str = "carries over only as `on` or `optional`, with no OCSP, and with the \
+                                   same CAs and `ssl_crl` in every server on its port";
 
 impl<'a> Phases<'_, 'a> {
     /// `requests` gain the variables that the guards give.
