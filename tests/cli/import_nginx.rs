@@ -203,7 +203,6 @@ fn a_difference_in_routing_is_listed_and_fails_only_a_strict_import() {
         ("location /a/ { proxy_pass http://$host; }", "proxy_pass"),
         ("location /a/ { fastcgi_pass a:1; }", "fastcgi_pass"),
         ("location /a/ { content_by_lua_block { ngx.say(1) } }", "content_by_lua_block"),
-        ("location /a/ { internal; root /srv; }", "internal"),
         ("location /a/ { root /srv; autoindex on; }", "autoindex"),
         (
             r"location /a/ { root /srv; index index.php; } location ~ \.php$ { fastcgi_pass a:1; }",
@@ -742,4 +741,19 @@ fn a_stream_server_that_does_not_carry_over_does_not_listen() {
         assert_contains(&import.report, listed);
         assert_eq!(import.value()["listeners"].as_sequence().unwrap().len(), 1, "{inside}");
     }
+}
+
+#[test]
+fn only_the_backends_of_its_own_server_reach_an_internal_location() {
+    let import = Import::text(format!(
+        "server {{ server_name a; {PROXY} location /vault/ {{ internal; root /srv; }} }}
+        server {{ server_name b; {PROXY} auth_request /check;
+          location = /check {{ internal; proxy_pass http://10.0.0.2; }} }}"
+    ));
+    let file = import.value();
+    let keys = file["routes"].as_sequence().unwrap().iter();
+    let keys =
+        keys.map(|route| [&route["internal"], &route["accel_redirect"]].map(|key| key.as_bool()));
+    let expected = [[Some(true), None], [None, None], [None, None], [None, Some(false)]];
+    assert_eq!(keys.collect::<Vec<_>>(), expected, "{}", import.yaml);
 }

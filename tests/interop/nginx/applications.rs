@@ -102,3 +102,29 @@ async fn a_link_out_of_the_root_and_a_salted_password_work_as_they_did() {
     };
     assert_eq!(through_both(site, &http, probe).await, ["200", "401"]);
 }
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn a_backend_hands_a_download_to_an_internal_location() {
+    let ([app, store], site, address) = (echoes().await, Site::new(), unused_address());
+    std::fs::create_dir(site.path("media")).unwrap();
+    site.write("media/a", "the file");
+    let http = format!(
+        "server {{ listen {address};
+            location / {{ proxy_pass http://{app}; }}
+            location /outside/ {{ proxy_pass http://{app}; proxy_ignore_headers X-Accel-Redirect; }}
+            location /vault/ {{ internal; alias media/; add_header X-Added 1; }}
+            location /store/ {{ internal; proxy_pass http://{store}/bucket/; }} }}"
+    );
+    let requests = "GET /a|X-Send: X-Accel-Redirect: /vault/a
+        GET /a|X-Send: X-Accel-Redirect: /vault/missing
+        GET /outside/|X-Send: X-Accel-Redirect: /vault/a
+        GET /vault/a
+        GET /store/a
+        GET /a|X-Send: X-Accel-Redirect: /store/a?v=1";
+    store.always(Reply::ok().body("stored"));
+    let outcomes = compare(site, address, &http, requests).await;
+    assert_contains(&outcomes, "/vault/a -> 200 the file");
+    assert_contains(&outcomes, "GET /vault/a -> 404");
+    assert_eq!(store.got("/bucket/a?v=1").len(), 2);
+}

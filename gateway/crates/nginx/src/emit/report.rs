@@ -20,7 +20,7 @@ const UNNEEDED: &str = "accept_mutex aio check_keepalive_requests check_shm_size
 /// These carry over wherever they have an effect. So one that is left unread has none.
 const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic auth_basic_user_file auth_request \
     auth_request_set break client_max_body_size deny disable_symlinks error_page expires gzip gzip_static gzip_types \
-    if index limit_conn_dry_run limit_conn_status limit_conn_zone limit_except limit_req_dry_run limit_req_status limit_req_zone \
+    if index internal limit_conn_dry_run limit_conn_status limit_conn_zone limit_except limit_req_dry_run limit_req_status limit_req_zone \
     location map mirror port_in_redirect proxy_buffering proxy_connect_timeout proxy_cookie_domain proxy_cookie_flags proxy_cookie_path \
     proxy_cache proxy_cache_bypass proxy_cache_key proxy_cache_methods proxy_cache_use_stale proxy_cache_valid proxy_no_cache \
     proxy_hide_header proxy_intercept_errors proxy_next_upstream proxy_next_upstream_tries proxy_pass \
@@ -77,8 +77,8 @@ const PROTECTIVE: [(&str, &str); 6] = [
     ),
 ];
 
-const ALWAYS: &str = "note: unlike nginx, the gateway always sets X-Forwarded-* and X-Request-Id, follows no \
-    X-Accel-Redirect, and refuses ambiguous paths. It is stricter too: a guard also covers its \
+const ALWAYS: &str = "note: unlike nginx, the gateway always sets X-Forwarded-* and X-Request-Id, follows \
+    X-Accel-Redirect only to `internal` locations, and refuses ambiguous paths. It is stricter too: a guard also covers its \
     path in other letter cases and where a regex location takes it, \
     the default server's guards cover other hosts on the same pool, clients cannot send \
     identity headers, and dotfiles are not served; see \"Moving from nginx\"\n";
@@ -167,11 +167,6 @@ fn verdict(directive: &Directive) -> (Loss, String) {
         (Loss::Access, "has no equivalent here".into())
     } else if let Some((_, effect)) = PROTECTIVE.iter().find(|(starts, _)| is_among(starts)) {
         (Loss::Access, format!("is not carried over, so {effect}"))
-    } else if name == "internal" {
-        (
-            Loss::Routing,
-            "is reached only by X-Accel-Redirect, which the gateway does not follow".into(),
-        )
     } else if is_among(UNNEEDED) || ["env", "user"].contains(&name) {
         (Loss::Unneeded, "concerns nginx's own workings".into())
     } else if is_off && is_among("auth_ access_log autoindex ignore_invalid_headers ssi") {

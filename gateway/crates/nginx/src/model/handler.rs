@@ -20,6 +20,8 @@ pub struct Handler<'a> {
     /// They are looked for ahead of `action`.
     pub files: Option<Files>,
     pub action: Action,
+    /// Only a backend's `X-Accel-Redirect` leads here.
+    pub is_internal: bool,
     pub guards: Map,
     pub limits: Limits,
     pub response_headers: Vec<Map>,
@@ -90,6 +92,7 @@ impl<'a> Handler<'a> {
         Self {
             source,
             files: None,
+            is_internal: false,
             action,
             guards,
             limits: Limits::default(),
@@ -136,7 +139,9 @@ impl Rule<'_> {
             }
         };
         let files = handler.files.as_ref().map(|files| files.to_yaml(&handler));
-        let route = Map::default().with("files", files);
+        let route = Map::default()
+            .with("internal", handler.is_internal.then_some(true))
+            .with("files", files);
         let route = match handler.action {
             Action::Proxy(proxy) => (route.with("pool", proxy.pool).with("rewrite", rewrite))
                 .with("request_headers", proxy.request_headers)

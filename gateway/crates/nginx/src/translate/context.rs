@@ -12,6 +12,7 @@ use crate::model::variables::Definitions;
 use crate::parse::directive::Directive;
 use crate::parse::pcre::Regex;
 use crate::pools::Pools;
+use crate::translate::phases::internal;
 
 /// Rewrites and conditions multiply the cases, so the work has a limit of its own.
 const MAX_STEPS: usize = 5_000_000;
@@ -25,6 +26,7 @@ pub struct Context<'a> {
     pub definitions: Definitions<'a>,
     /// The variables that may be read outside the script that sets them.
     pub read_elsewhere: HashSet<String>,
+    pub has_internal_routes: bool,
     pub pools: RefCell<Pools<'a>>,
     pub files: &'a Certificates<'a>,
     regexes: RefCell<HashMap<(String, bool), Translation>>,
@@ -37,9 +39,11 @@ impl<'a> Context<'a> {
         let (definitions, pools) = (Definitions::read(http), Pools::new(http, files)?.into());
         let servers = http.iter().filter(|directive| directive.name == "server").count();
         let max_steps = MAX_STEPS + servers * STEPS_FOR_A_SERVER;
+        let has_internal_routes = http.iter().any(internal::takes_redirects);
         let read_elsewhere = liveness::read_elsewhere(http);
         Ok(Self {
             read_elsewhere,
+            has_internal_routes,
             max_steps,
             definitions,
             pools,

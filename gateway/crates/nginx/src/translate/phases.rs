@@ -5,6 +5,7 @@ mod content;
 mod error_pages;
 mod guards;
 mod index;
+pub mod internal;
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
@@ -134,13 +135,7 @@ impl<'s, 'a> Phases<'s, 'a> {
         block.read();
         if !scope.peek("internal").is_empty() {
             if !requests.is_internal {
-                return self.answer(
-                    block,
-                    Action::Respond { status: 404, body: None },
-                    block,
-                    scope,
-                    requests,
-                );
+                return self.enter_from_outside(location, requests);
             }
             scope.all("internal");
         }

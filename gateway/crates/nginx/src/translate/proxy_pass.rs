@@ -115,7 +115,14 @@ fn new_target(
             return Some(NewTarget::Whole(Value::text("/").and(uri)));
         }
         Some(uri) if !uri.head().is_empty() && !uri.head().starts_with('/') => return None,
-        Some(uri) if uri.is("uri") && requests.uri.is("path") => return Some(NewTarget::Same),
+        // After a backend's redirect, `$request_uri` is still the client's.
+        Some(uri)
+            if uri.is("uri")
+                && requests.uri.is("path")
+                && location.scope.peek("internal").is_empty() =>
+        {
+            return Some(NewTarget::Same);
+        }
         Some(uri) if !is_fixed => {
             let has_query = uri.has("uri") || uri.text_template().contains('?');
             return Some(NewTarget::Whole(uri.clone().and(&Value::text(if has_query {

@@ -15,6 +15,7 @@ use crate::parse::values::accepted;
 use crate::translate::context::Context;
 use crate::translate::locations::Locations;
 use crate::translate::maps;
+use crate::translate::phases::internal;
 
 pub struct Server<'a> {
     pub block: &'a Directive,
@@ -26,6 +27,8 @@ pub struct Server<'a> {
     /// The names that no `host` can express, each with its place in nginx's order.
     pub patterns: Vec<((u8, isize), Rc<Regex>)>,
     pub locations: Locations<'a>,
+    /// Its backends may name its internal locations.
+    pub takes_redirects: bool,
 }
 
 impl<'a> Server<'a> {
@@ -43,6 +46,7 @@ impl<'a> Server<'a> {
             hosts: BTreeSet::new(),
             patterns: Vec::new(),
             locations,
+            takes_redirects: internal::takes_redirects(block),
         };
         for directive in directives {
             // These two are the customary ways to give a server no name.

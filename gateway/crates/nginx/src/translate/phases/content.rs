@@ -93,7 +93,8 @@ impl<'a> Phases<'_, 'a> {
                         proxy.settings = proxy
                             .settings
                             .clone()
-                            .with("mirror", self.mirror(&place.scope, &requests)?);
+                            .with("mirror", self.mirror(&place.scope, &requests)?)
+                            .with("accel_redirect", self.accel_redirect(&place.scope));
                     }
                     vec![Rule { matcher: requests.matcher, handler }]
                 }

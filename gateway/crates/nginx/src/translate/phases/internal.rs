@@ -1,0 +1,63 @@
+//! `internal` locations, which a backend may name in `X-Accel-Redirect`.
+
+use super::{Phases, Rules};
+use crate::model::handler::Action;
+use crate::model::requests::Requests;
+use crate::parse::directive::{Directive, Loss};
+use crate::parse::scope::Scope;
+use crate::translate::locations::Location;
+
+/// Whether `server` has a backend, and an internal location that is there for it to name.
+pub fn takes_redirects(server: &Directive) -> bool {
+    let is_for_backends =
+        |block: &Directive| block.child("internal").is_some() && !has_other_use(block, server);
+    any_within(server, &is_for_backends) && any_within(server, &|own| own.name == "proxy_pass")
+}
+
+/// Whether the location is named, or is the very target of a subrequest or of an error page.
+fn has_other_use(location: &Directive, server: &Directive) -> bool {
+    let Some(path) = location.args.last() else { return false };
+    let leads_there = |own: &Directive| {
+        matches!(&*own.name, "auth_request" | "error_page" | "mirror")
+            && own.args.last() == Some(path)
+    };
+    path.starts_with('@') || any_within(server, &leads_there)
+}
+
+fn any_within(block: &Directive, test: &impl Fn(&Directive) -> bool) -> bool {
+    block.children().iter().any(|child| test(child) || any_within(child, test))
+}
+
+impl<'a> Phases<'_, 'a> {
+    /// For requests that have come straight to an internal location. A route with `internal: true` answers
+    /// clients with 404, as nginx does.
+    pub(super) fn enter_from_outside(
+        &self,
+        location: &Location<'a>,
+        mut requests: Requests,
+    ) -> Rules<'a> {
+        let Location { block, scope, .. } = location;
+        self.context.spend(self.server.block.children().len() / 8, block)?;
+        if !self.server.takes_redirects || has_other_use(block, self.server.block) {
+            let action = Action::Respond { status: 404, body: None };
+            return self.answer(block, action, block, scope, requests);
+        }
+        if let Some((page, _)) = self.page_that_takes_over(404, scope) {
+            page.remark(Loss::Routing, "does not take a client that asks for an internal location");
+        }
+        (requests.is_internal, requests.body_limit) = (true, None);
+        let mut rules = self.enter(location, requests)?;
+        for rule in &mut rules {
+            rule.handler.is_internal = true;
+        }
+        Ok(rules)
+    }
+
+    /// The route's `accel_redirect`. A backend reaches only the internal locations of its own server.
+    pub(super) fn accel_redirect(&self, scope: &Scope<'_>) -> Option<bool> {
+        let mut ignored = scope.peek("proxy_ignore_headers").iter().flat_map(|list| &list.args);
+        let is_ignored = ignored.any(|name| name.eq_ignore_ascii_case("x-accel-redirect"));
+        (self.context.has_internal_routes && (is_ignored || !self.server.takes_redirects))
+            .then_some(false)
+    }
+}
