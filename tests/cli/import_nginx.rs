@@ -180,6 +180,7 @@ fn a_lost_access_rule_is_listed_and_the_exit_status_is_1() {
         ("more_clear_input_headers Cookie;", "more_clear_input_headers"),
         ("proxy_cookie_flags $unknown secure;", "proxy_cookie_flags"),
         ("location /a/ { root /srv; disable_symlinks on; }", "disable_symlinks"),
+        ("proxy_intercept_errors on; error_page 500 /a;", "proxy_intercept_errors"),
         ("proxy_set_body none;", "proxy_set_body"),
         (
             "satisfy any; deny all; auth_request /a/; location /a/ { proxy_pass http://a.b; }",
@@ -221,7 +222,7 @@ fn a_difference_in_routing_is_listed_and_fails_only_a_strict_import() {
         ),
         ("error_page 502 /a/page; location /a/ { root /srv; deny all; }", "error_page"),
         ("if (-f /srv/down) { return 503; }", "if"),
-        ("proxy_intercept_errors on; error_page 500 /a;", "proxy_intercept_errors"),
+        ("proxy_intercept_errors on; error_page 404 /a;", "proxy_intercept_errors"),
         ("error_page 502 = https://b.test/;", "error_page"),
         ("location ~ ^/a(?=b) { }", "location ~ ^/a(?=b)"),
     ] {

@@ -128,3 +128,20 @@ async fn a_backend_hands_a_download_to_an_internal_location() {
     assert_contains(&outcomes, "GET /vault/a -> 404");
     assert_eq!(store.got("/bucket/a?v=1").len(), 2);
 }
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn a_backends_errors_are_replaced_where_they_were() {
+    let ([app], site, address) = (echoes().await, Site::new(), unused_address());
+    site.write("sorry.html", "sorry");
+    let http = format!(
+        "server {{ listen {address}; error_page 500 503 /sorry.html;
+            location = /sorry.html {{ internal; root .; }}
+            location / {{ proxy_pass http://{app}; proxy_intercept_errors on; }}
+            location /api/ {{ proxy_pass http://{app}; }} }}"
+    );
+    let requests = "GET /|X-Status: 500\nGET /|X-Status: 404\nGET /api/|X-Status: 500\nGET /";
+    let outcomes = compare(site, address, &http, requests).await;
+    assert_contains(&outcomes, "GET /|X-Status: 500 -> 500 sorry");
+    assert_contains(&outcomes, "GET /api/|X-Status: 500 -> 500 A");
+}

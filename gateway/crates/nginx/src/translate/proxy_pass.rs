@@ -40,13 +40,6 @@ pub fn read<'a>(
     };
     pass.read();
     requests.variables.insert("proxy_host".into(), Some(Value::text(target.host())));
-    if scope.is_on(&target.setting("intercept_errors"))? && !scope.peek("error_page").is_empty() {
-        let text = "is not carried over: a backend's errors reach the client as they are";
-        scope
-            .peek(&target.setting("intercept_errors"))
-            .iter()
-            .for_each(|flag| flag.remark(Loss::Routing, text));
-    }
     let rewrites = response_rewrites::read(&target, location, scope, requests, context)?;
     let request_headers = headers::for_requests(&target, scope, requests, context)?;
     let response_headers = headers::for_responses(Some(&target), scope, requests, context)?;

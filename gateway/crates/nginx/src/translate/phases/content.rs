@@ -94,7 +94,11 @@ impl<'a> Phases<'_, 'a> {
                             .settings
                             .clone()
                             .with("mirror", self.mirror(&place.scope, &requests)?)
-                            .with("accel_redirect", self.accel_redirect(&place.scope));
+                            .with("accel_redirect", self.accel_redirect(&place.scope))
+                            .with(
+                                "intercept_errors",
+                                self.intercept_errors(pass, &place.scope, &error_pages, &requests)?,
+                            );
                     }
                     vec![Rule { matcher: requests.matcher, handler }]
                 }

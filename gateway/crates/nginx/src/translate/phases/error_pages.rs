@@ -127,6 +127,34 @@ impl<'a> Phases<'_, 'a> {
         Ok(pages)
     }
 
+    /// The route's `intercept_errors`, given its `error_pages`.
+    pub(super) fn intercept_errors(
+        &self,
+        pass: &Directive,
+        scope: &Scope<'a>,
+        pages: &Map,
+        requests: &Requests,
+    ) -> Result<Option<bool>> {
+        let name = pass.name.replace("pass", "intercept_errors");
+        if !scope.is_on(&name)? || requests.is_side_trip {
+            return Ok(None);
+        }
+        let statuses = in_force(scope).flat_map(|page| page.statuses);
+        for status in statuses.filter(|status| pages.get(&status.to_string()).is_none()) {
+            // The page of a server's error may show what the application holds.
+            let loss = if status >= 500 { Loss::Access } else { Loss::Routing };
+            for flag in scope.peek(&name) {
+                flag.remark(
+                    loss,
+                    format!(
+                        "lets a backend's {status} through, since its page does not carry over"
+                    ),
+                );
+            }
+        }
+        Ok((!pages.is_empty()).then_some(true))
+    }
+
     fn page(&self, page: &ErrorPage<'a>, requests: &Requests) -> Result<Option<Map>> {
         let directive = page.directive.read();
         let is_inside = page.target.starts_with(['@', '/']);
