@@ -181,6 +181,7 @@ fn a_lost_access_rule_is_listed_and_the_exit_status_is_1() {
         ("proxy_cookie_flags $unknown secure;", "proxy_cookie_flags"),
         ("location /a/ { root /srv; disable_symlinks on; }", "disable_symlinks"),
         ("proxy_intercept_errors on; error_page 500 /a;", "proxy_intercept_errors"),
+        ("proxy_method PURGE;", "proxy_method"),
         ("proxy_set_body none;", "proxy_set_body"),
         (
             "satisfy any; deny all; auth_request /a/; location /a/ { proxy_pass http://a.b; }",
@@ -278,6 +279,7 @@ async fn what_nginx_kept_from_a_client_stays_closed() {
             root www;
             index index.php;
             location /open/ {{ proxy_pass http://{backend}; }}
+            location /read/ {{ proxy_method GET; proxy_pass http://{backend}; }}
             location /lua/ {{ access_by_lua_file a.lua; proxy_pass http://{backend}; }}
             location /geo/ {{ if ($blocked) {{ return 403; }} proxy_pass http://{backend}; }}
             location ~ \.php$ {{ fastcgi_pass 127.0.0.1:9000; }}
@@ -307,6 +309,8 @@ async fn what_nginx_kept_from_a_client_stays_closed() {
             "{path}"
         );
     }
+    assert_eq!(gateway.ask("GET /read/").await.status, 200);
+    assert_eq!(gateway.ask("DELETE /read/").await.status, 405);
     assert_eq!(backend.got("/open/")[0].header("x-country"), None);
 }
 

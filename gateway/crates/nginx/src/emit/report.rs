@@ -23,7 +23,7 @@ const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic 
     if index internal limit_conn_dry_run limit_conn_status limit_conn_zone limit_except limit_req_dry_run limit_req_status limit_req_zone \
     location map mirror port_in_redirect proxy_buffering proxy_connect_timeout proxy_cookie_domain proxy_cookie_flags proxy_cookie_path \
     proxy_cache proxy_cache_bypass proxy_cache_key proxy_cache_methods proxy_cache_use_stale proxy_cache_valid proxy_no_cache \
-    proxy_hide_header proxy_intercept_errors proxy_next_upstream proxy_next_upstream_tries proxy_pass \
+    proxy_hide_header proxy_intercept_errors proxy_method proxy_next_upstream proxy_next_upstream_tries proxy_pass \
     proxy_pass_header proxy_pass_request_body proxy_pass_request_headers proxy_protocol proxy_read_timeout proxy_timeout proxy_redirect proxy_request_buffering proxy_send_timeout proxy_set_header return rewrite root \
     satisfy server_name_in_redirect set ssl_certificate ssl_certificate_key try_files";
 
@@ -58,8 +58,7 @@ const HINTS: [(&str, &str); 13] = [
 ];
 
 /// Starts of names that do change it.
-const ROUTING: &str = "autoindex merge_slashes proxy_method \
-    recursive_error_pages";
+const ROUTING: &str = "autoindex merge_slashes recursive_error_pages";
 
 /// Starts of names without which something can leak, or a cookie or a check is weaker, and what then happens.
 const PROTECTIVE: [(&str, &str); 6] = [

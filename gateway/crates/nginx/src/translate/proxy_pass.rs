@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::model::compression::Compression;
-use crate::model::handler::{Action, Handler, NewTarget, Proxy};
+use crate::model::handler::{Action, Handler, NewTarget, Proxy, Rule};
 use crate::model::requests::Requests;
 use crate::model::target::Target;
 use crate::model::value::Value;
@@ -65,6 +65,39 @@ pub fn read<'a>(
         compression: if target.is_grpc { Compression::Off } else { compression },
         ..Handler::new(location.block, Action::Proxy(proxy))
     })
+}
+
+/// The rules for a `handler` that [`read`] has given. With `proxy_method GET`, no other method may reach
+/// the backend.
+pub fn keep_to_method<'a>(
+    scope: &Scope<'a>,
+    requests: Requests,
+    handler: Handler<'a>,
+) -> Vec<Rule<'a>> {
+    let mut own = Rule { matcher: requests.matcher, handler };
+    let Some(method) = scope.one("proxy_method") else { return vec![own] };
+    if method.first() != "GET" {
+        method.remark(
+            Loss::Access,
+            "is not carried over, so the backend gets other methods than it did",
+        );
+        return vec![own];
+    }
+    // The subrequest of `auth` is a GET anyway.
+    if requests.is_side_trip {
+        return vec![own];
+    }
+    method.remark(
+        Loss::Changed,
+        "gives 405 to methods besides GET and HEAD, which nginx sent on as GET",
+    );
+    let refusal = Handler::new(own.handler.source, Action::Respond { status: 405, body: None });
+    let others = Rule { matcher: own.matcher.clone(), handler: refusal };
+    let listed = &others.matcher.methods;
+    let reading = ["GET", "HEAD"].map(String::from).into_iter();
+    own.matcher.methods =
+        reading.filter(|name| listed.is_empty() || listed.contains(name)).collect();
+    if own.matcher.methods.is_empty() { vec![others] } else { vec![own, others] }
 }
 
 /// The route's `max_body_size`. A body that nginx kept from the backend is refused.

@@ -100,7 +100,7 @@ impl<'a> Phases<'_, 'a> {
                                 self.intercept_errors(pass, &place.scope, &error_pages, &requests)?,
                             );
                     }
-                    vec![Rule { matcher: requests.matcher, handler }]
+                    proxy_pass::keep_to_method(&place.scope, requests, handler)
                 }
                 _ => self.serve_files(&place, requests)?,
             };
