@@ -4,27 +4,28 @@ use crate::model::access;
 use crate::parse::directive::{Directive, Loss};
 
 /// Starts of the names of directives that tune nginx's own workings.
-const UNNEEDED: &str = "accept_mutex aio check_keepalive_requests check_shm_size \
-    client_body_buffer_size client_body_in_ client_header_buffer_size \
-    connection_pool_size daemon debug_points default_type directio events fastcgi_temp_path \
-    google_perftools_ gzip_vary keepalive_requests load_module lock_file log_not_found log_subrequest \
-    map_hash_ master_process mp4_buffer_size mp4_max_buffer_size open_file_cache \
-    open_log_file_cache output_buffers pcre_jit pid postpone_ preread_buffer_size proxy_half_close proxy_buffer_size proxy_buffers proxy_busy_buffers_size \
-    proxy_headers_hash_ proxy_http_version \
+const UNNEEDED: &str = "accept_mutex aio check_keepalive_requests check_shm_size client_body_buffer_size \
+    client_body_in_ client_header_buffer_size connection_pool_size daemon debug_points default_type directio \
+    events fastcgi_temp_path google_perftools_ gzip_vary keepalive_requests load_module lock_file log_not_found \
+    log_subrequest map_hash_ master_process mp4_buffer_size mp4_max_buffer_size open_file_cache \
+    open_log_file_cache output_buffers pcre_jit pid postpone_ preread_buffer_size proxy_buffer_size \
+    proxy_buffers proxy_busy_buffers_size proxy_half_close proxy_headers_hash_ proxy_http_version \
     proxy_send_lowat proxy_socket_rcvbuf proxy_socket_sndbuf proxy_temp_file_write_size read_ahead referer_hash_ \
-    request_pool_size reset_timedout_connection scgi_temp_path send_lowat sendfile \
-    server_names_hash_ server_tokens ssl_dhparam ssl_prefer_server_ciphers ssl_session_ \
-    subrequest_output_buffer_size tcp_no thread_pool timer_resolution types \
-    uninitialized_variable_warn uwsgi_temp_path variables_hash_ worker_ working_directory zone";
+    request_pool_size reset_timedout_connection scgi_temp_path send_lowat sendfile server_names_hash_ \
+    server_tokens ssl_dhparam ssl_prefer_server_ciphers ssl_session_ subrequest_output_buffer_size tcp_no \
+    thread_pool timer_resolution types uninitialized_variable_warn uwsgi_temp_path variables_hash_ worker_ \
+    working_directory zone";
 
 /// These carry over wherever they have an effect. So one that is left unread has none.
-const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic auth_basic_user_file auth_request \
-    auth_request_set break client_max_body_size deny disable_symlinks error_page expires gzip gzip_static gzip_types \
-    if index internal limit_conn_dry_run limit_conn_status limit_conn_zone limit_except limit_req_dry_run limit_req_status limit_req_zone \
-    location map mirror port_in_redirect proxy_buffering proxy_connect_timeout proxy_cookie_domain proxy_cookie_flags proxy_cookie_path \
-    proxy_cache proxy_cache_bypass proxy_cache_key proxy_cache_methods proxy_cache_use_stale proxy_cache_valid proxy_no_cache \
-    proxy_hide_header proxy_intercept_errors proxy_method proxy_next_upstream proxy_next_upstream_tries proxy_pass \
-    proxy_pass_header proxy_pass_request_body proxy_pass_request_headers proxy_protocol proxy_read_timeout proxy_timeout proxy_redirect proxy_request_buffering proxy_send_timeout proxy_set_header return rewrite root \
+const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic auth_basic_user_file \
+    auth_request auth_request_set break client_max_body_size deny disable_symlinks error_page expires gzip \
+    gzip_static gzip_types if index internal limit_conn_dry_run limit_conn_status limit_conn_zone limit_except \
+    limit_req_dry_run limit_req_status limit_req_zone location map mirror port_in_redirect proxy_buffering \
+    proxy_cache proxy_cache_bypass proxy_cache_key proxy_cache_methods proxy_cache_use_stale proxy_cache_valid \
+    proxy_connect_timeout proxy_cookie_domain proxy_cookie_flags proxy_cookie_path proxy_hide_header \
+    proxy_intercept_errors proxy_method proxy_next_upstream proxy_next_upstream_tries proxy_no_cache proxy_pass \
+    proxy_pass_header proxy_pass_request_body proxy_pass_request_headers proxy_protocol proxy_read_timeout \
+    proxy_redirect proxy_request_buffering proxy_send_timeout proxy_set_header proxy_timeout return rewrite root \
     satisfy server_name_in_redirect set ssl_certificate ssl_certificate_key try_files";
 
 /// Starts of names that change no request's way, and what to know in their place.
@@ -48,11 +49,12 @@ const HINTS: [(&str, &str); 13] = [
     ("resolver", "see `server.dns_servers`"),
     ("large_client_header_buffers", "see `server.max_header_size`"),
     (
-        "add_trailer auth_delay chunked_transfer_encoding early_hints etag geo http2_ http3 \
-         if_modified_since keepalive_ limit_conn_ limit_rate limit_req_ lingering_ max_ranges \
-         msie_ preread_timeout proxy_bind proxy_download_rate proxy_protocol_timeout proxy_responses proxy_upload_rate proxy_force_ranges proxy_ignore_client_abort \
-         proxy_limit_rate proxy_next_upstream_timeout proxy_pass_trailers proxy_socket_keepalive \
-         proxy_ssl_ quic_ session_sticky_hide_cookie split_clients underscores_in_headers userid",
+        "add_trailer auth_delay chunked_transfer_encoding early_hints etag geo http2_ http3 if_modified_since \
+         keepalive_ limit_conn_ limit_rate limit_req_ lingering_ max_ranges msie_ preread_timeout proxy_bind \
+         proxy_download_rate proxy_force_ranges proxy_ignore_client_abort proxy_limit_rate \
+         proxy_next_upstream_timeout proxy_pass_trailers proxy_protocol_timeout proxy_responses \
+         proxy_socket_keepalive proxy_ssl_ proxy_upload_rate quic_ session_sticky_hide_cookie split_clients \
+         underscores_in_headers userid",
         "the gateway has no such setting",
     ),
 ];
