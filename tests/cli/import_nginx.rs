@@ -279,7 +279,7 @@ async fn what_nginx_kept_from_a_client_stays_closed() {
             root www;
             index index.php;
             location /open/ {{ proxy_pass http://{backend}; }}
-            location /read/ {{ proxy_method GET; proxy_pass http://{backend}; }}
+            location /read/ {{ proxy_method GET; proxy_pass_request_headers off; proxy_pass http://{backend}; }}
             location /lua/ {{ access_by_lua_file a.lua; proxy_pass http://{backend}; }}
             location /geo/ {{ if ($blocked) {{ return 403; }} proxy_pass http://{backend}; }}
             location ~ \.php$ {{ fastcgi_pass 127.0.0.1:9000; }}
@@ -309,7 +309,9 @@ async fn what_nginx_kept_from_a_client_stays_closed() {
             "{path}"
         );
     }
-    assert_eq!(gateway.ask("GET /read/").await.status, 200);
+    assert_eq!(gateway.ask("GET /read/|Cookie: a=1").await.status, 200);
+    let got = &backend.got("/read/")[0];
+    assert_eq!([got.header("cookie"), got.header("x-forwarded-for")], [None, None]);
     assert_eq!(gateway.ask("DELETE /read/").await.status, 405);
     assert_eq!(backend.got("/open/")[0].header("x-country"), None);
 }
