@@ -42,7 +42,7 @@ impl Freshness {
         let control = cache_control(response);
         let has = |key| control.as_ref().is_some_and(|control| control.has_directive(&key));
         let date = date_in(response, "date").unwrap_or(arrival.date);
-        let lifetime = if has(DirectiveKey::NoCache) {
+        let lifetime = if has(DirectiveKey::NoCache) || has_conflicting_lifetimes(response) {
             Some(Duration::ZERO)
         } else if has(DirectiveKey::SMaxAge) || has(DirectiveKey::MaxAge) {
             // A lifetime that cannot be read has run out.
@@ -142,6 +142,17 @@ fn seconds(directive: pingora_core::Result<Option<u32>>) -> Option<Duration> {
     Some(Duration::from_secs(directive.ok()??.into()))
 }
 
+/// Whether `max-age` or `s-maxage` has two values, of which the parser would keep the last (section 4.2.1).
+fn has_conflicting_lifetimes(response: &impl Fields) -> bool {
+    [&b"max-age="[..], b"s-maxage="].into_iter().any(|name| {
+        let mut values = response.items("cache-control").filter_map(|item| {
+            let (start, value) = item.split_at_checked(name.len())?;
+            start.eq_ignore_ascii_case(name).then_some(value)
+        });
+        values.next().is_some_and(|first| values.any(|other| other != first))
+    })
+}
+
 /// An `Expires` that is invalid or given twice lies in the past (section 5.3).
 fn lifetime_by_expires(response: &impl Fields, date: SystemTime) -> Option<Duration> {
     let lines = response.values_of("expires").count();
@@ -195,6 +206,8 @@ mod tests {
             ("Cache-Control: max-age=40|Date: Mon, 01 Jan 2024 00:00:30 GMT", [10, 10, 110]),
             ("Cache-Control: max-age=1|Date: Mon, 01 Jan 2024 00:00:59 GMT", [1, 1, 101]),
             ("Cache-Control: max-age=-1", [0, 0, 100]),
+            ("Cache-Control: max-age=0|Cache-Control: max-age=10", [0, 0, 100]),
+            ("Cache-Control: max-age=10, max-age=10", [10, 10, 110]),
             ("Cache-Control: max-age=1, stale-while-revalidate=5, stale-if-error=9", [1, 6, 10]),
             (
                 "Cache-Control: max-age=1, stale-if-error=9|Cache-Control: must-revalidate",
