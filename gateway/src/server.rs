@@ -117,7 +117,7 @@ impl Server {
         let mut tasks = JoinSet::new();
         tasks.spawn(reloader.serve_reloads(reload_requests, service.listeners.clone()));
         tasks.spawn(reload_socket);
-        tasks.spawn(shared.clone().sample_refusals());
+        tasks.spawn(shared.clone().sample_counters());
         tasks.spawn(draft_removal);
         tasks.spawn(shared.clone().maintain_overrides());
         tasks.spawn(shared.clone().record_rollbacks());

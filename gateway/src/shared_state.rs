@@ -14,7 +14,7 @@ use crate::cache::Cache;
 use crate::certificates::{Acme, Storage};
 use crate::generation::Generation;
 use crate::state_file::StateFile;
-use crate::telemetry::{ProcessMetrics, RecentRefusals};
+use crate::telemetry::{ProcessMetrics, RecentCacheResults, RecentRefusals};
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(2);
 const CERTIFICATE_INTERVAL: Duration = Duration::from_secs(1);
@@ -26,6 +26,7 @@ pub struct SharedState {
     generation: ArcSwap<Generation>,
     pub counters: Arc<RequestCounters>,
     pub recent_refusals: RecentRefusals,
+    pub recent_cache_results: RecentCacheResults,
     pub buffers: BufferUsage,
     pub cache: Arc<Cache>,
     pub metrics: Arc<ProcessMetrics>,
@@ -55,6 +56,7 @@ impl SharedState {
             generation: ArcSwap::from_pointee(Generation::empty(config.clone(), counters.clone())),
             counters,
             recent_refusals: RecentRefusals::default(),
+            recent_cache_results: RecentCacheResults::default(),
             buffers: BufferUsage::default(),
             cache: Arc::default(),
             metrics: Arc::new(ProcessMetrics::new()?),
@@ -179,9 +181,12 @@ impl SharedState {
         tokio::join!(watch_files, renew);
     }
 
-    /// Keeps the last minute's refusals apart from earlier ones. This task never ends.
-    pub async fn sample_refusals(self: Arc<Self>) {
-        self.recent_refusals.follow(&self.counters).await;
+    /// Keeps the last minute's refusals and cache results apart from earlier ones. This task never ends.
+    pub async fn sample_counters(self: Arc<Self>) {
+        tokio::join!(
+            self.recent_refusals.follow(&self.counters),
+            self.recent_cache_results.follow(&self.counters)
+        );
     }
 
     /// The first few problems with certificates, as sentences for the status page.

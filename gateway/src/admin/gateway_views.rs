@@ -9,6 +9,7 @@ use evenkeel_config::{ClientAuth, ListenerConfig};
 use evenkeel_pool::{Pools, TcpTotals};
 use serde::{Deserialize, Serialize};
 
+use crate::cache::Usage;
 use crate::certificates::{CertificateStatus, Validity};
 use crate::downstream::ListenerSettings;
 use crate::generation::Generation;
@@ -31,6 +32,8 @@ pub struct GatewayView {
     pub certificates: Vec<CertificateStatus>,
     /// The causes that have occurred, with the most frequent of the last minute first.
     pub refusals: Vec<RefusalView>,
+    /// `None` unless a route has `cache`.
+    pub cache: Option<CacheView>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -64,6 +67,16 @@ pub struct RefusalView {
     pub total: u64,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct CacheView {
+    /// The share of the last minute's requests that a stored response answered, not counting bypasses.
+    pub hit_share: Option<f64>,
+    pub responses: u64,
+    /// The memory that the responses take, and `server.cache.size`.
+    pub bytes: u64,
+    pub size: u64,
+}
+
 impl GatewayView {
     /// Takes time in proportion to the certificates.
     pub fn of(shared: &SharedState, generation: &Generation) -> Self {
@@ -77,7 +90,16 @@ impl GatewayView {
                 .collect(),
             certificates: certificates(shared, generation),
             refusals: refusals(shared),
+            cache: shared.cache.is_in_use().then(|| CacheView::of(shared, generation)),
         }
+    }
+}
+
+impl CacheView {
+    fn of(shared: &SharedState, generation: &Generation) -> Self {
+        let Usage { bytes, responses } = shared.cache.usage();
+        let hit_share = shared.recent_cache_results.hit_share(&shared.counters);
+        Self { hit_share, responses, bytes, size: generation.config.server.cache.size }
     }
 }
 

@@ -154,3 +154,17 @@ async fn on_a_phone_a_tapped_pool_comes_into_view_and_controls_fit_a_finger() {
     page.click("#to-overview").await;
     page.until("#routes .name", "shop").await;
 }
+
+#[tokio::test]
+#[ignore = "needs chromium"]
+async fn the_cache_has_a_tile_once_a_route_uses_it() {
+    let [a] = backends().await;
+    let plain = with_pool(format!("backends: [{a}]"));
+    let gateway = Gateway::start(&plain).await;
+    let page = open_at(&gateway, "").await;
+    page.until("#total-pools", "1 of 1").await;
+    assert!(page.texts("#cache").await.is_empty());
+    gateway.reload(&plain.replace("{pool: app}", "{pool: app, cache: {ttl: 1m}}")).await;
+    gateway.order(4).await;
+    page.until("#cache", "75.0% 1 stored, 0% full").await;
+}

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::paging::Page;
 use super::route_table::RouteRow;
-use crate::admin::gateway_views::{GatewayView, ListenerView, RefusalView};
+use crate::admin::gateway_views::{CacheView, GatewayView, ListenerView, RefusalView};
 use crate::admin::route_views::RouteView;
 use crate::certificates::CertificateStatus;
 
@@ -16,6 +16,7 @@ pub(super) struct Overview {
     qps: f64,
     error_share: Option<f64>,
     connections: u64,
+    cache: Option<CacheView>,
     routes: Page<RouteRow>,
     refusals: Vec<RefusalView>,
     listeners: Vec<ListenerView>,
@@ -26,7 +27,7 @@ pub(super) struct Overview {
 
 impl Overview {
     pub fn of(gateway: GatewayView, all_routes: &[RouteView], routes: Page<RouteRow>) -> Self {
-        let GatewayView { connections, refusals, listeners, mut certificates, .. } = gateway;
+        let GatewayView { connections, cache, refusals, listeners, mut certificates, .. } = gateway;
         let more_certificates = certificates.len().saturating_sub(MAX_CERTIFICATES);
         certificates.truncate(MAX_CERTIFICATES);
         let (mut qps, mut requests, mut errors) = (0.0, 0.0, 0.0);
@@ -39,6 +40,7 @@ impl Overview {
             qps,
             error_share: (requests > 0.0).then(|| errors / requests),
             connections,
+            cache,
             routes,
             refusals,
             listeners,

@@ -3,13 +3,13 @@
 import { showCertificates } from "./certificates.js";
 import { part, setText } from "./dom.js";
 import { factList } from "./facts.js";
-import { number, share } from "./format.js";
+import { number, percent, share } from "./format.js";
 import { showRoutes } from "./routes.js";
 import { errorTone } from "./traffic.js";
 
 /**
  * @import {Fact} from "./facts.js"
- * @import {Listener, Overview, Pools, RefusalCount, TcpPool} from "./types.js"
+ * @import {CacheUsage, Listener, Overview, Pools, RefusalCount, TcpPool} from "./types.js"
  */
 
 const PROTOCOLS = { http: "HTTP", h2c: "HTTP, h2c", https: "HTTPS", tcp: "TCP", tls: "TCP, TLS", passthrough: "TLS passthrough" };
@@ -29,11 +29,20 @@ export function showOverview(overview, { healthy, total }) {
   setText(part("#total-refused"), number(refused));
   setText(part("#total-pools"), `${number(healthy)} of ${number(total)}`, healthy < total ? "warn" : undefined);
   setText(part("#total-connections"), number(overview.connections));
+  showCache(overview.cache);
   showRoutes(routes);
   showRefusals(refusals.map(refusalFact));
   part("#no-refusals").hidden = refusals.length > 0;
   showListeners(listeners.map(listenerFact));
   showCertificates(overview.certificates, overview.more_certificates);
+}
+
+/** @param {CacheUsage | null} cache */
+function showCache(cache) {
+  part("#cache").hidden = cache === null;
+  if (cache === null) return;
+  setText(part("#cache-hits"), share(cache.hit_share));
+  setText(part("#cache-usage"), `${number(cache.responses)} stored, ${percent(cache.size ? cache.bytes / cache.size : null)} full`);
 }
 
 /**

@@ -34,11 +34,20 @@
  * @property {number} qps
  * @property {number | null} error_share
  * @property {number} connections
+ * @property {CacheUsage | null} cache
  * @property {Page<RouteRow>} routes
  * @property {RefusalCount[]} refusals
  * @property {Listener[]} listeners
  * @property {Certificate[]} certificates
  * @property {number} more_certificates
+ */
+
+/**
+ * @typedef {object} CacheUsage
+ * @property {number | null} hit_share
+ * @property {number} responses
+ * @property {number} bytes
+ * @property {number} size
  */
 
 /**
