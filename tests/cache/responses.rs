@@ -36,6 +36,8 @@ async fn a_hit_needs_no_backend_and_is_logged_and_counted() {
         gateway.until_metric(&format!("cache_requests_total{{result=\"{result}\"}}"), count).await;
     }
     assert_eq!(gateway.metric("cache_responses").await, Some(1.0));
+    let whole = gateway.admin_get("/api/v1/gateway").await.1;
+    assert_contains(&whole, r#""cache":{"hit_share":0.5,"responses":1,"#);
 }
 
 #[tokio::test]
@@ -223,4 +225,27 @@ async fn a_session_behind_the_sticky_cookie_is_still_a_cookie() {
         ("GET /|Cookie: route=0a", "200 A", STORED),
     ];
     assert_cached(&Gateway::start(&file).await, &cases).await;
+}
+
+#[tokio::test]
+async fn responses_over_http2_are_stored_unless_they_have_trailers() {
+    let backend = serve_http2(async |request, mut respond| {
+        let (path, head) = (request.uri().path(), http::Response::new(()));
+        let mut body = respond.send_response(head, path == "/empty").unwrap();
+        if path != "/empty" {
+            body.send_data("text".into(), path == "/").unwrap();
+        }
+        if path == "/trailers" {
+            body.send_trailers([(http::header::ETAG, 1.into())].into_iter().collect()).unwrap();
+        }
+    })
+    .await;
+    let config = config("cache: {ttl: 1m}", backend).replace("]}", "], protocol: http2}");
+    let gateway = Gateway::start(&config).await;
+    for (path, summary, again) in
+        [("/", "200 text", HIT), ("/empty", "200", HIT), ("/trailers", "200 text", STORED)]
+    {
+        let request = format!("GET {path}");
+        assert_cached(&gateway, &[(&request, summary, STORED), (&request, summary, again)]).await;
+    }
 }
