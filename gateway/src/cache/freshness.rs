@@ -50,6 +50,9 @@ impl Freshness {
         } else {
             lifetime_by_expires(response, date)
         };
+        let lifetime = lifetime.into_iter().chain(lifetime_for_nginx(response, date)).min();
+        // A route's `ttl` counts from the arrival, so a backend's slow clock cannot use it up.
+        let made = if lifetime.is_some() { date } else { arrival.date };
         let forbids_stale = has(DirectiveKey::NoCache)
             || has(DirectiveKey::MustRevalidate)
             || has(DirectiveKey::ProxyRevalidate);
@@ -59,7 +62,7 @@ impl Freshness {
         };
         Self {
             received: arrival.instant,
-            initial_age: initial_age(response, date, arrival),
+            initial_age: initial_age(response, made, arrival),
             lifetime,
             stale_while_revalidate: window(CacheControl::stale_while_revalidate)
                 .unwrap_or_default(),
@@ -160,6 +163,17 @@ fn lifetime_by_expires(response: &impl Fields, date: SystemTime) -> Option<Durat
     (lines > 0).then(|| expires.and_then(|end| end.duration_since(date).ok()).unwrap_or_default())
 }
 
+/// The lifetime in `X-Accel-Expires`, which is in seconds, or after `@` a Unix time. A backend that was written for
+/// nginx may limit a shared cache with this alone.
+fn lifetime_for_nginx(response: &impl Fields, date: SystemTime) -> Option<Duration> {
+    let value = response.value("x-accel-expires")?;
+    let Some(time) = value.strip_prefix(b"@") else {
+        return Some(Duration::from_secs(decimal(value)?.min(DELTA_SECONDS_OVERFLOW_VALUE.into())));
+    };
+    let end = Duration::from_secs(decimal(time)?.min(u32::MAX.into()));
+    Some(end.saturating_sub(date.duration_since(SystemTime::UNIX_EPOCH).ok()?))
+}
+
 /// The corrected initial age of section 4.2.3.
 fn initial_age(response: &impl Fields, date: SystemTime, arrival: Arrival) -> Duration {
     // `Date` is cut to whole seconds, and servers reuse it for a second, so it can be this early in a new response.
@@ -221,6 +235,11 @@ mod tests {
                 [20, 20, 120],
             ),
             ("Expires: 0", [0, 0, 100]),
+            ("Date: Mon, 01 Jan 2024 00:00:00 GMT", [7, 7, 107]),
+            ("X-Accel-Expires: 2", [2, 2, 102]),
+            ("X-Accel-Expires: 20|Cache-Control: max-age=10", [10, 10, 110]),
+            ("X-Accel-Expires: @1", [0, 0, 100]),
+            ("X-Accel-Expires: @1704067263", [3, 3, 103]),
         ] {
             let arrival = arrival();
             let freshness = Freshness::of(&fields(head), arrival);
