@@ -15,6 +15,11 @@ const IN_KEY: &str = "args host http_host is_args proxy_host query_string reques
 /// The variables of `proxy_cache_bypass` and `proxy_no_cache` whose cases the gateway's own rules cover.
 const BYPASSED: &str =
     "http_authorization http_cache_control http_pragma http_upgrade upstream_http_set_cookie";
+/// Where those rules are not quite nginx's.
+const DIFFERENCES: [(&str, &str); 2] = [
+    ("$http_authorization", "no longer holds for a response that is marked `public`"),
+    ("$http_pragma", "ignores `Pragma`; a client's `Cache-Control: no-cache` is heeded"),
+];
 /// These ask for what the gateway does anyway.
 const ALWAYS_ON: [&str; 4] = [
     "proxy_cache_background_update",
@@ -103,6 +108,10 @@ fn keeps_responses_apart(scope: &Scope<'_>) -> bool {
             if !directive.args.iter().all(is_plain) {
                 directive.remark(Loss::Dropped, "has no equivalent, so its routes have no cache");
                 is_covered = false;
+            } else if name != "proxy_cache_key" {
+                let differences =
+                    DIFFERENCES.iter().filter(|(word, _)| directive.words().contains(word));
+                differences.for_each(|(_, text)| directive.remark(Loss::Changed, *text));
             }
         }
     }
