@@ -7,6 +7,7 @@ use anyhow::ensure;
 use evenkeel_config::Token;
 use futures::future::join_all;
 use http::Method;
+use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::admin_client::{AdminRequest, Gateways, PACKAGED_TOKEN, local_token};
@@ -52,6 +53,8 @@ fn purge_body(url: &str) -> anyhow::Result<Value> {
         "expected a URL such as https://example.com/products, or a path"
     );
     let root = if target.starts_with('/') { "" } else { "/" };
+    // Clients send other letters percent-encoded, and a query is stored as it was sent.
+    let target = utf8_percent_encode(target, CONTROLS);
     let host = Some(host).filter(|host| !host.is_empty());
     Ok(json!({"host": host, "prefix": format!("{root}{target}")}))
 }
