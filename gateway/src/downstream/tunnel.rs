@@ -145,7 +145,11 @@ impl Direction {
             Step::Read => {
                 let mut space = [MaybeUninit::uninit(); READ_BYTES];
                 let mut buffer = ReadBuf::uninit(&mut space);
-                ready!(Pin::new(sender).poll_read(cx, &mut buffer))?;
+                match ready!(Pin::new(sender).poll_read(cx, &mut buffer)) {
+                    // A TLS peer that stops sending without `close_notify` may still await its answer.
+                    Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+                    read => read?,
+                }
                 let bytes = buffer.filled();
                 self.count_read(bytes.len());
                 if bytes.is_empty() {
@@ -249,6 +253,54 @@ mod tests {
             assert!(result.is_ok() && at_client == download && at_backend == upload);
             assert_eq!(moved, (100_000, 70_000));
         }
+    }
+
+    /// A stream that ends as TLS does without `close_notify`.
+    struct Abrupt(DuplexStream);
+
+    impl TunnelEnd for Abrupt {}
+
+    impl AsyncRead for Abrupt {
+        fn poll_read(
+            mut self: Pin<&mut Self>,
+            cx: &mut Context<'_>,
+            buffer: &mut ReadBuf<'_>,
+        ) -> Poll<io::Result<()>> {
+            ready!(Pin::new(&mut self.0).poll_read(cx, buffer))?;
+            let has_ended = buffer.filled().is_empty();
+            Poll::Ready(if has_ended { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) })
+        }
+    }
+
+    impl AsyncWrite for Abrupt {
+        fn poll_write(
+            mut self: Pin<&mut Self>,
+            cx: &mut Context<'_>,
+            bytes: &[u8],
+        ) -> Poll<io::Result<usize>> {
+            Pin::new(&mut self.0).poll_write(cx, bytes)
+        }
+
+        fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Pin::new(&mut self.0).poll_flush(cx)
+        }
+
+        fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+            Pin::new(&mut self.0).poll_shutdown(cx)
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_that_ends_without_close_notify_still_gets_its_answer() {
+        let ((client, near), (mut backend, mut far)) = (duplex(100), duplex(100));
+        let answer = async move {
+            backend.read_to_end(&mut Vec::new()).await.unwrap();
+            backend.write_all(b"late").await.unwrap();
+        };
+        let relay = async move {
+            relay(&mut Abrupt(near), &mut far, &[], LIMIT, &mut Timer::default(), |_, _| ()).await
+        };
+        assert_eq!(tokio::join!(relay, answer, exchange(client, b"abc")).2, b"late");
     }
 
     #[tokio::test(start_paused = true)]
