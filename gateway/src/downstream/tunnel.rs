@@ -21,6 +21,10 @@ const READ_BYTES: usize = 32 << 10;
 /// Once a sender's recent reads come to this much, its next bytes are spliced. Fewer cost less to copy.
 const BULK_BYTES: usize = 16 << 10;
 
+/// How long a client may stay silent once its backend has finished. An idle client does not notice that, and
+/// would keep its place at the backend for the whole of `timeouts.tunnel`.
+const AFTER_BACKEND_END: Duration = Duration::from_secs(30);
+
 /// A connection at one end of a tunnel.
 pub trait TunnelEnd: AsyncRead + AsyncWrite + Unpin {
     /// The socket, if bytes may be spliced to it and from it: nothing encrypts them, and none wait in a buffer.
@@ -46,9 +50,10 @@ pub async fn relay(
     mut count: impl FnMut(usize, usize),
 ) -> Result<(), Failure> {
     let (mut upload, mut download) = (Direction::new(&[]), Direction::new(early));
-    let mut deadline = Instant::now() + limit;
+    let mut last_moved = Instant::now();
     poll_fn(|cx| {
         let (received_before, sent_before) = (upload.bytes_read, download.bytes_written);
+        let was_downloading = !download.is_done();
         let has_ended = loop {
             // The directions take turns, so that a flood in one does not starve the other.
             let steps =
@@ -67,12 +72,17 @@ pub async fn relay(
         let sent = download.bytes_written - sent_before;
         if received + sent > 0 {
             count(received, sent);
-            deadline = Instant::now() + limit;
         }
         if has_ended {
             return Poll::Ready(Ok(()));
         }
-        ready!(timer.poll_until(cx, deadline));
+        if received + sent > 0 || (was_downloading && download.is_done()) {
+            last_moved = Instant::now();
+        }
+        if download.is_done() && AFTER_BACKEND_END < limit && matches!(upload.step, Step::Read) {
+            return timer.poll_until(cx, last_moved + AFTER_BACKEND_END).map(Ok);
+        }
+        ready!(timer.poll_until(cx, last_moved + limit));
         Poll::Ready(Err(Failure::new(FailureKind::ReadTimeout, "silent for timeouts.tunnel")))
     })
     .await
@@ -301,6 +311,20 @@ mod tests {
             relay(&mut Abrupt(near), &mut far, &[], LIMIT, &mut Timer::default(), |_, _| ()).await
         };
         assert_eq!(tokio::join!(relay, answer, exchange(client, b"abc")).2, b"late");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_idle_client_does_not_long_outlast_its_backend() {
+        let ((_client, mut near), (backend, mut far)) = (duplex(100), duplex(100));
+        let (mut timer, start) = (Timer::default(), Instant::now());
+        let close = async move {
+            sleep(LIMIT * 3 / 4).await;
+            drop(backend);
+        };
+        let (result, ()) =
+            tokio::join!(relay(&mut near, &mut far, &[], LIMIT, &mut timer, |_, _| ()), close);
+        assert!(result.is_ok());
+        assert_eq!(start.elapsed().as_secs(), 45 + 30);
     }
 
     #[tokio::test(start_paused = true)]
