@@ -12,12 +12,17 @@ const LOG_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 /// Returns once every client has gone, or `drain_timeout` has passed.
 pub async fn wait_for_clients(shared: &SharedState) {
     let in_flight = || shared.counters.in_flight();
-    tracing::info!(in_flight = in_flight(), "draining");
+    let connections = || shared.metrics.connections.get();
+    tracing::info!(in_flight = in_flight(), connections = connections(), "draining");
     let drain_timeout = shared.generation().config.server.drain_timeout;
-    let is_drained = || shared.metrics.connections.get() == 0 && in_flight() == 0;
+    let is_drained = || connections() == 0 && in_flight() == 0;
     match timeout(drain_timeout, until(is_drained)).await {
         Ok(()) => tracing::info!("drained"),
-        Err(_) => tracing::warn!(in_flight = in_flight(), "drain_timeout has passed"),
+        Err(_) => tracing::warn!(
+            in_flight = in_flight(),
+            connections = connections(),
+            "drain_timeout has passed"
+        ),
     }
 }
 

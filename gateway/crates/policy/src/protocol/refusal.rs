@@ -81,7 +81,7 @@ const CAUSES: [(Refusal, &str, u16, &str); 32] = {
         (QueueFull, "queue_full", 503, "all backends are at max_conns, and the queue is full"),
         (QueueTimeout, "queue_timeout", 503, "no backend had room within queue.timeout"),
         (NoDescriptor, "no_descriptor", 503, "traffic holds all the file descriptors that it may"),
-        (CutOff, "cut_off", 499, "cut off by max_connections or drain_timeout"),
+        (CutOff, "cut_off", 499, "cut off by crl, max_connections or drain_timeout"),
     ]
 };
 
