@@ -15,7 +15,7 @@ const MAX_COMPARED: usize = 100;
 /// Each is a key's path, the warning and the likely fix.
 pub(crate) fn warnings(config: &Config) -> Vec<String> {
     let (routes, mut warnings) = (Routes::of(config), Vec::new());
-    for guarded in config.routes.iter().filter(|route| route.checks_clients()) {
+    for guarded in config.routes.iter().filter(|route| keeps_clients_out(route)) {
         if let Some((open, target, way)) = routes.way_around(guarded) {
             warnings.push(format!(
                 "{}: its guard can be walked around, since {} leads to the same path of {target} {way}; \
@@ -27,6 +27,11 @@ pub(crate) fn warnings(config: &Config) -> Vec<String> {
     }
     warnings.extend(without_client_certificates(config));
     warnings
+}
+
+/// Whether the route lets only some clients in or, if it is internal, none.
+fn keeps_clients_out(route: &RouteConfig) -> bool {
+    route.internal || route.checks_clients()
 }
 
 /// Where a route leads: to backends, or with `None` to the file system, and what its paths there start with.
@@ -45,7 +50,7 @@ impl<'a> Routes<'a> {
     fn of(config: &'a Config) -> Self {
         let mut by_reach = HashMap::<_, Vec<_>>::new();
         let (guarded, open): (Vec<_>, Vec<_>) =
-            config.routes.iter().partition(|route| route.checks_clients());
+            config.routes.iter().partition(|route| keeps_clients_out(route));
         for route in open.into_iter().chain(guarded) {
             for (reach, _) in reaches(config, route) {
                 let same = by_reach.entry(reach).or_default();
@@ -53,7 +58,7 @@ impl<'a> Routes<'a> {
             }
         }
         let places =
-            config.routes.iter().filter(|route| route.regex.is_none() || route.checks_clients());
+            config.routes.iter().filter(|route| route.regex.is_none() || keeps_clients_out(route));
         Self {
             config,
             by_reach,
@@ -96,7 +101,7 @@ impl<'a> Routes<'a> {
             ["", "/", "/a"].iter().any(|more| regex.0.is_match(format!("{path}{more}").as_bytes()))
         };
         // Two sites on one pool may each have a guard of their own.
-        let is_peer = open.checks_clients()
+        let is_peer = keeps_clients_out(open)
             && rest.is_empty()
             && (open.host == guarded.host || !covers(&open.host, &guarded.host));
         if (open.exact.is_some() && !rest.is_empty())
@@ -309,5 +314,13 @@ pools: {{p: &p {{backends: ['a:1']}}, twin: *p, q: {{backends: ['b:1']}}}}"
             assert_eq!(found.len(), usize::from(expected.is_some()), "{file}\n{found:?}");
             assert!(expected.is_none_or(|way| found[0].contains(way)), "{found:?}");
         }
+    }
+
+    #[test]
+    fn a_public_route_to_an_internal_routes_files_is_named() {
+        let file = "listeners: [{address: '127.0.0.1:0'}]
+routes: [{files: {root: www}}, {path: /dl, internal: true, strip_prefix: true, files: {root: www/vault}}]";
+        let found = warnings(&Config::parse(file.as_bytes(), Path::new("")).unwrap());
+        assert!(found.len() == 1 && found[0].contains("under another prefix"), "{found:?}");
     }
 }
