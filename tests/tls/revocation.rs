@@ -68,7 +68,7 @@ impl Issuer {
         let params = CertificateRevocationListParams {
             this_update: (UNIX_EPOCH + DAY).into(),
             next_update: expiry.into(),
-            crl_number: 1.into(),
+            crl_number: (1 + serials.len() as u64).into(),
             issuing_distribution_point: None,
             revoked_certs: serials.iter().map(revoked).collect(),
             key_identifier_method: KeyIdMethod::Sha256,
@@ -155,6 +155,15 @@ async fn a_file_that_cannot_be_used_leaves_the_last_good_lists() {
     assert_contains(&gateway.try_reload(&without_ca).await.1, "needs `client_ca`");
     gateway.site.write("revoked", root.list(&[]));
     gateway.until_metric(FAILING, 0.0).await;
+}
+
+#[tokio::test]
+async fn of_two_lists_from_the_same_second_the_higher_number_counts() {
+    let root = Issuer::new("root", 1, None);
+    let (site, ca) = site(&root, &(root.list(&[7]) + &root.list(&[])));
+    let gateway = site.start(&config()).await;
+    assert_eq!(visit(&root.client(7, &ca, &TLS13), gateway.address).await, None);
+    assert!(visit(&root.client(8, &ca, &TLS13), gateway.address).await.is_some());
 }
 
 #[tokio::test]

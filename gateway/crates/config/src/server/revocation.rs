@@ -53,7 +53,9 @@ impl RevocationFile {
         let mut lists = split(&der).ok_or("expected revocation lists in PEM or DER")?;
         // The first list of a CA is the one that counts, and a new one may have been appended to the old.
         lists.reverse();
-        lists.sort_by_key(|list| Reverse(list.parsed.last_update().timestamp()));
+        lists.sort_by_key(|list| {
+            Reverse((list.parsed.last_update().timestamp(), list.parsed.crl_number().cloned()))
+        });
         let authorities: Vec<_> = self
             .authorities
             .iter()
