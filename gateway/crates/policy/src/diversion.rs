@@ -32,7 +32,7 @@ impl RequestState {
     /// Whether a backend may send the request on to an internal route, for which its head must be kept.
     #[inline]
     pub fn may_be_redirected(&self) -> bool {
-        !self.is_grpc_call && self.routed.route.as_ref().is_some_and(|own| own.follows_redirects)
+        self.routed.route.as_ref().is_some_and(|own| own.follows_redirects)
     }
 
     /// `None` if the response with this head goes to the client. As in nginx, an error page comes before a redirect.
