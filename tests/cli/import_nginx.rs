@@ -78,6 +78,19 @@ fn a_tengine_file_carries_over_and_the_rest_is_listed() {
 }
 
 #[test]
+fn a_default_servers_internal_location_that_others_can_name_is_a_loss_of_access() {
+    let server = |name: &str| {
+        format!(
+            "server {{ listen 8080; server_name {name}; location / {{ proxy_pass http://127.0.0.1:9001; }}
+            location /{name}/ {{ internal; alias /srv/{name}/; }} }}\n"
+        )
+    };
+    let (alone, both) = (Import::text(server("a")), Import::text(server("a") + &server("b")));
+    let count = |report: &str| report.matches("access: `internal` can also be named").count();
+    assert_eq!([count(&alone.report), count(&both.report)], [0, 1], "{}", both.report);
+}
+
+#[test]
 fn the_way_a_file_was_saved_changes_nothing() {
     let clean = Import::text(TENGINE);
     let (before, after) = TENGINE.split_once("维护中").unwrap();

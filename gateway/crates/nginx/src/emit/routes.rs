@@ -15,6 +15,7 @@ use crate::model::requests::{Arrival, Requests, Test};
 use crate::model::value::Value;
 use crate::translate::context::Context;
 use crate::translate::phases::Phases;
+use crate::translate::phases::internal;
 use crate::translate::servers::Server;
 use crate::yaml::{Map, Yaml};
 
@@ -36,6 +37,7 @@ pub fn build<'a>(
 ) -> Result<Routes> {
     let (mut sites, mut seen, mut count) = (Sites::default(), HashSet::new(), 0);
     let mut alternatives = Alternatives::default();
+    listeners.iter().for_each(remark_on_shared_internal_locations);
     let hosts = servers.iter().flat_map(|server| &server.hosts).chain([&HostPattern::Any]);
     for host in hosts.filter(|&host| seen.insert(host)) {
         // Listeners that treat the host alike share their routes.
@@ -114,6 +116,15 @@ fn arrival(host: &HostPattern, listener: &Listener<'_, '_>) -> Arrival {
         port: listener.listen.address.port(),
         has_trusted_proxies: !listener.trust.proxies.is_empty(),
         host: if let HostPattern::Exact(name) = host { Some(name.clone()) } else { None },
+    }
+}
+
+fn remark_on_shared_internal_locations(listener: &Listener<'_, '_>) {
+    let redirecting: Vec<_> =
+        listener.servers.iter().filter(|server| server.takes_redirects).collect();
+    let default = listener.owner(&HostPattern::Any);
+    for server in redirecting.iter().filter(|_| redirecting.len() > 1) {
+        internal::remark_on_reach(server, default.is_some_and(|own| std::ptr::eq(own, **server)));
     }
 }
 

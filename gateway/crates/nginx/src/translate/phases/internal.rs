@@ -1,11 +1,14 @@
 //! `internal` locations, which a backend may name in `X-Accel-Redirect`.
 
+use evenkeel_config::HostPattern;
+
 use super::{Phases, Rules};
 use crate::model::handler::Action;
 use crate::model::requests::Requests;
 use crate::parse::directive::{Directive, Loss};
 use crate::parse::scope::Scope;
 use crate::translate::locations::Location;
+use crate::translate::servers::Server;
 
 /// Whether `server` has a backend, and an internal location that is there for it to name.
 pub fn takes_redirects(server: &Directive) -> bool {
@@ -26,6 +29,25 @@ fn has_other_use(location: &Directive, server: &Directive) -> bool {
 
 fn any_within(block: &Directive, test: &impl Fn(&Directive) -> bool) -> bool {
     block.children().iter().any(|child| test(child) || any_within(child, test))
+}
+
+/// Reports the internal locations of `server` that other servers' backends can name too. The routes of a default
+/// server, and those for a wildcard or a regex, take the hosts of others wherever those have no route of their own.
+pub fn remark_on_reach(server: &Server<'_>, is_default: bool) {
+    let is_exact = |host: &HostPattern| matches!(host, HostPattern::Exact(_));
+    if is_default || !server.patterns.is_empty() || !server.hosts.iter().all(is_exact) {
+        remark_within(server.block, server.block);
+    }
+}
+
+fn remark_within(block: &Directive, server: &Directive) {
+    if let Some(internal) = block.child("internal").filter(|_| !has_other_use(block, server)) {
+        internal.remark(
+            Loss::Access,
+            "can also be named in X-Accel-Redirect by the backends of other servers",
+        );
+    }
+    block.children().iter().for_each(|child| remark_within(child, server));
 }
 
 impl<'a> Phases<'_, 'a> {
@@ -53,7 +75,7 @@ impl<'a> Phases<'_, 'a> {
         Ok(rules)
     }
 
-    /// The route's `accel_redirect`. A backend reaches only the internal locations of its own server.
+    /// The route's `accel_redirect`. A server with no internal location of its own follows no redirect.
     pub(super) fn accel_redirect(&self, scope: &Scope<'_>) -> Option<bool> {
         let mut ignored = scope.peek("proxy_ignore_headers").iter().flat_map(|list| &list.args);
         let is_ignored = ignored.any(|name| name.eq_ignore_ascii_case("x-accel-redirect"));
