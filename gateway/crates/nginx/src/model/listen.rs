@@ -39,7 +39,12 @@ impl<'a> Listen<'a> {
             let is_udp = is_quic || source.args.iter().any(|word| word == "udp");
             let Some(address) = address(source.first()).filter(|_| !is_udp) else {
                 let loss = if is_quic { Loss::Dropped } else { Loss::Routing };
-                source.remark(loss, "is not TCP on an IP address and port");
+                let why = if is_udp {
+                    "is for UDP, which the gateway does not serve"
+                } else {
+                    "is not one IP address and one port"
+                };
+                source.remark(loss, why);
                 continue;
             };
             let mut listen = Self { source, address, ..usual };
