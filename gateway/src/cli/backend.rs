@@ -1,5 +1,4 @@
 use std::io::Write;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -8,9 +7,8 @@ use futures::future::join_all;
 use http::{Method, StatusCode};
 use serde_json::json;
 
-use super::admin_client::{
-    AdminRequest, Gateways, PACKAGED_TOKEN, explain_token, is_refused_with, local_token,
-};
+use super::admin_client::{AdminRequest, is_refused_with};
+use super::authorized::AuthorizedGateways;
 use super::table;
 use crate::admin::views::{BackendView, ChangeView, PoolView, absent_override_warning};
 
@@ -31,10 +29,7 @@ pub struct Backend {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    gateways: Gateways,
-    /// A file that holds the admin token; for the default gateway, /etc/evenkeel/admin.token if it can be read
-    #[arg(long, value_name = "FILE", env = "EVENKEEL_TOKEN_FILE", global = true)]
-    token_file: Option<PathBuf>,
+    gateways: AuthorizedGateways,
 }
 
 #[derive(clap::Subcommand)]
@@ -101,26 +96,17 @@ impl Action {
 }
 
 impl Backend {
-    /// Every gateway is tried, whatever happens at the others.
     pub async fn execute(self) -> anyhow::Result<()> {
-        let token = self.token_file.as_deref().map(Token::read).transpose()?;
-        let (gateways, target) = (self.gateways.connect()?, self.action.target()?);
-        let apply = async |url| {
-            let local = local_token(url, PACKAGED_TOKEN.as_ref());
-            self.apply_in_pools(url, target, token.as_ref().or(local.as_ref())).await
+        let target = self.action.target()?;
+        let apply = async |gateway: &HttpUrl, token: Option<&Token>| {
+            self.apply_in_pools(gateway, target, token).await
         };
-        let results = join_all(gateways.iter().map(apply)).await;
-        let mut failures = Vec::new();
-        for (gateway, result) in gateways.iter().zip(results) {
-            match result {
-                Ok(lines) => lines
-                    .iter()
-                    .for_each(|line| drop(writeln!(std::io::stdout(), "{gateway}: {line}"))),
-                Err(error) => failures.push(format!("{gateway}: {error:#}")),
-            }
-        }
-        ensure!(failures.is_empty(), "{}", failures.join("\n"));
-        Ok(())
+        let print = |gateway: &HttpUrl, lines: Vec<String>| {
+            Ok(lines
+                .iter()
+                .try_for_each(|line| writeln!(std::io::stdout(), "{gateway}: {line}"))?)
+        };
+        self.gateways.run_on_each(apply, print).await
     }
 
     async fn apply_in_pools(
@@ -169,8 +155,7 @@ impl Backend {
                 AdminRequest { method: Method::DELETE, path: &override_path, body: None, token }
             }
         };
-        let ChangeView { mut backend, warning } =
-            call.send(gateway).await.map_err(explain_token)?;
+        let ChangeView { mut backend, warning } = call.send(gateway).await?;
         if let Some(warning) = warning {
             eprintln!("warning: {gateway}: {warning}");
         }

@@ -1,16 +1,14 @@
 //! `evenkeel cache`.
 
 use std::io::Write;
-use std::path::PathBuf;
 
 use anyhow::ensure;
-use evenkeel_config::Token;
-use futures::future::join_all;
+use evenkeel_config::HttpUrl;
 use http::Method;
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::{Value, json};
 
-use super::admin_client::{AdminRequest, Gateways, PACKAGED_TOKEN, local_token};
+use super::authorized::AuthorizedGateways;
 use crate::admin::PurgeView;
 
 /// Remove stored responses from the caches of running gateways
@@ -25,10 +23,7 @@ pub struct Cache {
     #[command(subcommand)]
     action: Action,
     #[command(flatten)]
-    gateways: Gateways,
-    /// A file that holds the admin token; for the default gateway, /etc/evenkeel/admin.token if it can be read
-    #[arg(long, value_name = "FILE", env = "EVENKEEL_TOKEN_FILE", global = true)]
-    token_file: Option<PathBuf>,
+    gateways: AuthorizedGateways,
 }
 
 #[derive(clap::Subcommand)]
@@ -60,30 +55,12 @@ fn purge_body(url: &str) -> anyhow::Result<Value> {
 }
 
 impl Cache {
-    /// Every gateway is tried, whatever happens at the others.
     pub async fn execute(self) -> anyhow::Result<()> {
         let Action::Purge { body } = &self.action;
-        let token = self.token_file.as_deref().map(Token::read).transpose()?;
-        let gateways = self.gateways.connect()?;
-        let purge = async |gateway| {
-            let local = local_token(gateway, PACKAGED_TOKEN.as_ref());
-            let token = token.as_ref().or(local.as_ref());
-            let path = &["cache", "purge"];
-            let request = AdminRequest { method: Method::POST, path, body: Some(body), token };
-            request.send::<PurgeView>(gateway).await
+        let print = |gateway: &HttpUrl, PurgeView { purged }| {
+            let noun = if purged == 1 { "response" } else { "responses" };
+            Ok(writeln!(std::io::stdout(), "{gateway}: purged {purged} {noun}")?)
         };
-        let results = join_all(gateways.iter().map(purge)).await;
-        let mut failures = Vec::new();
-        for (gateway, result) in gateways.iter().zip(results) {
-            match result {
-                Ok(PurgeView { purged }) => {
-                    let noun = if purged == 1 { "response" } else { "responses" };
-                    let _ = writeln!(std::io::stdout(), "{gateway}: purged {purged} {noun}");
-                }
-                Err(error) => failures.push(format!("{gateway}: {error:#}")),
-            }
-        }
-        ensure!(failures.is_empty(), "{}", failures.join("\n"));
-        Ok(())
+        self.gateways.ask_each(Method::POST, &["cache", "purge"], Some(body), print).await
     }
 }

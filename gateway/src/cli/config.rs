@@ -51,6 +51,6 @@ impl Config {
             };
             Ok(writeln!(std::io::stdout(), "{text}")?)
         };
-        self.gateways.ask_each(Method::GET, &["config"], print).await
+        self.gateways.ask_each(Method::GET, &["config"], None, print).await
     }
 }

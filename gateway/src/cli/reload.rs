@@ -39,10 +39,8 @@ impl Reload {
         }
         let print = |gateway: &HttpUrl, Reloaded { hash }| {
             let hash = hash.map(|hash| format!(", with the hash {hash}")).unwrap_or_default();
-            // The other gateways' refusals must be told even if nobody reads this line.
-            let _ = writeln!(std::io::stdout(), "{gateway}: reloaded{hash}");
-            Ok(())
+            Ok(writeln!(std::io::stdout(), "{gateway}: reloaded{hash}")?)
         };
-        self.gateways.ask_each(Method::POST, &["reload"], print).await
+        self.gateways.ask_each(Method::POST, &["reload"], None, print).await
     }
 }

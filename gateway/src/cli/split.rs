@@ -1,14 +1,13 @@
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use evenkeel_config::{HttpUrl, Token};
-use futures::future::join_all;
 use http::Method;
 use serde_json::{Value, json};
 
-use super::admin_client::{AdminRequest, Gateways, PACKAGED_TOKEN, explain_token, local_token};
+use super::admin_client::AdminRequest;
+use super::authorized::AuthorizedGateways;
 use super::table;
 use crate::admin::route_views::RouteView;
 
@@ -36,10 +35,7 @@ pub struct Split {
     #[arg(long, conflicts_with = "shares")]
     reset: bool,
     #[command(flatten)]
-    gateways: Gateways,
-    /// A file that holds the admin token; for the default gateway, /etc/evenkeel/admin.token if it can be read
-    #[arg(long, value_name = "FILE", env = "EVENKEEL_TOKEN_FILE")]
-    token_file: Option<PathBuf>,
+    gateways: AuthorizedGateways,
 }
 
 fn pool_and_share(text: &str) -> Result<(String, u32), String> {
@@ -49,38 +45,27 @@ fn pool_and_share(text: &str) -> Result<(String, u32), String> {
 }
 
 impl Split {
-    /// Every gateway is tried, whatever happens at the others.
     pub async fn execute(self) -> anyhow::Result<()> {
-        let token = self.token_file.as_deref().map(Token::read).transpose()?;
         let mut shares = BTreeMap::new();
         for (pool, share) in &self.shares {
             ensure!(shares.insert(pool, share).is_none(), "pool {pool} is given twice");
         }
         let patch = (!shares.is_empty()).then(|| json!({"split": shares}));
-        let gateways = self.gateways.connect()?;
-        let send = async |url| {
-            let local = local_token(url, PACKAGED_TOKEN.as_ref());
-            self.send(url, patch.as_ref(), token.as_ref().or(local.as_ref())).await
+        let send = async |gateway: &HttpUrl, token: Option<&Token>| {
+            self.send(gateway, patch.as_ref(), token).await
         };
-        let results = join_all(gateways.iter().map(send)).await;
-        let (mut out, mut failures) = (Vec::new(), Vec::new());
-        for (gateway, result) in gateways.iter().zip(results) {
-            match result {
-                Ok(route) => {
-                    if let Some(warning) = &route.warning {
-                        eprintln!("warning: {gateway}: {warning}");
-                    }
-                    if gateways.len() > 1 {
-                        writeln!(out, "gateway {gateway}")?;
-                    }
-                    table::write_split(&mut out, &route)?;
-                }
-                Err(error) => failures.push(format!("{gateway}: {error:#}")),
+        let print = |gateway: &HttpUrl, route: RouteView| {
+            if let Some(warning) = &route.warning {
+                eprintln!("warning: {gateway}: {warning}");
             }
-        }
-        let written = std::io::stdout().write_all(&out);
-        ensure!(failures.is_empty(), "{}", failures.join("\n"));
-        Ok(written?)
+            let mut out = Vec::new();
+            if self.gateways.are_several() {
+                writeln!(out, "gateway {gateway}")?;
+            }
+            table::write_split(&mut out, &route)?;
+            Ok(std::io::stdout().write_all(&out)?)
+        };
+        self.gateways.run_on_each(send, print).await
     }
 
     async fn send(
@@ -95,10 +80,7 @@ impl Split {
             None if self.reset => (Method::DELETE, &override_path[..]),
             None => (Method::GET, &override_path[..2]),
         };
-        let route: RouteView = AdminRequest { method, path, body, token }
-            .send(gateway)
-            .await
-            .map_err(explain_token)?;
+        let route: RouteView = AdminRequest { method, path, body, token }.send(gateway).await?;
         route
             .split
             .as_ref()
