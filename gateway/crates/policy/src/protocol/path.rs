@@ -91,7 +91,12 @@ pub fn has_one_reading(path: &str) -> bool {
     let path = path.as_bytes();
     !path.iter().enumerate().any(|(at, byte)| match byte {
         b'\\' | b';' | b'#' => true,
-        b'/' => matches!(path[at + 1..], [b'/' | b'.', ..]),
+        b'/' => match path[at + 1..] {
+            // No backend takes a name such as `.well-known` for a dot segment.
+            [b'.', next, ..] => !next.is_ascii_alphanumeric(),
+            [b'/' | b'.', ..] => true,
+            _ => false,
+        },
         b'%' => matches!(path[at + 1..], [b'0', ..] | [b'2', b'F', ..]),
         _ => false,
     })

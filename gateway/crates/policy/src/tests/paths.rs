@@ -61,6 +61,13 @@ fn a_path_goes_unchanged_or_resolved_or_not_at_all() {
 }
 
 #[test]
+fn a_name_that_starts_with_a_dot_is_no_dot_segment() {
+    let policy = policy_of("{exact: /.a, pool: q}, {path: /.a, pool: p}, {pool: q}");
+    assert_routed(&policy, "/.a/", Ok(("/.a", "/.a/")));
+    assert_routed(&policy, "/x/..;/.a/b", Err(AmbiguousPath));
+}
+
+#[test]
 fn a_backend_that_takes_its_steps_in_another_order_stays_in_the_route() {
     let router = router(&PREFIXES);
     for (target, expected) in [
