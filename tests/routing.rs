@@ -14,6 +14,7 @@ mod jwt;
 mod jwt_keys;
 mod limits;
 pub mod recipes;
+mod response_headers;
 mod rollback;
 mod routes;
 mod split_failover;

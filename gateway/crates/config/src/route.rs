@@ -5,6 +5,7 @@ pub mod action;
 mod attempt_limits;
 pub mod buffer;
 pub mod cache;
+mod charset;
 mod checks;
 pub mod compression;
 pub mod condition;

@@ -83,7 +83,7 @@ impl CompressedTypes {
 }
 
 impl MediaRange {
-    fn includes(&self, kind: &[u8]) -> bool {
+    pub(super) fn includes(&self, kind: &[u8]) -> bool {
         match self.0.strip_suffix('*') {
             Some("*/") => true,
             Some(start) => starts_with(kind, start),
@@ -111,7 +111,7 @@ impl<'de> Deserialize<'de> for MediaRange {
     }
 }
 
-fn starts_with(kind: &[u8], start: &str) -> bool {
+pub(super) fn starts_with(kind: &[u8], start: &str) -> bool {
     kind.get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start.as_bytes()))
 }
 

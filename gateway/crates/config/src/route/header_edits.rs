@@ -10,6 +10,8 @@ use serde::{Deserialize, Deserializer};
 
 use crate::diagnostics::advice::for_joined_key;
 use crate::diagnostics::error::shorten;
+use crate::route::charset::{Charset, CharsetName};
+use crate::route::compression::MediaRange;
 use crate::values::shapes::Many;
 use crate::values::template::Template;
 use crate::values::{Statuses, from_text};
@@ -31,6 +33,8 @@ pub struct HeaderEdits {
 #[schemars(description = "")]
 pub struct ResponseHeaders {
     pub edits: HeaderEdits,
+    #[schemars(skip)]
+    charset: Option<Box<Charset>>,
     statuses: Option<Statuses>,
 }
 
@@ -43,13 +47,19 @@ struct ResponseFields {
     add: BTreeMap<FieldName, Many<FieldValue>>,
     /// The names of headers to drop, before `set`.
     remove: Vec<FieldName>,
+    /// A charset, such as `utf-8`, to add to a Content-Type that has none.
+    charset: Option<CharsetName>,
+    /// The types that get `charset`. Default: `text/*` and `application/javascript`.
+    charset_types: Option<Many<MediaRange>>,
     /// The responses to edit. Default: all.
     statuses: Option<Statuses>,
 }
 
 impl From<ResponseFields> for ResponseHeaders {
-    fn from(ResponseFields { set, add, remove, statuses }: ResponseFields) -> Self {
-        Self { edits: HeaderEdits { set, add, remove }, statuses }
+    fn from(fields: ResponseFields) -> Self {
+        let ResponseFields { set, add, remove, charset, charset_types, statuses } = fields;
+        let charset = charset.map(|name| Box::new(Charset { name, types: charset_types }));
+        Self { edits: HeaderEdits { set, add, remove }, charset, statuses }
     }
 }
 
@@ -57,6 +67,17 @@ impl ResponseHeaders {
     #[inline]
     pub fn applies_to(&self, status: u16) -> bool {
         self.statuses.as_ref().is_none_or(|statuses| statuses.contains(status))
+    }
+
+    /// The charset that this block adds to `content_type`.
+    #[inline]
+    pub fn charset_for(&self, content_type: &[u8]) -> Option<&str> {
+        self.charset.as_ref()?.name_for(content_type)
+    }
+
+    #[inline]
+    pub fn has_charset(&self) -> bool {
+        self.charset.is_some()
     }
 }
 

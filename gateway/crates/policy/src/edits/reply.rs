@@ -219,7 +219,7 @@ impl Edits for ReplyFields<'_> {
             .fields
             .iter()
             .filter(|(name, _)| !route.drops(name))
-            .for_each(|(n, value)| add(n, value));
+            .for_each(|(name, value)| route.pass_on(name, value, &mut add));
         if reply.has_length() {
             add("Content-Length", itoa::Buffer::new().format(reply.body.len()).as_bytes());
         }

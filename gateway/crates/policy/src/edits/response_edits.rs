@@ -24,6 +24,23 @@ pub struct RouteEdits<'a> {
     pub backend_varies_by_origin: bool,
 }
 
+impl RouteEdits<'_> {
+    /// The new value of a `Content-Type` to which a block adds its `charset`.
+    #[inline]
+    pub(crate) fn with_charset(&self, content_type: &[u8]) -> Option<Vec<u8>> {
+        let mut blocks = self.blocks.iter().filter(|block| block.applies_to(self.status));
+        let charset = blocks.find_map(|block| block.charset_for(content_type))?;
+        Some([content_type, b"; charset=", charset.as_bytes()].concat())
+    }
+
+    /// Passes on a line that these edits do not drop.
+    #[inline]
+    pub(crate) fn pass_on(&self, name: &str, value: &[u8], mut add: impl FnMut(&str, &[u8])) {
+        let edited = is_among(name, &["content-type"]).then(|| self.with_charset(value)).flatten();
+        add(name, edited.as_deref().unwrap_or(value));
+    }
+}
+
 impl Edits for RouteEdits<'_> {
     #[inline]
     fn drops(&self, name: &str) -> bool {
@@ -72,6 +89,8 @@ pub struct ResponseEdits<'a> {
     route: RouteEdits<'a>,
     /// Rewritten fields. They replace all the backend's fields of the same names.
     pub(crate) rewritten: Vec<(&'static str, Vec<u8>)>,
+    /// The backend's `Content-Type`, if the route has added a charset to it.
+    content_type: Option<Vec<u8>>,
     /// The gateway's own, and those of `auth`.
     pub(crate) cookies: Vec<Vec<u8>>,
     /// The lines of the response that has redirected the request to this backend.
@@ -105,6 +124,7 @@ impl<'a> ResponseEdits<'a> {
             report,
             route,
             rewritten: Vec::new(),
+            content_type: None,
             cookies: Vec::new(),
             carried: Vec::new(),
             is_switch: false,
@@ -114,6 +134,10 @@ impl<'a> ResponseEdits<'a> {
         edits.route.backend_varies_by_origin = route.cors.is_some()
             && !edits.drops("vary")
             && fields.values_of("vary").any(covers_origin);
+        if route.blocks.iter().any(ResponseHeaders::has_charset) && !edits.drops("content-type") {
+            edits.content_type =
+                fields.value("content-type").and_then(|own| route.with_charset(own));
+        }
         edits
     }
 
@@ -125,6 +149,9 @@ impl<'a> ResponseEdits<'a> {
         fields: &(impl Fields + ?Sized),
     ) {
         self.carried = carried.lines_for(fields);
+        if self.carried.iter().any(|(name, _)| is_among(name, &["content-type"])) {
+            self.content_type = None;
+        }
         // Rewritten lines follow the carried ones, so that of two cookies with one name, the later response's wins.
         for name in ["Cache-Control", "Set-Cookie"] {
             if !self.drops(name) {
@@ -134,7 +161,7 @@ impl<'a> ResponseEdits<'a> {
     }
 
     pub(crate) fn without_route_edits(self) -> Self {
-        Self { route: RouteEdits::default(), ..self }
+        Self { route: RouteEdits::default(), content_type: None, ..self }
     }
 
     pub(crate) fn of_trailers(report: Option<&'a RalbSettings>) -> Self {
@@ -154,6 +181,7 @@ impl Edits for ResponseEdits<'_> {
             || self.nominated.iter().any(|nominated| name.eq_ignore_ascii_case(nominated))
             || self.report.is_some_and(is_report)
             || self.route.drops(name)
+            || (self.content_type.is_some() && is_among(name, &["content-type"]))
             || self.rewritten.iter().any(|(own, _)| name.eq_ignore_ascii_case(own))
             || self
                 .carried
@@ -169,7 +197,10 @@ impl Edits for ResponseEdits<'_> {
             add("Connection", b"Upgrade");
         }
         for (name, value) in self.carried.iter().filter(|(name, _)| !self.route.drops(name)) {
-            add(name, value);
+            self.route.pass_on(name, value, &mut add);
+        }
+        if let Some(value) = &self.content_type {
+            add("Content-Type", value);
         }
         for (name, value) in self.rewritten.iter().filter(|(name, _)| !self.route.drops(name)) {
             add(name, value);
