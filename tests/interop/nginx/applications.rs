@@ -145,3 +145,29 @@ async fn a_backends_errors_are_replaced_where_they_were() {
     assert_contains(&outcomes, "GET /|X-Status: 500 -> 500 sorry");
     assert_contains(&outcomes, "GET /api/|X-Status: 500 -> 500 A");
 }
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn a_charset_goes_to_the_types_and_statuses_that_nginx_gives_it_to() {
+    let ([app], address) = (backends().await, unused_address());
+    app.behave(|request| {
+        let status = if request.path.ends_with("moved") { 302 } else { 200 };
+        Reply::status(status).header("Content-Type", request.header("x-type").unwrap())
+    });
+    let http = format!(
+        "server {{ listen {address}; charset utf-8; location / {{ proxy_pass http://{app}; }}
+            location /css {{ charset_types text/css; proxy_pass http://{app}; }}
+            location /off {{ charset off; proxy_pass http://{app}; }} }}"
+    );
+    let probe = async || {
+        let mut types = Vec::new();
+        for path in ["/", "/moved", "/css", "/off"] {
+            for kind in ["text/html", "text/css", "text/plain", "text/html; charset=latin1"] {
+                let answer = Answer::of(address, &format!("GET {path}|X-Type: {kind}")).await;
+                types.push(answer.header("content-type"));
+            }
+        }
+        types
+    };
+    assert_eq!(through_both(Site::new(), &http, probe).await[0], "text/html; charset=utf-8");
+}

@@ -3,6 +3,7 @@
 
 pub mod address_rules;
 pub mod cache;
+mod charset;
 pub mod context;
 mod cookie_flags;
 mod gzip;

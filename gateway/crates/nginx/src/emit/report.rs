@@ -17,19 +17,19 @@ const UNNEEDED: &str = "accept_mutex aio check_keepalive_requests check_shm_size
     working_directory zone";
 
 /// These carry over wherever they have an effect. So one that is left unread has none.
-const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic auth_basic_user_file \
-    auth_request auth_request_set break client_max_body_size deny disable_symlinks error_page expires gzip \
-    gzip_static gzip_types if index internal limit_conn_dry_run limit_conn_status limit_conn_zone limit_except \
-    limit_req_dry_run limit_req_status limit_req_zone location map mirror port_in_redirect proxy_buffering \
-    proxy_cache proxy_cache_bypass proxy_cache_key proxy_cache_methods proxy_cache_use_stale proxy_cache_valid \
-    proxy_connect_timeout proxy_cookie_domain proxy_cookie_flags proxy_cookie_path proxy_hide_header \
-    proxy_intercept_errors proxy_method proxy_next_upstream proxy_next_upstream_tries proxy_no_cache proxy_pass \
-    proxy_pass_header proxy_pass_request_body proxy_pass_request_headers proxy_protocol proxy_read_timeout \
-    proxy_redirect proxy_request_buffering proxy_send_timeout proxy_set_header proxy_timeout return rewrite root \
-    satisfy server_name_in_redirect set ssl_certificate ssl_certificate_key try_files";
+const CARRIED_OVER: &str = "absolute_redirect add_header alias allow auth_basic auth_basic_user_file auth_request \
+    auth_request_set break charset charset_types client_max_body_size deny disable_symlinks error_page expires \
+    gzip gzip_static gzip_types if index internal limit_conn_dry_run limit_conn_status limit_conn_zone \
+    limit_except limit_req_dry_run limit_req_status limit_req_zone location map mirror port_in_redirect \
+    proxy_buffering proxy_cache proxy_cache_bypass proxy_cache_key proxy_cache_methods proxy_cache_use_stale \
+    proxy_cache_valid proxy_connect_timeout proxy_cookie_domain proxy_cookie_flags proxy_cookie_path \
+    proxy_hide_header proxy_intercept_errors proxy_method proxy_next_upstream proxy_next_upstream_tries \
+    proxy_no_cache proxy_pass proxy_pass_header proxy_pass_request_body proxy_pass_request_headers proxy_protocol \
+    proxy_read_timeout proxy_redirect proxy_request_buffering proxy_send_timeout proxy_set_header proxy_timeout \
+    return rewrite root satisfy server_name_in_redirect set ssl_certificate ssl_certificate_key try_files";
 
 /// Starts of names that change no request's way, and what to know in their place.
-const HINTS: [(&str, &str); 13] = [
+const HINTS: [(&str, &str); 12] = [
     ("access_log log_format", "set `access_log` if you want one"),
     ("error_log rewrite_log", "the gateway logs to stderr"),
     ("fastcgi_ uwsgi_ scgi_ memcached_", "backends must speak HTTP"),
@@ -39,13 +39,12 @@ const HINTS: [(&str, &str); 13] = [
         "`cache` sets only `ttl` and `stale_if_error`, and follows the backend's headers",
     ),
     (
-        "ssi sub_filter source_charset override_charset add_before add_after addition_types",
+        "ssi sub_filter source_charset override_charset charset_map add_before add_after addition_types",
         "bodies pass unchanged",
     ),
     ("gzip_ brotli gunzip", "`compression` sets only `types`"),
     ("client_body_temp_path proxy_temp_path proxy_max_temp_file_size", "see `server.buffers`"),
     ("mail", "a `tcp` listener can pass mail on unread"),
-    ("charset", "the gateway adds no charset to a Content-Type"),
     ("resolver", "see `server.dns_servers`"),
     ("large_client_header_buffers", "see `server.max_header_size`"),
     (

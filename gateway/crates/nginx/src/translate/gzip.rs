@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use crate::model::compression::Compression;
-use crate::parse::directive::Loss;
+use crate::parse::directive::{Directive, Loss};
 use crate::parse::scope::Scope;
 
 /// Types that nginx's files often give, each with the one that the gateway gives a file of that kind.
@@ -24,23 +24,36 @@ pub fn compression(scope: &Scope<'_>, is_for_files: bool) -> Result<Compression>
     if !scope.is_on("gzip")? {
         return Ok(Compression::Off);
     }
-    let lists = scope.all("gzip_types");
-    // nginx always compresses HTML.
+    Ok(Compression::Types(media_types(&scope.all("gzip_types"), &[], is_for_files)))
+}
+
+/// The types in `lists`, or the `defaults` if there is no list. nginx always adds HTML.
+pub fn media_types(
+    lists: &[&Directive],
+    defaults: &[&str],
+    is_for_files: bool,
+) -> BTreeSet<String> {
     let mut types = BTreeSet::from(["text/html".to_owned()]);
+    if lists.is_empty() {
+        types.extend(defaults.iter().map(|&kind| kind.to_owned()));
+    }
     for list in lists {
         for kind in list.args.iter().map(|kind| kind.to_ascii_lowercase()) {
             if kind == "*" {
                 types.insert("*/*".into());
             } else if is_media_type(&kind) {
-                let own = OWN_TYPES.iter().find(|(usual, _)| is_for_files && *usual == kind);
-                types.extend(own.map(|&(_, own)| own.to_owned()));
                 types.insert(kind);
             } else {
                 list.remark(Loss::Changed, format!("loses `{kind}`, which is not a media type"));
             }
         }
     }
-    Ok(Compression::Types(types))
+    for (usual, own) in OWN_TYPES {
+        if is_for_files && types.contains(usual) {
+            types.insert(own.into());
+        }
+    }
+    types
 }
 
 /// Whether `gzip_static` is in force.

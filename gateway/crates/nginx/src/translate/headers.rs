@@ -9,6 +9,7 @@ use crate::model::value::Value;
 use crate::parse::directive::{Directive, Loss};
 use crate::parse::scope::Scope;
 use crate::parse::values::{is_host, milliseconds};
+use crate::translate::charset;
 use crate::translate::context::Context;
 use crate::yaml::{Map, Yaml};
 
@@ -165,7 +166,8 @@ pub fn for_responses(
     } else {
         [usual, Some(always.into_yaml())]
     };
-    Ok(blocks.into_iter().flatten().filter(|block| !block.is_empty()).collect())
+    let charset = charset::read(scope, target.is_none());
+    Ok(blocks.into_iter().chain([charset]).flatten().filter(|block| !block.is_empty()).collect())
 }
 
 /// What it means to lose the response header `name`.
