@@ -60,3 +60,19 @@ async fn a_body_is_passed_on_whole_or_not_at_all() {
         assert_eq!(answer.header("content-type"), "text/plain; charset=utf-8");
     }
 }
+
+#[tokio::test]
+async fn a_body_can_be_kept_from_the_client() {
+    let [sso] = backends().await;
+    sso.always(Reply::status(401).body("private").header("WWW-Authenticate", "Bearer"));
+    let gateway = Gateway::start(&format!(
+        "routes: [{{respond: {{}}, auth: {{pool: sso, path: /, copy_body: false}}}}]
+pools: {{sso: {{backends: [{sso}]}}}}"
+    ))
+    .await;
+    let answer = gateway.ask("GET /").await;
+    assert_eq!(
+        [answer.body.clone(), answer.header("www-authenticate")],
+        ["401 Unauthorized\n", "Bearer"]
+    );
+}

@@ -24,6 +24,9 @@ pub struct Auth {
     /// Pass its Set-Cookie headers to the client.
     #[serde(default = "yes")]
     pub copy_cookies: bool,
+    /// Pass the body of its 401, 403 or 429 to the client.
+    #[serde(default = "yes")]
+    pub copy_body: bool,
     /// Where to redirect a client after a 401. Default: the client gets the 401.
     #[serde(default, deserialize_with = "Template::url")]
     pub sign_in: Option<Template>,

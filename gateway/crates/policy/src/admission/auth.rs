@@ -88,6 +88,7 @@ pub async fn check(
             let reply = with_fields(Reply::status(status), &answer, &ADVICE);
             let mut own = state.routed.route.iter();
             if body.is_empty()
+                || !auth.copy_body
                 || own.any(|own| own.config.error_pages.contains_key(&ErrorStatus(status)))
             {
                 reply

@@ -130,11 +130,12 @@ impl<'a> Phases<'_, 'a> {
             });
         auth.remark(
             Loss::Changed,
-            "passes on the body of the service's 401 or 403, and its 429 or redirect in place of a 500",
+            "never sends the service a body, and passes on its 429 or redirect in place of a 500",
         );
         let keys = (Map::default().with("pool", proxy.pool).with("path", path))
             .with("sign_in", self.sign_in(scope, requests)?.map(|url| url.to_url_yaml()))
             .with("copy_cookies", (!copies_cookies).then_some(false))
+            .with("copy_body", Some(false))
             .with("request_headers", proxy.request_headers);
         Ok(Ok(Map::default().with("auth", keys)))
     }
