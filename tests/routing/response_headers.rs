@@ -28,3 +28,17 @@ pools: {{app: {{backends: [{a}]}}}}"
     let route = "routes: [{respond: {}, response_headers: {charset: 'a; b'}}]";
     assert_contains(&gateway.try_reload(route).await.1, "is not a charset's name");
 }
+
+#[tokio::test]
+async fn a_refusal_can_have_other_headers_than_a_backends_answer() {
+    let [a] = backends().await;
+    a.always(Reply::status(403));
+    let edits = "response_headers: {set: {X-By: app}}, refusal_headers: {set: {X-By: guard}}";
+    let gateway = Gateway::start(&format!(
+        "routes: [{{pool: app, {edits}}}, {{path: /closed, deny: [127.0.0.1], pool: app, {edits}}}]
+pools: {{app: {{backends: [{a}]}}}}"
+    ))
+    .await;
+    assert_eq!(gateway.ask("GET /").await.header("x-by"), "app");
+    assert_eq!(gateway.ask("GET /closed").await.header("x-by"), "guard");
+}

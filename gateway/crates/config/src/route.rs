@@ -179,6 +179,8 @@ pub struct RouteConfig {
     pub request_headers: HeaderEdits,
     /// Edits to what the client gets, or a list of such edits.
     pub response_headers: Many<ResponseHeaders>,
+    /// In place of `response_headers`, for the 401, 403, 413 and 429 of guards and limits.
+    pub refusal_headers: Option<Many<ResponseHeaders>>,
     /// Pages for the gateway's own errors, by status. They override the file's.
     pub error_pages: ErrorPages,
     /// Let `error_pages` replace a backend's errors too.
@@ -245,6 +247,9 @@ impl RouteConfig {
         self.request_headers.new_fields().for_each(|(_, value)| add("request_headers", value));
         let responses = self.response_headers.iter().flat_map(|block| block.edits.new_fields());
         responses.for_each(|(_, value)| add("response_headers", value));
+        for block in self.refusal_headers.iter().flat_map(|blocks| blocks.iter()) {
+            block.edits.new_fields().for_each(|(_, value)| add("refusal_headers", value));
+        }
         self.error_pages
             .values()
             .flat_map(|page| &page.body)

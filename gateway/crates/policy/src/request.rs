@@ -255,11 +255,7 @@ impl RequestState {
 
     /// The fields of an answer of the gateway's own, as additions to an empty head.
     pub fn reply_fields<'a>(&'a self, reply: &'a Reply) -> ReplyFields<'a> {
-        let files = self.routed.route.as_ref().and_then(|route| route.config.files.as_ref());
-        let of_files = files.filter(|_| reply.file_part().is_some_and(|part| !part.is_fallback));
-        let blocks = of_files.and_then(|files| files.response_headers.as_deref());
-        let route =
-            self.route_edits(blocks.unwrap_or(self.response_headers()), reply.status.as_u16());
+        let route = self.route_edits(reply.header_blocks(&self.routed), reply.status.as_u16());
         ReplyFields { reply, route, cookies: self.auth_cookies() }
     }
 

@@ -74,6 +74,7 @@ pub const EXPOSED: &[(&str, &str, Exposure)] = &[
     (".routes.compression", "types", Exposure::Whole),
     (".request_headers", "remove", Exposure::Whole),
     (".response_headers", "remove charset charset_types", Exposure::Whole),
+    (".refusal_headers", "remove charset charset_types", Exposure::Whole),
     (".pools.*", "backends", Exposure::Whole),
     (".pools.*.backends", "address zone", Exposure::Whole),
     (".discovery", "name port servers service namespace datacenter tag zone", Exposure::Whole),

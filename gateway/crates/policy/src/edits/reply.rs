@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use evenkeel_config::{ErrorStatus, Page};
+use evenkeel_config::{ErrorStatus, Page, ResponseHeaders};
 use http::StatusCode;
 use smallvec::SmallVec;
 
@@ -142,7 +142,7 @@ impl Reply {
         routed: &RoutedRequest,
     ) -> Self {
         let content_type = carried_type.or(page.content_type.as_deref()).unwrap_or(PLAIN_TEXT);
-        let blocks = routed.route.iter().flat_map(|route| route.config.response_headers.iter());
+        let blocks = self.header_blocks(routed).iter();
         let applied = blocks.filter(|block| block.applies_to(self.status.as_u16()));
         let mut replaced =
             applied.filter_map(|block| block.edits.value_set_for("content-type")?.as_literal());
@@ -177,6 +177,19 @@ impl Reply {
                 self.with("Content-Type", PLAIN_TEXT)
             }
         }
+    }
+
+    /// The blocks that edit this reply: the route's `response_headers`, or what stands in their place.
+    pub(crate) fn header_blocks<'r>(&self, routed: &'r RoutedRequest) -> &'r [ResponseHeaders] {
+        let Some(config) = routed.route.as_ref().map(|route| &route.config) else { return &[] };
+        let own = if self.file_part().is_some_and(|part| !part.is_fallback) {
+            config.files.as_ref().and_then(|files| files.response_headers.as_deref())
+        } else if self.refusal.is_some() && matches!(self.status.as_u16(), 401 | 403 | 413 | 429) {
+            config.refusal_headers.as_deref()
+        } else {
+            None
+        };
+        own.unwrap_or(&config.response_headers)
     }
 
     fn has_length(&self) -> bool {
