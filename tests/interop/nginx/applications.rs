@@ -171,3 +171,30 @@ async fn a_charset_goes_to_the_types_and_statuses_that_nginx_gives_it_to() {
     };
     assert_eq!(through_both(Site::new(), &http, probe).await[0], "text/html; charset=utf-8");
 }
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn a_refusal_has_the_headers_of_its_own_location_and_not_the_services_body() {
+    let ([app], address) = (backends().await, unused_address());
+    app.behave(|request| match (&*request.path, request.header("cookie")) {
+        ("/check", None) | ("/upload/own", _) => Reply::status(401).body("private"),
+        _ => Reply::ok(),
+    });
+    let http = format!(
+        "server {{ listen {address};
+            location @app {{ add_header X-By app always; proxy_pass http://{app}; }}
+            location = /check {{ internal; proxy_pass http://{app}; }}
+            location /upload {{ auth_request /check; add_header X-By guard always;
+                try_files /dev/null @app; }} }}"
+    );
+    let probe = async || {
+        let mut outcomes = Vec::new();
+        for request in ["GET /upload", "GET /upload|Cookie: s", "GET /upload/own|Cookie: s"] {
+            let answer = Answer::of(address, request).await;
+            outcomes.push(format!("{} {}", answer.header("x-by"), answer.body == "private"));
+        }
+        outcomes
+    };
+    let expected = ["guard false", "app false", "app true"];
+    assert_eq!(through_both(Site::new(), &http, probe).await, expected);
+}

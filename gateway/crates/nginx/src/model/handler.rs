@@ -25,6 +25,8 @@ pub struct Handler<'a> {
     pub guards: Map,
     pub limits: Limits,
     pub response_headers: Vec<Map>,
+    /// The blocks for refusals, if another location refuses than the one that answers.
+    pub refusal_headers: Option<Vec<Map>>,
     pub error_pages: Map,
     pub compression: Compression,
 }
@@ -97,6 +99,7 @@ impl<'a> Handler<'a> {
             guards,
             limits: Limits::default(),
             response_headers: Vec::new(),
+            refusal_headers: None,
             error_pages,
             compression: Compression::Off,
         }
@@ -148,10 +151,15 @@ impl Rule<'_> {
                 .and(proxy.settings),
             other => route.and(answer(other, handler.source)).with("rewrite", rewrite),
         };
+        let mut refusals = Map::default();
+        if let Some(blocks) = handler.refusal_headers {
+            refusals = refusals.always("refusal_headers", one_or_list(blocks));
+        }
         let route = (route.and(handler.guards))
             .with("rate_limit", one_or_list(handler.limits.rate))
             .with("concurrency_limit", one_or_list(handler.limits.concurrency))
             .with("response_headers", one_or_list(handler.response_headers))
+            .and(refusals)
             .with("error_pages", handler.error_pages)
             .with("compression", handler.compression.into_yaml());
         (matcher, route)

@@ -170,6 +170,13 @@ pub fn for_responses(
     Ok(blocks.into_iter().chain([charset]).flatten().filter(|block| !block.is_empty()).collect())
 }
 
+/// What the `blocks` of [`for_responses`] add to a refusal, which is what `always` has asked for.
+pub fn on_refusals(blocks: &[Map]) -> Vec<Map> {
+    let always = blocks.iter().filter(|block| block.get("statuses").is_none());
+    let added = always.map(|block| block.filtered(|key| key != "remove"));
+    added.filter(|block| !block.is_empty()).collect()
+}
+
 /// What it means to lose the response header `name`.
 fn loss_of(name: &str) -> Loss {
     let name = name.to_ascii_lowercase();

@@ -77,6 +77,12 @@ impl<'a> Phases<'_, 'a> {
             let limits = limits::read(self.context, &place.scope, &requests);
             let error_pages =
                 self.error_pages(&place.scope, &requests, &access::rules(&place.scope), |_| true)?;
+            let own_headers = match (refusal, pass, place.try_files) {
+                (None, None, Some(_)) => {
+                    Some(headers::for_responses(None, &place.scope, &requests, self.context)?)
+                }
+                _ => None,
+            };
             let mut rules = match (refusal, pass) {
                 (Some((directive, why)), _) => {
                     closed(requests, directive, Action::closed(directive, Loss::Routing, why))?
@@ -105,6 +111,16 @@ impl<'a> Phases<'_, 'a> {
                 _ => self.serve_files(&place, requests)?,
             };
             for Rule { handler, .. } in &mut rules {
+                // This location refuses first, unless only its fallback has access rules.
+                if let Some(own) = &own_headers
+                    && (!guards.is_empty() || handler.guards.is_empty())
+                {
+                    let own = headers::on_refusals(own);
+                    let differs = own != headers::on_refusals(&handler.response_headers);
+                    let may_refuse =
+                        !guards.is_empty() || matches!(handler.action, Action::Proxy(_));
+                    handler.refusal_headers = (differs && may_refuse).then_some(own);
+                }
                 if handler.guards.is_empty() || handler.guards == guards {
                     handler.guards = guards.clone();
                 } else if guards.is_empty() && handler.files.is_some() {
