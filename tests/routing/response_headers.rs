@@ -42,3 +42,22 @@ pools: {{app: {{backends: [{a}]}}}}"
     assert_eq!(gateway.ask("GET /").await.header("x-by"), "app");
     assert_eq!(gateway.ask("GET /closed").await.header("x-by"), "guard");
 }
+
+#[tokio::test]
+async fn a_header_can_say_what_the_cache_did() {
+    let [a] = backends().await;
+    a.always(Reply::ok().header("Cache-Status", "inner; hit"));
+    let edits = "response_headers: {set: {X-Cached: {template: '{cache_status}'}}}";
+    let gateway = Gateway::start(&format!(
+        "routes: [{{pool: app, cache: {{ttl: 1h}}, {edits}}}, {{path: /plain, pool: app, {edits}}}]
+pools: {{app: {{backends: [{a}]}}}}"
+    ))
+    .await;
+    for (request, word) in
+        [("GET /", "MISS"), ("GET /", "HIT"), ("DELETE /", ""), ("GET /plain", "")]
+    {
+        assert_eq!(gateway.ask(request).await.header("x-cached"), word, "{request}");
+    }
+    let route = "routes: [{respond: {body: {template: '{cache_status}'}}}]";
+    assert_contains(&gateway.try_reload(route).await.1, "only in `response_headers`");
+}

@@ -5,3 +5,4 @@
 pub mod key;
 pub mod request;
 pub mod result;
+pub mod status_word;

@@ -2,11 +2,12 @@
 
 use std::borrow::Cow;
 
-use evenkeel_config::{Protocol, RedirectRewrites, ResponseHeaders, RouteBuffer};
+use evenkeel_config::{Protocol, RedirectRewrites, ResponseHeaders, RouteBuffer, Variable};
 use http::{Method, Version};
 use tokio::time::Instant;
 
 use crate::caching::result::CacheResult;
+use crate::caching::status_word;
 use crate::edits::compression::Compression;
 use crate::edits::grpc_reply;
 use crate::edits::reply::{CLOSE, Reply, ReplyFields};
@@ -141,8 +142,13 @@ impl RequestState {
     ) -> ResponseEdits<'a> {
         let report = has_load_report.then_some(&attempts.config.ralb);
         let blocks = if status >= 200 { self.response_headers() } else { &[] };
-        let mut edits =
-            ResponseEdits::new(fields, framing, report, self.route_edits(blocks, status));
+        let mut route_edits = self.route_edits(blocks, status);
+        if route_edits.variables.names.contains(&Variable::CacheStatus)
+            && self.routed.route.as_ref().is_some_and(|route| route.config.cache.is_some())
+        {
+            route_edits.cache_status = status_word::of(fields);
+        }
+        let mut edits = ResponseEdits::new(fields, framing, report, route_edits);
         if let Some(route) = self.routed.route.as_ref().filter(|_| status >= 200 || status == 101) {
             let config = &route.config;
             if !matches!(config.rewrite_redirects, RedirectRewrites::None)
@@ -267,7 +273,14 @@ impl RequestState {
     fn route_edits<'a>(&'a self, blocks: &'a [ResponseHeaders], status: u16) -> RouteEdits<'a> {
         let cors = self.routed.cors.as_deref().filter(|_| status >= 200);
         let variables = self.routed.variables();
-        RouteEdits { blocks, status, variables, cors, backend_varies_by_origin: false }
+        RouteEdits {
+            blocks,
+            status,
+            variables,
+            cors,
+            backend_varies_by_origin: false,
+            cache_status: "",
+        }
     }
 
     fn auth_cookies(&self) -> &[Vec<u8>] {

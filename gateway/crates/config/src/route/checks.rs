@@ -243,6 +243,12 @@ impl RouteConfig {
                 key,
                 "`response:NAME` needs `internal: true`",
             )?;
+            let is_of_response = matches!(key, "response_headers" | "refusal_headers" | "files");
+            ensure(
+                is_of_response || template.variables().all(|own| *own != Variable::CacheStatus),
+                key,
+                "`cache_status` is known only in `response_headers`",
+            )?;
             self.check_groups(key, template, own_regex)
         })
     }

@@ -39,6 +39,8 @@ pub enum Variable {
     RequestId,
     User,
     ClientSubject,
+    /// What the cache did, in one word. Only a response's headers can have it.
+    CacheStatus,
     Header(HeaderName),
     Cookie(String),
     Parameter(String),
@@ -52,7 +54,7 @@ pub enum Variable {
     Group(String),
 }
 
-const NAMES: [(&str, Variable); 12] = [
+const NAMES: [(&str, Variable); 13] = [
     ("client_ip", Variable::ClientIp),
     ("forwarded_for", Variable::ForwardedFor),
     ("scheme", Variable::Scheme),
@@ -65,6 +67,7 @@ const NAMES: [(&str, Variable); 12] = [
     ("request_id", Variable::RequestId),
     ("user", Variable::User),
     ("client_subject", Variable::ClientSubject),
+    ("cache_status", Variable::CacheStatus),
 ];
 
 /// A value may be as long as a request's head, so this bounds what one template can come to.

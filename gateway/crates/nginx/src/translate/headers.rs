@@ -1,11 +1,14 @@
 //! `proxy_set_header`, `add_header`, `expires` and `proxy_hide_header`.
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 use http::{HeaderName, HeaderValue};
 
 use crate::model::requests::Requests;
 use crate::model::target::Target;
 use crate::model::value::Value;
+use crate::model::variables::names_in;
 use crate::parse::directive::{Directive, Loss};
 use crate::parse::scope::Scope;
 use crate::parse::values::{is_host, milliseconds};
@@ -29,6 +32,8 @@ const PROTECTIVE: &str = "cache-control clear-site-data content-disposition cont
     permissions-policy referrer-policy set-cookie strict-transport-security x-content-type-options x-frame-options";
 /// Those that `add_header` without `always`, and `expires`, apply to.
 const STATUSES: [&str; 7] = ["200", "201", "204", "206", "301-304", "307", "308"];
+/// A variable that has an equivalent only in a response's headers.
+const CACHE_STATUS: &str = "upstream_cache_status";
 /// Of one kind in a block. Every route under the block repeats them.
 const MAX_HEADERS: usize = 256;
 
@@ -137,13 +142,19 @@ pub fn for_responses(
         }
     }
     usual.set.extend(expiry(scope)?.map(|value| ("Cache-Control", Value::text(value))));
+    let mut answered = Cow::Borrowed(requests);
+    if texts(scope, "add_header").into_iter().flat_map(names_in).any(|name| name == CACHE_STATUS) {
+        let value =
+            if target.is_some() { Value::variable("cache_status") } else { Value::default() };
+        answered.to_mut().variables.insert(CACHE_STATUS.into(), Some(value));
+    }
     for directive in in_force(scope, "add_header", context)? {
         let (name, text, edits) = match directive.words()[..] {
             [name, text] => (name, text, &mut usual),
             [name, text, "always"] => (name, text, &mut always),
             _ => return Err(directive.invalid("takes a name and a value; is a `;` missing?")),
         };
-        match context.definitions.expand(text, requests) {
+        match context.definitions.expand(text, &answered) {
             None => directive.remark(loss_of(name), "needs a variable with no equivalent"),
             // `auth` passes its cookies on by itself, each on a line of its own.
             Some(value)

@@ -22,6 +22,8 @@ pub struct RouteEdits<'a> {
     pub cors: Option<&'a CorsFields>,
     /// The backend's own `Vary` reaches the client, and covers `Origin`.
     pub backend_varies_by_origin: bool,
+    /// The value of the variable `cache_status`.
+    pub cache_status: &'static str,
 }
 
 impl RouteEdits<'_> {
@@ -56,7 +58,7 @@ impl Edits for RouteEdits<'_> {
             self.blocks.iter().enumerate().filter(|(_, b)| b.applies_to(self.status))
         {
             let later = Self { blocks: &self.blocks[index + 1..], ..*self };
-            self.variables.new_fields(&block.edits, |name, value| {
+            self.variables.new_response_fields(&block.edits, self.cache_status, |name, value| {
                 if !later.drops(name) {
                     lacks_vary = lacks_vary && !(is_among(name, &["vary"]) && covers_origin(value));
                     add(name, value);

@@ -56,9 +56,11 @@ impl<'a, F: Fields + ?Sized> RequestView<'a, F> {
                 first_value(path::query(self.target).split(|&byte| byte == b'&'), name).into()
             }
             Variable::Group(name) => groups.get(name).unwrap_or_default().into(),
-            Variable::User | Variable::Auth(_) | Variable::Claim(_) | Variable::Response(_) => {
-                Cow::default()
-            }
+            Variable::CacheStatus
+            | Variable::User
+            | Variable::Auth(_)
+            | Variable::Claim(_)
+            | Variable::Response(_) => Cow::default(),
         }
     }
 
@@ -139,12 +141,26 @@ impl<'a> Variables<'a> {
 
     /// The fields that `edits` set and add, but for templates that come to nothing.
     #[inline]
-    pub fn new_fields(self, edits: &HeaderEdits, mut add: impl FnMut(&str, &[u8])) {
+    pub fn new_fields(self, edits: &HeaderEdits, add: impl FnMut(&str, &[u8])) {
+        self.new_response_fields(edits, "", add);
+    }
+
+    /// As [`Self::new_fields`], with this value for `cache_status`.
+    #[inline]
+    pub fn new_response_fields(
+        self,
+        edits: &HeaderEdits,
+        cache_status: &str,
+        mut add: impl FnMut(&str, &[u8]),
+    ) {
         if edits.adds_nothing() {
             return;
         }
         for (name, template) in edits.new_fields() {
-            let value = self.render(template, Place::Header);
+            let value = render(template, Place::Header, |variable| match variable {
+                Variable::CacheStatus => cache_status.as_bytes().into(),
+                _ => self.get(variable).into(),
+            });
             if !value.trim_ascii().is_empty() || template.as_literal().is_some() {
                 add(name, value.trim_ascii());
             }
