@@ -777,3 +777,13 @@ fn only_the_backends_of_its_own_server_reach_an_internal_location() {
     let expected = [[Some(true), None], [None, None], [None, None], [None, Some(false)]];
     assert_eq!(keys.collect::<Vec<_>>(), expected, "{}", import.yaml);
 }
+
+#[test]
+fn a_time_of_day_and_the_caches_status_become_variables() {
+    let import = Import::text(format!(
+        "server {{ expires @15h30m; add_header X-Cached $upstream_cache_status; {PROXY} }}"
+    ));
+    assert_contains(&import.yaml, "max-age={seconds_until:15:30:00}");
+    assert_contains(&import.yaml, "{cache_status}");
+    assert_contains(&import.report, "its time of day is UTC");
+}

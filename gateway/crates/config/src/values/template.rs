@@ -41,6 +41,8 @@ pub enum Variable {
     ClientSubject,
     /// What the cache did, in one word. Only a response's headers can have it.
     CacheStatus,
+    /// The seconds until a time of day in UTC, which is given in seconds after midnight.
+    SecondsUntil(u32),
     Header(HeaderName),
     Cookie(String),
     Parameter(String),
@@ -224,6 +226,9 @@ impl Variable {
             "auth" => name.parse().map(Self::Auth).map_err(|_| unknown()),
             "claim" => Ok(Self::Claim(name.into())),
             "response" => name.parse().map(Self::Response).map_err(|_| unknown()),
+            "seconds_until" => time_of_day(name)
+                .map(Self::SecondsUntil)
+                .ok_or_else(|| format!("`{}` is not a time of day, such as 15:30", shorten(name))),
             "cookie" => Ok(Self::Cookie(name.into())),
             "query" => Ok(Self::Parameter(name.into())),
             _ => Err(unknown()),
@@ -243,9 +248,21 @@ impl Variable {
         let names = NAMES.map(|(name, _)| name).join(", ");
         format!(
             "unknown variable `{}`; expected one of: {names}, header:NAME, cookie:NAME, query:NAME, \
-             auth:NAME, claim:NAME, response:NAME{other_choices}. Write `{{{{` for a brace",
+             auth:NAME, claim:NAME, response:NAME, seconds_until:HH:MM{other_choices}. Write `{{{{` for a brace",
             shorten(name)
         )
+    }
+}
+
+/// Reads `HH:MM` or `HH:MM:SS` as seconds after midnight.
+fn time_of_day(text: &str) -> Option<u32> {
+    let parts: Vec<u32> = text.split(':').map(|part| part.parse().ok()).collect::<Option<_>>()?;
+    match parts[..] {
+        [hours @ ..24, minutes @ ..60] => Some(hours * 3600 + minutes * 60),
+        [hours @ ..24, minutes @ ..60, seconds @ ..60] => {
+            Some(hours * 3600 + minutes * 60 + seconds)
+        }
+        _ => None,
     }
 }
 
@@ -258,6 +275,9 @@ impl fmt::Display for Variable {
             Self::Auth(name) => write!(f, "auth:{name}"),
             Self::Claim(name) => write!(f, "claim:{name}"),
             Self::Response(name) => write!(f, "response:{name}"),
+            Self::SecondsUntil(time) => {
+                write!(f, "seconds_until:{:02}:{:02}:{:02}", time / 3600, time / 60 % 60, time % 60)
+            }
             Self::Group(name) => f.write_str(name),
             _ => NAMES.iter().filter(|row| row.1 == *self).try_for_each(|row| f.write_str(row.0)),
         }

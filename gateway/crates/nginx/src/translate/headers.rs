@@ -141,7 +141,7 @@ pub fn for_responses(
             always.remove.retain(|name| !name.eq_ignore_ascii_case(passed.first()));
         }
     }
-    usual.set.extend(expiry(scope)?.map(|value| ("Cache-Control", Value::text(value))));
+    usual.set.extend(expiry(scope)?.map(|value| ("Cache-Control", value)));
     let mut answered = Cow::Borrowed(requests);
     if texts(scope, "add_header").into_iter().flat_map(names_in).any(|name| name == CACHE_STATUS) {
         let value =
@@ -202,22 +202,32 @@ fn is_single(name: &str, is_proxied: bool) -> bool {
 }
 
 /// The `Cache-Control` that `expires` gives.
-fn expiry(scope: &Scope<'_>) -> Result<Option<String>> {
+fn expiry(scope: &Scope<'_>) -> Result<Option<Value>> {
     let Some(expires) = scope.one("expires") else { return Ok(None) };
     let seconds = match expires.words()[..] {
         ["off"] => return Ok(None),
         ["max"] => Some(315_360_000),
         [time] if time == "epoch" || time.starts_with('-') => None,
-        [time] if !time.contains(['$', '@']) => {
+        [time] if time.starts_with('@') && !time.contains('$') => {
+            let time = milliseconds(expires, &time[1..])? / 1_000;
+            let (hours, minutes, seconds) = (time / 3600 % 24, time / 60 % 60, time % 60);
+            let wait =
+                Value::variable(format!("seconds_until:{hours:02}:{minutes:02}:{seconds:02}"));
+            let text =
+                "sets Cache-Control, but no Expires, and its time of day is UTC, not local time";
+            expires.remark(Loss::Changed, text);
+            return Ok(Some(Value::text("max-age=").and(&wait)));
+        }
+        [time] if !time.contains('$') => {
             Some(milliseconds(expires, time.trim_start_matches('+'))? / 1_000)
         }
         _ => {
-            expires.remark(Loss::Dropped, "is not a fixed time from now");
+            expires.remark(Loss::Dropped, "has a variable, or counts from a file's last change");
             return Ok(None);
         }
     };
     expires.remark(Loss::Changed, "sets Cache-Control, but no Expires");
-    Ok(Some(seconds.map_or("no-cache".into(), |seconds| format!("max-age={seconds}"))))
+    Ok(Some(Value::text(seconds.map_or("no-cache".into(), |seconds| format!("max-age={seconds}")))))
 }
 
 fn in_force<'a>(

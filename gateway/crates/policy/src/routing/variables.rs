@@ -1,6 +1,7 @@
 //! The values of a request's variables.
 
 use std::borrow::Cow;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use evenkeel_config::{HeaderEdits, Pattern, Template, Variable};
 use percent_encoding::percent_decode;
@@ -50,6 +51,9 @@ impl<'a, F: Fields + ?Sized> RequestView<'a, F> {
             Variable::ClientSubject => {
                 self.client.subject.as_deref().unwrap_or_default().as_bytes().into()
             }
+            Variable::SecondsUntil(time) => {
+                text(seconds_until(*time, SystemTime::now()).to_string())
+            }
             Variable::Header(name) => self.header(name.as_str()).unwrap_or_default(),
             Variable::Cookie(name) => first_value(cookie_pairs(self.head.fields), name).into(),
             Variable::Parameter(name) => {
@@ -77,6 +81,13 @@ impl<'a, F: Fields + ?Sized> RequestView<'a, F> {
     pub fn parameters(&self) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a, F> {
         path::query(self.target).split(|&byte| byte == b'&').map(name_and_value)
     }
+}
+
+/// The seconds from `now` until it is next `time_of_day` in UTC: at least one, and at most a day.
+fn seconds_until(time_of_day: u32, now: SystemTime) -> u64 {
+    const DAY: u64 = 86_400;
+    let now = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+    DAY - (now + DAY - u64::from(time_of_day)) % DAY
 }
 
 /// As in nginx: the first `name=`, in any letter case.
@@ -165,5 +176,19 @@ impl<'a> Variables<'a> {
                 add(name, value.trim_ascii());
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_time_of_day_that_has_come_is_tomorrows() {
+        let at = |seconds: u64| UNIX_EPOCH + Duration::from_secs(10 * 86_400 + seconds);
+        let waits = [0, 1799, 1800, 1801].map(|now| seconds_until(1800, at(now)));
+        assert_eq!(waits, [1800, 1, 86_400, 86_399]);
     }
 }
