@@ -71,7 +71,7 @@ impl ChosenFile<'_> {
         part: &mut FilePart,
     ) -> Result<Reply, Reply> {
         let size = self.version.size;
-        let kind = self.content_type.or_else(|| mime_guess::from_path(self.name).first_raw());
+        let kind = self.content_type.or_else(|| type_of(self.name));
         let kind = kind.unwrap_or("application/octet-stream");
         let would_mix_codings = || {
             (self.coding.is_some() || compressed.includes(kind.as_bytes()))
@@ -100,5 +100,24 @@ impl ChosenFile<'_> {
             .with("Content-Type", kind)
             .with("Content-Length", itoa::Buffer::new().format(part.length))
             .with("Accept-Ranges", "bytes"))
+    }
+}
+
+/// The media type of a file. The table's type for WOFF is one that RFC 8081 has replaced.
+fn type_of(name: &Path) -> Option<&'static str> {
+    match mime_guess::from_path(name).first_raw()? {
+        "application/font-woff" => Some("font/woff"),
+        kind => Some(kind),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn web_fonts_have_their_registered_types() {
+        let types = ["a.woff", "a.woff2"].map(|name| type_of(Path::new(name)));
+        assert_eq!(types, [Some("font/woff"), Some("font/woff2")]);
     }
 }
