@@ -787,3 +787,13 @@ fn a_time_of_day_and_the_caches_status_become_variables() {
     assert_contains(&import.yaml, "{cache_status}");
     assert_contains(&import.report, "its time of day is UTC");
 }
+
+#[test]
+fn a_limit_that_a_rewrite_always_leaves_behind_is_unneeded() {
+    let import = Import::text(format!(
+        "limit_req_zone $binary_remote_addr zone=a:1m rate=1r/s;
+        server {{ {PROXY} location /rw {{ limit_req zone=a; rewrite ^ /g last; }} }}"
+    ));
+    assert_contains(&import.report, "unneeded: `limit_req` is never applied");
+    assert_eq!(import.code, 0);
+}

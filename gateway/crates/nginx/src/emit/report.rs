@@ -161,7 +161,9 @@ fn verdict(directive: &Directive) -> (Loss, String) {
     let name = &*directive.name.replacen("grpc_", "proxy_", 1);
     let is_among = |starts: &str| starts.split(' ').any(|start| name.starts_with(start));
     let is_off = directive.first() == "off";
-    if access::is_foreign_rule(directive)
+    if directive.is_passed_over() {
+        (Loss::Unneeded, "is never applied, since a rewrite leaves its location first".into())
+    } else if access::is_foreign_rule(directive)
         || ["limit_conn", "limit_req", "set_real_ip_from", "real_ip_header"].contains(&name)
     {
         (Loss::Access, "has no equivalent here".into())

@@ -14,6 +14,7 @@ pub struct Directive {
     file: Rc<str>,
     line: usize,
     is_read: Cell<bool>,
+    is_passed_over: Cell<bool>,
     remarks: RefCell<BTreeSet<(Loss, String)>>,
 }
 
@@ -34,8 +35,8 @@ pub enum Loss {
 
 impl Directive {
     pub fn new(name: String, args: Vec<String>, file: Rc<str>, line: usize) -> Self {
-        let (is_read, remarks) = Default::default();
-        Self { name, args, block: None, file, line, is_read, remarks }
+        let (is_read, is_passed_over, remarks) = Default::default();
+        Self { name, args, block: None, file, line, is_read, is_passed_over, remarks }
     }
 
     pub fn is_block(&self) -> bool {
@@ -78,6 +79,15 @@ impl Directive {
 
     pub fn is_read(&self) -> bool {
         self.is_read.get()
+    }
+
+    /// Notes that some requests leave its block before nginx would apply it.
+    pub fn pass_over(&self) {
+        self.is_passed_over.set(true);
+    }
+
+    pub fn is_passed_over(&self) -> bool {
+        self.is_passed_over.get()
     }
 
     /// `text` continues a sentence that starts with the directive, and must not quote values that

@@ -65,6 +65,13 @@ pub fn pass_over(scope: &Scope<'_>) {
     scope.all("limit_conn");
 }
 
+/// Notes that a rewrite takes requests to another location before the limits in force count them.
+pub fn leave_behind(scope: &Scope<'_>) {
+    for limit in ["limit_req", "limit_conn"].into_iter().flat_map(|name| scope.peek(name)) {
+        limit.pass_over();
+    }
+}
+
 /// `None` if the key is empty for these requests, which nginx then leaves unlimited. The error says why the
 /// limit is lost, continuing "`DIRECTIVE` ...".
 fn translate(

@@ -167,6 +167,7 @@ impl<'s, 'a> Phases<'s, 'a> {
                     self.answer(step, action, block, &scope, requests)
                 }
                 None if has_new_uri => {
+                    limits::leave_behind(scope);
                     self.restart(block, requests, |requests| self.search(requests))
                 }
                 None => self.serve(location, condition, requests),
