@@ -78,10 +78,11 @@ const PROTECTIVE: [(&str, &str); 6] = [
 ];
 
 const ALWAYS: &str = "note: unlike nginx, the gateway always sets X-Forwarded-* and X-Request-Id, follows \
-    X-Accel-Redirect only to `internal` locations, and refuses ambiguous paths. It is stricter too: a guard also covers its \
-    path in other letter cases and where a regex location takes it, \
-    the default server's guards cover other hosts on the same pool, clients cannot send \
-    identity headers, and dotfiles are not served; see \"Moving from nginx\"\n";
+    X-Accel-Redirect only to `internal` locations, takes files' types from its own table, and refuses ambiguous \
+    paths. It is stricter too: a guard, a limit or `internal` also covers its path in other letter cases, without \
+    its final slash and where a regex location takes it, the default server's guards and limits cover other hosts \
+    on the same pool, clients cannot send identity headers, and dotfiles are not served; see \
+    \"Moving from nginx\"\n";
 
 pub struct Report {
     /// The verdict, and then a line a loss: the most serious last, and otherwise in the order of the files.

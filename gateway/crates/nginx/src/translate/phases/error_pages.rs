@@ -168,7 +168,7 @@ impl<'a> Phases<'_, 'a> {
                 .with("status", status.filter(|status| (200..600).contains(status)).map(u64::from))
         };
         let (loss, why) = match handler.map(|(handler, _)| handler) {
-            Some(Handler { files: Some(files), .. })
+            Some(Handler { files: Some(files), action, .. })
                 if files.paths.first().and_then(Value::as_text).is_some() =>
             {
                 let path = format!("{}{}", files.root.trim_end_matches('/'), files.paths[0].head());
@@ -182,7 +182,10 @@ impl<'a> Phases<'_, 'a> {
                     );
                     return Ok(Some(Map::default().with("file", path).and(with_status(200))));
                 }
-                (Loss::Dropped, "names a file that is missing here, or larger than 1 MiB")
+                match action {
+                    Action::Proxy(_) => (Loss::Routing, "leads to a backend"),
+                    _ => (Loss::Dropped, "names a file that is missing here, or larger than 1 MiB"),
+                }
             }
             Some(Handler { action: Action::Respond { status, body }, files: None, .. }) => {
                 let status = if body.is_some() {
