@@ -198,3 +198,16 @@ async fn a_refusal_has_the_headers_of_its_own_location_and_not_the_services_body
     let expected = ["guard false", "app false", "app true"];
     assert_eq!(through_both(Site::new(), &http, probe).await, expected);
 }
+
+#[tokio::test]
+#[ignore = "needs nginx"]
+async fn hiding_a_backends_header_leaves_the_one_that_nginx_adds() {
+    let ([app], address) = (backends().await, unused_address());
+    app.always(Reply::ok().header("Cache-Control", "no-store"));
+    let http = format!(
+        "server {{ listen {address}; location / {{
+            expires 1m; proxy_hide_header Cache-Control; proxy_pass http://{app}; }} }}"
+    );
+    let probe = async || vec![Answer::of(address, "GET /").await.header("cache-control")];
+    assert_eq!(through_both(Site::new(), &http, probe).await, ["max-age=60"]);
+}

@@ -171,11 +171,12 @@ pub fn for_responses(
     let usual = Some(usual.into_yaml()).filter(|edits| !edits.is_empty());
     let statuses = STATUSES.map(|status| Yaml::Scalar(status.into())).to_vec();
     let usual = usual.map(|edits| edits.with("statuses", statuses));
-    // `expires` replaces, and so must come before what `always` adds.
+    // `expires` replaces, and so must come before what `always` adds, but after the backend's headers are hidden.
     let blocks = if scope.peek("expires").is_empty() {
-        [Some(always.into_yaml()), usual]
+        [Some(always.into_yaml()), usual, None]
     } else {
-        [usual, Some(always.into_yaml())]
+        let hidden = Edits { remove: std::mem::take(&mut always.remove), ..Edits::default() };
+        [Some(hidden.into_yaml()), usual, Some(always.into_yaml())]
     };
     let charset = charset::read(scope, target.is_none());
     Ok(blocks.into_iter().chain([charset]).flatten().filter(|block| !block.is_empty()).collect())
