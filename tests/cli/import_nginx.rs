@@ -259,6 +259,10 @@ fn other_losses_are_listed_and_the_exit_status_is_0() {
         ("listen 80; listen 443 quic;", "dropped: `listen 443`"),
         ("add_header X-Took $request_time;", "dropped: `add_header X-Took`"),
         ("include proxy_params;", "dropped: `include proxy_params`"),
+        (
+            "location /a { proxy_pass http://10.0.0.1/b?$args; }",
+            "changed: `proxy_pass` sends no `?`",
+        ),
         ("expires 1y;", "changed: `expires`"),
         ("location @unused { }", "unneeded: `location @unused`"),
         ("sub_filter a b;", "dropped: `sub_filter`"),

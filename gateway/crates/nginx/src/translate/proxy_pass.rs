@@ -136,6 +136,10 @@ fn new_target(
     requests: &mut Requests,
 ) -> Option<NewTarget> {
     let is_fixed = !target.directive.first().contains('$');
+    let ends_in_query = |uri: &Value| uri.text_template().ends_with("?{query}");
+    if target.uri.as_ref().is_some_and(ends_in_query) {
+        target.directive.remark(Loss::Changed, "sends no `?` if the query is empty");
+    }
     let path = match &target.uri {
         Some(uri) if !is_fixed && uri.head().starts_with('?') => {
             return Some(NewTarget::Whole(Value::text("/").and(uri)));
