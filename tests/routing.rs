@@ -6,6 +6,7 @@ mod auth_refusals;
 pub mod compression;
 mod cookie_flags;
 mod cors;
+mod discarded_bodies;
 mod files;
 mod guards;
 mod intercepted_errors;

@@ -49,3 +49,27 @@ pub async fn fill_spool(
     })
     .await
 }
+
+/// Reads the request's body to its end and keeps none of it, so no stage sees it either. `read_timeout` limits
+/// each wait for the client.
+pub async fn drain(
+    exchange: &mut Exchange<'_, impl Client>,
+    read_timeout: Duration,
+) -> Result<(), Failure> {
+    let mut piece = Vec::new();
+    while !exchange.client.is_body_done() {
+        let deadline = Instant::now() + read_timeout;
+        poll_fn(|cx| match exchange.client.poll_body(cx, &mut piece) {
+            Poll::Pending => {
+                exchange.timer.poll_until(cx, deadline).map(|()| Err(Failure::CLIENT_READ_TIMEOUT))
+            }
+            read => read,
+        })
+        .await?;
+        piece.clear();
+        if let Some(state) = exchange.state {
+            state.check_body_size(exchange.client.outcome().body_bytes_received)?;
+        }
+    }
+    Ok(())
+}

@@ -9,7 +9,7 @@ use evenkeel_policy::{Attempts, BodyWait, Failure};
 use tokio::time::Instant;
 
 use super::buffer_room::BufferRoom;
-use super::buffering::fill_spool;
+use super::buffering::{drain, fill_spool};
 use super::exchange::Exchange;
 use super::outgoing::Outgoing;
 use super::reply::send_continue;
@@ -24,6 +24,8 @@ pub struct Proxied {
     pub attempts: Attempts,
     pub outgoing: Outgoing,
     pub expects_continue: bool,
+    /// The request has a body, which the backend is not to get.
+    pub discards_body: bool,
     pub body_wait: BodyWait,
     /// The length of the request's body, if the client has given one.
     pub body_length: Option<u64>,
@@ -39,6 +41,10 @@ impl Proxied {
         room: BufferRoom<'_>,
         mut now: Instant,
     ) -> Result<(), Failure> {
+        if self.discards_body {
+            Box::pin(self.discard_body(exchange)).await?;
+            now = Instant::now();
+        }
         if exchange.client.is_body_done() {
             exchange.stages.iter_mut().for_each(|stage| stage.see_request_piece(&[], true));
         } else {
@@ -86,6 +92,21 @@ impl Proxied {
     ) -> Result<(), Failure> {
         self.outgoing.upload.drop_spool();
         deliver_rest(exchange, &mut self.attempts).await
+    }
+
+    /// Reads the request's body to its end, and frames an empty one for the backend.
+    async fn discard_body(
+        &mut self,
+        exchange: &mut Exchange<'_, impl Client>,
+    ) -> Result<(), Failure> {
+        if self.expects_continue && !exchange.client.is_body_done() {
+            send_continue(exchange).await?;
+        }
+        let read_timeout = exchange.client.read_timeout().unwrap_or(self.attempts.timeouts().read);
+        within_total_timeout(self.attempts.deadline, pin!(drain(exchange, read_timeout))).await?;
+        self.outgoing.frame_body(Some(0), self.attempts.config.protocol);
+        self.attempts.refresh_settings();
+        Ok(())
     }
 
     /// Waits for the request's body. No backend has been chosen yet.

@@ -259,6 +259,7 @@ impl Request {
         self.next = match Outgoing::new(&edited, self.is_fast) {
             Ok(outgoing) => Next::Forward(Proxied {
                 expects_continue: edits.expects_continue,
+                discards_body: edits.discards_body && body_length != Some(0),
                 attempts,
                 outgoing,
                 body_wait,

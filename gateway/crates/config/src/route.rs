@@ -188,6 +188,8 @@ pub struct RouteConfig {
     /// A larger request body gets 413. 0 is no limit.
     #[serde(with = "Size::<0, { 1 << 50 }>")]
     pub max_body_size: u64,
+    /// Read a request's body, but send the backend an empty one.
+    pub discard_body: bool,
     /// Which bodies are held, so that slow clients do not keep backends busy.
     pub buffer: RouteBuffer,
     /// Limits on waiting for backends. Each key replaces the pool's.

@@ -64,6 +64,8 @@ pub struct RequestEdits<'a, F: ?Sized> {
     pub is_tunnel: bool,
     /// The client waits for a 100 before it sends its body. The gateway sends that itself.
     pub expects_continue: bool,
+    /// The client's body, if it has one, is kept from the backend, and so is its length.
+    pub discards_body: bool,
     /// The request has a `Connection` that may name other fields.
     has_nominations: bool,
     /// The body comes in chunks, so any `Content-Length` is wrong.
@@ -102,7 +104,10 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
             (request.version == Version::HTTP_2, pool.protocol == Protocol::Http2);
         let is_chunked = !routed.is_ordinary && fields.value("transfer-encoding").is_some();
         let is_downgrade = is_from_http2 && !is_for_http2;
+        let discards_body = route.is_some_and(|route| route.config.discard_body)
+            && fields.content_length() != Some(0);
         Self {
+            discards_body,
             replaces_host: (target.is_some() || is_from_http2) && !authority.is_empty(),
             joined_cookies: is_downgrade.then(|| fields.joined("cookie", "; ")).flatten(),
             is_tunnel: !routed.is_ordinary
@@ -113,7 +118,7 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
             has_nominations: !routed.is_ordinary && fields.value("connection").is_some(),
             is_chunked,
             takes_trailers: is_from_http2 && is_for_http2 && fields.has_item("te", "trailers"),
-            length: (!routed.is_ordinary && !is_chunked)
+            length: (!routed.is_ordinary && !is_chunked && !discards_body)
                 .then(|| fields.items("content-length").nth(1))
                 .flatten(),
             drops_range: route.is_some_and(|route| route.config.compression.is_on())
@@ -203,7 +208,8 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
             || (self.guarded.is_some() && self.is_removed_by_guard(name))
             || self.identity_headers.iter().any(|own| is_same_to_cgi(own, name))
             || self.copying.is_some_and(|routed| self.is_in_copy_headers(routed, name))
-            || ((self.length.is_some() || self.is_chunked) && is_among(name, &["content-length"]))
+            || ((self.length.is_some() || self.is_chunked || self.discards_body)
+                && is_among(name, &["content-length"]))
             || (self.drops_range && is_among(name, &["range", "if-range"]))
             || (self.replaces_host && is_among(name, &["host"]))
             || (self.joined_cookies.is_some() && is_among(name, &["cookie"]))
