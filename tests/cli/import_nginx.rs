@@ -268,7 +268,6 @@ fn other_losses_are_listed_and_the_exit_status_is_0() {
         ("sub_filter a b;", "dropped: `sub_filter`"),
         ("ssi on;", "dropped: `ssi`"),
         ("set $limit_rate 1k;", "dropped: `set`"),
-        ("proxy_pass_request_body off;", "changed: `proxy_pass_request_body`"),
         ("ignore_invalid_headers off; location /a/ { real_ip_header A; }", "unneeded: `ignore_"),
         ("proxy_cache_min_uses 2;", "dropped: `proxy_cache_min_uses`"),
         ("chunked_transfer_encoding off;", "dropped: `chunked_transfer_encoding`"),
@@ -800,4 +799,10 @@ fn a_limit_that_a_rewrite_always_leaves_behind_is_unneeded() {
     ));
     assert_contains(&import.report, "unneeded: `limit_req` is never applied");
     assert_eq!(import.code, 0);
+}
+
+#[test]
+fn a_body_that_nginx_kept_from_the_backend_is_discarded() {
+    let import = Import::text(format!("server {{ proxy_pass_request_body off; {PROXY} }}"));
+    assert_eq!(import.value()["routes"][0]["discard_body"], true);
 }

@@ -49,12 +49,14 @@ pub fn read<'a>(
     let cache =
         if target.is_grpc { None } else { cache::route_cache(scope, requests.is_side_trip)? };
     let cache = cache.map_or_else(Map::default, |cache| Map::default().always("cache", cache));
+    let passes_body = target.is_grpc || scope.is_on_by_default("proxy_pass_request_body")?;
     let proxy = Proxy {
         pool,
         target: new_target,
         request_headers,
         settings: rewrites
-            .with("max_body_size", body_limit(scope, requests)?)
+            .with("max_body_size", requests.body_limit.clone().map(|limit| limit.text))
+            .with("discard_body", (!passes_body).then_some(true))
             .with("buffer", buffer(&target, scope)?)
             .and(attempt_limits)
             .and(cache),
@@ -98,22 +100,6 @@ pub fn keep_to_method<'a>(
     own.matcher.methods =
         reading.filter(|name| listed.is_empty() || listed.contains(name)).collect();
     if own.matcher.methods.is_empty() { vec![others] } else { vec![own, others] }
-}
-
-/// The route's `max_body_size`. A body that nginx kept from the backend is refused.
-fn body_limit(scope: &Scope<'_>, requests: &Requests) -> Result<Option<String>> {
-    let mut limit = requests.body_limit.clone().map(|limit| limit.text);
-    // The subrequest of `auth` has no body anyway.
-    if !scope.is_on_by_default("proxy_pass_request_body")? && !requests.is_side_trip {
-        for flag in scope.peek("proxy_pass_request_body") {
-            flag.remark(
-                Loss::Changed,
-                "gives 413 to a request with a body, which nginx sent on without it",
-            );
-        }
-        limit = Some("1B".into());
-    }
-    Ok(limit)
 }
 
 /// The route's `buffer`. nginx's defaults become the gateway's, which differ only for a body in chunks that pauses.
