@@ -437,3 +437,13 @@ fn a_body_that_nginx_kept_from_the_backend_is_discarded() {
     let import = Import::text(format!("server {{ proxy_pass_request_body off; {PROXY} }}"));
     assert_eq!(import.value()["routes"][0]["discard_body"], true);
 }
+
+#[test]
+fn an_internal_location_passes_on_a_header_of_the_response_that_named_it() {
+    let import = Import::text(format!(
+        "server {{ listen 8080; {PROXY}
+        location /f/ {{ internal; alias /srv/f/; add_header X-Tag $upstream_http_x_tag; }} }}"
+    ));
+    assert_contains(&import.yaml, "{response:x-tag}");
+    assert!(!import.report.contains("no equivalent"), "{}", import.report);
+}

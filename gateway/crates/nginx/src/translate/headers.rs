@@ -148,6 +148,15 @@ pub fn for_responses(
             if target.is_some() { Value::variable("cache_status") } else { Value::default() };
         answered.to_mut().variables.insert(CACHE_STATUS.into(), Some(value));
     }
+    // With no backend of its own, an internal location still sees the headers of the response that named it.
+    if requests.is_internal && target.is_none() {
+        for name in texts(scope, "add_header").into_iter().flat_map(names_in) {
+            if let Some(header) = name.strip_prefix("upstream_http_") {
+                let value = Value::variable(format!("response:{}", header.replace('_', "-")));
+                answered.to_mut().variables.insert(name, Some(value));
+            }
+        }
+    }
     for directive in in_force(scope, "add_header", context)? {
         let (name, text, edits) = match directive.words()[..] {
             [name, text] => (name, text, &mut usual),
