@@ -79,6 +79,11 @@ impl<'a> Phases<'_, 'a> {
     pub(super) fn accel_redirect(&self, scope: &Scope<'_>) -> Option<bool> {
         let mut ignored = scope.peek("proxy_ignore_headers").iter().flat_map(|list| &list.args);
         let is_ignored = ignored.any(|name| name.eq_ignore_ascii_case("x-accel-redirect"));
+        for list in scope.peek("proxy_ignore_headers").iter().filter(|list| list.args.len() == 1) {
+            if list.first().eq_ignore_ascii_case("x-accel-redirect") {
+                list.read();
+            }
+        }
         (self.context.has_internal_routes && (is_ignored || !self.server.takes_redirects))
             .then_some(false)
     }
