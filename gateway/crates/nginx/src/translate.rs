@@ -8,6 +8,7 @@ pub mod context;
 mod cookie_flags;
 mod gzip;
 mod headers;
+mod internal_locations;
 mod limits;
 mod locations;
 mod maps;

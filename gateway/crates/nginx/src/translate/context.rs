@@ -12,7 +12,7 @@ use crate::model::variables::Definitions;
 use crate::parse::directive::Directive;
 use crate::parse::pcre::Regex;
 use crate::pools::Pools;
-use crate::translate::phases::internal;
+use crate::translate::internal_locations;
 
 /// Rewrites and conditions multiply the cases, so the work has a limit of its own.
 const MAX_STEPS: usize = 5_000_000;
@@ -39,7 +39,7 @@ impl<'a> Context<'a> {
         let (definitions, pools) = (Definitions::read(http), Pools::new(http, files)?.into());
         let servers = http.iter().filter(|directive| directive.name == "server").count();
         let max_steps = MAX_STEPS + servers * STEPS_FOR_A_SERVER;
-        let has_internal_routes = http.iter().any(internal::takes_redirects);
+        let has_internal_routes = http.iter().any(internal_locations::takes_redirects);
         let read_elsewhere = liveness::read_elsewhere(http);
         Ok(Self {
             read_elsewhere,

@@ -13,9 +13,9 @@ use crate::parse::pcre::Regex;
 use crate::parse::scope::Scope;
 use crate::parse::values::accepted;
 use crate::translate::context::Context;
+use crate::translate::internal_locations;
 use crate::translate::locations::Locations;
 use crate::translate::maps;
-use crate::translate::phases::internal;
 
 pub struct Server<'a> {
     pub block: &'a Directive,
@@ -46,7 +46,7 @@ impl<'a> Server<'a> {
             hosts: BTreeSet::new(),
             patterns: Vec::new(),
             locations,
-            takes_redirects: internal::takes_redirects(block),
+            takes_redirects: internal_locations::takes_redirects(block),
         };
         for directive in directives {
             // These two are the customary ways to give a server no name.

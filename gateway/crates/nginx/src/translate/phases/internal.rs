@@ -7,29 +7,9 @@ use crate::model::handler::Action;
 use crate::model::requests::Requests;
 use crate::parse::directive::{Directive, Loss};
 use crate::parse::scope::Scope;
+use crate::translate::internal_locations::has_other_use;
 use crate::translate::locations::Location;
 use crate::translate::servers::Server;
-
-/// Whether `server` has a backend, and an internal location that is there for it to name.
-pub fn takes_redirects(server: &Directive) -> bool {
-    let is_for_backends =
-        |block: &Directive| block.child("internal").is_some() && !has_other_use(block, server);
-    any_within(server, &is_for_backends) && any_within(server, &|own| own.name == "proxy_pass")
-}
-
-/// Whether the location is named, or is the very target of a subrequest or of an error page.
-fn has_other_use(location: &Directive, server: &Directive) -> bool {
-    let Some(path) = location.args.last() else { return false };
-    let leads_there = |own: &Directive| {
-        matches!(&*own.name, "auth_request" | "error_page" | "mirror")
-            && own.args.last() == Some(path)
-    };
-    path.starts_with('@') || any_within(server, &leads_there)
-}
-
-fn any_within(block: &Directive, test: &impl Fn(&Directive) -> bool) -> bool {
-    block.children().iter().any(|child| test(child) || any_within(child, test))
-}
 
 /// Reports the internal locations of `server` that other servers' backends can name too. The routes of a default
 /// server, and those for a wildcard or a regex, take the hosts of others wherever those have no route of their own.
