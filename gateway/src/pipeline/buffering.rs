@@ -4,13 +4,14 @@ use std::future::poll_fn;
 use std::task::Poll;
 use std::time::Duration;
 
-use evenkeel_policy::{BodyWait, Failure};
+use evenkeel_policy::{BodyWait, Failure, RequestState};
 use tokio::time::Instant;
 
 use super::buffer_room::BufferRoom;
 use super::exchange::Exchange;
 use crate::buffers::{Direction, Spool};
 use crate::downstream::Client;
+use crate::timer::Timer;
 
 /// A body of unknown length that is silent for this long is taken for a stream.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -53,22 +54,24 @@ pub async fn fill_spool(
 /// Reads the request's body to its end and keeps none of it, so no stage sees it either. `read_timeout` limits
 /// each wait for the client.
 pub async fn drain(
-    exchange: &mut Exchange<'_, impl Client>,
+    client: &mut impl Client,
+    timer: &mut Timer,
+    state: Option<&RequestState>,
     read_timeout: Duration,
 ) -> Result<(), Failure> {
     let mut piece = Vec::new();
-    while !exchange.client.is_body_done() {
+    while !client.is_body_done() {
         let deadline = Instant::now() + read_timeout;
-        poll_fn(|cx| match exchange.client.poll_body(cx, &mut piece) {
+        poll_fn(|cx| match client.poll_body(cx, &mut piece) {
             Poll::Pending => {
-                exchange.timer.poll_until(cx, deadline).map(|()| Err(Failure::CLIENT_READ_TIMEOUT))
+                timer.poll_until(cx, deadline).map(|()| Err(Failure::CLIENT_READ_TIMEOUT))
             }
             read => read,
         })
         .await?;
         piece.clear();
-        if let Some(state) = exchange.state {
-            state.check_body_size(exchange.client.outcome().body_bytes_received)?;
+        if let Some(state) = state {
+            state.check_body_size(client.outcome().body_bytes_received)?;
         }
     }
     Ok(())

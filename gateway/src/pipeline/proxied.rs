@@ -103,7 +103,11 @@ impl Proxied {
             send_continue(exchange).await?;
         }
         let read_timeout = exchange.client.read_timeout().unwrap_or(self.attempts.timeouts().read);
-        within_total_timeout(self.attempts.deadline, pin!(drain(exchange, read_timeout))).await?;
+        within_total_timeout(
+            self.attempts.deadline,
+            pin!(drain(exchange.client, exchange.timer, exchange.state, read_timeout)),
+        )
+        .await?;
         self.outgoing.frame_body(Some(0), self.attempts.config.protocol);
         self.attempts.refresh_settings();
         Ok(())

@@ -1,14 +1,13 @@
 //! A request whose backend's response is not for the client.
 
-use std::future::poll_fn;
 use std::ops::ControlFlow;
-use std::task::Poll;
 
 use evenkeel_policy::{Attempts, Diversion, DownstreamPeer, Failure, FailureKind, Outcome, Policy};
 use tokio::time::Instant;
 
 use super::{Next, Request};
 use crate::downstream::Client;
+use crate::pipeline::buffering::drain;
 use crate::pipeline::reply::send_reply;
 use crate::pipeline::resources::Pipeline;
 use crate::timer::Timer;
@@ -70,20 +69,7 @@ impl Request {
     ) -> Result<(), Failure> {
         let attempts = self.next.attempts().ok_or(NOT_FORWARDED)?;
         let limit = client.read_timeout().unwrap_or(attempts.timeouts().read);
-        let mut piece = Vec::new();
-        while !client.is_body_done() {
-            let deadline = Instant::now() + limit;
-            poll_fn(|cx| match client.poll_body(cx, &mut piece) {
-                Poll::Pending => {
-                    timer.poll_until(cx, deadline).map(|()| Err(Failure::CLIENT_READ_TIMEOUT))
-                }
-                read => read,
-            })
-            .await?;
-            piece.clear();
-            self.state.check_body_size(client.outcome().body_bytes_received)?;
-        }
-        Ok(())
+        drain(client, timer, Some(&self.state), limit).await
     }
 
     #[cold]
