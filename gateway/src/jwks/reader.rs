@@ -13,8 +13,8 @@ use reqwest::redirect::Policy;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::upstream::client_builder;
 use crate::upstream::fetch::{Fetch, TIMEOUT};
+use crate::upstream::{client_builder, client_for_scheme};
 
 /// The least time between two reads of a URL, however many tokens name unknown keys.
 const URL_PAUSE: Duration = Duration::from_secs(1);
@@ -111,9 +111,7 @@ fn client_for(url: &reqwest::Url) -> anyhow::Result<reqwest::Client> {
             attempt.stop()
         }
     });
-    let builder = client_builder().redirect(redirects);
-    let builder = if url.scheme() == "https" { builder } else { builder.tls_certs_only([]) };
-    builder.build().map_err(|error| anyhow::anyhow!("cannot set up TLS: {error:?}"))
+    client_for_scheme(client_builder().redirect(redirects), url)
 }
 
 /// Only changes are logged, so a long outage takes one line.
