@@ -11,6 +11,7 @@ mod metrics;
 mod process_metrics;
 mod recent_cache_results;
 mod recent_refusals;
+mod sample_window;
 mod span_exporter;
 mod spans;
 mod split_metrics;

@@ -1,17 +1,17 @@
 //! How well the cache has done in the last minute.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use evenkeel_policy::{CacheResult, RequestCounters};
-use parking_lot::Mutex;
+
+use super::sample_window::SampleWindow;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
 const MAX_SAMPLES: usize = 12;
 
 /// A minute's samples of the totals, oldest first.
 #[derive(Default)]
-pub struct RecentCacheResults(Mutex<VecDeque<Totals>>);
+pub struct RecentCacheResults(SampleWindow<Totals, MAX_SAMPLES>);
 
 #[derive(Clone, Copy, Default)]
 struct Totals {
@@ -44,18 +44,11 @@ impl RecentCacheResults {
     }
 
     fn sample(&self, totals: Totals) {
-        let mut samples = self.0.lock();
-        if samples.len() == MAX_SAMPLES {
-            samples.pop_front();
-        }
-        samples.push_back(totals);
+        self.0.push(totals);
     }
 
     fn share_until(&self, now: Totals) -> Option<f64> {
-        let samples = self.0.lock();
-        // In the process's first minute, every request is recent.
-        let start = samples.front().filter(|_| samples.len() == MAX_SAMPLES);
-        let start = start.copied().unwrap_or_default();
+        let start = self.0.start().unwrap_or_default();
         let answered = now.answered.saturating_sub(start.answered);
         let all = answered + now.missed.saturating_sub(start.missed);
         (all > 0).then(|| answered as f64 / all as f64)

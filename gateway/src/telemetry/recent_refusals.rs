@@ -1,17 +1,17 @@
 //! How many requests and connections the gateway has turned away in the last minute.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use evenkeel_policy::RequestCounters;
-use parking_lot::Mutex;
+
+use super::sample_window::SampleWindow;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_SAMPLES: usize = 60;
 
 /// A minute's samples of each cause's total, oldest first.
 #[derive(Default)]
-pub struct RecentRefusals(Mutex<VecDeque<Vec<u64>>>);
+pub struct RecentRefusals(SampleWindow<Vec<u64>, MAX_SAMPLES>);
 
 /// The refusals that had one cause.
 pub struct RefusalCount {
@@ -31,21 +31,16 @@ impl RecentRefusals {
     }
 
     fn sample(&self, counters: &RequestCounters) {
-        let mut samples = self.0.lock();
-        if samples.len() == MAX_SAMPLES {
-            samples.pop_front();
-        }
-        samples.push_back(counters.refusals.totals().map(|(_, total)| total).collect());
+        self.0.push(counters.refusals.totals().map(|(_, total)| total).collect());
     }
 
     /// The counts of every cause, up to this moment.
     pub fn counts(&self, counters: &RequestCounters) -> Vec<RefusalCount> {
-        let samples = self.0.lock();
-        // In the process's first minute, every refusal is recent.
-        let minute_ago = samples.front().filter(|_| samples.len() == MAX_SAMPLES);
+        let minute_ago = self.0.start();
         let causes = counters.refusals.totals().zip(counters.refusals.descriptions());
         let count = |(index, ((cause, total), description)): (usize, ((_, u64), _))| {
-            let last_minute = total.saturating_sub(minute_ago.map_or(0, |totals| totals[index]));
+            let last_minute =
+                total.saturating_sub(minute_ago.as_ref().map_or(0, |totals| totals[index]));
             RefusalCount { cause, description, last_minute, total }
         };
         causes.enumerate().map(count).collect()
