@@ -136,7 +136,7 @@ async fn policy(config: &Arc<Config>) -> Policy {
     let mut pool_refs = HashMap::new();
     for (name, settings) in &config.pools {
         let (pool, _reconciler) = Pool::start(name, Arc::default());
-        pool.configure(Arc::new(settings.clone()), Vec::new(), InitialHealth::new());
+        pool.configure(settings.clone(), Vec::new(), InitialHealth::new());
         pool.settled().await;
         pool_refs.insert(&**name, Arc::new(PoolRef::new(pool)));
     }

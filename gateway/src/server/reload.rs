@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use evenkeel_config::{Config, ConfigError, ListenerTls, Token};
+use evenkeel_config::{Config, ConfigError, ListenerTls, PoolConfig, Token};
 use evenkeel_policy::{AccessLog, Policy, Router, Tracer};
 use evenkeel_pool::{Change, InitialHealth};
 use futures::FutureExt;
@@ -142,7 +142,7 @@ impl Reloader {
     /// Starts the pools and sources that are new in `config`. The other pools and sources carry on,
     /// with all their state.
     fn prepare_pools(&self, config: &Config) -> RunningPools {
-        let prepare = |(name, pool): (&String, _)| {
+        let prepare = |(name, pool): (&String, &Arc<PoolConfig>)| {
             let (previous, overrides) = (self.pools.get(name), &self.shared.overrides);
             (name.clone(), RunningPool::prepare(name, pool, previous, overrides))
         };

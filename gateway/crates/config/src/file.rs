@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::diagnostics::advice;
 use crate::diagnostics::error::ConfigError;
@@ -16,7 +16,7 @@ use crate::effective::EffectiveConfig;
 use crate::effective::setting::Setting;
 use crate::pool::PoolConfig;
 use crate::pool::backends::{self, MAX_BACKENDS};
-use crate::pool::destinations::{self, DestinationId};
+use crate::pool::destinations::DestinationId;
 use crate::route::RouteConfig;
 use crate::route::limits;
 use crate::route::loader::Loader;
@@ -75,15 +75,12 @@ pub struct Config {
     pub error_pages: ErrorPages,
     /// Where requests go: by exact host, then wildcard, then any; then by `priority`, `exact`, `regex`
     /// and the longest `path`.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "shared_routes")]
     #[schemars(length(min = 1))]
-    pub routes: Vec<RouteConfig>,
+    pub routes: Vec<Arc<RouteConfig>>,
     /// Groups of backends, by the names that routes use.
-    #[serde(default)]
-    pub pools: BTreeMap<String, PoolConfig>,
-    /// By the name of a pool.
-    #[serde(skip)]
-    destinations: HashMap<String, Vec<DestinationId>>,
+    #[serde(default, deserialize_with = "shared_pools")]
+    pub pools: BTreeMap<String, Arc<PoolConfig>>,
     /// What the admin API may show of the configuration, and its hash.
     #[serde(skip)]
     pub effective: Arc<EffectiveConfig>,
@@ -93,8 +90,21 @@ pub struct Config {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Fragment {
-    routes: Vec<RouteConfig>,
-    pools: BTreeMap<String, PoolConfig>,
+    #[serde(deserialize_with = "shared_routes")]
+    routes: Vec<Arc<RouteConfig>>,
+    #[serde(deserialize_with = "shared_pools")]
+    pools: BTreeMap<String, Arc<PoolConfig>>,
+}
+
+fn shared_routes<'de, D: Deserializer<'de>>(routes: D) -> Result<Vec<Arc<RouteConfig>>, D::Error> {
+    Ok(Vec::<RouteConfig>::deserialize(routes)?.into_iter().map(Arc::new).collect())
+}
+
+fn shared_pools<'de, D: Deserializer<'de>>(
+    pools: D,
+) -> Result<BTreeMap<String, Arc<PoolConfig>>, D::Error> {
+    let pools = BTreeMap::<String, PoolConfig>::deserialize(pools)?;
+    Ok(pools.into_iter().map(|(name, pool)| (name, Arc::new(pool))).collect())
 }
 
 impl Config {
@@ -154,7 +164,6 @@ impl Config {
         config.check_totals().map_err(|error| roots[&None].locate(error.under("pools")))?;
         config.check_tcp_pools().map_err(|error| roots[&None].locate(error.under("listeners")))?;
         config.default_to_tcp_checks(&roots.values().collect::<Vec<_>>());
-        config.destinations = destinations::by_pool(&config.pools);
         config.effective =
             EffectiveConfig::new(&settings, &config).map_err(ConfigError::new)?.into();
         Ok(config)
@@ -162,7 +171,7 @@ impl Config {
 
     /// Pools with the same static backends, or with the same discovery source, have one in common.
     pub fn destinations_of(&self, pool: &str) -> &[DestinationId] {
-        self.destinations.get(pool).map_or(&[], Vec::as_slice)
+        self.pools.get(pool).map_or(&[], |pool| &pool.destinations)
     }
 
     fn of_main_file(
@@ -267,7 +276,8 @@ impl Config {
         directory: &Path,
         loader: &mut Loader,
     ) -> Result<(), ConfigError> {
-        for (name, mut pool) in pools {
+        for (name, pool) in pools {
+            let mut pool = Arc::unwrap_or_clone(pool);
             (pool.inherited.zone, pool.inherited.dns_servers) =
                 (self.server.zone, self.server.dns_servers.clone());
             let checked = match self.pools.contains_key(&name) {
@@ -275,9 +285,10 @@ impl Config {
                 false => pool.finish(&name, directory),
             };
             checked.map_err(|error| error.under(&name).under("pools"))?;
-            self.pools.insert(name, pool);
+            self.pools.insert(name, Arc::new(pool));
         }
-        for (index, mut route) in routes.into_iter().enumerate() {
+        for (index, route) in routes.into_iter().enumerate() {
+            let mut route = Arc::unwrap_or_clone(route);
             route.position = (file.cloned(), index);
             route
                 .finish(directory, loader)
@@ -371,7 +382,7 @@ impl Config {
 
     fn check_routes(&self) -> Result<(), (&RouteConfig, ConfigError)> {
         let mut seen = HashMap::new();
-        for route in &self.routes {
+        for route in self.routes.iter().map(Arc::as_ref) {
             self.check_names(route).map_err(|error| (route, error))?;
             let key = (&route.host, &route.path, route.action.is_only_for_plain());
             if let Some(first) = route.is_plain().then(|| seen.insert(key, route)).flatten() {

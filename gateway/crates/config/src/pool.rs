@@ -21,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use self::algorithms::{HashSettings, RalbSettings, VnswrrSettings};
 use self::backends::{Entry, locate_sockets};
 use self::cpu_sources::{PollFormat, PollSettings};
+use self::destinations::DestinationId;
 use self::health::{HealthCheckConfig, PassiveHealth};
 use self::sources::{Record, SourceConfig};
 use self::sticky::Sticky;
@@ -89,6 +90,9 @@ pub struct PoolConfig {
     pub prefer_zone: Option<PreferZone>,
     #[serde(skip)]
     pub inherited: Inherited,
+    /// What `backends` and `discovery` lead to.
+    #[serde(skip)]
+    pub destinations: Vec<DestinationId>,
 }
 
 /// What a pool takes from `server`.
@@ -123,6 +127,7 @@ impl Default for PoolConfig {
             ralb: RalbSettings::default(),
             prefer_zone: None,
             inherited: Inherited::default(),
+            destinations: Vec::new(),
         }
     }
 }
@@ -339,6 +344,7 @@ impl PoolConfig {
             }
             checked.map_err(|error| error.at_index(index).under("discovery"))?;
         }
+        self.destinations = destinations::of(self);
         match &mut self.overrides {
             Some(source @ (SourceConfig::File(_) | SourceConfig::Http(_))) => {
                 source.finish(directory)

@@ -7,6 +7,7 @@ mod tcp;
 mod unguarded;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use evenkeel_algorithms::{MAX_KETAMA_WEIGHT, Ring, Settings, Weights};
 
@@ -28,7 +29,7 @@ impl Config {
         }
         warnings.extend(shadowing::hidden(&self.routes).into_iter().map(|(route, earlier)| {
             let (own, other) = (route.position(), earlier.position());
-            let shares_position = |twin: &&RouteConfig| twin.position == route.position;
+            let shares_position = |twin: &&Arc<RouteConfig>| twin.position == route.position;
             let is_one_of_many = self.routes.iter().filter(shares_position).nth(1).is_some();
             let host = if is_one_of_many { format!(" for {}", route.host) } else { String::new() };
             format!("{own}: can never match{host}, since {other} takes all its requests; remove it, or raise its `priority`")

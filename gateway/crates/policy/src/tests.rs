@@ -35,7 +35,7 @@ impl Rig {
         let config = Arc::new(Config::parse(file.as_bytes(), Path::new("")).unwrap());
         let (pool, _reconciler) = Pool::start("app", Arc::default());
         let source = Arc::new(SourceState::new("file", String::new(), false));
-        pool.configure(Arc::new(config.pools["app"].clone()), vec![source.clone()], [].into());
+        pool.configure(config.pools["app"].clone(), vec![source.clone()], [].into());
         let listed = [1, 2]
             .map(|port| (Address::Ip(([127, 0, 0, 1], port).into()), BackendParams::default()));
         pool.offer(&source, listed.into()).unwrap();

@@ -73,7 +73,7 @@ impl Rig {
         );
         let mut config = Config::parse(file.as_bytes(), Path::new("")).unwrap();
         self.pool.configure(
-            config.pools.remove("app").unwrap().into(),
+            config.pools.remove("app").unwrap(),
             vec![self.source.clone()],
             InitialHealth::new(),
         );

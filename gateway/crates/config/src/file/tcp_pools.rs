@@ -1,6 +1,7 @@
 //! The pools that get whole connections, from `tcp` or `tls.passthrough`.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::Config;
 use crate::diagnostics::error::ConfigError;
@@ -45,8 +46,10 @@ impl Config {
             });
             let has_key = |key| written.is_some_and(|check| check.node.field(key).is_some());
             if !["type", "path", "statuses", "host"].into_iter().any(has_key)
-                && let Some(check) =
-                    self.pools.get_mut(&name).and_then(|pool| pool.health_check.as_mut())
+                && let Some(check) = self
+                    .pools
+                    .get_mut(&name)
+                    .and_then(|pool| Arc::make_mut(pool).health_check.as_mut())
             {
                 check.kind = ProbeKind::Tcp;
             }

@@ -1,39 +1,23 @@
 //! Which pools lead to the same backends, and so are one destination for guards and identity headers.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use aws_lc_rs::digest::{SHA256, digest};
 
 use super::PoolConfig;
 use crate::pool::sources::SourceConfig;
-use crate::values::Endpoint;
 
-/// A number for one list of static backends or one discovery source, within one configuration.
+/// A digest of one list of static backends or one discovery source. It is the same in every configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct DestinationId(usize);
+pub struct DestinationId([u8; 16]);
 
-#[derive(PartialEq, Eq, Hash)]
-enum Key<'a> {
-    Backends(BTreeSet<&'a Endpoint>),
-    Source(String),
-    Pool(&'a str),
-}
-
-/// The destinations of each pool. Two pools are one destination if they have one in common.
-pub(crate) fn by_pool(pools: &BTreeMap<String, PoolConfig>) -> HashMap<String, Vec<DestinationId>> {
-    let (mut ids, mut by_pool) = (HashMap::new(), HashMap::new());
-    for (name, pool) in pools {
-        let mut keys: Vec<_> = pool.discovery.iter().map(|own| Key::Source(subject(own))).collect();
-        if !pool.backends.is_empty() {
-            keys.push(Key::Backends(pool.backends.iter().map(|entry| &entry.endpoint).collect()));
-        } else if keys.is_empty() {
-            keys.push(Key::Pool(name));
-        }
-        let own = keys.into_iter().map(|key| {
-            let next = DestinationId(ids.len());
-            *ids.entry(key).or_insert(next)
-        });
-        by_pool.insert(name.clone(), own.collect());
-    }
-    by_pool
+/// The destinations of a pool whose backends are sorted. Two pools are one destination if they have one in common.
+pub(crate) fn of(pool: &PoolConfig) -> Vec<DestinationId> {
+    let endpoints: Vec<_> = pool.backends.iter().map(|entry| &entry.endpoint).collect();
+    let listed = (!endpoints.is_empty()).then(|| format!("backends {endpoints:?}"));
+    let id = |subject: String| {
+        let digest = digest(&SHA256, subject.as_bytes());
+        DestinationId(std::array::from_fn(|at| digest.as_ref()[at]))
+    };
+    pool.discovery.iter().map(subject).chain(listed).map(id).collect()
 }
 
 /// What a source asks for, without the settings that say how. It may hold a secret.

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use super::RouteConfig;
 use crate::diagnostics::error::ConfigError;
@@ -29,13 +30,15 @@ impl RouteConfig {
     }
 
     /// Adds the finished route to `routes`, once for each of its hosts.
-    pub(crate) fn add_for_each_host(mut self, routes: &mut Vec<Self>) {
+    pub(crate) fn add_for_each_host(mut self, routes: &mut Vec<Arc<Self>>) {
         match self.hosts.take().filter(|hosts| hosts.len() > 1) {
             Some(hosts) => {
                 self.group_limits();
-                routes.extend(hosts.0.into_iter().map(|host| Self { host, ..self.clone() }));
+                routes.extend(
+                    hosts.0.into_iter().map(|host| Arc::new(Self { host, ..self.clone() })),
+                );
             }
-            None => routes.push(self),
+            None => routes.push(Arc::new(self)),
         }
     }
 

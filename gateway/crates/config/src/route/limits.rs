@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::de::Error;
@@ -157,9 +158,9 @@ fn check_list<'a>(
 }
 
 /// Checks that each group has one rate, since its shared counts can refill at only one.
-pub(crate) fn check_groups(routes: &[RouteConfig]) -> Result<(), (&RouteConfig, ConfigError)> {
+pub(crate) fn check_groups(routes: &[Arc<RouteConfig>]) -> Result<(), (&RouteConfig, ConfigError)> {
     let mut first_uses = HashMap::new();
-    for route in routes {
+    for route in routes.iter().map(Arc::as_ref) {
         for RateLimit { per_second, group, .. } in route.rate_limits() {
             let Some(group) = group else { continue };
             let (first, rate) = *first_uses.entry(group).or_insert((route, per_second));

@@ -1,6 +1,7 @@
 //! A route's `rollback`, and the rule for routes that share a name and so are rolled back together.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::de::Error;
@@ -51,10 +52,10 @@ impl Rollback {
 
 /// Fails on a route with a `split` that differs from an earlier one of its name, if either has `rollback`.
 pub(crate) fn check_shared_names(
-    routes: &[RouteConfig],
+    routes: &[Arc<RouteConfig>],
 ) -> Result<(), (&RouteConfig, ConfigError)> {
     let mut first_by_name = HashMap::new();
-    for route in routes.iter().filter(|route| route.action.is_split()) {
+    for route in routes.iter().map(Arc::as_ref).filter(|route| route.action.is_split()) {
         let Some(name) = &route.name else { continue };
         let first: &RouteConfig = first_by_name.entry(name).or_insert(route);
         let is_same =

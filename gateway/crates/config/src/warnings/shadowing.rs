@@ -1,6 +1,7 @@
 //! Routes that can never match, because an earlier one takes all their requests.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use crate::route::{PathMatch, RouteConfig};
 use crate::values::host_pattern::HostPattern;
@@ -10,8 +11,8 @@ const MAX_COMPARED: usize = 100;
 
 /// Each such route, with the one that hides it. It misses those hidden only by several together, or by a
 /// regex that differs from their own.
-pub(crate) fn hidden(routes: &[RouteConfig]) -> Vec<(&RouteConfig, &RouteConfig)> {
-    let mut ordered: Vec<_> = routes.iter().collect();
+pub(crate) fn hidden(routes: &[Arc<RouteConfig>]) -> Vec<(&RouteConfig, &RouteConfig)> {
+    let mut ordered: Vec<_> = routes.iter().map(Arc::as_ref).collect();
     ordered.sort_by_cached_key(|route| route.rank());
     let mut earlier = HashMap::<(&HostPattern, PathMatch<'_>), Vec<&RouteConfig>>::new();
     let mut found = Vec::new();

@@ -2,6 +2,7 @@
 //! listener or a stripped or rewritten prefix that leads to the same backends or files.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use crate::route::PathMatch;
 use crate::{
@@ -50,7 +51,7 @@ impl<'a> Routes<'a> {
     fn of(config: &'a Config) -> Self {
         let mut by_reach = HashMap::<_, Vec<_>>::new();
         let (guarded, open): (Vec<_>, Vec<_>) =
-            config.routes.iter().partition(|route| keeps_clients_out(route));
+            config.routes.iter().map(Arc::as_ref).partition(|route| keeps_clients_out(route));
         for route in open.into_iter().chain(guarded) {
             for (reach, _) in reaches(config, route) {
                 let same = by_reach.entry(reach).or_default();
@@ -209,7 +210,7 @@ fn without_client_certificates(config: &Config) -> Vec<String> {
     };
     let strict = listeners().filter(|(_, listener)| requires(listener));
     let warnings = strict.filter_map(|(index, listener)| {
-        let (route, other) = config.routes.iter().filter(|route| is_on(route, listener)).filter(is_unguarded).find_map(|route| {
+        let (route, other) = config.routes.iter().map(Arc::as_ref).filter(|route| is_on(route, listener)).filter(is_unguarded).find_map(|route| {
             Some((route, listeners().find(|(_, other)| is_open_on(route, other))?.0))
         })?;
         Some(format!(

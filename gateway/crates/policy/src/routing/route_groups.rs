@@ -47,7 +47,7 @@ enum Key {
 }
 
 impl RouteGroups {
-    pub(crate) fn new(routes: &[RouteConfig], previous: Option<&Self>) -> Self {
+    pub(crate) fn new(routes: &[Arc<RouteConfig>], previous: Option<&Self>) -> Self {
         let notices = previous.map(|previous| previous.notices.clone()).unwrap_or_default();
         let mut own = Self { notices, ..Self::default() };
         for (index, route) in routes.iter().enumerate() {

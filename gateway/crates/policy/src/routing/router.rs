@@ -108,10 +108,10 @@ impl Router {
             has_regexes: config.routes.iter().any(|route| route.regex.is_some()),
             has_https_redirects: config.routes.iter().any(|route| route.https_redirect.is_some()),
             has_internal_routes: config.routes.iter().any(|route| route.internal),
-            has_guards: config.routes.iter().any(RouteConfig::has_guard),
+            has_guards: config.routes.iter().any(|route| route.has_guard()),
             has_cors: config.routes.iter().any(|route| route.cors.is_some()),
         };
-        let mut ordered: Vec<_> = config.routes.iter().enumerate().collect();
+        let mut ordered: Vec<_> = config.routes.iter().map(Arc::as_ref).enumerate().collect();
         ordered.sort_by_cached_key(|(_, route)| route.rank());
         let identity_headers = IdentityHeaders::of(&config);
         let previous_counts = previous.map(|previous| &previous.limit_counts);
