@@ -29,7 +29,7 @@ impl KeyHandover {
             });
         Self {
             documents: documents.collect(),
-            routes: routes.map(|route| route.identity()).collect(),
+            routes: routes.map(|route| route.identity().into()).collect(),
         }
     }
 
@@ -46,7 +46,7 @@ impl KeyHandover {
             if let Some(source) = next.key_sources.of_route(route)
                 && source.usable_keys() == 0
                 && !self.documents.contains_key(&source.location.id())
-                && self.routes.contains(&route.identity())
+                && self.routes.contains(route.identity())
             {
                 let why = source.problem().unwrap_or_else(|| "no answer".into());
                 bail!(

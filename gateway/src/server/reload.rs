@@ -252,7 +252,7 @@ impl Reloader {
             let of_routes = config
                 .routes
                 .iter()
-                .flat_map(|route| route.pools().map(|(_, pool)| (route.identity(), pool)));
+                .flat_map(|route| route.pools().map(|(_, pool)| (route.identity().into(), pool)));
             of_routes.chain(config.listeners.iter().flat_map(checks::tcp_links))
         }
         let kept: HashSet<_> = links(new).collect();

@@ -43,6 +43,7 @@ pub use self::route::guard_settings::{Auth, BasicAuth};
 pub use self::route::header_edits::{HeaderEdits, ResponseHeaders, is_same_to_cgi};
 pub use self::route::htpasswd::Users;
 pub use self::route::jwt::{Jwt, KeyLocation};
+pub use self::route::key::RouteKey;
 pub use self::route::limits::{ConcurrencyLimit, LimitKey, MAX_LIMITS, RateLimit};
 pub use self::route::page::{ErrorPages, ErrorStatus, Page};
 pub use self::route::response_rewrites::{

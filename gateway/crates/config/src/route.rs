@@ -17,6 +17,7 @@ pub mod header_edits;
 mod hosts;
 pub mod htpasswd;
 pub mod jwt;
+pub mod key;
 pub mod limits;
 pub mod loader;
 mod order;
@@ -214,6 +215,11 @@ pub struct RouteConfig {
     /// The included file that it is in, and its place in that file's `routes`.
     #[serde(skip)]
     pub(crate) position: (Option<Arc<Path>>, usize),
+    #[serde(skip)]
+    identity: Arc<str>,
+    /// It is a copy of the route before it, for another of that route's hosts.
+    #[serde(skip)]
+    pub(crate) is_for_further_host: bool,
 }
 
 impl RouteConfig {
@@ -310,11 +316,6 @@ impl RouteConfig {
             }
             None => format!("{upgrade}{}{rollback}", self.action),
         }
-    }
-
-    /// The same for two routes that match the same requests in the same way.
-    pub fn identity(&self) -> String {
-        format!("{self} {:?}", self.conditions)
     }
 }
 

@@ -86,7 +86,7 @@ pub fn check_routes(
     for route in &new.routes {
         if let Some((pool, why)) =
             needed(route).iter().find_map(|pool| unusable.get_key_value(pool))
-            && let Some(before) = served.get(&route.identity()).filter(|pools| !pools.is_empty())
+            && let Some(before) = served.get(route.identity()).filter(|pools| !pools.is_empty())
             && before.iter().all(|pool| is_up(pool))
         {
             bail!("route {route} has backends, and pool {pool} would give it none: {why}");

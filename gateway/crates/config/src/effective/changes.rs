@@ -52,7 +52,7 @@ impl Config {
             let name_or = |other: fn(&RouteConfig) -> String| {
                 route.name.as_ref().map_or_else(|| other(route), |name| name.0.to_string())
             };
-            let part = parts.entry(name_or(RouteConfig::identity)).or_default();
+            let part = parts.entry(name_or(|route| route.identity().into())).or_default();
             part.title = name_or(RouteConfig::to_string);
             part.digests.push(digest);
             part.destinations.push(route.action.pools());

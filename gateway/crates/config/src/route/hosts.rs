@@ -31,21 +31,22 @@ impl RouteConfig {
 
     /// Adds the finished route to `routes`, once for each of its hosts.
     pub(crate) fn add_for_each_host(mut self, routes: &mut Vec<Arc<Self>>) {
-        match self.hosts.take().filter(|hosts| hosts.len() > 1) {
-            Some(hosts) => {
-                self.group_limits();
-                routes.extend(
-                    hosts.0.into_iter().map(|host| Arc::new(Self { host, ..self.clone() })),
-                );
-            }
-            None => routes.push(Arc::new(self)),
+        self.identify();
+        let Some(hosts) = self.hosts.take().filter(|hosts| hosts.len() > 1) else {
+            return routes.push(Arc::new(self));
+        };
+        self.group_limits();
+        for (index, host) in hosts.0.into_iter().enumerate() {
+            let mut copy = Self { host, is_for_further_host: index > 0, ..self.clone() };
+            copy.identify();
+            routes.push(Arc::new(copy));
         }
     }
 
     /// Gives a group to each limit that has none, so that all the hosts share its counts. The name stays the
     /// same in a reload, and its space keeps it apart from the names that a file can give.
     fn group_limits(&mut self) {
-        let (identity, host) = (self.identity(), self.host.to_string());
+        let (identity, host) = (self.identity.clone(), self.host.to_string());
         let rates = self.rate_limit.iter_mut().flat_map(|limits| &mut limits.0);
         let rates = rates.map(|limit| (&mut limit.group, limit.per_second.to_bits()));
         let slots = self.concurrency_limit.iter_mut().flat_map(|limits| &mut limits.0);

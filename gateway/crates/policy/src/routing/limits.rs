@@ -9,7 +9,7 @@ pub mod rate;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use evenkeel_config::{LimitKey, Name, RouteConfig};
+use evenkeel_config::{LimitKey, Name, RouteConfig, RouteKey};
 
 use self::concurrency::ConcurrencyCounts;
 use self::rate::RateCounts;
@@ -48,7 +48,7 @@ struct CountsId {
 #[derive(PartialEq, Eq, Hash)]
 enum Owner {
     Group(Name),
-    Route { identity: String, is_only_for_plain: bool, key: String },
+    Route { route: RouteKey, key: String },
 }
 
 impl Counts {
@@ -65,11 +65,7 @@ impl LimitCounts {
     /// The limits of `route`. Their counts are those of their groups, and carry on from `previous`.
     pub fn limits_of(&mut self, route: &RouteConfig, previous: Option<&Self>) -> Vec<Limit> {
         let mut limit = |key: &LimitKey, group: &Option<Name>, rate: Option<f64>, allowance| {
-            let own = || Owner::Route {
-                identity: route.identity(),
-                is_only_for_plain: route.action.is_only_for_plain(),
-                key: key.0.to_string(),
-            };
+            let own = || Owner::Route { route: route.key(), key: key.0.to_string() };
             let owner = group.clone().map_or_else(own, Owner::Group);
             let id = CountsId { owner, rate: rate.map(f64::to_bits) };
             let counts = self.0.entry(id).or_insert_with_key(|id| {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use evenkeel_config::{Name, RouteConfig};
+use evenkeel_config::{Name, RouteConfig, RouteKey};
 use evenkeel_pool::{RecentTraffic, Traffic};
 
 use crate::split::rollback::watch::{RollbackNotices, RollbackWatch};
@@ -42,8 +42,7 @@ pub struct RouteTraffic {
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Key {
     Named(Name),
-    /// A route's identity, and whether the route only redirects plain requests.
-    Unnamed(String, bool),
+    Unnamed(RouteKey),
 }
 
 impl RouteGroups {
@@ -53,7 +52,7 @@ impl RouteGroups {
         for (index, route) in routes.iter().enumerate() {
             let key = match &route.name {
                 Some(name) => Key::Named(name.clone()),
-                None => Key::Unnamed(route.identity(), route.action.is_only_for_plain()),
+                None => Key::Unnamed(route.key()),
             };
             let before = previous.and_then(|previous| previous.find(&key));
             let place = *own.by_key.entry(key).or_insert_with(|| {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use evenkeel_config::{
-    Config, ListenerConfig, ListenerId, MAX_LISTENERS, Name, PathMatch, RouteConfig,
+    Config, ListenerConfig, ListenerId, MAX_LISTENERS, Name, PathMatch, RouteConfig, RouteKey,
 };
 use evenkeel_pool::{LocalRef, ShardedArc};
 
@@ -47,7 +47,7 @@ pub struct Router {
     pub challenges: Option<Arc<HttpChallenges>>,
     /// The keys of the routes that have `jwt`.
     pub key_sources: KeySources,
-    states: HashMap<(String, bool), RouteState>,
+    states: HashMap<RouteKey, RouteState>,
     limit_counts: LimitCounts,
     has_regexes: bool,
     has_guards: bool,
@@ -187,7 +187,7 @@ impl Router {
         let split = group.split_of(config);
         let mut state = RouteState::default();
         if RouteState::is_needed_by(config) {
-            let key = (config.identity(), config.action.is_only_for_plain());
+            let key = config.key();
             state = RouteState::new(
                 config,
                 split,
