@@ -19,6 +19,8 @@ use super::status::CertificateStatus;
 
 pub struct ListenerCertificates {
     files: Vec<(CertificateFiles, Mutex<Watched>)>,
+    /// The certificates came with the configuration, and no file on disk has them.
+    is_held: bool,
     index: ArcSwap<Index>,
     pub acme_names: BTreeSet<String>,
     /// The lists of revoked client certificates, whose file is watched along with the others.
@@ -76,6 +78,7 @@ impl ListenerCertificates {
         };
         Self {
             files: tls.certificates.iter().cloned().zip(tls.loaded.iter().map(watched)).collect(),
+            is_held: tls.is_held,
             index: ArcSwap::from_pointee(Index::of(&tls.loaded)),
             acme_names: tls.acme.iter().map(ToString::to_string).collect(),
             revocations,
@@ -109,6 +112,9 @@ impl ListenerCertificates {
     /// a valid file too. A read that fails is repeated at each call, since the cause may lie outside the
     /// files, as a lack of descriptors does. It blocks.
     pub fn refresh(&self) {
+        if self.is_held {
+            return self.log_validity();
+        }
         let mut has_changed = false;
         for (files, watched) in &self.files {
             let stamps = Some([&files.cert, &files.key].map(|path| stamp_of(path)));

@@ -25,6 +25,7 @@ use crate::server::acme::AcmeConfig;
 use crate::server::traces::TracingConfig;
 use crate::server::{AccessLogConfig, AdminConfig, ListenerConfig, MetricsConfig, ServerConfig};
 use crate::values::HostName;
+use crate::values::file_store::FileStore;
 use crate::values::forms::Block;
 use crate::values::template::Variable;
 use crate::values::token::Token;
@@ -188,7 +189,7 @@ impl Config {
         config.check_listeners()?;
         config.finish_listeners(directory).map_err(|error| error.under("listeners"))?;
         config.check_totals().map_err(|error| error.under("pools"))?;
-        finish_error_pages(&mut config.error_pages, directory, loader)?;
+        finish_error_pages(&mut config.error_pages, FileStore::Disk(directory), loader)?;
         let bodies = config.error_pages.values().flat_map(|page| &page.body);
         let group =
             bodies.flat_map(|body| body.variables()).find(|v| matches!(v, Variable::Group(_)));
@@ -236,7 +237,7 @@ impl Config {
                 Some(tls) if !tls.passthrough.is_empty() => {
                     Err(ConfigError::new("is only for `listeners`").under("passthrough"))
                 }
-                Some(tls) if tls.acme.is_empty() => tls.load(directory),
+                Some(tls) if tls.acme.is_empty() => tls.load(FileStore::Disk(directory)),
                 Some(_) => {
                     Err(ConfigError::new("is only for `listeners`; use `certificates` here")
                         .under("acme"))
@@ -282,7 +283,7 @@ impl Config {
                 (self.server.zone, self.server.dns_servers.clone());
             let checked = match self.pools.contains_key(&name) {
                 true => Err(ConfigError::new("is defined in an earlier file too; keep one")),
-                false => pool.finish(&name, directory),
+                false => pool.finish(&name, FileStore::Disk(directory)),
             };
             checked.map_err(|error| error.under(&name).under("pools"))?;
             self.pools.insert(name, Arc::new(pool));
@@ -291,7 +292,7 @@ impl Config {
             let mut route = Arc::unwrap_or_clone(route);
             route.position = (file.cloned(), index);
             route
-                .finish(directory, loader)
+                .finish(FileStore::Disk(directory), loader)
                 .map_err(|error| error.at_index(index).under("routes"))?;
             route.add_for_each_host(&mut self.routes);
         }
@@ -327,7 +328,9 @@ impl Config {
                 Some(_) if listener.h2c => {
                     Err(ConfigError::new("leave it out: TLS always offers HTTP/2").under("h2c"))
                 }
-                Some(tls) => tls.load(directory).map_err(|error| error.under("tls")),
+                Some(tls) => {
+                    tls.load(FileStore::Disk(directory)).map_err(|error| error.under("tls"))
+                }
                 None => Ok(()),
             };
             checked.map_err(|error| error.at_index(index))?;

@@ -10,7 +10,6 @@ pub mod sources;
 pub mod sticky;
 
 use std::collections::HashSet;
-use std::path::Path;
 use std::time::Duration;
 
 use evenkeel_algorithms::{Algorithm, Ring, Settings, Weights};
@@ -26,6 +25,7 @@ use self::health::{HealthCheckConfig, PassiveHealth};
 use self::sources::{Record, SourceConfig};
 use self::sticky::Sticky;
 use crate::diagnostics::error::ConfigError;
+use crate::values::file_store::FileStore;
 use crate::values::forms::{Block, OptionalTime, Time, Within};
 use crate::values::tls::BackendTls;
 use crate::values::zone::{PreferZone, Zone};
@@ -285,13 +285,13 @@ impl PoolConfig {
         names.all(|name| name == Some(first)).then(|| first.clone())
     }
 
-    /// Checks what no single value can, and resolves relative paths against `directory`.
-    pub(crate) fn finish(&mut self, name: &str, directory: &Path) -> Result<(), ConfigError> {
+    /// Checks what no single value can, and looks up in `store` what the pool names.
+    pub(crate) fn finish(&mut self, name: &str, store: FileStore<'_>) -> Result<(), ConfigError> {
         if !Name::is_valid(name) {
             return Err(ConfigError::new(format!("a pool's {}", Name::RULE)));
         }
         if let Some(sticky) = &mut self.sticky {
-            sticky.finish(name, directory).map_err(|error| error.under("sticky"))?;
+            sticky.finish(name, store).map_err(|error| error.under("sticky"))?;
         }
         if self.prefer_zone.is_some() && self.inherited.zone.is_none() {
             return Err(ConfigError::new(
@@ -301,9 +301,7 @@ impl PoolConfig {
         }
         self.ralb.poll.iter_mut().for_each(PollSettings::finish);
         if let Some(prometheus) = &mut self.ralb.prometheus {
-            prometheus
-                .finish(directory)
-                .map_err(|error| error.under("prometheus").under("ralb"))?;
+            prometheus.finish(store).map_err(|error| error.under("prometheus").under("ralb"))?;
         }
         check_retried_statuses(&self.retries.statuses)?;
         if self.backends.is_empty() && self.discovery.is_empty() {
@@ -317,7 +315,7 @@ impl PoolConfig {
             )
             .under("keepalive"));
         }
-        locate_sockets(&mut self.backends, directory).map_err(|error| error.under("backends"))?;
+        locate_sockets(&mut self.backends, store).map_err(|error| error.under("backends"))?;
         let is_socket = |entry: &Entry| matches!(entry.endpoint, Endpoint::Unix(_));
         if self.algorithm_settings() == Settings::Hash(Ring::Ketama)
             && let Some(index) = self.backends.iter().position(is_socket)
@@ -328,7 +326,7 @@ impl PoolConfig {
         let only_name = self.only_host_name();
         if let Some(tls) = &mut self.tls {
             tls.sni = tls.sni.take().or(only_name);
-            tls.load(directory).map_err(|error| error.under("tls"))?;
+            tls.load(store).map_err(|error| error.under("tls"))?;
         }
         let mut seen = HashSet::new();
         if let Some(index) = self.backends.iter().position(|entry| !seen.insert(&entry.endpoint)) {
@@ -338,7 +336,7 @@ impl PoolConfig {
         }
         self.backends.sort_by(|a, b| a.endpoint.cmp(&b.endpoint));
         for index in 0..self.discovery.len() {
-            let mut checked = self.discovery[index].finish(directory);
+            let mut checked = self.discovery[index].finish(store);
             if self.discovery[..index].contains(&self.discovery[index]) {
                 checked = Err(ConfigError::new("repeats an earlier source; remove it"));
             }
@@ -346,9 +344,7 @@ impl PoolConfig {
         }
         self.destinations = destinations::of(self);
         match &mut self.overrides {
-            Some(source @ (SourceConfig::File(_) | SourceConfig::Http(_))) => {
-                source.finish(directory)
-            }
+            Some(source @ (SourceConfig::File(_) | SourceConfig::Http(_))) => source.finish(store),
             Some(_) => Err(ConfigError::new("must be of `type: file` or `type: http`")),
             None => Ok(()),
         }

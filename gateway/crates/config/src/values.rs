@@ -3,6 +3,7 @@
 
 pub mod address;
 mod ca_bundle;
+pub mod file_store;
 pub mod forms;
 pub mod grpc_type;
 pub mod host_pattern;
@@ -158,10 +159,10 @@ impl Endpoint {
     }
 
     /// Makes a socket's path absolute, and checks that it fits `sun_path` and a metric's label.
-    pub(crate) fn locate(&mut self, directory: &std::path::Path) -> Result<(), String> {
+    pub(crate) fn locate(&mut self, store: file_store::FileStore<'_>) -> Result<(), String> {
         let Self::Unix(path) = self else { return Ok(()) };
-        let absolute =
-            std::path::absolute(directory.join(&*path)).map_err(|error| error.to_string())?;
+        let located = store.on_disk(path.as_ref()).map_err(|error| error.to_string())?;
+        let absolute = std::path::absolute(located).map_err(|error| error.to_string())?;
         let is_plain = |path: &&str| {
             path.len() <= 107 && !path.contains(|c: char| c.is_control() || "\"\\".contains(c))
         };

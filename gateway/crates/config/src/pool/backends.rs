@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use crate::diagnostics::error::ConfigError;
 use crate::values::Endpoint;
+use crate::values::file_store::FileStore;
 use crate::values::shapes::Shorthand;
 use crate::values::zone::Zone;
 use crate::yaml::document::{self, Field, Node, Syntax, Value};
@@ -136,9 +137,12 @@ pub fn parse_backend_list(
     Ok(entries)
 }
 
-pub(crate) fn locate_sockets(entries: &mut [Entry], directory: &Path) -> Result<(), ConfigError> {
+pub(crate) fn locate_sockets(
+    entries: &mut [Entry],
+    store: FileStore<'_>,
+) -> Result<(), ConfigError> {
     let locate = |(index, entry): (usize, &mut Entry)| {
-        entry.endpoint.locate(directory).map_err(|why| ConfigError::new(why).at_index(index))
+        entry.endpoint.locate(store).map_err(|why| ConfigError::new(why).at_index(index))
     };
     entries.iter_mut().enumerate().try_for_each(locate)
 }
@@ -188,7 +192,7 @@ pub fn parse_backend_file(
     let is_json = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
     let syntax = if is_json { Syntax::Json } else { Syntax::Yaml };
     let mut entries = parse_entries(bytes, syntax, format).map_err(|error| error.in_file(path))?;
-    locate_sockets(&mut entries, path.parent().unwrap_or(path))
+    locate_sockets(&mut entries, FileStore::Disk(path.parent().unwrap_or(path)))
         .map_err(|error| error.in_file(path))?;
     Ok(entries)
 }

@@ -1,6 +1,6 @@
 //! Where a pool asks for its backends' CPU use.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::diagnostics::error::ConfigError;
 use crate::values::HttpUrl;
+use crate::values::file_store::FileStore;
 use crate::values::forms::{Port, RequestPath, Time, Within, port};
 
 const NODE_EXPORTER_PORT: u16 = 9100;
@@ -109,8 +110,10 @@ fn seconds<const COUNT: u64>() -> Duration {
 }
 
 impl PrometheusSettings {
-    pub(crate) fn finish(&mut self, directory: &Path) -> Result<(), ConfigError> {
-        self.token_file.iter_mut().for_each(|path| *path = directory.join(&*path));
+    pub(crate) fn finish(&mut self, store: FileStore<'_>) -> Result<(), ConfigError> {
+        if let Some(path) = &mut self.token_file {
+            *path = store.on_disk(path).map_err(|error| error.under("token_file"))?;
+        }
         let blank = [("query", &self.query), ("label", &self.label)]
             .into_iter()
             .find(|(_, text)| text.trim().is_empty());

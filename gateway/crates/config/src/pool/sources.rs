@@ -1,7 +1,7 @@
 //! The items of a pool's `discovery`.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -9,6 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::diagnostics::error::{ConfigError, shorten};
 use crate::pool::backends::BackendParams;
+use crate::values::file_store::FileStore;
 use crate::values::forms::{Port, Time, port};
 use crate::values::zone::Zone;
 use crate::values::{DnsServer, HostName, HttpUrl, from_text};
@@ -270,23 +271,23 @@ impl SourceConfig {
             (params.rank.saturating_add(backup.into()), params.zone.or(zone));
     }
 
-    pub(crate) fn finish(&mut self, directory: &Path) -> Result<(), ConfigError> {
-        let path = match self {
+    pub(crate) fn finish(&mut self, store: FileStore<'_>) -> Result<(), ConfigError> {
+        let (key, path) = match self {
             Self::File(source) if source.path.as_os_str().is_empty() => {
                 return Err(ConfigError::new("is empty; name the file").under("path"));
             }
-            Self::File(source) => Some(&mut source.path),
-            Self::Http(source) => source.token_file.as_mut(),
-            Self::Consul(source) => source.token_file.as_mut(),
-            Self::Kubernetes(source) => source.kubeconfig.as_mut(),
+            Self::File(source) => ("path", Some(&mut source.path)),
+            Self::Http(source) => ("token_file", source.token_file.as_mut()),
+            Self::Consul(source) => ("token_file", source.token_file.as_mut()),
+            Self::Kubernetes(source) => ("kubeconfig", source.kubeconfig.as_mut()),
             Self::Dns(DnsSource { record: Record::Srv, port: Some(_), .. }) => {
                 return Err(ConfigError::new("SRV records carry their own ports; leave it out")
                     .under("port"));
             }
-            Self::Dns(_) => None,
+            Self::Dns(_) => return Ok(()),
         };
         if let Some(path) = path {
-            *path = directory.join(&*path);
+            *path = store.on_disk(path).map_err(|error| error.under(key))?;
         }
         Ok(())
     }

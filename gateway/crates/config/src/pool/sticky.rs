@@ -1,7 +1,7 @@
 //! A pool's `sticky`.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
@@ -11,6 +11,7 @@ use siphasher::sip::SipHasher24;
 
 use crate::diagnostics::error::ConfigError;
 use crate::values::address::Address;
+use crate::values::file_store::FileStore;
 use crate::values::forms::OptionalTime;
 use crate::values::token::Token;
 use crate::values::{HostName, from_text};
@@ -78,8 +79,8 @@ impl Sticky {
         self.secret_file.is_some().then_some(&self.key.0)
     }
 
-    pub(crate) fn finish(&mut self, pool: &str, directory: &Path) -> Result<(), ConfigError> {
-        let secret = self.secret_file.as_ref().map(|file| Token::read(&directory.join(file)));
+    pub(crate) fn finish(&mut self, pool: &str, store: FileStore<'_>) -> Result<(), ConfigError> {
+        let secret = self.secret_file.as_ref().map(|file| Token::read_from(store, file));
         let secret =
             secret.transpose().map_err(|error| ConfigError::new(error).under("secret_file"))?;
         let secret = secret.as_ref().map_or("", Token::reveal);
@@ -120,7 +121,7 @@ mod tests {
     fn a_backends_token_stays_the_same_and_differs_by_pool() {
         let token = |pool| {
             let mut sticky = Sticky::default();
-            sticky.finish(pool, Path::new("")).unwrap();
+            sticky.finish(pool, FileStore::working_directory()).unwrap();
             sticky.token(Address::Ip(([10, 0, 0, 1], 80).into()))
         };
         assert_eq!(token("app"), 7_513_484_066_847_656_692);

@@ -1,7 +1,5 @@
 //! What no single value of a route can check.
 
-use std::path::Path;
-
 use super::RouteConfig;
 use crate::diagnostics::error::{ConfigError, shorten};
 use crate::pool::check_retried_statuses;
@@ -10,6 +8,7 @@ use crate::route::condition::Subject;
 use crate::route::loader::Loader;
 use crate::route::page::finish_error_pages;
 use crate::route::response_rewrites::RedirectRewrites;
+use crate::values::file_store::FileStore;
 use crate::values::pattern::Pattern;
 use crate::values::template::{Template, Variable};
 
@@ -23,7 +22,7 @@ fn ensure(holds: bool, key: &str, message: &str) -> Result {
 
 impl RouteConfig {
     /// Also sets `conditions` and `action`, and reads the files that the route names.
-    pub(crate) fn finish(&mut self, directory: &Path, loader: &mut Loader) -> Result {
+    pub(crate) fn finish(&mut self, store: FileStore<'_>, loader: &mut Loader) -> Result {
         self.check_hosts()?;
         self.check_path()?;
         self.regex_start = self.regex.as_ref().map(Pattern::literal_start).unwrap_or_default();
@@ -48,10 +47,10 @@ impl RouteConfig {
                 .map_err(|e| e.under("cors"))?;
         }
         if let Action::Respond(page) = &mut self.action {
-            page.finish(directory, loader).map_err(|error| error.under("respond"))?;
+            page.finish(store, loader).map_err(|error| error.under("respond"))?;
         }
         if let Some(mut files) = self.files.take() {
-            files.finish(directory).map_err(|error| error.under("files"))?;
+            files.finish(store).map_err(|error| error.under("files"))?;
             let replacement = match &self.rewrite {
                 Some(path) => path.0.as_literal(),
                 None => self.strip_prefix.then_some(""),
@@ -60,15 +59,16 @@ impl RouteConfig {
             self.files = Some(files);
         }
         if let Some(basic) = &mut self.basic_auth {
+            let path = store.on_disk(&basic.file).map_err(|error| error.under("file"));
             basic.users =
-                loader.users(&directory.join(&basic.file)).map_err(|e| e.under("basic_auth"))?;
+                path.and_then(|path| loader.users(&path)).map_err(|e| e.under("basic_auth"))?;
         }
         if let Some(jwt) = &mut self.jwt {
             let why = "cannot go with `basic_auth`, since a request has one Authorization header";
             ensure(self.basic_auth.is_none(), "jwt", why)?;
-            jwt.finish(&mut self.request_headers, directory, loader).map_err(|e| e.under("jwt"))?;
+            jwt.finish(&mut self.request_headers, store, loader).map_err(|e| e.under("jwt"))?;
         }
-        finish_error_pages(&mut self.error_pages, directory, loader)
+        finish_error_pages(&mut self.error_pages, store, loader)
     }
 
     fn check_path(&self) -> Result {

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use crate::diagnostics::error::ConfigError;
 use crate::route::header_edits::ResponseHeaders;
+use crate::values::file_store::FileStore;
 use crate::values::shapes::Many;
 use crate::values::template::{Part, PathTemplate, Variable};
 
@@ -99,11 +100,11 @@ impl Files {
             site.filter(|_| directory.ends_with(prefix)).unwrap_or(&self.real_root).into();
     }
 
-    pub(crate) fn finish(&mut self, directory: &Path) -> Result<(), ConfigError> {
+    pub(crate) fn finish(&mut self, store: FileStore<'_>) -> Result<(), ConfigError> {
         if self.root.as_os_str().is_empty() {
             return Err(ConfigError::new("is empty; name a directory").under("root"));
         }
-        self.root = directory.join(&self.root);
+        self.root = store.on_disk(&self.root).map_err(|error| error.under("root"))?;
         self.real_root = real_path(&self.root);
         if self.index.len().max(self.paths.len()) > MAX_NAMES {
             return Err(ConfigError::new(format!(

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer};
 use crate::diagnostics::error::ConfigError;
 use crate::route::header_edits::{FieldName, FieldValue, HeaderEdits};
 use crate::route::loader::Loader;
+use crate::values::file_store::FileStore;
 use crate::values::forms::{Block, OptionalTime, Time};
 use crate::values::shapes::Many;
 use crate::values::template::{Part, Template, Variable};
@@ -64,12 +65,12 @@ impl Jwt {
     pub(crate) fn finish(
         &mut self,
         request_headers: &mut HeaderEdits,
-        directory: &Path,
+        store: FileStore<'_>,
         loader: &mut Loader,
     ) -> Result<(), ConfigError> {
         match &mut self.jwks {
             KeyLocation::File(path) => {
-                *path = directory.join(&*path);
+                *path = store.on_disk(path).map_err(|error| error.under("jwks"))?;
                 loader.check_key_set(path).map_err(|error| error.under("jwks"))?;
             }
             KeyLocation::Url(url) if !self.insecure_http && is_exposed(url) => {

@@ -1,7 +1,7 @@
 //! Answers that the configuration spells out: `respond` and `error_pages`.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use http::HeaderValue;
@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::diagnostics::error::{ConfigError, shorten};
 use crate::route::loader::Loader;
+use crate::values::file_store::FileStore;
 use crate::values::forms::Within;
 use crate::values::from_text;
 use crate::values::template::Template;
@@ -52,7 +53,7 @@ impl Page {
 
     pub(crate) fn finish(
         &mut self,
-        directory: &Path,
+        store: FileStore<'_>,
         loader: &mut Loader,
     ) -> Result<(), ConfigError> {
         if self.body.is_some() && self.file.is_some() {
@@ -67,7 +68,8 @@ impl Page {
             );
         }
         if let Some(file) = &self.file {
-            self.contents = Some(loader.page(&directory.join(file))?);
+            self.contents =
+                Some(loader.page(&store.on_disk(file).map_err(|error| error.under("file"))?)?);
             let guessed = mime_guess::from_path(file).first_raw();
             self.content_type = self.content_type.take().or(guessed.map(str::to_owned));
         }
@@ -77,11 +79,11 @@ impl Page {
 
 pub(crate) fn finish_error_pages(
     pages: &mut ErrorPages,
-    directory: &Path,
+    store: FileStore<'_>,
     loader: &mut Loader,
 ) -> Result<(), ConfigError> {
     pages.iter_mut().try_for_each(|(status, page)| {
-        page.finish(directory, loader)
+        page.finish(store, loader)
             .map_err(|error| error.under(&status.0.to_string()).under("error_pages"))
     })
 }

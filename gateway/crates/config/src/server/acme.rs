@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use crate::diagnostics::error::ConfigError;
 use crate::values::HttpUrl;
+use crate::values::file_store::FileStore;
 use crate::values::pem::read_chain;
 
 const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
@@ -71,7 +72,8 @@ impl AcmeConfig {
         self.storage =
             Some(self.storage.as_ref().map_or_else(by_default, |path| directory.join(path)));
         if let Some(path) = &self.ca {
-            self.roots = read_chain(&directory.join(path)).map_err(|error| error.under("ca"))?;
+            self.roots =
+                read_chain(FileStore::Disk(directory), path).map_err(|error| error.under("ca"))?;
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use x509_parser::extensions::GeneralName;
 use x509_parser::x509::AttributeTypeAndValue;
 
 use crate::diagnostics::error::ConfigError;
+use crate::values::file_store::FileStore;
 use crate::values::pem::{add_key, parse_chain, read_pair};
 
 /// The same notice as the alert `EvenkeelCertificateExpiring` gives.
@@ -95,7 +96,11 @@ impl Certificate {
 
 impl CertificateFiles {
     pub fn read(&self) -> Result<Certificate, ConfigError> {
-        Ok(Certificate::new(read_pair(&self.cert, &self.key)?.0))
+        self.read_from(FileStore::working_directory())
+    }
+
+    pub(crate) fn read_from(&self, store: FileStore<'_>) -> Result<Certificate, ConfigError> {
+        Ok(Certificate::new(read_pair(store, &self.cert, &self.key)?.0))
     }
 }
 

@@ -1,7 +1,7 @@
 //! A listener's `tls`, with its files read and checked.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::RootCertStore;
@@ -12,6 +12,7 @@ use crate::diagnostics::error::{ConfigError, shorten};
 use crate::server::certificate::{Certificate, CertificateFiles};
 use crate::server::passthrough::Passthrough;
 use crate::server::revocation::{RevocationFile, RevocationLists};
+use crate::values::file_store::FileStore;
 use crate::values::pem::read_chain;
 use crate::values::{HostName, from_text};
 
@@ -42,6 +43,9 @@ pub struct ListenerTls {
     /// Those of `certificates`, as they were when the file was read.
     #[serde(skip)]
     pub loaded: Vec<Certificate>,
+    /// The files exist only in memory, so the names in `certificates` are no paths.
+    #[serde(skip)]
+    pub is_held: bool,
     #[serde(skip)]
     pub client_roots: Option<Arc<RootCertStore>>,
     /// Differs when other clients would be let in.
@@ -90,7 +94,7 @@ impl ListenerTls {
         !self.certificates.is_empty() || !self.acme.is_empty()
     }
 
-    pub(crate) fn load(&mut self, directory: &Path) -> Result<(), ConfigError> {
+    pub(crate) fn load(&mut self, store: FileStore<'_>) -> Result<(), ConfigError> {
         if !self.has_certificates() && !self.passthrough.is_empty() {
             let message =
                 "cannot hold for `passthrough`, whose TLS does not end here; leave it out";
@@ -110,10 +114,11 @@ impl ListenerTls {
                 .under("acme"));
         }
         for (index, files) in self.certificates.iter_mut().enumerate() {
-            (files.cert, files.key) = (directory.join(&files.cert), directory.join(&files.key));
-            self.loaded
-                .push(files.read().map_err(|error| error.at_index(index).under("certificates"))?);
+            let read = files.read_from(store);
+            self.loaded.push(read.map_err(|error| error.at_index(index).under("certificates"))?);
+            (files.cert, files.key) = (store.path_of(&files.cert), store.path_of(&files.key));
         }
+        self.is_held = matches!(store, FileStore::Held(_));
         let of_files = self.loaded.iter().flat_map(|loaded| loaded.names.iter());
         self.passthrough
             .finish(of_files.map(String::as_str), self.acme.iter().map(HostName::as_str))
@@ -121,12 +126,11 @@ impl ListenerTls {
         let mut hasher = DefaultHasher::new();
         (self.min_version, self.client_auth == Some(ClientAuth::Optional)).hash(&mut hasher);
         if let Some(path) = &self.client_ca {
-            let chain =
-                read_chain(&directory.join(path)).map_err(|error| error.under("client_ca"))?;
+            let chain = read_chain(store, path).map_err(|error| error.under("client_ca"))?;
             chain.hash(&mut hasher);
             if let Some(path) = &self.crl {
                 let file = RevocationFile {
-                    path: directory.join(path),
+                    path: store.on_disk(path).map_err(|error| error.under("crl"))?,
                     authorities: chain.clone().into(),
                 };
                 let lists = file.read().map_err(|error| error.under("crl"))?;

@@ -15,6 +15,7 @@ use x509_parser::prelude::{CertificateRevocationList, X509Certificate};
 use x509_parser::{parse_x509_certificate, parse_x509_crl};
 
 use crate::diagnostics::error::ConfigError;
+use crate::values::file_store::FileStore;
 use crate::values::pem::{about, crypto_provider, read_pem, without_bom};
 
 /// The file that `crl` names, with the CAs of `client_ca`.
@@ -44,7 +45,7 @@ struct List<'a> {
 impl RevocationFile {
     /// Reads the lists. A file that could let no client in, such as another CA's, is an error. It blocks.
     pub fn read(&self) -> Result<RevocationLists, ConfigError> {
-        let content = read_pem(&self.path)?;
+        let content = read_pem(FileStore::working_directory(), &self.path)?;
         self.parse(&content).map_err(|problem| about(&self.path, problem))
     }
 

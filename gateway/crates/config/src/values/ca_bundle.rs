@@ -11,6 +11,7 @@ use pingora_core::utils::tls::{WrappedX509, parse_x509};
 use rustls::RootCertStore;
 
 use crate::diagnostics::error::ConfigError;
+use crate::values::file_store::FileStore;
 use crate::values::pem::{about, parse_chain, read_pem};
 
 /// The bundles that some configuration still holds, by the SHA-256 of their files.
@@ -26,14 +27,14 @@ pub struct CaBundle {
 
 impl CaBundle {
     /// Reads the file each time, so that a change is seen, but parses only content that is not in use yet.
-    pub(crate) fn read(path: &Path) -> Result<Arc<Self>, ConfigError> {
-        let pem = read_pem(path)?;
+    pub(crate) fn read(store: FileStore<'_>, name: &Path) -> Result<Arc<Self>, ConfigError> {
+        let pem = read_pem(store, name)?;
         let content = digest(&SHA256, &pem).as_ref().to_vec();
         let mut in_use = IN_USE.lock();
         if let Some(bundle) = in_use.get(&content).and_then(Weak::upgrade) {
             return Ok(bundle);
         }
-        let bundle = Arc::new(Self::parse(path, &pem)?);
+        let bundle = Arc::new(Self::parse(&store.path_of(name), &pem)?);
         in_use.retain(|_, bundle| bundle.strong_count() > 0);
         in_use.insert(content, Arc::downgrade(&bundle));
         Ok(bundle)
@@ -67,7 +68,7 @@ mod tests {
         let write_and_read = |name: &str, pem: &str| {
             let path = directory.path().join(name);
             std::fs::write(&path, pem).unwrap();
-            CaBundle::read(&path).unwrap()
+            CaBundle::read(FileStore::working_directory(), &path).unwrap()
         };
         let (first, copy) = (write_and_read("a.pem", &pem), write_and_read("b.pem", &pem));
         assert!(Arc::ptr_eq(&first, &copy));

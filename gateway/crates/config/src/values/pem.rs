@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
 use crate::diagnostics::error::ConfigError;
-use crate::yaml::document::read_document;
+use crate::values::file_store::FileStore;
 
 /// The provider of every TLS connection that the process makes or takes.
 pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
@@ -20,8 +20,8 @@ pub(crate) fn about(path: &Path, problem: impl fmt::Display) -> ConfigError {
     ConfigError::new(format!("{}: {problem}", path.display()))
 }
 
-pub(crate) fn read_pem(path: &Path) -> Result<Vec<u8>, ConfigError> {
-    read_document(path).map_err(ConfigError::new)
+pub(crate) fn read_pem(store: FileStore<'_>, name: &Path) -> Result<Vec<u8>, ConfigError> {
+    store.read(name).map_err(ConfigError::new)
 }
 
 pub(crate) fn without_bom(pem: &[u8]) -> &[u8] {
@@ -29,8 +29,11 @@ pub(crate) fn without_bom(pem: &[u8]) -> &[u8] {
 }
 
 /// At least one, and each parses: Pingora would panic on one that does not.
-pub(crate) fn read_chain(path: &Path) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
-    parse_chain(path, &read_pem(path)?)
+pub(crate) fn read_chain(
+    store: FileStore<'_>,
+    name: &Path,
+) -> Result<Vec<CertificateDer<'static>>, ConfigError> {
+    parse_chain(&store.path_of(name), &read_pem(store, name)?)
 }
 
 /// `path` is where `pem` came from, for errors.
@@ -45,11 +48,13 @@ pub(crate) fn parse_chain(
 }
 
 pub(crate) fn read_pair(
+    store: FileStore<'_>,
     cert: &Path,
     key: &Path,
 ) -> Result<(CertifiedKey, PrivateKeyDer<'static>), ConfigError> {
-    let chain = read_chain(cert).map_err(|error| error.under("cert"))?;
-    let pair = read_pem(key).and_then(|pem| add_key(chain, cert, key, &pem));
+    let chain = read_chain(store, cert).map_err(|error| error.under("cert"))?;
+    let pair = read_pem(store, key)
+        .and_then(|pem| add_key(chain, &store.path_of(cert), &store.path_of(key), &pem));
     pair.map_err(|error| error.under("key"))
 }
 

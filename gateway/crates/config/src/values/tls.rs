@@ -3,7 +3,7 @@
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::num::NonZeroU64;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use pingora_core::utils::tls::CertKey;
@@ -14,6 +14,7 @@ use serde::Deserialize;
 use crate::diagnostics::error::ConfigError;
 use crate::values::HostName;
 use crate::values::ca_bundle::CaBundle;
+use crate::values::file_store::FileStore;
 use crate::values::pem::read_pair;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
@@ -69,17 +70,17 @@ impl BackendTls {
         NonZeroU64::new(self.loaded.fingerprint).unwrap_or(NonZeroU64::MIN)
     }
 
-    pub(crate) fn load(&mut self, directory: &Path) -> Result<(), ConfigError> {
+    pub(crate) fn load(&mut self, store: FileStore<'_>) -> Result<(), ConfigError> {
         let mut hasher = DefaultHasher::new();
         (self.sni.as_ref().map(HostName::to_string), self.insecure_skip_verify).hash(&mut hasher);
         if let Some(path) = &self.ca {
-            let bundle = CaBundle::read(&directory.join(path));
+            let bundle = CaBundle::read(store, path);
             self.loaded.ca = Some(bundle.map_err(|error| error.under("ca"))?);
         }
         self.loaded.ca.as_ref().map(|bundle| bundle.fingerprint).hash(&mut hasher);
         match (&self.cert, &self.key) {
             (Some(cert), Some(key)) => {
-                let (certified, key) = read_pair(&directory.join(cert), &directory.join(key))?;
+                let (certified, key) = read_pair(store, cert, key)?;
                 certified.cert.hash(&mut hasher);
                 let chain = certified.cert.iter().map(|der| der.to_vec()).collect();
                 self.loaded.identity = Some(Identity {

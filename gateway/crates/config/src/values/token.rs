@@ -3,7 +3,7 @@ use std::path::Path;
 use subtle::ConstantTimeEq;
 
 use crate::diagnostics::error::ConfigError;
-use crate::yaml::document::read_document;
+use crate::values::file_store::FileStore;
 
 /// A bearer token. It has no `Debug` or `Display`, so it cannot reach a log by accident.
 pub struct Token(String);
@@ -11,12 +11,16 @@ pub struct Token(String);
 impl Token {
     /// Reads a file that holds the token and nothing else but white space.
     pub fn read(path: &Path) -> Result<Self, ConfigError> {
-        let bytes = read_document(path)?;
+        Self::read_from(FileStore::working_directory(), path)
+    }
+
+    pub(crate) fn read_from(store: FileStore<'_>, name: &Path) -> Result<Self, ConfigError> {
+        let bytes = store.read(name)?;
         let text = String::from_utf8_lossy(&bytes);
         let token = text.trim_start_matches('\u{feff}').trim();
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             let message = "must hold one token of printable ASCII, with no spaces";
-            return Err(ConfigError::new(message).in_file(path));
+            return Err(ConfigError::new(message).in_file(&store.path_of(name)));
         }
         Ok(Self(token.to_owned()))
     }
