@@ -7,22 +7,23 @@
 mod changes;
 mod exposure;
 mod named_files;
+pub mod parts;
 mod refusal;
 pub mod setting;
 mod shape;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZeroU32;
+use std::sync::OnceLock;
 
-use aws_lc_rs::digest::{Context, SHA256};
 use aws_lc_rs::pbkdf2::{PBKDF2_HMAC_SHA256, derive};
+use parking_lot::Mutex;
 use serde_json::value::{RawValue, to_raw_value};
 
 use self::named_files::NamedFiles;
-use self::setting::Setting;
+use self::parts::{Digest, Parts, sha256};
 use crate::Config;
 
 /// Anyone who can read the metrics has the hash, and may know all of the file but a short secret. Each of
@@ -30,50 +31,60 @@ use crate::Config;
 const ROUNDS_WITH_SECRETS: NonZeroU32 = NonZeroU32::MIN.saturating_add(99_999);
 const HASH_BYTES: usize = 8;
 
+/// The last digest of secrets that was stretched, and the result. Most changes leave every secret alone.
+static LAST_STRETCHED: Mutex<Option<(Digest, Digest)>> = Mutex::new(None);
+
 /// The settings of the main file and of those that it includes, as one document.
 #[derive(Default)]
 pub struct EffectiveConfig {
-    shown: Box<RawValue>,
-    /// The SHA-256 of the settings with their secrets, and of `named_files`. It must never be shown.
-    digest: Vec<u8>,
-    has_secrets: bool,
+    parts: Parts,
     named_files: NamedFiles,
-    /// A quick digest of each listener, route and pool, and of each other top-level key as a whole. They tell
-    /// what a reload has changed, and never leave the process.
-    parts: BTreeMap<String, Vec<u64>>,
+    /// The digest of the parts that have no secret, and of the places of the others.
+    public: Digest,
+    /// The digest of the parts that have secrets, if there are any. It must never be shown.
+    secret: Option<Digest>,
+    /// Only the admin API asks for this.
+    shown: OnceLock<Box<RawValue>>,
 }
 
 impl EffectiveConfig {
-    /// `settings` are the merged files that `config` was read from.
-    pub(crate) fn new(settings: &Setting, config: &Config) -> serde_json::Result<Self> {
-        let shown = to_raw_value(&settings.without_secrets())?;
-        let whole = serde_json::to_string(&settings.with_secrets())?;
+    /// `parts` are the settings that `config` was made from.
+    pub(crate) fn new(parts: Parts, config: &Config) -> Self {
         let named_files = NamedFiles::of(config);
-        let mut digest = Context::new(&SHA256);
-        digest.update(whole.as_bytes());
-        digest.update(&named_files.digest);
-        Ok(Self {
-            has_secrets: named_files.has_secrets || settings.has_secrets(),
-            shown,
-            digest: digest.finish().as_ref().to_vec(),
-            named_files,
-            parts: settings.digests_of_parts(),
-        })
+        let (mut public, mut secret) = (Vec::new(), Vec::new());
+        let of_parts = parts.iter().map(|part| (&part.digest[..], part.has_secrets));
+        for (digest, has_secrets) in
+            of_parts.chain([(&named_files.digest[..], named_files.has_secrets)])
+        {
+            public.push(u8::from(has_secrets));
+            (if has_secrets { &mut secret } else { &mut public }).extend_from_slice(digest);
+        }
+        let secret = (!secret.is_empty()).then(|| sha256(&secret));
+        Self { parts, named_files, public: sha256(&public), secret, shown: OnceLock::new() }
     }
 
     /// The settings as JSON, without secrets. Keys that the files leave out are left out here too.
     pub fn without_secrets(&self) -> &RawValue {
-        &self.shown
+        self.shown.get_or_init(|| to_raw_value(&self.parts).unwrap_or_default())
     }
 
     /// Sixteen hex digits that stand for the settings, secrets included, however the files are laid out.
-    /// This is slow on purpose if there is a secret, so call it once, on a thread that may block.
+    /// This is slow on purpose if a part with a secret has changed, so call it on a thread that may block.
     pub fn hash(&self) -> String {
-        let rounds = if self.has_secrets { ROUNDS_WITH_SECRETS } else { NonZeroU32::MIN };
-        let mut hash = [0; HASH_BYTES];
-        derive(PBKDF2_HMAC_SHA256, rounds, b"evenkeel configuration", &self.digest, &mut hash);
-        const_hex::encode(hash)
+        let stretched = self.secret.map(stretch).unwrap_or_default();
+        const_hex::encode(&sha256(&[self.public, stretched].concat())[..HASH_BYTES])
     }
+}
+
+fn stretch(secret: Digest) -> Digest {
+    let last = *LAST_STRETCHED.lock();
+    if let Some((_, stretched)) = last.filter(|(known, _)| *known == secret) {
+        return stretched;
+    }
+    let (salt, mut stretched) = (b"evenkeel configuration", Digest::default());
+    derive(PBKDF2_HMAC_SHA256, ROUNDS_WITH_SECRETS, salt, &secret, &mut stretched);
+    *LAST_STRETCHED.lock() = Some((secret, stretched));
+    stretched
 }
 
 impl fmt::Debug for EffectiveConfig {

@@ -13,6 +13,7 @@ use serde::{Deserialize, Deserializer};
 use crate::diagnostics::advice;
 use crate::diagnostics::error::ConfigError;
 use crate::effective::EffectiveConfig;
+use crate::effective::parts::Parts;
 use crate::effective::setting::Setting;
 use crate::pool::PoolConfig;
 use crate::pool::backends::{self, MAX_BACKENDS};
@@ -165,8 +166,7 @@ impl Config {
         config.check_totals().map_err(|error| roots[&None].locate(error.under("pools")))?;
         config.check_tcp_pools().map_err(|error| roots[&None].locate(error.under("listeners")))?;
         config.default_to_tcp_checks(&roots.values().collect::<Vec<_>>());
-        config.effective =
-            EffectiveConfig::new(&settings, &config).map_err(ConfigError::new)?.into();
+        config.effective = EffectiveConfig::new(Parts::of(&settings)?, &config).into();
         Ok(config)
     }
 

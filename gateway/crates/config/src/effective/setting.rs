@@ -1,7 +1,5 @@
 //! A valid file as a tree that is the same however the file is laid out, with its secrets marked.
 
-use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -15,7 +13,6 @@ use crate::yaml::include::Document;
 const LOCAL: [(&str, &str); 3] =
     [("admin", "address"), ("metrics", "address"), ("server", "state_file")];
 
-#[derive(Hash)]
 pub enum Setting {
     /// A value that can hold no secret: nothing, a boolean, a quantity or a choice.
     Typed(serde_json::Value),
@@ -111,21 +108,6 @@ impl Setting {
             (own @ Self::Typed(_), more) => *own = more,
             _ => {}
         }
-    }
-
-    /// For each top-level key, a digest of each of its listeners, routes or pools, or else of its whole value.
-    pub(super) fn digests_of_parts(&self) -> BTreeMap<String, Vec<u64>> {
-        let Self::Map(sections) = self else { return BTreeMap::new() };
-        let digest = |part: &Self| BuildHasherDefault::<DefaultHasher>::default().hash_one(part);
-        let digests = sections.iter().map(|(key, section)| {
-            let digests = match (&**key, section) {
-                (_, Self::List(items)) => items.iter().map(digest).collect(),
-                ("pools", Self::Map(pools)) => pools.iter().map(|(_, pool)| digest(pool)).collect(),
-                _ => vec![digest(section)],
-            };
-            (key.to_string(), digests)
-        });
-        digests.collect()
     }
 
     pub(super) fn with_secrets(&self) -> impl Serialize {

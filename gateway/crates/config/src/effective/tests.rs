@@ -128,7 +128,7 @@ pools: {a: {backends: [{weight: '2', address: 127.0.0.1:1}], algorithm: SWRR}}";
         shown(&typed)["routes"][0],
         json!({"compression": true, "pool": "a", "timeouts": {"read": "5m"}})
     );
-    assert!(!plain.effective.has_secrets);
+    assert!(plain.effective.secret.is_none());
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn secrets_and_named_files_change_the_hash_and_make_it_slow() {
         let [first, second] = pair.map(|(main, file)| load(main, &[("f", file)]).unwrap());
         assert_eq!(shown(&first), shown(&second));
         assert_ne!(first.effective.hash(), second.effective.hash(), "{pair:?}");
-        assert!(first.effective.has_secrets);
+        assert!(first.effective.secret.is_some());
     }
 }
 
@@ -208,6 +208,14 @@ pools: {a: {backends: [127.0.0.1:1]}, b: {backends: [127.0.0.1:2]}}";
         let new = load(&old.replace(from, to), &[]).unwrap();
         assert_eq!(new.changes_since(&load(old, &[]).unwrap()), expected);
     }
+}
+
+#[test]
+fn a_change_after_a_list_of_hosts_is_laid_to_its_own_route() {
+    let old =
+        with_routes("{host: [a, b], pool: app}, {path: /x, respond: {status: 200}}, {pool: app}");
+    let new = load(&old.replace("200", "204"), &[]).unwrap();
+    assert_eq!(new.changes_since(&load(&old, &[]).unwrap()), "routes changed: */x");
 }
 
 #[test]
