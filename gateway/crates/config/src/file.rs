@@ -1,5 +1,6 @@
 //! The configuration file as a whole, and the checks that span its parts.
 
+pub mod assembly;
 mod tcp_pools;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -133,6 +134,9 @@ impl Config {
         let root = main.root.clone();
         let mut config =
             Self::of_main_file(&root, directory, &mut loader).map_err(|e| root.locate(e))?;
+        if config.listeners.is_empty() {
+            return Err(root.locate(wrong_number_of_listeners()));
+        }
         let mut settings = Setting::of_file(&main, Path::new(""));
         let included = include::find(&config.include, directory);
         let mut roots = HashMap::from([(None, root)]);
@@ -159,13 +163,17 @@ impl Config {
             return Err(roots[&None].locate(error.under("routes")));
         }
         config.check_routes().map_err(|(route, error)| {
-            let (file, index) = &route.position;
+            let Some((file, index)) = &route.position else { return error };
             let error = roots[file].locate(error.at_index(*index).under("routes"));
             file.iter().fold(error, |error, file| error.in_file(file))
         })?;
         config.check_totals().map_err(|error| roots[&None].locate(error.under("pools")))?;
         config.check_tcp_pools().map_err(|error| roots[&None].locate(error.under("listeners")))?;
-        config.default_to_tcp_checks(&roots.values().collect::<Vec<_>>());
+        config.default_to_tcp_checks(|name| {
+            let mut written =
+                roots.values().filter_map(|root| root.field("pools")?.node.field(name));
+            written.any(|pool| tcp_pools::has_check_without_type(&pool.node))
+        });
         config.effective = EffectiveConfig::new(Parts::of(&settings)?, &config).into();
         Ok(config)
     }
@@ -279,24 +287,33 @@ impl Config {
     ) -> Result<(), ConfigError> {
         for (name, pool) in pools {
             let mut pool = Arc::unwrap_or_clone(pool);
-            (pool.inherited.zone, pool.inherited.dns_servers) =
-                (self.server.zone, self.server.dns_servers.clone());
             let checked = match self.pools.contains_key(&name) {
                 true => Err(ConfigError::new("is defined in an earlier file too; keep one")),
-                false => pool.finish(&name, FileStore::Disk(directory)),
+                false => self.finish_pool(&name, &mut pool, FileStore::Disk(directory)),
             };
             checked.map_err(|error| error.under(&name).under("pools"))?;
             self.pools.insert(name, Arc::new(pool));
         }
         for (index, route) in routes.into_iter().enumerate() {
             let mut route = Arc::unwrap_or_clone(route);
-            route.position = (file.cloned(), index);
+            route.position = Some((file.cloned(), index));
             route
                 .finish(FileStore::Disk(directory), loader)
                 .map_err(|error| error.at_index(index).under("routes"))?;
             route.add_for_each_host(&mut self.routes);
         }
         Ok(())
+    }
+
+    fn finish_pool(
+        &self,
+        name: &str,
+        pool: &mut PoolConfig,
+        store: FileStore<'_>,
+    ) -> Result<(), ConfigError> {
+        (pool.inherited.zone, pool.inherited.dns_servers) =
+            (self.server.zone, self.server.dns_servers.clone());
+        pool.finish(name, store)
     }
 
     pub fn read_admin_token(&self) -> Result<Option<Token>, ConfigError> {
@@ -314,44 +331,29 @@ impl Config {
     }
 
     fn finish_listeners(&mut self, directory: &Path) -> Result<(), ConfigError> {
-        let mut seen = Vec::new();
+        self.number_listeners();
         for (index, listener) in self.listeners.iter_mut().enumerate() {
-            listener.ordinal = seen.iter().filter(|&&earlier| earlier == listener.address).count();
-            seen.push(listener.address);
-            listener.check_protocol_keys().map_err(|error| error.at_index(index))?;
-            let trusts_nobody = listener.trusted_proxies(&self.server).is_empty();
-            let checked = match &mut listener.tls {
-                _ if listener.proxy_protocol && trusts_nobody => Err(ConfigError::new(
-                    "needs server.trusted_proxies or its own, to say who may send it",
-                )
-                .under("proxy_protocol")),
-                Some(_) if listener.h2c => {
-                    Err(ConfigError::new("leave it out: TLS always offers HTTP/2").under("h2c"))
-                }
-                Some(tls) => {
-                    tls.load(FileStore::Disk(directory)).map_err(|error| error.under("tls"))
-                }
-                None => Ok(()),
-            };
-            checked.map_err(|error| error.at_index(index))?;
+            finish_listener(listener, &self.server, FileStore::Disk(directory))
+                .map_err(|error| error.at_index(index))?;
         }
         Ok(())
     }
 
+    fn number_listeners(&mut self) {
+        let mut seen = Vec::new();
+        for listener in &mut self.listeners {
+            listener.ordinal = seen.iter().filter(|&&earlier| earlier == listener.address).count();
+            seen.push(listener.address);
+        }
+    }
+
     fn check_listeners(&self) -> Result<(), ConfigError> {
-        if !(1..=MAX_LISTENERS).contains(&self.listeners.len()) {
-            return Err(ConfigError::new(format!("needs 1 to {MAX_LISTENERS} addresses"))
-                .under("listeners"));
+        if self.listeners.len() > MAX_LISTENERS {
+            return Err(wrong_number_of_listeners());
         }
         let mut taken: Vec<SocketAddr> = Vec::new();
         let mut take = |address: SocketAddr| {
-            let overlaps = |other: &&SocketAddr| {
-                let either_is_any = other.ip().is_unspecified() || address.ip().is_unspecified();
-                other.port() == address.port()
-                    && other.is_ipv4() == address.is_ipv4()
-                    && (either_is_any || other.ip() == address.ip())
-            };
-            if let Some(other) = taken.iter().find(overlaps).filter(|_| address.port() != 0) {
+            if let Some(other) = taken.iter().find(|&&other| overlap(address, other)) {
                 let message = format!(
                     "{address} is already taken in this file, by {other}; use another port"
                 );
@@ -434,6 +436,39 @@ impl Config {
             None => Ok(()),
         }
     }
+}
+
+fn finish_listener(
+    listener: &mut ListenerConfig,
+    server: &ServerConfig,
+    store: FileStore<'_>,
+) -> Result<(), ConfigError> {
+    listener.check_protocol_keys()?;
+    let trusts_nobody = listener.trusted_proxies(server).is_empty();
+    match &mut listener.tls {
+        _ if listener.proxy_protocol && trusts_nobody => {
+            Err(ConfigError::new("needs server.trusted_proxies or its own, to say who may send it")
+                .under("proxy_protocol"))
+        }
+        Some(_) if listener.h2c => {
+            Err(ConfigError::new("leave it out: TLS always offers HTTP/2").under("h2c"))
+        }
+        Some(tls) => tls.load(store).map_err(|error| error.under("tls")),
+        None => Ok(()),
+    }
+}
+
+/// Whether only one of the two addresses could be bound.
+fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
+    let either_is_any = one.ip().is_unspecified() || other.ip().is_unspecified();
+    one.port() != 0
+        && one.port() == other.port()
+        && one.is_ipv4() == other.is_ipv4()
+        && (either_is_any || one.ip() == other.ip())
+}
+
+fn wrong_number_of_listeners() -> ConfigError {
+    ConfigError::new(format!("needs 1 to {MAX_LISTENERS} addresses")).under("listeners")
 }
 
 fn check_version(root: &document::Node) -> Result<(), ConfigError> {

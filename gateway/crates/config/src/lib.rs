@@ -19,6 +19,7 @@ pub use evenkeel_algorithms::{Algorithm, Ring, Weights};
 
 pub use self::diagnostics::error::ConfigError;
 pub use self::effective::EffectiveConfig;
+pub use self::file::assembly::{BaseConfig, CheckedListener, CheckedPool, CheckedRoute};
 pub use self::file::{Config, MAX_LISTENERS};
 pub use self::pool::algorithms::{HashKey, RalbSettings};
 pub use self::pool::backends::{
@@ -65,6 +66,7 @@ pub use self::server::{
     ServerConfig,
 };
 pub use self::values::address::Address;
+pub use self::values::file_store::HeldFiles;
 pub use self::values::forms::parse_duration;
 pub use self::values::grpc_type::GrpcType;
 pub use self::values::host_pattern::HostPattern;

@@ -212,9 +212,9 @@ pub struct RouteConfig {
     #[schemars(extend("default" = false))]
     pub compression: CompressedTypes,
 
-    /// The included file that it is in, and its place in that file's `routes`.
+    /// The included file that it is in, and its place in that file's `routes`. `None` if it is in no file.
     #[serde(skip)]
-    pub(crate) position: (Option<Arc<Path>>, usize),
+    pub(crate) position: Option<(Option<Arc<Path>>, usize)>,
     #[serde(skip)]
     identity: Arc<str>,
     /// It is a copy of the route before it, for another of that route's hosts.
@@ -223,11 +223,16 @@ pub struct RouteConfig {
 }
 
 impl RouteConfig {
-    /// As in `routes[2]`, after the name of an included file.
+    /// As in `routes[2]`, after the name of an included file. A route that is in no file goes by its name, or
+    /// by what it matches.
     pub fn position(&self) -> String {
         match &self.position {
-            (Some(file), index) => format!("{}: routes[{index}]", file.display()),
-            (None, index) => format!("routes[{index}]"),
+            Some((Some(file), index)) => format!("{}: routes[{index}]", file.display()),
+            Some((None, index)) => format!("routes[{index}]"),
+            None => match &self.name {
+                Some(name) => format!("routes[{}]", name.0),
+                None => format!("routes[{self}]"),
+            },
         }
     }
 

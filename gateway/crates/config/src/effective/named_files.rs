@@ -1,7 +1,7 @@
 //! A digest of the files that a configuration names, and that only a reload reads again.
 //!
 //! Listeners' certificates and the files of sources change without a reload, and each gateway may have an admin
-//! token of its own, so those are left out.
+//! token of its own, so those are left out. A held certificate changes only with the configuration, so it counts.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -55,6 +55,9 @@ impl NamedFiles {
         let admin = config.admin.iter().flat_map(|admin| &admin.tls);
         for tls in listeners.chain(admin).chain(&config.metrics.tls) {
             add(&tls.admission.to_be_bytes());
+            if tls.is_held {
+                tls.loaded.iter().flat_map(|loaded| &loaded.key.cert).for_each(|der| add(der));
+            }
         }
         Self { digest: digest.finish().as_ref().to_vec(), has_secrets }
     }

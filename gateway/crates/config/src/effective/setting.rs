@@ -45,6 +45,13 @@ impl Setting {
         file
     }
 
+    /// Reads one item of `listeners`, `routes` or `pools` that has passed validation.
+    pub(crate) fn of_item(section: &str, item: &Node) -> Self {
+        let (_, shape) = FILE.child(&section.into());
+        let shape = if section == "pools" { shape.entry() } else { shape };
+        Self::of(item, item, shape, Path::new(""))
+    }
+
     fn field(&mut self, key: &str) -> Option<&mut Self> {
         let Self::Map(fields) = self else { return None };
         fields.iter_mut().find(|(own, _)| **own == *key).map(|(_, value)| value)

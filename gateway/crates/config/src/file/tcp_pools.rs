@@ -14,6 +14,9 @@ impl Config {
     pub(crate) fn tcp_only_pools(&self) -> BTreeSet<&str> {
         let mut pools: BTreeSet<_> =
             self.listeners.iter().flat_map(ListenerConfig::tcp_pools).collect();
+        if pools.is_empty() {
+            return pools;
+        }
         for (_, pool) in self.routes.iter().flat_map(|route| route.pools()) {
             pools.remove(pool);
         }
@@ -36,23 +39,22 @@ impl Config {
         Ok(())
     }
 
-    /// Gives `type: tcp` to the health check of each pool that no route uses, unless the check names its type or
-    /// something that only HTTP has. `roots` are the files, since a key at its default looks unset in the model.
-    pub(super) fn default_to_tcp_checks(&mut self, roots: &[&Node]) {
+    /// Gives `type: tcp` to the health check of each pool that no route uses. `lacks_type` says by a pool's name
+    /// what [`has_check_without_type`] says of it, since a key at its default looks unset in the model.
+    pub(super) fn default_to_tcp_checks(&mut self, lacks_type: impl Fn(&str) -> bool) {
         let names: Vec<_> = self.tcp_only_pools().into_iter().map(str::to_owned).collect();
-        for name in names {
-            let written = roots.iter().find_map(|root| {
-                root.field("pools")?.node.field(&name)?.node.field("health_check")
-            });
-            let has_key = |key| written.is_some_and(|check| check.node.field(key).is_some());
-            if !["type", "path", "statuses", "host"].into_iter().any(has_key)
-                && let Some(check) = self
-                    .pools
-                    .get_mut(&name)
-                    .and_then(|pool| Arc::make_mut(pool).health_check.as_mut())
-            {
+        for name in names.iter().filter(|name| lacks_type(name)) {
+            let pool = self.pools.get_mut(name).map(Arc::make_mut);
+            if let Some(check) = pool.and_then(|pool| pool.health_check.as_mut()) {
                 check.kind = ProbeKind::Tcp;
             }
         }
     }
+}
+
+/// Whether the pool has a health check that names neither its type nor anything that only HTTP has.
+pub(super) fn has_check_without_type(pool: &Node) -> bool {
+    pool.field("health_check").is_some_and(|check| {
+        ["type", "path", "statuses", "host"].iter().all(|key| check.node.field(key).is_none())
+    })
 }

@@ -183,7 +183,7 @@ pub(crate) fn as_text(bytes: &[u8]) -> Result<&str, ConfigError> {
 }
 
 /// The nodes have line 0, which stands for unknown.
-fn from_json(json: serde_json::Value) -> Node {
+pub(crate) fn from_json(json: serde_json::Value) -> Node {
     use serde_json::Value as Json;
     let field =
         |(key, json): (String, _)| Field { key: key.into(), line: 0, node: from_json(json) };

@@ -41,7 +41,17 @@ impl Documents {
         let Some(root) = root else { return Ok(None) };
         let root = root.without(|key| key.starts_with("x-") || key.starts_with("X-"));
         self.bytes += bytes.len();
-        self.count(&root);
+        self.admit(&root)?;
+        let expanded = match self.environment {
+            Some(lookup) => environment::expand(&root, lookup, &mut self.variable_bytes)?,
+            None => root.clone(),
+        };
+        Ok(Some(Document { root: expanded, unexpanded: root }))
+    }
+
+    /// Counts a tree toward the limits, and fails if they are exceeded.
+    pub fn admit(&mut self, root: &Node) -> Result<(), ConfigError> {
+        self.count(root);
         if self.bytes > MAX_DOCUMENT_BYTES || self.expanded_bytes > document::MAX_EXPANDED_BYTES {
             return Err(ConfigError::new(
                 "with the files before it, exceeds the limit of 32 MiB, or 64 MiB with aliases and lists of hosts expanded",
@@ -50,11 +60,7 @@ impl Documents {
         if self.regexes > MAX_REGEXES {
             return Err(ConfigError::new(format!("exceeds the limit of {MAX_REGEXES} regexes")));
         }
-        let expanded = match self.environment {
-            Some(lookup) => environment::expand(&root, lookup, &mut self.variable_bytes)?,
-            None => root.clone(),
-        };
-        Ok(Some(Document { root: expanded, unexpanded: root }))
+        Ok(())
     }
 
     fn count(&mut self, node: &Node) {
