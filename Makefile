@@ -6,7 +6,7 @@ SHELL := bash
 TUNED := $(filter 1,$(PGO))
 CARGO_FLAGS := --workspace --locked
 
-.PHONY: demo build package test lint interop soak pgo bench simulate build-tools
+.PHONY: demo build package test lint interop conformance soak pgo bench simulate build-tools cluster-tools
 
 # Unoptimized, since that builds in a third of the time and the demo's traffic is light.
 demo: build-tools ## A gateway, backends and traffic; try ARGS="--algorithm vnswrr --duration 20s"
@@ -24,7 +24,7 @@ test: build-tools ## The end-to-end tests run twice: with the fast path, and on 
 	FAST_PATH=false cargo test $(CARGO_FLAGS) --test e2e
 
 lint: build-tools
-	@scripts/install shellcheck cargo-deny npm
+	@scripts/install shellcheck cargo-deny npm go helm
 	cargo fmt --check
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	cargo clippy --locked --package lb-algos --no-default-features -- -D warnings
@@ -34,6 +34,10 @@ lint: build-tools
 	shellcheck .ci/run scripts/* conf/systemd/reload packaging/post* packaging/prerm \
 		tests/interop/install/under-systemd tests/interop/install/life-of-a-service
 	cd gateway/src/admin/page/web && npm ci --no-audit --no-fund && npm run lint
+	cd tests/kubernetes && gofmt -d . && go vet ./... && \
+		go run honnef.co/go/tools/cmd/staticcheck@v0.8.2 ./...
+	helm lint --quiet --strict --kube-version 1.34.0 conf/helm/evenkeel \
+		--set image=evenkeel,metrics.serviceMonitor.enabled=true
 
 interop: build-tools ## The tests against real programs, and a slow one
 	@scripts/install curl gunicorn haproxy h2load nghttp nginx dnsmasq openssl consul etcd \
@@ -44,6 +48,20 @@ interop: build-tools ## The tests against real programs, and a slow one
 	cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1
 	FAST_PATH=false cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1 \
 		interop::clients interop::grpc interop::gunicorn interop::nginx
+
+# TESTS=core        groups (conformance, core, extended, scenarios) or names of tests; the default is all
+# EVENKEEL=PATH     the binary to test; the default is the debug build
+# FAST_PATH=false   on Pingora alone
+# ARGS=-keep        leave the cluster running; ARGS=-help lists the other flags
+TESTS := all
+conformance: cluster-tools ## The Gateway API's suite and our own scenarios, on a cluster with no containers
+ifndef EVENKEEL
+	@$(MAKE) --no-print-directory build-tools
+	cargo test $(CARGO_FLAGS) --test e2e --no-run
+endif
+	@$(if $(findstring -traefik,$(ARGS)),scripts/install traefik)
+	@cd tests/kubernetes && go test -c -vet=off -o ../../target/kubernetes/tests . && \
+		../../target/kubernetes/tests -tests "$(TESTS)" $(ARGS)
 
 soak: build ## Ten minutes of faults under traffic; `make test` runs 15 s of it. Try SOAK_SEED=2
 	EVENKEEL=$(CURDIR)/target/release/evenkeel SOAK_SECONDS=$${SOAK_SECONDS:-600} \
@@ -86,3 +104,7 @@ simulate: build ## Writes docs/simulation.md and docs/plots, in about five minut
 # Pingora builds zlib-ng with cmake.
 build-tools:
 	@scripts/install cc c++ cmake
+
+cluster-tools:
+	@scripts/install go etcd kube-apiserver kube-controller-manager kube-scheduler kube-proxy \
+		kubectl helm ip nft

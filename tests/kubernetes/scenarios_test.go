@@ -1,0 +1,3 @@
+package kubernetes
+
+func scenarioNames() []string { return nil }
