@@ -65,12 +65,12 @@ impl ClientExpiry {
 }
 
 /// What identifies the present handshake's revocation lists. `None` if one of them has expired.
-fn lists_digest() -> Option<[u8; 8]> {
+fn lists_digest() -> Option<[u8; 32]> {
     let digest = |lists: &Option<RevocationLists>| match lists {
         Some(lists) => (Utc::now().timestamp() < lists.expires).then_some(lists.digest),
-        None => Some(0),
+        None => Some([0; 32]),
     };
-    HANDSHAKE_LISTS.try_with(digest).ok()?.map(u64::to_be_bytes)
+    HANDSHAKE_LISTS.try_with(digest).ok()?
 }
 
 /// Adds the present handshake's lists and expiry to an encoded session.

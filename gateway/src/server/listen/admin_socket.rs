@@ -33,7 +33,7 @@ pub struct ConnectionTerms {
     /// The listener's [`Tls::admission`] at the time, if it had TLS.
     settings: Option<u64>,
     /// The digest of the listener's revocation lists at the time, if it had any.
-    lists: Option<u64>,
+    lists: Option<[u8; 32]>,
     expiry: ClientExpiry,
 }
 
@@ -41,7 +41,7 @@ fn settings_of(tls: &Option<Tls>) -> Option<u64> {
     tls.as_ref().map(|tls| tls.admission)
 }
 
-fn lists_of(tls: &Option<Tls>) -> Option<u64> {
+fn lists_of(tls: &Option<Tls>) -> Option<[u8; 32]> {
     Some(tls.as_ref()?.certificates.revocations.as_ref()?.lists().digest)
 }
 

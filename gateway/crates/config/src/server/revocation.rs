@@ -1,11 +1,11 @@
 //! A listener's `crl`: the lists of client certificates that their CAs have revoked.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use aws_lc_rs::digest::{Context, SHA256};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, CertificateRevocationListDer, UnixTime};
 use rustls::server::WebPkiClientVerifier;
@@ -30,8 +30,8 @@ pub struct RevocationFile {
 pub struct RevocationLists {
     /// `None` if every CA of `client_ca` has been revoked.
     verifier: Option<Arc<dyn ClientCertVerifier>>,
-    /// Differs when the lists do.
-    pub digest: u64,
+    /// A SHA-256 that differs when the lists do, or the CAs that they revoke. Session tickets carry it between gateways.
+    pub digest: [u8; 32],
     /// When the first of the lists expires, in seconds since 1970.
     pub expires: i64,
 }
@@ -66,15 +66,22 @@ impl RevocationFile {
 
         // The verifier takes every CA of `client_ca` on trust, so one that is revoked must be left out.
         let mut roots = RootCertStore::empty();
-        let kept = self.authorities.iter().zip(revoked_among(&authorities, &lists));
-        roots.add_parsable_certificates(
-            kept.filter(|(_, is_revoked)| !is_revoked).map(|(der, _)| der.clone()),
-        );
+        let mut revoked = BTreeSet::new();
+        for (ca, is_revoked) in self.authorities.iter().zip(revoked_among(&authorities, &lists)) {
+            if is_revoked {
+                revoked.insert(&**ca);
+            } else {
+                roots.add_parsable_certificates([ca.clone()]);
+            }
+        }
         let verifier = if roots.is_empty() { None } else { Some(verifier(roots, &lists)?) };
 
-        let mut hasher = DefaultHasher::new();
-        der.hash(&mut hasher);
-        Ok(RevocationLists { verifier, digest: hasher.finish(), expires: first_expiry(&lists) })
+        let mut hasher = Context::new(&SHA256);
+        hasher.update(&der);
+        revoked.iter().for_each(|ca| hasher.update(ca));
+        let hash = hasher.finish();
+        let digest = std::array::from_fn(|at| hash.as_ref()[at]);
+        Ok(RevocationLists { verifier, digest, expires: first_expiry(&lists) })
     }
 }
 
