@@ -103,6 +103,7 @@ async fn the_yaml_in_the_docs_is_valid() {
             .write("revoked.pem", ca.empty_revocation_list())
             .write("admin.token", "token")
             .write("collector.token", "token")
+            .write("tickets.secret", "0123456789abcdef".repeat(2))
             .write("htpasswd", "")
             .write("down.html", "")
             .configure(&config);

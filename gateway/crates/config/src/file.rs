@@ -227,6 +227,7 @@ impl Config {
     }
 
     fn finish_certificates(&mut self, directory: &Path) -> Result<(), ConfigError> {
+        self.server.read_ticket_secret(directory).map_err(|error| error.under("server"))?;
         let has_names = !self.acme_names().is_empty();
         match &mut self.acme {
             Some(acme) => acme.finish(directory, self.server.state_file.as_deref()),

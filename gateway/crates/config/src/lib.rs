@@ -60,6 +60,7 @@ pub use self::server::certificate::{Certificate, CertificateFiles, expiry_of, su
 pub use self::server::listener_tls::{ClientAuth, ListenerTls, TlsVersion};
 pub use self::server::log_fields::LogFields;
 pub use self::server::revocation::{RevocationFile, RevocationLists};
+pub use self::server::ticket_secret::TicketSecret;
 pub use self::server::traces::TracingConfig;
 pub use self::server::{
     AccessLogConfig, ClientTimeouts, ListenerConfig, ListenerId, LogFormat, PerBackend,

@@ -11,6 +11,7 @@ pub mod log_fields;
 pub mod passthrough;
 pub mod revocation;
 pub mod tcp;
+pub mod ticket_secret;
 pub mod traces;
 
 use std::net::SocketAddr;
@@ -26,6 +27,8 @@ use self::cache::CacheLimits;
 use self::listener_tls::ListenerTls;
 use self::log_fields::LogFields;
 use self::tcp::TcpConfig;
+use self::ticket_secret::TicketSecret;
+use crate::diagnostics::error::ConfigError;
 use crate::route::header_edits::FieldName;
 use crate::values::forms::{Bind, Block, Size, Time, Within};
 use crate::values::networks::Networks;
@@ -62,10 +65,28 @@ pub struct ServerConfig {
     pub trusted_proxies: Networks,
     /// A file that keeps operator overrides across restarts. Default: none.
     pub state_file: Option<PathBuf>,
+    /// A file with a secret of at least 32 bytes. TLS sessions resume on every gateway that has the same one. It is
+    /// read again when it changes. Default: each process has keys of its own.
+    pub ticket_secret_file: Option<PathBuf>,
+    /// The secret of `ticket_secret_file`, as it was when the configuration was read.
+    #[serde(skip)]
+    pub ticket_secret: Option<TicketSecret>,
     /// For host names, wherever a source gives no `servers`. Default: the system's.
     pub dns_servers: Vec<DnsServer>,
     /// Where this gateway runs, for `prefer_zone`.
     pub zone: Option<Zone>,
+}
+
+impl ServerConfig {
+    pub(crate) fn read_ticket_secret(&mut self, directory: &Path) -> Result<(), ConfigError> {
+        if let Some(path) = &mut self.ticket_secret_file {
+            *path = directory.join(&*path);
+            let secret = TicketSecret::read(path);
+            self.ticket_secret =
+                Some(secret.map_err(|error| ConfigError::new(error).under("ticket_secret_file"))?);
+        }
+        Ok(())
+    }
 }
 
 impl Default for ServerConfig {
@@ -82,6 +103,8 @@ impl Default for ServerConfig {
             cache: CacheLimits::default(),
             trusted_proxies: Networks::default(),
             state_file: None,
+            ticket_secret_file: None,
+            ticket_secret: None,
             dns_servers: Vec::new(),
             zone: None,
         }

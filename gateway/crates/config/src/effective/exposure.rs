@@ -28,7 +28,7 @@ pub enum Exposure {
 /// would be in force.
 pub const EXPOSED: &[(&str, &str, Exposure)] = &[
     (".server", "dns_servers trusted_proxies zone", Exposure::Whole),
-    (".server", "state_file", Exposure::File),
+    (".server", "state_file ticket_secret_file", Exposure::File),
     (".server.buffers", "directory", Exposure::File),
     (".admin", "address hosts", Exposure::Whole),
     (".admin", "token_file", Exposure::File),

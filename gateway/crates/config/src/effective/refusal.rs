@@ -13,8 +13,14 @@ use crate::diagnostics::error::{ConfigError, Step};
 const OPENINGS: &str = "a cannot contradicts ends exceeds expected has holds is must needs not repeats \
                         takes the this unknown variables would";
 /// What is kept of the other messages.
-const PHRASES: [&str; 4] =
-    ["cannot be read", "is listed twice", "is already taken", "is already matched"];
+const PHRASES: [&str; 6] = [
+    "cannot be read",
+    "is listed twice",
+    "is already taken",
+    "is already matched",
+    "is empty",
+    "is too short",
+];
 /// The words that stand for values in the fixes that messages suggest, and the one value that the schema
 /// lists as no choice.
 const PLACEHOLDERS: [&str; 11] =
