@@ -8,6 +8,7 @@ mod certificate_expiry;
 mod certificates;
 mod post_quantum;
 mod revocation;
+mod tickets;
 mod tls_backend;
 
 use crate::harness::*;

@@ -87,6 +87,7 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> Response {
         match render_metrics(
             &generation,
             &shared.acme,
+            &shared.ticket_file,
             &shared.buffers,
             &shared.cache,
             &shared.metrics,

@@ -1,4 +1,4 @@
-//! The certificates that listeners serve, kept current without a reload.
+//! The certificates that listeners serve, and the secret of their session tickets, kept current without a reload.
 
 mod acme;
 mod backoff;
@@ -11,9 +11,13 @@ mod order;
 mod revocations;
 mod status;
 mod storage;
+mod ticket_file;
+mod ticket_keys;
 
 pub use self::acme::{ACME_PROTOCOL, Acme, Wait};
 pub use self::listener_certificates::ListenerCertificates;
 pub use self::revocations::{RevocationWatch, Revocations};
 pub use self::status::{AcmeState, CertificateStatus, Validity};
 pub use self::storage::Storage;
+pub use self::ticket_file::TicketFile;
+pub use self::ticket_keys::{ClientRules, LIFETIME as TICKET_LIFETIME, TicketKeys};

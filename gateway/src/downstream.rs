@@ -8,6 +8,7 @@ mod hello;
 mod http1;
 pub mod http2;
 mod listener_settings;
+mod shared_tickets;
 mod socket;
 mod table;
 mod tls;

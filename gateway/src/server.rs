@@ -121,6 +121,7 @@ impl Server {
         tasks.spawn(draft_removal);
         tasks.spawn(shared.clone().maintain_overrides());
         tasks.spawn(shared.clone().record_rollbacks());
+        tasks.spawn(shared.clone().maintain_ticket_secret());
         let certificate_upkeep = tasks.spawn(shared.clone().maintain_certificates());
         tasks.spawn(readiness::become_ready_after(warm_up, shared));
         Ok(Self {

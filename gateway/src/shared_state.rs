@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use crate::atomic_file::UNLOCKED_DRAFT_AGE;
 use crate::buffers::BufferUsage;
 use crate::cache::Cache;
-use crate::certificates::{Acme, Storage};
+use crate::certificates::{Acme, Storage, TicketFile};
 use crate::generation::Generation;
 use crate::state_file::StateFile;
 use crate::telemetry::{ProcessMetrics, RecentCacheResults, RecentRefusals};
@@ -32,6 +32,7 @@ pub struct SharedState {
     pub metrics: Arc<ProcessMetrics>,
     pub overrides: Arc<Overrides>,
     pub acme: Arc<Acme>,
+    pub ticket_file: Arc<TicketFile>,
     pub state_file: Option<StateFile>,
     /// The journal of changes to the gateway as a whole. Each pool has a journal of its own.
     pub journal: Journal,
@@ -62,6 +63,7 @@ impl SharedState {
             metrics: Arc::new(ProcessMetrics::new()?),
             overrides: Arc::default(),
             acme: Arc::default(),
+            ticket_file: Arc::default(),
             state_file: config.server.state_file.as_deref().map(StateFile::new).transpose()?,
             journal: Journal::default(),
             reload_refusal: Mutex::new(None),
@@ -181,6 +183,17 @@ impl SharedState {
         tokio::join!(watch_files, renew);
     }
 
+    /// Reads the ticket secret when its file changes. This task never ends.
+    pub async fn maintain_ticket_secret(self: Arc<Self>) {
+        loop {
+            if self.ticket_file.keys().is_some() {
+                let file = self.ticket_file.clone();
+                let _ = tokio::task::spawn_blocking(move || file.refresh()).await;
+            }
+            tokio::time::sleep(CERTIFICATE_INTERVAL).await;
+        }
+    }
+
     /// Keeps the last minute's refusals and cache results apart from earlier ones. This task never ends.
     pub async fn sample_counters(self: Arc<Self>) {
         tokio::join!(
@@ -195,7 +208,7 @@ impl SharedState {
         let files = generation.certificates().flat_map(|(_, own)| own.errors());
         let invalid = generation.certificates().flat_map(|(_, own)| own.invalid_files());
         let all = self.acme.warnings().into_iter().chain(files).chain(invalid);
-        all.take(MAX_CERTIFICATE_WARNINGS).collect()
+        all.chain(self.ticket_file.error()).take(MAX_CERTIFICATE_WARNINGS).collect()
     }
 
     /// Writes the overrides to the state file, if there is one. Returns the error if the write

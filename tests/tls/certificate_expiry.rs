@@ -16,7 +16,7 @@ use tokio_rustls::client::TlsStream;
 use crate::harness::*;
 
 /// A client that resumes its sessions, and shows the certificate that was issued as `web`.
-fn resuming_client(
+pub fn resuming_client(
     site: &Site,
     ca: &Authority,
     version: &'static SupportedProtocolVersion,

@@ -6,7 +6,7 @@ use evenkeel_config::{Config, ListenerId, Networks, ServerConfig};
 use evenkeel_policy::{ListenerPools, PoolRef};
 
 use super::tls::Tls;
-use crate::certificates::Acme;
+use crate::certificates::{Acme, TicketFile};
 
 /// How one listener treats new connections. A connection keeps those that it was accepted under.
 pub struct ListenerSettings {
@@ -33,9 +33,11 @@ impl ListenerSettings {
         config: &Config,
         previous: &[Arc<Self>],
         acme: &Arc<Acme>,
+        ticket_file: &Arc<TicketFile>,
         pool_refs: &HashMap<&str, Arc<PoolRef>>,
     ) -> anyhow::Result<Vec<Arc<Self>>> {
         let server = Arc::new(config.server.clone());
+        let ticket_file = server.ticket_secret_file.as_ref().map(|_| ticket_file);
         let sends_proxy_headers = config.pools.values().any(|pool| pool.proxy_protocol.is_some());
         let all = config.listeners.iter().map(|listener| {
             let before = previous
@@ -49,7 +51,7 @@ impl ListenerSettings {
                 .tls
                 .as_ref()
                 .filter(|tls| tls.has_certificates())
-                .map(|tls| Tls::new(tls, protocols, before, acme));
+                .map(|tls| Tls::new(tls, protocols, before, acme, ticket_file));
             Ok(Arc::new(Self {
                 id: listener.id(),
                 bound_address: OnceLock::new(),

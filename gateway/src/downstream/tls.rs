@@ -14,29 +14,42 @@ use tokio_rustls::server::{StartHandshake, TlsStream};
 
 use super::client_expiry::{ClientExpiry, Expiring};
 use super::hello::Hello;
-use crate::certificates::{ACME_PROTOCOL, Acme, ListenerCertificates, Revocations};
+use super::shared_tickets::SharedTickets;
+use crate::certificates::{ACME_PROTOCOL, Acme, ListenerCertificates, Revocations, TicketFile};
 
 /// For TLS 1.2 clients that take no ticket; rustls's default.
 const SESSIONS: usize = 256;
 /// The most that rustls takes for one handshake message.
 const MAX_HELLO_BYTES: usize = 64 << 10;
 
-/// What a listener needs to resume sessions. It outlives reloads. rustls rotates the tickets' keys every
-/// six hours.
+/// What a listener needs to resume sessions. It outlives reloads.
 #[derive(Clone)]
 struct Resumption {
-    tickets: Arc<dyn ProducesTickets>,
+    /// For a listener without a shared secret. rustls rotates these keys every six hours.
+    own_tickets: Arc<dyn ProducesTickets>,
     sessions: Arc<dyn StoresServerSessions>,
 }
 
 impl Resumption {
-    fn new(tls: &ListenerTls) -> Result<Self, rustls::Error> {
-        let tickets = rustls::crypto::aws_lc_rs::Ticketer::new()?;
-        let sessions: Arc<dyn StoresServerSessions> = ServerSessionMemoryCache::new(SESSIONS);
+    fn new() -> Result<Self, rustls::Error> {
+        let own_tickets = rustls::crypto::aws_lc_rs::Ticketer::new()?;
+        Ok(Self { own_tickets, sessions: ServerSessionMemoryCache::new(SESSIONS) })
+    }
+
+    /// Gives the ticketer and the session cache for a listener with these settings.
+    fn stores(
+        &self,
+        tls: &ListenerTls,
+        ticket_file: Option<&Arc<TicketFile>>,
+    ) -> (Arc<dyn ProducesTickets>, Arc<dyn StoresServerSessions>) {
+        let tickets: Arc<dyn ProducesTickets> = match ticket_file {
+            Some(file) => Arc::new(SharedTickets::new(file, tls)),
+            None => self.own_tickets.clone(),
+        };
         if tls.client_roots.is_none() {
-            return Ok(Self { tickets, sessions });
+            return (tickets, self.sessions.clone());
         }
-        Ok(Self { tickets: Arc::new(Expiring(tickets)), sessions: Arc::new(Expiring(sessions)) })
+        (Arc::new(Expiring(tickets)), Arc::new(Expiring(self.sessions.clone())))
     }
 }
 
@@ -104,16 +117,16 @@ pub struct Tls {
 
 impl Tls {
     /// Sessions from `previous` can be resumed unless it let other clients in, since a resumed one shows no
-    /// certificate.
+    /// certificate. With a `ticket_file`, so can those from other processes that let the same clients in.
     pub fn new(
         tls: &ListenerTls,
         protocols: &[&[u8]],
         previous: Option<&Self>,
         acme: &Arc<Acme>,
+        ticket_file: Option<&Arc<TicketFile>>,
     ) -> anyhow::Result<Self> {
         let kept = previous.filter(|previous| previous.admission == tls.admission);
-        let resumption =
-            kept.map_or_else(|| Resumption::new(tls), |kept| Ok(kept.resumption.clone()))?;
+        let resumption = kept.map_or_else(Resumption::new, |kept| Ok(kept.resumption.clone()))?;
         let revocations = match kept.and_then(|kept| kept.certificates.revocations.clone()) {
             Some(revocations) => {
                 revocations.reload();
@@ -144,8 +157,7 @@ impl Tls {
             .with_cert_resolver(certificates.clone());
         let for_acme = (!tls.acme.is_empty()).then_some(ACME_PROTOCOL);
         config.alpn_protocols = protocols.iter().copied().chain(for_acme).map(Vec::from).collect();
-        (config.ticketer, config.session_storage) =
-            (resumption.tickets.clone(), resumption.sessions.clone());
+        (config.ticketer, config.session_storage) = resumption.stores(tls, ticket_file);
         Ok(Self {
             acceptor: Handshaker { acceptor: Arc::new(config).into(), revocations },
             certificates,

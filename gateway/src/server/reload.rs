@@ -60,6 +60,7 @@ impl Reloader {
         let generation = reloader.build_generation(config, admin_token, &pools).await?;
         pools.values().for_each(|pool| pool.apply(InitialHealth::new()));
         reloader.shared.acme.follow(&generation.config).await;
+        reloader.shared.ticket_file.follow(&generation.config.server).await;
         reloader.key_readers = KeyReaders::start(&generation.policy.router);
         reloader.publish(generation, pools);
         Ok(reloader)
@@ -131,6 +132,7 @@ impl Reloader {
         // Pools come first, so that no new route leads to a pool that lacks its backends.
         apply_changes(&pools, changed).await;
         self.shared.acme.follow(&generation.config).await;
+        self.shared.ticket_file.follow(&generation.config.server).await;
         let moved_splits = self.shared.split_overrides();
         self.publish(generation, pools);
         self.key_readers = key_readers;
@@ -183,10 +185,16 @@ impl Reloader {
         let previous = self.shared.generation().clone();
         let pool_refs =
             pools.iter().map(|(name, pool)| (name.as_str(), pool.pool_ref.clone())).collect();
-        let listeners =
-            ListenerSettings::all(&config, &previous.listeners, &self.shared.acme, &pool_refs)?;
+        let listeners = ListenerSettings::all(
+            &config,
+            &previous.listeners,
+            &self.shared.acme,
+            &self.shared.ticket_file,
+            &pool_refs,
+        )?;
+        // These two never use the ticket secret, since whoever has it can forge a client's session.
         let for_http1 = |tls: Option<&ListenerTls>, before: &Option<Tls>| {
-            tls.map(|tls| Tls::new(tls, &[b"http/1.1"], before.as_ref(), &self.shared.acme))
+            tls.map(|tls| Tls::new(tls, &[b"http/1.1"], before.as_ref(), &self.shared.acme, None))
                 .transpose()
         };
         let admin_tls = for_http1(

@@ -19,7 +19,7 @@ use super::process_metrics::ProcessMetrics;
 use super::{split_metrics, tcp_metrics};
 use crate::buffers::{BufferUsage, Direction};
 use crate::cache::Cache;
-use crate::certificates::Acme;
+use crate::certificates::{Acme, TicketFile};
 use crate::generation::Generation;
 use crate::jwks::KeyFigures;
 
@@ -27,6 +27,7 @@ use crate::jwks::KeyFigures;
 pub fn render_metrics(
     generation: &Generation,
     acme: &Acme,
+    ticket_file: &TicketFile,
     buffers: &BufferUsage,
     cache: &Cache,
     process: &ProcessMetrics,
@@ -39,6 +40,7 @@ pub fn render_metrics(
     out.family("config_info", GAUGE, "The hash of the configuration in force.");
     out.sample(&[("hash", &generation.config_hash)], 1.0);
     certificates(&mut out, generation, acme);
+    ticket_secret(&mut out, ticket_file);
     key_sets(&mut out, router);
     let mirrors = config.routes.iter().flat_map(|route| &route.mirror).map(|mirror| &*mirror.pool);
     traffic(&mut out, &pools, &counters.unrouted, &mirrors.collect());
@@ -248,6 +250,13 @@ fn key_sets(out: &mut Families, router: &Router) {
     out.family("jwks_keys", GAUGE, "Keys with which tokens can be verified.");
     for (name, figures) in &sources {
         out.sample(&[("source", name)], figures.usable_keys as f64);
+    }
+}
+
+fn ticket_secret(out: &mut Families, file: &TicketFile) {
+    out.family("ticket_secret_failing", GAUGE, "1 while ticket_secret_file cannot be used.");
+    if file.keys().is_some() {
+        out.sample(&[], u8::from(file.error().is_some()).into());
     }
 }
 

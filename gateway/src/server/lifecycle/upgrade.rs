@@ -34,7 +34,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interes
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-use crate::certificates::Wait;
+use crate::certificates::{TicketKeys, Wait};
 use crate::jwks::{KeyHandover, KeyReaders};
 use crate::server::listen::open_listeners::OpenListeners;
 use crate::shared_state::{Readiness, SharedState};
@@ -56,6 +56,8 @@ struct UpgradeState {
     acme_waits: Vec<Wait>,
     #[serde(default)]
     keys: KeyHandover,
+    #[serde(default)]
+    ticket_keys: Option<TicketKeys>,
     /// Whether the old process has yet to become ready.
     #[serde(default)]
     is_starting: bool,
@@ -130,11 +132,12 @@ impl Predecessor {
     ) -> anyhow::Result<()> {
         let emptied =
             UpgradeState { is_starting: self.state.is_starting, ..UpgradeState::default() };
-        let UpgradeState { pools, overrides, splits, acme_waits, keys, .. } =
+        let UpgradeState { pools, overrides, splits, acme_waits, keys, ticket_keys, .. } =
             std::mem::replace(&mut self.state, emptied);
         let working = pools.iter().filter(|(_, state)| state.has_backends());
         let working = working.map(|(name, _)| name.clone()).collect();
         shared.acme.resume_waits(acme_waits).await;
+        shared.ticket_file.inherit(ticket_keys).await;
         let own = &shared.generation().pools.clone();
         shared.overrides.replace(overrides);
         shared.generation().policy.router.groups.replace_overrides(splits);
@@ -279,6 +282,7 @@ async fn hand_over(
         splits: shared.split_overrides(),
         acme_waits,
         keys: KeyHandover::of(&shared.generation().policy.router),
+        ticket_keys: shared.ticket_file.keys().map(Arc::unwrap_or_clone),
         is_starting,
     };
     send_line(&mut stream, &state).await?;
