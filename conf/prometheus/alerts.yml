@@ -234,6 +234,14 @@ groups:
           summary: A certificate's files on {{ $labels.instance }} have changed, and cannot be used.
           description: The old one still serves, but a reload or a restart would fail.
 
+      - alert: EvenkeelTicketSecretFailing
+        expr: max by (job, instance) (evenkeel_ticket_secret_failing) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The ticket secret's file on {{ $labels.instance }} has changed, and cannot be used.
+          description: The old secret stays in use, but a reload or a restart would fail.
+
       - alert: EvenkeelJwksFailing
         expr: max by (job, source) (evenkeel_jwks_failing) > 0
         for: 5m

@@ -254,6 +254,18 @@ tests:
           - {labels: '{alertname="EvenkeelAcmeFailing", severity="warning"}', value: 1}
           - {labels: '{alertname="EvenkeelCertificateFilesFailing", severity="warning"}', value: 1}
 
+  - name: a ticket secret that stays broken, and one that is repaired
+    interval: 1m
+    input_series:
+      - {series: 'up{job="evenkeel"}', values: 1x15}
+      - {series: 'evenkeel_ticket_secret_failing{job="evenkeel", instance="a"}', values: 1x15}
+      - {series: 'evenkeel_ticket_secret_failing{job="evenkeel", instance="b"}', values: 1x5 0x10}
+    promql_expr_test:
+      - eval_time: 11m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelTicketSecretFailing", severity="warning"}', value: 1}
+
   - name: a key set that fails for long, and one that recovers
     interval: 1m
     input_series:
