@@ -86,6 +86,38 @@ async fn a_session_is_resumed_after_a_reload() {
 
 #[tokio::test]
 #[ignore = "needs openssl"]
+async fn a_ticket_from_one_gateway_is_resumed_by_another_with_the_same_secret() {
+    let config = with_certificates(&["site"]) + "server: {ticket_secret_file: secret}";
+    for form in ["32", "-hex 32", "-base64 80"] {
+        let [first, second] = [Site::new(), Site::new()];
+        openssl(&first, &format!("rand -out secret {form}")).await;
+        self_signed(&first, "site", "shop.test", P256).await;
+        for file in ["secret", "site.pem", "site.key"] {
+            std::fs::copy(first.path(file), second.path(file)).unwrap();
+        }
+        let (first, second) = tokio::join!(first.start(&config), second.start(&config));
+        // A TLS 1.3 ticket follows the handshake, so the client stays until a request has been answered.
+        first.site.write("request", "GET / HTTP/1.0\r\n\r\n");
+        let visit = async |gateway: &Gateway, options: String| {
+            let script = format!("exec openssl s_client -ign_eof {options} \"$@\" < request");
+            let mut command = Command::new("sh");
+            command.args(["-c", &script, "sh", "-connect", &gateway.address.to_string()]);
+            let mut process = Process::spawn(command.current_dir(first.site.path("")));
+            process.exit().await;
+            process.output()
+        };
+        for (flag, version) in [("-tls1_2", "TLSv1.2"), ("-tls1_3", "TLSv1.3")] {
+            let issued = visit(&first, format!("{flag} -sess_out session")).await;
+            assert_contains(&issued, &format!("\nNew, {version}"));
+            assert_contains(&issued, "lifetime hint: 43200 ");
+            let resumed = visit(&second, format!("{flag} -sess_in session")).await;
+            assert_contains(&resumed, &format!("\nReused, {version}"));
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
 async fn an_expired_session_gives_way_to_a_handshake_with_the_renewed_certificate() {
     let (site, ca) = (Site::new(), Authority::new());
     ca.issue(ca.issue(&site, "site", &["shop.test"]), "renewed", &["web"]);
