@@ -18,7 +18,7 @@ rules:
 
 // A Request is what the audit log says of one request that a pod made.
 type Request struct {
-	Pod, Verb, URI        string
+	User, Pod, Verb, URI  string
 	Resource, Subresource string
 	Received              time.Time
 	Status                int
@@ -40,10 +40,13 @@ func (c *Cluster) Requests() ([]Request, error) {
 	for line := range bytes.Lines(content[:bytes.LastIndexByte(content, '\n')+1]) {
 		var event struct {
 			AuditID, Stage, Verb, RequestURI string
-			User                             struct{ Extra map[string][1]string }
-			ObjectRef                        struct{ Resource, Subresource string }
-			ResponseStatus                   struct{ Code int }
-			RequestReceivedTimestamp         time.Time
+			User                             struct {
+				Username string
+				Extra    map[string][1]string
+			}
+			ObjectRef                struct{ Resource, Subresource string }
+			ResponseStatus           struct{ Code int }
+			RequestReceivedTimestamp time.Time
 		}
 		if err := json.Unmarshal(line, &event); err != nil {
 			return nil, err
@@ -54,6 +57,7 @@ func (c *Cluster) Requests() ([]Request, error) {
 		}
 		positions[event.AuditID] = len(requests)
 		requests = append(requests, Request{
+			User:        event.User.Username,
 			Pod:         event.User.Extra["authentication.kubernetes.io/pod-name"][0],
 			Verb:        event.Verb,
 			URI:         event.RequestURI,
