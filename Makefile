@@ -6,7 +6,8 @@ SHELL := bash
 TUNED := $(filter 1,$(PGO))
 CARGO_FLAGS := --workspace --locked
 
-.PHONY: demo build package test lint interop conformance soak pgo bench simulate build-tools cluster-tools
+.PHONY: demo build package test lint interop conformance soak pgo bench bench-kubernetes simulate \
+	build-tools cluster-tools
 
 # Unoptimized, since that builds in a third of the time and the demo's traffic is light.
 demo: build-tools ## A gateway, backends and traffic; try ARGS="--algorithm vnswrr --duration 20s"
@@ -97,6 +98,13 @@ else
 		esac; \
 	done
 endif
+
+# EVENKEEL=PATH     the binary to measure; the default is the release build
+# ARGS=-help        lists the sizes that can be set
+bench-kubernetes: cluster-tools $(if $(EVENKEEL),,build) ## Changes and memory beside Traefik; prints Markdown
+	@scripts/install traefik
+	@cd tests/kubernetes && go build -o ../../target/kubernetes/bench ./bench && \
+		EVENKEEL=$(or $(EVENKEEL),target/release/evenkeel) ../../target/kubernetes/bench $(ARGS)
 
 simulate: build ## Writes docs/simulation.md and docs/plots, in about five minutes
 	target/release/bench simulate docs
