@@ -1,10 +1,9 @@
 //! From EndpointSlices to backends.
 
-use std::collections::BTreeMap;
-
 use anyhow::bail;
 use evenkeel_config::{BackendParams, Endpoint, Entry, ServicePort, Zone};
-use k8s_openapi::api::discovery::v1::EndpointSlice;
+
+use super::endpoint_slice::{AddressType, EndpointSlice};
 
 /// What one EndpointSlice gives.
 #[derive(Default)]
@@ -18,14 +17,15 @@ pub struct Slice {
 }
 
 impl Slice {
-    pub fn read(slice: &EndpointSlice, wanted: Option<&ServicePort>) -> Self {
-        let mut read = Self { is_ipv6: slice.address_type == "IPv6", ..Self::default() };
-        let port = match target_port(slice, wanted) {
+    /// `port` is the port of the slice's pods, or the reason why it has none.
+    pub fn read(slice: &EndpointSlice, port: Result<u16, String>) -> Self {
+        let mut read = Self { is_ipv6: slice.address_type == AddressType::IPv6, ..Self::default() };
+        let port = match port {
             Ok(port) => port,
             Err(fault) => return Self { fault: slice.endpoints.first().map(|_| fault), ..read },
         };
         for endpoint in &slice.endpoints {
-            let conditions = endpoint.conditions.clone().unwrap_or_default();
+            let conditions = endpoint.conditions;
             let params = BackendParams {
                 zone: endpoint.zone.as_deref().and_then(Zone::new),
                 ..BackendParams::default()
@@ -47,8 +47,8 @@ impl Slice {
     }
 }
 
-fn target_port(slice: &EndpointSlice, wanted: Option<&ServicePort>) -> Result<u16, String> {
-    let ports = slice.ports.as_deref().unwrap_or_default();
+pub fn target_port(slice: &EndpointSlice, wanted: Option<&ServicePort>) -> Result<u16, String> {
+    let ports = &*slice.ports;
     let found = match (wanted, ports) {
         // A headless Service need not declare ports.
         (Some(ServicePort::Number(number)), []) => return Ok(*number),
@@ -69,11 +69,13 @@ fn target_port(slice: &EndpointSlice, wanted: Option<&ServicePort>) -> Result<u1
 
 /// As kube-proxy: the ready endpoints, or else the terminating ones that still serve. IPv6 slices
 /// count only without IPv4 ones, since a dual-stack pod is in both.
-pub fn entries(slices: &BTreeMap<String, Slice>) -> anyhow::Result<Vec<Entry>> {
+pub fn entries<'a>(
+    mut slices: impl Iterator<Item = &'a Slice> + Clone,
+) -> anyhow::Result<Vec<Entry>> {
     let tiers: [fn(&Slice) -> &[Entry]; 2] = [|slice| &slice.ready, |slice| &slice.terminating];
     for tier in tiers {
         for is_ipv6 in [false, true] {
-            let family = || slices.values().filter(|slice| slice.is_ipv6 == is_ipv6);
+            let family = || slices.clone().filter(|slice| slice.is_ipv6 == is_ipv6);
             if family().any(|slice| !tier(slice).is_empty()) {
                 return Ok(family()
                     .flat_map(tier)
@@ -83,7 +85,7 @@ pub fn entries(slices: &BTreeMap<String, Slice>) -> anyhow::Result<Vec<Entry>> {
             }
         }
     }
-    match slices.values().find_map(|slice| slice.fault.as_ref()) {
+    match slices.find_map(|slice| slice.fault.as_ref()) {
         Some(fault) => bail!("{fault}"),
         None => Ok(Vec::new()),
     }
