@@ -1,6 +1,7 @@
 //! Service discovery: one task a source keeps that source's [`SourceState`] current.
 //!
-//! A source is a [`Feed`] of lists. Host names in any list are resolved here, each on its own TTL.
+//! A source is a [`Feed`] of lists. Host names in any list are resolved here, each on its own TTL. In a
+//! supplied server, Kubernetes sources have no task, and read from [`SharedSlices`].
 
 mod at_most;
 mod consul;
@@ -13,6 +14,7 @@ mod kubernetes;
 mod names;
 mod resolver;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +26,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::feed::{Feed, Fixed};
 pub use self::hosts::Hosts;
+pub use self::kubernetes::shared::SharedSlices;
+use self::kubernetes::shared::Subscription;
 use self::names::{KnownAddresses, Names};
 use self::resolver::{Family, Resolver};
 
@@ -73,14 +77,25 @@ pub struct Source {
     family: Family,
     known: KnownAddresses,
     has_tried: watch::Receiver<bool>,
-    _task: AbortOnDropHandle<()>,
+    input: Input,
+}
+
+/// What keeps a source current, until it is dropped.
+enum Input {
+    Feed { _task: AbortOnDropHandle<()> },
+    Slices { _subscription: Subscription },
 }
 
 impl Source {
     /// Names start with the addresses that `predecessors` had for them, so an edit while DNS is down
     /// loses nothing. The source joins the pool only through [`Pool::configure`].
-    pub fn start(definition: Definition, pool: &Arc<Pool>, predecessors: &[Arc<Self>]) -> Self {
-        let (feed, resolver, family) = open(&definition);
+    /// A Kubernetes source reads from `slices` if there are any, and otherwise has a watch of its own.
+    pub fn start(
+        definition: Definition,
+        pool: &Arc<Pool>,
+        predecessors: &[Arc<Self>],
+        slices: Option<&SharedSlices>,
+    ) -> Self {
         let mut state = match &definition.origin {
             Origin::Backends(_) => SourceState::new("backends", "backends".to_owned(), false),
             Origin::Discovery(source) => {
@@ -97,19 +112,35 @@ impl Source {
         }
         let state = Arc::new(state);
         let known = KnownAddresses::default();
+        let recipient =
+            Recipient { definition: definition.clone(), pool: pool.clone(), state: state.clone() };
+        if let (Origin::Discovery(SourceConfig::Kubernetes(source)), Some(slices)) =
+            (&definition.origin, slices)
+        {
+            let input = Input::Slices { _subscription: slices.subscribe(source, recipient) };
+            let has_tried = slices.is_synced();
+            return Self {
+                definition,
+                state,
+                family: Family::Ipv4ElseIpv6,
+                known,
+                has_tried,
+                input,
+            };
+        }
+        let (feed, resolver, family) = open(&definition);
         for source in predecessors.iter().filter(|source| source.family == family) {
             known.lock().extend(source.known.lock().clone());
         }
         let (tried, has_tried) = watch::channel(false);
         let names = Names::new(resolver, family, known.clone());
-        let source_task = SourceTask {
-            definition: definition.clone(),
-            pool: pool.clone(),
-            state: state.clone(),
-            tried,
-        };
-        let task = AbortOnDropHandle::new(tokio::spawn(source_task.run(feed, names)));
-        Self { definition, state, family, known, has_tried, _task: task }
+        let task = AbortOnDropHandle::new(tokio::spawn(recipient.follow(feed, names, tried)));
+        Self { definition, state, family, known, has_tried, input: Input::Feed { _task: task } }
+    }
+
+    /// Whether the source reads from the shared slices, and so answers as it starts.
+    pub fn reads_shared_slices(&self) -> bool {
+        matches!(self.input, Input::Slices { .. })
     }
 
     /// Returns once the first attempt has ended, well or not.
@@ -145,15 +176,23 @@ fn open(definition: &Definition) -> (Box<dyn Feed>, Arc<Resolver>, Family) {
     (feed, resolver, Family::Ipv4ElseIpv6)
 }
 
-struct SourceTask {
+/// Where a source's answers go.
+struct Recipient {
     definition: Definition,
     pool: Arc<Pool>,
     state: Arc<SourceState>,
-    tried: watch::Sender<bool>,
 }
 
-impl SourceTask {
-    async fn run(self, feed: Box<dyn Feed>, mut names: Names) {
+impl Recipient {
+    /// Offers the pool a list that holds no host name.
+    fn offer_addresses(&self, mut list: Vec<Entry>) {
+        self.definition.complete(&mut list);
+        let refusal = self.pool.offer(&self.state, names::expand(&list, &HashMap::new())).err();
+        self.report(refusal.as_deref(), true);
+    }
+
+    /// Offers the pool each list of `feed`, for ever. `tried` is set when the first attempt has ended.
+    async fn follow(self, feed: Box<dyn Feed>, mut names: Names, tried: watch::Sender<bool>) {
         // As a stream, a call of the feed survives losing a `select!`.
         let mut answers =
             stream::unfold(feed, async |mut feed| Some((feed.next().await, feed))).boxed();
@@ -189,7 +228,7 @@ impl SourceTask {
             let error = feed_error.clone().or_else(|| names.error()).or(refusal.clone());
             self.report(error.as_deref(), has_failed);
             if !names.has_untried() {
-                self.tried.send_if_modified(|tried| !std::mem::replace(tried, true));
+                tried.send_if_modified(|tried| !std::mem::replace(tried, true));
             }
         }
     }

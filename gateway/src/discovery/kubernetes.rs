@@ -1,8 +1,10 @@
 //! The pods of a Service, from its EndpointSlices. This file has the source that watches one Service by
-//! itself.
+//! itself, and `shared` has the watch that all the sources of a supplied server read.
 
 mod endpoint_slice;
+pub mod shared;
 mod slice;
+mod tenant_slice;
 
 use std::collections::BTreeMap;
 
@@ -74,7 +76,8 @@ impl KubernetesFeed {
 
     fn apply(&mut self, change: Change<EndpointSlice>) {
         let read = |slice: &EndpointSlice| {
-            (slice.name_any(), Slice::read(slice, target_port(slice, self.source.port.as_ref())))
+            let port = target_port(slice, self.source.port.as_ref());
+            (slice.name_any(), Slice::read(slice, port, |_| true))
         };
         match change {
             Change::Listed(all) => self.slices = all.iter().map(read).collect(),

@@ -177,25 +177,32 @@ impl Names {
         self.schedule.insert((Instant::now() + wait, name));
     }
 
-    /// Each address of a name becomes a backend, with the entry's weight and options. They are in
-    /// address order, and where two entries lead to one address, the first counts.
+    /// The backends that `entries` stand for at present.
     pub fn expand(&self, entries: &[Entry]) -> Arc<[ListedBackend]> {
-        let known = self.known.lock();
-        let mut listed = Vec::with_capacity(entries.len());
-        for Entry { endpoint, params } in entries {
-            match endpoint {
-                Endpoint::Ip(address) => listed.push((Address::Ip(*address), *params)),
-                Endpoint::Unix(path) => listed.push((Address::unix(path), *params)),
-                Endpoint::Name(name, port) => {
-                    let addresses = known.get(name).into_iter().flatten();
-                    listed.extend(
-                        addresses.map(|&ip| (Address::Ip(SocketAddr::new(ip, *port)), *params)),
-                    );
-                }
+        expand(entries, &self.known.lock())
+    }
+}
+
+/// Each `known` address of a name becomes a backend, with the entry's weight and options. They are in
+/// address order, and where two entries lead to one address, the first counts.
+pub(super) fn expand(
+    entries: &[Entry],
+    known: &HashMap<HostName, Vec<IpAddr>>,
+) -> Arc<[ListedBackend]> {
+    let mut listed = Vec::with_capacity(entries.len());
+    for Entry { endpoint, params } in entries {
+        match endpoint {
+            Endpoint::Ip(address) => listed.push((Address::Ip(*address), *params)),
+            Endpoint::Unix(path) => listed.push((Address::unix(path), *params)),
+            Endpoint::Name(name, port) => {
+                let addresses = known.get(name).into_iter().flatten();
+                listed.extend(
+                    addresses.map(|&ip| (Address::Ip(SocketAddr::new(ip, *port)), *params)),
+                );
             }
         }
-        listed.sort_by_key(|&(address, _)| address);
-        listed.dedup_by_key(|&mut (address, _)| address);
-        listed.into()
     }
+    listed.sort_by_key(|&(address, _)| address);
+    listed.dedup_by_key(|&mut (address, _)| address);
+    listed.into()
 }

@@ -26,7 +26,7 @@ use super::listen::open_listeners::OpenListeners;
 use super::reload::running_pool::{RunningPool, RunningPools};
 use crate::admin::ReloadRequest;
 use crate::config_source::ConfigSource;
-use crate::discovery::Source;
+use crate::discovery::{SharedSlices, Source};
 use crate::downstream::{ListenerSettings, Tls};
 use crate::generation::Generation;
 use crate::jwks::{KeyHandover, KeyReaders};
@@ -43,6 +43,8 @@ pub struct Reloader {
     source: ConfigSource,
     pools: RunningPools,
     pub key_readers: KeyReaders,
+    /// The watch that Kubernetes sources read, if they share one.
+    slices: Option<Arc<SharedSlices>>,
     shared: Arc<SharedState>,
 }
 
@@ -54,8 +56,13 @@ impl Reloader {
         admin_token: Option<Token>,
         shared: Arc<SharedState>,
     ) -> anyhow::Result<Self> {
-        let mut reloader =
-            Self { source, pools: RunningPools::new(), key_readers: KeyReaders::default(), shared };
+        let mut reloader = Self {
+            source,
+            pools: RunningPools::new(),
+            key_readers: KeyReaders::default(),
+            slices: None,
+            shared,
+        };
         let pools = reloader.prepare_pools(&config);
         let generation = reloader.build_generation(config, admin_token, &pools).await?;
         pools.values().for_each(|pool| pool.apply(InitialHealth::new()));
@@ -146,7 +153,10 @@ impl Reloader {
     fn prepare_pools(&self, config: &Config) -> RunningPools {
         let prepare = |(name, pool): (&String, &Arc<PoolConfig>)| {
             let (previous, overrides) = (self.pools.get(name), &self.shared.overrides);
-            (name.clone(), RunningPool::prepare(name, pool, previous, overrides))
+            (
+                name.clone(),
+                RunningPool::prepare(name, pool, previous, overrides, self.slices.as_deref()),
+            )
         };
         config.pools.iter().map(prepare).collect()
     }

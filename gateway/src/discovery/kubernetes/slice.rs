@@ -17,8 +17,13 @@ pub struct Slice {
 }
 
 impl Slice {
-    /// `port` is the port of the slice's pods, or the reason why it has none.
-    pub fn read(slice: &EndpointSlice, port: Result<u16, String>) -> Self {
+    /// `port` is the port of the slice's pods, or the reason why it has none. Only the hosts that
+    /// `is_allowed` accepts are read.
+    pub fn read(
+        slice: &EndpointSlice,
+        port: Result<u16, String>,
+        is_allowed: fn(&str) -> bool,
+    ) -> Self {
         let mut read = Self { is_ipv6: slice.address_type == AddressType::IPv6, ..Self::default() };
         let port = match port {
             Ok(port) => port,
@@ -30,8 +35,8 @@ impl Slice {
                 zone: endpoint.zone.as_deref().and_then(Zone::new),
                 ..BackendParams::default()
             };
-            let address =
-                endpoint.addresses.first().and_then(|host| Endpoint::new(host, port).ok());
+            let host = endpoint.addresses.first().filter(|host| is_allowed(host));
+            let address = host.and_then(|host| Endpoint::new(host, port).ok());
             let entry = |down| {
                 address.map(|endpoint| Entry { endpoint, params: BackendParams { down, ..params } })
             };
@@ -55,7 +60,9 @@ pub fn target_port(slice: &EndpointSlice, wanted: Option<&ServicePort>) -> Resul
         (Some(ServicePort::Number(number)), _) => {
             ports.iter().find(|port| port.port == Some(i32::from(*number)))
         }
-        (Some(ServicePort::Named(name)), _) => ports.iter().find(|p| p.name.as_ref() == Some(name)),
+        (Some(ServicePort::Named(name)), _) => {
+            ports.iter().find(|port| port.name.as_deref().unwrap_or_default() == name)
+        }
         (None, [only]) => Some(only),
         (None, _) => None,
     };

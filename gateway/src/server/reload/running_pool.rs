@@ -8,7 +8,7 @@ use evenkeel_pool::{InitialHealth, Overrides, Pool, SourceState};
 use futures::FutureExt;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::discovery::{Definition, Origin, Source};
+use crate::discovery::{Definition, Origin, SharedSlices, Source};
 use crate::{feedback, health};
 
 /// How long a starting pool waits for a slow source before it treats joining backends as new.
@@ -36,6 +36,7 @@ impl RunningPool {
         config: &PoolConfig,
         previous: Option<&Self>,
         overrides: &Arc<Overrides>,
+        slices: Option<&SharedSlices>,
     ) -> Self {
         let (pool, tasks) = match previous {
             Some(previous) => (previous.pool.clone(), previous.tasks.clone()),
@@ -65,7 +66,8 @@ impl RunningPool {
                 };
                 let unchanged =
                     running.iter().find(|source| source.definition == definition).cloned();
-                unchanged.unwrap_or_else(|| Arc::new(Source::start(definition, &pool, running)))
+                unchanged
+                    .unwrap_or_else(|| Arc::new(Source::start(definition, &pool, running, slices)))
             });
         let sources: Vec<_> = sources.collect();
         let is_same = sources.iter().map(Arc::as_ptr).eq(running.iter().map(Arc::as_ptr));

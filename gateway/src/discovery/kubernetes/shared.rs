@@ -1,0 +1,238 @@
+//! One watch of the EndpointSlices of all Services, from which any number of pools read.
+//!
+//! A reader has no task. The watch's task hands each changed Service's pods to the pools that read that
+//! Service, and no other pool wakes.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use evenkeel_config::{KubernetesSource, ServicePort};
+use evenkeel_watch::{Change, Watch};
+use kube::{Api, ResourceExt};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::endpoint_slice::{EndpointSlice, SERVICE_LABEL};
+use super::tenant_slice::pods;
+use crate::discovery::Recipient;
+
+/// How often, at most, the sources of unchanged Services are told that they are current.
+const CONFIRM_EVERY: Duration = Duration::from_secs(5);
+
+/// The EndpointSlices of every Service in the cluster. The watch runs until this value is dropped, and the
+/// last state serves while the API server is away.
+pub struct SharedSlices {
+    store: Arc<Mutex<Store>>,
+    default_namespace: String,
+    is_synced: watch::Receiver<bool>,
+    _task: AbortOnDropHandle<()>,
+}
+
+/// One source's place among the readers of a Service, until dropped.
+pub(in crate::discovery) struct Subscription {
+    store: Arc<Mutex<Store>>,
+    service: ObjectName,
+    reader: Arc<Reader>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct ObjectName {
+    namespace: String,
+    name: String,
+}
+
+struct Reader {
+    port: Option<ServicePort>,
+    recipient: Recipient,
+}
+
+#[derive(Default)]
+struct Store {
+    has_listed: bool,
+    /// Why the watch is failing, if it is.
+    error: Option<String>,
+    /// The slices by their Service. A Service without slices has no entry.
+    slices: HashMap<ObjectName, Vec<EndpointSlice>>,
+    /// The name of each slice's Service. An edit of its label moves a slice to another Service.
+    service_of_slice: HashMap<ObjectName, String>,
+    /// The readers by their Service.
+    readers: HashMap<ObjectName, Vec<Arc<Reader>>>,
+}
+
+impl SharedSlices {
+    /// Starts the watch, which needs permission to list and watch EndpointSlices in all namespaces.
+    pub fn start(client: kube::Client) -> Arc<Self> {
+        let store = Arc::<Mutex<Store>>::default();
+        let default_namespace = client.default_namespace().to_owned();
+        let (synced, is_synced) = watch::channel(false);
+        let watch = Watch::new(Api::all(client)).labels(SERVICE_LABEL);
+        let task = AbortOnDropHandle::new(tokio::spawn(follow(watch, store.clone(), synced)));
+        Arc::new(Self { store, default_namespace, is_synced, _task: task })
+    }
+
+    /// A flag that is set for good once the first list has reached every reader.
+    pub fn is_synced(&self) -> watch::Receiver<bool> {
+        self.is_synced.clone()
+    }
+
+    /// Keeps `recipient` supplied with the pods that `source` names. Once the watch has synced, the
+    /// recipient has its first answer when this returns.
+    pub(in crate::discovery) fn subscribe(
+        &self,
+        source: &KubernetesSource,
+        recipient: Recipient,
+    ) -> Subscription {
+        let namespace = source.namespace.as_ref().map(|namespace| namespace.as_str());
+        let service = ObjectName {
+            namespace: namespace.unwrap_or(&self.default_namespace).to_owned(),
+            name: source.service.clone(),
+        };
+        let reader = Arc::new(Reader { port: source.port.clone(), recipient });
+        let mut store = self.store.lock();
+        if store.has_listed {
+            reader.update(store.slices_of(&service));
+        }
+        if let Some(error) = &store.error {
+            reader.recipient.state.fail(error);
+        }
+        store.readers.entry(service.clone()).or_default().push(reader.clone());
+        Subscription { store: self.store.clone(), service, reader }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let mut store = self.store.lock();
+        let Some(readers) = store.readers.get_mut(&self.service) else { return };
+        readers.retain(|other| !Arc::ptr_eq(other, &self.reader));
+        if readers.is_empty() {
+            store.readers.remove(&self.service);
+        }
+    }
+}
+
+async fn follow(
+    mut watch: Watch<EndpointSlice>,
+    store: Arc<Mutex<Store>>,
+    synced: watch::Sender<bool>,
+) {
+    let mut confirmed = Instant::now();
+    loop {
+        let changes = watch.next().await;
+        let mut store = store.lock();
+        match changes {
+            Ok(changes) => {
+                store.apply(changes);
+                synced.send_if_modified(|synced| !std::mem::replace(synced, true));
+                if confirmed.elapsed() >= CONFIRM_EVERY {
+                    confirmed = Instant::now();
+                    store.confirm();
+                }
+            }
+            Err(error) => store.fail(format!("{error:#}")),
+        }
+    }
+}
+
+impl Store {
+    fn apply(&mut self, changes: Vec<Change<EndpointSlice>>) {
+        let mut changed = HashSet::new();
+        for change in changes {
+            match change {
+                Change::Listed(all) => {
+                    self.slices.clear();
+                    self.service_of_slice.clear();
+                    for slice in all {
+                        self.insert(slice);
+                    }
+                    self.has_listed = true;
+                    changed.extend(self.readers.keys().cloned());
+                }
+                Change::Applied(slice) => {
+                    changed.extend(self.remove(&slice));
+                    changed.insert(self.insert(slice));
+                }
+                Change::Deleted(slice) => changed.extend(self.remove(&slice)),
+            }
+        }
+        if self.error.take().is_some() {
+            tracing::info!("the watch of EndpointSlices works again");
+            // A list follows every failure. Ending the fault here spares each pool a line of its own.
+            for reader in self.readers.values().flatten() {
+                reader.recipient.state.confirm();
+                reader.recipient.pool.wake();
+            }
+        }
+        for service in &changed {
+            for reader in self.readers.get(service).into_iter().flatten() {
+                reader.update(self.slices_of(service));
+            }
+        }
+    }
+
+    /// Adds a slice that the store does not have, and returns its Service.
+    fn insert(&mut self, slice: EndpointSlice) -> ObjectName {
+        let name = ObjectName::of(&slice);
+        let service = ObjectName { name: slice.service.clone(), ..name.clone() };
+        self.service_of_slice.insert(name, slice.service.clone());
+        let slices = self.slices.entry(service.clone()).or_default();
+        // Nearly every Service has one slice.
+        slices.reserve_exact(1);
+        slices.push(slice);
+        service
+    }
+
+    /// Removes the stored slice of the same name, and returns the Service that had it.
+    fn remove(&mut self, slice: &EndpointSlice) -> Option<ObjectName> {
+        let name = ObjectName::of(slice);
+        let service = ObjectName { name: self.service_of_slice.remove(&name)?, ..name };
+        let slices = self.slices.get_mut(&service)?;
+        slices.retain(|other| other.metadata.name != slice.metadata.name);
+        if slices.is_empty() {
+            self.slices.remove(&service);
+        }
+        Some(service)
+    }
+
+    fn slices_of(&self, service: &ObjectName) -> &[EndpointSlice] {
+        self.slices.get(service).map_or(&[], Vec::as_slice)
+    }
+
+    /// Resets the age of every source whose last answer was taken.
+    fn confirm(&self) {
+        let states = self.readers.values().flatten().map(|reader| &reader.recipient.state);
+        for state in states.filter(|state| state.error().is_none()) {
+            state.confirm();
+        }
+    }
+
+    /// Marks every source as failing, and logs the start of the fault once for them all.
+    fn fail(&mut self, error: String) {
+        let has_begun = self.error.is_none();
+        if has_begun {
+            tracing::warn!("the watch of EndpointSlices failed, so pools keep their pods: {error}");
+        }
+        for reader in self.readers.values().flatten() {
+            reader.recipient.state.fail(&error);
+            if has_begun {
+                reader.recipient.pool.wake();
+            }
+        }
+        self.error = Some(error);
+    }
+}
+
+impl Reader {
+    fn update(&self, slices: &[EndpointSlice]) {
+        self.recipient.offer_addresses(pods(slices, self.port.as_ref()));
+    }
+}
+
+impl ObjectName {
+    fn of(slice: &EndpointSlice) -> Self {
+        Self { namespace: slice.namespace().unwrap_or_default(), name: slice.name_any() }
+    }
+}
