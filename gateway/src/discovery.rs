@@ -110,6 +110,7 @@ impl Source {
         if let Origin::Discovery(source) | Origin::Overrides(source) = &definition.origin {
             state.is_optional = source.is_optional();
         }
+        state.is_quiet = slices.is_some();
         let state = Arc::new(state);
         let known = KnownAddresses::default();
         let recipient =
@@ -118,7 +119,7 @@ impl Source {
             (&definition.origin, slices)
         {
             let input = Input::Slices { _subscription: slices.subscribe(source, recipient) };
-            let has_tried = slices.is_synced();
+            let has_tried = slices.synced();
             return Self {
                 definition,
                 state,

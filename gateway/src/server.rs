@@ -1,6 +1,6 @@
 //! The running gateway: how it starts, serves until it is told to stop, and drains. `service` holds
 //! the request threads, `listen` their sockets, `reload` changes of configuration, and `lifecycle`
-//! the signals and upgrades.
+//! the signals and upgrades. `supplied` starts a gateway whose configurations come from no file.
 //!
 //! Requests have threads to themselves. Everything else runs on the caller's runtime, which is
 //! called the control runtime.
@@ -9,6 +9,8 @@ mod lifecycle;
 mod listen;
 mod reload;
 mod service;
+#[allow(dead_code, reason = "no command starts a supplied server yet")]
+mod supplied;
 mod sweeper;
 
 use std::net::SocketAddr;
@@ -32,6 +34,8 @@ use self::listen::listeners::Listeners;
 use self::reload::Reloader;
 pub use self::reload::socket::request_reload;
 use self::service::Service;
+#[allow(unused_imports, reason = "no command starts a supplied server yet")]
+pub use self::supplied::Supply;
 use crate::admin::Admin;
 use crate::config_source::ConfigSource;
 use crate::shared_state::{Readiness, SharedState};
@@ -76,11 +80,9 @@ impl Server {
         let listeners: Vec<_> = sockets.proxy.iter().map(|(_, (address, _))| *address).collect();
         let admin_address = sockets.admin.as_ref().map(|(address, _)| *address);
 
-        let stored =
-            shared.state_file.iter().flat_map(|file| file.load(&shared.overrides, &shared.metrics));
-        let moved_splits: Vec<_> = stored.collect();
+        let moved_splits = shared.load_overrides();
         let draft_removal = shared.remove_abandoned_drafts();
-        let reloader = Reloader::start(source, config, admin_token, shared.clone()).await?;
+        let reloader = Reloader::start(config, admin_token, None, shared.clone()).await?;
         shared.generation().policy.router.groups.add_missing_overrides(moved_splits.clone());
         if !is_upgrade && shared.split_overrides().len() < moved_splits.len() {
             // An override that has lapsed must not return when the file's shares do.
@@ -114,15 +116,10 @@ impl Server {
         }
         listeners.iter().for_each(|address| tracing::info!(%address, "proxy listening"));
 
-        let mut tasks = JoinSet::new();
-        tasks.spawn(reloader.serve_reloads(reload_requests, service.listeners.clone()));
+        let (mut tasks, certificate_upkeep) = start_upkeep(&shared);
+        tasks.spawn(reloader.serve_reloads(source, reload_requests, service.listeners.clone()));
         tasks.spawn(reload_socket);
-        tasks.spawn(shared.clone().sample_counters());
         tasks.spawn(draft_removal);
-        tasks.spawn(shared.clone().maintain_overrides());
-        tasks.spawn(shared.clone().record_rollbacks());
-        tasks.spawn(shared.clone().maintain_ticket_secret());
-        let certificate_upkeep = tasks.spawn(shared.clone().maintain_certificates());
         tasks.spawn(readiness::become_ready_after(warm_up, shared));
         Ok(Self {
             listeners,
@@ -185,6 +182,17 @@ impl Server {
         drop(self.service);
         drain::flush_logs(shared).await;
     }
+}
+
+/// Starts the tasks that every gateway runs, and also returns a handle on the one that orders certificates.
+fn start_upkeep(shared: &Arc<SharedState>) -> (JoinSet<()>, AbortHandle) {
+    let mut tasks = JoinSet::new();
+    tasks.spawn(shared.clone().sample_counters());
+    tasks.spawn(shared.clone().maintain_overrides());
+    tasks.spawn(shared.clone().record_rollbacks());
+    tasks.spawn(shared.clone().maintain_ticket_secret());
+    let certificate_upkeep = tasks.spawn(shared.clone().maintain_certificates());
+    (tasks, certificate_upkeep)
 }
 
 fn reopen_access_log(shared: &SharedState) {

@@ -84,6 +84,12 @@ impl SharedState {
         self.generation.store(Arc::new(generation));
     }
 
+    /// Puts the state file's overrides of backends in force. Returns its overrides of splits, which must
+    /// wait for their routes.
+    pub fn load_overrides(&self) -> Vec<SplitOverride> {
+        self.state_file.iter().flat_map(|file| file.load(&self.overrides, &self.metrics)).collect()
+    }
+
     /// Removes the drafts that a crash has left beside the state file and in ACME's storage. The
     /// returned future makes a second pass, for drafts that are too new to be judged in the first.
     pub fn remove_abandoned_drafts(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {

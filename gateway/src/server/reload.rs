@@ -7,6 +7,7 @@
 mod checks;
 pub mod running_pool;
 pub mod socket;
+mod supplied;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -40,7 +41,6 @@ const LOG_OPEN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Builds and publishes each [`Generation`], and owns the tasks of the pools in force.
 pub struct Reloader {
-    source: ConfigSource,
     pools: RunningPools,
     pub key_readers: KeyReaders,
     /// The watch that Kubernetes sources read, if they share one.
@@ -51,25 +51,18 @@ pub struct Reloader {
 impl Reloader {
     /// Publishes the first generation. Its pools are still waiting for discovery and health checks.
     pub async fn start(
-        source: ConfigSource,
         config: Arc<Config>,
         admin_token: Option<Token>,
+        slices: Option<Arc<SharedSlices>>,
         shared: Arc<SharedState>,
     ) -> anyhow::Result<Self> {
-        let mut reloader = Self {
-            source,
-            pools: RunningPools::new(),
-            key_readers: KeyReaders::default(),
-            slices: None,
-            shared,
-        };
+        let mut reloader =
+            Self { pools: RunningPools::new(), key_readers: KeyReaders::default(), slices, shared };
         let pools = reloader.prepare_pools(&config);
         let generation = reloader.build_generation(config, admin_token, &pools).await?;
         pools.values().for_each(|pool| pool.apply(InitialHealth::new()));
-        reloader.shared.acme.follow(&generation.config).await;
-        reloader.shared.ticket_file.follow(&generation.config.server).await;
         reloader.key_readers = KeyReaders::start(&generation.policy.router);
-        reloader.publish(generation, pools);
+        reloader.publish(generation, pools).await;
         Ok(reloader)
     }
 
@@ -81,11 +74,12 @@ impl Reloader {
     /// Serves requests to reload, one at a time, and answers each with its result.
     pub async fn serve_reloads(
         mut self,
+        source: ConfigSource,
         mut requests: mpsc::Receiver<ReloadRequest>,
         listeners: Arc<OpenListeners>,
     ) {
         while let Some(request) = requests.recv().await {
-            let result = self.reload(&listeners).await;
+            let result = self.reload(source.clone(), &listeners).await;
             self.record(&result);
             let _ = request.send(result.map(drop).map_err(|error| format!("{error:#}")));
         }
@@ -114,8 +108,12 @@ impl Reloader {
 
     /// Reads the file again and puts it in force, and returns a summary of what has changed. After an error,
     /// all that serves is as it was.
-    async fn reload(&mut self, listeners: &OpenListeners) -> anyhow::Result<String> {
-        let (source, old) = (self.source.clone(), self.shared.generation().config.clone());
+    async fn reload(
+        &mut self,
+        source: ConfigSource,
+        listeners: &OpenListeners,
+    ) -> anyhow::Result<String> {
+        let old = self.shared.generation().config.clone();
         let config = Arc::new(spawn_blocking(move || source.load()).await??);
         checks::check_reloadable(&old, &config)?;
         let admin_token = config.read_admin_token()?;
@@ -138,10 +136,9 @@ impl Reloader {
         self.pin_repurposed_pools(&old, &generation.config, &pools);
         // Pools come first, so that no new route leads to a pool that lacks its backends.
         apply_changes(&pools, changed).await;
-        self.shared.acme.follow(&generation.config).await;
-        self.shared.ticket_file.follow(&generation.config.server).await;
         let moved_splits = self.shared.split_overrides();
-        self.publish(generation, pools);
+        generation.access_log.iter().for_each(|log| log.reopen());
+        self.publish(generation, pools).await;
         self.key_readers = key_readers;
         listeners.apply(sockets, &self.shared.generation().listeners);
         self.shared.record_lapsed_splits(moved_splits).await;
@@ -161,9 +158,26 @@ impl Reloader {
         config.pools.iter().map(prepare).collect()
     }
 
+    /// The pool of this name that is in force.
+    fn running(&self, name: &str) -> Option<&RunningPool> {
+        self.pools.get(name)
+    }
+
+    /// Those of `pools` that are new, or have other settings or sources than they have in force.
+    fn changed_pools<'a>(
+        &'a self,
+        pools: &'a RunningPools,
+    ) -> impl Iterator<Item = (&'a String, &'a RunningPool)> {
+        pools.iter().filter(|&(name, pool)| {
+            let before = self.running(name);
+            before
+                .is_none_or(|before| before.config != pool.config || !before.has_same_sources(pool))
+        })
+    }
+
     /// Waits until each new source has answered or failed, or until the time for that is up.
     async fn wait_for_new_sources(&self, pools: &RunningPools) {
-        let added = pools.iter().flat_map(|(name, pool)| pool.sources_not_in(self.pools.get(name)));
+        let added = pools.iter().flat_map(|(name, pool)| pool.sources_not_in(self.running(name)));
         let tried = join_all(added.map(Source::tried).collect::<Vec<_>>());
         let _ = timeout(checks::SOURCE_TIMEOUT, tried).await;
     }
@@ -171,12 +185,7 @@ impl Reloader {
     /// Returns the name of each pool that is new or changed, with the health of the backends that
     /// would join that pool.
     async fn probe_changed_pools(&self, pools: &RunningPools) -> BTreeMap<String, InitialHealth> {
-        let changed = pools.iter().filter(|&(name, pool)| {
-            let before = self.pools.get(name);
-            before
-                .is_none_or(|before| before.config != pool.config || !before.has_same_sources(pool))
-        });
-        let probes = changed.map(|(name, pool)| {
+        let probes = self.changed_pools(pools).map(|(name, pool)| {
             pool.check_new_backends(FIRST_CHECK_TIMEOUT).map(|health| (name.clone(), health))
         });
         join_all(probes.collect::<Vec<_>>()).await.into_iter().collect()
@@ -282,12 +291,13 @@ impl Reloader {
         }
     }
 
-    /// Puts `generation` in force, and stops the sources and pools that only the old generation
-    /// had. Requests in flight keep the parts of the old generation that they hold.
-    fn publish(&mut self, generation: Generation, pools: RunningPools) {
-        generation.access_log.iter().for_each(|log| log.reopen());
+    /// Puts `generation` in force, and returns the pools of the old one. Dropping those stops the sources
+    /// and pools that only the old generation had. Requests in flight keep the parts of it that they hold.
+    async fn publish(&mut self, generation: Generation, pools: RunningPools) -> RunningPools {
+        self.shared.acme.follow(&generation.config).await;
+        self.shared.ticket_file.follow(&generation.config.server).await;
         self.shared.publish(generation);
-        self.pools = pools;
+        std::mem::replace(&mut self.pools, pools)
     }
 }
 

@@ -89,7 +89,7 @@ impl Service {
             default_cap,
             highest_cap,
         }));
-        listeners.apply(sockets, &shared.generation().listeners);
+        listeners.apply_quietly(sockets, &shared.generation().listeners);
         Ok(Self { _running: running, _sweeper: AbortOnDropHandle::new(sweeper), listeners })
     }
 }

@@ -177,6 +177,7 @@ impl Reconciler {
         let (mut shared, lists): (Vec<_>, _) = all.partition(|(source, _)| source.has_overrides());
         shared.retain(|list| is_in_force(&pool.name, list, &inputs.sources));
         let config = inputs.config.clone();
+        let is_quiet = inputs.sources.iter().any(|source| source.is_quiet);
         let initial_health = std::mem::take(&mut inputs.initial_health);
         self.backend_set.resume_handover(std::mem::take(&mut inputs.inherited_handover));
         drop(inputs);
@@ -193,7 +194,11 @@ impl Reconciler {
         let (joined, left) = self.backend_set.update(lists, overrides, &newcomers, now);
         if joined + left > 0 {
             let backends = self.backend_set.members.len();
-            tracing::info!(pool = pool.name, joined, left, backends, "backends changed");
+            if is_quiet {
+                tracing::debug!(pool = pool.name, joined, left, backends, "backends changed");
+            } else {
+                tracing::info!(pool = pool.name, joined, left, backends, "backends changed");
+            }
         }
         (config, is_initialized)
     }

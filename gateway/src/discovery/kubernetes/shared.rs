@@ -64,6 +64,7 @@ struct Store {
 
 impl SharedSlices {
     /// Starts the watch, which needs permission to list and watch EndpointSlices in all namespaces.
+    #[allow(dead_code, reason = "no command starts a supplied server yet")]
     pub fn start(client: kube::Client) -> Arc<Self> {
         let store = Arc::<Mutex<Store>>::default();
         let default_namespace = client.default_namespace().to_owned();
@@ -74,7 +75,7 @@ impl SharedSlices {
     }
 
     /// A flag that is set for good once the first list has reached every reader.
-    pub fn is_synced(&self) -> watch::Receiver<bool> {
+    pub fn synced(&self) -> watch::Receiver<bool> {
         self.is_synced.clone()
     }
 

@@ -49,7 +49,8 @@ pub fn take_over(shared: &SharedState, was_ready: bool) {
     }
 }
 
-fn become_ready(shared: &SharedState) {
+/// Makes the gateway ready, unless it has begun to drain.
+pub fn become_ready(shared: &SharedState) {
     let mut readiness = shared.readiness.lock();
     if *readiness == Readiness::Starting {
         *readiness = Readiness::Ready;

@@ -43,6 +43,13 @@ impl Listeners {
         })
     }
 
+    /// Binds only the admin and metrics addresses of `config`.
+    pub fn bind_for_admin(config: &Config) -> anyhow::Result<Self> {
+        let admin = config.admin.as_ref().map(|admin| bind(admin.address, "admin", false));
+        let metrics = config.metrics.address.map(|address| bind(address, "metrics", false));
+        Ok(Self { proxy: Vec::new(), admin: admin.transpose()?, metrics: metrics.transpose()? })
+    }
+
     /// Returns second handles on the admin and metrics sockets, to be sent to a successor.
     pub fn duplicate(&self) -> std::io::Result<Vec<TcpListener>> {
         self.admin.iter().chain(&self.metrics).map(|(_, socket)| socket.try_clone()).collect()

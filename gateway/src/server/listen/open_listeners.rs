@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use evenkeel_config::{Config, ListenerId};
+use anyhow::Context;
+use evenkeel_config::{Config, ListenerConfig, ListenerId};
 use parking_lot::Mutex;
 use socket2::SockRef;
 use tokio::net::TcpListener;
@@ -60,7 +61,18 @@ impl OpenListeners {
     /// Binds the listeners of `config` that are not open yet. Nothing changes until the sockets are
     /// [applied](Self::apply).
     pub fn bind_new(&self, config: &Config) -> anyhow::Result<Vec<(ListenerId, Bound)>> {
-        let Some(open) = &*self.open.lock() else { anyhow::bail!("the gateway is stopping") };
+        let attempts = self.bind_each_new(config).context("the gateway is stopping")?;
+        attempts.into_iter().map(|(listener, socket)| Ok((listener.id(), socket?))).collect()
+    }
+
+    /// Does as [`bind_new`](Self::bind_new), with a result for each listener. Returns `None` once the
+    /// process drains.
+    pub fn bind_each_new<'a>(
+        &self,
+        config: &'a Config,
+    ) -> Option<Vec<(&'a ListenerConfig, anyhow::Result<Bound>)>> {
+        let open = self.open.lock();
+        let open = open.as_ref()?;
         let is_kept =
             |id: &ListenerId| config.listeners.iter().any(|listener| listener.id() == *id);
         let new = config
@@ -83,18 +95,26 @@ impl OpenListeners {
             let bound =
                 bind(listener.address, &format!("listeners[{index}]"), rivals().count() > 0);
             share(false);
-            Ok((listener.id(), bound?))
+            (listener, bound)
         });
-        bound.collect()
+        Some(bound.collect())
     }
 
     /// Makes `all` the open listeners, and drains any others. `new` holds a bound socket for each
     /// listener in `all` that is not open yet. A listener whose rules for letting clients in have
     /// changed keeps its socket, but drains its connections.
     pub fn apply(&self, new: Vec<(ListenerId, Bound)>, all: &[Arc<ListenerSettings>]) {
+        let added: Vec<_> = new.iter().map(|(_, (address, _))| *address).collect();
+        self.apply_quietly(new, all);
+        for address in added {
+            tracing::info!(%address, "proxy listening");
+        }
+    }
+
+    /// Does as [`apply`](Self::apply), but leaves it to the caller to log the new listeners.
+    pub fn apply_quietly(&self, new: Vec<(ListenerId, Bound)>, all: &[Arc<ListenerSettings>]) {
         let Some(open) = &mut *self.open.lock() else { return };
         let (mut before, mut new) = (std::mem::take(open), BTreeMap::from_iter(new));
-        let is_first = before.is_empty();
         for (settings, thread) in all.iter().zip((0..self.acceptor.threads.len()).cycle()) {
             let socket = match (before.remove(&settings.id), new.remove(&settings.id)) {
                 (Some(kept), _)
@@ -107,12 +127,7 @@ impl OpenListeners {
                     changed.draining.send_replace(Some(Drain::Admission));
                     changed.socket.clone()
                 }
-                (None, Some(socket)) => {
-                    if !is_first {
-                        tracing::info!(address = %socket.0, "proxy listening");
-                    }
-                    Arc::new(socket)
-                }
+                (None, Some(socket)) => Arc::new(socket),
                 (None, None) => continue,
             };
             open.insert(settings.id, self.accept_on(socket, settings, thread));

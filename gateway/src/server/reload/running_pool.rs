@@ -109,11 +109,16 @@ impl RunningPool {
         list.would_drain_all(&list.backends(), states()).then_some(list)
     }
 
+    /// The addresses of the backends that [`apply`](Self::apply) would add.
+    pub fn newcomers(&self) -> Vec<Address> {
+        let (mut newcomers, serving) = (self.addresses(), self.pool.snapshot.load());
+        newcomers.retain(|&address| serving.member(address).is_none());
+        newcomers
+    }
+
     /// Runs one health check on each backend that [`apply`](Self::apply) would add.
     pub async fn check_new_backends(&self, time_limit: Duration) -> InitialHealth {
-        let (mut newcomers, serving) = (self.addresses(), self.pool.snapshot.load_full());
-        newcomers.retain(|&address| serving.member(address).is_none());
-        health::check_once(newcomers, &self.config, time_limit).await
+        health::check_once(self.newcomers(), &self.config, time_limit).await
     }
 
     /// Returns a future that ends once each source has answered or failed, and each backend known

@@ -6,6 +6,7 @@ use crate::diagnostics::error::ConfigError;
 use crate::values::file_store::FileStore;
 
 /// A bearer token. It has no `Debug` or `Display`, so it cannot reach a log by accident.
+#[derive(Clone)]
 pub struct Token(String);
 
 impl Token {

@@ -20,6 +20,9 @@ pub struct SourceState {
     pub(crate) allow_empty: bool,
     /// Whether the gateway can be ready without an answer from it.
     pub is_optional: bool,
+    /// Whether backends that join and leave are logged only at the debug level. A whole cluster's pods would
+    /// flood the log.
+    pub is_quiet: bool,
     /// `None` until there has been an answer.
     backends: Mutex<Option<Arc<[ListedBackend]>>>,
     status: Mutex<Status>,
@@ -49,6 +52,7 @@ impl SourceState {
             label,
             allow_empty,
             is_optional: false,
+            is_quiet: false,
             backends: Mutex::default(),
             status: Mutex::new(status),
         }
