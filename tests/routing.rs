@@ -14,6 +14,7 @@ mod internal_routes;
 mod jwt;
 mod jwt_keys;
 mod limits;
+mod mirrors;
 pub mod recipes;
 mod response_headers;
 mod rollback;

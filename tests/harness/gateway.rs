@@ -88,6 +88,14 @@ impl Site {
         self.write("evenkeel.yaml", text);
     }
 
+    /// What a subcommand such as `check` or `explain` prints for the site's configuration.
+    pub async fn output(&self, arguments: &[&str]) -> String {
+        let mut process =
+            Process::spawn(evenkeel().args(arguments).arg("-c").arg(self.path("evenkeel.yaml")));
+        process.exit().await;
+        process.output()
+    }
+
     pub fn run(&self) -> Process {
         self.run_with(&[])
     }

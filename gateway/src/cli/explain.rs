@@ -197,7 +197,7 @@ fn describe(
         lines.extend(route.cache.map(|cache| format!("cache: {cache}")));
         lines.extend(
             route
-                .mirror
+                .mirrors()
                 .iter()
                 .map(|mirror| format!("mirror: {}% to {}", mirror.percent, mirror.pool)),
         );

@@ -25,12 +25,11 @@ pub fn stages_of(
     is_forwarded: bool,
 ) -> Stages {
     let mut stages = Stages::new();
-    if is_forwarded && let Some(mirror) = state.mirror(head, peer) {
-        stages.push(Box::new(Mirroring {
-            pipeline: pipeline.clone(),
-            unsent: Some(mirror),
-            sent: None,
-        }));
+    if is_forwarded {
+        state.for_each_mirror(head, peer, |mirror| {
+            let pipeline = pipeline.clone();
+            stages.push(Box::new(Mirroring { pipeline, unsent: Some(mirror), sent: None }));
+        });
     }
     if let Some(compression) = state.compression(head.fields) {
         stages.push(Box::new(compression));
@@ -56,7 +55,7 @@ impl Stage for Compression {
     }
 }
 
-/// Collects a request's body for its mirror, and then sends the copy in the background.
+/// Collects a request's body for one mirror, and then sends the copy in the background.
 struct Mirroring {
     pipeline: Arc<Pipeline>,
     unsent: Option<Box<Mirror>>,

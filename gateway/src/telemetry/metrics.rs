@@ -42,7 +42,8 @@ pub fn render_metrics(
     certificates(&mut out, generation, acme);
     ticket_secret(&mut out, ticket_file);
     key_sets(&mut out, router);
-    let mirrors = config.routes.iter().flat_map(|route| &route.mirror).map(|mirror| &*mirror.pool);
+    let mirrors =
+        config.routes.iter().flat_map(|route| route.mirrors()).map(|mirror| &*mirror.pool);
     traffic(&mut out, &pools, &counters.unrouted, &mirrors.collect());
     routes(&mut out, router);
     split_metrics::add(&mut out, &router.groups);

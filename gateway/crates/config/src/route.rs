@@ -156,9 +156,9 @@ pub struct RouteConfig {
     pub rewrite_redirects: RedirectRewrites,
     /// Changes to the Path, Domain and flags of the cookies that a backend sets.
     pub rewrite_cookies: Option<CookieRewrites>,
-    /// Copy requests to another pool.
-    #[serde(with = "Block::<Mirror>")]
-    pub mirror: Option<Mirror>,
+    /// Copy requests to another pool, or a list of such mirrors.
+    #[serde(with = "Block::<Many<Mirror>>")]
+    mirror: Option<Many<Mirror>>,
     /// Only these clients are served. Others get 403. Default: all.
     #[serde(with = "Block::<Networks>")]
     pub allow: Option<Networks>,
@@ -236,13 +236,17 @@ impl RouteConfig {
         }
     }
 
+    pub fn mirrors(&self) -> &[Mirror] {
+        self.mirror.as_deref().unwrap_or_default()
+    }
+
     /// Every pool that it uses, with the key that names it.
     pub fn pools(&self) -> impl Iterator<Item = (&'static str, &str)> {
         let own = self.action.pools();
         let key = if own.len() == 1 { "pool" } else { "split" };
         (own.iter().map(move |(name, _)| (key, &**name)))
             .chain(self.auth.iter().map(|auth| ("auth", &*auth.pool)))
-            .chain(self.mirror.iter().map(|mirror| ("mirror", &*mirror.pool)))
+            .chain(self.mirrors().iter().map(|mirror| ("mirror", &*mirror.pool)))
     }
 
     /// Every template outside the conditions, with its key, and a regex of its own if it has one.

@@ -139,7 +139,7 @@ fn of_route(route: &RouteConfig) -> Vec<String> {
             ("buffer", route.buffer != RouteBuffer::default(), "without `pool`"),
             ("timeouts", route.timeouts.is_some(), "without `pool`"),
             ("retries", route.retries.is_some(), "without `pool`"),
-            ("mirror", route.mirror.is_some(), "without `pool`"),
+            ("mirror", !route.mirrors().is_empty(), "without `pool`"),
             ("rewrite_redirects", rewrites_redirects, "without `pool`"),
             ("rewrite_cookies", route.rewrite_cookies.is_some(), "without `pool`"),
         ]));

@@ -15,6 +15,7 @@ use crate::values::template::{Template, Variable};
 type Result<T = ()> = std::result::Result<T, ConfigError>;
 
 const MAX_CONDITIONS: usize = 64;
+const MAX_MIRRORS: usize = 32;
 
 fn ensure(holds: bool, key: &str, message: &str) -> Result {
     if holds { Ok(()) } else { Err(ConfigError::new(message).under(key)) }
@@ -40,6 +41,10 @@ impl RouteConfig {
             "cache",
             "keeps the responses of backends, so it needs `pool` or `split`",
         )?;
+        if self.mirrors().len() > MAX_MIRRORS {
+            let message = format!("exceeds the limit of {MAX_MIRRORS} mirrors");
+            return Err(ConfigError::new(message).under("mirror"));
+        }
         self.check_variables()?;
         self.check_limits()?;
         if let Some(cors) = &mut self.cors {

@@ -23,28 +23,33 @@ pub struct Mirror {
 }
 
 impl RequestState {
-    /// The copy of a request that goes to a pool, if the route's `mirror` chooses that request.
+    /// Gives `take` a copy of a request that goes to a pool, for each of the route's mirrors that chooses that
+    /// request.
     #[inline]
-    pub fn mirror(
+    pub fn for_each_mirror(
         &self,
         request: &RequestHead<'_, impl Fields + ?Sized>,
         peer: &DownstreamPeer,
-    ) -> Option<Box<Mirror>> {
-        let route = self.routed.route.as_ref()?;
-        let (pool_ref, percent) =
-            (route.mirror_pool.as_ref()?, route.config.mirror.as_ref()?.percent);
+        mut take: impl FnMut(Box<Mirror>),
+    ) {
+        let Some(route) = &self.routed.route else { return };
+        let Some(turns) = &route.state.mirror_turns else { return };
         if request.fields.value("upgrade").is_some() {
-            return None;
+            return;
         }
-        let turn = route.state.mirror_turns.as_ref()?.fetch_add(1, Relaxed) as f64;
-        let due = |turns: f64| (turns * percent / 100.0).floor();
-        if due(turn + 1.0) == due(turn) {
-            return None;
+        let turn = turns.fetch_add(1, Relaxed) as f64;
+        for (mirror, pool_ref) in route.config.mirrors().iter().zip(&route.mirror_pools) {
+            let due = |turns: f64| (turns * mirror.percent / 100.0).floor();
+            if due(turn + 1.0) == due(turn) {
+                continue;
+            }
+            let Ok(_place) = PLACES.try_acquire() else {
+                pool_ref.pool.traffic.dropped_mirrors.fetch_add(1, Relaxed);
+                continue;
+            };
+            let (request, attempts) = self.subrequest(request, peer, pool_ref, None, |_| true);
+            take(Box::new(Mirror { request, attempts, _place }));
         }
-        let dropped = |_: &_| _ = pool_ref.pool.traffic.dropped_mirrors.fetch_add(1, Relaxed);
-        let _place = PLACES.try_acquire().inspect_err(dropped).ok()?;
-        let (request, attempts) = self.subrequest(request, peer, pool_ref, None, |_| true);
-        Some(Box::new(Mirror { request, attempts, _place }))
     }
 }
 

@@ -36,7 +36,8 @@ pub struct Route {
     /// Where those pools lead.
     pub destinations: Vec<DestinationId>,
     pub auth_pool: Option<ShardedArc<PoolRef>>,
-    pub mirror_pool: Option<ShardedArc<PoolRef>>,
+    /// The pool of each of the route's mirrors, in their order.
+    pub mirror_pools: Vec<ShardedArc<PoolRef>>,
     /// The keys of the route's `jwt`.
     pub key_source: Option<Arc<KeySource>>,
     /// The headers that no client may send to its pools, since they say who the user is, or name an internal route.
@@ -77,7 +78,7 @@ pub struct RouteState {
 
 impl RouteState {
     pub fn is_needed_by(config: &RouteConfig) -> bool {
-        config.action.is_split() || config.mirror.is_some()
+        config.action.is_split() || !config.mirrors().is_empty()
     }
 
     pub fn new(config: &RouteConfig, split: Option<&Arc<Split>>, previous: Option<&Self>) -> Self {
@@ -87,7 +88,7 @@ impl RouteState {
             kept.unwrap_or_else(|| Arc::new(Turns::new(split.clone())))
         });
         let mirror_turns =
-            config.mirror.as_ref().map(|_| previous.mirror_turns.unwrap_or_default());
+            config.mirrors().first().map(|_| previous.mirror_turns.unwrap_or_default());
         Self { turns, mirror_turns }
     }
 }
@@ -115,7 +116,7 @@ impl Route {
             reads_whole_path: config.reads_whole_path(),
             pools: config.action.pools().iter().filter_map(|(name, _)| pool(name)).collect(),
             auth_pool: config.auth.as_ref().and_then(|auth| pool(&auth.pool)),
-            mirror_pool: config.mirror.as_ref().and_then(|mirror| pool(&mirror.pool)),
+            mirror_pools: config.mirrors().iter().filter_map(|mirror| pool(&mirror.pool)).collect(),
             key_source: None,
             follows_redirects: false,
             index: 0,
