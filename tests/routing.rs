@@ -15,6 +15,7 @@ mod jwt;
 mod jwt_keys;
 mod limits;
 mod mirrors;
+mod new_paths;
 pub mod recipes;
 mod response_headers;
 mod rollback;

@@ -152,6 +152,11 @@ pub struct RouteConfig {
     pub strip_prefix: bool,
     /// What replaces the matched prefix. After `regex`, the whole path, with `{1}` and `{2}`.
     pub rewrite: Option<PathTemplate>,
+    /// In place of `rewrite`: what replaces the whole path, however the route matches. The query is kept.
+    replace_path: Option<PathTemplate>,
+    /// The template in `rewrite` was written as `replace_path`.
+    #[serde(skip)]
+    pub replaces_path: bool,
     /// `true` maps a backend's Location back through the Host and the prefix. Or a list of replacements.
     pub rewrite_redirects: RedirectRewrites,
     /// Changes to the Path, Domain and flags of the cookies that a backend sets.
@@ -236,6 +241,11 @@ impl RouteConfig {
         }
     }
 
+    /// The key that `rewrite` was written as.
+    pub(crate) fn rewrite_key(&self) -> &'static str {
+        if self.replaces_path { "replace_path" } else { "rewrite" }
+    }
+
     pub fn mirrors(&self) -> &[Mirror] {
         self.mirror.as_deref().unwrap_or_default()
     }
@@ -253,7 +263,7 @@ impl RouteConfig {
     pub fn templates(&self) -> Vec<(&'static str, &Template, Option<&Pattern>)> {
         let mut all = Vec::new();
         let mut add = |key, template| all.push((key, template, None));
-        self.rewrite.iter().for_each(|path| add("rewrite", &path.0));
+        self.rewrite.iter().for_each(|path| add(self.rewrite_key(), &path.0));
         match &self.action {
             Action::Redirect(redirect) => {
                 redirect.location.iter().for_each(|url| add("redirect", url))

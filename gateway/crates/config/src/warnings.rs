@@ -113,7 +113,8 @@ fn of_route(route: &RouteConfig) -> Vec<String> {
     }
     if route.rewrite.as_ref().is_some_and(|path| path.0.literals().any(|text| text.contains("$1")))
     {
-        warnings.push("rewrite: sends `$1` as written; a group is `{1}`".into());
+        warnings
+            .push(format!("{}: sends `$1` as written; a group is `{{1}}`", route.rewrite_key()));
     }
     if let Some(files) = route.files.as_ref().filter(|files| !files.root.is_dir()) {
         warnings.push(format!(

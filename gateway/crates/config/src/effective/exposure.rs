@@ -51,7 +51,7 @@ pub const EXPOSED: &[(&str, &str, Exposure)] = &[
     (".error_pages.*", "file", Exposure::File),
     (".routes", "name listeners host path exact starts_with regex methods", Exposure::Whole),
     (".routes", "pool allow deny", Exposure::Whole),
-    (".routes", "rewrite", Exposure::Target),
+    (".routes", "rewrite replace_path", Exposure::Target),
     (".routes", "redirect", Exposure::Url),
     (".routes.redirect", "to location", Exposure::Url),
     (".routes.respond", "content_type", Exposure::Whole),

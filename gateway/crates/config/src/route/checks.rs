@@ -32,6 +32,7 @@ impl RouteConfig {
         if let Some(rollback) = &self.rollback {
             rollback.check(self).map_err(|error| error.under("rollback"))?;
         }
+        self.choose_rewrite()?;
         self.check_edits()?;
         if let Some(statuses) = self.retries.as_ref().and_then(|own| own.statuses.as_ref()) {
             check_retried_statuses(statuses)?;
@@ -57,7 +58,7 @@ impl RouteConfig {
         if let Some(mut files) = self.files.take() {
             files.finish(store).map_err(|error| error.under("files"))?;
             let replacement = match &self.rewrite {
-                Some(path) => path.0.as_literal(),
+                Some(path) => path.0.as_literal().filter(|_| !self.replaces_path),
                 None => self.strip_prefix.then_some(""),
             };
             files.place(self.prefix(), replacement.unwrap_or(self.prefix()));
@@ -186,6 +187,19 @@ impl RouteConfig {
         Ok(())
     }
 
+    /// Moves `replace_path` into `rewrite`, since the two differ only in how much of the path they replace.
+    fn choose_rewrite(&mut self) -> Result {
+        let Some(path) = self.replace_path.take() else { return Ok(()) };
+        ensure(
+            !self.strip_prefix && self.rewrite.is_none(),
+            "replace_path",
+            "replaces the whole path, so it cannot go with `rewrite` or `strip_prefix`; keep one",
+        )?;
+        self.rewrite = Some(path);
+        self.replaces_path = true;
+        Ok(())
+    }
+
     fn check_edits(&self) -> Result {
         let strips = self.strip_prefix;
         ensure(
@@ -211,7 +225,7 @@ impl RouteConfig {
         let is_inverse = matches!(self.rewrite_redirects, RedirectRewrites::Inverse);
         let has_variable = self.rewrite.as_ref().is_some_and(|path| path.0.as_literal().is_none());
         ensure(
-            !is_inverse || !has_variable || self.regex.is_some(),
+            !is_inverse || !has_variable || self.regex.is_some() || self.replaces_path,
             "rewrite_redirects",
             "cannot undo a `rewrite` with variables; write a list, as in `[{from: /a/, to: /b/}]`",
         )?;

@@ -150,6 +150,7 @@ fn backend_prefix(route: &RouteConfig) -> Option<&str> {
         return Some(if route.strip_prefix { "" } else { trimmed(route) });
     };
     match &rewrite.0.0[..] {
+        [Part::Literal(_)] if route.replaces_path && route.exact.is_none() => None,
         [Part::Literal(path)] if route.regex.is_none() => Some(path.trim_end_matches('/')),
         [Part::Literal(start), Part::Variable { variable: Variable::Group(_), .. }] => {
             Some(start.trim_end_matches('/'))

@@ -163,6 +163,8 @@ fn with_public_prefix(route: &Route, target: &[u8]) -> Option<Vec<u8>> {
     let (public, inner, may_follow): (_, _, &[u8]) = match route.config.path_match() {
         PathMatch::Regex => return None,
         PathMatch::Exact(public) => (public, inner, b"?#"),
+        // Many paths lead to the one that the backend sees, so there is no way back.
+        _ if route.config.replaces_path => return None,
         PathMatch::Segments(public) => (public, inner.trim_end_matches('/'), b"/?#"),
         PathMatch::StartsWith(public) => (public, inner, b""),
     };

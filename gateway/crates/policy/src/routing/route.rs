@@ -185,7 +185,7 @@ impl Route {
         })
     }
 
-    /// `None` without `rewrite`. One with a `?` gives the whole query, and any other keeps the request's.
+    /// `None` without `rewrite` or `replace_path`. One with a `?` gives the whole query, and any other keeps the request's.
     pub(crate) fn rewritten(&self, target: &[u8], variables: Variables<'_>) -> Option<Vec<u8>> {
         let template = &self.config.rewrite.as_ref()?.0;
         let new = variables.render(template, Place::Url);
@@ -196,6 +196,7 @@ impl Route {
         };
         let rest = match self.config.path_match() {
             PathMatch::Exact(_) | PathMatch::Regex => &[][..],
+            _ if self.config.replaces_path => &[],
             _ if template.variables().any(|v| matches!(v, Variable::Path | Variable::Uri)) => &[],
             _ => &old_path[self.prefix_end(old_path)..],
         };
