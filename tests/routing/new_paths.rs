@@ -62,3 +62,36 @@ async fn the_backend_gets_the_new_path() {
         assert_contains(&gateway.try_reload(&config).await.1, why);
     }
 }
+
+#[tokio::test]
+async fn a_redirect_gets_the_new_path_as_target() {
+    let redirect = "redirect: {location: {template: 'https://{host}:8443{target}'}, status: 302}";
+    let gateway = Gateway::start(&format!(
+        "{}  - {{{redirect}}}
+  - {{host: relative.test, redirect: {{location: {{template: '{{target}}'}}}}}}
+  - {{path: /in, strip_prefix: true, redirect: {{location: {{template: '/login?next={{target}}'}}}}}}
+  - {{regex: '^/go/(?<target>.+)', redirect: {{location: {{template: '/{{target}}'}}}}}}",
+        routes(redirect)
+    ))
+    .await;
+    for (index, (keys, target, expected)) in CASES.into_iter().enumerate() {
+        let answer = gateway.ask(&format!("GET {target}|Host: case{index}.test:80")).await;
+        let expected = format!("302 https://case{index}.test:8443{expected}");
+        assert_eq!(answer.summary(), expected, "{target} with {keys}");
+    }
+    gateway
+        .assert_answers(&[
+            ("GET /a?b|Host: [::1]:8080", "302 https://[::1]:8443/a?b"),
+            ("GET /a|Host: [2001:DB8::1]", "302 https://[2001:db8::1]:8443/a"),
+            ("GET //other.test/a|Host: relative.test", "308 /other.test/a"),
+            ("GET /in/a?b=c", "308 /login?next=%2Fa%3Fb%3Dc"),
+            ("GET /go/there", "308 /there"),
+        ])
+        .await;
+    assert_contains(
+        &gateway.site.output(&["check"]).await,
+        "redirect to https://{host}:8443{target}",
+    );
+    let misplaced = "routes: [{respond: {body: {template: '{target}'}}}]";
+    assert_contains(&gateway.try_reload(misplaced).await.1, "only in `redirect.location`");
+}

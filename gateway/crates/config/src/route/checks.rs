@@ -46,6 +46,7 @@ impl RouteConfig {
             let message = format!("exceeds the limit of {MAX_MIRRORS} mirrors");
             return Err(ConfigError::new(message).under("mirror"));
         }
+        self.resolve_target();
         self.check_variables()?;
         self.check_limits()?;
         if let Some(cors) = &mut self.cors {
@@ -272,23 +273,31 @@ impl RouteConfig {
         })
     }
 
-    /// Numbers are the groups of `own_regex`, or else of the route's `regex`. Names may be those of the
-    /// conditions so far as well.
+    fn resolve_target(&mut self) {
+        let mut action = std::mem::take(&mut self.action);
+        if let Action::Redirect(Redirect { location: Some(location), .. }) = &mut action {
+            location.resolve_target(|name| self.has_group(name, None));
+        }
+        self.action = action;
+    }
+
     fn check_groups(&self, key: &str, template: &Template, own_regex: Option<&Pattern>) -> Result {
-        let has_group = |name: &str| {
-            let of_templates = self.conditions.iter().filter_map(|(subject, condition)| {
-                condition.regex.as_ref().filter(|_| matches!(subject, Subject::Template(_)))
-            });
-            own_regex.is_some_and(|regex| regex.has_group(name, true))
-                || self
-                    .regex
-                    .as_ref()
-                    .is_some_and(|regex| regex.has_group(name, own_regex.is_none()))
-                || of_templates.into_iter().any(|regex| regex.has_group(name, false))
-        };
         template.variables().try_for_each(|variable| match variable {
-            Variable::Group(name) => ensure(has_group(name), key, &Variable::unknown(name)),
+            Variable::Group(name) => {
+                ensure(self.has_group(name, own_regex), key, &Variable::unknown(name))
+            }
             _ => Ok(()),
         })
+    }
+
+    /// Numbers are the groups of `own_regex`, or else of the route's `regex`. Names may be those of the
+    /// conditions so far as well.
+    fn has_group(&self, name: &str, own_regex: Option<&Pattern>) -> bool {
+        let mut of_templates = self.conditions.iter().filter_map(|(subject, condition)| {
+            condition.regex.as_ref().filter(|_| matches!(subject, Subject::Template(_)))
+        });
+        own_regex.is_some_and(|regex| regex.has_group(name, true))
+            || self.regex.as_ref().is_some_and(|regex| regex.has_group(name, own_regex.is_none()))
+            || of_templates.any(|regex| regex.has_group(name, false))
     }
 }

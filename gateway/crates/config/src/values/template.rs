@@ -36,6 +36,8 @@ pub enum Variable {
     Path,
     Query,
     Uri,
+    /// The path and query after the route has changed them. Only a redirect's `location` can have it.
+    Target,
     RequestId,
     User,
     ClientSubject,
@@ -71,6 +73,9 @@ const NAMES: [(&str, Variable); 13] = [
     ("client_subject", Variable::ClientSubject),
     ("cache_status", Variable::CacheStatus),
 ];
+
+/// This name is not among `NAMES`, so that a regex's group may have it too.
+const TARGET: &str = "target";
 
 /// A value may be as long as a request's head, so this bounds what one template can come to.
 const MAX_VARIABLES: usize = 32;
@@ -145,6 +150,17 @@ impl Template {
             Part::Literal(text) => Some(&**text),
             Part::Variable { .. } => None,
         })
+    }
+
+    /// Makes `{target}` the variable of that name, unless the route `has_group` that it could name.
+    pub(crate) fn resolve_target(&mut self, has_group: impl Fn(&str) -> bool) {
+        for part in &mut self.0 {
+            if let Part::Variable { variable, .. } = part
+                && matches!(variable, Variable::Group(name) if name.eq_ignore_ascii_case(TARGET) && !has_group(name))
+            {
+                *variable = Variable::Target;
+            }
+        }
     }
 
     /// Without white space at either end.
@@ -245,6 +261,9 @@ impl Variable {
     }
 
     fn unknown_among(name: &str, other_choices: &str) -> String {
+        if name.eq_ignore_ascii_case(TARGET) {
+            return "`target` is known only in `redirect.location`".into();
+        }
         let names = NAMES.map(|(name, _)| name).join(", ");
         format!(
             "unknown variable `{}`; expected one of: {names}, header:NAME, cookie:NAME, query:NAME, \
@@ -279,6 +298,7 @@ impl fmt::Display for Variable {
                 write!(f, "seconds_until:{:02}:{:02}:{:02}", time / 3600, time / 60 % 60, time % 60)
             }
             Self::Group(name) => f.write_str(name),
+            Self::Target => f.write_str(TARGET),
             _ => NAMES.iter().filter(|row| row.1 == *self).try_for_each(|row| f.write_str(row.0)),
         }
     }

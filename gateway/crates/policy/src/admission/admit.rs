@@ -3,7 +3,7 @@
 //! The order is: a CORS preflight, limits, redirect to HTTPS, `allow` and `deny`, `basic_auth`, `jwt`, `auth`, the limits
 //! whose keys those have given, `rewrite`, `files`, and then the action.
 
-use evenkeel_config::{Action, Redirect, To};
+use evenkeel_config::{Action, Redirect, To, Variable};
 use smallvec::smallvec;
 use tokio::time::Instant;
 
@@ -24,7 +24,7 @@ use crate::routing::client::DownstreamPeer;
 use crate::routing::decision::PoolChoices;
 use crate::routing::identity;
 use crate::routing::loose_path::LoosePath;
-use crate::routing::render::Place;
+use crate::routing::render::{Place, render};
 use crate::routing::route::Route;
 use crate::routing::route_table::without_port;
 
@@ -256,7 +256,15 @@ impl RequestState {
         let (authority, target) =
             (path::destination(request).unwrap_or_default().0, self.target(request));
         let location = match (&redirect.location, &redirect.to) {
-            (Some(location), _) => self.routed.variables().render(location, Place::Url).into(),
+            (Some(location), _) => {
+                let changed =
+                    route.stripped(&target).or(route.config.rewrite.as_ref().map(|_| target));
+                let value_of = |variable: &Variable| match (variable, &changed) {
+                    (Variable::Target, Some(changed)) => changed[..].into(),
+                    _ => self.routed.variables().get(variable).into(),
+                };
+                render(location, Place::Url, value_of).into()
+            }
             (_, Some(To::Origin(origin))) => {
                 [origin.as_bytes(), &route.stripped(&target).unwrap_or(target)].concat()
             }

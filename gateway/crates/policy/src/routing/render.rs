@@ -91,7 +91,7 @@ fn escaped_in_url(before: &[u8], variable: &Variable, value: &[u8]) -> &'static 
         Variable::Query if matches!(before.last(), Some(b'?' | b'&')) => IN_URL,
         Variable::Group(_) | Variable::Parameter(_) if is_in_query => IN_PARAMETER,
         _ if is_in_query => COMPONENT,
-        Variable::Uri | Variable::Path | Variable::Host => IN_URL,
+        Variable::Uri | Variable::Target | Variable::Path | Variable::Host => IN_URL,
         // The gateway trusts the service that says where to sign in.
         Variable::Auth(_) if before.is_empty() => IN_URL,
         Variable::Group(_) if !is_in_authority || value.starts_with(b"/") => IN_PATH,

@@ -46,7 +46,8 @@ impl<'a, F: Fields + ?Sized> RequestView<'a, F> {
             Variable::Method => self.head.method.as_str().as_bytes().into(),
             Variable::Path => path.into(),
             Variable::Query => path::query(self.target).into(),
-            Variable::Uri => self.target.into(),
+            // A route that changes the target gives `Target` its value when it redirects.
+            Variable::Uri | Variable::Target => self.target.into(),
             Variable::RequestId => self.client.request_id[..].into(),
             Variable::ClientSubject => {
                 self.client.subject.as_deref().unwrap_or_default().as_bytes().into()
