@@ -9,6 +9,7 @@ mod ralb;
 mod retries;
 mod route_limits;
 mod sticky;
+mod unavailable;
 mod zones;
 
 use std::sync::Arc;

@@ -97,6 +97,7 @@ fn summary(pool: &PoolConfig) -> String {
     let params = || pool.backends.iter().map(|entry| entry.params);
     let weight: u64 = params().map(|params| u64::from(params.weight)).sum();
     match pool.backends.len() {
+        0 if pool.has_no_sources() => parts.push("no backends".into()),
         0 => {}
         1 => parts.push(format!("1 backend of weight {weight}")),
         count => parts.push(format!("{count} backends of total weight {weight}")),
@@ -111,5 +112,6 @@ fn summary(pool: &PoolConfig) -> String {
         pool.health_check.iter().map(|check| format!("checked every {:?}", check.interval)),
     );
     parts.extend(pool.proxy_protocol.map(|version| format!("PROXY protocol {version:?}")));
+    parts.extend(pool.unavailable_status.map(|status| format!("{status} when unavailable")));
     parts.join(", ")
 }

@@ -178,7 +178,9 @@ fn pool_health(out: &mut Families, pools: &[Scraped<'_>]) {
     };
     each("pool_backends", "Backends in the pool.", |s| Some(s.members.len() as f64));
     each("pool_backends_up", "Backends whose state is up.", |s| {
-        Some(s.members.iter().filter(|member| member.is_up()).count() as f64)
+        // A pool that is empty on purpose must not raise the alert for one that has lost its backends.
+        let up = s.members.iter().filter(|member| member.is_up());
+        (!s.config.has_no_sources()).then(|| up.count() as f64)
     });
     each("pool_panic", "1 while health is ignored.", |s| Some(s.is_in_panic().into()));
     each(

@@ -34,7 +34,7 @@ use crate::values::{DnsServer, Endpoint, HostName, Name, Statuses};
 /// A group of backends, and how requests are shared among them.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
-#[schemars(extend("anyOf" = [{"required": ["backends"]}, {"required": ["discovery"]}]))]
+#[schemars(extend("anyOf" = [{"required": ["backends"]}, {"required": ["discovery"]}, {"required": ["unavailable_status"]}]))]
 pub struct PoolConfig {
     /// How a backend is chosen.
     pub algorithm: Algorithm,
@@ -67,6 +67,9 @@ pub struct PoolConfig {
     /// Hold requests, in order, while all backends are at `max_conns`. Default: none, so 503 at once.
     #[serde(with = "Block::<QueueConfig>")]
     pub queue: Option<QueueConfig>,
+    /// The status for a request that no backend can serve. With this key, a pool may have no backends. Default: 503.
+    #[serde(with = "Within::<500, 599>")]
+    pub unavailable_status: Option<u32>,
     /// Keep each client on one backend, by a cookie; `{}` names it `route`. Default: none.
     #[serde(with = "Block::<Sticky>")]
     pub sticky: Option<Sticky>,
@@ -117,6 +120,7 @@ impl Default for PoolConfig {
             timeouts: Timeouts::default(),
             retries: Retries::default(),
             queue: None,
+            unavailable_status: None,
             sticky: None,
             keepalive: true,
             protocol: Protocol::Http1,
@@ -247,6 +251,11 @@ impl PoolConfig {
         }
     }
 
+    /// Whether the pool is empty on purpose, and only answers with its `unavailable_status`.
+    pub fn has_no_sources(&self) -> bool {
+        self.backends.is_empty() && self.discovery.is_empty()
+    }
+
     /// Whether RALB's weights are computed, to be used or only shown.
     pub fn runs_ralb(&self) -> bool {
         self.algorithm.definition().weights == Weights::Steered || self.ralb.shadow
@@ -304,7 +313,7 @@ impl PoolConfig {
             prometheus.finish(store).map_err(|error| error.under("prometheus").under("ralb"))?;
         }
         check_retried_statuses(&self.retries.statuses)?;
-        if self.backends.is_empty() && self.discovery.is_empty() {
+        if self.has_no_sources() && self.unavailable_status.is_none() {
             return Err(ConfigError::new(
                 "needs `backends` or `discovery`, as in `backends: [127.0.0.1:9001]`",
             ));

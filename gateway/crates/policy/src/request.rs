@@ -204,14 +204,17 @@ impl RequestState {
             (ClientInvalid, _) => Some(400),
             (BodyTooLarge, _) => Some(413),
             (Internal, _) | (_, None) => Some(500),
-            (_, Some(attempts)) => Some(attempts.failure_status),
+            (kind, Some(attempts)) => Some(attempts.status_for(kind)),
         };
+        let is_unavailable =
+            attempts.and_then(|own| own.unavailable_status(failure.kind)).is_some();
         self.refusal = self.refusal.or(match (failure.kind, status) {
             (CutOff, _) => Some(Refusal::CutOff),
             (NoDescriptor, _) => Some(Refusal::NoDescriptor),
             (ClientInvalid, _) => Some(Refusal::Malformed),
             (BodyTooLarge, _) => Some(Refusal::BodyTooLarge),
             (_, Some(408)) => Some(Refusal::BodyTimeout),
+            _ if is_unavailable => Some(Refusal::NoBackend),
             (NoBackend, Some(503)) => Some(Refusal::NoBackend),
             (QueueFull, Some(503)) => Some(Refusal::QueueFull),
             (QueueTimeout, Some(503)) => Some(Refusal::QueueTimeout),

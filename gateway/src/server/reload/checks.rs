@@ -59,8 +59,12 @@ pub fn check_routes(
     pools: &RunningPools,
     changed: &BTreeMap<String, InitialHealth>,
 ) -> anyhow::Result<()> {
-    // Gives `None` for a pool with any backend that is not known to have failed its first check.
+    // Gives `None` for a pool with any backend that is not known to have failed its first check, and for a pool
+    // that is empty on purpose.
     let why_unusable = |(name, pool): (&String, &RunningPool)| {
+        if new.pools.get(name)?.has_no_sources() {
+            return None;
+        }
         let mut why = pool.sources.iter().find_map(|source| source_error(source));
         for address in pool.addresses() {
             let Health::Unhealthy { cause, .. } = changed.get(name)?.get(&address)? else {

@@ -32,6 +32,7 @@ fn of_pool(pool: &PoolConfig, has_tcp_listener: bool) -> Vec<String> {
         ("hash.key", hashes_request, "on TCP connections, which go by the client's address"),
         ("protocol", pool.protocol == Protocol::Http2 && !is_probed, CAUSE),
         ("keepalive", !pool.keepalive, CAUSE),
+        ("unavailable_status", pool.unavailable_status.is_some() && !pool.has_no_sources(), CAUSE),
         ("timeouts.read", timeouts.read != usual.read, for_silence),
         ("timeouts.write", timeouts.write != usual.write, for_silence),
         ("timeouts.upstream_idle", timeouts.upstream_idle != usual.upstream_idle, for_silence),

@@ -60,7 +60,10 @@ impl Subrequest {
         attempts.is_private = authenticates_connection(&self.fields);
         let started = Instant::now();
         let answer = services.send(self, &mut attempts).await;
-        let status = answer.as_ref().map_or(attempts.failure_status, |answer| answer.status);
+        let status = match &answer {
+            Ok(answer) => answer.status,
+            Err(failure) => attempts.status_for(failure.kind),
+        };
         let now = Instant::now();
         let ending = Ending::of_subrequest(status, &attempts);
         ending.count_for(&attempts.pool_ref.pool, now - started, now);

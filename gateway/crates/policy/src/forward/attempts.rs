@@ -75,7 +75,7 @@ pub struct Attempts {
     /// The last attempt met a pooled connection that the backend had closed.
     met_stale_connection: bool,
     /// What the client gets if no further attempt can be made.
-    pub(crate) failure_status: u16,
+    failure_status: u16,
     /// When the attempt began, or the client last sent a part of its body.
     last_upload: Instant,
 }
@@ -289,6 +289,17 @@ impl Attempts {
             });
         }
         backend
+    }
+
+    /// The pool's `unavailable_status`, if it has one and the request ends on `kind` before any attempt.
+    pub(crate) fn unavailable_status(&self, kind: FailureKind) -> Option<u16> {
+        let status = self.config.unavailable_status? as u16;
+        (kind == FailureKind::NoBackend && self.count == 0).then_some(status)
+    }
+
+    /// The status of a request that ends on a failure of this `kind`, which is the pool's or a backend's.
+    pub(crate) fn status_for(&self, kind: FailureKind) -> u16 {
+        self.unavailable_status(kind).unwrap_or(self.failure_status)
     }
 
     /// How many attempts have begun.

@@ -17,7 +17,7 @@ pub const DEGRADED_SHARE: f64 = 0.01;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PoolHealth {
-    /// No backend is up.
+    /// No backend is up. A pool that is empty on purpose is judged by its requests alone.
     Down,
     /// Many clients get errors, or give up.
     Failing,
@@ -48,7 +48,8 @@ impl Assessment {
         let share = |count: u32| f64::from(count) / f64::from(requests.max(1));
         let bad_share = share(errors + abandoned);
         let is_failing = |member| snapshot.severity(member) == Severity::Failing;
-        let health = if !snapshot.is_in_panic() && !snapshot.members.iter().any(Member::is_up) {
+        let is_down = !snapshot.is_in_panic() && !snapshot.members.iter().any(Member::is_up);
+        let health = if is_down && !snapshot.config.has_no_sources() {
             PoolHealth::Down
         } else if bad_share >= FAILING_SHARE {
             PoolHealth::Failing
