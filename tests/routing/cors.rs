@@ -176,3 +176,37 @@ async fn a_cached_answer_gets_the_headers_of_each_requests_own_origin() {
     }
     assert_eq!(a.got("/").len(), 1);
 }
+
+#[tokio::test]
+async fn any_origin_with_credentials_must_be_asked_for_and_is_then_echoed() {
+    let [a] = backends().await;
+    let any = "origins: '*', methods: '*', headers: '*', expose: [X-B], credentials: true";
+    let routes = format!(
+        "{{pool: app, cors: {{{any}, insecure_any_origin: true}}}},
+        {{path: /tls, pool: app, cors: {{origins: 'https://*'}}}},
+        {{path: /closed, pool: app, cors: {{origins: []}}}}"
+    );
+    let gateway = start(Site::new(), &routes, &a).await;
+    a.always(Reply::ok().header("Access-Control-Allow-Origin", "*"));
+    let allowed = format!("{ALLOWED}; allow-credentials: true");
+    for (request, expected) in [
+        (
+            preflight("PUT", "/", "x-a"),
+            format!("204; {allowed}; allow-methods: PUT; allow-headers: x-a; expose-headers: X-B"),
+        ),
+        (format!("GET /|{APP}"), format!("200; {allowed}; expose-headers: X-B")),
+        ("GET /".into(), "200".into()),
+        (format!("GET /tls|{APP}"), format!("200; {ALLOWED}")),
+        (format!("GET /tls|{APP}:8443"), "200".into()),
+        ("GET /tls|Origin: http://app.shop.test".into(), "200".into()),
+        (format!("GET /closed|{APP}"), "200".into()),
+        (preflight("GET", "/closed", ""), "403".into()),
+    ] {
+        let answer = gateway.ask(&request).await;
+        assert_eq!(cors_of(&answer), expected, "{request}");
+        assert_contains(&answer.header("vary"), "Origin");
+    }
+    assert_contains(&gateway.site.output(&["check"]).await, "cors.origins: is empty");
+    let unasked = format!("routes: [{{respond: {{}}, cors: {{{any}}}}}]");
+    assert_contains(&gateway.try_reload(&unasked).await.1, "let any site act as your users");
+}

@@ -122,6 +122,9 @@ fn of_route(route: &RouteConfig) -> Vec<String> {
             files.root.display()
         ));
     }
+    if route.cors.as_ref().is_some_and(|cors| cors.origins.is_empty()) {
+        warnings.push("cors.origins: is empty, so no other origin may read the answers".into());
+    }
     warnings.extend(route.jwt.iter().flat_map(|jwt| jwt.warnings()).map(String::from));
     let lacks_split = route.split_failover.is_some() && !route.action.is_split();
     warnings.extend(without_effect([("split_failover", lacks_split, "without `split`")]));

@@ -30,6 +30,9 @@ pub struct Cors {
     /// Let them send cookies, and read the answers to such requests.
     #[serde(default)]
     pub credentials: bool,
+    /// Let `credentials` go with origins that any site has, such as `"*"`. Every site can then act as your users.
+    #[serde(default)]
+    insecure_any_origin: bool,
     /// How long a browser may remember the answer to a preflight. Default: its own 5 seconds.
     #[serde(default, with = "OptionalTime::<0>")]
     pub max_age: Option<Duration>,
@@ -41,23 +44,21 @@ pub struct Cors {
 pub struct TokenList(String);
 
 impl Cors {
-    /// Whether `origins` has `*`.
-    pub fn allows_any_origin(&self) -> bool {
-        self.origins.contains(&OriginPattern::Any)
+    /// Whether answers give the origin as `*`. Browsers do not take that for a request with credentials.
+    pub fn answers_with_wildcard(&self) -> bool {
+        !self.credentials && self.origins.contains(&OriginPattern::Any)
     }
 
     /// Checks the settings, and gives `methods` its default from those of the route.
     pub(crate) fn finish(&mut self, route_methods: &[MethodName]) -> Result<(), ConfigError> {
         let fail = |key, message: &str| Err(ConfigError::new(message).under(key));
-        if self.origins.is_empty() {
-            return fail("origins", "is empty; list an origin, or leave `cors` out");
-        }
         if self.credentials
-            && (self.allows_any_origin() || self.origins.contains(&OriginPattern::Null))
+            && !self.insecure_any_origin
+            && self.origins.iter().any(OriginPattern::is_open_to_any_site)
         {
             return fail(
                 "credentials",
-                "with the origin `*` or `null`, this would let any site act as your users; list the origins",
+                "with the origin `*`, `https://*` or `null`, this would let any site act as your users; list the origins",
             );
         }
         if self.credentials && self.expose.has_wildcard() {
@@ -114,7 +115,7 @@ mod tests {
             ("origins: ['https://a.test', '*'], credentials: true", "credentials: with the origin"),
             ("origins: ['null'], credentials: true", "credentials: with the origin"),
             ("origins: 'https://a.test', expose: '*', credentials: true", "list the headers"),
-            ("origins: []", "origins: is empty"),
+            ("origins: 'https://*:8443', credentials: true", "credentials: with the origin"),
             ("methods: [PUT]", "`origins` is missing"),
             ("origins: [a.test]", "start it with its scheme"),
             ("origins: '*', methods: 'GET, PUT'", "is not one name"),

@@ -17,7 +17,8 @@ pub enum OriginPattern {
     /// `null`, which is the origin of sandboxed frames and local files.
     Null,
     Exact(String),
-    /// `https://*.example.com` is `https://`, one or more labels, and `.example.com`.
+    /// `https://*.example.com` is `https://`, one or more labels, and `.example.com`. In `https://*`, only a port
+    /// may follow the labels.
     Under {
         start: String,
         end: String,
@@ -45,6 +46,15 @@ impl OriginPattern {
         }
     }
 
+    /// Whether anybody can make a page whose origin matches.
+    pub(crate) fn is_open_to_any_site(&self) -> bool {
+        match self {
+            Self::Any | Self::Null => true,
+            Self::Exact(_) => false,
+            Self::Under { end, .. } => !end.starts_with('.'),
+        }
+    }
+
     fn parse(text: &str) -> Result<Self, String> {
         let Some((scheme, rest)) = text.split_once("://") else {
             return match text {
@@ -53,6 +63,14 @@ impl OriginPattern {
                 _ => Err(format!("{EXPECTED}; start it with its scheme")),
             };
         };
+        if let Some(port) =
+            rest.strip_prefix('*').filter(|end| end.is_empty() || end.starts_with(':'))
+        {
+            // A stand-in for the host lets the scheme and the port be read as in any other origin.
+            let origin = Self::parse(&format!("{scheme}://host{port}"))?.to_string();
+            let (scheme, end) = origin.split_once("://host").ok_or(EXPECTED)?;
+            return Ok(Self::Under { start: format!("{scheme}://"), end: end.into() });
+        }
         let domain = rest.strip_prefix("*.");
         let url = Url::parse(&format!("{scheme}://{}", domain.unwrap_or(rest)))
             .map_err(|error| format!("{EXPECTED}; {error}"))?;
@@ -104,11 +122,13 @@ mod tests {
             ("https://bücher.example", "https://xn--bcher-kva.example"),
             ("capacitor://localhost", "capacitor://localhost"),
             ("https://*.example.com", "https://a.b.example.com"),
+            ("HTTPS://*:443", "https://a.example.com"),
+            ("http://*:3000", "http://localhost:3000"),
             ("https://*.example.com:8443", "https://a.example.com:8443"),
         ] {
             assert!(OriginPattern::parse(text).unwrap().matches(origin.as_bytes()), "{text}");
         }
-        let bad = "example.com *.example.com https://* https://*example.com https://a.*.com \
+        let bad = "example.com *.example.com https://*:x https://*example.com https://a.*.com \
             https://*.10.0.0.1 https://a.test/app https://u@a.test http://a.test:* file://";
         for text in bad.split(' ') {
             assert!(OriginPattern::parse(text).is_err(), "{text}");

@@ -94,12 +94,12 @@ impl<'a> Preflight<'a> {
 }
 
 impl CorsFields {
-    /// The fields for any request but a preflight. With the origin `*` they are the same for all requests, those
-    /// without an `Origin` too, and so caches need no `Vary`.
+    /// The fields for any request but a preflight. Where they give the origin as `*`, they are the same for all
+    /// requests, those without an `Origin` too, and so caches need no `Vary`.
     pub fn of_request(cors: &Cors, request: &(impl Fields + ?Sized)) -> Self {
-        let mut own = Self { varies_by_origin: !cors.allows_any_origin(), ..Self::default() };
+        let mut own = Self { varies_by_origin: !cors.answers_with_wildcard(), ..Self::default() };
         let origin = request.joined("origin", ", ").unwrap_or_default();
-        if allows(cors, &origin) {
+        if cors.answers_with_wildcard() || (!origin.is_empty() && allows(cors, &origin)) {
             own.allow(cors, &origin);
             own.add(EXPOSE_HEADERS, cors.expose.as_str().as_bytes());
         }
@@ -122,6 +122,8 @@ impl CorsFields {
         } else {
             own.add(ALLOW_HEADERS, cors.headers.as_str().as_bytes());
         }
+        // Browsers read this only from the answer to the request itself, but the Gateway API asks for it here too.
+        own.add(EXPOSE_HEADERS, cors.expose.as_str().as_bytes());
         if let Some(max_age) = cors.max_age {
             own.add(MAX_AGE, itoa::Buffer::new().format(max_age.as_secs()).as_bytes());
         }
@@ -140,7 +142,7 @@ impl CorsFields {
     }
 
     fn allow(&mut self, cors: &Cors, origin: &[u8]) {
-        self.add(ALLOW_ORIGIN, if cors.allows_any_origin() { b"*" } else { origin });
+        self.add(ALLOW_ORIGIN, if cors.answers_with_wildcard() { b"*" } else { origin });
         if cors.credentials {
             self.add(ALLOW_CREDENTIALS, b"true");
         }
