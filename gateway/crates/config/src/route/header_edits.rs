@@ -131,6 +131,12 @@ impl HeaderEdits {
         if self.add.keys().any(|name| name.1 == http::header::HOST) {
             return Err("a request has one Host; write `set`, not `add`");
         }
+        let mut dropped = self.set.keys().chain(&self.remove);
+        if dropped.any(|name| is_same_to_cgi(&name.0, CONTENT_LENGTH.as_str())) {
+            return Err(
+                "names another spelling of Content-Length, which frames the message; leave it out",
+            );
+        }
         Ok(())
     }
 }
