@@ -51,6 +51,7 @@ pub use self::route::response_rewrites::{
     CookieFlags, RedirectRewrites, Replacement, SameSiteEdit,
 };
 pub use self::route::rollback::Rollback;
+pub use self::route::share::ShareEdits;
 pub use self::route::{PathMatch, RouteConfig};
 pub use self::schema::{backends_schema, config_schema};
 pub use self::server::acme::AcmeConfig;

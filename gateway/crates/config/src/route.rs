@@ -25,6 +25,7 @@ pub mod page;
 mod password_hash;
 pub mod response_rewrites;
 pub mod rollback;
+pub mod share;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -34,7 +35,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
-use self::action::{Action, Mirror, Redirect, Share};
+use self::action::{Action, Mirror, Redirect};
 use self::attempt_limits::{RouteRetries, RouteTimeouts};
 use self::buffer::RouteBuffer;
 use self::cache::RouteCache;
@@ -50,6 +51,7 @@ pub use self::order::PathMatch;
 use self::page::{ErrorPages, Page};
 use self::response_rewrites::{CookieRewrites, RedirectRewrites};
 use self::rollback::Rollback;
+use self::share::{Share, ShareEdits};
 use crate::diagnostics::error::shorten;
 use crate::values::forms::{Block, Size};
 use crate::values::host_pattern::HostPattern;
@@ -125,6 +127,9 @@ pub struct RouteConfig {
     /// In place of `pool`: pools and their shares, as in `{stable: 95, canary: 5}`.
     #[serde(with = "Block::<BTreeMap<String, Share>>")]
     split: Option<BTreeMap<String, Share>>,
+    /// The header edits of the pools in `split` that have any.
+    #[serde(skip)]
+    pub share_edits: Vec<ShareEdits>,
     /// Give the turns of a pool of `split` that has no usable backend to the others. Default: true.
     pub split_failover: Option<bool>,
     /// Give a pool's share of `split` to the pool named here, once it does clearly worse than that pool.
@@ -274,6 +279,12 @@ impl RouteConfig {
         self.request_headers.new_fields().for_each(|(_, value)| add("request_headers", value));
         let responses = self.response_headers.iter().flat_map(|block| block.edits.new_fields());
         responses.for_each(|(_, value)| add("response_headers", value));
+        for share in &self.share_edits {
+            share.request_headers.new_fields().for_each(|(_, value)| add("split", value));
+            let responses =
+                share.response_headers().iter().flat_map(|block| block.edits.new_fields());
+            responses.for_each(|(_, value)| add("response_headers", value));
+        }
         for block in self.refusal_headers.iter().flat_map(|blocks| blocks.iter()) {
             block.edits.new_fields().for_each(|(_, value)| add("refusal_headers", value));
         }
@@ -321,19 +332,22 @@ impl RouteConfig {
             ""
         };
         let rollback = self.rollback.as_ref().map(|own| format!(", with rollback to {}", own.to));
-        let rollback = rollback.unwrap_or_default();
+        let edited: Vec<_> = self.share_edits.iter().map(|share| &*share.pool).collect();
+        let edits =
+            edited.first().map(|_| format!(", with header edits for {}", edited.join(" and ")));
+        let extras: String = edits.into_iter().chain(rollback).collect();
         match &self.files {
             Some(files) if files.fallback.is_some() => {
                 format!("{upgrade}files in {}", files.root.display())
             }
             Some(files) => {
                 format!(
-                    "{upgrade}files in {}, or else {}{rollback}",
+                    "{upgrade}files in {}, or else {}{extras}",
                     files.root.display(),
                     self.action
                 )
             }
-            None => format!("{upgrade}{}{rollback}", self.action),
+            None => format!("{upgrade}{}{extras}", self.action),
         }
     }
 }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use evenkeel_algorithms::{MAX_KETAMA_WEIGHT, Ring, Settings, Weights};
 
 use crate::route::buffer::RouteBuffer;
+use crate::route::header_edits::{HeaderEdits, ResponseHeaders};
 use crate::route::response_rewrites::RedirectRewrites;
 use crate::values::template::Template;
 use crate::{
@@ -94,15 +95,10 @@ fn of_route(route: &RouteConfig) -> Vec<String> {
     if route.path.ends_with(['$', ';']) || route.path.contains('{') {
         warnings.push("path: is matched letter for letter; write only the plain prefix".into());
     }
-    let responses = route.response_headers.iter().map(|block| ("response_headers", &block.edits));
-    for (key, edits) in responses.chain([("request_headers", &route.request_headers)]) {
-        for (name, _) in edits.new_fields().filter(|(_, value)| looks_like_template(value)) {
-            let verb = if edits.sets(name) { "set" } else { "add" };
-            warnings.push(format!(
-                "{key}.{verb}.{name}: is sent as written, since variables are not expanded in plain text; \
-                 write `{{template: \"{{client_ip}}\"}}`, or run with --expand-env"
-            ));
-        }
+    warnings.extend(of_header_edits(&route.request_headers, &route.response_headers));
+    for share in &route.share_edits {
+        let own = of_header_edits(&share.request_headers, share.response_headers());
+        warnings.extend(own.iter().map(|warning| format!("split.{}.{warning}", share.pool)));
     }
     if matches!(&route.action, Action::Redirect(to) if to.location.iter().any(looks_like_template))
     {
@@ -147,6 +143,21 @@ fn of_route(route: &RouteConfig) -> Vec<String> {
             ("rewrite_redirects", rewrites_redirects, "without `pool`"),
             ("rewrite_cookies", route.rewrite_cookies.is_some(), "without `pool`"),
         ]));
+    }
+    warnings
+}
+
+fn of_header_edits(request: &HeaderEdits, response: &[ResponseHeaders]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let responses = response.iter().map(|block| ("response_headers", &block.edits));
+    for (key, edits) in responses.chain([("request_headers", request)]) {
+        for (name, _) in edits.new_fields().filter(|(_, value)| looks_like_template(value)) {
+            let verb = if edits.sets(name) { "set" } else { "add" };
+            warnings.push(format!(
+                "{key}.{verb}.{name}: is sent as written, since variables are not expanded in plain text; \
+                 write `{{template: \"{{client_ip}}\"}}`, or run with --expand-env"
+            ));
+        }
     }
     warnings
 }

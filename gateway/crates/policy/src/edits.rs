@@ -6,4 +6,5 @@ pub mod reply;
 pub mod request_edits;
 pub mod response_edits;
 pub mod response_rewrites;
+pub mod share_edits;
 pub mod stage_edits;

@@ -141,7 +141,7 @@ impl RequestState {
         attempts: &'a Attempts,
     ) -> ResponseEdits<'a> {
         let report = has_load_report.then_some(&attempts.config.ralb);
-        let blocks = if status >= 200 { self.response_headers() } else { &[] };
+        let blocks = if status >= 200 { self.response_headers(attempts) } else { &[] };
         let mut route_edits = self.route_edits(blocks, status);
         if route_edits.variables.names.contains(&Variable::CacheStatus)
             && self.routed.route.as_ref().is_some_and(|route| route.config.cache.is_some())
@@ -268,8 +268,14 @@ impl RequestState {
         ReplyFields { reply, route, cookies: self.auth_cookies() }
     }
 
-    fn response_headers(&self) -> &[ResponseHeaders] {
-        self.routed.route.as_ref().map_or(&[], |route| &route.config.response_headers)
+    /// The route's blocks, and then those of the share whose pool serves the request.
+    #[inline]
+    fn response_headers(&self, attempts: &Attempts) -> &[ResponseHeaders] {
+        let Some(route) = &self.routed.route else { return &[] };
+        match route.config.edits_of_share(attempts.pool_name()) {
+            Some(share) => &share.all_response_headers,
+            None => &route.config.response_headers,
+        }
     }
 
     #[inline]

@@ -9,7 +9,8 @@ use serde::{Deserialize, Deserializer};
 
 use crate::diagnostics::error::ConfigError;
 use crate::route::page::Page;
-use crate::values::forms::{Port, Within, port};
+use crate::route::share::Share;
+use crate::values::forms::{Port, port};
 use crate::values::from_text;
 use crate::values::shapes::Shorthand;
 use crate::values::template::Template;
@@ -39,10 +40,10 @@ impl Action {
         if shares.len() > MAX_SPLIT {
             return Err(ConfigError::new(format!("exceeds the limit of {MAX_SPLIT} pools")));
         }
-        if shares.values().all(|share| share.0 == 0) {
+        if shares.values().all(|share| share.weight == 0) {
             return Err(ConfigError::new("needs a share above 0, as in `{stable: 95, canary: 5}`"));
         }
-        Ok(Self::Proxy(shares.into_iter().map(|(pool, share)| (pool, share.0)).collect()))
+        Ok(Self::Proxy(shares.into_iter().map(|(pool, share)| (pool, share.weight)).collect()))
     }
 
     /// With their weights.
@@ -95,9 +96,6 @@ impl fmt::Display for Action {
         }
     }
 }
-
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
-pub(crate) struct Share(#[serde(with = "Within::<0, MAX_SHARE>")] u32);
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 pub struct Mirror {

@@ -28,6 +28,7 @@ impl RouteConfig {
         self.check_path()?;
         self.regex_start = self.regex.as_ref().map(Pattern::literal_start).unwrap_or_default();
         self.gather_conditions()?;
+        self.gather_share_edits()?;
         self.choose_action()?;
         if let Some(rollback) = &self.rollback {
             rollback.check(self).map_err(|error| error.under("rollback"))?;

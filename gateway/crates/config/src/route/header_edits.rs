@@ -109,6 +109,10 @@ impl HeaderEdits {
         self.set.iter().find(|(own, _)| own.0.eq_ignore_ascii_case(name)).map(|(_, value)| &value.0)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.adds_nothing() && self.remove.is_empty()
+    }
+
     /// Whether nothing is set or added.
     #[inline]
     pub fn adds_nothing(&self) -> bool {

@@ -77,12 +77,13 @@ impl UrlKey {
         split_host(key).1.starts_with(split_host(&self.0).1)
     }
 
-    /// The whole key of a request. `fields` are those that the backend gets, and `edits` are the route's.
+    /// The whole key of a request. `fields` are those that the backend gets, and `edits` are the route's and
+    /// its share's.
     pub(crate) fn complete(
         self,
         parts: &[&[u8]],
         fields: &impl Fields,
-        edits: &HeaderEdits,
+        edits: [&HeaderEdits; 2],
     ) -> Vec<u8> {
         let mut key = self.0;
         let mut append = |part: &[u8]| {
@@ -107,15 +108,15 @@ fn split_host(key: &[u8]) -> (&[u8], &[u8]) {
     key.split_at(memchr::memchr(SEPARATOR, key).unwrap_or(key.len()))
 }
 
-fn is_keyed(name: &str, edits: &HeaderEdits) -> bool {
-    let is_from_route = || {
+fn is_keyed(name: &str, edits: [&HeaderEdits; 2]) -> bool {
+    let is_from = |edits: &HeaderEdits| {
         edits.new_fields().any(|(own, template)| {
             own.eq_ignore_ascii_case(name) && !template.variables().eq([&Variable::RequestId])
         })
     };
     (is_x_forwarded(name)
         || ALWAYS_KEYED.iter().any(|own| is_same_to_cgi(name, own))
-        || (!edits.adds_nothing() && is_from_route()))
+        || edits.iter().any(|edits| !edits.adds_nothing() && is_from(edits)))
         && !is_among(name, &CLIENT_ADDRESS)
 }
 

@@ -1,6 +1,6 @@
 //! A request that the cache may answer.
 
-use evenkeel_config::{Address, RouteCache};
+use evenkeel_config::{Address, HeaderEdits, RouteCache};
 use http::{Method, Version};
 use tokio::time::Instant;
 
@@ -76,8 +76,10 @@ impl RequestState {
         let target = edits.target.as_deref().unwrap_or(request.target).to_vec();
         let parts =
             [attempts.pool_name().as_bytes(), self.routed.client.scheme().as_bytes(), &target];
+        let share = route.edits_of_share(attempts.pool_name());
+        let of_share = share.map_or(HeaderEdits::NONE, |share| &share.request_headers);
         Some(CacheRequest {
-            key: UrlKey::of(request).complete(&parts, &fields, &route.request_headers),
+            key: UrlKey::of(request).complete(&parts, &fields, [&route.request_headers, of_share]),
             requester: self.requester(request.fields, &fields, attempts),
             method: request.method.clone(),
             version: request.version,

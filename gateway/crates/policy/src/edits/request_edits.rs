@@ -6,16 +6,15 @@ use evenkeel_config::{HeaderEdits, Protocol, is_same_to_cgi};
 use http::Version;
 
 use crate::edits::compression;
+use crate::edits::share_edits::{ShareRequestEdits, lacks_host_after};
 use crate::forward::attempts::Attempts;
 use crate::protocol::message::{Edits, Fields, RequestHead, is_among};
 use crate::protocol::path;
 use crate::protocol::upgrade::tunnel_protocols;
-use crate::protocol::validation::is_valid_host;
 use crate::record::trace::{TRACEPARENT, Trace};
 use crate::routing::client::{ClientInfo, DownstreamPeer};
 use crate::routing::decision::RoutedRequest;
 use crate::routing::identity;
-use crate::routing::render::Place;
 use crate::routing::variables::Variables;
 
 /// What concerns only the client's connection (RFC 9110, section 7.6.1).
@@ -49,6 +48,10 @@ pub struct RequestEdits<'a, F: ?Sized> {
     peer: &'a DownstreamPeer,
     client: &'a ClientInfo,
     route: &'a HeaderEdits,
+    /// The edits of the request's share of a `split`, if that has any.
+    share: Option<&'a HeaderEdits>,
+    /// The headers that the route's shares give a value, but that another route's guard has proven.
+    pub(crate) proven_for_shares: Vec<String>,
     variables: Variables<'a>,
     identity_headers: &'a [String],
     /// Set if an auth service has answered, or is being asked: the routes whose `copy_headers` only it may give.
@@ -106,7 +109,10 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
         let is_downgrade = is_from_http2 && !is_for_http2;
         let discards_body = route.is_some_and(|route| route.config.discard_body)
             && fields.content_length() != Some(0);
-        Self {
+        let share = route.and_then(|route| route.config.edits_of_share(attempts.pool_name()));
+        let mut edits = Self {
+            share: share.map(|share| &share.request_headers),
+            proven_for_shares: Vec::new(),
             discards_body,
             replaces_host: (target.is_some() || is_from_http2) && !authority.is_empty(),
             joined_cookies: is_downgrade.then(|| fields.joined("cookie", "; ")).flatten(),
@@ -137,16 +143,36 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
             request,
             peer,
             authority,
+        };
+        if let Some(route) = route.filter(|_| edits.guarded.is_some()) {
+            let shares = route.config.share_edits.iter();
+            let names =
+                shares.flat_map(|share| share.request_headers.new_fields()).map(|(name, _)| name);
+            edits.proven_for_shares =
+                names.filter(|name| edits.is_proven_elsewhere(name)).map(str::to_owned).collect();
         }
+        edits
     }
 
-    /// For a request of the gateway's own, which opens no tunnel. The edits of an `auth`, with the variables
-    /// of its route, replace the route's edits.
+    /// The route's edits alone.
+    pub(crate) fn without_share(self) -> Self {
+        Self { share: None, ..self }
+    }
+
+    #[inline]
+    fn share(&self) -> Option<ShareRequestEdits<'_>> {
+        let proven_elsewhere = &self.proven_for_shares;
+        Some(ShareRequestEdits { edits: self.share?, variables: self.variables, proven_elsewhere })
+    }
+
+    /// For a request of the gateway's own, which opens no tunnel and has no share. The edits of an `auth`, with
+    /// the variables of its route, replace the route's edits.
     pub(crate) fn for_subrequest(self, auth: Option<(&'a HeaderEdits, Variables<'a>)>) -> Self {
         let (route, variables) = auth.unwrap_or((self.route, self.variables));
         let guarded = self.guarded.filter(|_| auth.is_none());
         Self {
             is_tunnel: false,
+            share: None,
             keeps_credentials: auth.is_some(),
             route,
             variables,
@@ -181,22 +207,23 @@ impl<'a, F: Fields + ?Sized> RequestEdits<'a, F> {
 
     /// Whether each attempt needs [its own `traceparent`](crate::renumber_traceparent).
     pub fn is_traced(&self) -> bool {
-        self.trace.is_some_and(|(trace, _)| trace.is_sampled) && !self.route.names(TRACEPARENT)
+        self.trace.is_some_and(|(trace, _)| trace.is_sampled)
+            && !self.route.names(TRACEPARENT)
+            && !self.share.is_some_and(|share| share.names(TRACEPARENT))
     }
 
     /// An HTTP/1.0 client may send no `Host`, and a route may remove it. But a backend needs one, so
     /// each attempt then adds its backend's address.
     pub fn lacks_host(&self) -> bool {
+        let lacked = self.route_leaves_no_host();
+        self.share().map_or(lacked, |share| share.lacks_host(lacked))
+    }
+
+    fn route_leaves_no_host(&self) -> bool {
         let is_given = self.request.authority.is_some()
             || self.replaces_host
             || self.request.fields.value("host").is_some();
-        match self.route.sets("host").then(|| self.route.value_set_for("host")).flatten() {
-            Some(host) => {
-                host.as_literal().is_none()
-                    && !is_valid_host(&self.variables.render(host, Place::Header))
-            }
-            None => !is_given || self.route.names("host"),
-        }
+        lacks_host_after(self.route, self.variables, !is_given)
     }
 }
 
@@ -205,6 +232,7 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
         is_among(name, &HOP_BY_HOP)
             || self.client.replaces(name)
             || self.route.names_to_cgi(name)
+            || self.share().is_some_and(|share| share.drops(name))
             || (self.guarded.is_some() && self.is_removed_by_guard(name))
             || self.identity_headers.iter().any(|own| is_same_to_cgi(own, name))
             || self.copying.is_some_and(|routed| self.is_in_copy_headers(routed, name))
@@ -225,6 +253,20 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
     }
 
     fn additions(&self, mut add: impl FnMut(&str, &[u8])) {
+        let Some(share) = self.share() else { return self.route_additions(add) };
+        self.route_additions(|name, value| {
+            if !share.drops(name) {
+                add(name, value);
+            }
+        });
+        share.additions(add);
+    }
+}
+
+impl<F: Fields + ?Sized> RequestEdits<'_, F> {
+    /// What the gateway and the route add, before any edits of a share.
+    #[inline]
+    fn route_additions(&self, mut add: impl FnMut(&str, &[u8])) {
         let mut add_unless_edited = |name: &str, value: &[u8]| {
             let is_copied = self.from_guards.iter().any(|(own, _)| own.eq_ignore_ascii_case(name));
             if !self.route.names(name) && !is_copied {
@@ -256,7 +298,8 @@ impl<F: Fields + ?Sized> Edits for RequestEdits<'_, F> {
             }
         }
         self.variables.new_fields(self.route, |name, value| {
-            if (!is_among(name, &["host"]) || !self.lacks_host()) && !self.is_proven_elsewhere(name)
+            if (!is_among(name, &["host"]) || !self.route_leaves_no_host())
+                && !self.is_proven_elsewhere(name)
             {
                 add(name, value);
             }

@@ -132,9 +132,12 @@ fn inverse(
     let (authority, target) = path::split_target(&url)?;
     let mut origin = Vec::new();
     if let Some(authority) = authority.map(str::as_bytes) {
-        let set = route.config.request_headers.value_set_for("host");
-        let sent = set.map(|host| variables.render(host, Place::Header));
-        let is_inner = sent.is_some_and(|sent| is_same_host(&sent, authority))
+        let of_shares = route.config.share_edits.iter().map(|share| &share.request_headers);
+        let mut set = of_shares
+            .chain([&route.config.request_headers])
+            .filter_map(|edits| edits.value_set_for("host"));
+        let is_inner = set
+            .any(|host| is_same_host(&variables.render(host, Place::Header), authority))
             || backend
                 .is_some_and(|backend| is_same_host(backend.authority().as_bytes(), authority));
         let is_public = is_same_host(public, authority);

@@ -35,6 +35,10 @@ impl<'a> IdentityHeaders<'a> {
                     .filter(|(key, _)| *key != "auth")
                     .for_each(|(_, pool)| add(pool, name));
             }
+            for share in &route.share_edits {
+                fields_in(route, &share.request_headers)
+                    .for_each(|(name, _)| add(&share.pool, name));
+            }
             if let Some(auth) = &route.auth {
                 fields_in(route, &auth.request_headers).for_each(|(name, _)| add(&auth.pool, name));
             }
