@@ -50,6 +50,13 @@ pub trait Driver {
     /// thread's other tasks run before an attempt's first write.
     const BATCHES_WRITES: bool = false;
 
+    /// Puts `head` in place of the request's head, but keeps the framing of its body. Gives the bytes that now start
+    /// an attempt, if the driver writes its head there.
+    fn replace_head(
+        &mut self,
+        head: &OutgoingHead<'_, impl Fields + ?Sized, impl Edits>,
+    ) -> Result<Option<Vec<u8>>, Failure>;
+
     /// Prepares for the present attempt of `attempts`, and gives an idle connection if it has one at hand.
     /// `bytes` are all that the attempt will write so far, and start with the head if the driver put it there.
     fn prepare_attempt(

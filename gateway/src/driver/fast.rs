@@ -12,6 +12,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use evenkeel_config::Address;
+use evenkeel_policy::message::{Edits, Fields};
 use evenkeel_policy::{Attempts, Failure, FailureKind, Framing};
 use http::StatusCode;
 use tokio::io::AsyncWrite;
@@ -20,7 +21,7 @@ use tokio::time::Instant;
 use self::buffer::Buffer;
 pub use self::head::WireHead;
 pub use self::http2::Http2Driver;
-use super::backend::{BackendStream, Driver, PieceEnd, ResponseHead, Tunnel};
+use super::backend::{BackendStream, Driver, OutgoingHead, PieceEnd, ResponseHead, Tunnel};
 use crate::upstream::failures::failure;
 use crate::upstream::{self, BackendConnection, ConnectionKey, IdleConnections, Transport};
 use crate::wire::response::{self, BodyDecoder, Head, InvalidHead};
@@ -63,6 +64,15 @@ impl<'a> FastDriver<'a> {
 
 impl<'a> Driver for FastDriver<'a> {
     type Stream = FastStream<'a>;
+
+    fn replace_head(
+        &mut self,
+        head: &OutgoingHead<'_, impl Fields + ?Sized, impl Edits>,
+    ) -> Result<Option<Vec<u8>>, Failure> {
+        let (head, bytes) = WireHead::write(head);
+        *self.head = head;
+        Ok(Some(bytes))
+    }
 
     #[inline]
     fn prepare_attempt(

@@ -108,7 +108,7 @@ impl PingoraHead {
 /// Pingora's driver, for one request.
 pub struct PingoraDriver<'a> {
     pub proxy: &'a Proxy,
-    pub head: &'a PingoraHead,
+    pub head: &'a mut PingoraHead,
 }
 
 impl PingoraDriver<'_> {
@@ -147,6 +147,18 @@ impl PingoraDriver<'_> {
 
 impl<'a> Driver for PingoraDriver<'a> {
     type Stream = PingoraStream<'a>;
+
+    fn replace_head(
+        &mut self,
+        head: &OutgoingHead<'_, impl Fields + ?Sized, impl Edits>,
+    ) -> Result<Option<Vec<u8>>, Failure> {
+        let length = self.head.header.headers.content_length();
+        *self.head = *PingoraHead::new(head)?;
+        if let Some(length) = length {
+            self.head.set_content_length(length as usize);
+        }
+        Ok(None)
+    }
 
     /// Pingora looks for an idle connection as it connects.
     fn prepare_attempt(

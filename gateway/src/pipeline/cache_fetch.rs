@@ -32,6 +32,7 @@ impl Pipeline {
         now: Instant,
     ) -> (Result<(), Failure>, FetchEnd) {
         let request = &fetch.request;
+        attempts.keep_conditions_of(request);
         let head = OutgoingHead {
             request: &request.head(),
             target: &request.target,

@@ -3,7 +3,8 @@
 use std::pin::pin;
 
 use evenkeel_config::Protocol;
-use evenkeel_policy::{Attempts, Failure, FailureKind, FailurePoint};
+use evenkeel_policy::message::NoEdits;
+use evenkeel_policy::{Attempts, EditedHead, Failure, FailureKind, FailurePoint};
 use futures::future::Either;
 use tokio::time::Instant;
 
@@ -17,7 +18,7 @@ use crate::batch::after_ready_tasks;
 use crate::downstream::Client;
 use crate::driver::fast::{FastDriver, Http2Driver};
 use crate::driver::pingora::PingoraDriver;
-use crate::driver::{BackendStream, Driver, Tunnel};
+use crate::driver::{BackendStream, Driver, OutgoingHead, Tunnel};
 
 impl Pipeline {
     /// Forwards a request within its `timeouts.total`, and relays the response to the client. Gives the
@@ -78,6 +79,9 @@ async fn make_attempts<D: Driver>(
                 address
             }
         };
+        if let Some(head) = attempts.head_after_failover() {
+            replace_head(&mut driver, upload, &head)?;
+        }
         upload.rewind(exchange.client);
         let connected = match driver.prepare_attempt(address, attempts, &mut upload.bytes, now) {
             Some(idle) => {
@@ -122,4 +126,26 @@ async fn make_attempts<D: Driver>(
             return Err(failure);
         }
     }
+}
+
+/// Makes `head` that of the request's further attempts.
+#[cold]
+fn replace_head(
+    driver: &mut impl Driver,
+    upload: &mut Upload,
+    head: &EditedHead,
+) -> Result<(), Failure> {
+    let request = head.view();
+    let outgoing = OutgoingHead {
+        request: &request,
+        target: request.target,
+        edits: &NoEdits,
+        lacks_host: head.lacks_host,
+        is_traced: head.is_traced,
+        is_tunnel: head.is_tunnel,
+    };
+    if let Some(bytes) = driver.replace_head(&outgoing)? {
+        upload.replace_head(bytes);
+    }
+    Ok(())
 }

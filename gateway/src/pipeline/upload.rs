@@ -22,6 +22,8 @@ pub struct Upload {
     pub bytes: Vec<u8>,
     /// How many of `bytes` follow the head.
     after_head: usize,
+    /// How many of the head's bytes have been added to frame the body.
+    framing_bytes: usize,
     /// How many of `bytes` the present attempt has written.
     written: usize,
     /// How much of the body has gone into `bytes`.
@@ -44,10 +46,18 @@ impl Upload {
         Self { bytes: head, ..Self::default() }
     }
 
-    /// Adds a line to the HTTP/1 head at the start of `bytes`.
+    /// Adds a line that frames the body to the HTTP/1 head at the start of `bytes`.
     pub fn add_field(&mut self, line: &[u8]) {
         let end = self.head_length() - b"\r\n".len();
         self.bytes.splice(end..end, line.iter().copied());
+        self.framing_bytes += line.len();
+    }
+
+    /// Puts another HTTP/1 head at the start of `bytes`, with the lines that have been added to the old one.
+    pub fn replace_head(&mut self, mut head: Vec<u8>) {
+        head.truncate(head.len() - b"\r\n".len());
+        let end = self.head_length() - b"\r\n".len() - self.framing_bytes;
+        self.bytes.splice(..end, head);
     }
 
     /// Puts the body into chunks, with what is at hand as the first. The client must have more to send.

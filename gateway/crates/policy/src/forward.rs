@@ -5,6 +5,7 @@ pub mod buffering;
 pub mod failover;
 pub mod failure;
 pub mod hash_key;
+pub mod kept_head;
 pub mod request_class;
 pub mod retry;
 pub mod sticky;

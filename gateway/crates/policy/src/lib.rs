@@ -46,6 +46,7 @@ pub use self::forward::attempts::Attempts;
 pub use self::forward::attempts::results::{Progress, Received, stops_upload};
 pub use self::forward::buffering::{BodyWait, is_stream};
 pub use self::forward::failure::{Failure, FailureKind};
+pub use self::forward::kept_head::EditedHead;
 pub use self::forward::retry::FailurePoint;
 pub use self::policy::Policy;
 pub use self::protocol::byte_range::ByteRange;

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use evenkeel_config::Address;
+use evenkeel_policy::message::{Edits, Fields};
 use evenkeel_policy::{Attempts, Failure, FailureKind, Framing};
 use h2::SendStream;
 use http::StatusCode;
@@ -15,7 +16,7 @@ use tokio::time::Instant;
 
 use self::response::Response;
 use super::head::WireHead;
-use crate::driver::backend::{BackendStream, Driver, PieceEnd, ResponseHead, Tunnel};
+use crate::driver::backend::{BackendStream, Driver, OutgoingHead, PieceEnd, ResponseHead, Tunnel};
 use crate::upstream::failures::http2_failure;
 use crate::upstream::{
     ConnectionSettings, MAX_SHARED_UPLOAD_BYTES, MultiplexedConnections, Sharing, StreamSlot,
@@ -64,6 +65,15 @@ impl Driver for Http2Driver<'_> {
     type Stream = Http2BackendStream;
 
     const BATCHES_WRITES: bool = true;
+
+    fn replace_head(
+        &mut self,
+        head: &OutgoingHead<'_, impl Fields + ?Sized, impl Edits>,
+    ) -> Result<Option<Vec<u8>>, Failure> {
+        let (head, bytes) = WireHead::write(head);
+        *self.head = head;
+        Ok(Some(bytes))
+    }
 
     #[inline]
     fn prepare_attempt(

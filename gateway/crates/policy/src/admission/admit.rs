@@ -97,6 +97,9 @@ impl RequestState {
             if has_auth || has_files {
                 attempts.refresh_settings();
             }
+            if attempts.failover.is_some() {
+                self.keep_head_for_failover(request, peer, &mut attempts);
+            }
             Ok(Admitted::Forward(attempts))
         };
         admit.await.unwrap_or_else(|reply| Admitted::Reply(self.answer(reply)))
@@ -229,8 +232,9 @@ impl RequestState {
         let pool_ref = route.pools.get(index).ok_or(Refusal::NoRoute)?.local_ref();
         let config = destination.pools.swap_remove(index);
         let split = self.routed.route.as_ref().filter(|route| route.fails_over());
-        let failover =
-            split.map(|route| Box::new(Failover { route: route.route(), tried: smallvec![index] }));
+        let failover = split.map(|route| {
+            Box::new(Failover { route: route.route(), tried: smallvec![index], head: None })
+        });
         let mut attempts =
             Attempts::new(pool_ref, config, request, self.routed.client.ends(peer), now);
         (attempts.affinity, attempts.history) =

@@ -4,6 +4,7 @@ use evenkeel_config::Protocol;
 use evenkeel_pool::LocalRef;
 use smallvec::SmallVec;
 
+use crate::forward::kept_head::KeptHead;
 use crate::routing::pool_ref::PoolRef;
 use crate::routing::route::Route;
 
@@ -11,6 +12,8 @@ pub(crate) struct Failover {
     pub route: LocalRef<Route>,
     /// The indexes of the pools that the request has been given to.
     pub tried: SmallVec<[usize; 2]>,
+    /// Set if a share of the split edits requests.
+    pub head: Option<Box<KeptHead>>,
 }
 
 impl Failover {
