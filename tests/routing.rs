@@ -20,5 +20,6 @@ pub mod recipes;
 mod response_headers;
 mod rollback;
 mod routes;
+mod share_edits;
 mod split_failover;
 mod split_overrides;
