@@ -1,12 +1,14 @@
 //! One listener's certificates, and the choice among them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use chrono::Utc;
-use evenkeel_config::{Certificate, CertificateFiles, ListenerTls, crypto_provider};
+use evenkeel_config::{
+    Certificate, CertificateFiles, CertificateNames, ListenerTls, crypto_provider,
+};
 use parking_lot::Mutex;
 use rustls::SupportedCipherSuite;
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -42,26 +44,32 @@ struct Watched {
 /// The stamps of the certificate's file and of the key's.
 type Stamps = [FileStamp; 2];
 
-/// The certificates from files, each list in the order of the configuration.
+/// The certificates from files, in the order of the configuration.
 struct Index {
-    by_name: HashMap<String, Vec<Certificate>>,
-    /// The first certificate, and the others that could take its place.
+    certificates: Vec<Certificate>,
+    names: CertificateNames,
+    /// The certificates for any name, or else the first one and the others that could take its place.
     default: Vec<Certificate>,
 }
 
 impl Index {
-    fn of(certificates: &[Certificate]) -> Self {
-        let mut by_name: HashMap<String, Vec<Certificate>> = HashMap::new();
-        for certificate in certificates {
-            for name in certificate.names.iter() {
-                by_name.entry(name.clone()).or_default().push(certificate.clone());
-            }
-        }
-        let is_like_the_first = |other: &&Certificate| match certificates[0].names.first() {
-            Some(name) => other.names.contains(name),
-            None => other.names.is_empty(),
+    fn of(files: &[CertificateFiles], certificates: Vec<Certificate>) -> Self {
+        let names = CertificateNames::new(files, &certificates, &[]);
+        let is_like_the_first = |&other: &usize| {
+            let own_names = &certificates[other].names;
+            files[other].host == files[0].host
+                && (files[0].host.is_some()
+                    || certificates[0]
+                        .names
+                        .first()
+                        .map_or(own_names.is_empty(), |name| own_names.contains(name)))
         };
-        Self { by_name, default: certificates.iter().filter(is_like_the_first).cloned().collect() }
+        let default = match names.for_any_name() {
+            [] => (0..files.len()).filter(is_like_the_first).collect(),
+            any => any.to_vec(),
+        };
+        let default = default.into_iter().map(|entry| certificates[entry].clone()).collect();
+        Self { certificates, names, default }
     }
 }
 
@@ -79,7 +87,7 @@ impl ListenerCertificates {
         Self {
             files: tls.certificates.iter().cloned().zip(tls.loaded.iter().map(watched)).collect(),
             is_held: tls.is_held,
-            index: ArcSwap::from_pointee(Index::of(&tls.loaded)),
+            index: ArcSwap::from_pointee(Index::of(&tls.certificates, tls.loaded.clone())),
             acme_names: tls.acme.iter().map(ToString::to_string).collect(),
             revocations,
             acme: acme.clone(),
@@ -140,7 +148,8 @@ impl ListenerCertificates {
             }
         }
         if has_changed {
-            self.index.store(Arc::new(Index::of(&self.loaded())));
+            let files: Vec<_> = self.files.iter().map(|(files, _)| files.clone()).collect();
+            self.index.store(Arc::new(Index::of(&files, self.loaded())));
         }
         self.log_validity();
         if let Some(revocations) = &self.revocations {
@@ -190,8 +199,8 @@ impl fmt::Debug for ListenerCertificates {
 }
 
 impl ResolvesServerCert for ListenerCertificates {
-    /// The candidates are ACME's certificate for the name, then the files for the exact name, then those
-    /// for a wildcard. Without any, they are the default ones. The first that is valid and that the client
+    /// The candidates are ACME's certificate for the name, and then the files that the name
+    /// falls under. Without any, they are the default ones. The first that is valid and that the client
     /// can use is served.
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name().unwrap_or_default();
@@ -201,9 +210,8 @@ impl ResolvesServerCert for ListenerCertificates {
         }
         let issued = if is_from_acme { self.acme.certificate(name) } else { None };
         let index = self.index.load();
-        let wildcard = name.split_once('.').map(|(_, parent)| format!("*.{parent}"));
-        let of_files = [Some(name), wildcard.as_deref()].map(|key| index.by_name.get(key?));
-        let named = issued.iter().chain(of_files.into_iter().flatten().flatten());
+        let of_files = index.names.candidates(name).filter_map(|own| index.certificates.get(own));
+        let named = issued.iter().chain(of_files);
 
         let now = Utc::now().timestamp();
         let rank = |certificate: &&Certificate| {

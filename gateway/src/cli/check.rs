@@ -78,7 +78,7 @@ impl Check {
     }
 }
 
-/// The listener's own line, and one for each name that it passes through.
+/// The listener's own line, and one for each name that it passes through and for each certificate's `host`.
 fn listener_lines(listener: &ListenerConfig) -> Vec<String> {
     let ends_tls = listener.tls.as_ref().is_some_and(|tls| tls.has_certificates());
     let mut line =
@@ -89,7 +89,12 @@ fn listener_lines(listener: &ListenerConfig) -> Vec<String> {
     let names = listener.tls.iter().flat_map(|tls| tls.passthrough.entries());
     let passed_on =
         names.map(|(name, pool)| format!("listener {} passes {name} -> {pool}", listener.address));
-    passed_on.chain([line]).collect()
+    let certificates = listener.tls.iter().flat_map(|tls| &tls.certificates);
+    let by_host = certificates.filter_map(|files| {
+        let (host, file) = (files.host.as_ref()?, files.cert.display());
+        Some(format!("listener {} serves {host} with {file}", listener.address))
+    });
+    passed_on.chain(by_host).chain([line]).collect()
 }
 
 fn summary(pool: &PoolConfig) -> String {

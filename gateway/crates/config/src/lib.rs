@@ -58,6 +58,7 @@ pub use self::server::acme::AcmeConfig;
 pub use self::server::admin_host::AdminHost;
 pub use self::server::buffers::BufferLimits;
 pub use self::server::certificate::{Certificate, CertificateFiles, expiry_of, subject_of};
+pub use self::server::certificate_names::CertificateNames;
 pub use self::server::listener_tls::{ClientAuth, ListenerTls, TlsVersion};
 pub use self::server::log_fields::LogFields;
 pub use self::server::revocation::{RevocationFile, RevocationLists};

@@ -6,6 +6,7 @@ pub mod admin_host;
 pub mod buffers;
 pub mod cache;
 pub mod certificate;
+pub mod certificate_names;
 pub mod listener_tls;
 pub mod log_fields;
 pub mod passthrough;

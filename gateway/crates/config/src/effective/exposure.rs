@@ -47,6 +47,7 @@ pub const EXPOSED: &[(&str, &str, Exposure)] = &[
     (".tls.passthrough", "*", Exposure::Whole),
     (".tls", "ca cert key client_ca crl", Exposure::File),
     (".tls.certificates", "cert key", Exposure::File),
+    (".tls.certificates", "host", Exposure::Whole),
     (".error_pages.*", "content_type", Exposure::Whole),
     (".error_pages.*", "file", Exposure::File),
     (".routes", "name listeners host path exact starts_with regex methods", Exposure::Whole),

@@ -14,6 +14,8 @@ use x509_parser::x509::AttributeTypeAndValue;
 
 use crate::diagnostics::error::ConfigError;
 use crate::values::file_store::FileStore;
+use crate::values::forms::Block;
+use crate::values::host_pattern::HostPattern;
 use crate::values::pem::{add_key, parse_chain, read_pair};
 
 /// The same notice as the alert `EvenkeelCertificateExpiring` gives.
@@ -29,6 +31,9 @@ pub struct CertificateFiles {
     /// A PEM file: its private key, without a passphrase.
     #[schemars(example = &"site.key")]
     pub key: PathBuf,
+    /// The server names to serve it for: a name, `"*.example.com"` or `"*"`. Default: the certificate's own names.
+    #[serde(default, with = "Block::<HostPattern>")]
+    pub host: Option<HostPattern>,
 }
 
 #[derive(Clone, Debug)]

@@ -119,10 +119,13 @@ impl ListenerTls {
             (files.cert, files.key) = (store.path_of(&files.cert), store.path_of(&files.key));
         }
         self.is_held = matches!(store, FileStore::Held(_));
-        let of_files = self.loaded.iter().flat_map(|loaded| loaded.names.iter());
+        let without_host =
+            self.certificates.iter().zip(&self.loaded).filter(|(files, _)| files.host.is_none());
+        let of_files = without_host.flat_map(|(_, loaded)| loaded.names.iter());
         self.passthrough
             .finish(of_files.map(String::as_str), self.acme.iter().map(HostName::as_str))
             .map_err(|error| error.under("passthrough"))?;
+        self.passthrough.note_own_hosts(self.certificates.iter().flat_map(|files| &files.host));
         let mut hasher = DefaultHasher::new();
         (self.min_version, self.client_auth == Some(ClientAuth::Optional)).hash(&mut hasher);
         if let Some(path) = &self.client_ca {

@@ -18,11 +18,14 @@ pub struct Passthrough {
     pools: BTreeMap<HostPattern, String>,
     /// The names that the listener has certificates for, as those spell them: `a.test` or `*.a.test`.
     own_names: HashSet<String>,
+    /// The domains of the wildcards that are a certificate's `host`.
+    #[serde(skip)]
+    own_domains: HashSet<String>,
 }
 
 impl From<BTreeMap<HostPattern, String>> for Passthrough {
     fn from(pools: BTreeMap<HostPattern, String>) -> Self {
-        Self { pools, own_names: HashSet::new() }
+        Self { pools, own_names: HashSet::new(), own_domains: HashSet::new() }
     }
 }
 
@@ -54,8 +57,10 @@ impl Passthrough {
             if let Some(pool) = pool_of(HostPattern::Under(domain.into())) {
                 return Some(pool);
             }
-            // A certificate's wildcard covers only one label.
-            if depth == 0 && self.own_names.contains(&format!("*.{domain}")) {
+            // A certificate's own wildcard covers only one label.
+            if self.own_domains.contains(domain)
+                || (depth == 0 && self.own_names.contains(&format!("*.{domain}")))
+            {
                 return None;
             }
         }
@@ -90,6 +95,17 @@ impl Passthrough {
         }
         self.own_names.extend(of_files.map(str::to_owned));
         Ok(())
+    }
+
+    /// Adds the `host` of certificates to the listener's own names.
+    pub(crate) fn note_own_hosts<'a>(&mut self, hosts: impl Iterator<Item = &'a HostPattern>) {
+        for host in hosts.filter(|_| !self.pools.is_empty()) {
+            match host {
+                HostPattern::Exact(name) => self.own_names.insert(name.clone()),
+                HostPattern::Under(domain) => self.own_domains.insert(domain.clone()),
+                HostPattern::Any | HostPattern::BeforeAll => continue,
+            };
+        }
     }
 }
 
