@@ -8,6 +8,7 @@ mod certificate_expiry;
 mod certificates;
 mod post_quantum;
 mod revocation;
+mod server_names;
 mod tickets;
 mod tls_backend;
 

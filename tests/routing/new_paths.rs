@@ -35,7 +35,9 @@ const CASES: [(&str, &str, &str); 26] = [
 
 /// A route with `action` for each of the cases, on the host `caseN.test`.
 fn routes(action: &str) -> String {
-    let route = |(index, (keys, ..)): (usize, (&str, &str, &str))| format!("  - {{host: case{index}.test, {keys}, {action}}}\n");
+    let route = |(index, (keys, ..)): (usize, (&str, &str, &str))| {
+        format!("  - {{host: case{index}.test, {keys}, {action}}}\n")
+    };
     format!("routes:\n{}", CASES.into_iter().enumerate().map(route).collect::<String>())
 }
 

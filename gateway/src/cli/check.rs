@@ -83,6 +83,9 @@ fn listener_lines(listener: &ListenerConfig) -> Vec<String> {
     let ends_tls = listener.tls.as_ref().is_some_and(|tls| tls.has_certificates());
     let mut line =
         format!("listener {}{}", listener.address, if ends_tls { " with TLS" } else { "" });
+    if listener.strict_names().is_some() {
+        line += " and strict SNI";
+    }
     if let Some(tcp) = &listener.tcp {
         line += &format!(" for TCP -> {}", tcp.pool);
     }

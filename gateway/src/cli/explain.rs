@@ -63,21 +63,22 @@ impl Explain {
             .parse()
             .context("the URL is invalid")?;
         let listener = self.listener(&config, &url)?;
-        let passed_on = listener.tls.as_ref().and_then(|tls| {
-            let name = url
-                .host()
-                .filter(|host| host.parse::<std::net::IpAddr>().is_err() && !host.starts_with('['));
-            tls.passthrough.pool_for(name.map(str::to_ascii_lowercase).as_deref())
-        });
+        let server_name = url
+            .host()
+            .filter(|host| host.parse::<std::net::IpAddr>().is_err() && !host.starts_with('['))
+            .map(str::to_ascii_lowercase);
+        let passed_on =
+            listener.tls.as_ref().and_then(|tls| tls.passthrough.pool_for(server_name.as_deref()));
         if let Some(pool) = passed_on {
             anyhow::bail!("no route sees this request: `tls.passthrough` passes it to pool {pool}");
         }
-        let peer = DownstreamPeer::new(
+        let mut peer = DownstreamPeer::new(
             ConnectionEnds::new((self.client, 0).into(), listener.address),
             listener.tls.is_some(),
             listener.id(),
             listener.address.port(),
         );
+        peer.server_name = server_name.map(Into::into);
 
         let has_host = self.header.iter().any(|(name, _)| name.eq_ignore_ascii_case("host"));
         let host = url.authority().filter(|_| !has_host).map(|host| ("Host", host.as_str()));

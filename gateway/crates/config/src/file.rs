@@ -246,6 +246,9 @@ impl Config {
                 Some(tls) if !tls.passthrough.is_empty() => {
                     Err(ConfigError::new("is only for `listeners`").under("passthrough"))
                 }
+                Some(tls) if tls.strict_sni => {
+                    Err(ConfigError::new("is only for `listeners`").under("strict_sni"))
+                }
                 Some(tls) if tls.acme.is_empty() => tls.load(FileStore::Disk(directory)),
                 Some(_) => {
                     Err(ConfigError::new("is only for `listeners`; use `certificates` here")

@@ -25,6 +25,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use self::admin_host::AdminHost;
 use self::buffers::BufferLimits;
 use self::cache::CacheLimits;
+use self::certificate_names::CertificateNames;
 use self::listener_tls::ListenerTls;
 use self::log_fields::LogFields;
 use self::tcp::TcpConfig;
@@ -173,6 +174,12 @@ pub struct ListenerConfig {
 pub type ListenerId = (SocketAddr, usize);
 
 impl ListenerConfig {
+    /// The names of the listener's certificates, if it has `tls.strict_sni`.
+    #[inline]
+    pub fn strict_names(&self) -> Option<&CertificateNames> {
+        self.tls.as_ref()?.strict_names.as_deref()
+    }
+
     pub fn id(&self) -> ListenerId {
         (self.address, self.ordinal)
     }

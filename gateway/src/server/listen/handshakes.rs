@@ -103,9 +103,7 @@ impl ClientConnection {
             if let Some((watch, chain)) = watch.zip(session.peer_certificates()) {
                 revocation_task = Some(self.close_when_revoked(client.ends.client(), chain, watch));
             }
-            if destination.is_some() {
-                client.server_name = session.server_name().map(str::to_owned);
-            }
+            client.server_name = session.server_name().map(str::to_owned);
             let is_http2 = session.alpn_protocol() == Some(b"h2");
             (Transport::Right(Box::new(stream)), is_http2)
         } else {
@@ -125,6 +123,7 @@ impl ClientConnection {
         let port = self.address.port();
         let mut peer = DownstreamPeer::new(client.ends, settings.tls.is_some(), settings.id, port);
         peer.subject = client.subject.map(Into::into);
+        peer.server_name = client.server_name.map(Into::into);
         let purpose = Purpose::Http { peer, is_http2, expiry };
         Some(Established { transport, early, purpose, revocation_task })
     }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::diagnostics::error::{ConfigError, shorten};
 use crate::server::certificate::{Certificate, CertificateFiles};
+use crate::server::certificate_names::CertificateNames;
 use crate::server::passthrough::Passthrough;
 use crate::server::revocation::{RevocationFile, RevocationLists};
 use crate::values::file_store::FileStore;
@@ -29,6 +30,8 @@ pub struct ListenerTls {
     /// Pools by server name, as in `git.example.com: git` or `"*.example.com": apps`. Their TLS is passed on
     /// unopened. Default: none.
     pub passthrough: Passthrough,
+    /// Answer 421 to a request whose Host falls under another certificate than its connection's SNI did.
+    pub strict_sni: bool,
     /// The oldest version of TLS to accept.
     pub min_version: TlsVersion,
     /// A PEM file of the CAs that clients' certificates must come from. Default: none is asked for.
@@ -43,6 +46,9 @@ pub struct ListenerTls {
     /// Those of `certificates`, as they were when the file was read.
     #[serde(skip)]
     pub loaded: Vec<Certificate>,
+    /// The names that `strict_sni` goes by. `None` without that key.
+    #[serde(skip)]
+    pub strict_names: Option<Arc<CertificateNames>>,
     /// The files exist only in memory, so the names in `certificates` are no paths.
     #[serde(skip)]
     pub is_held: bool,
@@ -126,6 +132,9 @@ impl ListenerTls {
             .finish(of_files.map(String::as_str), self.acme.iter().map(HostName::as_str))
             .map_err(|error| error.under("passthrough"))?;
         self.passthrough.note_own_hosts(self.certificates.iter().flat_map(|files| &files.host));
+        self.strict_names = self
+            .strict_sni
+            .then(|| CertificateNames::new(&self.certificates, &self.loaded, &self.acme).into());
         let mut hasher = DefaultHasher::new();
         (self.min_version, self.client_auth == Some(ClientAuth::Optional)).hash(&mut hasher);
         if let Some(path) = &self.client_ca {

@@ -19,7 +19,6 @@ pub struct Passthrough {
     /// The names that the listener has certificates for, as those spell them: `a.test` or `*.a.test`.
     own_names: HashSet<String>,
     /// The domains of the wildcards that are a certificate's `host`.
-    #[serde(skip)]
     own_domains: HashSet<String>,
 }
 

@@ -9,6 +9,11 @@ pub fn warnings(config: &Config) -> Vec<String> {
     if !config.routes.is_empty() && !config.listeners.iter().any(ListenerConfig::serves_http) {
         warnings.extend(without_effect([("routes", true, "while no listener serves HTTP")]));
     }
+    for (index, listener) in config.listeners.iter().enumerate() {
+        let is_unused = listener.strict_names().is_some() && !listener.serves_http();
+        let key = format!("listeners[{index}].tls.strict_sni");
+        warnings.extend(without_effect([(&*key, is_unused, "on a listener that serves no HTTP")]));
+    }
     for name in config.tcp_only_pools() {
         let is_opened =
             config.listeners.iter().flat_map(|listener| &listener.tcp).any(|tcp| tcp.pool == name);

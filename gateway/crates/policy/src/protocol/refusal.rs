@@ -20,6 +20,7 @@ pub enum Refusal {
     Framing,
     TransferCoding,
     Connect,
+    Misdirected,
     AmbiguousPath,
     NoRoute,
     InternalRoute,
@@ -42,7 +43,7 @@ pub enum Refusal {
 }
 
 /// In the order of the variants: the metric's label, the status, and the log's text.
-const CAUSES: [(Refusal, &str, u16, &str); 32] = {
+const CAUSES: [(Refusal, &str, u16, &str); 33] = {
     use Refusal::*;
     [
         (ProxyProtocol, "proxy_protocol", 400, "the PROXY header is invalid or not trusted"),
@@ -58,6 +59,7 @@ const CAUSES: [(Refusal, &str, u16, &str); 32] = {
         (Framing, "framing", 400, "Content-Length or Transfer-Encoding is invalid"),
         (TransferCoding, "transfer_coding", 501, "the transfer coding is not only chunked"),
         (Connect, "connect", 405, "CONNECT is not served"),
+        (Misdirected, "misdirected", 421, "the Host falls under another certificate than the SNI"),
         (
             AmbiguousPath,
             "ambiguous_path",
@@ -96,11 +98,21 @@ impl Refusal {
 }
 
 #[derive(Default)]
-pub struct Refusals(PerThread<[AtomicU64; CAUSES.len()]>);
+pub struct Refusals(PerThread<Counts>);
+
+/// One thread's count of each cause.
+struct Counts([AtomicU64; CAUSES.len()]);
+
+/// The standard library has this only for arrays of up to 32 items.
+impl Default for Counts {
+    fn default() -> Self {
+        Self([const { AtomicU64::new(0) }; CAUSES.len()])
+    }
+}
 
 impl Refusals {
     pub fn count(&self, refusal: Refusal) {
-        self.0.local()[refusal as usize].fetch_add(1, Relaxed);
+        self.0.local().0[refusal as usize].fetch_add(1, Relaxed);
     }
 
     /// Each cause's text, in the order of [`totals`](Self::totals).
@@ -111,7 +123,7 @@ impl Refusals {
     /// Each cause's label and count.
     pub fn totals(&self) -> impl Iterator<Item = (&'static str, u64)> {
         CAUSES.into_iter().map(|(refusal, label, ..)| {
-            (label, self.0.iter().map(|all| all[refusal as usize].load(Relaxed)).sum())
+            (label, self.0.iter().map(|all| all.0[refusal as usize].load(Relaxed)).sum())
         })
     }
 }

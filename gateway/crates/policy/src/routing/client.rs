@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use crate::protocol::affinity::ConnectionAffinity;
 use crate::protocol::connection_ends::ConnectionEnds;
 use crate::protocol::message::{Fields, is_among, items};
+use crate::routing::route_table::without_port;
 
 const FOR: &str = "X-Forwarded-For";
 const PROTO: &str = "X-Forwarded-Proto";
@@ -28,13 +29,35 @@ pub struct DownstreamPeer {
     text: SmallVec<[u8; 16]>,
     /// The subject of the client's verified certificate.
     pub subject: Option<Arc<str>>,
+    /// The server name in the client's TLS hello, in lower case.
+    pub server_name: Option<Box<str>>,
     pub(crate) affinity: OnceLock<Arc<ConnectionAffinity>>,
 }
 
 impl DownstreamPeer {
     pub fn new(ends: ConnectionEnds, is_secure: bool, listener: ListenerId, port: u16) -> Self {
         let text = SmallVec::from_slice(ends.client().to_string().as_bytes());
-        Self { ends, is_secure, listener, port, text, subject: None, affinity: OnceLock::new() }
+        Self {
+            ends,
+            is_secure,
+            listener,
+            port,
+            text,
+            subject: None,
+            server_name: None,
+            affinity: OnceLock::new(),
+        }
+    }
+
+    /// Whether the listener's `strict_sni` keeps a request for `authority` off this connection.
+    #[inline]
+    pub(crate) fn is_misdirected(&self, listener: &ListenerConfig, authority: &str) -> bool {
+        listener.strict_names().filter(|_| self.is_secure).is_some_and(|names| {
+            let server_name = self.server_name.as_deref().unwrap_or_default();
+            let host = without_port(authority);
+            !host.eq_ignore_ascii_case(server_name)
+                && names.is_misdirected(server_name, &host.to_ascii_lowercase())
+        })
     }
 }
 

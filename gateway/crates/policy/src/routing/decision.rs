@@ -109,8 +109,10 @@ impl RoutingDecision {
         let client = ClientInfo::of(request.fields, peer, server, listener);
         let (authority, sent) = path::destination(request).unwrap_or_default();
         let view = RequestView { head: request, peer, client: &client, authority, target: &sent };
+        let is_misdirected = listener.is_some_and(|own| peer.is_misdirected(own, authority));
         let listener = listener.and_then(|listener| listener.name.as_ref());
-        let mut found = router.find(&view, listener);
+        let mut found =
+            if is_misdirected { Err(Refusal::Misdirected) } else { router.find(&view, listener) };
         let is_internal =
             router.has_internal_routes && router.is_for_internal_route(&view, listener, &found);
         let cors = if router.has_cors && !is_internal {

@@ -151,7 +151,10 @@ impl Router {
         };
         router.unrouted = (!config.error_pages.is_empty()).then(|| Arc::new(blank()).into());
         let is_heeded = |l: &&ListenerConfig| {
-            l.name.is_some() || l.trusted_proxies.is_some() || l.client_ip_header.is_some()
+            l.name.is_some()
+                || l.trusted_proxies.is_some()
+                || l.client_ip_header.is_some()
+                || l.strict_names().is_some()
         };
         router.listeners = config.listeners.iter().filter(is_heeded).cloned().collect();
         // A removed listener's connections are still served for a moment, and must not pass for another's.
