@@ -25,6 +25,13 @@ gateway:
   # IP addresses for the Gateway's status. The default is the addresses of the Service.
   statusAddresses: []
 
+# IPv4, IPv6 or both, for the listeners and the Service. Put the cluster's primary family first,
+# since the probes use it.
+ipFamilies: [IPv4]
+
+# Set this if the load balancer sends a PROXY header, and list its addresses in config.server.trusted_proxies.
+proxyProtocol: false
+
 service:
   type: LoadBalancer
   annotations: {}

@@ -8,7 +8,11 @@
   {{- end }}
   {{- $_ := set $server "zone" "${ZONE:-unknown}" }}
 {{- end }}
-{{- $metrics := dict "address" (printf "0.0.0.0:%d" (int .Values.metrics.port)) }}
+{{- if and .Values.proxyProtocol (not (dig "server" "trusted_proxies" list .Values.config)) }}
+  {{- fail "proxyProtocol needs the load balancer's addresses in config.server.trusted_proxies" }}
+{{- end }}
+{{- $host := eq (first .Values.ipFamilies) "IPv4" | ternary "0.0.0.0" "[::]" }}
+{{- $metrics := dict "address" (printf "%s:%d" $host (int .Values.metrics.port)) }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

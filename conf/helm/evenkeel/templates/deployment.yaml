@@ -60,6 +60,12 @@ spec:
             - --gateway={{ .Release.Namespace }}/{{ include "evenkeel.gateway" . }}
             - --config=/etc/evenkeel/evenkeel.yaml
             - --expand-env
+            {{- range .Values.ipFamilies }}
+            - {{ eq . "IPv4" | ternary "--bind=0.0.0.0" "--bind=::" | quote }}
+            {{- end }}
+            {{- if .Values.proxyProtocol }}
+            - --proxy-protocol
+            {{- end }}
             {{- range .Values.gateway.statusAddresses }}
             - {{ print "--address=" . | quote }}
             {{- else }}

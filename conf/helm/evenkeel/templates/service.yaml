@@ -8,6 +8,8 @@ metadata:
   {{- end }}
 spec:
   type: {{ .Values.service.type }}
+  ipFamilies: {{ toJson .Values.ipFamilies }}
+  ipFamilyPolicy: {{ len .Values.ipFamilies | eq 1 | ternary "SingleStack" "RequireDualStack" }}
   {{- if ne .Values.service.type "ClusterIP" }}
   externalTrafficPolicy: {{ .Values.service.externalTrafficPolicy }}
   {{- end }}
