@@ -38,7 +38,7 @@ use crate::yaml::include::{self, Documents};
 const VERSION: u32 = 1;
 /// An upgrade hands all the listening sockets over in one message.
 pub const MAX_LISTENERS: usize = 200;
-const MAX_POOLS: usize = 10_000;
+pub const MAX_POOLS: usize = 10_000;
 const MAX_SOURCES: usize = 10_000;
 
 /// The file that `evenkeel run -c FILE` serves. Relative paths are relative to it.

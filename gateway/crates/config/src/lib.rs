@@ -20,7 +20,7 @@ pub use evenkeel_algorithms::{Algorithm, Ring, Weights};
 pub use self::diagnostics::error::ConfigError;
 pub use self::effective::EffectiveConfig;
 pub use self::file::assembly::{BaseConfig, CheckedListener, CheckedPool, CheckedRoute};
-pub use self::file::{Config, MAX_LISTENERS};
+pub use self::file::{Config, MAX_LISTENERS, MAX_POOLS};
 pub use self::pool::algorithms::{HashKey, RalbSettings};
 pub use self::pool::backends::{
     BackendParams, Entry, ListFormat, MAX_BACKENDS, parse_backend_file, parse_backend_list,
@@ -69,6 +69,7 @@ pub use self::server::{
     ServerConfig,
 };
 pub use self::values::address::Address;
+pub use self::values::ca_bundle::check_ca_bundle;
 pub use self::values::file_store::HeldFiles;
 pub use self::values::forms::parse_duration;
 pub use self::values::grpc_type::GrpcType;

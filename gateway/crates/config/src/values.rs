@@ -2,7 +2,7 @@
 //! depend on the block in which it stands. This folder may use `yaml` and `diagnostics`.
 
 pub mod address;
-mod ca_bundle;
+pub mod ca_bundle;
 pub mod file_store;
 pub mod forms;
 pub mod grpc_type;

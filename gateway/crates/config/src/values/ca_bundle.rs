@@ -54,6 +54,11 @@ impl CaBundle {
     }
 }
 
+/// Checks that `pem` holds certificates that can serve as CAs. `path` is where it came from, for errors.
+pub fn check_ca_bundle(path: &Path, pem: &[u8]) -> Result<(), ConfigError> {
+    CaBundle::parse(path, pem).map(drop)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
