@@ -13,3 +13,4 @@
 mod cluster;
 mod objects;
 mod status;
+mod translate;
