@@ -11,6 +11,7 @@
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
 mod cluster;
+mod election;
 mod objects;
 mod status;
 mod translate;
