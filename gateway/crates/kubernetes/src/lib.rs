@@ -11,7 +11,13 @@
 #![allow(missing_docs, reason = "only the gateway uses this crate")]
 
 mod cluster;
+mod controller;
 mod election;
 mod objects;
 mod status;
 mod translate;
+mod watches;
+
+pub use self::controller::Controller;
+pub use self::objects::Key;
+pub use self::translate::Deployment;

@@ -1,0 +1,105 @@
+//! One watch for each kind, across all namespaces.
+
+use evenkeel_watch::{Change, Watch, is_not_found};
+use kube::{Api, Client};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::cluster::{Cluster, KindVisitor, ObjectId, Stored};
+use crate::objects::builtin::Secret;
+use crate::objects::gateway::{Gateway, GatewayClass};
+use crate::objects::route::HttpRoute;
+use crate::objects::{Object, Spec};
+
+/// What one watch has heard. Run on the cluster, it returns the objects that have a new version.
+pub type Update = Box<dyn FnOnce(&mut Cluster) -> Vec<ObjectId> + Send>;
+
+/// The running watches. They stop when this is dropped.
+pub struct Watches {
+    pub updates: mpsc::Receiver<Update>,
+    _tasks: JoinSet<()>,
+}
+
+impl Watches {
+    /// Starts the watches, and returns once each has listed its kind into `cluster`.
+    pub async fn start(client: &Client, cluster: &mut Cluster) -> (Self, Vec<ObjectId>) {
+        let (sender, mut updates) = mpsc::channel::<Update>(64);
+        let (unlisted, mut all_listed) = mpsc::channel(1);
+        let mut starter = Starter { client, sender, unlisted, tasks: JoinSet::new() };
+        Cluster::for_each_kind(&mut starter);
+        let Starter { tasks, unlisted, .. } = starter;
+        drop(unlisted);
+        let mut listed = Vec::new();
+        loop {
+            tokio::select! {
+                biased;
+                Some(update) = updates.recv() => listed.extend(update(cluster)),
+                _ = all_listed.recv() => break,
+            }
+        }
+        // A list may have been sent between the two looks of the last round.
+        while let Ok(update) = updates.try_recv() {
+            listed.extend(update(cluster));
+        }
+        (Self { updates, _tasks: tasks }, listed)
+    }
+}
+
+struct Starter<'a> {
+    client: &'a Client,
+    sender: mpsc::Sender<Update>,
+    /// Each watch holds a copy until it has sent its first list.
+    unlisted: mpsc::Sender<()>,
+    tasks: JoinSet<()>,
+}
+
+impl KindVisitor for Starter<'_> {
+    fn visit<S: Stored>(&mut self) {
+        let mut watch = Watch::new(Api::<Object<S>>::all(self.client.clone()));
+        if S::KIND == Secret::KIND {
+            watch = watch.fields("type=kubernetes.io/tls");
+        }
+        self.tasks.spawn(follow(watch, self.sender.clone(), self.unlisted.clone()));
+    }
+}
+
+/// A failure changes nothing in the cluster's state, so the last state serves. It is logged when it
+/// starts or changes, and when it ends.
+async fn follow<S: Stored>(
+    mut watch: Watch<Object<S>>,
+    updates: mpsc::Sender<Update>,
+    unlisted: mpsc::Sender<()>,
+) {
+    let kind = S::KIND.name;
+    let is_required = [GatewayClass::KIND, Gateway::KIND, HttpRoute::KIND].contains(&S::KIND);
+    let (mut unlisted, mut failure) = (Some(unlisted), None);
+    loop {
+        match watch.next().await {
+            Ok(changes) => {
+                if failure.take().is_some() {
+                    tracing::info!(kind, "the watch works again");
+                }
+                let has_list = changes.iter().any(|change| matches!(change, Change::Listed(_)));
+                let update = |cluster: &mut Cluster| {
+                    changes.into_iter().flat_map(|change| cluster.apply(change)).collect()
+                };
+                if updates.send(Box::new(update)).await.is_err() {
+                    return;
+                }
+                unlisted.take_if(|_| has_list);
+            }
+            Err(error) => {
+                let is_missing = is_not_found(&error);
+                let cause = match is_missing {
+                    true => "its CustomResourceDefinition is not installed".to_owned(),
+                    false => format!("{error:#}"),
+                };
+                if failure.as_ref() != Some(&cause) {
+                    tracing::warn!(kind, "cannot watch this kind: {cause}");
+                }
+                failure = Some(cause);
+                unlisted.take_if(|_| is_missing && !is_required);
+            }
+        }
+    }
+}
