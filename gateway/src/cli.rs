@@ -8,6 +8,7 @@ mod cache;
 mod check;
 mod completions;
 mod config;
+mod controller;
 mod demo;
 mod explain;
 mod import_nginx;
@@ -43,6 +44,7 @@ pub struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Run),
+    Controller(controller::Controller),
     Check(check::Check),
     Explain(explain::Explain),
     Reload(reload::Reload),
@@ -71,6 +73,7 @@ impl Cli {
         let result = control.block_on(async {
             match self.command {
                 Command::Run(command) => command.execute().await,
+                Command::Controller(command) => command.execute().await,
                 Command::Check(command) => command.execute(),
                 Command::Explain(command) => command.execute().await,
                 Command::ImportNginx(command) => command.execute(),
