@@ -68,6 +68,8 @@ func TestConformance(t *testing.T) {
 	options.ConformanceProfiles = []suite.ConformanceProfileName{
 		suite.GatewayHTTPConformanceProfileName, suite.GatewayGRPCConformanceProfileName,
 	}
+	options.UsableNetworkAddresses = []gatewayv1.GatewaySpecAddress{{Type: new(gatewayv1.IPAddressType), Value: cluster.StaticAddress}}
+	options.UnusableNetworkAddresses = []gatewayv1.GatewaySpecAddress{{Type: new(gatewayv1.IPAddressType), Value: "10.245.0.2"}}
 	shorten(&options.TimeoutConfig, *patience)
 	options.Hook = func(t *testing.T, test suite.ConformanceTest, _ *suite.ConformanceTestSuite) {
 		start, _ := started.LoadOrStore(test.ShortName, time.Now())

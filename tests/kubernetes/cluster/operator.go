@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"slices"
 	"strings"
 	"sync"
 
@@ -21,6 +22,10 @@ import (
 
 // ControllerName is what a GatewayClass names to be served by Evenkeel.
 const ControllerName = "evenkeel.dev/gateway-controller"
+
+// StaticAddress is the one address that the operator grants to a Gateway that asks for it. It is for
+// the Gateway's status alone, and no traffic reaches it.
+const StaticAddress = "10.245.0.1"
 
 // The chart's values for one Gateway that exists already. Its address is its pod's, so that it
 // needs no Service whose ports follow the listeners.
@@ -113,7 +118,11 @@ func (c *Cluster) ServeGateways(ctx context.Context, class string) {
 			defer turn.Unlock()
 			// Helm allows a release's name 53 characters.
 			name := fmt.Sprintf("%s-%.5s", strings.TrimRight(fmt.Sprintf("%.47s", key.Name), "-."), gateway.UID)
-			release, err := c.StartEvenkeel(ctx, name, key)
+			var settings []string
+			if slices.ContainsFunc(gateway.Spec.Addresses, func(a gatewayv1.GatewaySpecAddress) bool { return a.Value == StaticAddress }) {
+				settings = append(settings, "gateway.statusAddresses={"+StaticAddress+"}")
+			}
+			release, err := c.StartEvenkeel(ctx, name, key, settings...)
 			if err == nil {
 				<-gone
 				err = c.Remove(ctx, release)
