@@ -9,7 +9,9 @@ import (
 	"log"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -19,7 +21,8 @@ import (
 
 var (
 	selection = flag.String("tests", "all", "names of tests, or of the groups all, conformance, core, extended, scenarios and none")
-	patience  = flag.Duration("patience", 30*time.Second, "how long a test waits for one thing to happen")
+	patience  = flag.Duration("patience", time.Minute, "how long a test waits for one thing to happen")
+	parallel  = flag.Int("parallel", 3*runtime.NumCPU(), "how many tests run at once")
 	keep      = flag.Bool("keep", false, "leave the cluster running after the tests, until an interrupt")
 	traefik   = flag.Bool("traefik", false, "run the conformance suite against Traefik, to check the cluster itself")
 )
@@ -47,8 +50,8 @@ func TestMain(m *testing.M) {
 	if os.Stdout, err = os.Create(output); err != nil {
 		log.Fatal(err)
 	}
-	// Tests spend their time waiting, so many more run at once than there are cores.
-	if err := flag.Set("test.parallel", "12"); err != nil {
+	// Tests spend their time waiting, so more run at once than there are cores.
+	if err := flag.Set("test.parallel", strconv.Itoa(*parallel)); err != nil {
 		log.Fatal(err)
 	}
 	code := m.Run()
