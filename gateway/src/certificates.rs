@@ -1,23 +1,16 @@
 //! The certificates that listeners serve, and the secret of their session tickets, kept current without a reload.
 
 mod acme;
-mod backoff;
-mod ca_client;
-mod failure;
 mod file_stamp;
 mod listener_certificates;
-mod managed_name;
-mod order;
 mod revocations;
 mod status;
-mod storage;
 mod ticket_file;
 mod ticket_keys;
 
-pub use self::acme::{ACME_PROTOCOL, Acme, Wait};
+pub use self::acme::{ACME_PROTOCOL, Acme, Storage, Wait};
 pub use self::listener_certificates::ListenerCertificates;
 pub use self::revocations::{RevocationWatch, Revocations};
 pub use self::status::{AcmeState, CertificateStatus, Validity};
-pub use self::storage::Storage;
 pub use self::ticket_file::TicketFile;
 pub use self::ticket_keys::{ClientRules, LIFETIME as TICKET_LIFETIME, TicketKeys};

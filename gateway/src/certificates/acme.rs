@@ -1,5 +1,12 @@
 //! Which names have certificates from the CA, and which is ordered next.
 
+mod backoff;
+mod ca_client;
+mod failure;
+mod managed_name;
+mod order;
+mod storage;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -11,12 +18,12 @@ use rustls::sign::CertifiedKey;
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
-use super::backoff::{Backoff, Backoffs};
-use super::failure::{Failure, Scope};
-use super::managed_name::ManagedName;
-use super::order::{Challenges, Order};
+use self::backoff::{Backoff, Backoffs};
+use self::failure::{Failure, Scope};
+use self::managed_name::ManagedName;
+use self::order::{Challenges, Order};
+pub use self::storage::Storage;
 use super::status::CertificateStatus;
-use super::storage::Storage;
 
 /// For TLS-ALPN-01 (RFC 8737).
 pub const ACME_PROTOCOL: &[u8] = b"acme-tls/1";

@@ -7,7 +7,7 @@ use evenkeel_config::Certificate;
 use tokio::time::Instant;
 
 use super::backoff::Backoff;
-use super::status::{AcmeState, AcmeStatus, CertificateStatus, Validity, rfc_3339};
+use crate::certificates::status::{AcmeState, AcmeStatus, CertificateStatus, Validity, rfc_3339};
 
 /// How often storage is read for a name that needs a certificate, which another gateway may have got.
 const READ_INTERVAL: Duration = Duration::from_secs(5);
