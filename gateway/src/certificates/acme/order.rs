@@ -10,8 +10,8 @@ use anyhow::{Context, anyhow, bail};
 use evenkeel_config::{AcmeConfig, Certificate, crypto_provider};
 use evenkeel_policy::HttpChallenges;
 use instant_acme::{
-    Account, AccountCredentials, AuthorizationStatus, ChallengeStatus, ChallengeType, Identifier,
-    NewAccount, NewOrder, OrderStatus, RetryPolicy,
+    Account, AccountCredentials, AuthorizationStatus, ChallengeStatus, ChallengeType,
+    ExternalAccountKey, Identifier, NewAccount, NewOrder, OrderStatus, RetryPolicy,
 };
 use parking_lot::Mutex;
 use rcgen::{CertificateParams, CustomExtension, DistinguishedName, KeyPair};
@@ -115,7 +115,15 @@ impl<'a> Order<'a> {
             terms_of_service_agreed: true,
             only_return_existing: false,
         };
-        let (account, credentials) = builder.create(&new, self.settings.directory(), None).await?;
+        let external = self.settings.external_account.as_ref();
+        let external = external.map(|own| ExternalAccountKey::new(own.key_id.clone(), &own.key));
+        let created = builder.create(&new, self.settings.directory(), external.as_ref()).await;
+        let (account, credentials) = match created.map_err(anyhow::Error::new) {
+            Err(error) if is_problem(&error, "externalAccountRequired") => {
+                return Err(error.context("the CA requires `acme.external_account`"));
+            }
+            created => created?,
+        };
         storage.save_account(&credentials)?;
         Ok(account)
     }
@@ -131,15 +139,26 @@ impl<'a> Order<'a> {
         {
             return self.save(storage, issued);
         }
-        self.step = Step::NewOrder;
-        let mut order =
-            account.new_order(&NewOrder::new(&[Identifier::Dns(self.name.into())])).await?;
+        let mut order = self.place(account).await?;
         self.step = Step::Common;
         let key = KeyPair::generate()?.serialize_pem();
         let open = OpenOrder { url: order.url().into(), key, placed: SystemTime::now() };
         storage.save_order(self.name, &open)?;
         let issued = self.finish(&mut order, &open).await?;
         self.save(storage, issued)
+    }
+
+    /// Asks the CA for a new order.
+    async fn place(&mut self, account: &Account) -> anyhow::Result<instant_acme::Order> {
+        let identifiers = [Identifier::Dns(self.name.into())];
+        let mut new = NewOrder::new(&identifiers);
+        if let Some(profile) = &self.settings.profile {
+            self.step = Step::Common;
+            check_profile(account, profile)?;
+            new = new.profile(profile);
+        }
+        self.step = Step::NewOrder;
+        Ok(account.new_order(&new).await?)
     }
 
     /// Gives `None` if the order is of no more use.
@@ -252,6 +271,17 @@ impl<'a> Order<'a> {
     fn label(&self) -> &'static str {
         if self.by_http { "HTTP-01, on port 80" } else { "TLS-ALPN-01, on port 443" }
     }
+}
+
+/// A CA that has no profiles would ignore the request for one, and issue another kind of certificate.
+fn check_profile(account: &Account, profile: &str) -> anyhow::Result<()> {
+    let mut offered: Vec<_> = account.profiles().map(|own| own.name).collect();
+    if offered.contains(&profile) {
+        return Ok(());
+    }
+    offered.sort_unstable();
+    let offered = if offered.is_empty() { "none".into() } else { offered.join(", ") };
+    bail!("the CA has no profile {profile:?}, which `acme.profile` names; it offers {offered}")
 }
 
 fn challenge_certificate(name: &str, digest: &[u8]) -> anyhow::Result<Arc<CertifiedKey>> {

@@ -58,6 +58,7 @@ const RESHAPED: &[(&str, &str, &str)] = &[
     ("upstream_idle", "tunnel", "it is only for a pool, whose routes share its idle connections"),
     ("budget_percent", "attempts", "it is only for a pool, whose routes share its retry budget"),
     ("token", "token_file", "put the token in a file, and name that in `token_file`"),
+    ("key hmac hmac_key", "key_file", "put the key in a file, and name that in `key_file`"),
     ("set add remove", "present", "`headers` matches requests; edit in `request_headers`"),
     ("value exact", "present", "write the value alone, or `equals`"),
     ("cert key", "certificates", "write `certificates: [{cert: FILE, key: FILE}]`"),
