@@ -90,19 +90,18 @@ impl SharedState {
         self.state_file.iter().flat_map(|file| file.load(&self.overrides, &self.metrics)).collect()
     }
 
-    /// Removes the drafts that a crash has left beside the state file and in ACME's storage. The
-    /// returned future makes a second pass, for drafts that are too new to be judged in the first.
+    /// Removes the drafts that a crash has left beside the state file. The returned future makes a second
+    /// pass, for drafts that are too new to be judged in the first, and that one covers ACME's storage too.
     pub fn remove_abandoned_drafts(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
+        self.state_file.iter().for_each(StateFile::remove_abandoned_drafts);
         let shared = self.clone();
         let remove = move || {
-            if let Some(file) = &shared.state_file {
-                file.remove_abandoned_drafts();
-            }
-            if let Some(acme) = &shared.generation().config.acme {
+            shared.state_file.iter().for_each(StateFile::remove_abandoned_drafts);
+            let config = shared.generation().config.clone();
+            if let Some(acme) = &config.acme {
                 Storage::remove_abandoned_drafts(acme);
             }
         };
-        remove();
         async {
             tokio::time::sleep(UNLOCKED_DRAFT_AGE).await;
             let _ = tokio::task::spawn_blocking(remove).await;

@@ -2,12 +2,15 @@
 
 mod backoff;
 mod ca_client;
+mod disk;
 mod failure;
+mod issued;
 mod managed_name;
 mod order;
+mod reading;
 mod storage;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -16,10 +19,11 @@ use evenkeel_policy::HttpChallenges;
 use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
 use serde::{Deserialize, Serialize};
-use tokio::task::spawn_blocking;
 
 use self::backoff::{Backoff, Backoffs};
+use self::disk::Disk;
 use self::failure::{Failure, Scope};
+use self::issued::Issued;
 use self::managed_name::ManagedName;
 use self::order::{Challenges, Order};
 pub use self::storage::Storage;
@@ -40,6 +44,7 @@ pub struct Acme {
 #[derive(Default)]
 struct State {
     settings: Option<AcmeConfig>,
+    disk: Disk,
     names: BTreeMap<String, ManagedName>,
     /// The wait that holds for every name. It is `None` until it has been read from storage.
     all_names: Option<Backoff>,
@@ -57,7 +62,7 @@ pub struct Wait {
 
 impl Acme {
     pub fn certificate(&self, name: &str) -> Option<Certificate> {
-        self.state.lock().names.get(name)?.certificate.clone()
+        self.state.lock().names.get(name)?.certificate().cloned()
     }
 
     pub fn http_challenges(&self) -> Arc<HttpChallenges> {
@@ -74,7 +79,7 @@ impl Acme {
 
     pub fn warnings(&self) -> Vec<String> {
         let warning = |(name, own): (&String, &ManagedName)| {
-            let what = if own.certificate.is_some() { "Cannot renew the" } else { "Cannot get a" };
+            let what = if own.issued.is_some() { "Cannot renew the" } else { "Cannot get a" };
             Some(format!("{what} certificate for {name}: {}", own.error()?))
         };
         self.state.lock().names.iter().filter_map(warning).collect()
@@ -116,25 +121,6 @@ impl Acme {
         self.save_backoffs(&settings).await;
     }
 
-    /// Takes the names of `config`, with what storage has for them. Call it before they are served.
-    pub async fn follow(self: &Arc<Self>, config: &Config) {
-        let wanted: BTreeSet<_> =
-            config.acme_names().into_iter().map(ToString::to_string).collect();
-        {
-            let mut state = self.state.lock();
-            state.names.retain(|name, _| wanted.contains(name));
-            if state.settings != config.acme {
-                state.settings = config.acme.clone();
-                state.all_names = None;
-                state.names.values_mut().for_each(ManagedName::change_ca);
-            }
-            for name in wanted {
-                state.names.entry(name).or_default();
-            }
-        }
-        self.read_storage(|_, own| !own.is_loaded).await;
-    }
-
     /// Orders a certificate for the next name that needs one. Returns whether there was such a name.
     pub async fn order_next(self: &Arc<Self>, config: &Config) -> bool {
         self.read_storage(|_, own| own.is_to_be_read()).await;
@@ -145,7 +131,8 @@ impl Acme {
         let (Some((_, failures)), Some(settings)) = (still_next, &config.acme) else { return true };
 
         let by_http = is_by_http(config, failures);
-        let result = Order::new(settings, &name, &self.challenges, by_http).run().await;
+        let disk = self.state.lock().disk.clone();
+        let result = Order::new(settings, &disk, &name, &self.challenges, by_http).run().await;
         self.record(settings, &name, result);
         self.save_backoffs(settings).await;
         true
@@ -164,8 +151,8 @@ impl Acme {
         is_served.then(|| (name.clone(), own.backoff.failures))
     }
 
-    fn record(&self, settings: &AcmeConfig, name: &str, result: Result<Certificate, Failure>) {
-        let State { settings: current, names, all_names } = &mut *self.state.lock();
+    fn record(&self, settings: &AcmeConfig, name: &str, result: Result<Issued, Failure>) {
+        let State { settings: current, names, all_names, .. } = &mut *self.state.lock();
         let is_current = current.as_ref() == Some(settings);
         let Some(own) = names.get_mut(name).filter(|_| is_current) else { return };
         let all_names = all_names.get_or_insert_default();
@@ -189,54 +176,35 @@ impl Acme {
         tracing::warn!(name, "{who} tried again in {} s: {}", wait.as_secs(), failure.error);
     }
 
-    /// Reads what storage has for the names that `is_wanted` picks.
-    async fn read_storage(self: &Arc<Self>, is_wanted: impl Fn(&str, &ManagedName) -> bool) {
-        let (settings, names) = {
-            let state = self.state.lock();
-            let wanted = state.names.iter().filter(|(name, own)| is_wanted(name, own));
-            let names: Vec<_> = wanted.map(|(name, _)| name.clone()).collect();
-            let Some(settings) = state.settings.as_ref().filter(|_| !names.is_empty()) else {
-                return;
-            };
-            (settings.clone(), names)
-        };
-        let acme = self.clone();
-        let _ = spawn_blocking(move || acme.read_names(&settings, &names)).await;
-    }
-
-    fn read_names(&self, settings: &AcmeConfig, names: &[String]) {
-        let describe = |error: anyhow::Error| format!("{error:#}");
-        let opened = Storage::open(settings).and_then(|storage| Ok((storage.backoffs()?, storage)));
-        let opened = opened.map_err(describe);
-        for name in names {
-            let stored = opened.as_ref().map_err(String::clone).and_then(|(backoffs, storage)| {
-                let backoff = backoffs.by_name.get(name).cloned().unwrap_or_default();
-                Ok((storage.certificate(name).map_err(describe)?, backoff))
-            });
-            let has_none = !matches!(stored, Ok((Some(_), _))) && self.certificate(name).is_none();
-            let stand_in = if has_none { Storage::stand_in(settings, name) } else { None };
-
-            let mut state = self.state.lock();
-            if state.settings.as_ref() != Some(settings) {
-                return;
-            }
-            if let Ok((backoffs, _)) = &opened {
-                state.all_names.get_or_insert_with(|| backoffs.all_names.clone());
-            }
-            if let Some(own) = state.names.get_mut(name) {
-                own.certificate = own.certificate.take().or(stand_in);
-                own.take_stored(name, stored);
-            }
-        }
-    }
-
     async fn save_backoffs(&self, settings: &AcmeConfig) {
         let Some(backoffs) = self.state.lock().backoffs(settings) else { return };
-        let settings = settings.clone();
-        let saved = spawn_blocking(move || Storage::open(&settings)?.save_backoffs(backoffs)).await;
-        if let Ok(Err(error)) = saved {
+        let disk = self.state.lock().disk.clone();
+        let save = async { Storage::open(settings, &disk).await?.save_backoffs(backoffs).await };
+        if let Err(error) = save.await {
             tracing::warn!("ACME's waits will not survive a restart: {error:#}");
         }
+    }
+
+    /// Applies what was learned under `settings`, unless a reload has replaced those meanwhile.
+    fn change(&self, settings: &AcmeConfig, change: impl FnOnce(&mut State)) {
+        let mut state = self.state.lock();
+        if state.settings.as_ref() == Some(settings) {
+            change(&mut state);
+        }
+    }
+
+    /// Does the same for one name, unless a reload has removed it.
+    fn change_name(
+        &self,
+        settings: &AcmeConfig,
+        name: &str,
+        change: impl FnOnce(&mut ManagedName),
+    ) {
+        self.change(settings, |state| {
+            if let Some(own) = state.names.get_mut(name) {
+                change(own);
+            }
+        });
     }
 }
 

@@ -1,12 +1,17 @@
 use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use evenkeel_config::{
-    ListFormat, ListenerConfig, PoolConfig, SourceConfig, parse_backend_file, read_document,
+    AcmeConfig, ListFormat, ListenerConfig, PoolConfig, SourceConfig, parse_backend_file,
+    read_document,
 };
 
 use crate::certificates::Storage;
 use crate::config_source::ConfigSource;
 use crate::state_file::StateFile;
+
+const STORAGE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Validate a configuration file without binding, and summarise it
 ///
@@ -67,15 +72,23 @@ impl Check {
         );
         if let Some(acme) = &config.acme {
             let names: Vec<_> = config.acme_names().iter().map(ToString::to_string).collect();
-            // Only the gateway's user may be able to look inside.
-            let [of_host, _] = acme.storage_folders();
-            let folder = Storage::open(acme).map_or(of_host, |storage| storage.folder().into());
+            let folder = storage_folder(acme);
             lines.push(format!("acme {}, kept in {}", names.join(" "), folder.display()));
         }
         lines.extend(config.admin.iter().map(|admin| format!("admin {}", admin.address)));
         lines.extend(config.metrics.address.iter().map(|address| format!("metrics {address}")));
         Ok(writeln!(std::io::stdout(), "configuration is valid\n{}", lines.join("\n"))?)
     }
+}
+
+/// The folder of ACME's files. Only the gateway's user may be able to look inside, and the storage may hang,
+/// so the usual folder is the fallback.
+fn storage_folder(acme: &AcmeConfig) -> PathBuf {
+    let [of_host, _] = acme.storage_folders();
+    let (sender, receiver) = std::sync::mpsc::channel();
+    let acme = acme.clone();
+    let _ = std::thread::Builder::new().spawn(move || sender.send(Storage::choose_folder(&acme)));
+    receiver.recv_timeout(STORAGE_TIMEOUT).ok().and_then(Result::ok).unwrap_or(of_host)
 }
 
 /// The listener's own line, and one for each name that it passes through and for each certificate's `host`.

@@ -6,7 +6,9 @@ use chrono::Utc;
 use evenkeel_config::Certificate;
 use tokio::time::Instant;
 
-use super::backoff::Backoff;
+use super::backoff::{Backoff, Backoffs};
+use super::issued::Issued;
+use super::storage::Storage;
 use crate::certificates::status::{AcmeState, AcmeStatus, CertificateStatus, Validity, rfc_3339};
 
 /// How often storage is read for a name that needs a certificate, which another gateway may have got.
@@ -18,8 +20,8 @@ const MAX_REORDER_PAUSE: Duration = Duration::from_secs(2 * 86_400);
 
 #[derive(Default)]
 pub struct ManagedName {
-    pub certificate: Option<Certificate>,
-    /// Whether `certificate` is from the present CA. Another CA's serves until it is replaced.
+    pub issued: Option<Issued>,
+    /// Whether `issued` is from the present CA. Another CA's serves until it is replaced.
     is_from_this_ca: bool,
     pub backoff: Backoff,
     /// The orders in a row that have failed, whoever was at fault. The name with the fewest goes first.
@@ -29,6 +31,20 @@ pub struct ManagedName {
     read_at: Option<Instant>,
     /// Why the last read failed. Nothing is ordered meanwhile.
     read_error: Option<String>,
+}
+
+/// What storage has for one name.
+pub struct Stored {
+    issued: Option<Issued>,
+    backoff: Backoff,
+}
+
+impl Stored {
+    pub async fn read(storage: &Storage, backoffs: &Backoffs, name: &str) -> anyhow::Result<Self> {
+        let backoff = backoffs.by_name.get(name).cloned().unwrap_or_default();
+        let issued = storage.certificate(name).await?;
+        Ok(Self { issued, backoff })
+    }
 }
 
 /// When a certificate has a third of its life left, and is to be renewed, as Let's Encrypt advises.
@@ -43,11 +59,20 @@ fn is_due(certificate: &Certificate) -> bool {
 impl ManagedName {
     /// Forgets all that concerns the last CA, but goes on serving its certificate.
     pub fn change_ca(&mut self) {
-        *self = Self { certificate: self.certificate.take(), ..Self::default() };
+        *self = Self { issued: self.issued.take(), ..Self::default() };
+    }
+
+    pub fn certificate(&self) -> Option<&Certificate> {
+        self.issued.as_ref().map(|issued| &issued.certificate)
+    }
+
+    /// Serves `issued` until the present CA's certificate is known, unless the name has one already.
+    pub fn stand_in(&mut self, issued: Issued) {
+        self.issued.get_or_insert(issued);
     }
 
     pub fn needs_certificate(&self) -> bool {
-        !self.is_from_this_ca || self.certificate.as_ref().is_none_or(is_due)
+        !self.is_from_this_ca || self.certificate().is_none_or(is_due)
     }
 
     pub fn is_to_be_read(&self) -> bool {
@@ -68,7 +93,7 @@ impl ManagedName {
     /// `wait_of_all` is what is left of the wait that holds for every name.
     pub fn status(&self, name: &str, wait_of_all: Option<Duration>) -> CertificateStatus {
         let now = Utc::now().timestamp();
-        let current = self.certificate.as_ref().filter(|_| !self.needs_certificate());
+        let current = self.certificate().filter(|_| !self.needs_certificate());
         let wait = self.backoff.wait(SystemTime::now()).max(wait_of_all);
         let end_of_wait = wait.map(|wait| now.saturating_add_unsigned(wait.as_secs() + 1));
         let state = match (self.error(), current) {
@@ -76,7 +101,7 @@ impl ManagedName {
             (None, Some(_)) => AcmeState::Issued,
             (None, None) => AcmeState::Ordering,
         };
-        let validity = match self.certificate.as_ref().map(|own| Validity::of(own, now)) {
+        let validity = match self.certificate().map(|own| Validity::of(own, now)) {
             None => Validity::Missing,
             // A short-lived certificate is always near its expiry, which matters only once it is due.
             Some(Validity::Expiring) if current.is_some() => Validity::Valid,
@@ -86,21 +111,17 @@ impl ManagedName {
         CertificateStatus {
             names: vec![name.to_owned()],
             validity,
-            expires_at: self.certificate.as_ref().and_then(|own| rfc_3339(own.expires)),
+            expires_at: self.certificate().and_then(|own| rfc_3339(own.expires)),
             file: None,
             acme: Some(AcmeStatus { state, next_order_at }),
             error: self.error().cloned(),
         }
     }
 
-    /// Takes what storage has for the name: its certificate, and the backoff that was saved.
-    pub fn take_stored(
-        &mut self,
-        name: &str,
-        stored: Result<(Option<Certificate>, Backoff), String>,
-    ) {
+    /// Takes what storage has for the name, or why it cannot be read.
+    pub fn take_stored(&mut self, name: &str, stored: Result<Stored, String>) {
         self.read_at = Some(Instant::now());
-        let (certificate, backoff) = match stored {
+        let Stored { issued, backoff } = match stored {
             Ok(stored) => stored,
             Err(error) => {
                 if self.read_error.as_ref() != Some(&error) {
@@ -114,16 +135,13 @@ impl ManagedName {
         if !std::mem::replace(&mut self.is_loaded, true) {
             self.backoff = backoff;
         }
-        let own = self.certificate.as_ref().filter(|_| self.is_from_this_ca);
-        if let Some(stored) = certificate
-            && own.is_none_or(|own| stored.is_newer_than(own))
-        {
-            if let Some(warning) =
-                stored.validity_warning(Utc::now().timestamp()).filter(|_| is_due(&stored))
-            {
+        let own = self.issued.as_ref().filter(|_| self.is_from_this_ca);
+        if let Some(stored) = issued.filter(|stored| own.is_none_or(|own| stored.supersedes(own))) {
+            let warning = stored.certificate.validity_warning(Utc::now().timestamp());
+            if let Some(warning) = warning.filter(|_| is_due(&stored.certificate)) {
                 tracing::warn!(name, "{warning}");
             }
-            self.certificate = Some(stored);
+            self.issued = Some(stored);
             self.is_from_this_ca = true;
         }
         if !self.needs_certificate() {
@@ -133,10 +151,11 @@ impl ManagedName {
     }
 
     /// Takes the result of an order that succeeded.
-    pub fn take_issued(&mut self, name: &str, certificate: Certificate) {
+    pub fn take_issued(&mut self, name: &str, issued: Issued) {
+        let certificate = &issued.certificate;
         tracing::info!(name, "serving a new certificate from ACME");
         self.backoff = Backoff::default();
-        if is_due(&certificate) {
+        if is_due(certificate) {
             tracing::warn!(
                 name,
                 "the new certificate is due for renewal already; is the clock right?"
@@ -145,7 +164,7 @@ impl ManagedName {
             let pause = left.map_or(MAX_REORDER_PAUSE, |left| Duration::from_secs(left / 2));
             self.backoff.hold(pause.clamp(MIN_REORDER_PAUSE, MAX_REORDER_PAUSE), SystemTime::now());
         }
-        self.certificate = Some(certificate);
+        self.issued = Some(issued);
         self.is_from_this_ca = true;
         self.attempts = 0;
     }

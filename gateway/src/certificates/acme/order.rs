@@ -6,8 +6,8 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, anyhow, bail};
-use evenkeel_config::{AcmeConfig, Certificate, crypto_provider};
+use anyhow::{Context, anyhow, bail, ensure};
+use evenkeel_config::{AcmeConfig, crypto_provider};
 use evenkeel_policy::HttpChallenges;
 use instant_acme::{
     Account, AccountCredentials, AuthorizationStatus, ChallengeStatus, ChallengeType,
@@ -18,8 +18,10 @@ use rcgen::{CertificateParams, CustomExtension, DistinguishedName, KeyPair};
 use rustls::sign::CertifiedKey;
 
 use super::ca_client::{CaClient, LastAnswer};
+use super::disk::Disk;
 use super::failure::{Failure, Scope, Step, is_problem};
-use super::storage::{OpenOrder, Storage, parse_certificate};
+use super::issued::Issued;
+use super::storage::{OpenOrder, Storage};
 
 const ORDER_TIMEOUT: Duration = Duration::from_secs(300);
 const POLLS: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs(120));
@@ -38,6 +40,7 @@ pub struct Challenges {
 /// One attempt to get a certificate for one name.
 pub struct Order<'a> {
     settings: &'a AcmeConfig,
+    disk: &'a Disk,
     name: &'a str,
     challenges: &'a Challenges,
     /// HTTP-01, and not TLS-ALPN-01.
@@ -46,21 +49,17 @@ pub struct Order<'a> {
     last_answer: Arc<Mutex<LastAnswer>>,
 }
 
-struct Issued {
-    certificate: Certificate,
-    /// The chain and the key, as they are stored.
-    pem: String,
-}
-
 impl<'a> Order<'a> {
     pub fn new(
         settings: &'a AcmeConfig,
+        disk: &'a Disk,
         name: &'a str,
         challenges: &'a Challenges,
         by_http: bool,
     ) -> Self {
         Self {
             settings,
+            disk,
             name,
             challenges,
             by_http,
@@ -69,7 +68,7 @@ impl<'a> Order<'a> {
         }
     }
 
-    pub async fn run(mut self) -> Result<Certificate, Failure> {
+    pub async fn run(mut self) -> Result<Issued, Failure> {
         let result = tokio::time::timeout(ORDER_TIMEOUT, self.with_any_account()).await;
         let result = result
             .unwrap_or_else(|_| Err(anyhow!("no certificate within {ORDER_TIMEOUT:?}")))
@@ -83,10 +82,10 @@ impl<'a> Order<'a> {
     }
 
     /// Uses the stored account, or a new one if there is none or the CA has lost it.
-    async fn with_any_account(&mut self) -> anyhow::Result<Certificate> {
-        let storage = Storage::open(self.settings)?;
-        storage.check_writable()?;
-        if let Some(credentials) = storage.account()? {
+    async fn with_any_account(&mut self) -> anyhow::Result<Issued> {
+        let storage = Storage::open(self.settings, self.disk).await?;
+        storage.check_writable().await?;
+        if let Some(credentials) = storage.account().await? {
             let account = self.account(&storage, Some(credentials)).await?;
             match self.obtain(&account, &storage).await {
                 Err(error) if is_problem(&error, "accountDoesNotExist") => {}
@@ -124,28 +123,24 @@ impl<'a> Order<'a> {
             }
             created => created?,
         };
-        storage.save_account(&credentials)?;
+        storage.save_account(&credentials).await?;
         Ok(account)
     }
 
     /// Finishes the stored order, if there is one that can still give a certificate, or else a new one.
-    async fn obtain(
-        &mut self,
-        account: &Account,
-        storage: &Storage,
-    ) -> anyhow::Result<Certificate> {
-        if let Some(open) = storage.open_order(self.name)?
+    async fn obtain(&mut self, account: &Account, storage: &Storage) -> anyhow::Result<Issued> {
+        if let Some(open) = storage.open_order(self.name).await?
             && let Some(issued) = self.resume(account, storage, &open).await?
         {
-            return self.save(storage, issued);
+            return self.save(storage, issued).await;
         }
         let mut order = self.place(account).await?;
         self.step = Step::Common;
         let key = KeyPair::generate()?.serialize_pem();
         let open = OpenOrder { url: order.url().into(), key, placed: SystemTime::now() };
-        storage.save_order(self.name, &open)?;
+        storage.save_order(self.name, &open).await?;
         let issued = self.finish(&mut order, &open).await?;
-        self.save(storage, issued)
+        self.save(storage, issued).await
     }
 
     /// Asks the CA for a new order.
@@ -168,7 +163,7 @@ impl<'a> Order<'a> {
         storage: &Storage,
         open: &OpenOrder,
     ) -> anyhow::Result<Option<Issued>> {
-        let present = storage.certificate(self.name)?;
+        let present = storage.certificate(self.name).await?;
         self.step = Step::ForTheName;
         let mut order = match account.order(open.url.clone()).await.map_err(anyhow::Error::new) {
             Ok(order) => order,
@@ -185,7 +180,8 @@ impl<'a> Order<'a> {
             other => other?,
         };
         // The order's certificate may have been saved long ago, or replaced by an earlier release.
-        let is_newer = present.is_none_or(|present| issued.certificate.is_newer_than(&present));
+        let is_newer =
+            present.is_none_or(|present| issued.certificate.is_newer_than(&present.certificate));
         let has_expired = is_overdue && issued.certificate.expires < chrono::Utc::now().timestamp();
         Ok((is_newer && !has_expired).then_some(issued))
     }
@@ -216,16 +212,18 @@ impl<'a> Order<'a> {
                 .await?;
         }
         let pem = format!("{}\n{}", order.poll_certificate(&POLLS).await?, open.key);
-        let parsed = parse_certificate(self.name, pem.as_bytes());
-        Ok(Issued { certificate: parsed.context("the CA's certificate is unusable")?, pem })
+        let issued = Issued::parse(self.name, pem).context("the CA's certificate is unusable")?;
+        let is_for_name = issued.certificate.names.iter().any(|own| own == self.name);
+        ensure!(is_for_name, "the CA's certificate is for another name");
+        Ok(issued)
     }
 
-    fn save(&mut self, storage: &Storage, issued: Issued) -> anyhow::Result<Certificate> {
+    async fn save(&mut self, storage: &Storage, issued: Issued) -> anyhow::Result<Issued> {
         self.step = Step::Common;
-        storage.save_certificate(self.name, &issued.pem)?;
+        storage.save_certificate(self.name, &issued).await?;
         // An order that is left over is recognised as old at the next renewal.
-        let _ = storage.close_order(self.name);
-        Ok(issued.certificate)
+        let _ = storage.close_order(self.name).await;
+        Ok(issued)
     }
 
     /// Answers the order's challenge, and waits until the CA has validated the name.

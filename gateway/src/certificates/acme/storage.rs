@@ -10,19 +10,19 @@
 //! Every release must read these as they are, and none may move them: operators name `NAME.pem` in other
 //! configurations, and an older release may be running beside this one, or come back.
 
-use std::fs::DirBuilder;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, ensure};
-use evenkeel_config::{AcmeConfig, Certificate};
+use anyhow::Context;
+use evenkeel_config::AcmeConfig;
 use instant_acme::AccountCredentials;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::backoff::Backoffs;
+use super::disk::{Disk, make_private_folder, read_if_present, revalidate};
+use super::issued::Issued;
 use crate::atomic_file;
 
 const ACCOUNT: &str = "account.json";
@@ -31,6 +31,7 @@ const WAITS: &str = "waits.json";
 /// A file that is missing or damaged reads as `None`, and will be replaced. A file that cannot be read is
 /// an error, since it may be sound, and replacing it would spend the CA's allowance.
 pub struct Storage {
+    disk: Disk,
     folder: PathBuf,
     /// The CA's directory URL.
     directory: String,
@@ -60,129 +61,136 @@ struct StoredWaits {
 }
 
 impl Storage {
+    /// Reads through the result see all that other gateways have written before this call.
+    pub async fn open(config: &AcmeConfig, disk: &Disk) -> anyhow::Result<Self> {
+        let (of_host, config) = (Self::of_host(config, disk), config.clone());
+        let chosen = disk.run(move || Ok(Self::choose_folder(&config))).await;
+        let folder = chosen.with_context(|| cannot_read(&of_host.folder))??;
+        Ok(Self { folder, ..of_host })
+    }
+
+    /// The folder that is named for the CA's host, whichever CA on that host has it.
+    pub fn of_host(config: &AcmeConfig, disk: &Disk) -> Self {
+        let [folder, _] = config.storage_folders();
+        Self { disk: disk.clone(), folder, directory: config.directory() }
+    }
+
     /// The first CA on a host has the folder named for that host. Any other gets a folder named for its
-    /// whole directory URL, so that a staging certificate never passes for a real one.
-    pub fn open(config: &AcmeConfig) -> anyhow::Result<Self> {
-        let [of_host, of_url] =
-            config.storage_folders().map(|folder| Self { folder, directory: config.directory() });
-        if of_url.folder.try_exists().with_context(|| cannot_read(&of_url.folder))? {
+    /// whole directory URL, so that a staging certificate never passes for a real one. This blocks.
+    pub fn choose_folder(config: &AcmeConfig) -> anyhow::Result<PathBuf> {
+        let [of_host, of_url] = config.storage_folders();
+        revalidate(&of_host);
+        if of_url.try_exists().with_context(|| cannot_read(&of_url))? {
+            revalidate(&of_url);
             return Ok(of_url);
         }
-        let owner: Option<Owner> = of_host.read_json(ACCOUNT)?;
+        let account = of_host.join(ACCOUNT);
+        let json = read_if_present(&account).with_context(|| cannot_read(&account))?;
+        let owner: Option<Owner> = json.and_then(|json| serde_json::from_slice(&json).ok());
         let is_taken = owner.is_some_and(|owner| owner.directory != config.directory());
         Ok(if is_taken { of_url } else { of_host })
     }
 
-    /// The certificate that the first CA on the same host has issued for `name`. It can serve until this
-    /// CA has issued its own.
-    pub fn stand_in(config: &AcmeConfig, name: &str) -> Option<Certificate> {
-        let [folder, _] = config.storage_folders();
-        Self { folder, directory: config.directory() }.certificate(name).ok()?
-    }
-
+    /// This blocks.
     pub fn remove_abandoned_drafts(config: &AcmeConfig) {
         for folder in config.storage_folders() {
             atomic_file::remove_abandoned_drafts(&folder, |_| true);
         }
     }
 
-    pub fn folder(&self) -> &Path {
-        &self.folder
+    pub async fn certificate(&self, name: &str) -> anyhow::Result<Option<Issued>> {
+        let pem = self.read(&format!("{name}.pem")).await?;
+        Ok(pem.and_then(|pem| Issued::parse(name, String::from_utf8_lossy(&pem).into()).ok()))
     }
 
-    pub fn certificate(&self, name: &str) -> anyhow::Result<Option<Certificate>> {
-        let pem = self.read(&format!("{name}.pem"))?;
-        Ok(pem.and_then(|pem| Certificate::from_pem(Path::new(name), &pem).ok()))
+    pub async fn save_certificate(&self, name: &str, issued: &Issued) -> anyhow::Result<()> {
+        self.write(&format!("{name}.pem"), issued.pem.clone().into()).await
     }
 
-    pub fn save_certificate(&self, name: &str, pem: &str) -> anyhow::Result<()> {
-        self.write(&format!("{name}.pem"), pem.as_bytes())
-    }
-
-    pub fn open_order(&self, name: &str) -> anyhow::Result<Option<OpenOrder>> {
-        let order = self.read_json::<OpenOrder>(&format!("{name}.order"))?;
+    pub async fn open_order(&self, name: &str) -> anyhow::Result<Option<OpenOrder>> {
+        let order = self.read_json::<OpenOrder>(&format!("{name}.order")).await?;
         Ok(order.filter(|order| {
             order.url.parse::<http::Uri>().is_ok() && rcgen::KeyPair::from_pem(&order.key).is_ok()
         }))
     }
 
-    pub fn save_order(&self, name: &str, order: &OpenOrder) -> anyhow::Result<()> {
-        self.write_json(&format!("{name}.order"), order)
+    pub async fn save_order(&self, name: &str, order: &OpenOrder) -> anyhow::Result<()> {
+        self.write_json(&format!("{name}.order"), order).await
     }
 
-    pub fn close_order(&self, name: &str) -> anyhow::Result<()> {
-        self.remove(&format!("{name}.order"))
+    pub async fn close_order(&self, name: &str) -> anyhow::Result<()> {
+        self.remove(&format!("{name}.order")).await
     }
 
-    pub fn account(&self) -> anyhow::Result<Option<AccountCredentials>> {
-        self.read_json(ACCOUNT)
+    pub async fn account(&self) -> anyhow::Result<Option<AccountCredentials>> {
+        self.read_json(ACCOUNT).await
     }
 
-    pub fn save_account(&self, credentials: &AccountCredentials) -> anyhow::Result<()> {
-        self.write_json(ACCOUNT, credentials)
+    pub async fn save_account(&self, credentials: &AccountCredentials) -> anyhow::Result<()> {
+        self.write_json(ACCOUNT, credentials).await
     }
 
-    pub fn backoffs(&self) -> anyhow::Result<Backoffs> {
-        let stored = self.read_json::<StoredWaits>(WAITS)?;
+    pub async fn backoffs(&self) -> anyhow::Result<Backoffs> {
+        let stored = self.read_json::<StoredWaits>(WAITS).await?;
         let own = stored.filter(|stored| stored.directory == self.directory);
         Ok(own.map(|stored| stored.backoffs).unwrap_or_default())
     }
 
-    pub fn save_backoffs(&self, backoffs: Backoffs) -> anyhow::Result<()> {
+    pub async fn save_backoffs(&self, backoffs: Backoffs) -> anyhow::Result<()> {
         if backoffs == Backoffs::default() {
-            return self.remove(WAITS);
+            return self.remove(WAITS).await;
         }
-        self.write_json(WAITS, &StoredWaits { directory: self.directory.clone(), backoffs })
+        self.write_json(WAITS, &StoredWaits { directory: self.directory.clone(), backoffs }).await
     }
 
     /// Call this before asking the CA for anything that would have to be saved.
-    pub fn check_writable(&self) -> anyhow::Result<()> {
-        self.in_folder(|| atomic_file::draft(&self.folder, b"\n").map(drop))
+    pub async fn check_writable(&self) -> anyhow::Result<()> {
+        self.in_folder(|folder| atomic_file::draft(folder, b"\n").map(drop)).await
     }
 
-    fn read(&self, file: &str) -> anyhow::Result<Option<Vec<u8>>> {
+    async fn read(&self, file: &str) -> anyhow::Result<Option<Vec<u8>>> {
         let path = self.folder.join(file);
-        match std::fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            read => read.map(Some).with_context(|| cannot_read(&path)),
-        }
+        let read = self.disk.run(move || read_if_present(&path)).await;
+        read.with_context(|| cannot_read(&self.folder.join(file)))
     }
 
-    fn read_json<T: DeserializeOwned>(&self, file: &str) -> anyhow::Result<Option<T>> {
-        Ok(self.read(file)?.and_then(|json| serde_json::from_slice(&json).ok()))
+    async fn read_json<T: DeserializeOwned>(&self, file: &str) -> anyhow::Result<Option<T>> {
+        Ok(self.read(file).await?.and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
-    fn write(&self, file: &str, bytes: &[u8]) -> anyhow::Result<()> {
-        self.in_folder(|| atomic_file::replace(&self.folder.join(file), bytes))
+    async fn write(&self, file: &str, bytes: Vec<u8>) -> anyhow::Result<()> {
+        let path = self.folder.join(file);
+        self.in_folder(move |_| atomic_file::replace(&path, &bytes)).await
     }
 
-    fn write_json(&self, file: &str, value: &impl Serialize) -> anyhow::Result<()> {
-        self.write(file, &serde_json::to_vec(value)?)
+    async fn write_json(&self, file: &str, value: &impl Serialize) -> anyhow::Result<()> {
+        self.write(file, serde_json::to_vec(value)?).await
     }
 
-    fn remove(&self, file: &str) -> anyhow::Result<()> {
-        self.in_folder(|| match std::fs::remove_file(self.folder.join(file)) {
+    async fn remove(&self, file: &str) -> anyhow::Result<()> {
+        let path = self.folder.join(file);
+        self.in_folder(move |_| match std::fs::remove_file(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             removed => removed,
         })
+        .await
     }
 
-    /// Makes the folder, for this user alone, and then runs `write`.
-    fn in_folder(&self, write: impl FnOnce() -> io::Result<()>) -> anyhow::Result<()> {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.folder);
-        made.and_then(|()| write()).with_context(|| {
-            format!("cannot write in {}; see `acme.storage`", self.folder.display())
-        })
+    /// Makes the folder, and then runs `write`, which is given its path.
+    async fn in_folder(
+        &self,
+        write: impl FnOnce(&Path) -> io::Result<()> + Send + 'static,
+    ) -> anyhow::Result<()> {
+        let folder = self.folder.clone();
+        let call = move || make_private_folder(&folder).and_then(|()| write(&folder));
+        self.disk.run(call).await.with_context(|| cannot_write(&self.folder))
     }
-}
-
-/// Fails unless `pem` is a chain for `name`, with its key.
-pub fn parse_certificate(name: &str, pem: &[u8]) -> anyhow::Result<Certificate> {
-    let certificate = Certificate::from_pem(Path::new(name), pem)?;
-    ensure!(certificate.names.iter().any(|own| own == name), "it is for another name");
-    Ok(certificate)
 }
 
 fn cannot_read(path: &Path) -> String {
     format!("cannot read {}; see `acme.storage`", path.display())
+}
+
+pub fn cannot_write(folder: &Path) -> String {
+    format!("cannot write in {}; see `acme.storage`", folder.display())
 }

@@ -1,0 +1,25 @@
+//! A certificate that has come by ACME.
+
+use std::path::Path;
+
+use evenkeel_config::Certificate;
+
+/// A chain and its key, ready to serve and as they are stored.
+#[derive(Clone)]
+pub struct Issued {
+    pub certificate: Certificate,
+    pub pem: String,
+}
+
+impl Issued {
+    /// Fails unless `pem` holds a chain and its key. `name` is for errors.
+    pub fn parse(name: &str, pem: String) -> anyhow::Result<Self> {
+        Ok(Self { certificate: Certificate::from_pem(Path::new(name), pem.as_bytes())?, pem })
+    }
+
+    /// Whether it is another certificate than `other`, and no older. A CA can issue two in one second.
+    pub fn supersedes(&self, other: &Self) -> bool {
+        let (own, other) = (&self.certificate, &other.certificate);
+        own.key.cert.first() != other.key.cert.first() && !other.is_newer_than(own)
+    }
+}
