@@ -4,6 +4,7 @@ mod backoff;
 mod ca_client;
 mod disk;
 mod failure;
+mod handover;
 mod issued;
 mod managed_name;
 mod order;
@@ -12,17 +13,17 @@ mod storage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use evenkeel_config::{AcmeConfig, Certificate, Config};
 use evenkeel_policy::HttpChallenges;
 use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
-use serde::{Deserialize, Serialize};
 
 use self::backoff::{Backoff, Backoffs};
 use self::disk::Disk;
 use self::failure::{Failure, Scope};
+pub use self::handover::{CertificateHandover, Wait};
 use self::issued::Issued;
 use self::managed_name::ManagedName;
 use self::order::{Challenges, Order};
@@ -48,16 +49,6 @@ struct State {
     names: BTreeMap<String, ManagedName>,
     /// The wait that holds for every name. It is `None` until it has been read from storage.
     all_names: Option<Backoff>,
-}
-
-/// A wait that outlasts a process, as one process tells the next in an upgrade. Storage has the same,
-/// unless it cannot be written or the other process is of an earlier release.
-#[derive(Serialize, Deserialize)]
-pub struct Wait {
-    directory: String,
-    name: String,
-    left: Duration,
-    error: Option<String>,
 }
 
 impl Acme {
@@ -89,36 +80,6 @@ impl Acme {
         let state = self.state.lock();
         let wait_of_all = state.all_names.as_ref().and_then(|all| all.wait(SystemTime::now()));
         state.names.iter().map(|(name, own)| own.status(name, wait_of_all)).collect()
-    }
-
-    pub fn waits(&self) -> Vec<Wait> {
-        let (state, now) = (self.state.lock(), SystemTime::now());
-        let of_all = state.all_names.as_ref().and_then(|backoff| backoff.kept_wait(now));
-        let wait = |(name, own): (&String, &ManagedName)| {
-            Some(Wait {
-                directory: state.settings.as_ref()?.directory(),
-                name: name.clone(),
-                left: own.backoff.kept_wait(now).max(of_all)?,
-                error: own.backoff.error.clone(),
-            })
-        };
-        state.names.iter().filter(|(_, own)| own.needs_certificate()).filter_map(wait).collect()
-    }
-
-    pub async fn resume_waits(&self, waits: Vec<Wait>) {
-        let Some(settings) = self.state.lock().settings.clone().filter(|_| !waits.is_empty())
-        else {
-            return;
-        };
-        for wait in waits.into_iter().filter(|wait| wait.directory == settings.directory()) {
-            if let Some(own) = self.state.lock().names.get_mut(&wait.name)
-                && own.needs_certificate()
-            {
-                own.backoff.hold(wait.left, SystemTime::now());
-                own.backoff.error = wait.error;
-            }
-        }
-        self.save_backoffs(&settings).await;
     }
 
     /// Orders a certificate for the next name that needs one. Returns whether there was such a name.

@@ -34,7 +34,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interes
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::timeout;
 
-use crate::certificates::{TicketKeys, Wait};
+use crate::certificates::{CertificateHandover, TicketKeys, Wait};
 use crate::jwks::{KeyHandover, KeyReaders};
 use crate::server::listen::open_listeners::OpenListeners;
 use crate::shared_state::{Readiness, SharedState};
@@ -54,6 +54,8 @@ struct UpgradeState {
     splits: Vec<SplitOverride>,
     #[serde(default)]
     acme_waits: Vec<Wait>,
+    #[serde(default)]
+    acme_certificates: CertificateHandover,
     #[serde(default)]
     keys: KeyHandover,
     #[serde(default)]
@@ -132,11 +134,20 @@ impl Predecessor {
     ) -> anyhow::Result<()> {
         let emptied =
             UpgradeState { is_starting: self.state.is_starting, ..UpgradeState::default() };
-        let UpgradeState { pools, overrides, splits, acme_waits, keys, ticket_keys, .. } =
-            std::mem::replace(&mut self.state, emptied);
+        let UpgradeState {
+            pools,
+            overrides,
+            splits,
+            acme_waits,
+            acme_certificates,
+            keys,
+            ticket_keys,
+            ..
+        } = std::mem::replace(&mut self.state, emptied);
         let working = pools.iter().filter(|(_, state)| state.has_backends());
         let working = working.map(|(name, _)| name.clone()).collect();
-        shared.acme.resume_waits(acme_waits).await;
+        shared.acme.take_over_certificates(acme_certificates);
+        shared.acme.resume_waits(acme_waits);
         shared.ticket_file.inherit(ticket_keys).await;
         let own = &shared.generation().pools.clone();
         shared.overrides.replace(overrides);
@@ -281,6 +292,7 @@ async fn hand_over(
         overrides,
         splits: shared.split_overrides(),
         acme_waits,
+        acme_certificates: shared.acme.hand_over_certificates(),
         keys: KeyHandover::of(&shared.generation().policy.router),
         ticket_keys: shared.ticket_file.keys().map(Arc::unwrap_or_clone),
         is_starting,
