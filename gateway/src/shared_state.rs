@@ -180,7 +180,7 @@ impl SharedState {
         let renew = async {
             loop {
                 let config = self.generation().config.clone();
-                if !self.acme.order_next(&config).await {
+                if !self.acme.work_once(&config).await {
                     tokio::time::sleep(CERTIFICATE_INTERVAL).await;
                 }
             }

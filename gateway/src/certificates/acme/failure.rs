@@ -37,6 +37,10 @@ pub enum Step {
 }
 
 impl Failure {
+    pub fn of_storage(error: &anyhow::Error) -> Self {
+        Self::new(error, "", Step::Common, LastAnswer::default())
+    }
+
     pub fn new(error: &anyhow::Error, name: &str, step: Step, last: LastAnswer) -> Self {
         let is_about_name = problem_of(error).is_some_and(|problem| is_about(problem, name));
         let is_limit =

@@ -63,15 +63,21 @@ impl Acme {
         else {
             return;
         };
+        let mut names = Vec::new();
         for wait in waits.into_iter().filter(|wait| wait.directory == settings.directory()) {
             if let Some(own) = self.state.lock().names.get_mut(&wait.name)
                 && own.needs_certificate()
             {
                 own.backoff.hold(wait.left, SystemTime::now());
                 own.backoff.error = wait.error;
+                names.push(wait.name);
             }
         }
-        let acme = self.clone();
-        tokio::spawn(async move { acme.save_backoffs(&settings).await });
+        let (acme, disk) = (self.clone(), self.state.lock().disk.clone());
+        tokio::spawn(async move {
+            if let Ok(Some(lease)) = acme.contender.try_take(&settings, &disk).await {
+                let _ = lease.hold_during(acme.save_backoffs(&settings, &disk, &names)).await;
+            }
+        });
     }
 }

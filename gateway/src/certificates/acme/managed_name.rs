@@ -12,7 +12,9 @@ use super::storage::Storage;
 use crate::certificates::status::{AcmeState, AcmeStatus, CertificateStatus, Validity, rfc_3339};
 
 /// How often storage is read for a name that needs a certificate, which another gateway may have got.
-const READ_INTERVAL: Duration = Duration::from_secs(5);
+const READ_INTERVAL: Duration = Duration::from_secs(2);
+/// How often it is read for any other name, which a gateway with another clock may have renewed.
+const IDLE_READ_INTERVAL: Duration = Duration::from_secs(30);
 /// Bounds on the wait after a certificate that is due for renewal on arrival. Let's Encrypt allows five
 /// for the same name in a week.
 const MIN_REORDER_PAUSE: Duration = Duration::from_secs(3_600);
@@ -76,7 +78,9 @@ impl ManagedName {
     }
 
     pub fn is_to_be_read(&self) -> bool {
-        self.needs_certificate() && self.read_at.is_none_or(|at| at.elapsed() >= READ_INTERVAL)
+        let is_waiting = self.needs_certificate() || self.read_error.is_some();
+        let interval = if is_waiting { READ_INTERVAL } else { IDLE_READ_INTERVAL };
+        self.read_at.is_none_or(|at| at.elapsed() >= interval)
     }
 
     pub fn is_to_be_ordered(&self, now: SystemTime) -> bool {
@@ -132,14 +136,24 @@ impl ManagedName {
             }
         };
         self.read_error = None;
-        if !std::mem::replace(&mut self.is_loaded, true) {
-            self.backoff = backoff;
+        let was_loaded = std::mem::replace(&mut self.is_loaded, true);
+        if !was_loaded {
+            self.backoff = backoff.clone();
+        }
+        if self.backoff.join_wait(&backoff, SystemTime::now()) {
+            self.backoff.failures = backoff.failures;
+            self.backoff.error = backoff.error;
+        } else if self.backoff.error.is_none() {
+            self.backoff.error = backoff.error;
         }
         let own = self.issued.as_ref().filter(|_| self.is_from_this_ca);
         if let Some(stored) = issued.filter(|stored| own.is_none_or(|own| stored.supersedes(own))) {
             let warning = stored.certificate.validity_warning(Utc::now().timestamp());
             if let Some(warning) = warning.filter(|_| is_due(&stored.certificate)) {
                 tracing::warn!(name, "{warning}");
+            }
+            if was_loaded {
+                tracing::info!(name, "serving the certificate that has appeared in `acme.storage`");
             }
             self.issued = Some(stored);
             self.is_from_this_ca = true;

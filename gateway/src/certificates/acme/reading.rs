@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use evenkeel_config::{AcmeConfig, Config};
 use tokio::time::timeout;
@@ -90,7 +90,8 @@ impl Acme {
         let mut opened = open.await.map_err(|error| format!("{error:#}"));
         if let Ok((backoffs, _)) = &opened {
             self.change(settings, |state| {
-                state.all_names.get_or_insert_with(|| backoffs.all_names.clone());
+                let own = state.all_names.get_or_insert_with(|| backoffs.all_names.clone());
+                own.join_wait(&backoffs.all_names, SystemTime::now());
             });
         }
         for name in names {

@@ -6,6 +6,7 @@
 //! | `NAME.pem` | a name's chain and key |
 //! | `NAME.order` | an order whose certificate has not been saved, with its key |
 //! | `waits.json` | the failures so far, and how long orders must wait; absent if there are none |
+//! | `lease/` | which gateway may write the other files; only in the folder that is named for the host |
 //!
 //! Every release must read these as they are, and none may move them: operators name `NAME.pem` in other
 //! configurations, and an older release may be running beside this one, or come back.
@@ -137,7 +138,7 @@ impl Storage {
     }
 
     pub async fn save_backoffs(&self, backoffs: Backoffs) -> anyhow::Result<()> {
-        if backoffs == Backoffs::default() {
+        if backoffs.all_names.is_clear() && backoffs.by_name.is_empty() {
             return self.remove(WAITS).await;
         }
         self.write_json(WAITS, &StoredWaits { directory: self.directory.clone(), backoffs }).await
