@@ -8,7 +8,7 @@ mod status;
 mod ticket_file;
 mod ticket_keys;
 
-pub use self::acme::{ACME_PROTOCOL, Acme, CertificateHandover, Storage, Wait};
+pub use self::acme::{ACME_PROTOCOL, Acme, CertificateHandover, Challenges, Storage, Wait};
 pub use self::listener_certificates::ListenerCertificates;
 pub use self::revocations::{RevocationWatch, Revocations};
 pub use self::status::{AcmeState, CertificateStatus, Validity};

@@ -1,10 +1,11 @@
 //! Certificates by ACME. This file has what listeners and the admin API ask of them.
 //!
 //! Gateways that share `acme.storage` act as one. Whichever holds the `lease` talks to the CA (`upkeep`) and
-//! writes to `storage`, and all of them take up what it has written (`reading`).
+//! writes to `storage`, and all of them take up what it has written (`reading`, `challenges`).
 
 mod backoff;
 mod ca_client;
+mod challenges;
 mod disk;
 mod failure;
 mod handover;
@@ -21,16 +22,14 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use evenkeel_config::{AcmeConfig, Certificate};
-use evenkeel_policy::HttpChallenges;
 use parking_lot::Mutex;
-use rustls::sign::CertifiedKey;
 
 use self::backoff::Backoff;
+pub use self::challenges::Challenges;
 use self::disk::Disk;
 pub use self::handover::{CertificateHandover, Wait};
 use self::lease::Contender;
 use self::managed_name::ManagedName;
-use self::order::Challenges;
 pub use self::storage::Storage;
 use super::status::CertificateStatus;
 
@@ -43,7 +42,7 @@ pub const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
 pub struct Acme {
     /// Handshakes take this lock, so it is never held while storage or the CA is waited for.
     state: Mutex<State>,
-    challenges: Challenges,
+    pub challenges: Arc<Challenges>,
     contender: Contender,
 }
 
@@ -59,14 +58,6 @@ struct State {
 impl Acme {
     pub fn certificate(&self, name: &str) -> Option<Certificate> {
         self.state.lock().names.get(name)?.certificate().cloned()
-    }
-
-    pub fn http_challenges(&self) -> Arc<HttpChallenges> {
-        self.challenges.http.clone()
-    }
-
-    pub(super) fn challenge_certificate(&self, name: &str) -> Option<Arc<CertifiedKey>> {
-        self.challenges.tls.lock().clone().filter(|(own, _)| own == name).map(|(_, key)| key)
     }
 
     pub fn is_failing(&self, name: &str) -> bool {

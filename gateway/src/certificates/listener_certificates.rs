@@ -205,8 +205,11 @@ impl ResolvesServerCert for ListenerCertificates {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let name = hello.server_name().unwrap_or_default();
         let is_from_acme = self.acme_names.contains(name);
-        if is_from_acme && hello.alpn().is_some_and(|offered| offered.eq([ACME_PROTOCOL])) {
-            return self.acme.challenge_certificate(name);
+        if !self.acme_names.is_empty()
+            && hello.alpn().is_some_and(|offered| offered.eq([ACME_PROTOCOL]))
+        {
+            // The name may be one that so far only another gateway's configuration has.
+            return self.acme.challenges.certificate(name);
         }
         let issued = if is_from_acme { self.acme.certificate(name) } else { None };
         let index = self.index.load();

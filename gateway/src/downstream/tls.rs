@@ -15,7 +15,9 @@ use tokio_rustls::server::{StartHandshake, TlsStream};
 use super::client_expiry::{ClientExpiry, Expiring};
 use super::hello::Hello;
 use super::shared_tickets::SharedTickets;
-use crate::certificates::{ACME_PROTOCOL, Acme, ListenerCertificates, Revocations, TicketFile};
+use crate::certificates::{
+    ACME_PROTOCOL, Acme, Challenges, ListenerCertificates, Revocations, TicketFile,
+};
 
 /// For TLS 1.2 clients that take no ticket; rustls's default.
 const SESSIONS: usize = 256;
@@ -58,6 +60,8 @@ impl Resumption {
 pub struct Handshaker {
     acceptor: TlsAcceptor,
     revocations: Option<Arc<Revocations>>,
+    /// `None` unless the listener has names in `acme`.
+    challenges: Option<Arc<Challenges>>,
 }
 
 impl Handshaker {
@@ -85,7 +89,7 @@ impl Handshaker {
         let offers_only_acme = config.alpn_protocols == [ACME_PROTOCOL];
         let hello = match hello {
             Some(hello) => hello,
-            None if offers_only_acme => Hello::read(&socket, MAX_HELLO_BYTES).await?,
+            None if self.challenges.is_some() => Hello::read(&socket, MAX_HELLO_BYTES).await?,
             None => return self.accept(socket).await,
         };
         let accepted = hello.parsed.map_err(|(error, mut alert)| {
@@ -93,10 +97,13 @@ impl Handshaker {
             let _ = alert.write_all(&mut bytes).and_then(|()| socket.try_write(&bytes));
             io::Error::new(io::ErrorKind::InvalidData, error)
         })?;
+        let is_from_ca = accepted.client_hello().alpn().into_iter().flatten().eq([ACME_PROTOCOL]);
+        if is_from_ca && let Some(refresh) = self.challenges.as_ref().and_then(Challenges::refresh)
+        {
+            refresh.await;
+        }
         // rustls refuses a client that shares none of the listener's protocols, and a TCP listener takes any.
-        let is_from_ca =
-            || accepted.client_hello().alpn().into_iter().flatten().eq([ACME_PROTOCOL]);
-        if offers_only_acme && !is_from_ca() {
+        if offers_only_acme && !is_from_ca {
             Arc::make_mut(&mut config).alpn_protocols.clear();
         }
         let handshake =
@@ -158,8 +165,9 @@ impl Tls {
         let for_acme = (!tls.acme.is_empty()).then_some(ACME_PROTOCOL);
         config.alpn_protocols = protocols.iter().copied().chain(for_acme).map(Vec::from).collect();
         (config.ticketer, config.session_storage) = resumption.stores(tls, ticket_file);
+        let challenges = for_acme.map(|_| acme.challenges.clone());
         Ok(Self {
-            acceptor: Handshaker { acceptor: Arc::new(config).into(), revocations },
+            acceptor: Handshaker { acceptor: Arc::new(config).into(), revocations, challenges },
             certificates,
             admission: tls.admission,
             resumption,

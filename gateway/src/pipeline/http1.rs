@@ -8,7 +8,7 @@ use std::task::{Poll, ready};
 
 use bytes::{Buf, BytesMut};
 use evenkeel_policy::message::RequestHead;
-use evenkeel_policy::{DownstreamPeer, Refusal};
+use evenkeel_policy::{DownstreamPeer, HttpChallenges, Refusal};
 use http::{Method, Version};
 use httparse::{Header, Status};
 use percent_encoding::{AsciiSet, percent_encode};
@@ -37,6 +37,12 @@ impl Pipeline {
     ) -> Option<()> {
         let mut timer = Timer::default();
         loop {
+            if is_challenge(&input)
+                && let Some(refresh) = self.shared.acme.challenges.refresh()
+            {
+                socket.connection().head_has_begun();
+                refresh.await;
+            }
             let Some((request, start)) =
                 self.take_request(&mut input, socket.connection(), peer, max_head_bytes)
             else {
@@ -147,6 +153,12 @@ impl Pipeline {
         ScopeGuard::into_inner(guard);
         Some(())
     }
+}
+
+/// Whether `input` begins as a CA's request for an HTTP-01 challenge does.
+#[inline]
+fn is_challenge(input: &[u8]) -> bool {
+    input.strip_prefix(b"GET ").is_some_and(|target| target.starts_with(HttpChallenges::PATH))
 }
 
 /// `input` with its target percent-encoded, if that is not UTF-8 as `httparse` needs.

@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::{Bytes, BytesMut};
 use evenkeel_policy::message::{Fields, RequestHead};
-use evenkeel_policy::{DownstreamPeer, Refusal};
+use evenkeel_policy::{DownstreamPeer, HttpChallenges, Refusal};
 use h2::server::{Builder, SendResponse};
 use h2::{Reason, RecvStream};
 
@@ -99,7 +99,7 @@ impl Http2Connection {
                         h2.abrupt_shutdown(Reason::ENHANCE_YOUR_CALM);
                         has_sent_goaway = true;
                     }
-                    self.dispatch(request, respond);
+                    self.dispatch_when_routable(request, respond);
                 }
             }
         }
@@ -123,6 +123,25 @@ impl Http2Connection {
             if accepted.is_ready() || !windows.adjust(cx, h2, self.totals.unread_bytes()) {
                 return accepted;
             }
+        }
+    }
+
+    /// A request for an ACME challenge may have to wait until the answers have been read from storage.
+    fn dispatch_when_routable(
+        self: &Arc<Self>,
+        request: http::Request<RecvStream>,
+        respond: SendResponse<Bytes>,
+    ) {
+        if request.uri().path().as_bytes().starts_with(HttpChallenges::PATH)
+            && let Some(refresh) = self.pipeline.shared.acme.challenges.refresh()
+        {
+            let this = self.clone();
+            tokio::spawn(async move {
+                refresh.await;
+                this.dispatch(request, respond);
+            });
+        } else {
+            self.dispatch(request, respond);
         }
     }
 

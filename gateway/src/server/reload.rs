@@ -228,7 +228,8 @@ impl Reloader {
             access_log: access_log.clone().map(|log| log as Arc<dyn AccessLog>),
             tracer: self.tracer(&config, &previous),
         };
-        policy.router.challenges = config.acme.as_ref().map(|_| self.shared.acme.http_challenges());
+        policy.router.challenges =
+            config.acme.as_ref().map(|_| self.shared.acme.challenges.http.clone());
         let pools = pools.iter().map(|(name, running)| (name.clone(), running.pool.clone()));
         Ok(Generation {
             config,

@@ -7,21 +7,20 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use evenkeel_config::{AcmeConfig, crypto_provider};
-use evenkeel_policy::HttpChallenges;
+use evenkeel_config::AcmeConfig;
 use instant_acme::{
     Account, AccountCredentials, AuthorizationStatus, ChallengeStatus, ChallengeType,
     ExternalAccountKey, Identifier, NewAccount, NewOrder, OrderStatus, RetryPolicy,
 };
 use parking_lot::Mutex;
-use rcgen::{CertificateParams, CustomExtension, DistinguishedName, KeyPair};
-use rustls::sign::CertifiedKey;
+use rcgen::{CertificateParams, DistinguishedName, KeyPair};
 
 use super::ca_client::{CaClient, LastAnswer};
+use super::challenges;
 use super::disk::Disk;
 use super::failure::{Failure, Scope, Step, is_problem};
 use super::issued::Issued;
-use super::storage::{OpenOrder, Storage};
+use super::storage::{Challenge, OpenOrder, Proof, Storage};
 
 const ORDER_TIMEOUT: Duration = Duration::from_secs(300);
 const POLLS: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs(120));
@@ -29,20 +28,11 @@ const POLLS: RetryPolicy = RetryPolicy::new().timeout(Duration::from_secs(120));
 /// Encrypt allows five for the same name in a week.
 const FETCH_PERIOD: Duration = Duration::from_secs(2 * 86_400);
 
-/// The answers that listeners give to the CA while it validates a name.
-#[derive(Default)]
-pub struct Challenges {
-    pub http: Arc<HttpChallenges>,
-    /// A name, and the certificate that proves it by TLS-ALPN-01.
-    pub tls: Mutex<Option<(String, Arc<CertifiedKey>)>>,
-}
-
 /// One attempt to get a certificate for one name.
 pub struct Order<'a> {
     settings: &'a AcmeConfig,
     disk: &'a Disk,
     name: &'a str,
-    challenges: &'a Challenges,
     /// HTTP-01, and not TLS-ALPN-01.
     by_http: bool,
     step: Step,
@@ -50,22 +40,8 @@ pub struct Order<'a> {
 }
 
 impl<'a> Order<'a> {
-    pub fn new(
-        settings: &'a AcmeConfig,
-        disk: &'a Disk,
-        name: &'a str,
-        challenges: &'a Challenges,
-        by_http: bool,
-    ) -> Self {
-        Self {
-            settings,
-            disk,
-            name,
-            challenges,
-            by_http,
-            step: Step::Common,
-            last_answer: Arc::default(),
-        }
+    pub fn new(settings: &'a AcmeConfig, disk: &'a Disk, name: &'a str, by_http: bool) -> Self {
+        Self { settings, disk, name, by_http, step: Step::Common, last_answer: Arc::default() }
     }
 
     pub async fn run(mut self) -> Result<Issued, Failure> {
@@ -75,8 +51,9 @@ impl<'a> Order<'a> {
             .map_err(|error| Failure::new(&error, self.name, self.step, *self.last_answer.lock()));
         // A CA whose API has failed may still be validating, and a missing answer would count as a failure.
         if !result.as_ref().is_err_and(|failure| failure.scope == Scope::AllNames) {
-            self.challenges.http.clear();
-            self.challenges.tls.lock().take();
+            // An answer that is left over proves nothing to anyone, and the next ones push it out.
+            let storage = Storage::of_host(self.settings, self.disk);
+            let _ = challenges::withdraw(&storage, self.name).await;
         }
         result
     }
@@ -246,12 +223,15 @@ impl<'a> Order<'a> {
                 .challenge(kind)
                 .with_context(|| format!("the CA does not offer {}", self.label()))?;
             let answer = challenge.key_authorization();
-            if self.by_http {
-                self.challenges.http.insert(&challenge.token, answer.as_str());
+            let proof = if self.by_http {
+                Proof::Http { token: challenge.token.clone(), answer: answer.as_str().into() }
             } else {
-                let certificate = challenge_certificate(self.name, answer.digest().as_ref())?;
-                *self.challenges.tls.lock() = Some((self.name.into(), certificate));
-            }
+                Proof::TlsAlpn { digest: answer.digest().as_ref().try_into()? }
+            };
+            self.step = Step::Common;
+            let storage = Storage::of_host(self.settings, self.disk);
+            challenges::publish(&storage, Challenge { name: self.name.into(), proof }).await?;
+            self.step = Step::ForTheName;
             if challenge.status == ChallengeStatus::Pending {
                 challenge.set_ready().await?;
             }
@@ -280,12 +260,4 @@ fn check_profile(account: &Account, profile: &str) -> anyhow::Result<()> {
     offered.sort_unstable();
     let offered = if offered.is_empty() { "none".into() } else { offered.join(", ") };
     bail!("the CA has no profile {profile:?}, which `acme.profile` names; it offers {offered}")
-}
-
-fn challenge_certificate(name: &str, digest: &[u8]) -> anyhow::Result<Arc<CertifiedKey>> {
-    let (mut params, key) = (CertificateParams::new([name.into()])?, KeyPair::generate()?);
-    params.custom_extensions.push(CustomExtension::new_acme_identifier(digest));
-    let certificate = params.self_signed(&key)?;
-    let signer = crypto_provider().key_provider.load_private_key(key.into())?;
-    Ok(Arc::new(CertifiedKey::new(vec![certificate.into()], signer)))
 }

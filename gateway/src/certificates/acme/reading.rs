@@ -21,6 +21,7 @@ impl Acme {
     /// Takes the names of `config`, with what storage has for them. Call it before they are served. If
     /// storage is slow or hangs, this returns early, and the certificates are served once they are read.
     pub async fn follow(self: &Arc<Self>, config: &Config) {
+        self.challenges.follow(config.acme.as_ref());
         let is_new_ca = self.take_names(config);
         let (acme, settings) = (self.clone(), config.acme.clone().filter(|_| is_new_ca));
         let mut reading = tokio::spawn(async move {

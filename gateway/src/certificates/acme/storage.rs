@@ -6,7 +6,10 @@
 //! | `NAME.pem` | a name's chain and key |
 //! | `NAME.order` | an order whose certificate has not been saved, with its key |
 //! | `waits.json` | the failures so far, and how long orders must wait; absent if there are none |
-//! | `lease/` | which gateway may write the other files; only in the folder that is named for the host |
+//! | `challenges.json` | the answers that the CA may ask for; absent if there are none |
+//! | `lease/` | which gateway may write the other files |
+//!
+//! The last two are always in the folder that is named for the CA's host.
 //!
 //! Every release must read these as they are, and none may move them: operators name `NAME.pem` in other
 //! configurations, and an older release may be running beside this one, or come back.
@@ -27,6 +30,7 @@ use super::issued::Issued;
 use crate::atomic_file;
 
 const ACCOUNT: &str = "account.json";
+const CHALLENGES: &str = "challenges.json";
 const WAITS: &str = "waits.json";
 
 /// A file that is missing or damaged reads as `None`, and will be replaced. A file that cannot be read is
@@ -45,6 +49,22 @@ pub struct OpenOrder {
     /// The certificate's private key, in PEM.
     pub key: String,
     pub placed: SystemTime,
+}
+
+/// A name that the CA is validating, and the answer that it expects.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Challenge {
+    pub name: String,
+    pub proof: Proof,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum Proof {
+    #[serde(rename = "http-01")]
+    Http { token: String, answer: String },
+    /// The digest is the SHA-256 of the key authorization.
+    #[serde(rename = "tls-alpn-01")]
+    TlsAlpn { digest: [u8; 32] },
 }
 
 /// The part of `account.json` that says whose folder it is in.
@@ -142,6 +162,24 @@ impl Storage {
             return self.remove(WAITS).await;
         }
         self.write_json(WAITS, &StoredWaits { directory: self.directory.clone(), backoffs }).await
+    }
+
+    pub async fn challenges(&self) -> anyhow::Result<Vec<Challenge>> {
+        Ok(self.read_json(CHALLENGES).await?.unwrap_or_default())
+    }
+
+    /// Reads the challenges that are in `folder` at this moment. This blocks.
+    pub fn read_challenges(folder: &Path) -> io::Result<Vec<Challenge>> {
+        revalidate(folder);
+        let json = read_if_present(&folder.join(CHALLENGES))?;
+        Ok(json.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default())
+    }
+
+    pub async fn save_challenges(&self, all: &[Challenge]) -> anyhow::Result<()> {
+        if all.is_empty() {
+            return self.remove(CHALLENGES).await;
+        }
+        self.write_json(CHALLENGES, &all).await
     }
 
     /// Call this before asking the CA for anything that would have to be saved.

@@ -59,7 +59,7 @@ impl Acme {
 
     async fn run(&self, job: Job, config: &Config, settings: &AcmeConfig, disk: &Disk) {
         let by_http = is_by_http(config, job.failures);
-        let result = Order::new(settings, disk, &job.name, &self.challenges, by_http).run().await;
+        let result = Order::new(settings, disk, &job.name, by_http).run().await;
         self.change(settings, |state| state.record_order(&job.name, result));
         self.save_backoffs(settings, disk, &[job.name]).await;
     }

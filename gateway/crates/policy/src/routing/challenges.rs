@@ -14,19 +14,23 @@ use crate::routing::route::{Route, RouteState};
 pub struct HttpChallenges(Mutex<HashMap<Vec<u8>, ShardedArc<Route>>>);
 
 impl HttpChallenges {
-    pub fn insert(&self, token: &str, answer: &str) {
-        let mut config = RouteConfig::default();
-        config.action = Action::Respond(Page::with_text(answer.into()));
-        let route = Route::new(&config, &ErrorPages::new(), &HashMap::new(), RouteState::default());
-        self.0.lock().insert(token.into(), Arc::new(route).into());
-    }
+    /// How the path of every challenge begins. The token follows.
+    pub const PATH: &[u8] = b"/.well-known/acme-challenge/";
 
-    pub fn clear(&self) {
-        self.0.lock().clear();
+    /// Takes the tokens that are to be answered from now on, each with its answer.
+    pub fn replace(&self, answers: Vec<(String, String)>) {
+        let route = |(token, answer): (String, String)| {
+            let mut config = RouteConfig::default();
+            config.action = Action::Respond(Page::with_text(answer));
+            let route =
+                Route::new(&config, &ErrorPages::new(), &HashMap::new(), RouteState::default());
+            (token.into(), Arc::new(route).into())
+        };
+        *self.0.lock() = answers.into_iter().map(route).collect();
     }
 
     pub(crate) fn route(&self, target: &[u8]) -> Option<LocalRef<Route>> {
-        let token = target.strip_prefix(b"/.well-known/acme-challenge/")?;
+        let token = target.strip_prefix(Self::PATH)?;
         self.0.lock().get(token).map(ShardedArc::local_ref)
     }
 }
