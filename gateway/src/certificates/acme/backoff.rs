@@ -11,7 +11,7 @@ const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const HOUR: Duration = Duration::from_secs(3_600);
 const DAY: Duration = Duration::from_secs(86_400);
 /// The longest wait that a CA can ask for. Let's Encrypt's limits last a week.
-const MAX_WAIT: Duration = Duration::from_secs(7 * 86_400);
+pub const MAX_WAIT: Duration = Duration::from_secs(7 * 86_400);
 /// How much of a name's pause outlasts a restart. Let's Encrypt allows a name five failed validations an
 /// hour, so a gateway that keeps restarting stays under that, and one that has been mended soon tries.
 const MAX_KEPT_PAUSE: Duration = Duration::from_secs(15 * 60);

@@ -8,12 +8,14 @@ use anyhow::{anyhow, bail};
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use evenkeel_config::AcmeConfig;
-use http::StatusCode;
-use http::header::RETRY_AFTER;
+use http::header::{DATE, RETRY_AFTER};
+use http::response::Parts;
+use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use instant_acme::{BodyWrapper, BytesResponse, HttpClient};
 use parking_lot::Mutex;
 
+use super::backoff::MAX_WAIT;
 use crate::upstream::{client_builder, without_url};
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
@@ -44,6 +46,31 @@ impl CaClient {
         }
         Ok(Self { http: builder.build()?, last })
     }
+
+    async fn call(&self, request: http::Request<Bytes>) -> anyhow::Result<(Parts, Bytes)> {
+        *self.last.lock() = LastAnswer::default();
+        let is_post = request.method() == http::Method::POST;
+        let response = (self.http.execute(request.try_into()?).await)
+            .map_err(|error| anyhow!("cannot reach the CA: {}", without_url(error)))?;
+        let (mut parts, body) = http::Response::from(response).into_parts();
+        let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
+        let body = body.map_err(|error| anyhow!(error))?.to_bytes();
+        self.last.lock().status = Some(parts.status);
+        // The library would go by this machine's clock, and would panic on a huge number.
+        let wait = retry_after(&parts.headers);
+        parts.headers.remove(RETRY_AFTER);
+        parts.headers.extend(wait.map(|wait| (RETRY_AFTER, HeaderValue::from(wait.as_secs()))));
+        if parts.status.as_u16() >= 400 {
+            self.last.lock().retry_after = wait;
+            // The library reads a problem only from the answer to a POST, and an outage is often told in HTML.
+            let problem = serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
+            if !is_post || !problem.is_object() {
+                let detail = problem["detail"].as_str().map(|detail| format!(": {detail}"));
+                bail!("the CA answered {}{}", parts.status, detail.unwrap_or_default());
+            }
+        }
+        Ok((parts, body))
+    }
 }
 
 impl HttpClient for CaClient {
@@ -51,40 +78,47 @@ impl HttpClient for CaClient {
         &self,
         request: http::Request<BodyWrapper<Bytes>>,
     ) -> Pin<Box<dyn Future<Output = Result<BytesResponse, instant_acme::Error>> + Send>> {
-        let Self { http: client, last } = self.clone();
+        let client = self.clone();
         let call = async move {
-            *last.lock() = LastAnswer::default();
             let (head, body) = request.into_parts();
-            let is_post = head.method == http::Method::POST;
-            let request =
-                http::Request::from_parts(head, body.collect().await?.to_bytes()).try_into()?;
-            let response = client
-                .execute(request)
-                .await
-                .map_err(|error| anyhow!("cannot reach the CA: {}", without_url(error)))?;
-            let (parts, body) = http::Response::from(response).into_parts();
-            let body = Limited::new(body, MAX_ANSWER_BYTES).collect().await;
-            let body = body.map_err(|error| anyhow!(error))?.to_bytes();
-            last.lock().status = Some(parts.status);
-            if parts.status.as_u16() >= 400 {
-                last.lock().retry_after =
-                    parts.headers.get(RETRY_AFTER).and_then(|value| wait_of(value.to_str().ok()?));
-                // The library reads a problem only from the answer to a POST, and an outage is often told in HTML.
-                let problem =
-                    serde_json::from_slice::<serde_json::Value>(&body).unwrap_or_default();
-                if !is_post || !problem.is_object() {
-                    let detail = problem["detail"].as_str().map(|detail| format!(": {detail}"));
-                    bail!("the CA answered {}{}", parts.status, detail.unwrap_or_default());
-                }
-            }
+            let request = http::Request::from_parts(head, body.collect().await?.to_bytes());
+            let (parts, body) = client.call(request).await?;
             anyhow::Ok(BytesResponse { parts, body: Box::new(body) })
         };
         Box::pin(async { call.await.map_err(|error| instant_acme::Error::Other(error.into())) })
     }
 }
 
-/// `Retry-After` has seconds or a date.
-fn wait_of(value: &str) -> Option<Duration> {
-    let until = || (DateTime::parse_from_rfc2822(value).ok()?.to_utc() - Utc::now()).to_std().ok();
-    value.trim().parse().ok().map(Duration::from_secs).or_else(until)
+/// `Retry-After` has seconds or a date. A date is by the CA's clock, which `Date` gives.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = |name| headers.get(name)?.to_str().ok();
+    let date = |name| Some(DateTime::parse_from_rfc2822(text(name)?).ok()?.to_utc());
+    let wait = match text(RETRY_AFTER)?.trim().parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => {
+            (date(RETRY_AFTER)? - date(DATE).unwrap_or_else(Utc::now)).to_std().unwrap_or_default()
+        }
+    };
+    Some(wait.min(MAX_WAIT))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_goes_by_the_cas_clock_and_is_bounded() {
+        for (value, seconds) in [
+            ("120", Some(120)),
+            ("Mon, 01 Jan 2001 01:00:00 GMT", Some(3_600)),
+            ("Sun, 31 Dec 2000 00:00:00 GMT", Some(0)),
+            ("18446744073709551615", Some(MAX_WAIT.as_secs())),
+            ("soon", None),
+        ] {
+            let fields = [(DATE, "Mon, 01 Jan 2001 00:00:00 GMT"), (RETRY_AFTER, value)];
+            let headers = fields.map(|(name, text)| (name, HeaderValue::from_static(text)));
+            let wait = retry_after(&HeaderMap::from_iter(headers));
+            assert_eq!(wait, seconds.map(Duration::from_secs), "{value}");
+        }
+    }
 }
