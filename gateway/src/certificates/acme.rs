@@ -14,6 +14,7 @@ mod lease;
 mod managed_name;
 mod order;
 mod reading;
+mod renewal;
 mod storage;
 mod upkeep;
 
@@ -53,6 +54,8 @@ struct State {
     names: BTreeMap<String, ManagedName>,
     /// The wait that holds for every name. It is `None` until it has been read from storage.
     all_names: Option<Backoff>,
+    /// The pause in asking for renewal information, after the CA or the storage has failed.
+    checks: Backoff,
 }
 
 impl Acme {

@@ -4,16 +4,17 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use evenkeel_config::AcmeConfig;
-use http::header::{DATE, RETRY_AFTER};
+use http::header::{DATE, RETRY_AFTER, USER_AGENT};
 use http::response::Parts;
 use http::{HeaderMap, HeaderValue, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use instant_acme::{BodyWrapper, BytesResponse, HttpClient};
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 
 use super::backoff::MAX_WAIT;
 use crate::upstream::{client_builder, without_url};
@@ -45,6 +46,18 @@ impl CaClient {
             builder = builder.tls_certs_only(roots.collect::<Result<Vec<_>, _>>()?);
         }
         Ok(Self { http: builder.build()?, last })
+    }
+
+    /// Gives the JSON at `url`, and the answer's `Retry-After`.
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        url: &str,
+    ) -> anyhow::Result<(T, Option<Duration>)> {
+        let agent = concat!("evenkeel/", env!("CARGO_PKG_VERSION"));
+        let request = http::Request::get(url).header(USER_AGENT, agent).body(Bytes::new())?;
+        let (parts, body) = self.call(request).await?;
+        let value = serde_json::from_slice(&body).context("the CA's answer is unusable")?;
+        Ok((value, retry_after(&parts.headers)))
     }
 
     async fn call(&self, request: http::Request<Bytes>) -> anyhow::Result<(Parts, Bytes)> {

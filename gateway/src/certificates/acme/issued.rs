@@ -3,18 +3,28 @@
 use std::path::Path;
 
 use evenkeel_config::Certificate;
+use instant_acme::CertificateIdentifier;
 
 /// A chain and its key, ready to serve and as they are stored.
 #[derive(Clone)]
 pub struct Issued {
     pub certificate: Certificate,
     pub pem: String,
+    /// What the CA knows it by in renewal information. `None` if it does not name its issuer's key.
+    pub id: Option<CertificateIdentifier<'static>>,
 }
 
 impl Issued {
     /// Fails unless `pem` holds a chain and its key. `name` is for errors.
     pub fn parse(name: &str, pem: String) -> anyhow::Result<Self> {
-        Ok(Self { certificate: Certificate::from_pem(Path::new(name), pem.as_bytes())?, pem })
+        let certificate = Certificate::from_pem(Path::new(name), pem.as_bytes())?;
+        let id = certificate
+            .key
+            .cert
+            .first()
+            .and_then(|leaf| CertificateIdentifier::try_from(leaf).ok());
+        let id = id.map(CertificateIdentifier::into_owned);
+        Ok(Self { certificate, pem, id })
     }
 
     /// Whether it is another certificate than `other`, and no older. A CA can issue two in one second.

@@ -1,4 +1,4 @@
-//! One name that gets its certificate by ACME: what it has, and whether it is to be ordered.
+//! One name that gets its certificate by ACME: what it has, and what is to be done for it.
 
 use std::time::{Duration, SystemTime};
 
@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::backoff::{Backoff, Backoffs};
 use super::issued::Issued;
+use super::renewal::{MIN_CHECK_INTERVAL, Schedule, life_of, time_by_life};
 use super::storage::Storage;
 use crate::certificates::status::{AcmeState, AcmeStatus, CertificateStatus, Validity, rfc_3339};
 
@@ -25,6 +26,11 @@ pub struct ManagedName {
     pub issued: Option<Issued>,
     /// Whether `issued` is from the present CA. Another CA's serves until it is replaced.
     is_from_this_ca: bool,
+    /// It may be that of an earlier certificate, until the CA has been asked about `issued`.
+    pub schedule: Schedule,
+    /// When this gateway last asked the CA about `issued`. Gateways whose clocks disagree would otherwise
+    /// keep finding each other's checks overdue.
+    pub checked_at: Option<Instant>,
     pub backoff: Backoff,
     /// The orders in a row that have failed, whoever was at fault. The name with the fewest goes first.
     pub attempts: u32,
@@ -38,6 +44,7 @@ pub struct ManagedName {
 /// What storage has for one name.
 pub struct Stored {
     issued: Option<Issued>,
+    schedule: Option<Schedule>,
     backoff: Backoff,
 }
 
@@ -45,17 +52,14 @@ impl Stored {
     pub async fn read(storage: &Storage, backoffs: &Backoffs, name: &str) -> anyhow::Result<Self> {
         let backoff = backoffs.by_name.get(name).cloned().unwrap_or_default();
         let issued = storage.certificate(name).await?;
-        Ok(Self { issued, backoff })
+        let schedule = if issued.is_some() { storage.schedule(name).await? } else { None };
+        Ok(Self { issued, schedule, backoff })
     }
 }
 
-/// When a certificate has a third of its life left, and is to be renewed, as Let's Encrypt advises.
-fn renewal_time(certificate: &Certificate) -> i64 {
-    certificate.expires - (certificate.expires - certificate.begins) / 3
-}
-
+/// Whether a certificate is to be renewed, going by its lifetime alone.
 fn is_due(certificate: &Certificate) -> bool {
-    Utc::now().timestamp() >= renewal_time(certificate)
+    Utc::now().timestamp() >= time_by_life(&life_of(certificate))
 }
 
 impl ManagedName {
@@ -74,11 +78,33 @@ impl ManagedName {
     }
 
     pub fn needs_certificate(&self) -> bool {
-        !self.is_from_this_ca || self.certificate().is_none_or(is_due)
+        self.renewal_time().is_none_or(|time| Utc::now().timestamp() >= time)
+    }
+
+    /// `None` without a certificate from the present CA.
+    fn renewal_time(&self) -> Option<i64> {
+        let certificate = self.certificate().filter(|_| self.is_from_this_ca)?;
+        let advised = self.own_schedule().and_then(|schedule| schedule.renew_at);
+        Some(advised.unwrap_or_else(|| time_by_life(&life_of(certificate))))
+    }
+
+    fn own_schedule(&self) -> Option<&Schedule> {
+        let id = self.issued.as_ref()?.id.as_ref()?;
+        (id.to_string() == self.schedule.certificate).then_some(&self.schedule)
+    }
+
+    /// Whether the CA is to be asked for renewal information.
+    pub fn is_to_be_checked(&self) -> bool {
+        self.issued.as_ref().is_some_and(|issued| issued.id.is_some())
+            && self.read_error.is_none()
+            && !self.needs_certificate()
+            && self.checked_at.is_none_or(|at| at.elapsed() >= MIN_CHECK_INTERVAL)
+            && self.own_schedule().is_none_or(|own| own.is_check_due(Utc::now().timestamp()))
     }
 
     pub fn is_to_be_read(&self) -> bool {
-        let is_waiting = self.needs_certificate() || self.read_error.is_some();
+        let is_waiting =
+            self.needs_certificate() || self.is_to_be_checked() || self.read_error.is_some();
         let interval = if is_waiting { READ_INTERVAL } else { IDLE_READ_INTERVAL };
         self.read_at.is_none_or(|at| at.elapsed() >= interval)
     }
@@ -111,7 +137,7 @@ impl ManagedName {
             Some(Validity::Expiring) if current.is_some() => Validity::Valid,
             Some(validity) => validity,
         };
-        let next_order_at = current.map(renewal_time).or(end_of_wait).and_then(rfc_3339);
+        let next_order_at = current.and(self.renewal_time()).or(end_of_wait).and_then(rfc_3339);
         CertificateStatus {
             names: vec![name.to_owned()],
             validity,
@@ -125,7 +151,7 @@ impl ManagedName {
     /// Takes what storage has for the name, or why it cannot be read.
     pub fn take_stored(&mut self, name: &str, stored: Result<Stored, String>) {
         self.read_at = Some(Instant::now());
-        let Stored { issued, backoff } = match stored {
+        let Stored { issued, schedule, backoff } = match stored {
             Ok(stored) => stored,
             Err(error) => {
                 if self.read_error.as_ref() != Some(&error) {
@@ -155,8 +181,10 @@ impl ManagedName {
             if was_loaded {
                 tracing::info!(name, "serving the certificate that has appeared in `acme.storage`");
             }
-            self.issued = Some(stored);
-            self.is_from_this_ca = true;
+            self.serve(stored);
+        }
+        if let Some(schedule) = schedule {
+            self.schedule = schedule;
         }
         if !self.needs_certificate() {
             self.backoff = Backoff::default();
@@ -178,8 +206,13 @@ impl ManagedName {
             let pause = left.map_or(MAX_REORDER_PAUSE, |left| Duration::from_secs(left / 2));
             self.backoff.hold(pause.clamp(MIN_REORDER_PAUSE, MAX_REORDER_PAUSE), SystemTime::now());
         }
+        self.serve(issued);
+        self.attempts = 0;
+    }
+
+    fn serve(&mut self, issued: Issued) {
         self.issued = Some(issued);
         self.is_from_this_ca = true;
-        self.attempts = 0;
+        self.checked_at = None;
     }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use evenkeel_config::AcmeConfig;
+use http::StatusCode;
 use instant_acme::{
     Account, AccountCredentials, AuthorizationStatus, ChallengeStatus, ChallengeType,
     ExternalAccountKey, Identifier, NewAccount, NewOrder, OrderStatus, RetryPolicy,
@@ -111,7 +112,7 @@ impl<'a> Order<'a> {
         {
             return self.save(storage, issued).await;
         }
-        let mut order = self.place(account).await?;
+        let mut order = self.place(account, storage).await?;
         self.step = Step::Common;
         let key = KeyPair::generate()?.serialize_pem();
         let open = OpenOrder { url: order.url().into(), key, placed: SystemTime::now() };
@@ -120,17 +121,44 @@ impl<'a> Order<'a> {
         self.save(storage, issued).await
     }
 
-    /// Asks the CA for a new order.
-    async fn place(&mut self, account: &Account) -> anyhow::Result<instant_acme::Order> {
-        let identifiers = [Identifier::Dns(self.name.into())];
-        let mut new = NewOrder::new(&identifiers);
-        if let Some(profile) = &self.settings.profile {
-            self.step = Step::Common;
+    /// Asks the CA for a new order. It names the certificate that it replaces, for which a CA may waive limits.
+    async fn place(
+        &mut self,
+        account: &Account,
+        storage: &Storage,
+    ) -> anyhow::Result<instant_acme::Order> {
+        self.step = Step::Common;
+        let (identifiers, profile) = ([Identifier::Dns(self.name.into())], &self.settings.profile);
+        if let Some(profile) = profile {
             check_profile(account, profile)?;
-            new = new.profile(profile);
         }
+        let new = || match profile {
+            Some(profile) => NewOrder::new(&identifiers).profile(profile),
+            None => NewOrder::new(&identifiers),
+        };
+        let replaced = storage.certificate(self.name).await?.and_then(|present| present.id);
         self.step = Step::NewOrder;
-        Ok(account.new_order(&new).await?)
+        if let Some(replaced) = replaced {
+            match account.new_order(&new().replaces(replaced)).await.map_err(anyhow::Error::new) {
+                Err(error) if self.may_be_due_to_replaces(&error) => {
+                    tracing::debug!(name = self.name, "ordering without `replaces`: {error:#}");
+                }
+                placed => return placed,
+            }
+        }
+        Ok(account.new_order(&new()).await?)
+    }
+
+    /// A CA may lack renewal information, know the certificate as another account's, or count it as replaced
+    /// by an order that was lost. Only the last has a problem type of its own.
+    fn may_be_due_to_replaces(&self, error: &anyhow::Error) -> bool {
+        let status = self.last_answer.lock().status;
+        let has_other_cause = status.is_none_or(|status| {
+            status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS
+        }) || ["rateLimited", "badNonce", "accountDoesNotExist"]
+            .iter()
+            .any(|kind| is_problem(error, kind));
+        !has_other_cause
     }
 
     /// Gives `None` if the order is of no more use.

@@ -8,6 +8,7 @@ use evenkeel_config::{AcmeConfig, Config};
 use tokio::time::timeout;
 
 use super::Acme;
+use super::backoff::Backoff;
 use super::disk::{Disk, is_hang};
 use super::managed_name::{ManagedName, Stored};
 use super::storage::Storage;
@@ -60,6 +61,7 @@ impl Acme {
             // Calls that hang in the old storage must not keep a new one from being used.
             state.disk = Disk::default();
             state.all_names = None;
+            state.checks = Backoff::default();
             state.names.values_mut().for_each(ManagedName::change_ca);
         }
         for name in wanted {

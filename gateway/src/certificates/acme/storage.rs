@@ -5,6 +5,7 @@
 //! | `account.json` | the account's URL and key, and the CA's directory URL |
 //! | `NAME.pem` | a name's chain and key |
 //! | `NAME.order` | an order whose certificate has not been saved, with its key |
+//! | `NAME.renewal` | when the CA wants the certificate renewed, and when it is next asked |
 //! | `waits.json` | the failures so far, and how long orders must wait; absent if there are none |
 //! | `challenges.json` | the answers that the CA may ask for; absent if there are none |
 //! | `lease/` | which gateway may write the other files |
@@ -27,6 +28,7 @@ use serde::{Deserialize, Serialize};
 use super::backoff::Backoffs;
 use super::disk::{Disk, make_private_folder, read_if_present, revalidate};
 use super::issued::Issued;
+use super::renewal::Schedule;
 use crate::atomic_file;
 
 const ACCOUNT: &str = "account.json";
@@ -141,6 +143,14 @@ impl Storage {
 
     pub async fn close_order(&self, name: &str) -> anyhow::Result<()> {
         self.remove(&format!("{name}.order")).await
+    }
+
+    pub async fn schedule(&self, name: &str) -> anyhow::Result<Option<Schedule>> {
+        self.read_json(&format!("{name}.renewal")).await
+    }
+
+    pub async fn save_schedule(&self, name: &str, schedule: &Schedule) -> anyhow::Result<()> {
+        self.write_json(&format!("{name}.renewal"), schedule).await
     }
 
     pub async fn account(&self) -> anyhow::Result<Option<AccountCredentials>> {

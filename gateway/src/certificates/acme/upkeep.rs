@@ -2,21 +2,31 @@
 
 use std::time::SystemTime;
 
+use chrono::Utc;
 use evenkeel_config::{AcmeConfig, Config};
+use tokio::time::Instant;
 
 use super::backoff::Backoff;
 use super::disk::Disk;
 use super::failure::{Failure, Scope};
 use super::issued::Issued;
 use super::order::Order;
+use super::renewal::{Answer, Schedule, life_of};
 use super::storage::Storage;
 use super::{Acme, State};
+use crate::certificates::status::rfc_3339;
 
 /// The next piece of work, for one name.
 struct Job {
     name: String,
-    /// How often in a row the name has failed through its own fault.
-    failures: u32,
+    kind: JobKind,
+}
+
+enum JobKind {
+    /// `failures` is how often in a row the name has failed through its own fault.
+    Order { failures: u32 },
+    /// Ask for renewal information.
+    Check { issued: Issued, schedule: Schedule },
 }
 
 impl Acme {
@@ -42,7 +52,10 @@ impl Acme {
         };
         if let Err(error) = held {
             let failure = Failure::of_storage(&error);
-            self.change(settings, |state| state.record_order(&job.name, Err(failure)));
+            self.change(settings, |state| match job.kind {
+                JobKind::Order { .. } => state.record_order(&job.name, Err(failure)),
+                JobKind::Check { .. } => state.record_check(&job.name, Err(failure)),
+            });
         }
         true
     }
@@ -53,15 +66,54 @@ impl Acme {
         if state.settings != config.acme || !state.all_names.as_ref()?.is_over(now) {
             return None;
         }
-        let job = state.next_order(now)?;
+        let job = state.next_order(now).or_else(|| state.next_check(now))?;
         config.acme_names().iter().any(|served| served.as_str() == job.name).then_some(job)
     }
 
     async fn run(&self, job: Job, config: &Config, settings: &AcmeConfig, disk: &Disk) {
-        let by_http = is_by_http(config, job.failures);
-        let result = Order::new(settings, disk, &job.name, by_http).run().await;
-        self.change(settings, |state| state.record_order(&job.name, result));
-        self.save_backoffs(settings, disk, &[job.name]).await;
+        let Job { name, kind } = job;
+        match kind {
+            JobKind::Order { failures } => {
+                let by_http = is_by_http(config, failures);
+                let result = Order::new(settings, disk, &name, by_http).run().await;
+                self.change(settings, |state| state.record_order(&name, result));
+                self.save_backoffs(settings, disk, &[name]).await;
+            }
+            JobKind::Check { issued, schedule } => {
+                let result = self.check(settings, disk, &name, &issued, schedule).await;
+                self.change(settings, |state| state.record_check(&name, result));
+            }
+        }
+    }
+
+    /// Asks the CA when to renew `issued`, and stores what follows from the answer.
+    async fn check(
+        &self,
+        settings: &AcmeConfig,
+        disk: &Disk,
+        name: &str,
+        issued: &Issued,
+        mut schedule: Schedule,
+    ) -> Result<(), Failure> {
+        let Some(id) = issued.id.as_ref().map(ToString::to_string) else { return Ok(()) };
+        let (answer, before) = (Answer::fetch(settings, name, &id).await, schedule.renew_at);
+        schedule.update(&id, &life_of(&issued.certificate), &answer, Utc::now().timestamp());
+        if let Some(time) =
+            schedule.renew_at.filter(|&time| Some(time) != before).and_then(rfc_3339)
+        {
+            tracing::info!(
+                name,
+                "by the CA's renewal information, the certificate is renewed at {time}"
+            );
+        }
+        self.change_name(settings, name, |own| {
+            own.schedule = schedule.clone();
+            own.checked_at = Some(Instant::now());
+        });
+        let save =
+            async { Storage::open(settings, disk).await?.save_schedule(name, &schedule).await };
+        save.await.map_err(|error| Failure::of_storage(&error))?;
+        answer.window.map(drop)
     }
 
     /// Stores the waits of `names`, and the one for all names. The caller holds the lease.
@@ -91,7 +143,29 @@ impl State {
     fn next_order(&self, now: SystemTime) -> Option<Job> {
         let ready = self.names.iter().filter(|(_, own)| own.is_to_be_ordered(now));
         let (name, own) = ready.min_by_key(|(_, own)| own.attempts)?;
-        Some(Job { name: name.clone(), failures: own.backoff.failures })
+        Some(Job { name: name.clone(), kind: JobKind::Order { failures: own.backoff.failures } })
+    }
+
+    fn next_check(&self, now: SystemTime) -> Option<Job> {
+        if !self.checks.is_over(now) {
+            return None;
+        }
+        let (name, own) = self.names.iter().find(|(_, own)| own.is_to_be_checked())?;
+        let kind = JobKind::Check { issued: own.issued.clone()?, schedule: own.schedule.clone() };
+        Some(Job { name: name.clone(), kind })
+    }
+
+    /// A failed check is no failure of the name, which is still renewed in time.
+    fn record_check(&mut self, name: &str, result: Result<(), Failure>) {
+        if let Err(failure) = &result {
+            tracing::warn!(name, "cannot get ACME's renewal information: {}", failure.error);
+        }
+        match result {
+            Err(failure) if failure.scope == Scope::AllNames => {
+                self.checks.record(&failure, 1.0, SystemTime::now());
+            }
+            _ => self.checks = Backoff::default(),
+        }
     }
 
     fn record_order(&mut self, name: &str, result: Result<Issued, Failure>) {
