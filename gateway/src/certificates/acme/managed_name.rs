@@ -49,9 +49,17 @@ pub struct Stored {
 }
 
 impl Stored {
-    pub async fn read(storage: &Storage, backoffs: &Backoffs, name: &str) -> anyhow::Result<Self> {
+    /// `known` is the certificate that the name has, which is seldom worth parsing again.
+    pub async fn read(
+        storage: &Storage,
+        backoffs: &Backoffs,
+        name: &str,
+        known: Option<Issued>,
+    ) -> anyhow::Result<Self> {
         let backoff = backoffs.by_name.get(name).cloned().unwrap_or_default();
-        let issued = storage.certificate(name).await?;
+        let issued = storage.certificate_pem(name).await?.and_then(|pem| {
+            known.filter(|known| known.pem == pem).or_else(|| Issued::parse(name, pem).ok())
+        });
         let schedule = if issued.is_some() { storage.schedule(name).await? } else { None };
         Ok(Self { issued, schedule, backoff })
     }
@@ -90,7 +98,7 @@ impl ManagedName {
 
     fn own_schedule(&self) -> Option<&Schedule> {
         let id = self.issued.as_ref()?.id.as_ref()?;
-        (id.to_string() == self.schedule.certificate).then_some(&self.schedule)
+        (*id == self.schedule.certificate).then_some(&self.schedule)
     }
 
     /// Whether the CA is to be asked for renewal information.

@@ -136,7 +136,8 @@ impl<'a> Order<'a> {
             Some(profile) => NewOrder::new(&identifiers).profile(profile),
             None => NewOrder::new(&identifiers),
         };
-        let replaced = storage.certificate(self.name).await?.and_then(|present| present.id);
+        let replaced =
+            storage.certificate(self.name).await?.and_then(|present| present.identifier());
         self.step = Step::NewOrder;
         if let Some(replaced) = replaced {
             match account.new_order(&new().replaces(replaced)).await.map_err(anyhow::Error::new) {

@@ -100,7 +100,9 @@ impl Acme {
         for name in names {
             let stored = match &opened {
                 Ok((backoffs, storage)) => {
-                    let read = Stored::read(storage, backoffs, name).await;
+                    let known =
+                        self.state.lock().names.get(name).and_then(|own| own.issued.clone());
+                    let read = Stored::read(storage, backoffs, name, known).await;
                     if let Some(error) = read.as_ref().err().filter(|error| is_hang(error)) {
                         opened = Err(format!("{error:#}"));
                     }

@@ -122,8 +122,12 @@ impl Storage {
     }
 
     pub async fn certificate(&self, name: &str) -> anyhow::Result<Option<Issued>> {
+        Ok(self.certificate_pem(name).await?.and_then(|pem| Issued::parse(name, pem).ok()))
+    }
+
+    pub async fn certificate_pem(&self, name: &str) -> anyhow::Result<Option<String>> {
         let pem = self.read(&format!("{name}.pem")).await?;
-        Ok(pem.and_then(|pem| Issued::parse(name, String::from_utf8_lossy(&pem).into()).ok()))
+        Ok(pem.map(|pem| String::from_utf8_lossy(&pem).into()))
     }
 
     pub async fn save_certificate(&self, name: &str, issued: &Issued) -> anyhow::Result<()> {

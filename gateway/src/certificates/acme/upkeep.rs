@@ -95,9 +95,9 @@ impl Acme {
         issued: &Issued,
         mut schedule: Schedule,
     ) -> Result<(), Failure> {
-        let Some(id) = issued.id.as_ref().map(ToString::to_string) else { return Ok(()) };
-        let (answer, before) = (Answer::fetch(settings, name, &id).await, schedule.renew_at);
-        schedule.update(&id, &life_of(&issued.certificate), &answer, Utc::now().timestamp());
+        let Some(id) = &issued.id else { return Ok(()) };
+        let (answer, before) = (Answer::fetch(settings, name, id).await, schedule.renew_at);
+        schedule.update(id, &life_of(&issued.certificate), &answer, Utc::now().timestamp());
         if let Some(time) =
             schedule.renew_at.filter(|&time| Some(time) != before).and_then(rfc_3339)
         {
