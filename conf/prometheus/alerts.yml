@@ -211,7 +211,12 @@ groups:
           description: "`server.state_file` cannot be loaded or saved. The log has the reason."
 
       - alert: EvenkeelCertificateExpiring
-        expr: min by (job, name) (evenkeel_certificate_expiry_timestamp_seconds) - time() < 14 * 86400
+        # A short-lived certificate from ACME never has 14 days left.
+        expr: |
+          min by (job, name) (
+            evenkeel_certificate_expiry_timestamp_seconds{certificate!="acme"}
+            or evenkeel_certificate_expiry_timestamp_seconds and on (job, instance, name) evenkeel_acme_failing == 1
+          ) - time() < 14 * 86400
         for: 1h
         labels: {severity: warning}
         annotations:

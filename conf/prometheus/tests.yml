@@ -295,6 +295,23 @@ tests:
           - {labels: '{alertname="EvenkeelCertificateAboutToExpire", severity="critical"}', value: 1}
           - {labels: '{alertname="EvenkeelCertificateExpiring", severity="warning"}', value: 2}
 
+  - name: short-lived certificates from ACME, one of which cannot be renewed
+    interval: 1m
+    input_series:
+      - *up
+      - series: evenkeel_certificate_expiry_timestamp_seconds{job="evenkeel", instance="a", certificate="acme", name="x"}
+        values: 345600x70
+      - series: evenkeel_certificate_expiry_timestamp_seconds{job="evenkeel", instance="a", certificate="acme", name="y"}
+        values: 345600x70
+      - {series: 'evenkeel_acme_failing{job="evenkeel", instance="a", name="x"}', values: 0x70}
+      - {series: 'evenkeel_acme_failing{job="evenkeel", instance="a", name="y"}', values: 1x70}
+    promql_expr_test:
+      - eval_time: 61m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelAcmeFailing", severity="warning"}', value: 1}
+          - {labels: '{alertname="EvenkeelCertificateExpiring", severity="warning"}', value: 1}
+
   - name: new clients wait at max_connections
     interval: 1m
     input_series:
