@@ -68,7 +68,18 @@ impl Authority {
         key: &impl PublicKeyData,
         validity: Range<SystemTime>,
     ) -> String {
+        self.certify_with(name, key, validity, |_| {})
+    }
+
+    pub fn certify_with(
+        &self,
+        name: &str,
+        key: &impl PublicKeyData,
+        validity: Range<SystemTime>,
+        edit: impl FnOnce(&mut CertificateParams),
+    ) -> String {
         let mut params = CertificateParams::new([name.to_owned()]).unwrap();
+        edit(&mut params);
         params.not_before = validity.start.into();
         params.not_after = validity.end.into();
         params.signed_by(key, &self.0).unwrap().pem()

@@ -1,6 +1,8 @@
 //! What faults cost at the CA. `interop/pebble.rs` has a real one.
 
 mod ca;
+mod fleet;
+mod renewal;
 
 use std::time::{Duration, Instant};
 
@@ -26,6 +28,17 @@ listeners: [{{address: {}, tls: {{acme: [{names}]}}}}]\nroutes: [{{respond: {{bo
         unused_address(),
         unused_address()
     )
+}
+
+/// `config` with the directory of `shared` as its storage.
+fn sharing(config: &str, shared: &Site) -> String {
+    config.replace("agree_to", &format!("storage: {}, agree_to", shared.path("").display()))
+}
+
+/// Starts three gateways at once.
+async fn start_fleet(ca: &Ca, shared: &Site, names: &str) -> [Gateway; 3] {
+    let start = async || Gateway::start(&sharing(&config(ca, names), shared)).await;
+    tokio::join!(start(), start(), start()).into()
 }
 
 fn problem(status: u16, kind: &str, detail: &str) -> Reply {
@@ -172,6 +185,8 @@ async fn an_order_is_taken_up_where_it_failed_even_after_a_kill() {
         let Gateway { process, site, .. } = gateway;
         drop(process);
         let _ = std::fs::remove_file(site.path(&format!("acme/{}/waits.json", ca.server)));
+        // The lease of the killed process would take ten seconds to run out.
+        std::fs::remove_dir_all(site.path(&format!("acme/{}/lease", ca.server))).unwrap();
         ca.recover();
         let gateway = site.start(&config).await;
         ca.until_certified(&gateway, NAME).await;

@@ -5,7 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD};
+use instant_acme::CertificateIdentifier;
 use parking_lot::Mutex;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -24,9 +27,17 @@ pub struct Ca {
 struct State {
     url: String,
     authority: Authority,
-    /// Each order's name, and its certificate once it is finalized.
-    orders: Vec<(String, Option<String>)>,
+    orders: Vec<Order>,
     fault: Fault,
+    /// Given the number of an order, gives the renewal information for its certificate.
+    renewal_info: Option<Box<dyn Fn(usize) -> Reply + Send>>,
+}
+
+struct Order {
+    name: String,
+    /// What the gateway sent to place it.
+    request: Value,
+    certificate: Option<String>,
 }
 
 struct RequestedKey(Vec<u8>);
@@ -49,11 +60,11 @@ impl Ca {
             authority: Authority::new(),
             orders: Vec::new(),
             fault: Box::new(|_, _| None),
+            renewal_info: None,
         }));
         let shared = state.clone();
         server.behave(move |request| {
-            let envelope: Value = serde_json::from_slice(&request.body).unwrap_or_default();
-            let payload = serde_json::from_slice(&decode(&envelope["payload"])).unwrap_or_default();
+            let payload = payload_of(&request.body);
             shared.lock().answer(&request.path, &payload).header("Replay-Nonce", "nonce")
         });
         Self { server, state }
@@ -67,6 +78,20 @@ impl Ca {
         self.fail(|_, _| None);
     }
 
+    pub fn offer_renewal_info(&self, answer: impl Fn(usize) -> Reply + Send + 'static) {
+        self.state.lock().renewal_info = Some(Box::new(answer));
+    }
+
+    /// What the certificate of this order is known by in renewal information.
+    pub fn certificate_id(&self, order: usize) -> String {
+        self.state.lock().orders[order].certificate_id().unwrap()
+    }
+
+    /// What the requests for `path` have said.
+    pub fn payloads(&self, path: &str) -> Vec<Value> {
+        self.server.got(path).iter().map(|request| payload_of(&request.body)).collect()
+    }
+
     /// How many requests for `path` have come.
     pub fn calls(&self, path: &str) -> usize {
         self.server.got(path).len()
@@ -74,7 +99,7 @@ impl Ca {
 
     /// How many certificates have been issued.
     pub fn issued(&self) -> usize {
-        self.state.lock().orders.iter().filter(|(_, certificate)| certificate.is_some()).count()
+        self.state.lock().orders.iter().filter(|order| order.certificate.is_some()).count()
     }
 
     /// Whether `gateway` proves `name` with a certificate from this CA.
@@ -103,26 +128,36 @@ fn decode(text: &Value) -> Vec<u8> {
     BASE64_URL_SAFE_NO_PAD.decode(text.as_str().unwrap_or_default()).unwrap()
 }
 
+fn payload_of(body: &[u8]) -> Value {
+    let envelope: Value = serde_json::from_slice(body).unwrap_or_default();
+    serde_json::from_slice(&decode(&envelope["payload"])).unwrap_or_default()
+}
+
+impl Order {
+    fn certificate_id(&self) -> Option<String> {
+        let der = CertificateDer::from_pem_slice(self.certificate.as_ref()?.as_bytes()).unwrap();
+        Some(CertificateIdentifier::try_from(&der).unwrap().to_string())
+    }
+}
+
 impl State {
     fn answer(&mut self, path: &str, payload: &Value) -> Reply {
         let url = self.url.clone();
         let (resource, id) = path.rsplit_once('/').unwrap();
         let id = id.parse::<usize>().ok();
         let ordered = payload["identifiers"][0]["value"].as_str().unwrap_or_default();
-        let name = id.map_or(ordered, |id| &self.orders[id].0).to_owned();
+        let name = id.map_or(ordered, |id| &self.orders[id].name).to_owned();
         if let Some(reply) = (self.fault)(path, &name) {
             return reply;
         }
         match (resource, id) {
-            _ if path.ends_with("/dir") => Reply::ok().body(
-                json!({"newNonce": format!("{url}/nonce"), "newAccount": format!("{url}/new-account"), "newOrder": format!("{url}/new-order")}).to_string(),
-            ),
+            _ if path.ends_with("/dir") => self.directory(),
             _ if path == "/nonce" => Reply::ok().body(""),
             _ if path == "/new-account" => {
                 Reply::status(201).header("Location", &format!("{url}/account")).body("{}")
             }
             _ if path == "/new-order" => {
-                self.orders.push((name, None));
+                self.orders.push(Order { name, request: payload.clone(), certificate: None });
                 self.order(self.orders.len() - 1)
             }
             ("/order", Some(id)) => self.order(id),
@@ -135,20 +170,42 @@ impl State {
                 let point = memchr::memmem::find(&request, &[3, 98, 0, 4]).unwrap() + 3;
                 let key = RequestedKey(request[point..point + 97].into());
                 let now = SystemTime::now();
-                self.orders[id].1 = Some(self.authority.certify(&name, &key, now - DAY..now + 89 * DAY));
+                let is_short = self.orders[id].request["profile"] == "shortlived";
+                let validity = now - DAY..now + if is_short { 5 * DAY } else { 89 * DAY };
+                let certificate = self.authority.certify_with(&name, &key, validity, |params| {
+                    params.use_authority_key_identifier_extension = self.renewal_info.is_some();
+                });
+                self.orders[id].certificate = Some(certificate);
                 self.order(id)
             }
-            ("/certificate", Some(id)) => Reply::ok().body(self.orders[id].1.clone().unwrap()),
+            ("/certificate", Some(id)) => Reply::ok().body(self.orders[id].certificate.clone().unwrap()),
+            ("/renewal-info", _) => {
+                let is_asked = |order: &Order| order.certificate_id().is_some_and(|id| path.ends_with(&id));
+                self.renewal_info.as_ref().unwrap()(self.orders.iter().position(is_asked).unwrap())
+            }
             _ => Reply::status(404),
         }
     }
 
+    fn directory(&self) -> Reply {
+        let url = |resource: &str| format!("{}/{resource}", self.url);
+        let directory = json!({
+            "newNonce": url("nonce"),
+            "newAccount": url("new-account"),
+            "newOrder": url("new-order"),
+            "renewalInfo": self.renewal_info.as_ref().map(|_| url("renewal-info")),
+            "meta": {"profiles": {"classic": "90 days", "shortlived": "6 days"}},
+        });
+        Reply::ok().body(directory.to_string())
+    }
+
     fn order(&self, id: usize) -> Reply {
         let url = |resource: &str| format!("{}/{resource}/{id}", self.url);
-        let is_issued = self.orders[id].1.is_some();
+        let is_issued = self.orders[id].certificate.is_some();
         let order = json!({
             "status": if is_issued { "valid" } else { "ready" },
             "authorizations": [url("authorization")],
+            "replaces": self.orders[id].request["replaces"],
             "finalize": url("finalize"),
             "certificate": is_issued.then(|| url("certificate")),
         });
