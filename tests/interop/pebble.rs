@@ -1,5 +1,7 @@
 //! ACME against Pebble, Let's Encrypt's test CA, which really validates.
 
+mod fleet;
+
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
@@ -32,6 +34,8 @@ impl Pebble {
         let config = json!({"pebble": {
             "listenAddress": address, "managementListenAddress": management, "certificate": "api.pem", "privateKey": "api.key",
             "httpPort": plain.port(), "tlsPort": secure.port(), "certificateValidityPeriod": validity_seconds,
+            // Later versions take the period from here.
+            "profiles": {"default": {"description": "the only one", "validityPeriod": validity_seconds}},
         }});
         ca.issue(&site, "api", &[&ip.to_string()]).write("pebble.json", config.to_string());
         Self { site, ca, address, management, dns, plain, secure }
@@ -53,7 +57,10 @@ impl Pebble {
         eventually("Pebble is up", async || own.get(&url).send().await.is_ok()).await;
         let root = own.get(&url).send().await.unwrap().bytes().await.unwrap();
         let trusting = client().tls_certs_only([reqwest::Certificate::from_pem(&root).unwrap()]);
-        (process, trusting.resolve(NAME, self.secure).build().unwrap())
+        (
+            process,
+            trusting.resolve(NAME, self.secure).resolve("www.test", self.secure).build().unwrap(),
+        )
     }
 
     fn config(&self, listeners: &str) -> String {
@@ -176,4 +183,31 @@ async fn a_certificate_is_renewed_and_stays_while_the_ca_is_down() {
     let (_process, client) = pebble.run().await;
     eventually("the new CA's is served", async || pebble.is_served(&client).await).await;
     assert_eq!(gateway.metric("acme_failing").await, Some(0.0));
+}
+
+#[tokio::test]
+#[ignore = "needs pebble"]
+async fn an_account_is_bound_to_an_external_one_whose_key_is_never_shown() {
+    const KEY: &str = "c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0LXNlYz8_Pg";
+    let pebble = Pebble::new(86_400).await;
+    let settings = std::fs::read(pebble.site.path("pebble.json")).unwrap();
+    let mut settings: serde_json::Value = serde_json::from_slice(&settings).unwrap();
+    settings["pebble"]["externalAccountBindingRequired"] = true.into();
+    settings["pebble"]["externalAccountMACKeys"] = json!({"kid-1": KEY});
+    pebble.site.write("pebble.json", settings.to_string());
+    let (_process, client) = pebble.run().await;
+    let config = pebble.config(&format!("{{address: {}, tls: {{acme: [{NAME}]}}}}", pebble.secure));
+    let gateway = Site::new().start_with_debug_log(&config).await;
+    gateway.until_logged("the CA requires `acme.external_account`").await;
+
+    let config = config.replace("email", "external_account: {key_id: kid-1, key_file: eab}, email");
+    gateway.site.write("eab", format!("{KEY}!"));
+    let (_, refusal) = gateway.try_reload(&config).await;
+    assert_contains(&refusal, "acme.external_account.key_file");
+    gateway.site.write("eab", format!("{KEY}==\r\n"));
+    gateway.reload(&config).await;
+    eventually("it is served", async || pebble.is_served(&client).await).await;
+    let (_, shown) = gateway.admin_get("/api/v1/config").await;
+    assert_contains(&shown, "kid-1");
+    assert!([refusal, shown, gateway.process.output()].iter().all(|text| !text.contains(KEY)));
 }
