@@ -104,6 +104,7 @@ async fn the_yaml_in_the_docs_is_valid() {
             .write("admin.token", "token")
             .write("collector.token", "token")
             .write("tickets.secret", "0123456789abcdef".repeat(2))
+            .write("eab.key", "c2VjcmV0")
             .write("htpasswd", "")
             .write("down.html", "")
             .configure(&config);
