@@ -68,7 +68,7 @@ impl Reloader {
 
     /// Returns a future that ends once every pool has had its first discovery and health checks.
     pub fn warm_up(&self) -> impl Future<Output = ()> + use<> {
-        join_all(self.pools.values().map(RunningPool::warm_up)).map(drop)
+        join_all(self.pools.values().map(|pool| pool.warm_up())).map(drop)
     }
 
     /// Serves requests to reload, one at a time, and answers each with its result.
@@ -133,7 +133,7 @@ impl Reloader {
         let sockets = listeners.bind_new(&generation.config)?;
 
         // Nothing that serves has changed so far, and nothing fails from here on.
-        self.pin_repurposed_pools(&old, &generation.config, &pools);
+        self.pin_repurposed_pools(&old, &generation.config, &pools, changed.keys());
         // Pools come first, so that no new route leads to a pool that lacks its backends.
         apply_changes(&pools, changed).await;
         let moved_splits = self.shared.split_overrides();
@@ -148,30 +148,35 @@ impl Reloader {
     /// Starts the pools and sources that are new in `config`. The other pools and sources carry on,
     /// with all their state.
     fn prepare_pools(&self, config: &Config) -> RunningPools {
-        let prepare = |(name, pool): (&String, &Arc<PoolConfig>)| {
-            let (previous, overrides) = (self.pools.get(name), &self.shared.overrides);
-            (
-                name.clone(),
-                RunningPool::prepare(name, pool, previous, overrides, self.slices.as_deref()),
-            )
+        let (overrides, slices) = (&self.shared.overrides, self.slices.as_deref());
+        let prepare = |(name, config): (&String, &Arc<PoolConfig>)| {
+            let pool = match self.pools.get(name) {
+                Some(kept) if Arc::ptr_eq(&kept.config, config) => kept.clone(),
+                previous => {
+                    let previous = previous.map(Arc::as_ref);
+                    Arc::new(RunningPool::prepare(name, config, previous, overrides, slices))
+                }
+            };
+            (name.clone(), pool)
         };
         config.pools.iter().map(prepare).collect()
     }
 
     /// The pool of this name that is in force.
     fn running(&self, name: &str) -> Option<&RunningPool> {
-        self.pools.get(name)
+        self.pools.get(name).map(Arc::as_ref)
     }
 
     /// Those of `pools` that are new, or have other settings or sources than they have in force.
     fn changed_pools<'a>(
         &'a self,
         pools: &'a RunningPools,
-    ) -> impl Iterator<Item = (&'a String, &'a RunningPool)> {
+    ) -> impl Iterator<Item = (&'a String, &'a Arc<RunningPool>)> {
         pools.iter().filter(|&(name, pool)| {
-            let before = self.running(name);
-            before
-                .is_none_or(|before| before.config != pool.config || !before.has_same_sources(pool))
+            self.pools.get(name).is_none_or(|before| {
+                !Arc::ptr_eq(before, pool)
+                    && (before.config != pool.config || !before.has_same_sources(pool))
+            })
         })
     }
 
@@ -275,7 +280,22 @@ impl Reloader {
     /// Pins the old routes of each repurposed pool to its present backends. A pool that loses a
     /// route and gets other sources may be turning into another service, so requests that took the
     /// old routes must not reach the new backends, not even in a retry.
-    fn pin_repurposed_pools(&self, old: &Config, new: &Config, pools: &RunningPools) {
+    fn pin_repurposed_pools<'a>(
+        &self,
+        old: &Config,
+        new: &Config,
+        pools: &RunningPools,
+        mut changed: impl Iterator<Item = &'a String>,
+    ) {
+        let has_other_sources = |name: &str| {
+            self.pools
+                .get(name)
+                .zip(pools.get(name))
+                .is_some_and(|(before, pool)| !pool.has_same_sources(before))
+        };
+        if !changed.any(|name| has_other_sources(name)) {
+            return;
+        }
         fn links(config: &Config) -> impl Iterator<Item = (String, &str)> {
             let of_routes = config
                 .routes
@@ -285,9 +305,8 @@ impl Reloader {
         }
         let kept: HashSet<_> = links(new).collect();
         for (_, name) in links(old).filter(|link| !kept.contains(link)) {
-            let before = &self.pools[name];
-            if pools.get(name).is_some_and(|pool| !pool.has_same_sources(before)) {
-                before.pool_ref.pin();
+            if has_other_sources(name) {
+                self.pools[name].pool_ref.pin();
             }
         }
     }

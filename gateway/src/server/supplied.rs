@@ -153,9 +153,11 @@ impl Follower {
     async fn apply_newest(&mut self) {
         loop {
             let config = self.supply.configs.borrow_and_update().clone();
+            let started = Instant::now();
             let moved_splits = self.shared.split_overrides();
             match self.reloader.apply_supplied(config, &mut self.first_checks).await {
                 Ok(()) => {
+                    tracing::debug!(took = ?started.elapsed(), "configuration published");
                     self.shared.record_lapsed_splits(moved_splits).await;
                     return self.log.applied();
                 }

@@ -4,6 +4,7 @@
 //! replace them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
@@ -61,7 +62,7 @@ pub fn check_routes(
 ) -> anyhow::Result<()> {
     // Gives `None` for a pool with any backend that is not known to have failed its first check, and for a pool
     // that is empty on purpose.
-    let why_unusable = |(name, pool): (&String, &RunningPool)| {
+    let why_unusable = |(name, pool): (&String, &Arc<RunningPool>)| {
         if new.pools.get(name)?.has_no_sources() {
             return None;
         }

@@ -14,7 +14,7 @@ use crate::{feedback, health};
 /// How long a starting pool waits for a slow source before it treats joining backends as new.
 const SLOW_SOURCE_TIMEOUT: Duration = Duration::from_secs(2);
 
-pub type RunningPools = BTreeMap<String, RunningPool>;
+pub type RunningPools = BTreeMap<String, Arc<RunningPool>>;
 
 /// A pool under one configuration, with the tasks that feed it. Dropping this value stops the tasks
 /// that the next configuration's `RunningPool` does not share.
@@ -33,7 +33,7 @@ impl RunningPool {
     /// [`apply`](Self::apply).
     pub fn prepare(
         name: &str,
-        config: &PoolConfig,
+        config: &Arc<PoolConfig>,
         previous: Option<&Self>,
         overrides: &Arc<Overrides>,
         slices: Option<&SharedSlices>,
@@ -73,7 +73,7 @@ impl RunningPool {
         let is_same = sources.iter().map(Arc::as_ptr).eq(running.iter().map(Arc::as_ptr));
         let kept = previous.filter(|_| is_same).map(|previous| previous.pool_ref.clone());
         let pool_ref = kept.unwrap_or_else(|| Arc::new(PoolRef::new(pool.clone())));
-        Self { sources, pool, pool_ref, config: Arc::new(config.clone()), tasks }
+        Self { sources, pool, pool_ref, config: config.clone(), tasks }
     }
 
     /// Gives the pool these settings and sources, and wakes its reconciler.

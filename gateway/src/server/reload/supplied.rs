@@ -40,7 +40,7 @@ impl Reloader {
         self.wait_for_own_sources(&pools, &changed).await;
         let generation = self.build_generation(config, old.admin_token.clone(), &pools).await?;
 
-        self.pin_repurposed_pools(&old.config, &generation.config, &pools);
+        self.pin_repurposed_pools(&old.config, &generation.config, &pools, changed.iter());
         let newcomers: BTreeMap<_, _> =
             changed.iter().map(|name| (name, pools[name].newcomers())).collect();
         let presumed = newcomers.iter().map(|(&name, addresses)| {
