@@ -5,6 +5,7 @@
 //! which `evenkeel reload` asks. Of the rest of `server`, it may use `listen`.
 
 mod checks;
+mod pool_tasks;
 pub mod running_pool;
 pub mod socket;
 mod supplied;

@@ -6,10 +6,10 @@ use evenkeel_config::{Address, PoolConfig};
 use evenkeel_policy::PoolRef;
 use evenkeel_pool::{InitialHealth, Overrides, Pool, SourceState};
 use futures::FutureExt;
-use tokio_util::task::AbortOnDropHandle;
 
+use super::pool_tasks::PoolTasks;
 use crate::discovery::{Definition, Origin, SharedSlices, Source};
-use crate::{feedback, health};
+use crate::health;
 
 /// How long a starting pool waits for a slow source before it treats joining backends as new.
 const SLOW_SOURCE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -25,7 +25,7 @@ pub struct RunningPool {
     pub pool_ref: Arc<PoolRef>,
     pub config: Arc<PoolConfig>,
     pub sources: Vec<Arc<Source>>,
-    tasks: Arc<[AbortOnDropHandle<()>; 5]>,
+    tasks: PoolTasks,
 }
 
 impl RunningPool {
@@ -38,18 +38,11 @@ impl RunningPool {
         overrides: &Arc<Overrides>,
         slices: Option<&SharedSlices>,
     ) -> Self {
-        let (pool, tasks) = match previous {
+        let (pool, mut tasks) = match previous {
             Some(previous) => (previous.pool.clone(), previous.tasks.clone()),
-            None => {
-                let (pool, reconciler) = Pool::start(name, overrides.clone());
-                let health = AbortOnDropHandle::new(tokio::spawn(health::run(pool.clone())));
-                let feedback = AbortOnDropHandle::new(tokio::spawn(feedback::run(pool.clone())));
-                let polls = AbortOnDropHandle::new(tokio::spawn(feedback::poll::run(pool.clone())));
-                let queries =
-                    AbortOnDropHandle::new(tokio::spawn(feedback::prometheus::run(pool.clone())));
-                (pool, Arc::new([reconciler, health, feedback, polls, queries]))
-            }
+            None => PoolTasks::start(name, overrides.clone()),
         };
+        tasks.start_missing(&pool, config);
         let running = previous.map_or(&[][..], |previous| &previous.sources);
         let own = (!config.backends.is_empty()).then(|| Origin::Backends(config.backends.clone()));
         let origins =
