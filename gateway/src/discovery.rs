@@ -18,7 +18,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_config::{DnsServer, Entry, ListFormat, SourceConfig};
+use evenkeel_config::{DnsServer, Endpoint, Entry, ListFormat, SourceConfig};
 use evenkeel_pool::{Pool, SourceState};
 use futures::{StreamExt, stream};
 use tokio::sync::watch;
@@ -46,6 +46,13 @@ pub struct Definition {
 }
 
 impl Definition {
+    /// The source's list, if that is in the configuration and has no name to resolve.
+    fn constant_list(&self) -> Option<&[Entry]> {
+        let Origin::Backends(entries) = &self.origin else { return None };
+        let has_names = entries.iter().any(|entry| matches!(entry.endpoint, Endpoint::Name(..)));
+        (!has_names).then_some(entries)
+    }
+
     fn complete(&self, list: &mut Vec<Entry>) {
         let source = match &self.origin {
             Origin::Backends(_) => return,
@@ -82,8 +89,14 @@ pub struct Source {
 
 /// What keeps a source current, until it is dropped.
 enum Input {
-    Feed { _task: AbortOnDropHandle<()> },
-    Slices { _subscription: Subscription },
+    /// A list of addresses in the configuration needs nothing.
+    Nothing,
+    Feed {
+        _task: AbortOnDropHandle<()>,
+    },
+    Slices {
+        _subscription: Subscription,
+    },
 }
 
 impl Source {
@@ -110,6 +123,7 @@ impl Source {
         if let Origin::Discovery(source) | Origin::Overrides(source) = &definition.origin {
             state.is_optional = source.is_optional();
         }
+        state.is_constant = definition.constant_list().is_some();
         state.is_quiet = slices.is_some();
         let state = Arc::new(state);
         let known = KnownAddresses::default();
@@ -127,6 +141,18 @@ impl Source {
                 known,
                 has_tried,
                 input,
+            };
+        }
+        if let Some(list) = definition.constant_list() {
+            recipient.offer_addresses(list.to_vec());
+            let (_, has_tried) = watch::channel(true);
+            return Self {
+                definition,
+                state,
+                family: Family::Ipv4ElseIpv6,
+                known,
+                has_tried,
+                input: Input::Nothing,
             };
         }
         let (feed, resolver, family) = open(&definition);

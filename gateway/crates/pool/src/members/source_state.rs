@@ -23,6 +23,8 @@ pub struct SourceState {
     /// Whether backends that join and leave are logged only at the debug level. A whole cluster's pods would
     /// flood the log.
     pub is_quiet: bool,
+    /// Whether its answer cannot change, and so is always current.
+    pub is_constant: bool,
     /// `None` until there has been an answer.
     backends: Mutex<Option<Arc<[ListedBackend]>>>,
     status: Mutex<Status>,
@@ -53,6 +55,7 @@ impl SourceState {
             allow_empty,
             is_optional: false,
             is_quiet: false,
+            is_constant: false,
             backends: Mutex::default(),
             status: Mutex::new(status),
         }
@@ -130,6 +133,6 @@ impl SourceState {
 
     /// The time since the source last worked; since it started, if it never has.
     pub fn age(&self) -> Duration {
-        self.status.lock().confirmed.elapsed()
+        if self.is_constant { Duration::ZERO } else { self.status.lock().confirmed.elapsed() }
     }
 }
