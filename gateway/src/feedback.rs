@@ -12,7 +12,7 @@ use evenkeel_pool::{Member, Pool, Snapshot};
 use lb_algos::ralb::{self, Basis, Standing};
 use tokio::time::{Instant, sleep_until};
 
-/// Closes a window every `ralb.interval`, for ever. It runs under every algorithm, so that CPU shows
+/// Closes a window every `ralb.interval`, unless the pool is idle. It runs under every algorithm, so that CPU shows
 /// in the metrics whichever is chosen.
 pub async fn run(pool: Arc<Pool>) {
     let mut publications = pool.publications();
@@ -39,7 +39,22 @@ pub async fn run(pool: Arc<Pool>) {
             }
             _ => {}
         }
+        if !expects_reports(&pool.snapshot.load()) {
+            // A request or a reload leads to a new snapshot.
+            let _ = publications.changed().await;
+            last_update = Instant::now();
+        }
     }
+}
+
+/// Whether the next window must be closed even if the pool gets no request.
+fn expects_reports(snapshot: &Snapshot) -> bool {
+    let config = &snapshot.config;
+    config.runs_ralb()
+        || config.health_check.is_some()
+        || config.ralb.poll.is_some()
+        || config.ralb.prometheus.is_some()
+        || snapshot.members.iter().any(|member| member.backend.signals.cpu().is_some())
 }
 
 /// `None` if RALB does not run in this pool.

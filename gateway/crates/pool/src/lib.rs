@@ -16,6 +16,7 @@ mod select;
 mod stats;
 #[cfg(test)]
 mod tests;
+mod wakeup;
 
 pub use self::health::probe_scheduler::{NextProbe, ProbeScheduler};
 pub use self::members::backend::{Backend, Health, InitialHealth};

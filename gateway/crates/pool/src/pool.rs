@@ -10,7 +10,7 @@ use arc_swap::ArcSwap;
 use evenkeel_config::{Address, MAX_BACKENDS, PoolConfig};
 use lb_algos::ralb::Basis;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
 use crate::health::monitored_cpu::MonitoredCpu;
 use crate::health::suspects::Suspects;
@@ -26,6 +26,7 @@ use crate::select::snapshot::Snapshot;
 use crate::stats::journal::Journal;
 use crate::stats::recent_traffic::{RecentFigures, RecentTraffic};
 use crate::stats::traffic::Traffic;
+use crate::wakeup::Wakeup;
 
 /// The pools of one configuration, by name.
 pub type Pools = BTreeMap<String, Arc<Pool>>;
@@ -46,7 +47,7 @@ pub struct Pool {
     pub monitored_cpu: MonitoredCpu,
     pub(crate) inputs: Mutex<Inputs>,
     overrides: Arc<Overrides>,
-    pub(crate) changed: Notify,
+    pub(crate) wakeup: Arc<Wakeup>,
     /// Calls of `wake` so far, and how many of them the snapshot reflects.
     pub(crate) requested: AtomicU64,
     pub(crate) published: watch::Sender<u64>,
@@ -84,7 +85,7 @@ impl Pool {
             monitored_cpu: MonitoredCpu::default(),
             inputs: Mutex::default(),
             overrides,
-            changed: Notify::new(),
+            wakeup: Arc::default(),
             requested: AtomicU64::new(0),
             published: watch::Sender::new(0),
             is_serving: AtomicBool::new(false),
@@ -167,7 +168,7 @@ impl Pool {
     pub fn wake(&self) {
         self.snapshot.load().mark_outdated();
         self.requested.fetch_add(1, SeqCst);
-        self.changed.notify_one();
+        self.wakeup.signal.notify_one();
     }
 
     /// Returns once every input written before the call is in force, or the pool has stopped.

@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::backend_set::{BackendSet, Newcomers, SourceList};
 use crate::health::{ejection, outliers};
-use crate::members::backend::{Health, UNHEALTHY, UNPROBED};
+use crate::members::backend::{Backend, Health, UNHEALTHY, UNPROBED};
 use crate::members::overrides::Overrides;
 use crate::members::source_state::{DRAINS_ALL, SourceState};
 use crate::pool::{Pool, STOPPED};
@@ -29,6 +29,13 @@ const TICK: Duration = Duration::from_secs(1);
 /// A pool that has had no request and no change for this many ticks is reconciled only once in as many. Thousands
 /// of idle pools would otherwise keep a core busy, since each new snapshot wakes all of a pool's tasks.
 const IDLE_TICKS: u32 = 10;
+/// After this many idle ticks the reconciler is suspended until the next request or change. By then, what
+/// `adaptive` and the search for outliers remember has faded.
+const TICKS_TO_SUSPEND: u32 = 120;
+/// The same for backends that have never had a request. The second tick sees a request that the first missed.
+const TICKS_TO_SUSPEND_UNUSED: u32 = 2;
+/// The time between the ticks of a suspended reconciler.
+const SUSPENDED_TICK: Duration = Duration::from_secs(60);
 /// The longest that the reconciler rests after it has published a snapshot.
 const MAX_PAUSE: Duration = Duration::from_millis(50);
 
@@ -76,23 +83,33 @@ impl Reconciler {
         let mut builds = JoinSet::new();
         let mut may_build = true;
         let mut idle_ticks = 0_u32;
+        let mut suspended_at = None;
         loop {
             let mut built = None;
+            let mut is_tick = false;
             let earlier_idle_ticks = std::mem::take(&mut idle_ticks);
             let deadline = self.next_deadline;
             tokio::select! {
-                () = self.pool.changed.notified() => {}
+                () = self.pool.wakeup.signal.notified() => {}
                 () = sleep_until(deadline.unwrap_or_else(Instant::now)), if deadline.is_some() => {}
                 Some(selection) = builds.join_next() => built = selection.ok().map(Arc::new),
-                _ = ticks.tick() => {
-                    let has_had_requests = self.sample_counters();
-                    may_build = true;
-                    if !has_had_requests && self.is_at_rest() {
-                        idle_ticks = earlier_idle_ticks.wrapping_add(1);
-                    }
+                _ = ticks.tick() => is_tick = true,
+            }
+            if let Some(since) = suspended_at.take() {
+                ticks.reset_at(self.resume_sampling(since));
+            }
+            if is_tick {
+                let has_had_requests = self.sample_counters();
+                may_build = true;
+                if !has_had_requests && self.is_at_rest() {
+                    idle_ticks = earlier_idle_ticks.wrapping_add(1);
+                    self.pool.wakeup.await_request();
                 }
             }
-            if idle_ticks > IDLE_TICKS && !idle_ticks.is_multiple_of(IDLE_TICKS) {
+            if self.may_suspend(idle_ticks) {
+                suspended_at = Some(Instant::now());
+                ticks.reset_after(SUSPENDED_TICK);
+            } else if idle_ticks > IDLE_TICKS && !idle_ticks.is_multiple_of(IDLE_TICKS) {
                 continue;
             }
             let started = Instant::now();
@@ -124,6 +141,29 @@ impl Reconciler {
         self.next_deadline.is_none()
             && departed.is_empty()
             && !members.iter().any(|member| member.backend.is_unprobed())
+    }
+
+    /// Whether ticks have nothing left to do: no request is in flight, no backend is in slow start, and
+    /// earlier requests are forgotten.
+    fn may_suspend(&self, idle_ticks: u32) -> bool {
+        let is_done = |backend: &Backend| {
+            let counters = &backend.counters;
+            (idle_ticks >= TICKS_TO_SUSPEND || counters.requests.load(Relaxed) == 0)
+                && counters.in_flight.load(Relaxed) == 0
+                && backend.ramp_age(Instant::now()).is_none()
+        };
+        idle_ticks >= TICKS_TO_SUSPEND_UNUSED
+            && self.backend_set.members.iter().all(|member| is_done(&member.backend))
+    }
+
+    /// Keeps the time of a suspension out of the backends' rates. Returns the time of the next tick, which
+    /// is when it would have come without the suspension.
+    fn resume_sampling(&self, suspended_at: Instant) -> Instant {
+        let last_tick = suspended_at + Duration::from_secs(suspended_at.elapsed().as_secs());
+        for member in self.backend_set.members.iter() {
+            member.backend.recent.lock().skip_to(last_tick);
+        }
+        last_tick + TICK
     }
 
     /// Does the work of each tick: samples the counters, looks for outliers, and lets `adaptive`
@@ -255,6 +295,7 @@ impl Reconciler {
             leaving: self.backend_set.handover.leaving.values().cloned().collect(),
             is_outdated: AtomicBool::new(false),
             skips_turns: previous.skips_turns.load(Relaxed).into(),
+            wakeup: pool.wakeup.clone(),
         }
     }
 }

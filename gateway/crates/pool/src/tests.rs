@@ -1,6 +1,7 @@
 //! Whole pools, on a paused clock.
 
 mod handover;
+mod idle;
 mod sick_backends;
 
 use std::net::SocketAddr;

@@ -23,6 +23,7 @@ use crate::select::selection::Selection;
 use crate::select::tiers::Tier;
 use crate::select::zones;
 use crate::stats::per_thread::ShardedArc;
+use crate::wakeup::Wakeup;
 
 /// A pool's settings, members and balancers at one moment. Health and drains are read live from the
 /// backends' records, so a snapshot skips a backend from the instant that the backend is found
@@ -52,6 +53,7 @@ pub struct Snapshot {
     pub(crate) is_outdated: AtomicBool,
     /// Set while `outliers` confirms a finding. Half of all picks are then thrown away at random.
     pub(crate) skips_turns: AtomicBool,
+    pub(crate) wakeup: Arc<Wakeup>,
 }
 
 /// A map from a sticky cookie's token to an index into `members`.
@@ -177,6 +179,7 @@ impl Snapshot {
 
     pub(crate) fn take(&self, member: &Member, chosen: Chosen<'_>, now: Instant) -> Option<Lease> {
         let mut lease = Lease::take(member, &self.config, self.queue.as_ref(), now)?;
+        self.wakeup.note_request();
         if self.config.algorithm.definition().learns {
             lease.adaptive =
                 chosen.and_then(|(selection, index)| selection.adaptive()?.begin(index));

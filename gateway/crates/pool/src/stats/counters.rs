@@ -99,6 +99,11 @@ impl RecentCounts {
         self.0.sample(now, counts);
     }
 
+    /// Carries on after a time in which nothing was sampled, and nothing was counted.
+    pub fn skip_to(&mut self, now: Instant) {
+        self.0.skip_to(now);
+    }
+
     pub fn in_window(&self) -> Gains {
         self.0.gains().into()
     }

@@ -21,6 +21,15 @@ impl<const SAMPLES: usize, const N: usize> Window<SAMPLES, N> {
             ((now - self.start).as_millis() as u32, counts.map(|n| n as u32));
     }
 
+    /// Redates the samples as if they had been taken once a second up to `now`. Call it after a time without
+    /// samples, before which the counters had stood still for a whole window.
+    pub fn skip_to(&mut self, now: Instant) {
+        let millis = (now - self.start).as_millis() as u32;
+        for ((time, _), age) in self.samples.iter_mut().rev().zip(0..) {
+            *time = millis.wrapping_sub(age * 1_000);
+        }
+    }
+
     /// What each counter has gained over the whole window.
     pub fn gains(&self) -> [u32; N] {
         self.gains_since(0)
