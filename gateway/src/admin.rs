@@ -14,15 +14,17 @@ pub mod route_views;
 mod state;
 pub mod views;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::Router;
+use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::middleware::from_fn_with_state;
 use axum::response::Response;
 use axum::routing::{delete, get, post};
 use http::StatusCode;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 
 pub use self::cache::PurgeView;
 use self::hosts::Listener;
@@ -92,7 +94,11 @@ async fn metrics(State(admin): State<Arc<Admin>>) -> Response {
             &shared.cache,
             &shared.metrics,
         ) {
-            Ok(text) => Ok((format, text)),
+            Ok(chunks) => {
+                let length = [(CONTENT_LENGTH, chunks.iter().map(String::len).sum::<usize>())];
+                let chunks = futures::stream::iter(chunks.into_iter().map(Ok::<_, Infallible>));
+                Ok((format, length, Body::from_stream(chunks)))
+            }
             Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
         }
     })

@@ -63,21 +63,20 @@ const FAMILIES: [Family; 12] = [
 ];
 /// So many of the first are those of `per_backend: basic`.
 const BASIC: usize = 3;
-/// About what a sample takes beside its labels.
-const SAMPLE_BYTES: usize = 48;
 
 /// The text goes family by family, but a large fleet's records do not fit the cache. So each is read
 /// once, into a row.
 struct Row {
+    /// Pool names and addresses cannot hold a character that needs an escape.
     labels: String,
     samples: [Option<f64>; FAMILIES.len()],
     response_seconds: f64,
     responses: f64,
 }
 
-pub(super) fn render(pools: &[Scraped<'_>], detail: PerBackend) -> String {
+pub(super) fn render(pools: &[Scraped<'_>], detail: PerBackend) -> Exposition {
     if detail == PerBackend::None {
-        return String::new();
+        return Exposition::default();
     }
     let mut out = Exposition::default();
     let is_basic = detail == PerBackend::Basic;
@@ -91,8 +90,6 @@ pub(super) fn render(pools: &[Scraped<'_>], detail: PerBackend) -> String {
             responses: count(&member.backend.counters.responses),
         }));
     }
-    let family_bytes: usize = rows.iter().map(|row| row.labels.len() + SAMPLE_BYTES).sum();
-    out.text.reserve(family_bytes * families.len());
     for (index, &(name, kind, help, _)) in families.iter().enumerate() {
         out.family(name, kind, help);
         for row in &rows {
@@ -107,5 +104,5 @@ pub(super) fn render(pools: &[Scraped<'_>], detail: PerBackend) -> String {
             out.part("_count", &row.labels, row.responses);
         }
     }
-    out.text
+    out
 }

@@ -23,7 +23,7 @@ use crate::certificates::{Acme, TicketFile};
 use crate::generation::Generation;
 use crate::jwks::KeyFigures;
 
-/// Takes time in proportion to the backends, so keep it off the request threads.
+/// Returns the text in chunks. It takes time in proportion to the backends, so keep it off the request threads.
 pub fn render_metrics(
     generation: &Generation,
     acme: &Acme,
@@ -31,12 +31,11 @@ pub fn render_metrics(
     buffers: &BufferUsage,
     cache: &Cache,
     process: &ProcessMetrics,
-) -> prometheus::Result<String> {
+) -> prometheus::Result<Vec<String>> {
     let Generation { config, pools, policy: Policy { router, counters, .. }, .. } = generation;
     let pools: Vec<Scraped<'_>> =
         pools.values().map(|pool| (&**pool, pool.snapshot.load_full())).collect();
-    let mut text = backend_metrics::render(&pools, config.metrics.per_backend);
-    let mut out = Families::default();
+    let mut out = Families::new(backend_metrics::render(&pools, config.metrics.per_backend));
     out.family("config_info", GAUGE, "The hash of the configuration in force.");
     out.sample(&[("hash", &generation.config_hash)], 1.0);
     certificates(&mut out, generation, acme);
@@ -55,9 +54,9 @@ pub fn render_metrics(
     pool_health(&mut out, &pools);
     feedback(&mut out, &pools);
     discovery(&mut out, &pools);
-    let families: Vec<_> = out.finish().chain(process.registry.gather()).collect();
-    TextEncoder::new().encode_utf8(&families, &mut text)?;
-    Ok(text)
+    let mut chunks = out.into_chunks();
+    chunks.push(TextEncoder::new().encode_to_string(&process.registry.gather())?);
+    Ok(chunks)
 }
 
 fn traffic(out: &mut Families, pools: &[Scraped<'_>], unrouted: &Traffic, mirrors: &HashSet<&str>) {
