@@ -7,8 +7,8 @@ use crossbeam_utils::CachePadded;
 use thread_local::ThreadLocal;
 
 /// A `T` for each thread that has asked for one. It outlives its thread, and takes next to no memory
-/// until the first use.
-pub struct PerThread<T: Send>(OnceLock<Box<ThreadLocal<CachePadded<T>>>>);
+/// until the first use. Each `T` is boxed, because `ThreadLocal` makes room for several threads at a time.
+pub struct PerThread<T: Send>(OnceLock<Box<ThreadLocal<Box<CachePadded<T>>>>>);
 
 impl<T: Send> Default for PerThread<T> {
     fn default() -> Self {
@@ -25,11 +25,11 @@ impl<T: Send + Sync> PerThread<T> {
     }
 
     fn local_or(&self, create: impl FnOnce() -> T) -> &T {
-        self.0.get_or_init(Box::default).get_or(|| create().into())
+        self.0.get_or_init(Box::default).get_or(|| Box::new(create().into()))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &T> {
-        self.0.get().into_iter().flat_map(|all| all.iter()).map(|padded| &**padded)
+        self.0.get().into_iter().flat_map(|all| all.iter()).map(|padded| &***padded)
     }
 }
 

@@ -9,6 +9,8 @@ use crate::stats::histogram::{Durations, Histogram};
 use crate::stats::per_thread::PerThread;
 use crate::stats::tcp_traffic::TcpTraffic;
 
+const OK: usize = 200;
+
 /// A pool's or a route's request counters: plain atomics, so that a request looks nothing up.
 #[derive(Default)]
 pub struct Traffic {
@@ -24,8 +26,10 @@ pub struct Traffic {
 /// What every request adds to.
 #[derive(Default)]
 struct Counts {
-    /// By the first digit, then by the other two.
-    by_status: [OnceLock<Box<[AtomicU64]>>; 10],
+    /// The responses with status 200. Many routes have no other, and then need no table.
+    ok: AtomicU64,
+    /// The other statuses, by the first digit and then by the other two.
+    by_status: [OnceLock<Box<[AtomicU64; 100]>>; 10],
     durations: Histogram,
     /// New ones, then reused ones.
     connections: [AtomicU64; 2],
@@ -34,8 +38,10 @@ struct Counts {
 impl Traffic {
     pub fn record(&self, status: u16, duration: Duration) {
         let (counts, status) = (self.by_thread.local(), usize::from(status));
-        if let Some(class) = counts.by_status.get(status / 100) {
-            let class = class.get_or_init(|| (0..100).map(|_| AtomicU64::new(0)).collect());
+        if status == OK {
+            counts.ok.fetch_add(1, Relaxed);
+        } else if let Some(class) = counts.by_status.get(status / 100) {
+            let class = class.get_or_init(|| Box::new([const { AtomicU64::new(0) }; 100]));
             class[status % 100].fetch_add(1, Relaxed);
         }
         counts.durations.record(duration);
@@ -48,8 +54,15 @@ impl Traffic {
     /// The statuses that have been sent, in order, with their counts.
     pub fn statuses(&self) -> BTreeMap<usize, u64> {
         let mut statuses = BTreeMap::new();
+        if let count @ 1.. = self.sum(|counts| &counts.ok) {
+            statuses.insert(OK, count);
+        }
         for (digit, class) in self.by_thread.iter().flat_map(|c| c.by_status.iter().enumerate()) {
-            let counts = class.get().into_iter().flatten().map(|count| count.load(Relaxed));
+            let counts = class
+                .get()
+                .into_iter()
+                .flat_map(|class| class.iter())
+                .map(|count| count.load(Relaxed));
             for (rest, count) in counts.enumerate().filter(|&(_, count)| count > 0) {
                 *statuses.entry(digit * 100 + rest).or_default() += count;
             }
