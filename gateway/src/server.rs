@@ -9,7 +9,6 @@ mod lifecycle;
 mod listen;
 mod reload;
 mod service;
-#[allow(dead_code, reason = "no command starts a supplied server yet")]
 mod supplied;
 mod sweeper;
 
@@ -34,7 +33,6 @@ use self::listen::listeners::Listeners;
 use self::reload::Reloader;
 pub use self::reload::socket::request_reload;
 use self::service::Service;
-#[allow(unused_imports, reason = "no command starts a supplied server yet")]
 pub use self::supplied::Supply;
 use crate::admin::Admin;
 use crate::config_source::ConfigSource;

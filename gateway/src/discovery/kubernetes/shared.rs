@@ -64,7 +64,6 @@ struct Store {
 
 impl SharedSlices {
     /// Starts the watch, which needs permission to list and watch EndpointSlices in all namespaces.
-    #[allow(dead_code, reason = "no command starts a supplied server yet")]
     pub fn start(client: kube::Client) -> Arc<Self> {
         let store = Arc::<Mutex<Store>>::default();
         let default_namespace = client.default_namespace().to_owned();
