@@ -80,7 +80,11 @@ pub const EXPOSED: &[(&str, &str, Exposure)] = &[
     (".refusal_headers", "remove charset charset_types", Exposure::Whole),
     (".pools.*", "backends", Exposure::Whole),
     (".pools.*.backends", "address zone", Exposure::Whole),
-    (".discovery", "name port servers service namespace datacenter tag zone", Exposure::Whole),
+    (
+        ".discovery",
+        "name port port_name servers service namespace datacenter tag zone",
+        Exposure::Whole,
+    ),
     (".discovery", "path kubeconfig", Exposure::File),
     (".discovery", "url address", Exposure::Url),
     (".overrides", "path", Exposure::File),

@@ -11,6 +11,7 @@ use crate::diagnostics::error::{ConfigError, shorten};
 use crate::pool::backends::BackendParams;
 use crate::values::file_store::FileStore;
 use crate::values::forms::{Port, Time, port};
+use crate::values::shapes::Verbatim;
 use crate::values::zone::Zone;
 use crate::values::{DnsServer, HostName, HttpUrl, from_text};
 
@@ -160,6 +161,8 @@ pub struct KubernetesSource {
     pub service: String,
     /// The name of a Service port, or the number of the pods' port. Optional with a single port.
     pub port: Option<ServicePort>,
+    /// In place of `port`: the name of a Service port that has no letter, such as "80" or "80-8080".
+    port_name: Option<Verbatim>,
     /// Default: $KUBECONFIG or ~/.kube/config, else the pod's service account.
     pub kubeconfig: Option<PathBuf>,
     /// Use an answer with no backends. On by default, because a stale address may by now be another
@@ -279,7 +282,14 @@ impl SourceConfig {
             Self::File(source) => ("path", Some(&mut source.path)),
             Self::Http(source) => ("token_file", source.token_file.as_mut()),
             Self::Consul(source) => ("token_file", source.token_file.as_mut()),
-            Self::Kubernetes(source) => ("kubeconfig", source.kubeconfig.as_mut()),
+            Self::Kubernetes(source) => {
+                if let Some(name) = source.port_name.take()
+                    && source.port.replace(ServicePort::Named(name.0)).is_some()
+                {
+                    return Err(ConfigError::new("takes `port` or `port_name`, not both"));
+                }
+                ("kubeconfig", source.kubeconfig.as_mut())
+            }
             Self::Dns(DnsSource { record: Record::Srv, port: Some(_), .. }) => {
                 return Err(ConfigError::new("SRV records carry their own ports; leave it out")
                     .under("port"));

@@ -165,7 +165,7 @@ fn validate(base: &BaseConfig, id: &PoolId, settings: &Settings) -> Result<Arc<P
     let Key { namespace, name: service } = &id.service;
     let mut source = json!({"type": "kubernetes", "namespace": **namespace, "service": **service});
     if let Some(port) = settings.port_name.as_deref().filter(|name| !name.is_empty()) {
-        source["port"] = port.into();
+        source["port_name"] = port.into();
     }
     let protocol = if settings.is_http2 { "http2" } else { "http1" };
     let mut pool = json!({"discovery": [source], "protocol": protocol});

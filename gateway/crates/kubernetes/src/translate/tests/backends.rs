@@ -1,6 +1,6 @@
 //! References to Services, and the policies on them.
 
-use evenkeel_config::{Algorithm, PoolConfig};
+use evenkeel_config::{Algorithm, PoolConfig, ServicePort, SourceConfig};
 
 use super::*;
 use crate::translate::policies::BALANCING_KEYS;
@@ -52,6 +52,16 @@ fn a_grant_opens_a_service_for_as_long_as_it_exists() {
     site.apply("ReferenceGrant bank/grant: null");
     assert_eq!(site.routes(), ["*/ -> unresolved"]);
     assert_eq!(Vec::from_iter(site.config().pools.keys()), ["unresolved"]);
+}
+
+#[test]
+fn a_port_is_found_by_its_name_even_if_that_looks_like_a_number() {
+    for name in ["http", "8080", "80-8080"] {
+        let service = format!("Service shop/web: {{ports: [{{name: '{name}', port: 80}}]}}");
+        let site = with_backends("{name: web, port: 80}", &service);
+        let [SourceConfig::Kubernetes(source)] = &web(&site).discovery[..] else { panic!() };
+        assert_eq!(source.port, Some(ServicePort::Named(name.into())));
+    }
 }
 
 #[test]
