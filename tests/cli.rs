@@ -3,6 +3,7 @@
 
 mod agent;
 pub mod commands;
+mod controller;
 mod explain;
 pub mod import_nginx;
 mod operator;

@@ -247,6 +247,14 @@ groups:
           summary: The ticket secret's file on {{ $labels.instance }} has changed, and cannot be used.
           description: The old secret stays in use, but a reload or a restart would fail.
 
+      - alert: EvenkeelKubernetesWatchFailing
+        expr: max by (job, instance) (evenkeel_kubernetes_watch_failing) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The controller on {{ $labels.instance }} cannot follow the Kubernetes API.
+          description: The last state serves, but no change is taken up. The log has the cause.
+
       - alert: EvenkeelJwksFailing
         expr: max by (job, source) (evenkeel_jwks_failing) > 0
         for: 5m

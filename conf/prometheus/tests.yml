@@ -266,6 +266,18 @@ tests:
         exp_samples:
           - {labels: '{alertname="EvenkeelTicketSecretFailing", severity="warning"}', value: 1}
 
+  - name: a controller that has lost a watch, and one that got it back
+    interval: 1m
+    input_series:
+      - {series: 'up{job="evenkeel"}', values: 1x10}
+      - {series: 'evenkeel_kubernetes_watch_failing{job="evenkeel", instance="a", kind="Secret"}', values: 1x10}
+      - {series: 'evenkeel_kubernetes_watch_failing{job="evenkeel", instance="b", kind="Secret"}', values: 1x3 0x7}
+    promql_expr_test:
+      - eval_time: 6m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelKubernetesWatchFailing", severity="warning"}', value: 1}
+
   - name: a key set that fails for long, and one that recovers
     interval: 1m
     input_series:

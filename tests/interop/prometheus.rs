@@ -250,8 +250,9 @@ async fn ask_the_rules(prometheus: &Prometheus) {
     }
     for alert in rules("alerts.yml") {
         let words = text(&alert["expr"]).split(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
-        for name in words.filter(|word| word.contains("evenkeel_") || word.starts_with("process_"))
-        {
+        let names = words.filter(|word| word.contains("evenkeel_") || word.starts_with("process_"));
+        // Only a controller has these, and `cli/controller.rs` asks one for them.
+        for name in names.filter(|name| !name.starts_with("evenkeel_kubernetes_")) {
             prometheus.answer(name).await;
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use evenkeel_config::{BaseConfig, Environment};
-use evenkeel_kubernetes::{Deployment, Key};
+use evenkeel_kubernetes::{Deployment, Key, Metrics};
 use futures::FutureExt;
 use tokio::sync::{oneshot, watch};
 
@@ -96,8 +96,14 @@ impl Controller {
         let slices = SharedSlices::start(client.clone());
         let server =
             Server::start_supplied(Supply { configs, slices, unbound: unbound_sender }).await?;
-        let controller =
-            evenkeel_kubernetes::Controller { client, deployment, configs: config_sender, unbound };
+        let metrics = Metrics::register(&server.admin.shared.metrics.registry)?;
+        let controller = evenkeel_kubernetes::Controller {
+            client,
+            deployment,
+            configs: config_sender,
+            unbound,
+            metrics,
+        };
         let (stop, stopped) = oneshot::channel::<()>();
         let mut controller = tokio::spawn(controller.run(stopped.map(drop)));
         tokio::select! {

@@ -13,7 +13,7 @@ pub struct ProcessMetrics {
     pub state_file_failing: IntGauge,
     reloads: IntCounterVec,
     last_reload_failed: IntGauge,
-    pub(super) registry: Registry,
+    pub registry: Registry,
 }
 
 impl ProcessMetrics {

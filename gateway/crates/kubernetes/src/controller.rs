@@ -9,6 +9,7 @@ use tokio::task::block_in_place;
 
 use crate::cluster::Cluster;
 use crate::election::Election;
+use crate::metrics::Metrics;
 use crate::status::writer::StatusWriter;
 use crate::translate::{Deployment, Translator, Unbound};
 use crate::watches::Watches;
@@ -20,6 +21,7 @@ pub struct Controller {
     /// Gets a configuration once every kind has been listed, and another after each change to it.
     pub configs: watch::Sender<Arc<Config>>,
     pub unbound: watch::Receiver<Unbound>,
+    pub metrics: Metrics,
 }
 
 impl Controller {
@@ -35,7 +37,7 @@ impl Controller {
 
     async fn follow_cluster(self, election: &mut Election) {
         let mut cluster = Cluster::default();
-        let (watches, listed) = Watches::start(&self.client, &mut cluster).await;
+        let (watches, listed) = Watches::start(&self.client, &self.metrics, &mut cluster).await;
         tracing::info!(gateway = %self.deployment.gateway, "synced with the API server");
         let mut writer = StatusWriter::new(self.client.clone(), self.deployment.gateway.clone());
         listed.into_iter().for_each(|id| writer.observe(id, &cluster));
@@ -69,7 +71,9 @@ impl Controller {
                 writer.want(translation.statuses);
                 translated = Some(inputs);
             }
-            if *leads.borrow_and_update() {
+            let is_leader = *leads.borrow_and_update();
+            self.metrics.leader.set(is_leader.into());
+            if is_leader {
                 writer.start_writes(&cluster);
             }
             tokio::select! {

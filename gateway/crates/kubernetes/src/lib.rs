@@ -13,11 +13,13 @@
 mod cluster;
 mod controller;
 mod election;
+mod metrics;
 mod objects;
 mod status;
 mod translate;
 mod watches;
 
 pub use self::controller::Controller;
+pub use self::metrics::Metrics;
 pub use self::objects::Key;
 pub use self::translate::Deployment;

@@ -2,10 +2,12 @@
 
 use evenkeel_watch::{Change, Watch, is_not_found};
 use kube::{Api, Client};
+use prometheus::IntGauge;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::cluster::{Cluster, KindVisitor, ObjectId, Stored};
+use crate::metrics::Metrics;
 use crate::objects::builtin::Secret;
 use crate::objects::gateway::{Gateway, GatewayClass};
 use crate::objects::route::HttpRoute;
@@ -22,10 +24,14 @@ pub struct Watches {
 
 impl Watches {
     /// Starts the watches, and returns once each has listed its kind into `cluster`.
-    pub async fn start(client: &Client, cluster: &mut Cluster) -> (Self, Vec<ObjectId>) {
+    pub async fn start(
+        client: &Client,
+        metrics: &Metrics,
+        cluster: &mut Cluster,
+    ) -> (Self, Vec<ObjectId>) {
         let (sender, mut updates) = mpsc::channel::<Update>(64);
         let (unlisted, mut all_listed) = mpsc::channel(1);
-        let mut starter = Starter { client, sender, unlisted, tasks: JoinSet::new() };
+        let mut starter = Starter { client, metrics, sender, unlisted, tasks: JoinSet::new() };
         Cluster::for_each_kind(&mut starter);
         let Starter { tasks, unlisted, .. } = starter;
         drop(unlisted);
@@ -47,6 +53,7 @@ impl Watches {
 
 struct Starter<'a> {
     client: &'a Client,
+    metrics: &'a Metrics,
     sender: mpsc::Sender<Update>,
     /// Each watch holds a copy until it has sent its first list.
     unlisted: mpsc::Sender<()>,
@@ -59,7 +66,8 @@ impl KindVisitor for Starter<'_> {
         if S::KIND == Secret::KIND {
             watch = watch.fields("type=kubernetes.io/tls");
         }
-        self.tasks.spawn(follow(watch, self.sender.clone(), self.unlisted.clone()));
+        let failing = self.metrics.watch_failing.with_label_values(&[S::KIND.name]);
+        self.tasks.spawn(follow(watch, self.sender.clone(), self.unlisted.clone(), failing));
     }
 }
 
@@ -69,6 +77,7 @@ async fn follow<S: Stored>(
     mut watch: Watch<Object<S>>,
     updates: mpsc::Sender<Update>,
     unlisted: mpsc::Sender<()>,
+    failing: IntGauge,
 ) {
     let kind = S::KIND.name;
     let is_required = [GatewayClass::KIND, Gateway::KIND, HttpRoute::KIND].contains(&S::KIND);
@@ -76,6 +85,7 @@ async fn follow<S: Stored>(
     loop {
         match watch.next().await {
             Ok(changes) => {
+                failing.set(0);
                 if failure.take().is_some() {
                     tracing::info!(kind, "the watch works again");
                 }
@@ -98,7 +108,10 @@ async fn follow<S: Stored>(
                     tracing::warn!(kind, "cannot watch this kind: {cause}");
                 }
                 failure = Some(cause);
-                unlisted.take_if(|_| is_missing && !is_required);
+                // A cluster need not have the other kinds' definitions, and then has none of their objects.
+                let is_harmless = is_missing && !is_required;
+                failing.set((!is_harmless).into());
+                unlisted.take_if(|_| is_harmless);
             }
         }
     }
