@@ -10,6 +10,7 @@ pub mod policy;
 pub mod route;
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -23,12 +24,31 @@ use serde_json::Value;
 pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
 
 /// Where the API serves a kind of object.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Eq)]
 pub struct ApiKind {
     pub name: &'static str,
     pub group: &'static str,
     pub version: &'static str,
     pub plural: &'static str,
+}
+
+/// No two kinds that the controller reads have the same name.
+impl PartialEq for ApiKind {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Ord for ApiKind {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.name.cmp(other.name)
+    }
+}
+
+impl PartialOrd for ApiKind {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
 }
 
 impl ApiKind {
