@@ -1,6 +1,7 @@
 //! Whole requests through the policy, with no socket.
 
 mod backends;
+mod changes;
 mod guards;
 mod paths;
 mod regexes;

@@ -47,6 +47,12 @@ impl Config {
         if clauses.is_empty() { "only the order has changed".into() } else { clauses.join("; ") }
     }
 
+    /// Whether both were made from one reading of the settings other than listeners, routes and pools.
+    pub fn shares_base_with(&self, other: &Self) -> bool {
+        let [own, other] = [self, other].map(|config| config.effective.parts.others.values());
+        own.map(Arc::as_ptr).eq(other.map(Arc::as_ptr))
+    }
+
     /// Each route with its settings as written, which the hosts of a list share.
     fn routes_with_parts(&self) -> Vec<(&RouteConfig, &Arc<Part>)> {
         let written = self.routes.chunk_by(|_, next| next.is_for_further_host);

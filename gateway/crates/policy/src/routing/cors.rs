@@ -79,8 +79,9 @@ fn candidates<'r>(
         routes.extend((!is_sure).then_some(&**route));
         is_sure
     });
-    routes.retain(|route| sure.is_none_or(|sure| route.order < sure.order));
-    routes.sort_by_key(|route| route.order);
+    let order_of = |route: &Route| router.slots.order_of(route);
+    routes.retain(|route| sure.is_none_or(|sure| order_of(route) < order_of(sure)));
+    routes.sort_by_key(|route| order_of(route));
     routes.extend(sure.map(|sure| &**sure));
     routes
 }

@@ -48,6 +48,9 @@ impl<'a> IdentityHeaders<'a> {
 
     /// The identity headers of all the pools that `route` sends requests to.
     pub fn for_route(&self, route: &RouteConfig) -> Vec<String> {
+        if self.names.is_empty() {
+            return Vec::new();
+        }
         let destinations = route.pools().flat_map(|(_, pool)| self.config.destinations_of(pool));
         let names = destinations.filter_map(|own| self.names.get(own)).flatten();
         names.collect::<BTreeSet<_>>().into_iter().cloned().collect()

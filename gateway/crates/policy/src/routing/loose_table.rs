@@ -11,6 +11,7 @@ use crate::routing::loose_prefix::folded;
 use crate::routing::matching;
 use crate::routing::regex_filter::Requirement;
 use crate::routing::route::Route;
+use crate::routing::route_slots::RouteSlots;
 use crate::routing::route_table::{Regexes, RouteTable};
 
 /// The most segments that are looked up for a path in which a backend could drop any of them.
@@ -68,6 +69,7 @@ impl LooseTable {
         authority: &str,
         sent: &str,
         path: &LoosePath,
+        slots: &RouteSlots,
         wanted: impl Fn(&Route) -> bool,
     ) -> Option<Vec<&ShardedArc<Route>>> {
         let (mut found, fixed) = (Vec::new(), path.fixed_part());
@@ -107,7 +109,7 @@ impl LooseTable {
                 );
             }
         }
-        found.sort_by_key(|route| (route.order, Arc::as_ptr(route)));
+        found.sort_by_key(|route| (slots.order_of(route), Arc::as_ptr(route)));
         found.dedup_by_key(|route| Arc::as_ptr(route));
         Some(found)
     }

@@ -16,6 +16,7 @@ use crate::routing::loose_prefix::folded;
 use crate::routing::loose_table::LooseTable;
 use crate::routing::matching;
 use crate::routing::route::Route;
+use crate::routing::route_slots::RouteSlots;
 use crate::routing::route_table::{Regexes, RouteTable};
 use crate::routing::variables::RequestView;
 
@@ -26,6 +27,7 @@ const MAX_OTHER_GUARDS: usize = 8;
 pub struct PathCheck<'a, 'r, F: ?Sized> {
     pub routes: &'r RouteTable<std::sync::Arc<ShardedArc<Route>>>,
     pub loose_routes: &'r LooseTable,
+    pub slots: &'r RouteSlots,
     pub request: &'a RequestView<'a, F>,
     pub listener: Option<&'a Name>,
     /// The path that the backend would be sent, in canonical form.
@@ -43,8 +45,13 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
         let is_wanted = |other: &Route| {
             !std::ptr::eq(other, own) && (leads_elsewhere(other) || other.adds_guards_to(own))
         };
-        let others =
-            self.loose_routes.find(self.request.authority, self.path, &self.loose, is_wanted);
+        let others = self.loose_routes.find(
+            self.request.authority,
+            self.path,
+            &self.loose,
+            self.slots,
+            is_wanted,
+        );
         let mut others = others.ok_or(Refusal::AmbiguousPath)?;
         self.add_guards_of_files(own, &mut others);
         let mut guarding = Vec::new();
@@ -106,8 +113,13 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
     /// The first route with `redirect: https` that covers the request, however exact its own route is.
     pub fn https_redirect(&self) -> Option<&'r ShardedArc<Route>> {
         let redirects = |route: &Route| route.config.https_redirect.is_some();
-        let found =
-            self.loose_routes.find(self.request.authority, self.path, &self.loose, redirects)?;
+        let found = self.loose_routes.find(
+            self.request.authority,
+            self.path,
+            &self.loose,
+            self.slots,
+            redirects,
+        )?;
         found.into_iter().find(|route| self.nearly_matches(route))
     }
 
@@ -127,9 +139,9 @@ impl<'r, F: Fields + ?Sized> PathCheck<'_, 'r, F> {
 
     /// Of two equal routes, such as `/admin` and `/Admin`, the one that the path is spelled for comes first.
     fn comes_before(&self, route: &Route, other: &Route) -> bool {
-        let rank = |route: &Route| (route.order.host, route.order.within_host);
-        route.order < other.order
-            || (rank(route) == rank(other)
+        let [own, others] = [route, other].map(|route| self.slots.order_of(route));
+        own < others
+            || ((own.host, own.within_host) == (others.host, others.within_host)
                 && !self.is_settled_by(|route| std::ptr::eq(route, other)))
     }
 

@@ -27,9 +27,7 @@ pub struct Route {
     /// The route's `exact`, `starts_with` or `path`, in canonical form.
     pub prefix: String,
     pub loose: LoosePrefix,
-    /// The route's place among the routes that one request could take.
-    pub order: Order,
-    /// The route's index among all the routes of its router.
+    /// The route's index in the slots of each router that has it.
     pub index: usize,
     /// The route's pools, in the order in which its action names them.
     pub pools: Vec<ShardedArc<PoolRef>>,
@@ -57,15 +55,6 @@ pub struct Route {
     pub reads_whole_path: bool,
     /// The route takes a path apart, so dot segments must be gone by then.
     pub needs_resolved_path: bool,
-}
-
-/// The lower is tried first.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Order {
-    pub host: usize,
-    /// Equal for routes that only the order of the file tells apart.
-    pub within_host: usize,
-    pub among_equals: usize,
 }
 
 /// What outlives a reload that leaves the route's conditions alone.
@@ -109,7 +98,6 @@ impl Route {
         Self {
             prefix: path::canonical(config.prefix().as_bytes()).into(),
             loose: LoosePrefix::of(&config),
-            order: Order::default(),
             identity_headers: Vec::new(),
             destinations: Vec::new(),
             limits: Vec::new(),
@@ -149,10 +137,11 @@ impl Route {
 
     /// Whether this route protects the destination of `other` with a guard that `other` lacks.
     pub(crate) fn adds_guards_to(&self, other: &Self) -> bool {
-        let (own, is_wider_host) = (&self.config, self.order.host > other.order.host);
+        let own = &self.config;
         if !own.has_guard() {
             return false;
         }
+        let is_wider_host = own.host.rank() > other.config.host.rank();
         // A route that lets nobody in has no need of a pool, so it stands for all of them. With `files`,
         // it protects only its root on more exact hosts.
         let closes_path = own.admits_nobody()

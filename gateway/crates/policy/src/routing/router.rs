@@ -15,14 +15,16 @@ use crate::protocol::refusal::Refusal;
 use crate::routing::challenges::HttpChallenges;
 use crate::routing::identity::IdentityHeaders;
 use crate::routing::limits::LimitCounts;
+use crate::routing::linked_pools::LinkedPools;
 use crate::routing::loose_path::LoosePath;
 use crate::routing::loose_table::LooseTable;
 use crate::routing::matching;
 use crate::routing::path_check::PathCheck;
 use crate::routing::pool_ref::PoolRef;
 use crate::routing::recent_matches::RecentMatches;
-use crate::routing::route::{Order, Route, RouteState, goes_by_host_and_path};
+use crate::routing::route::{Route, RouteState, goes_by_host_and_path};
 use crate::routing::route_groups::RouteGroups;
+use crate::routing::route_slots::{Order, RouteSlots, SharedRoute};
 use crate::routing::route_table::{Regexes, RouteTable};
 use crate::routing::variables::RequestView;
 use crate::tokens::key_sources::KeySources;
@@ -32,10 +34,10 @@ const MANY_REGEXES: usize = 100;
 
 pub struct Router {
     pub config: Arc<Config>,
-    pub(crate) routes: RouteTable<Arc<ShardedArc<Route>>>,
+    pub(crate) routes: RouteTable<SharedRoute>,
     loose_routes: LooseTable,
-    /// Every route, at its `index`.
-    all_routes: Vec<Arc<ShardedArc<Route>>>,
+    pub(crate) slots: RouteSlots,
+    linked_pools: LinkedPools,
     /// Set if the routes have many regexes.
     recent_matches: Option<RecentMatches>,
     /// The route that gives the file's error pages to requests which match no route.
@@ -72,7 +74,8 @@ impl From<LocalRef<Route>> for Found {
 }
 
 impl Router {
-    /// Counters, and the state of unchanged limits and splits, carry on from `previous`.
+    /// Counters, and the state of unchanged limits and splits, carry on from `previous`. So does each whole route
+    /// that both configurations share, unless something that it depends on has changed.
     pub fn new(
         config: Arc<Config>,
         pool_refs: &HashMap<&str, Arc<PoolRef>>,
@@ -92,11 +95,17 @@ impl Router {
         pool_refs: &HashMap<&str, Arc<PoolRef>>,
         previous: Option<&Self>,
     ) -> Self {
+        let before = previous.filter(|previous| previous.config.shares_base_with(&config));
+        let (slots, built_before) = RouteSlots::new(
+            &config.routes,
+            before.map(|before| (&before.config.routes[..], &before.slots)),
+        );
         let mut router = Self {
             config: config.clone(),
             routes: RouteTable::default(),
             loose_routes: LooseTable::default(),
-            all_routes: Vec::new(),
+            slots,
+            linked_pools: LinkedPools::of(&config, pool_refs),
             recent_matches: None,
             unrouted: None,
             groups: RouteGroups::new(&config.routes, previous.map(|previous| &previous.groups)),
@@ -115,30 +124,45 @@ impl Router {
         ordered.sort_by_cached_key(|(_, route)| route.rank());
         let identity_headers = IdentityHeaders::of(&config);
         let previous_counts = previous.map(|previous| &previous.limit_counts);
+        let changed_pools = before.map_or_else(Default::default, |before| {
+            router.linked_pools.changed_since(&config, &before.linked_pools, &before.config)
+        });
         let is_tie = |(_, one): &(_, &RouteConfig), (_, next): &(_, &RouteConfig)| {
             one.rank() == next.rank() && !one.reads_whole_path() && !next.reads_whole_path()
         };
         for (within_host, equals) in ordered.chunk_by(is_tie).enumerate() {
             for (among_equals, &(place, route)) in equals.iter().enumerate() {
                 let order = Order { host: route.host.rank(), within_host, among_equals };
-                let destinations =
-                    route.action.pool_names().flat_map(|pool| config.destinations_of(pool));
                 let follows_redirects =
                     router.has_internal_routes && route.accel_redirect != Some(false);
                 let mut withheld = identity_headers.for_route(route);
                 // A backend that echoes request headers would let its clients name any internal path.
                 withheld.extend(router.has_internal_routes.then(|| ACCEL_REDIRECT.into()));
+                let limits = router.limit_counts.limits_of(route, previous_counts);
+                let kept = built_before[place].filter(|kept| {
+                    kept.follows_redirects == follows_redirects
+                        && kept.identity_headers == withheld
+                        && route.pools().all(|(_, pool)| !changed_pools.contains(pool))
+                });
+                if let Some(kept) = kept {
+                    if RouteState::is_needed_by(route) {
+                        router.states.entry(route.key()).or_insert_with(|| kept.state.clone());
+                    }
+                    router.push(kept.clone(), order);
+                    continue;
+                }
+                let destinations =
+                    route.action.pool_names().flat_map(|pool| config.destinations_of(pool));
                 let built = Route {
-                    order,
-                    index: router.all_routes.len(),
+                    index: router.slots.index_of(place),
                     destinations: destinations.copied().collect(),
                     identity_headers: withheld,
                     follows_redirects,
                     key_source: router.key_sources.of_route(route).cloned(),
-                    limits: router.limit_counts.limits_of(route, previous_counts),
+                    limits,
                     ..router.build(place, pool_refs, previous)
                 };
-                router.push(built);
+                router.push(Arc::new(Arc::new(built).into()), order);
             }
         }
         let blank = || {
@@ -166,8 +190,7 @@ impl Router {
     }
 
     /// Routes must come in the order in which they are to be tried.
-    fn push(&mut self, route: Route) {
-        let route = Arc::new(ShardedArc::from(Arc::new(route)));
+    fn push(&mut self, route: SharedRoute, order: Order) {
         let path = match route.config.path_match() {
             PathMatch::Exact(_) => PathMatch::Exact(&route.prefix),
             PathMatch::Regex => PathMatch::Regex,
@@ -176,7 +199,7 @@ impl Router {
         };
         self.routes.push(&route.config.host, path, route.config.priority, route.clone());
         self.loose_routes.push(&route);
-        self.all_routes.push(route);
+        self.slots.fill(route, order);
     }
 
     /// Builds the route that has this place in the configuration.
@@ -218,10 +241,10 @@ impl Router {
         authority: &str,
         path: &str,
         takes: impl Fn(&Route) -> bool,
-    ) -> Option<&Arc<ShardedArc<Route>>> {
+    ) -> Option<&SharedRoute> {
         let recent = self.recent_matches.as_ref();
         if let Some(index) = recent.and_then(|recent| recent.get(authority, path)) {
-            return self.all_routes.get(index);
+            return self.slots.get(index);
         }
         // A match holds for other requests only if no route that was tried has looked at anything else.
         let mut may_remember = recent.is_some();
@@ -264,10 +287,18 @@ impl Router {
             if !is_ambiguous && !self.has_guards && !needs_https {
                 return Ok(route.local_ref().into());
             }
-            let (routes, loose_routes) = (&self.routes, &self.loose_routes);
+            let Self { routes, loose_routes, slots, .. } = self;
             let loose = LoosePath::of(path.as_bytes());
-            let check =
-                PathCheck { routes, loose_routes, request, listener, path, loose, is_ambiguous };
+            let check = PathCheck {
+                routes,
+                loose_routes,
+                slots,
+                request,
+                listener,
+                path,
+                loose,
+                is_ambiguous,
+            };
             if needs_https && let Some(redirect) = check.https_redirect() {
                 return Ok(redirect.local_ref().into());
             }
