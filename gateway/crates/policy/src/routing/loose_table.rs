@@ -44,8 +44,10 @@ impl LooseTable {
     }
 
     /// Builds the filters of the regex routes, once all routes have been pushed.
-    pub fn filter_regexes(&mut self) {
-        self.by_path.filter_regexes(|route| requirements(route));
+    pub fn filter_regexes(&mut self, previous: Option<&Self>) {
+        self.by_path.filter_regexes(previous.map(|previous| &previous.by_path), |route| {
+            requirements(route)
+        });
     }
 
     /// Visits the routes for a path that is already [`folded`]. Regex routes may be left out.

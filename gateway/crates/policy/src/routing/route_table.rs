@@ -2,6 +2,7 @@
 //! prefixes. A filter picks the regexes that are worth trying. Routes that share a path are tried one by one.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use evenkeel_config::{HostPattern, PathMatch};
 use foldhash::HashMap;
@@ -41,7 +42,7 @@ struct Paths<T> {
     start_lengths: Vec<usize>,
     regexes: Routes<T>,
     /// Without a filter, every regex is tried.
-    filter: Option<Box<RegexFilter>>,
+    filter: Option<Arc<RegexFilter>>,
     /// A shorter prefix may then come before a longer one.
     has_priorities: bool,
 }
@@ -91,19 +92,6 @@ impl<T> RouteTable<T> {
         paths.has_priorities |= priority != 0;
         paths.routes_of(path).push((self.count, route));
         self.count += 1;
-    }
-
-    /// Builds the filters of the regex routes, once all routes have been pushed. `requirements` gives all the
-    /// ways in which a route can match.
-    pub fn filter_regexes(&mut self, requirements: impl Fn(&T) -> Vec<Requirement>) {
-        let by_host = self.exact.values_mut().chain(self.under.values_mut());
-        for paths in by_host.chain(&mut self.before_all).chain([&mut self.any]) {
-            if paths.regexes.len() > MAX_UNFILTERED_REGEXES {
-                let routes: Vec<_> =
-                    paths.regexes.iter().map(|(_, route)| requirements(route)).collect();
-                paths.filter = RegexFilter::new(&routes).map(Box::new);
-            }
-        }
     }
 
     /// The routes with `before_hosts`, the exact host, then wildcards from the longest, then any host: the first of them that has a
@@ -164,6 +152,44 @@ impl<T> RouteTable<T> {
             .into_iter()
             .chain(wildcards)
             .find_map(|paths| paths.find(path, regexes, accepts))
+    }
+}
+
+impl<R> RouteTable<Arc<R>> {
+    /// Builds the filters of the regex routes, once all routes have been pushed. `requirements` gives all the
+    /// ways in which a route can match. A host keeps its filter from `previous` if it has the very same regex routes.
+    pub fn filter_regexes(
+        &mut self,
+        previous: Option<&Self>,
+        requirements: impl Fn(&R) -> Vec<Requirement>,
+    ) {
+        let filter = |paths: &mut Paths<Arc<R>>,
+                      of_host: &dyn Fn(&Self) -> Option<&Paths<Arc<R>>>| {
+            if paths.regexes.len() <= MAX_UNFILTERED_REGEXES {
+                return;
+            }
+            let address = |(_, route): &(usize, Arc<R>)| Arc::as_ptr(route);
+            let same = previous.and_then(of_host).filter(|before| {
+                before.regexes.iter().map(address).eq(paths.regexes.iter().map(address))
+            });
+            paths.filter = match same {
+                Some(before) => before.filter.clone(),
+                None => {
+                    let routes = paths.regexes.iter().map(|(_, route)| requirements(route));
+                    RegexFilter::new(&routes.collect::<Vec<_>>()).map(Arc::new)
+                }
+            };
+        };
+        for (name, paths) in &mut self.exact {
+            filter(paths, &|table| table.exact.get(name));
+        }
+        for (domain, paths) in &mut self.under {
+            filter(paths, &|table| table.under.get(domain));
+        }
+        if let Some(paths) = &mut self.before_all {
+            filter(paths, &|table| table.before_all.as_ref());
+        }
+        filter(&mut self.any, &|table| Some(&table.any));
     }
 }
 

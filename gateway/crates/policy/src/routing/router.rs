@@ -82,8 +82,12 @@ impl Router {
         previous: Option<&Self>,
     ) -> Self {
         let mut router = Self::unfiltered(config, pool_refs, previous);
-        router.routes.filter_regexes(|route| vec![matching::requirement(route)]);
-        router.loose_routes.filter_regexes();
+        if !router.has_regexes {
+            return router;
+        }
+        let before = previous.map(|previous| &previous.routes);
+        router.routes.filter_regexes(before, |route| vec![matching::requirement(route)]);
+        router.loose_routes.filter_regexes(previous.map(|previous| &previous.loose_routes));
         let regexes = router.config.routes.iter().filter(|route| route.regex.is_some()).count();
         router.recent_matches = (regexes >= MANY_REGEXES).then(RecentMatches::default);
         router
