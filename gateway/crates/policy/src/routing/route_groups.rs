@@ -1,10 +1,11 @@
 //! Routes as an operator sees them: those that share a name are one, with one set of figures and one split.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use evenkeel_config::{Name, RouteConfig, RouteKey};
 use evenkeel_pool::{RecentTraffic, Traffic};
+use foldhash::{HashMap, HashMapExt};
+use smallvec::SmallVec;
 
 use crate::split::rollback::watch::{RollbackNotices, RollbackWatch};
 use crate::split::shares::{Split, SplitOverride};
@@ -25,7 +26,7 @@ pub struct RouteGroups {
 pub struct RouteGroup {
     pub name: Option<Name>,
     /// The routes' indexes in the configuration.
-    pub routes: Vec<usize>,
+    pub routes: SmallVec<[usize; 2]>,
     pub traffic: Arc<RouteTraffic>,
     /// The different splits of the routes. A group with more than one cannot be moved.
     pub splits: Vec<Arc<Split>>,
@@ -48,7 +49,12 @@ enum Key {
 impl RouteGroups {
     pub(crate) fn new(routes: &[Arc<RouteConfig>], previous: Option<&Self>) -> Self {
         let notices = previous.map(|previous| previous.notices.clone()).unwrap_or_default();
-        let mut own = Self { notices, ..Self::default() };
+        let mut own = Self {
+            groups: Vec::with_capacity(routes.len()),
+            by_key: HashMap::with_capacity(routes.len()),
+            of_routes: Vec::with_capacity(routes.len()),
+            notices,
+        };
         for (index, route) in routes.iter().enumerate() {
             let key = match &route.name {
                 Some(name) => Key::Named(name.clone()),
@@ -142,7 +148,7 @@ impl RouteGroup {
             let totals = name.is_some().then(Traffic::default);
             Arc::new(RouteTraffic { recent: RecentTraffic::default(), totals })
         });
-        Self { name, routes: Vec::new(), traffic, splits: Vec::new(), rollback: None }
+        Self { name, routes: SmallVec::new(), traffic, splits: Vec::new(), rollback: None }
     }
 
     fn add(
