@@ -80,7 +80,7 @@ target/pgo/evenkeel: target/release/evenkeel scripts/pgo Cargo.toml \
 # ONLY="peers"   some of the benchmarks
 # PGO=1          measure the build of `make pgo`, with the plain one beside it
 # TENGINE=PATH   run that Tengine as well
-ONLY := peers picks cold-start reuse churn changes overload steering tails pool
+ONLY := peers picks cold-start reuse churn changes route-changes overload steering tails pool
 PUBLISH := target/release/bench publish
 PEERS := target/release/bench peers $(if $(TENGINE),--tengine $(TENGINE)) \
 	$(if $(TUNED),--build target/pgo --beside target/release)

@@ -18,6 +18,7 @@ mod process;
 mod published_shares;
 mod reuse;
 mod rig;
+mod route_changes;
 #[path = "../../lb-algos/tests/algorithms/scan.rs"]
 mod scan;
 mod simulator;
@@ -46,6 +47,8 @@ enum Benchmark {
     Churn,
     /// How long one change of a large pool takes to be in force
     Changes,
+    /// What one more route costs a configuration that is assembled from parts
+    RouteChanges,
     /// A burst, a cap on connections and an upgrade, beside HAProxy
     Overload,
     /// RALB through the real gateway: foreign load, throttling, hangs, kills and real CPU
@@ -89,6 +92,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Reuse => reuse::run(),
         Benchmark::Churn => churn::run(),
         Benchmark::Changes => changes::run(),
+        Benchmark::RouteChanges => route_changes::run(),
         Benchmark::Overload => overload::run(),
         Benchmark::Steering => steering::run(),
         Benchmark::Tails => tails::run(),
