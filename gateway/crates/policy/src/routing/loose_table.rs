@@ -27,6 +27,15 @@ pub struct LooseTable {
 }
 
 impl LooseTable {
+    /// An empty table with room for the hosts of this one.
+    pub fn emptied(&self) -> Self {
+        Self {
+            by_path: self.by_path.emptied(),
+            by_last_segment: self.by_last_segment.emptied(),
+            has_regexes: false,
+        }
+    }
+
     pub fn push(&mut self, route: &Arc<ShardedArc<Route>>) {
         let (host, key) = (&route.config.host, &route.loose.folded);
         self.has_regexes |= route.config.regex.is_some();

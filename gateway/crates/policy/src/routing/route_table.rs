@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use evenkeel_config::{HostPattern, PathMatch};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use percent_encoding::percent_decode_str;
 use smallvec::SmallVec;
 
@@ -81,6 +81,13 @@ impl<T> Default for RouteTable<T> {
 }
 
 impl<T> RouteTable<T> {
+    /// An empty table with room for the hosts of this one, since growing would move each of them several times.
+    pub fn emptied(&self) -> Self {
+        let [exact, under] =
+            [&self.exact, &self.under].map(|own| HashMap::with_capacity(own.len()));
+        Self { exact, under, ..Self::default() }
+    }
+
     /// Routes must come in the order in which they are to be tried.
     pub fn push(&mut self, host: &HostPattern, path: PathMatch<'_>, priority: i32, route: T) {
         let paths = match host {

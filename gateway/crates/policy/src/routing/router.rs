@@ -106,8 +106,10 @@ impl Router {
         );
         let mut router = Self {
             config: config.clone(),
-            routes: RouteTable::default(),
-            loose_routes: LooseTable::default(),
+            routes: previous.map(|previous| previous.routes.emptied()).unwrap_or_default(),
+            loose_routes: previous
+                .map(|previous| previous.loose_routes.emptied())
+                .unwrap_or_default(),
             slots,
             linked_pools: LinkedPools::of(&config, pool_refs),
             recent_matches: None,
@@ -124,15 +126,16 @@ impl Router {
             has_guards: config.routes.iter().any(|route| route.has_guard()),
             has_cors: config.routes.iter().any(|route| route.cors.is_some()),
         };
+        let ranks: Vec<_> = config.routes.iter().map(|route| route.rank()).collect();
         let mut ordered: Vec<_> = config.routes.iter().map(Arc::as_ref).enumerate().collect();
-        ordered.sort_by_cached_key(|(_, route)| route.rank());
+        ordered.sort_by_key(|&(place, _)| &ranks[place]);
         let identity_headers = IdentityHeaders::of(&config);
         let previous_counts = previous.map(|previous| &previous.limit_counts);
         let changed_pools = before.map_or_else(Default::default, |before| {
             router.linked_pools.changed_since(&config, &before.linked_pools, &before.config)
         });
-        let is_tie = |(_, one): &(_, &RouteConfig), (_, next): &(_, &RouteConfig)| {
-            one.rank() == next.rank() && !one.reads_whole_path() && !next.reads_whole_path()
+        let is_tie = |one: &(usize, &RouteConfig), next: &(usize, &RouteConfig)| {
+            ranks[one.0] == ranks[next.0] && !one.1.reads_whole_path() && !next.1.reads_whole_path()
         };
         for (within_host, equals) in ordered.chunk_by(is_tie).enumerate() {
             for (among_equals, &(place, route)) in equals.iter().enumerate() {
