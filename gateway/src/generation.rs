@@ -16,8 +16,6 @@ use crate::telemetry::AccessLogFile;
 /// Backends are not part of it. They change without a reload, so each pool publishes its own snapshots.
 pub struct Generation {
     pub config: Arc<Config>,
-    /// The hash of `config`, which is the same on every gateway that has the same settings.
-    pub config_hash: String,
     pub loaded_at: DateTime<Utc>,
     pub policy: Policy,
     pub pools: Pools,
@@ -41,6 +39,12 @@ impl Generation {
         all.filter_map(|(name, tls)| Some((name, &*tls.as_ref()?.certificates)))
     }
 
+    /// The hash of `config`, which is the same on every gateway that has the same settings. It may be slow to
+    /// compute, so that waits until it is asked for, and no change waits for it.
+    pub fn config_hash(&self) -> String {
+        self.config.effective.hash()
+    }
+
     pub fn has_usable_backend(&self, pool: &str) -> bool {
         self.pools.get(pool).is_some_and(|pool| pool.snapshot.load().has_usable_backend())
     }
@@ -52,7 +56,6 @@ impl Generation {
         let router = Router::new(config.clone(), &HashMap::new(), None);
         Self {
             config,
-            config_hash: String::new(),
             loaded_at: Utc::now(),
             policy: Policy { router, counters, access_log: None, tracer: None },
             pools: Pools::new(),

@@ -144,7 +144,7 @@ pub(super) async fn reload(State(admin): Shared) -> Result<Json<serde_json::Valu
     let _ = admin.reloads.send(request).await;
     match answer.await {
         Ok(Ok(())) => {
-            let hash = admin.shared.generation().config_hash.clone();
+            let hash = admin.shared.generation().config_hash();
             Ok(Json(serde_json::json!({"reloaded": true, "hash": hash})))
         }
         Ok(Err(error)) => Err(ApiError(StatusCode::BAD_REQUEST, error)),

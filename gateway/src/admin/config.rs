@@ -39,7 +39,7 @@ pub(super) async fn show(
     let last_error = admin.shared.reload_refusal.lock().clone();
     render(move || {
         let view = ConfigView {
-            hash: generation.config_hash.clone(),
+            hash: generation.config_hash(),
             loaded_at: generation.loaded_at.to_rfc3339_opts(SecondsFormat::Millis, true),
             last_error,
             config: generation.config.effective.without_secrets(),

@@ -92,7 +92,7 @@ impl Reloader {
         shared.metrics.record_reload(result.is_ok());
         *shared.reload_refusal.lock() = match result {
             Ok(changes) => {
-                tracing::info!(hash = shared.generation().config_hash, "reloaded: {changes}");
+                tracing::info!(hash = shared.generation().config_hash(), "reloaded: {changes}");
                 shared.journal.note(Change::Reloaded, changes, Instant::now());
                 None
             }
@@ -205,8 +205,6 @@ impl Reloader {
         admin_token: Option<Token>,
         pools: &RunningPools,
     ) -> anyhow::Result<Generation> {
-        let effective = config.effective.clone();
-        let config_hash = spawn_blocking(move || effective.hash()).await?;
         let previous = self.shared.generation().clone();
         let pool_refs =
             pools.iter().map(|(name, pool)| (name.as_str(), pool.pool_ref.clone())).collect();
@@ -239,7 +237,6 @@ impl Reloader {
         let pools = pools.iter().map(|(name, running)| (name.clone(), running.pool.clone()));
         Ok(Generation {
             config,
-            config_hash,
             loaded_at: chrono::Utc::now(),
             policy,
             pools: pools.collect(),

@@ -37,7 +37,7 @@ pub fn render_metrics(
         pools.values().map(|pool| (&**pool, pool.snapshot.load_full())).collect();
     let mut out = Families::new(backend_metrics::render(&pools, config.metrics.per_backend));
     out.family("config_info", GAUGE, "The hash of the configuration in force.");
-    out.sample(&[("hash", &generation.config_hash)], 1.0);
+    out.sample(&[("hash", &generation.config_hash())], 1.0);
     certificates(&mut out, generation, acme);
     ticket_secret(&mut out, ticket_file);
     key_sets(&mut out, router);

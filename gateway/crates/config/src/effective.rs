@@ -45,6 +45,7 @@ pub struct EffectiveConfig {
     secret: Option<Digest>,
     /// Only the admin API asks for this.
     shown: OnceLock<Box<RawValue>>,
+    hash: OnceLock<String>,
 }
 
 impl EffectiveConfig {
@@ -60,7 +61,7 @@ impl EffectiveConfig {
             (if has_secrets { &mut secret } else { &mut public }).extend_from_slice(digest);
         }
         let secret = (!secret.is_empty()).then(|| sha256(&secret));
-        Self { parts, named_files, public: sha256(&public), secret, shown: OnceLock::new() }
+        Self { parts, named_files, public: sha256(&public), secret, ..Self::default() }
     }
 
     /// The settings as JSON, without secrets. Keys that the files leave out are left out here too.
@@ -69,10 +70,13 @@ impl EffectiveConfig {
     }
 
     /// Sixteen hex digits that stand for the settings, secrets included, however the files are laid out.
-    /// This is slow on purpose if a part with a secret has changed, so call it on a thread that may block.
+    /// The first call is slow on purpose if a part with a secret has changed, so no request thread may make it.
     pub fn hash(&self) -> String {
-        let stretched = self.secret.map(stretch).unwrap_or_default();
-        const_hex::encode(&sha256(&[self.public, stretched].concat())[..HASH_BYTES])
+        let hash = self.hash.get_or_init(|| {
+            let stretched = self.secret.map(stretch).unwrap_or_default();
+            const_hex::encode(&sha256(&[self.public, stretched].concat())[..HASH_BYTES])
+        });
+        hash.clone()
     }
 }
 

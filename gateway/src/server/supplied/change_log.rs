@@ -58,7 +58,7 @@ impl ChangeLog {
             config.routes.len(),
             config.pools.len()
         );
-        tracing::info!(hash = generation.config_hash, "configuration applied; {summary}");
+        tracing::info!(hash = generation.config_hash(), "configuration applied; {summary}");
         self.shared.journal.note(Change::Reloaded, &summary, now);
         self.next_line = now + LINE_EVERY;
     }
