@@ -19,6 +19,7 @@ pub(crate) struct Share {
     response_headers: Vec<ResponseHeaders>,
 }
 
+/// The pool's share of the route's requests.
 #[derive(Deserialize, JsonSchema)]
 struct Weight(#[serde(with = "Within::<0, MAX_SHARE>")] u32);
 
