@@ -11,6 +11,7 @@ mod revocation;
 mod server_names;
 mod tickets;
 mod tls_backend;
+mod unverified_clients;
 
 use crate::harness::*;
 

@@ -7,6 +7,7 @@ mod connection;
 mod hello;
 mod http1;
 pub mod http2;
+mod lenient_verifier;
 mod listener_settings;
 mod shared_tickets;
 mod socket;

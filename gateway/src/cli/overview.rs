@@ -128,6 +128,7 @@ pub fn write_listeners(out: &mut Vec<u8>, listeners: &[ListenerView]) -> io::Res
         let client = match client_auth {
             Some(ClientAuth::Required) => ", client certificate required",
             Some(ClientAuth::Optional) => ", client certificate optional",
+            Some(ClientAuth::Unverified) => ", client certificate optional, and may be invalid",
             None => "",
         };
         writeln!(table, "{address}\t{name}\t{protocol}{proxy}{client}")?;

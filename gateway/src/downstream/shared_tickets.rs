@@ -59,6 +59,7 @@ fn client_rules(tls: &ListenerTls) -> ClientRules {
         add(match tls.client_auth {
             Some(ClientAuth::Required) | None => b"required",
             Some(ClientAuth::Optional) => b"optional",
+            Some(ClientAuth::Unverified) => b"unverified",
         });
         add(&[tls.revocations.is_some().into()]);
         let authorities: BTreeSet<[&[u8]; 3]> = (roots.roots.iter())

@@ -4,6 +4,8 @@ use std::io;
 use std::sync::Arc;
 
 use evenkeel_config::{ClientAuth, ListenerTls, RevocationLists, TlsVersion, crypto_provider};
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::danger::ClientCertVerifier;
 use rustls::server::{
     ProducesTickets, ServerSessionMemoryCache, StoresServerSessions, WebPkiClientVerifier,
 };
@@ -14,6 +16,7 @@ use tokio_rustls::server::{StartHandshake, TlsStream};
 
 use super::client_expiry::{ClientExpiry, Expiring};
 use super::hello::Hello;
+use super::lenient_verifier::LenientVerifier;
 use super::shared_tickets::SharedTickets;
 use crate::certificates::{
     ACME_PROTOCOL, Acme, Challenges, ListenerCertificates, Revocations, TicketFile,
@@ -62,11 +65,32 @@ pub struct Handshaker {
     revocations: Option<Arc<Revocations>>,
     /// `None` unless the listener has names in `acme`.
     challenges: Option<Arc<Challenges>>,
+    /// With `client_auth: unverified`, the verifier that a client's chain must pass after the handshake.
+    later_verifier: Option<Arc<dyn ClientCertVerifier>>,
 }
 
 impl Handshaker {
     fn lists(&self) -> Option<RevocationLists> {
         self.revocations.as_ref().map(|own| own.lists())
+    }
+
+    /// Gives the client's chain if it is valid, and lowers the handshake's `expiry` to the chain's. A resumed session
+    /// keeps its chain, valid or not.
+    pub async fn valid_chain<'s>(
+        &self,
+        session: &'s rustls::ServerConnection,
+        expiry: &mut ClientExpiry,
+    ) -> Option<&'s [CertificateDer<'static>]> {
+        let chain = session.peer_certificates()?;
+        if let Some(verifier) = &self.later_verifier {
+            let (leaf, intermediates) = chain.split_first()?;
+            let verify =
+                async { verifier.verify_client_cert(leaf, intermediates, UnixTime::now()) };
+            let (verified, of_chain) = ClientExpiry::of_handshake(self.lists(), verify).await;
+            verified.ok()?;
+            *expiry = of_chain.min(*expiry);
+        }
+        Some(chain)
     }
 
     /// Gives the connection, and when the certificate that let its client in expires.
@@ -143,7 +167,7 @@ impl Tls {
         };
         let provider = Arc::new(crypto_provider());
         let certificates = Arc::new(ListenerCertificates::new(tls, acme, revocations.clone()));
-        let verifier = match &tls.client_roots {
+        let verifier: Arc<dyn ClientCertVerifier> = match &tls.client_roots {
             Some(roots) => {
                 let builder =
                     WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
@@ -156,6 +180,12 @@ impl Tls {
             }
             None => WebPkiClientVerifier::no_client_auth(),
         };
+        let later_verifier =
+            (tls.client_auth == Some(ClientAuth::Unverified)).then(|| verifier.clone());
+        let verifier: Arc<dyn ClientCertVerifier> = match later_verifier {
+            Some(_) => Arc::new(LenientVerifier(verifier)),
+            None => verifier,
+        };
         let versions =
             if tls.min_version == TlsVersion::V1_3 { &[&TLS13][..] } else { &[&TLS13, &TLS12] };
         let mut config = rustls::ServerConfig::builder_with_provider(provider)
@@ -167,7 +197,12 @@ impl Tls {
         (config.ticketer, config.session_storage) = resumption.stores(tls, ticket_file);
         let challenges = for_acme.map(|_| acme.challenges.clone());
         Ok(Self {
-            acceptor: Handshaker { acceptor: Arc::new(config).into(), revocations, challenges },
+            acceptor: Handshaker {
+                acceptor: Arc::new(config).into(),
+                revocations,
+                challenges,
+                later_verifier,
+            },
             certificates,
             admission: tls.admission,
             resumption,

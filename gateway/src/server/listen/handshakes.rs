@@ -98,9 +98,9 @@ impl ClientConnection {
             if session.alpn_protocol() == Some(ACME_PROTOCOL) {
                 return None;
             }
-            client.subject =
-                session.peer_certificates().and_then(|chain| subject_of(chain.first()?));
-            if let Some((watch, chain)) = watch.zip(session.peer_certificates()) {
+            let chain = tls.acceptor.valid_chain(session, &mut expiry).await;
+            client.subject = chain.and_then(|chain| subject_of(chain.first()?));
+            if let Some((watch, chain)) = watch.zip(chain) {
                 revocation_task = Some(self.close_when_revoked(client.ends.client(), chain, watch));
             }
             client.server_name = session.server_name().map(str::to_owned);

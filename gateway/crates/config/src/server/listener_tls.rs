@@ -66,6 +66,8 @@ pub enum ClientAuth {
     Required,
     /// A client may show none, and `client_subject` is then empty. An invalid one still fails.
     Optional,
+    /// A client may show none or an invalid one, and `client_subject` is then empty.
+    Unverified,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Hash, JsonSchema)]
@@ -136,7 +138,7 @@ impl ListenerTls {
             .strict_sni
             .then(|| CertificateNames::new(&self.certificates, &self.loaded, &self.acme).into());
         let mut hasher = DefaultHasher::new();
-        (self.min_version, self.client_auth == Some(ClientAuth::Optional)).hash(&mut hasher);
+        (self.min_version, self.client_auth.unwrap_or(ClientAuth::Required)).hash(&mut hasher);
         if let Some(path) = &self.client_ca {
             let chain = read_chain(store, path).map_err(|error| error.under("client_ca"))?;
             chain.hash(&mut hasher);

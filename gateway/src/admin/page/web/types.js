@@ -87,7 +87,7 @@
  * @property {"http" | "h2c" | "https" | "tcp" | "tls" | "passthrough"} protocol
  * @property {TcpPool[]} tcp_pools
  * @property {boolean} proxy_protocol
- * @property {"required" | "optional" | null} client_auth
+ * @property {"required" | "optional" | "unverified" | null} client_auth
  */
 
 /**
