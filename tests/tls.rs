@@ -2,6 +2,7 @@
 //! and where certificates come from. These tests use the harness alone.
 
 mod acme;
+mod backend_names;
 mod backend_sessions;
 mod backends;
 mod certificate_expiry;

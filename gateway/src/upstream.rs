@@ -8,6 +8,7 @@ pub mod failures;
 pub mod fetch;
 mod idle;
 mod multiplexed;
+mod own_handshake;
 mod probe_request;
 mod proxy_header;
 mod services;

@@ -40,7 +40,8 @@ impl Authority {
         })
     }
 
-    fn issue_with<'a>(
+    /// As [`issue`](Self::issue), with any change to the certificate.
+    pub fn issue_with<'a>(
         &self,
         site: &'a Site,
         stem: &str,

@@ -124,7 +124,10 @@ impl PingoraDriver<'_> {
         let (is_tunnel, is_http2) =
             (self.head.is_tunnel, attempts.config.protocol == Protocol::Http2);
         peer.group_key ^= attempts.connection_group();
-        if is_tunnel || !attempts.may_reuse_connection() {
+        if is_tunnel
+            || !attempts.may_reuse_connection()
+            || Transport::of_attempt(attempts).needs_own_handshake()
+        {
             // Under this key Pingora has no connection, and it will keep none.
             peer.group_key = rand::random();
             peer.options.idle_timeout = Some(Duration::ZERO);

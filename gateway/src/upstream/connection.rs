@@ -93,6 +93,17 @@ async fn within<T>(timeout: Duration, step: impl Future<Output = Result<T>>) -> 
     result
 }
 
+/// Times a step of one of Pingora's connects, if that has a `timeout`.
+pub(super) async fn within_optional<T>(
+    timeout: Option<Duration>,
+    step: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    match timeout {
+        Some(timeout) => tokio::time::timeout(timeout, step).await.map_err(|_| timed_out())?,
+        None => step.await,
+    }
+}
+
 fn timed_out() -> Box<Error> {
     Error::new(ErrorType::ConnectTimedout)
 }
@@ -110,13 +121,7 @@ pub(super) struct ProxyHeaderConnector {
 impl L4Connect for ProxyHeaderConnector {
     async fn connect(&self, _: &SocketAddr) -> Result<L4Stream> {
         let open = open_socket(self.backend, Some(self.header));
-        let socket = match self.timeout {
-            Some(timeout) => {
-                tokio::time::timeout(timeout, open).await.map_err(|_| timed_out())??
-            }
-            None => open.await?,
-        };
-        Ok(match socket {
+        Ok(match within_optional(self.timeout, open).await? {
             Socket::Left(socket) => socket.into(),
             Socket::Right(socket) => socket.into(),
         })
@@ -124,7 +129,7 @@ impl L4Connect for ProxyHeaderConnector {
 }
 
 /// Connects, and sends `header` if there is one.
-async fn open_socket(backend: Address, header: Option<ProxyHeader>) -> Result<Socket> {
+pub(super) async fn open_socket(backend: Address, header: Option<ProxyHeader>) -> Result<Socket> {
     let open = async {
         let mut socket = match backend {
             Address::Ip(address) => {

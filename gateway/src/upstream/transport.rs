@@ -8,9 +8,10 @@ use std::time::Duration;
 use evenkeel_config::{Address, BackendTls, PoolConfig, Protocol, Timeouts};
 use evenkeel_policy::{Attempts, ConnectionEnds};
 use pingora_core::protocols::TcpKeepalive;
-use pingora_core::upstreams::peer::HttpPeer;
+use pingora_core::upstreams::peer::{HttpPeer, Scheme};
 
 use super::connection::ProxyHeaderConnector;
+use super::own_handshake::HandshakeConnector;
 use super::proxy_header::ProxyHeader;
 
 /// The least that RFC 9113 recommends a server allow. Pingora's default is one.
@@ -79,6 +80,11 @@ impl<'a> Transport<'a> {
         self.protocol == Some(Protocol::Http2)
     }
 
+    /// Whether Pingora cannot verify the backend, and so is given a connection after its handshake.
+    pub fn needs_own_handshake(self) -> bool {
+        self.tls.is_some_and(|tls| !tls.subject_alt_names.is_empty())
+    }
+
     /// A peer with no timeouts.
     pub fn peer(self, address: Address) -> pingora_core::Result<HttpPeer> {
         self.peer_within(address, None)
@@ -114,6 +120,16 @@ impl<'a> Transport<'a> {
                 tls.loaded.identity.as_ref().map(|identity| identity.for_pingora.clone());
             // Pingora's own key for pooled connections leaves out the CAs.
             peer.group_key = tls.fingerprint().get();
+        }
+        if let Some(tls) = self.tls.filter(|_| self.needs_own_handshake()) {
+            peer.scheme = Scheme::HTTP;
+            peer.options.custom_l4 = Some(Arc::new(HandshakeConnector {
+                backend: address,
+                settings: tls.clone(),
+                protocol: self.protocol,
+                header: self.proxy_header,
+                timeout: connect_timeout,
+            }));
         }
         Ok(peer)
     }

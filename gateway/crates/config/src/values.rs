@@ -13,6 +13,7 @@ pub mod origin_pattern;
 pub mod pattern;
 pub mod pem;
 pub mod shapes;
+pub mod subject_alt_name;
 pub mod template;
 pub mod tls;
 pub mod token;

@@ -50,7 +50,8 @@ impl ProxyHttp for Hooks {
     ) -> Result<()> {
         let mut pipe = pipe(session)?.lock();
         pipe.is_reused = Some(is_reused);
-        if pipe.has_body && !pipe.is_backend_http2 && pipe.tunnel.is_none() {
+        // A connection that the gateway has opened for Pingora, such as a tunnel's, has no descriptor here.
+        if pipe.has_body && !pipe.is_backend_http2 && socket >= 0 {
             pipe.refused_upload = Some(RefusedUploadWatch::new(socket));
         }
         Ok(())

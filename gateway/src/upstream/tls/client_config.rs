@@ -2,15 +2,18 @@
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use evenkeel_config::{BackendTls, crypto_provider};
+use evenkeel_config::{BackendTls, SubjectAltName, crypto_provider};
 use pingora_core::ErrorType::{InternalError, InvalidCert};
 use pingora_core::{OrErr, Result};
-use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{WebPkiServerVerifier, verify_server_cert_signed_by_trust_anchor};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 
 /// The room in one backend's session store. rustls keeps at most this many tickets for a server name.
 const TICKETS: usize = 8;
@@ -33,12 +36,17 @@ pub fn build(settings: &BackendTls) -> Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_safe_default_protocol_versions()
         .or_err(InternalError, "no TLS version is available")?;
-    let builder = if settings.insecure_skip_verify {
+    let builder = if settings.insecure_skip_verify || !settings.subject_alt_names.is_empty() {
         // This fails on a system without CAs, as the pool's health checks do.
-        let verifier = WebPkiServerVerifier::builder_with_provider(roots, PROVIDER.clone())
-            .build()
-            .or_err(InvalidCert, "cannot verify signatures")?;
-        builder.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(verifier)))
+        let signatures =
+            WebPkiServerVerifier::builder_with_provider(roots.clone(), PROVIDER.clone())
+                .build()
+                .or_err(InvalidCert, "cannot verify signatures")?;
+        let required =
+            (!settings.insecure_skip_verify).then(|| (roots, settings.subject_alt_names.clone()));
+        builder
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(VerifierWithoutSni { signatures, required }))
     } else {
         builder.with_root_certificates(roots)
     };
@@ -56,19 +64,38 @@ pub fn build(settings: &BackendTls) -> Result<ClientConfig> {
     Ok(config)
 }
 
-/// The verifier for `insecure_skip_verify`. It checks only that the backend has its certificate's key.
+/// The verifier for a pool whose backends need not prove its `sni`.
 #[derive(Debug)]
-struct AnyCertificate(Arc<WebPkiServerVerifier>);
+struct VerifierWithoutSni {
+    /// Checks that the backend has its certificate's key.
+    signatures: Arc<WebPkiServerVerifier>,
+    /// The pool's CAs and its `subject_alt_names`. `None` with `insecure_skip_verify`.
+    required: Option<(Arc<RootCertStore>, Vec<SubjectAltName>)>,
+}
 
-impl ServerCertVerifier for AnyCertificate {
+impl ServerCertVerifier for VerifierWithoutSni {
     fn verify_server_cert(
         &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
         _: &ServerName<'_>,
         _: &[u8],
-        _: UnixTime,
+        now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
+        if let Some((roots, names)) = &self.required {
+            let parsed = ParsedCertificate::try_from(leaf)?;
+            let algorithms = PROVIDER.signature_verification_algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                roots,
+                intermediates,
+                now,
+                algorithms,
+            )?;
+            if !SubjectAltName::is_any_in(names, leaf) {
+                return Err(CertificateError::NotValidForName.into());
+            }
+        }
         Ok(ServerCertVerified::assertion())
     }
 
@@ -78,7 +105,7 @@ impl ServerCertVerifier for AnyCertificate {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.0.verify_tls12_signature(message, certificate, signature)
+        self.signatures.verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
@@ -87,10 +114,10 @@ impl ServerCertVerifier for AnyCertificate {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.0.verify_tls13_signature(message, certificate, signature)
+        self.signatures.verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.supported_verify_schemes()
+        self.signatures.supported_verify_schemes()
     }
 }

@@ -45,7 +45,7 @@ pub const EXPOSED: &[(&str, &str, Exposure)] = &[
     (".listeners", "address name client_ip_header trusted_proxies", Exposure::Whole),
     (".listeners", "allow deny", Exposure::Whole),
     (".listeners.tcp", "pool allow deny", Exposure::Whole),
-    (".tls", "acme sni", Exposure::Whole),
+    (".tls", "acme sni subject_alt_names", Exposure::Whole),
     (".tls.passthrough", "*", Exposure::Whole),
     (".tls", "ca cert key client_ca crl", Exposure::File),
     (".tls.certificates", "cert key", Exposure::File),

@@ -16,6 +16,7 @@ use crate::values::HostName;
 use crate::values::ca_bundle::CaBundle;
 use crate::values::file_store::FileStore;
 use crate::values::pem::read_pair;
+use crate::values::subject_alt_name::SubjectAltName;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -23,6 +24,8 @@ use crate::values::pem::read_pair;
 pub struct BackendTls {
     /// The name that backends must prove. Default: the pool's one host name, else each one's IP.
     pub sni: Option<HostName>,
+    /// DNS names or URIs, of which backends must prove one in place of `sni`. Default: none.
+    pub subject_alt_names: Vec<SubjectAltName>,
     /// Accept any certificate.
     pub insecure_skip_verify: bool,
     /// A PEM file of the CAs to trust. Default: the system's.
@@ -71,7 +74,13 @@ impl BackendTls {
     }
 
     pub(crate) fn load(&mut self, store: FileStore<'_>) -> Result<(), ConfigError> {
+        if self.insecure_skip_verify && !self.subject_alt_names.is_empty() {
+            let error =
+                ConfigError::new("proves nothing with `insecure_skip_verify`; keep one of the two");
+            return Err(error.under("subject_alt_names"));
+        }
         let mut hasher = DefaultHasher::new();
+        self.subject_alt_names.hash(&mut hasher);
         (self.sni.as_ref().map(HostName::to_string), self.insecure_skip_verify).hash(&mut hasher);
         if let Some(path) = &self.ca {
             let bundle = CaBundle::read(store, path);
