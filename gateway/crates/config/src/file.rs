@@ -219,6 +219,9 @@ impl Config {
         {
             *path = directory.join(&*path);
         }
+        if let Some(store) = &mut config.server.store {
+            store.finish(directory).map_err(|error| error.under("store").under("server"))?;
+        }
         if let Some(tracing) = &mut config.tracing {
             tracing.finish(directory).map_err(|error| error.under("tracing"))?;
         }
@@ -423,6 +426,7 @@ impl Config {
         for (key, pool) in route.pools() {
             self.check_pool_name(pool).map_err(|error| error.under(key))?;
         }
+        route.check_store(self.server.store.is_some())?;
         let named = |serves_http| {
             let listeners = self.listeners.iter();
             listeners.filter(move |own| own.serves_http() == serves_http).flat_map(|own| &own.name)

@@ -62,6 +62,7 @@ pub use self::server::certificate_names::CertificateNames;
 pub use self::server::listener_tls::{ClientAuth, ListenerTls, TlsVersion};
 pub use self::server::log_fields::LogFields;
 pub use self::server::revocation::{RevocationFile, RevocationLists};
+pub use self::server::store::StoreConfig;
 pub use self::server::ticket_secret::TicketSecret;
 pub use self::server::traces::TracingConfig;
 pub use self::server::{

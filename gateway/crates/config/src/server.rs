@@ -11,6 +11,7 @@ pub mod listener_tls;
 pub mod log_fields;
 pub mod passthrough;
 pub mod revocation;
+pub mod store;
 pub mod tcp;
 pub mod ticket_secret;
 pub mod traces;
@@ -28,6 +29,7 @@ use self::cache::CacheLimits;
 use self::certificate_names::CertificateNames;
 use self::listener_tls::ListenerTls;
 use self::log_fields::LogFields;
+use self::store::StoreConfig;
 use self::tcp::TcpConfig;
 use self::ticket_secret::TicketSecret;
 use crate::diagnostics::error::ConfigError;
@@ -63,6 +65,8 @@ pub struct ServerConfig {
     pub buffers: BufferLimits,
     /// The room for stored responses.
     pub cache: CacheLimits,
+    /// The Redis or Valkey server for rate limits that are `shared`. Default: none.
+    pub store: Option<StoreConfig>,
     /// Whose X-Forwarded-* and PROXY headers are believed.
     pub trusted_proxies: Networks,
     /// A file that keeps operator overrides across restarts. Default: none.
@@ -103,6 +107,7 @@ impl Default for ServerConfig {
             client_timeouts: ClientTimeouts::default(),
             buffers: BufferLimits::default(),
             cache: CacheLimits::default(),
+            store: None,
             trusted_proxies: Networks::default(),
             state_file: None,
             ticket_secret_file: None,

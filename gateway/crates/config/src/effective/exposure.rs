@@ -30,6 +30,8 @@ pub const EXPOSED: &[(&str, &str, Exposure)] = &[
     (".server", "dns_servers trusted_proxies zone", Exposure::Whole),
     (".server", "state_file ticket_secret_file", Exposure::File),
     (".server.buffers", "directory", Exposure::File),
+    (".server.store", "url", Exposure::Url),
+    (".server.store", "password_file", Exposure::File),
     (".admin", "address hosts", Exposure::Whole),
     (".admin", "token_file", Exposure::File),
     (".metrics", "address hosts", Exposure::Whole),

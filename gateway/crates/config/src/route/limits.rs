@@ -32,6 +32,9 @@ pub struct RateLimit {
     pub key: LimitKey,
     /// Rate limits with the same group share their counts, and need the same `per_second`.
     pub group: Option<Name>,
+    /// Count together with the other gateways, in `server.store`.
+    #[serde(default)]
+    pub shared: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -132,6 +135,14 @@ impl RouteConfig {
         !self.rate_limits().is_empty() || !self.concurrency_limits().is_empty()
     }
 
+    pub(crate) fn check_store(&self, has_store: bool) -> Result<(), ConfigError> {
+        if !has_store && self.rate_limits().iter().any(|limit| limit.shared) {
+            let message = "is `shared`, so add `server.store`, as in `{url: \"redis://HOST\"}`";
+            return Err(ConfigError::new(message).under("rate_limit"));
+        }
+        Ok(())
+    }
+
     pub(super) fn check_limits(&self) -> Result<(), ConfigError> {
         check_list(self.rate_limits().iter().map(|limit| &limit.group))
             .map_err(|error| error.under("rate_limit"))?;
@@ -157,16 +168,25 @@ fn check_list<'a>(
     }
 }
 
-/// Checks that each group has one rate, since its shared counts can refill at only one.
+/// Checks that each group has one rate and one place for its counts.
 pub(crate) fn check_groups(routes: &[Arc<RouteConfig>]) -> Result<(), (&RouteConfig, ConfigError)> {
     let mut first_uses = HashMap::new();
     for route in routes.iter().map(Arc::as_ref) {
-        for RateLimit { per_second, group, .. } in route.rate_limits() {
+        for RateLimit { per_second, group, shared, .. } in route.rate_limits() {
             let Some(group) = group else { continue };
-            let (first, rate) = *first_uses.entry(group).or_insert((route, per_second));
+            let (first, rate, is_shared) =
+                *first_uses.entry(group).or_insert((route, per_second, shared));
             if rate != per_second {
                 let message = format!(
                     "the group `{}` has `per_second: {rate}` in {}; use the same rate, or another group",
+                    group.0,
+                    first.position()
+                );
+                return Err((route, ConfigError::new(message).under("rate_limit")));
+            }
+            if is_shared != shared {
+                let message = format!(
+                    "the group `{}` has `shared: {is_shared}` in {}; use the same, or another group",
                     group.0,
                     first.position()
                 );
@@ -181,7 +201,8 @@ pub(crate) fn check_groups(routes: &[Arc<RouteConfig>]) -> Result<(), (&RouteCon
 impl fmt::Display for RateLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} a second, in bursts of {},", self.per_second, self.burst())?;
-        write_counting(f, &self.key, self.group.as_ref())
+        write_counting(f, &self.key, self.group.as_ref())?;
+        f.write_str(if self.shared { ", over all gateways" } else { "" })
     }
 }
 
@@ -217,6 +238,7 @@ mod tests {
             ("rate_limit: {per_second: 1, key: '{auth:x-a}'}", "needs the route's `auth`"),
             ("concurrency_limit: {max: 1, key: {client_ip}}", "needs quotes"),
             ("concurrency_limit: {max: 1, key: {template: '{tenant}'}}", "unknown variable"),
+            ("rate_limit: {per_second: 1, shared: true}", "add `server.store`"),
             ("rate_limit: ", "has no value"),
             (&many, "limit of 16"),
         ] {
