@@ -1,5 +1,6 @@
 //! What a route is known by from one configuration to the next.
 
+use std::fmt;
 use std::sync::Arc;
 
 use super::RouteConfig;
@@ -11,6 +12,13 @@ pub struct RouteKey {
     identity: Arc<str>,
     /// A redirect to HTTPS may match the same requests as the route that serves them.
     is_only_for_plain: bool,
+}
+
+/// A text that differs for different keys, and is the same on every gateway. It may hold secrets.
+impl fmt::Display for RouteKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", if self.is_only_for_plain { "plain" } else { "any" }, self.identity)
+    }
 }
 
 impl RouteConfig {

@@ -5,6 +5,7 @@
 pub mod concurrency;
 pub mod key;
 pub mod rate;
+pub mod shared;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use evenkeel_config::{LimitKey, Name, RouteConfig, RouteKey};
 
 use self::concurrency::ConcurrencyCounts;
 use self::rate::RateCounts;
+use self::shared::SharedCounts;
 
 /// The keys of a limit are spread over this many locks, so that threads seldom want the same.
 const SHARDS: usize = 16;
@@ -30,6 +32,7 @@ pub struct Limit {
 #[derive(Clone)]
 pub enum Counts {
     Rate(Arc<RateCounts>),
+    SharedRate(Arc<SharedCounts>),
     Concurrency(Arc<ConcurrencyCounts>),
 }
 
@@ -43,6 +46,7 @@ struct CountsId {
     owner: Owner,
     /// The bits of `per_second`, or `None` for a concurrency limit.
     rate: Option<u64>,
+    is_shared: bool,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -51,10 +55,21 @@ enum Owner {
     Route { route: RouteKey, key: String },
 }
 
+impl Owner {
+    /// What the counts of this owner at this rate are called in the store, on every gateway.
+    fn name_in_store(&self, per_second: f64) -> String {
+        match self {
+            Self::Group(name) => format!("{per_second} group {}", name.0),
+            Self::Route { route, key } => format!("{per_second} route {key:?} {route}"),
+        }
+    }
+}
+
 impl Counts {
     pub fn is_same_as(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Rate(own), Self::Rate(other)) => Arc::ptr_eq(own, other),
+            (Self::SharedRate(own), Self::SharedRate(other)) => Arc::ptr_eq(own, other),
             (Self::Concurrency(own), Self::Concurrency(other)) => Arc::ptr_eq(own, other),
             _ => false,
         }
@@ -64,26 +79,31 @@ impl Counts {
 impl LimitCounts {
     /// The limits of `route`. Their counts are those of their groups, and carry on from `previous`.
     pub fn limits_of(&mut self, route: &RouteConfig, previous: Option<&Self>) -> Vec<Limit> {
-        let mut limit = |key: &LimitKey, group: &Option<Name>, rate: Option<f64>, allowance| {
-            let own = || Owner::Route { route: route.key(), key: key.0.to_string() };
-            let owner = group.clone().map_or_else(own, Owner::Group);
-            let id = CountsId { owner, rate: rate.map(f64::to_bits) };
-            let counts = self.0.entry(id).or_insert_with_key(|id| {
-                let kept = previous.and_then(|previous| previous.0.get(id));
-                kept.cloned().unwrap_or_else(|| match rate {
-                    Some(per_second) => Counts::Rate(Arc::new(RateCounts::new(per_second))),
-                    None => Counts::Concurrency(Arc::default()),
-                })
-            });
-            let is_after_guards = key.needs_guards();
-            Limit { key: key.clone(), is_after_guards, allowance, counts: counts.clone() }
-        };
+        let mut limit =
+            |key: &LimitKey, group: &Option<Name>, rate: Option<f64>, is_shared, allowance| {
+                let own = || Owner::Route { route: route.key(), key: key.0.to_string() };
+                let owner = group.clone().map_or_else(own, Owner::Group);
+                let id = CountsId { owner, rate: rate.map(f64::to_bits), is_shared };
+                let counts = self.0.entry(id).or_insert_with_key(|id| {
+                    let kept = previous.and_then(|previous| previous.0.get(id));
+                    kept.cloned().unwrap_or_else(|| match rate {
+                        Some(per_second) if is_shared => {
+                            let name = id.owner.name_in_store(per_second);
+                            Counts::SharedRate(Arc::new(SharedCounts::new(per_second, name)))
+                        }
+                        Some(per_second) => Counts::Rate(Arc::new(RateCounts::new(per_second))),
+                        None => Counts::Concurrency(Arc::default()),
+                    })
+                });
+                let is_after_guards = key.needs_guards();
+                Limit { key: key.clone(), is_after_guards, allowance, counts: counts.clone() }
+            };
         let mut limits = Vec::new();
         for own in route.rate_limits() {
-            limits.push(limit(&own.key, &own.group, Some(own.per_second), own.burst()));
+            limits.push(limit(&own.key, &own.group, Some(own.per_second), own.shared, own.burst()));
         }
         for own in route.concurrency_limits() {
-            limits.push(limit(&own.key, &own.group, None, own.max));
+            limits.push(limit(&own.key, &own.group, None, false, own.max));
         }
         limits
     }

@@ -1,10 +1,12 @@
 //! What a request is counted under.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::net::{IpAddr, Ipv6Addr};
 use std::sync::LazyLock;
 
+use aws_lc_rs::digest::{Context, SHA256};
 use evenkeel_config::{LimitKey, Part, Variable};
 use percent_encoding::percent_decode;
 
@@ -24,13 +26,7 @@ impl KeyDigest {
     /// A request that has no value for any of the key's variables is counted by its client's address.
     pub fn of(key: &LimitKey, variables: Variables<'_>, client: IpAddr) -> Self {
         let (template, client) = (&key.0, network_of(client));
-        let has_text = match template.as_literal() {
-            Some(text) => !text.is_empty(),
-            None => template
-                .variables()
-                .any(|own| *own != Variable::ClientIp && !variables.get(own).is_empty()),
-        };
-        if !has_text {
+        if !has_text(key, variables) {
             return Self(HASHER.hash_one(client) | IS_ADDRESS);
         }
         // Each part is hashed with its length, so text cannot move from one variable to the next.
@@ -57,6 +53,60 @@ impl KeyDigest {
     }
 }
 
+/// The name of one count in the store. Requests that have the same [`KeyDigest`] on one gateway have the same name on
+/// all. It is the start of a SHA-256, so it shows neither the value nor the route.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct StoreKey([u8; 16]);
+
+impl StoreKey {
+    /// `counts` is the name of the limit's counts.
+    pub fn of(counts: &str, key: &LimitKey, variables: Variables<'_>, client: IpAddr) -> Self {
+        let mut context = Context::new(&SHA256);
+        let mut add = |kind: u8, bytes: &[u8]| {
+            context.update(&(u64::from(kind) << 56 | bytes.len() as u64).to_be_bytes());
+            context.update(bytes);
+        };
+        let (text, address) = (b't', b'a');
+        let client = match network_of(client) {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped().octets(),
+            IpAddr::V6(ip) => ip.octets(),
+        };
+        add(text, counts.as_bytes());
+        if has_text(key, variables) {
+            for part in &key.0.0 {
+                match part {
+                    Part::Literal(literal) => add(text, literal.as_bytes()),
+                    Part::Variable { variable: Variable::ClientIp, .. } => add(address, &client),
+                    Part::Variable { variable, .. } => {
+                        add(text, &decoded(variable, variables.get(variable)));
+                    }
+                }
+            }
+        } else {
+            add(address, &client);
+        }
+        let digest = context.finish();
+        Self(std::array::from_fn(|index| digest.as_ref()[index]))
+    }
+}
+
+impl fmt::Display for StoreKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", u128::from_be_bytes(self.0))
+    }
+}
+
+/// Whether the key comes to anything besides the client's address.
+fn has_text(key: &LimitKey, variables: Variables<'_>) -> bool {
+    match key.0.as_literal() {
+        Some(text) => !text.is_empty(),
+        None => key
+            .0
+            .variables()
+            .any(|own| *own != Variable::ClientIp && !variables.get(own).is_empty()),
+    }
+}
+
 /// An IPv6 client is its /64, since it may use any address in that.
 fn network_of(client: IpAddr) -> IpAddr {
     match client {
@@ -80,12 +130,26 @@ mod tests {
 
     use super::*;
 
-    /// The digest of `template`, with `values` for its variables in order.
-    fn digest(template: &str, values: &[&str], client: &str) -> KeyDigest {
+    /// What a request is counted under in the gateway and in the store.
+    #[derive(Debug)]
+    struct Digests(KeyDigest, StoreKey);
+
+    impl PartialEq for Digests {
+        /// Also checks that the two kinds of digest tell the same requests apart.
+        fn eq(&self, other: &Self) -> bool {
+            assert_eq!(self.0 == other.0, self.1 == other.1);
+            self.0 == other.0
+        }
+    }
+
+    /// The digests of `template`, with `values` for its variables in order.
+    fn digest(template: &str, values: &[&str], client: &str) -> Digests {
         let key = LimitKey(Template::parse(template).unwrap());
         let names: Vec<_> = key.0.variables().cloned().collect();
         let values: Vec<_> = values.iter().map(|value| value.as_bytes().to_vec()).collect();
-        KeyDigest::of(&key, Variables { names: &names, values: &values }, client.parse().unwrap())
+        let variables = Variables { names: &names, values: &values };
+        let client = client.parse().unwrap();
+        Digests(KeyDigest::of(&key, variables, client), StoreKey::of("a", &key, variables, client))
     }
 
     #[test]

@@ -84,6 +84,28 @@ impl RateCounts {
         }
     }
 
+    /// How long a key takes to regain one request.
+    pub fn interval(&self) -> Duration {
+        Duration::from_nanos(self.interval)
+    }
+
+    /// How long the key needs to regain its whole burst.
+    pub fn debt(&self, key: KeyDigest, now: Instant) -> Duration {
+        let mut shard = self.shard(key, now);
+        let now = shard.now;
+        Duration::from_nanos(shard.find(key).map_or(0, |whole_at| whole_at.saturating_sub(now)))
+    }
+
+    /// Records that the key's [debt](Self::debt) was at least `debt` at the time `at`.
+    pub fn raise_debt(&self, key: KeyDigest, debt: Duration, at: Instant) {
+        let learnt = (at - self.epoch + debt).as_nanos() as Nanos;
+        let mut shard = self.shard(key, at);
+        match shard.find(key) {
+            Some(whole_at) => *whole_at = learnt.max(*whole_at),
+            None => shard.insert(key, learnt),
+        }
+    }
+
     fn shard(&self, key: KeyDigest, now: Instant) -> MutexGuard<'_, Shard> {
         let mut shard = self.shards[key.shard()].lock();
         shard.now = shard.now.max((now - self.epoch).as_nanos() as Nanos);
