@@ -11,5 +11,6 @@ pub mod jwt;
 pub mod limits;
 pub mod mirror;
 pub mod services;
+mod shared_limits;
 pub mod subrequest;
 pub mod subrequest_sending;

@@ -7,7 +7,7 @@ use evenkeel_config::{HostPattern, Jwt, RouteConfig, Users, Variable};
 use tokio::time::Instant;
 
 use crate::admission::admit::Admitted;
-use crate::admission::services::{FileSearch, FoundFile, Services, SignIn};
+use crate::admission::services::{FileSearch, FoundFile, Services, SignIn, StoreCharge};
 use crate::admission::subrequest::{Subrequest, SubrequestResponse};
 use crate::edits::reply::Reply;
 use crate::forward::attempts::Attempts;
@@ -18,6 +18,7 @@ use crate::protocol::path;
 use crate::protocol::refusal::Refusal;
 use crate::request::RequestState;
 use crate::routing::client::DownstreamPeer;
+use crate::routing::limits::shared::StoreAnswer;
 use crate::routing::matching;
 use crate::routing::route::Route;
 use crate::routing::route_table::Regexes;
@@ -108,6 +109,12 @@ impl Services for Placeholders {
     async fn find_file(&self, _: FileSearch<'_>) -> io::Result<Option<FoundFile<()>>> {
         Ok(None)
     }
+
+    async fn charge_store(&self, _: Vec<StoreCharge>) -> Option<Vec<StoreAnswer>> {
+        None
+    }
+
+    fn refund_store(&self, _: StoreCharge) {}
 }
 
 impl Policy {

@@ -31,7 +31,7 @@ mod tokens;
 
 pub use self::admission::admit::Admitted;
 pub use self::admission::mirror::Mirror;
-pub use self::admission::services::{FileSearch, FoundFile, Services, SignIn};
+pub use self::admission::services::{FileSearch, FoundFile, Services, SignIn, StoreCharge};
 pub use self::admission::subrequest::{Subrequest, SubrequestResponse};
 pub use self::caching::key::UrlKey;
 pub use self::caching::request::{CacheRequest, Requester};
@@ -70,6 +70,7 @@ pub use self::routing::challenges::HttpChallenges;
 pub use self::routing::client::DownstreamPeer;
 pub use self::routing::decision::{PoolChoices, RoutingDecision};
 pub use self::routing::limits::concurrency::Slot;
+pub use self::routing::limits::shared::StoreAnswer;
 pub use self::routing::pool_ref::PoolRef;
 pub use self::routing::route_groups::{RouteGroup, RouteGroups};
 pub use self::routing::router::Router;

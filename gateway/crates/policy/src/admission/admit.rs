@@ -44,7 +44,7 @@ impl RequestState {
     /// one that `explain` describes.
     ///
     /// The future is ready at its first poll unless the request [may wait for a guard](Self::may_wait_for_guard)
-    /// or [open a file](Self::may_open_file).
+    /// or [for the store](Self::may_wait_for_store), or [open a file](Self::may_open_file).
     #[inline]
     pub async fn admit<S: Services>(
         &mut self,
@@ -58,7 +58,11 @@ impl RequestState {
                 return Err(self.answer_preflight(verdict));
             }
             let has_limits = self.has_limits();
-            if has_limits {
+            let has_shared_limits = has_limits && self.may_wait_for_store();
+            let mut payers = None;
+            if has_shared_limits {
+                payers = Some(Box::pin(self.charge_shared_limits_before_guards(services)).await?);
+            } else if has_limits {
                 self.charge_limits_before_guards(self.started)?;
             }
             let has_files = self.check_client(request)?.config.files.is_some();
@@ -69,7 +73,13 @@ impl RequestState {
             }
             if has_limits {
                 let now = if has_auth { Instant::now() } else { self.started };
-                self.charge_limits_after_guards(now)?;
+                match payers {
+                    Some(payers) => {
+                        Box::pin(self.charge_shared_limits_after_guards(payers, now, services))
+                            .await?
+                    }
+                    None => self.charge_limits_after_guards(now)?,
+                }
             }
             let routed_by = has_files.then(|| self.resolved_target(request));
             self.rewrite(request)?;
@@ -92,9 +102,10 @@ impl RequestState {
                 }
                 self.pool = pool;
             }
-            let now = if has_auth || has_files { Instant::now() } else { self.started };
+            let has_waited = has_auth || has_files || has_shared_limits;
+            let now = if has_waited { Instant::now() } else { self.started };
             let mut attempts = self.act(request, peer, destination, now)?;
-            if has_auth || has_files {
+            if has_waited {
                 attempts.refresh_settings();
             }
             if attempts.failover.is_some() {

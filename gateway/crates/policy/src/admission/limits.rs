@@ -9,25 +9,28 @@ use crate::edits::reply::Reply;
 use crate::protocol::refusal::Refusal;
 use crate::request::RequestState;
 use crate::routing::decision::RoutedRequest;
-use crate::routing::limits::Counts;
 use crate::routing::limits::concurrency::Slot;
 use crate::routing::limits::key::KeyDigest;
+use crate::routing::limits::{Counts, Limit};
+use crate::routing::route_match::RouteMatch;
 
 /// Nobody knows when a slot will be free, so the client is told the shortest wait that `Retry-After` can say.
 const NO_SLOT: Excess = Excess { refusal: Refusal::ConcurrencyLimit, wait: Duration::from_secs(1) };
 
 /// One count that a request is charged to.
-struct Charge<'a> {
-    counts: &'a Counts,
-    key: KeyDigest,
+pub(super) struct Charge<'a> {
+    /// The first of the request's limits that has this count, and that limit's route.
+    pub limit: &'a Limit,
+    pub guard: &'a RouteMatch,
+    pub key: KeyDigest,
     /// The lowest `burst` or `max` of the request's limits that share this count.
-    allowance: u32,
+    pub allowance: u32,
 }
 
 type Charges<'a> = SmallVec<[Charge<'a>; 4]>;
 
 /// Why a limit refuses a request, and for how long it will.
-struct Excess {
+pub(super) struct Excess {
     refusal: Refusal,
     wait: Duration,
 }
@@ -52,16 +55,14 @@ impl RequestState {
 
     /// Charges the request to its other limits. If one of them refuses, the earlier charges are taken back.
     pub(crate) fn charge_limits_after_guards(&mut self, now: Instant) -> Result<(), Reply> {
-        let mut charges = charges_of(&self.routed, true);
+        let charges = charges_after_guards(&self.routed);
         if charges.is_empty() {
             return Ok(());
         }
-        let earlier = charges_of(&self.routed, false);
-        charges.retain(|charge| !earlier.iter().any(|paid| paid.is_to(charge.counts, charge.key)));
         match pay_all(&charges, now) {
             Ok(slots) => self.slots.extend(slots),
             Err(excess) => {
-                earlier.iter().for_each(Charge::refund);
+                charges_of(&self.routed, false).iter().for_each(Charge::refund);
                 self.slots.clear();
                 return Err(excess.into());
             }
@@ -72,7 +73,7 @@ impl RequestState {
 
 /// The charges of the limits that run before the guards, or of those that run after them. A count that several
 /// of the request's routes share is listed once.
-fn charges_of(routed: &RoutedRequest, is_after_guards: bool) -> Charges<'_> {
+pub(super) fn charges_of(routed: &RoutedRequest, is_after_guards: bool) -> Charges<'_> {
     let mut charges = Charges::new();
     for guard in routed.guards() {
         for limit in guard.limits.iter().filter(|limit| limit.is_after_guards == is_after_guards) {
@@ -80,9 +81,19 @@ fn charges_of(routed: &RoutedRequest, is_after_guards: bool) -> Charges<'_> {
             let (counts, allowance) = (&limit.counts, limit.allowance);
             match charges.iter_mut().find(|charge| charge.is_to(counts, key)) {
                 Some(same) => same.allowance = same.allowance.min(allowance),
-                None => charges.push(Charge { counts, key, allowance }),
+                None => charges.push(Charge { limit, guard, key, allowance }),
             }
         }
+    }
+    charges
+}
+
+/// The charges after the guards, without the counts that the request was charged to before them.
+pub(super) fn charges_after_guards(routed: &RoutedRequest) -> Charges<'_> {
+    let mut charges = charges_of(routed, true);
+    if !charges.is_empty() {
+        let earlier = charges_of(routed, false);
+        charges.retain(|own| !earlier.iter().any(|paid| paid.is_to(&own.limit.counts, own.key)));
     }
     charges
 }
@@ -105,12 +116,15 @@ fn pay_all(charges: &[Charge<'_>], now: Instant) -> Result<Vec<Slot>, Excess> {
 
 impl Charge<'_> {
     fn is_to(&self, counts: &Counts, key: KeyDigest) -> bool {
-        self.key == key && self.counts.is_same_as(counts)
+        self.key == key && self.limit.counts.is_same_as(counts)
     }
 
     fn check(&self, now: Instant) -> Result<(), Excess> {
-        let Self { counts, key, allowance } = *self;
-        match counts {
+        let Self { limit, key, allowance, .. } = *self;
+        match &limit.counts {
+            Counts::SharedRate(counts) => {
+                counts.local.check(key, allowance, now).map_err(Excess::of_rate)
+            }
             Counts::Rate(counts) => counts.check(key, allowance, now).map_err(Excess::of_rate),
             Counts::Concurrency(counts) => {
                 counts.has_room(key, allowance).then_some(()).ok_or(NO_SLOT)
@@ -119,8 +133,11 @@ impl Charge<'_> {
     }
 
     fn pay(&self, now: Instant) -> Result<Option<Slot>, Excess> {
-        let Self { counts, key, allowance } = *self;
-        match counts {
+        let Self { limit, key, allowance, .. } = *self;
+        match &limit.counts {
+            Counts::SharedRate(counts) => {
+                counts.local.spend(key, allowance, now).map(|()| None).map_err(Excess::of_rate)
+            }
             Counts::Rate(counts) => {
                 counts.spend(key, allowance, now).map(|()| None).map_err(Excess::of_rate)
             }
@@ -129,15 +146,17 @@ impl Charge<'_> {
     }
 
     /// Takes back a payment to a rate limit. A slot is given back by dropping it.
-    fn refund(&self) {
-        if let Counts::Rate(counts) = self.counts {
-            counts.refund(self.key);
+    pub fn refund(&self) {
+        match &self.limit.counts {
+            Counts::Rate(counts) => counts.refund(self.key),
+            Counts::SharedRate(counts) => counts.local.refund(self.key),
+            Counts::Concurrency(_) => {}
         }
     }
 }
 
 impl Excess {
-    fn of_rate(wait: Duration) -> Self {
+    pub fn of_rate(wait: Duration) -> Self {
         Self { refusal: Refusal::RateLimit, wait }
     }
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use evenkeel_config::{Jwt, Users};
 use tokio::time::Instant;
@@ -12,6 +13,8 @@ use crate::forward::attempts::Attempts;
 use crate::forward::failure::Failure;
 use crate::protocol::content_coding::Coding;
 use crate::protocol::file_version::FileVersion;
+use crate::routing::limits::key::StoreKey;
+use crate::routing::limits::shared::StoreAnswer;
 use crate::tokens::claims::Claims;
 use crate::tokens::fault::TokenFault;
 use crate::tokens::key_source::KeySource;
@@ -48,6 +51,18 @@ pub struct FoundFile<Body> {
     pub content: Option<(FileVersion, Body)>,
 }
 
+/// What a request asks of one count in the store.
+pub struct StoreCharge {
+    pub key: StoreKey,
+    /// How long the key takes to regain one request.
+    pub interval: Duration,
+    pub burst: u32,
+    /// How many requests the gateway would like to admit. Fewer will do.
+    pub wanted: u32,
+    /// As far as this gateway knows, the key had its whole burst before this request.
+    pub is_new_key: bool,
+}
+
 /// The gateway implements it with sockets, files and threads, and `explain` with placeholders.
 #[allow(async_fn_in_trait, reason = "no user is outside this workspace")]
 pub trait Services {
@@ -74,4 +89,11 @@ pub trait Services {
 
     /// Finds and opens the first of the search's paths that exists.
     async fn find_file(&self, search: FileSearch<'_>) -> io::Result<Option<FoundFile<Self::Body>>>;
+
+    /// Charges a request to all these counts in the store, or to none, and gives an answer for each. `None` means
+    /// that the store has not answered in time.
+    async fn charge_store(&self, charges: Vec<StoreCharge>) -> Option<Vec<StoreAnswer>>;
+
+    /// Returns a charge to the store, without waiting.
+    fn refund_store(&self, charge: StoreCharge);
 }
