@@ -8,6 +8,7 @@ use evenkeel_pool::Pools;
 
 use crate::certificates::ListenerCertificates;
 use crate::downstream::{ListenerSettings, Tls};
+use crate::store::Store;
 use crate::telemetry::AccessLogFile;
 
 /// One configuration, ready to serve. It never changes: a reload builds the next, and publishes it with
@@ -26,6 +27,7 @@ pub struct Generation {
     /// The access log. The policy writes to this same object.
     pub access_log: Option<Arc<AccessLogFile>>,
     pub admin_token: Option<Token>,
+    pub store: Option<Arc<Store>>,
 }
 
 impl Generation {
@@ -64,6 +66,7 @@ impl Generation {
             metrics_tls: None,
             access_log: None,
             admin_token: None,
+            store: None,
         }
     }
 }

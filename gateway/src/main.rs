@@ -25,6 +25,7 @@ mod server;
 mod shared_state;
 mod splice;
 mod state_file;
+mod store;
 mod telemetry;
 mod timer;
 mod upstream;

@@ -25,7 +25,7 @@ pub use self::multiplexed::{ConnectionSettings, MultiplexedConnections, Sharing,
 pub use self::probe_request::ProbeRequest;
 pub use self::proxy_header::ProxyHeader;
 pub use self::services::{client_builder, client_for_scheme, http_client, without_url};
-pub use self::tls::forget_other_sessions;
+pub use self::tls::{forget_other_sessions, tls_client_config};
 pub use self::transport::{
     ConnectionKey, MAX_SHARED_UPLOAD_BYTES, STREAM_WINDOW, Transport, UPLOAD_BLOCKED_AFTER,
     forbid_multiplexing, peer,

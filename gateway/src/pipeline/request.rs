@@ -64,7 +64,7 @@ enum Next {
 }
 
 impl Request {
-    /// Begins a request, and admits it at once unless a guard or a file may make that wait.
+    /// Begins a request, and admits it at once unless a guard, the store or a file may make that wait.
     #[inline]
     pub fn begin(
         pipeline: &Arc<Pipeline>,
@@ -100,7 +100,7 @@ impl Request {
             },
         );
         let state = &mut request.state;
-        if state.may_wait_for_guard() || state.may_open_file() {
+        if state.may_wait_for_guard() || state.may_wait_for_store() || state.may_open_file() {
             request.next = Next::Admit(Some(Box::new((OwnedHead::of(head), destination))));
         } else if let Some(admitted) =
             state.admit(head, peer, destination, &**pipeline).now_or_never()
@@ -198,7 +198,7 @@ impl Request {
         }
         let (head, waits_for_guard) = (head.view(), self.state.may_wait_for_guard());
         let admit = self.state.admit(&head, peer, destination, &**pipeline);
-        // A file is found so soon that a client which has only stopped sending should still get it.
+        // A file or the store answers so soon that a client which has only stopped sending should still be served.
         let admitted = if waits_for_guard {
             unless_client_leaves(client, admit).await
         } else {

@@ -1,4 +1,4 @@
-//! The sockets, files and threads that admission needs for `auth`, `basic_auth`, `jwt` and `files`.
+//! The sockets, files and threads that admission needs for `auth`, `basic_auth`, `jwt`, `files` and shared limits.
 
 use std::io;
 use std::sync::Arc;
@@ -6,8 +6,8 @@ use std::time::SystemTime;
 
 use evenkeel_config::{Jwt, Users};
 use evenkeel_policy::{
-    Attempts, Claims, Failure, FileSearch, FoundFile, KeySource, Services, SignIn, Subrequest,
-    SubrequestResponse, TokenFault,
+    Attempts, Claims, Failure, FileSearch, FoundFile, KeySource, Services, SignIn, StoreAnswer,
+    StoreCharge, Subrequest, SubrequestResponse, TokenFault,
 };
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
@@ -55,6 +55,17 @@ impl Services for Pipeline {
 
     async fn find_file(&self, search: FileSearch<'_>) -> io::Result<Option<FoundFile<FileBody>>> {
         files::find(search).await
+    }
+
+    async fn charge_store(&self, charges: Vec<StoreCharge>) -> Option<Vec<StoreAnswer>> {
+        let store = self.shared.generation().store.clone()?;
+        store.charge(charges).await
+    }
+
+    fn refund_store(&self, charge: StoreCharge) {
+        if let Some(store) = &self.shared.generation().store {
+            store.refund(charge);
+        }
     }
 }
 

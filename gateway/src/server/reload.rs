@@ -33,6 +33,7 @@ use crate::downstream::{ListenerSettings, Tls};
 use crate::generation::Generation;
 use crate::jwks::{KeyHandover, KeyReaders};
 use crate::shared_state::SharedState;
+use crate::store::Store;
 use crate::telemetry::{AccessLogFile, SpanExporter};
 
 /// How long a reload waits for the first checks of new backends.
@@ -226,6 +227,7 @@ impl Reloader {
         )?;
         let metrics_tls = for_http1(config.metrics.tls.as_ref(), &previous.metrics_tls)?;
         let access_log = self.open_log(&config, &previous).await?;
+        let store = open_store(&config, &previous).await?;
         let mut policy = Policy {
             router: Router::new(config.clone(), &pool_refs, Some(&previous.policy.router)),
             counters: self.shared.counters.clone(),
@@ -245,6 +247,7 @@ impl Reloader {
             metrics_tls,
             access_log,
             admin_token,
+            store,
         })
     }
 
@@ -317,6 +320,15 @@ impl Reloader {
         self.shared.publish(generation);
         std::mem::replace(&mut self.pools, pools)
     }
+}
+
+/// Returns the store that `config` asks for. The store in use is kept if its settings are the same.
+async fn open_store(config: &Config, previous: &Generation) -> anyhow::Result<Option<Arc<Store>>> {
+    let Some(wanted) = &config.server.store else { return Ok(None) };
+    Ok(Some(match previous.store.clone().filter(|store| store.config == *wanted) {
+        Some(kept) => kept,
+        None => Arc::new(Store::start(wanted).await?),
+    }))
 }
 
 /// Gives each changed pool its new settings and sources, and returns once each has published a

@@ -14,7 +14,7 @@ use rustls::ClientConnection;
 use rustls::pki_types::ServerName;
 use tokio_rustls::TlsConnector;
 
-pub use self::client_config::load_system_roots;
+pub use self::client_config::{build as tls_client_config, load_system_roots};
 use self::read_ahead::ReadAhead;
 pub use self::sessions::forget_other_sessions;
 use super::socket::{self, ReadyBytes, Socket};
