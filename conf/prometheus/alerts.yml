@@ -263,6 +263,22 @@ groups:
           summary: The keys of `jwt` cannot be read from {{ $labels.source }}.
           description: Any old keys still serve, but new keys and restarted gateways fail. The status page and the log have the cause.
 
+      - alert: EvenkeelStoreFailing
+        expr: avg_over_time(evenkeel_store_failing[5m]) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use its store, so it counts shared limits alone."
+          description: A key can get its limit from each gateway. The status page and the log have the cause.
+
+      - alert: EvenkeelLimitsNotShared
+        expr: rate(evenkeel_store_fallbacks_total{cause!="failing"}[5m]) > 10
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} judges {{ $value | humanize }} requests a second without its store ({{ $labels.cause }})."
+          description: "`timeout` means that answers take longer than `server.store.timeout`. `overload` means that more keys come than a gateway may send to the store."
+
       - alert: EvenkeelDescriptorsRunningOut
         expr: process_open_fds{job=~"evenkeel.*"} / process_max_fds > 0.9
         for: 10m

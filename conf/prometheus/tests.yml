@@ -290,6 +290,22 @@ tests:
         exp_samples:
           - {labels: '{alertname="EvenkeelJwksFailing", severity="warning"}', value: 1}
 
+  - name: one store stays down, one restarts, and one gateway gets a flood of keys
+    interval: 1m
+    input_series:
+      - {series: 'up{job="evenkeel"}', values: 1x20}
+      - {series: 'evenkeel_store_failing{job="evenkeel", instance="a"}', values: 1x20}
+      - {series: 'evenkeel_store_failing{job="evenkeel", instance="b"}', values: 0x15 1 0x3}
+      - {series: 'evenkeel_store_fallbacks_total{job="evenkeel", instance="a", cause="failing"}', values: 0+6000x20}
+      - {series: 'evenkeel_store_fallbacks_total{job="evenkeel", instance="b", cause="timeout"}', values: 0+60x20}
+      - {series: 'evenkeel_store_fallbacks_total{job="evenkeel", instance="c", cause="overload"}', values: 0+6000x20}
+    promql_expr_test:
+      - eval_time: 20m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="EvenkeelLimitsNotShared", severity="warning"}', value: 1}
+          - {labels: '{alertname="EvenkeelStoreFailing", severity="warning"}', value: 1}
+
   - name: certificates with 10 days and 1 day left, the second renewed at only one gateway
     interval: 1m
     input_series:

@@ -15,6 +15,7 @@ mod sample_window;
 mod span_exporter;
 mod spans;
 mod split_metrics;
+mod store_metrics;
 mod tcp_metrics;
 
 pub use self::access_log::AccessLogFile;

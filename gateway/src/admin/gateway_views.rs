@@ -160,6 +160,7 @@ pub(super) fn warnings(shared: &SharedState) -> Vec<String> {
             .push(format!("The last reload was refused, so the file is not in force: {reason}"));
     }
     warnings.extend(shared.certificate_warnings());
+    warnings.extend(shared.generation().store.as_ref().and_then(|store| store.status.warning()));
     warnings.extend(key_warnings(&shared.generation().policy.router));
     warnings
 }

@@ -16,7 +16,7 @@ use prometheus::proto::MetricType::{COUNTER, GAUGE, HISTOGRAM};
 use super::backend_metrics::{self, Scraped};
 use super::families::Families;
 use super::process_metrics::ProcessMetrics;
-use super::{split_metrics, tcp_metrics};
+use super::{split_metrics, store_metrics, tcp_metrics};
 use crate::buffers::{BufferUsage, Direction};
 use crate::cache::Cache;
 use crate::certificates::{Acme, TicketFile};
@@ -46,6 +46,7 @@ pub fn render_metrics(
     traffic(&mut out, &pools, &counters.unrouted, &mirrors.collect());
     routes(&mut out, router);
     split_metrics::add(&mut out, &router.groups);
+    store_metrics::add(&mut out, generation);
     tcp_metrics::add(&mut out, generation);
     request_counters(&mut out, counters);
     buffered_bodies(&mut out, buffers);
