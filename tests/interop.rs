@@ -17,5 +17,6 @@ mod openssl;
 mod otlp;
 mod pebble;
 mod prometheus;
+mod store;
 mod tcp;
 mod tutorial;

@@ -21,5 +21,6 @@ mod response_headers;
 mod rollback;
 mod routes;
 mod share_edits;
+mod shared_limits;
 mod split_failover;
 mod split_overrides;
