@@ -45,7 +45,7 @@ interop: build-tools ## The tests against real programs, and a slow one
 		kube-apiserver kubectl prometheus prometheus-node-exporter promtool python3 python3-grpcio \
 		pebble oauth2-proxy otel-tui script jsonschema chromium chromedriver \
 		git cargo-deny dpkg-shlibdeps strip lintian strace systemd-analyze \
-		postgres psql redis-cli redis-server
+		postgres psql redis-cli redis-server valkey-server
 	cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1
 	FAST_PATH=false cargo test $(CARGO_FLAGS) --test e2e -- --ignored --test-threads 1 \
 		interop::clients interop::grpc interop::gunicorn interop::nginx
@@ -80,13 +80,13 @@ target/pgo/evenkeel: target/release/evenkeel scripts/pgo Cargo.toml \
 # ONLY="peers"   some of the benchmarks
 # PGO=1          measure the build of `make pgo`, with the plain one beside it
 # TENGINE=PATH   run that Tengine as well
-ONLY := peers picks cold-start reuse churn changes route-changes overload steering tails pool
+ONLY := peers picks cold-start reuse churn changes route-changes overload steering tails pool shared-limits
 PUBLISH := target/release/bench publish
 PEERS := target/release/bench peers $(if $(TENGINE),--tengine $(TENGINE)) \
 	$(if $(TUNED),--build target/pgo --beside target/release)
 
 bench: build $(if $(TUNED),pgo) ## Writes docs/performance.md and docs/benchmarks.md, in over an hour
-	@scripts/install nginx haproxy wrk h2load
+	@scripts/install nginx haproxy wrk h2load redis-server
 	@scripts/install perf || echo "Without perf there will be no profile."
 ifeq ($(QUICK),1)
 	@$(PEERS) --quick

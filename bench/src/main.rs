@@ -21,6 +21,7 @@ mod rig;
 mod route_changes;
 #[path = "../../lb-algos/tests/algorithms/scan.rs"]
 mod scan;
+mod shared_limits;
 mod simulator;
 mod steering;
 mod tails;
@@ -55,6 +56,8 @@ enum Benchmark {
     Steering,
     /// The p99 of `adaptive` beside nginx's and HAProxy's load-aware policies
     Tails,
+    /// A shared rate limit: its cost beside a local one, and its accuracy over a fleet
+    SharedLimits,
     /// A backend that `tails` starts
     #[command(hide = true)]
     Workers(tails::Workers),
@@ -96,6 +99,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Overload => overload::run(),
         Benchmark::Steering => steering::run(),
         Benchmark::Tails => tails::run(),
+        Benchmark::SharedLimits => shared_limits::run(),
         Benchmark::Workers(workers) => workers.serve(),
         Benchmark::Backend(backend) => backend.serve(),
         Benchmark::Simulate { directory, quick } => simulator::write_report(&directory, quick),
