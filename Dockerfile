@@ -15,6 +15,10 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /src/target/release/evenkeel /usr/local/bin/evenkeel
 COPY --from=build /src/LICENSE /src/third-party-notices.gz /usr/share/doc/evenkeel/
+# The only places that the gateway writes to, so that the root can be read-only: one for certificates and overrides,
+# and one for buffered bodies. A new volume takes the owner and mode of its directory in the image.
+RUN install -d -o 65532 -g 65532 -m 700 /var/lib/evenkeel
+VOLUME ["/var/lib/evenkeel", "/var/tmp"]
 # A number, so that Kubernetes can tell that it is not root.
 USER 65532:65532
 ENTRYPOINT ["evenkeel"]

@@ -9,6 +9,8 @@ data:
     version: 1
     server:
       drain_timeout: 30s
+      # `acme` keeps its certificates beside this file. Before you use it, see acme/claim.yaml.
+      state_file: /var/lib/evenkeel/overrides.json
     # For `kubectl exec` and `kubectl port-forward`. Other pods cannot reach it.
     admin:
       address: 127.0.0.1:9901

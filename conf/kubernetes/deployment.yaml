@@ -22,6 +22,9 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        # This makes a new volume writable. The policy keeps later mounts from making private keys group-readable.
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       topologySpreadConstraints:
         - maxSkew: 1
@@ -58,9 +61,13 @@ spec:
           volumeMounts:
             - {name: config, mountPath: /etc/evenkeel, readOnly: true}
             - {name: buffers, mountPath: /var/tmp}
+            - {name: state, mountPath: /var/lib/evenkeel}
       volumes:
         - name: config
           configMap: {name: evenkeel}
         # A pod that passes this limit is evicted, so keep it above server.buffers.disk.
         - name: buffers
           emptyDir: {sizeLimit: 5Gi}
+        # It outlasts a restart of the container, but not the pod.
+        - name: state
+          emptyDir: {sizeLimit: 64Mi}

@@ -1,3 +1,4 @@
+mod container;
 mod manifests;
 
 use std::net::SocketAddr;

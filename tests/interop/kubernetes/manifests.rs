@@ -18,7 +18,7 @@ fn kubectl(cluster: &Cluster, arguments: &str) -> String {
     output_of(command.arg("--warnings-as-errors").args(arguments.split(' ')))
 }
 
-/// Applies the manifests under the restricted Pod Security level. Returns the pod that they describe.
+/// Applies the manifests, with those for ACME, under the restricted Pod Security level. Returns the pod that they describe.
 async fn deploy(cluster: &Cluster) -> Value {
     eventually("the namespace exists", async || {
         cluster.call(Method::GET, "api/v1/namespaces/default", Value::Null).await.is_ok()
@@ -31,6 +31,8 @@ async fn deploy(cluster: &Cluster) -> Value {
         );
     }
     kubectl(cluster, "apply --validate=strict -f conf/kubernetes");
+    kubectl(cluster, "apply --validate=strict -f conf/kubernetes/acme/claim.yaml");
+    kubectl(cluster, "patch deployment evenkeel --patch-file conf/kubernetes/acme/patch.yaml");
     let template = kubectl(cluster, "get deployment evenkeel -o jsonpath={.spec.template}");
     let mut pod: Value = serde_json::from_str(&template).unwrap();
     pod["metadata"]["name"] = json!("evenkeel");
@@ -62,12 +64,21 @@ async fn the_manifests_are_accepted_and_give_the_gateway_what_it_needs() {
         assert_contains(&selector, &pod["metadata"]["labels"].to_string());
     }
 
-    let name = text(&spec["volumes"][0]["configMap"]["name"]);
+    let named = |list: &Value, name: &str| {
+        list.as_array().unwrap().iter().find(|item| item["name"] == name).unwrap().clone()
+    };
+    let claim = text(&named(&spec["volumes"], "acme")["persistentVolumeClaim"]["claimName"]);
+    let modes = kubectl(&cluster, &format!("get pvc {claim} -o jsonpath={{.spec.accessModes}}"));
+    assert_contains(&modes, "ReadWriteMany");
+
+    let mount_of = |volume| text(&named(&container["volumeMounts"], volume)["mountPath"]) + "/";
+    let name = text(&named(&spec["volumes"], "config")["configMap"]["name"]);
     let files = kubectl(&cluster, &format!("get configmap {name} -o jsonpath={{.data}}"));
-    let mount = text(&container["volumeMounts"][0]["mountPath"]) + "/";
+    let mount = mount_of("config");
     let file = text(&container["args"][2]).replace(&mount, "");
     let config = text(&serde_json::from_str::<Value>(&files).unwrap()[file]);
     assert!(!config.contains("health_check"), "checks would go to addresses beyond this host");
+    let config = config.replace(&mount_of("state"), "");
     // Each port of the pod becomes a free one on loopback.
     let mut config = config.replace("127.0.0.1:9901", "127.0.0.1:0");
     let mut ports = BTreeMap::new();
@@ -101,4 +112,5 @@ async fn the_manifests_are_accepted_and_give_the_gateway_what_it_needs() {
     gateway.until_members(&[&"192.0.2.2:8080"]).await;
     // Without `watch` it would still follow, by listing again after each error.
     assert_eq!(gateway.metric("discovery_errors_total").await, Some(0.0));
+    assert_eq!(gateway.metric("state_file_failing").await, Some(0.0));
 }
