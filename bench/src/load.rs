@@ -158,13 +158,21 @@ pub fn get(url: &str) -> anyhow::Result<String> {
 /// held up.
 #[derive(clap::Args)]
 pub struct Paced {
-    url: String,
-    rate: u32,
-    seconds: u32,
+    pub url: String,
+    pub rate: u32,
+    pub seconds: u32,
 }
 
 impl Paced {
     pub fn run(&self) -> anyhow::Result<()> {
+        let (micros, duration) = self.send();
+        let errors = u64::from(self.rate * self.seconds) - micros.len() as u64;
+        println!("{}", report_line(micros, errors, duration).context("all failed")?);
+        Ok(())
+    }
+
+    /// Returns the microseconds of each request that was answered, and how long all of them took.
+    pub fn send(&self) -> (Vec<u64>, Duration) {
         let start = Instant::now() + Duration::from_millis(200);
         let connection = |first: u32| {
             let agent = agent();
@@ -183,9 +191,6 @@ impl Paced {
                 .collect();
             threads.into_iter().flat_map(|thread| thread.join().unwrap_or_default()).collect()
         });
-        let micros: Vec<u64> = outcomes.into_iter().flatten().collect();
-        let errors = u64::from(self.rate * self.seconds) - micros.len() as u64;
-        println!("{}", report_line(micros, errors, start.elapsed()).context("all failed")?);
-        Ok(())
+        (outcomes.into_iter().flatten().collect(), start.elapsed())
     }
 }
