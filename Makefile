@@ -80,13 +80,13 @@ target/pgo/evenkeel: target/release/evenkeel scripts/pgo Cargo.toml \
 # ONLY="peers"   some of the benchmarks
 # PGO=1          measure the build of `make pgo`, with the plain one beside it
 # TENGINE=PATH   run that Tengine as well
-ONLY := peers picks cold-start reuse churn changes route-changes overload steering tails pool shared-limits
+ONLY := peers picks cold-start reuse churn changes route-changes overload steering tails pool shared-limits fleet
 PUBLISH := target/release/bench publish
 PEERS := target/release/bench peers $(if $(TENGINE),--tengine $(TENGINE)) \
 	$(if $(TUNED),--build target/pgo --beside target/release)
 
-bench: build $(if $(TUNED),pgo) ## Writes docs/performance.md and docs/benchmarks.md, in over an hour
-	@scripts/install nginx haproxy wrk h2load redis-server
+bench: build $(if $(TUNED),pgo) ## Writes docs/performance.md, docs/benchmarks.md and docs/fleet.md, in over an hour
+	@scripts/install nginx haproxy wrk h2load redis-cli redis-server
 	@scripts/install perf || echo "Without perf there will be no profile."
 ifeq ($(QUICK),1)
 	@$(PEERS) --quick
@@ -94,6 +94,7 @@ else
 	@for name in $(ONLY); do \
 		case $$name in \
 			peers) $(PEERS) --plots docs/plots | $(PUBLISH) docs/performance.md ;; \
+			fleet) target/release/bench fleet | $(PUBLISH) docs/fleet.md ;; \
 			*) target/release/bench $$name | $(PUBLISH) docs/benchmarks.md ;; \
 		esac; \
 	done

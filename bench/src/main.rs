@@ -5,6 +5,7 @@ mod changes;
 mod churn;
 mod cold_start;
 mod content;
+mod fleet;
 mod handshakes;
 mod load;
 mod origin;
@@ -58,6 +59,8 @@ enum Benchmark {
     Tails,
     /// A shared rate limit: its cost beside a local one, and its accuracy over a fleet
     SharedLimits,
+    /// Connections, probes, series and store commands of 1 to 10 gateways before 2,000 backends
+    Fleet,
     /// A backend that `tails` starts
     #[command(hide = true)]
     Workers(tails::Workers),
@@ -100,6 +103,7 @@ fn main() -> anyhow::Result<()> {
         Benchmark::Steering => steering::run(),
         Benchmark::Tails => tails::run(),
         Benchmark::SharedLimits => shared_limits::run(),
+        Benchmark::Fleet => fleet::run(),
         Benchmark::Workers(workers) => workers.serve(),
         Benchmark::Backend(backend) => backend.serve(),
         Benchmark::Simulate { directory, quick } => simulator::write_report(&directory, quick),
