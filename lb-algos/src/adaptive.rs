@@ -12,31 +12,28 @@
 //!
 //! The constants come from the simulator in Evenkeel's repository.
 
+mod baseline;
+mod history;
+mod number;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
 use rand::Rng;
 
+pub use self::baseline::Baseline;
+use self::baseline::{CLASSES, POOL_MEMORY};
+pub use self::history::History;
+use self::history::{FAULTY, KEPT};
+use self::number::Number;
 use crate::ralb::{GOLDEN_STRIDE, Outcome, scaled_weights};
 use crate::shares::Shares;
 use crate::{Admission, Pick, Selector};
 
 const RESPONDERS: usize = 8;
-const CLASSES: usize = 64;
-/// A backend is judged by about its last 16 answers, and the pool by its last 256.
-const KEPT: f64 = 15.0 / 16.0;
-const POOL_MEMORY: f64 = 256.0;
-/// Added to each latency, so that differences far below a millisecond count for little.
-const LATENCY_FLOOR: f64 = 0.001;
-/// One answer counts as at most e^2 times slower or quicker than is usual.
-const MAX_DEVIATION: f64 = 2.0;
-/// Slowness past this value, about twice the usual latency, is a fault and not a difference in
-/// speed.
-const FAULTY: f64 = 0.7;
 /// A latency in seconds. A pool whose usual latency is higher has no long polls to excuse.
 const SLOW: f64 = 1.0;
 /// A first draw with this factor is so much worse that weights no longer protect it.
@@ -86,58 +83,6 @@ struct Shared {
     margin: Number,
 }
 
-/// The record of one backend's requests and CPU reports. Keep it for as long as the backend exists.
-#[derive(Default)]
-pub struct History {
-    state: Mutex<State>,
-    /// Copies of `State::load` and `State::factor`, which picks read without the lock.
-    load: Number,
-    factor: Number,
-}
-
-#[derive(Default)]
-struct State {
-    /// The fading sum of ln(latency / the usual latency of the request's class).
-    deviations: f64,
-    /// Fading counts of the requests that were served, that failed, and of both together.
-    served: f64,
-    failed: f64,
-    ended: f64,
-    /// The integral of the backend's CPU's distance from the pool's mean.
-    bias: f64,
-    report: Option<Report>,
-    updates: u32,
-    begun: u32,
-    /// Unanswered requests by age: begun since the last update, since the one before, and earlier.
-    awaiting: [u32; 3],
-    /// How many of the oldest requests do not count as load, since long polls wait without working. It is
-    /// about twice the backend's share of the pool's oldest requests.
-    excused: f64,
-    /// A fading count of the requests that have grown old since the backend last served one. It
-    /// tells a hung backend from one that holds long polls.
-    stuck: f64,
-    served_at_update: u32,
-}
-
-/// A backend's latest CPU report. `age` and `lag` are in seconds.
-#[derive(Clone, Copy)]
-struct Report {
-    cpu: f64,
-    age: f64,
-    lag: f64,
-}
-
-/// A pool's usual latencies and failure rate, against which each backend is judged. Keep it for as
-/// long as the pool exists.
-pub struct Baseline {
-    /// For each class of request, the mean logarithm of its latency, and the number of samples.
-    classes: [(Number, Number); CLASSES],
-    variance: Number,
-    failing: Number,
-    /// The mean logarithm of all latencies.
-    usual: Number,
-}
-
 /// A request that awaits its answer. Dropped, it counts as abandoned.
 #[must_use]
 pub struct Request {
@@ -168,7 +113,7 @@ impl Adaptive {
             point: AtomicU64::new(rng.next_u64()),
             responders: [u32::MAX; RESPONDERS].map(AtomicU32::new),
             oldest_responder: AtomicUsize::new(0),
-            margin: Number(margin(mean_cpu(&members)).to_bits().into()),
+            margin: Number::new(margin(mean_cpu(&members))),
             members,
             baseline,
         };
@@ -319,96 +264,6 @@ impl Drop for Request {
     }
 }
 
-impl History {
-    /// Takes a report of CPU use, where 1 is all of it; 0 means unknown. `lag` is how long a change
-    /// in traffic takes to show in such reports, or zero for about a second. A lag slows the
-    /// steering to match.
-    pub fn report_cpu(&self, utilization: f64, lag: Duration) {
-        if utilization > 0.0 && utilization.is_finite() {
-            let (cpu, lag) = (utilization.min(2.0), lag.as_secs_f64());
-            self.state.lock().report = Some(Report { cpu, age: 0.0, lag });
-        }
-    }
-
-    /// Notes that a request that had ended as served failed after all, in its body or trailers.
-    pub fn retract(&self) {
-        let mut state = self.state.lock();
-        state.failed = (state.failed + 1.0).min(state.ended);
-    }
-}
-
-impl State {
-    fn load(&self) -> f64 {
-        let old = f64::from(self.awaiting[2]);
-        f64::from(self.awaiting[0] + self.awaiting[1])
-            + (old - self.excused).max(self.stuck.min(old))
-    }
-
-    /// How much slower than usual the backend answers, as a logarithm. The more that latencies
-    /// vary, the more answers it takes to judge a backend.
-    fn slowness(&self, baseline: &Baseline) -> f64 {
-        let mean = self.deviations / (self.served + (6.0 * baseline.variance.get()).max(2.0));
-        mean + 2.0 * (mean - FAULTY).max(0.0)
-    }
-
-    /// The share of the backend's requests that fail, beyond what is usual in the pool. In an
-    /// overload all backends fail a little, and chasing that only fills the slowest one's queue.
-    fn errors(&self, baseline: &Baseline) -> f64 {
-        (self.failed / (self.ended + 0.5) - (2.0 * baseline.failing.get()).min(0.3)).max(0.0)
-    }
-
-    fn factor(&self, baseline: &Baseline) -> f64 {
-        (1.3 * self.slowness(baseline) + 6.0 * self.errors(baseline) + self.bias).exp()
-    }
-
-    fn steer(&mut self, mean_cpu: Option<f64>, seconds: f64) {
-        let pace = seconds / self.report.map_or(1.0, |report| 1.0 + report.lag);
-        self.bias *= 1.0 - pace / 60.0;
-        if let Some((report, mean)) = self.report.as_mut().zip(mean_cpu) {
-            // With CPU to spare there is little to even out, and weights count for more.
-            let bound = (5.0 * (mean - 0.15)).clamp(0.2, 1.0);
-            let step = 0.3 * pace * report.trust() * (report.cpu / mean - 1.0);
-            self.bias = (self.bias + step).clamp(-bound, bound);
-            report.age += seconds;
-        }
-        // A machine that is slow and idle waits for something else, and must not be sent more.
-        if self.deviations / (self.served + 0.3) > 1.0 {
-            self.bias = self.bias.max(0.0);
-        }
-    }
-}
-
-impl Report {
-    fn trust(self) -> f64 {
-        (-self.age / (2.0 + self.lag)).exp()
-    }
-}
-
-impl Default for Baseline {
-    fn default() -> Self {
-        let classes = std::array::from_fn(|_| Default::default());
-        Self {
-            classes,
-            variance: Number::default(),
-            failing: Number::default(),
-            usual: Number::default(),
-        }
-    }
-}
-
-impl Baseline {
-    fn deviation(&self, class: u8, latency: Duration) -> f64 {
-        let (sample, (mean, count)) =
-            ((latency.as_secs_f64() + LATENCY_FLOOR).ln(), &self.classes[usize::from(class)]);
-        let memory = (count.get() + 1.0).min(POOL_MEMORY);
-        count.set(memory);
-        self.usual.approach(sample, memory.max(16.0));
-        let deviation = sample - mean.approach(sample, memory);
-        self.variance.approach(deviation * deviation, POOL_MEMORY);
-        deviation.clamp(-MAX_DEVIATION, MAX_DEVIATION)
-    }
-}
-
 /// Builds the shares that picks draw from, and brings each backend's cost factor up to date. Every
 /// backend keeps 2% of its weight, so that it is tried again.
 fn ring(members: &[(f64, Arc<History>)], baseline: &Baseline) -> Shares {
@@ -438,25 +293,4 @@ fn mean_cpu(members: &[(f64, Arc<History>)]) -> Option<f64> {
 
 fn margin(mean_cpu: Option<f64>) -> f64 {
     mean_cpu.map_or(MARGIN_WITHOUT_REPORTS, |cpu| (10.0 * (0.7 - cpu)).clamp(0.0, 2.0))
-}
-
-/// An `f64` that threads share. Of two changes at once one may be lost, which a running mean can bear.
-#[derive(Default)]
-struct Number(AtomicU64);
-
-impl Number {
-    fn get(&self) -> f64 {
-        f64::from_bits(self.0.load(Relaxed))
-    }
-
-    fn set(&self, value: f64) {
-        self.0.store(value.to_bits(), Relaxed);
-    }
-
-    /// Adds `sample` to a running mean of `memory` samples, and returns the new mean.
-    fn approach(&self, sample: f64, memory: f64) -> f64 {
-        let mean = self.get() + (sample - self.get()) / memory;
-        self.set(mean);
-        mean
-    }
 }

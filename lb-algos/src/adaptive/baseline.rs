@@ -1,0 +1,49 @@
+//! What the selector knows of a pool as a whole.
+
+use std::time::Duration;
+
+use super::number::Number;
+
+pub(super) const CLASSES: usize = 64;
+/// A pool is judged by about its last 256 answers.
+pub(super) const POOL_MEMORY: f64 = 256.0;
+/// Added to each latency, so that differences far below a millisecond count for little.
+const LATENCY_FLOOR: f64 = 0.001;
+/// One answer counts as at most e^2 times slower or quicker than is usual.
+const MAX_DEVIATION: f64 = 2.0;
+
+/// A pool's usual latencies and failure rate, against which each backend is judged. Keep it for as
+/// long as the pool exists.
+pub struct Baseline {
+    /// For each class of request, the mean logarithm of its latency, and the number of samples.
+    classes: [(Number, Number); CLASSES],
+    pub(super) variance: Number,
+    pub(super) failing: Number,
+    /// The mean logarithm of all latencies.
+    pub(super) usual: Number,
+}
+
+impl Default for Baseline {
+    fn default() -> Self {
+        let classes = std::array::from_fn(|_| Default::default());
+        Self {
+            classes,
+            variance: Number::default(),
+            failing: Number::default(),
+            usual: Number::default(),
+        }
+    }
+}
+
+impl Baseline {
+    pub(super) fn deviation(&self, class: u8, latency: Duration) -> f64 {
+        let (sample, (mean, count)) =
+            ((latency.as_secs_f64() + LATENCY_FLOOR).ln(), &self.classes[usize::from(class)]);
+        let memory = (count.get() + 1.0).min(POOL_MEMORY);
+        count.set(memory);
+        self.usual.approach(sample, memory.max(16.0));
+        let deviation = sample - mean.approach(sample, memory);
+        self.variance.approach(deviation * deviation, POOL_MEMORY);
+        deviation.clamp(-MAX_DEVIATION, MAX_DEVIATION)
+    }
+}
