@@ -4,8 +4,11 @@
 //! which have just shown that they have room. A backend costs
 //!
 //! ```text
-//! (1 + requests awaiting its answer) * exp(1.3 * slowness + 6 * errors + CPU bias)
+//! (1 + requests awaiting its answer) * exp(1.3 * slowness + 6 * errors + bias)
 //! ```
+//!
+//! The bias moves over several seconds. It evens out CPU use if the backends report that, and
+//! otherwise the tails of their latencies.
 //!
 //! The first draw keeps the request unless another is cheaper by a margin, which is wide while the
 //! pool has CPU to spare. A quiet pool therefore follows its weights.
@@ -143,7 +146,7 @@ impl Adaptive {
         })
     }
 
-    /// Lets what is known fade, steers by CPU, and re-weights the draws. Call it about once a second.
+    /// Lets what is known fade, moves the biases, and re-weights the draws. Call it about once a second.
     pub fn update(&self, elapsed: Duration, rng: &mut dyn Rng) {
         let Shared { members, baseline, .. } = &*self.shared;
         let (seconds, count) = (elapsed.as_secs_f64().clamp(0.001, 3.0), members.len() as f64);
@@ -172,7 +175,8 @@ impl Adaptive {
             {
                 *sum *= kept;
             }
-            state.steer(cpu, seconds);
+            state.steer_by_cpu(cpu, seconds);
+            state.steer_by_tail(cpu.is_none().then_some(baseline), seconds);
             state.stuck *= kept;
             state.excused = if is_slow { 0.0 } else { 2.0 + 2.0 * old * (weight / total_weight) };
             history.load.set(state.load());
@@ -251,9 +255,7 @@ impl Drop for Request {
         state.failed = state.failed * KEPT + f64::from(!is_served);
         state.ended = state.ended * KEPT + 1.0;
         if is_served {
-            state.deviations = state.deviations * KEPT + baseline.deviation(class, latency);
-            state.served = state.served * KEPT + 1.0;
-            (state.stuck, state.served_at_update) = (0.0, state.updates);
+            state.note_served(baseline.deviation(class, latency), baseline);
             if responders.iter().all(|responder| responder.load(Relaxed) != self.index) {
                 responders[oldest_responder.fetch_add(1, Relaxed) % RESPONDERS]
                     .store(self.index, Relaxed);
@@ -279,7 +281,7 @@ fn ring(members: &[(f64, Arc<History>)], baseline: &Baseline) -> Shares {
         let fault = slowness - slowness.clamp(-FAULTY, FAULTY) + 5.0 * state.errors(baseline);
         // However heavy a broken backend is, the others must be drawn too.
         let weight = if history.factor.get() < BROKEN { *weight } else { weight.min(lightest) };
-        weight * (-state.bias - fault).exp().clamp(0.02, 10.0)
+        weight * (-state.bias() - fault).exp().clamp(0.02, 10.0)
     });
     Shares::new(&scaled_weights(&steered.collect::<Vec<_>>()))
 }

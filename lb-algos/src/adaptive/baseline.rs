@@ -10,7 +10,7 @@ pub(super) const POOL_MEMORY: f64 = 256.0;
 /// Added to each latency, so that differences far below a millisecond count for little.
 const LATENCY_FLOOR: f64 = 0.001;
 /// One answer counts as at most e^2 times slower or quicker than is usual.
-const MAX_DEVIATION: f64 = 2.0;
+pub(super) const MAX_DEVIATION: f64 = 2.0;
 
 /// A pool's usual latencies and failure rate, against which each backend is judged. Keep it for as
 /// long as the pool exists.
@@ -21,6 +21,9 @@ pub struct Baseline {
     pub(super) failing: Number,
     /// The mean logarithm of all latencies.
     pub(super) usual: Number,
+    /// The mean difference between a backend's successive deviations, and the number of samples.
+    pub(super) jitter: Number,
+    jitter_count: Number,
 }
 
 impl Default for Baseline {
@@ -31,6 +34,8 @@ impl Default for Baseline {
             variance: Number::default(),
             failing: Number::default(),
             usual: Number::default(),
+            jitter: Number::default(),
+            jitter_count: Number::default(),
         }
     }
 }
@@ -45,5 +50,11 @@ impl Baseline {
         let deviation = sample - mean.approach(sample, memory);
         self.variance.approach(deviation * deviation, POOL_MEMORY);
         deviation.clamp(-MAX_DEVIATION, MAX_DEVIATION)
+    }
+
+    pub(super) fn note_jitter(&self, jitter: f64) {
+        let memory = (self.jitter_count.get() + 1.0).min(POOL_MEMORY);
+        self.jitter_count.set(memory);
+        self.jitter.approach(jitter, memory);
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::baseline::Baseline;
+use super::baseline::{Baseline, MAX_DEVIATION};
 use super::number::Number;
 
 /// A backend is judged by about its last 16 answers.
@@ -12,6 +12,15 @@ pub(super) const KEPT: f64 = 15.0 / 16.0;
 /// Slowness past this value, about twice the usual latency, is a fault and not a difference in
 /// speed.
 pub(super) const FAULTY: f64 = 0.7;
+/// The tail bias approaches this multiple of a backend's tail slowness.
+const TAIL_GAIN: f64 = 2.5;
+/// The time constant of the tail bias, in seconds. A shorter one swings when many gateways each see
+/// few answers.
+const TAIL_SECONDS: f64 = 12.5;
+/// A backend's jitter must be below this part of the pool's to count as steady and not as chance.
+const STEADY: f64 = 0.75;
+/// Steadiness excuses a mean latency of at most e^1.8, or 6, times the usual.
+const MAX_STEADINESS: f64 = 1.8;
 
 /// The record of one backend's requests and CPU reports. Keep it for as long as the backend exists.
 #[derive(Default)]
@@ -30,8 +39,16 @@ pub(super) struct State {
     pub(super) served: f64,
     pub(super) failed: f64,
     pub(super) ended: f64,
+    /// The deviation of the latest answer.
+    last_deviation: Option<f64>,
+    /// The fading sum and count of the differences between successive deviations. They fade only
+    /// with answers, since jitter is a lasting trait and takes many answers to measure.
+    jitters: f64,
+    jitter_count: f64,
     /// The integral of the backend's CPU's distance from the pool's mean.
-    pub(super) bias: f64,
+    cpu_bias: f64,
+    /// A slow mean of the backend's tail slowness, in a pool without CPU reports.
+    tail_bias: f64,
     pub(super) report: Option<Report>,
     pub(super) updates: u32,
     pub(super) begun: u32,
@@ -79,11 +96,41 @@ impl State {
             + (old - self.excused).max(self.stuck.min(old))
     }
 
-    /// How much slower than usual the backend answers, as a logarithm. The more that latencies
-    /// vary, the more answers it takes to judge a backend.
+    pub(super) fn note_served(&mut self, deviation: f64, baseline: &Baseline) {
+        self.deviations = self.deviations * KEPT + deviation;
+        self.served = self.served * KEPT + 1.0;
+        (self.stuck, self.served_at_update) = (0.0, self.updates);
+        if let Some(last) = self.last_deviation.replace(deviation) {
+            // Deviations that are cut off at the limit look alike, however much they differ.
+            let is_cut_off = deviation.abs() >= MAX_DEVIATION && deviation == last;
+            let jitter = if is_cut_off { baseline.jitter.get() } else { (deviation - last).abs() };
+            self.jitters = self.jitters * KEPT + jitter;
+            self.jitter_count = self.jitter_count * KEPT + 1.0;
+            baseline.note_jitter(jitter);
+        }
+    }
+
+    /// The mean of `sum` over the backend's recent answers, drawn towards zero while they are few.
+    /// The more that latencies vary, the more answers it takes to judge a backend.
+    fn mean(&self, sum: f64, baseline: &Baseline) -> f64 {
+        sum / (self.served + (6.0 * baseline.variance.get()).max(2.0))
+    }
+
+    /// How much slower than usual the backend answers, as a logarithm. The part that is a fault
+    /// counts three times.
     pub(super) fn slowness(&self, baseline: &Baseline) -> f64 {
-        let mean = self.deviations / (self.served + (6.0 * baseline.variance.get()).max(2.0));
+        let mean = self.mean(self.deviations, baseline);
         mean + 2.0 * (mean - FAULTY).max(0.0)
+    }
+
+    /// How much slower the backend's slowest answers are than the pool's, as a logarithm.
+    ///
+    /// A queue multiplies every latency, so it stretches the tail as much as the mean. A fixed wait
+    /// adds the same time to each, so such a backend is steady and its tail is close to its mean.
+    fn tail_slowness(&self, baseline: &Baseline) -> f64 {
+        let expected = STEADY * baseline.jitter.get() * self.jitter_count;
+        let steadiness = 6.0 * (expected - self.jitters) / (self.jitter_count + 1.0);
+        self.mean(self.deviations - self.served * steadiness.clamp(0.0, MAX_STEADINESS), baseline)
     }
 
     /// The share of the backend's requests that fail, beyond what is usual in the pool. In an
@@ -93,22 +140,39 @@ impl State {
     }
 
     pub(super) fn factor(&self, baseline: &Baseline) -> f64 {
-        (1.3 * self.slowness(baseline) + 6.0 * self.errors(baseline) + self.bias).exp()
+        (1.3 * self.slowness(baseline) + 6.0 * self.errors(baseline) + self.bias()).exp()
     }
 
-    pub(super) fn steer(&mut self, mean_cpu: Option<f64>, seconds: f64) {
+    pub(super) fn bias(&self) -> f64 {
+        self.cpu_bias + self.tail_bias
+    }
+
+    /// Moves the tail bias towards what `baseline` calls for, or towards zero without one.
+    ///
+    /// Requests in flight mislead when backends differ in cores or in fixed waits, and 16 answers
+    /// are too few to correct that. A mean over many seconds is precise enough to count for more.
+    pub(super) fn steer_by_tail(&mut self, baseline: Option<&Baseline>, seconds: f64) {
+        let target = baseline.map_or(0.0, |baseline| {
+            // A backend that sheds load answers quickly, and only its failures show that it is full.
+            let failures = (self.failed - baseline.failing.get() * self.ended) / (self.ended + 2.0);
+            TAIL_GAIN * (self.tail_slowness(baseline) + 6.0 * failures).clamp(-FAULTY, FAULTY)
+        });
+        self.tail_bias += (target - self.tail_bias) * seconds / TAIL_SECONDS;
+    }
+
+    pub(super) fn steer_by_cpu(&mut self, mean_cpu: Option<f64>, seconds: f64) {
         let pace = seconds / self.report.map_or(1.0, |report| 1.0 + report.lag);
-        self.bias *= 1.0 - pace / 60.0;
+        self.cpu_bias *= 1.0 - pace / 60.0;
         if let Some((report, mean)) = self.report.as_mut().zip(mean_cpu) {
             // With CPU to spare there is little to even out, and weights count for more.
             let bound = (5.0 * (mean - 0.15)).clamp(0.2, 1.0);
             let step = 0.3 * pace * report.trust() * (report.cpu / mean - 1.0);
-            self.bias = (self.bias + step).clamp(-bound, bound);
+            self.cpu_bias = (self.cpu_bias + step).clamp(-bound, bound);
             report.age += seconds;
         }
         // A machine that is slow and idle waits for something else, and must not be sent more.
         if self.deviations / (self.served + 0.3) > 1.0 {
-            self.bias = self.bias.max(0.0);
+            self.cpu_bias = self.cpu_bias.max(0.0);
         }
     }
 }
