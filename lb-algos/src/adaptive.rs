@@ -13,15 +13,19 @@
 //! The first draw keeps the request unless another is cheaper by a margin, which is wide while the
 //! pool has CPU to spare. A quiet pool therefore follows its weights.
 //!
+//! In an overload, when requests both queue and fail, a pick takes the cheapest of three draws, and
+//! requests that await an answer count for little. That shortens the queues.
+//!
 //! The constants come from the simulator in Evenkeel's repository.
 
 mod baseline;
 mod history;
 mod number;
+mod overload;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -29,9 +33,10 @@ use rand::Rng;
 
 pub use self::baseline::Baseline;
 use self::baseline::{CLASSES, POOL_MEMORY};
+use self::history::FAULTY;
 pub use self::history::History;
-use self::history::{FAULTY, KEPT};
 use self::number::Number;
+use self::overload::Survey;
 use crate::ralb::{GOLDEN_STRIDE, Outcome, scaled_weights};
 use crate::shares::Shares;
 use crate::{Admission, Pick, Selector};
@@ -84,6 +89,7 @@ struct Shared {
     responders: [AtomicU32; RESPONDERS],
     oldest_responder: AtomicUsize,
     margin: Number,
+    is_overloaded: AtomicBool,
 }
 
 /// A request that awaits its answer. Dropped, it counts as abandoned.
@@ -110,6 +116,7 @@ impl Adaptive {
         let members: Box<[_]> =
             members.into_iter().map(|(weight, history)| (weight.into(), history)).collect();
         let ring = ring(&members, &baseline);
+        let is_overloaded = members.iter().any(|(_, own)| own.state.lock().overload.is_some());
         let shared = Shared {
             weighted: ring.weighted().into(),
             ring: ArcSwap::from_pointee(ring),
@@ -117,6 +124,7 @@ impl Adaptive {
             responders: [u32::MAX; RESPONDERS].map(AtomicU32::new),
             oldest_responder: AtomicUsize::new(0),
             margin: Number::new(margin(mean_cpu(&members))),
+            is_overloaded: is_overloaded.into(),
             members,
             baseline,
         };
@@ -151,6 +159,7 @@ impl Adaptive {
         let Shared { members, baseline, .. } = &*self.shared;
         let (seconds, count) = (elapsed.as_secs_f64().clamp(0.001, 3.0), members.len() as f64);
         let (mut begun, mut old, mut total_weight) = (0.0, 0.0, f64::MIN_POSITIVE);
+        let mut survey = Survey::default();
         for (weight, history) in members {
             let mut state = history.state.lock();
             if state.updates.wrapping_sub(state.served_at_update) > 1 {
@@ -162,7 +171,10 @@ impl Adaptive {
             begun += f64::from(std::mem::take(&mut state.begun));
             old += f64::from(state.awaiting[2]);
             total_weight += weight;
+            survey.add(&mut state, *weight);
         }
+        baseline.track_lowest(seconds);
+        let overload = survey.overload(begun, seconds, baseline);
         // Histories fade over the time that a backend takes to get 20 requests.
         let memory = (20.0 * count * seconds / begun).clamp(2.0, 20.0);
         let (kept, cpu) = ((-seconds / memory).exp(), mean_cpu(members));
@@ -175,6 +187,8 @@ impl Adaptive {
             {
                 *sum *= kept;
             }
+            let is_serving = state.has_just_served();
+            state.overload = overload.map(|pool| pool.of_backend(*weight, is_serving));
             state.steer_by_cpu(cpu, seconds);
             state.steer_by_tail(cpu.is_none().then_some(baseline), seconds);
             state.stuck *= kept;
@@ -183,6 +197,7 @@ impl Adaptive {
         }
         self.shared.ring.store(Arc::new(ring(members, baseline)));
         self.shared.margin.set(margin(cpu));
+        self.shared.is_overloaded.store(overload.is_some(), Relaxed);
         // In a quiet pool, carrying on from the same point would skew the shares, as
         // `Ralb::reweighted` explains.
         if begun < 2.0 * count {
@@ -197,7 +212,7 @@ impl Selector for Adaptive {
     }
 
     fn propose(&self, pick: &mut Pick<'_>) -> Option<usize> {
-        let Shared { members, ring, point, responders, margin, .. } = &*self.shared;
+        let Shared { members, ring, point, responders, margin, is_overloaded, .. } = &*self.shared;
         let ring = ring.load();
         let first = if pick.is_retry {
             ring.draw(pick.rng)
@@ -213,16 +228,25 @@ impl Selector for Adaptive {
         let (load, factor) = (history.load.get(), history.factor.get());
         // A queue is evidence, not noise, so it narrows the margin.
         let mut best = (first, (1.0 + load) * factor / (1.0 + margin.get() / (1.0 + 0.3 * load)));
-        let responders = responders.iter().map(|index| index.load(Relaxed) as usize);
-        for index in ring.draw(pick.rng).into_iter().chain(responders) {
-            let Some((weight, history)) = members.get(index) else { continue };
+        let fleet = pick.fleet;
+        let mut consider = |index: usize| {
+            let Some((weight, history)) = members.get(index) else { return };
             // A weight is a capacity. The request itself costs more on another weight, lighter or heavier,
             // so that noise cannot shift requests from one weight to another.
             let ratio = first_weight / weight;
             let request = if factor < BROKEN { ratio.max(ratio.recip().min(3.0)) } else { 1.0 };
             let cost = (history.load.get() * ratio.min(request) + request) * history.factor.get();
-            if cost < best.1 && pick.fleet.admission(index) == Admission::Full {
+            if cost < best.1 && fleet.admission(index) == Admission::Full {
                 best = (index, cost);
+            }
+        };
+        consider(ring.draw(pick.rng)?);
+        if is_overloaded.load(Relaxed) {
+            // With requests in flight discounted, nothing would stop a rush to one responder.
+            consider(ring.draw(pick.rng)?);
+        } else {
+            for responder in responders {
+                consider(responder.load(Relaxed) as usize);
             }
         }
         Some(best.0)
@@ -252,8 +276,7 @@ impl Drop for Request {
         history.load.set(state.load());
         let Some((is_served, latency, class)) = self.answer else { return };
         baseline.failing.approach(f64::from(!is_served), POOL_MEMORY);
-        state.failed = state.failed * KEPT + f64::from(!is_served);
-        state.ended = state.ended * KEPT + 1.0;
+        state.note_ended(is_served);
         if is_served {
             state.note_served(baseline.deviation(class, latency), baseline);
             if responders.iter().all(|responder| responder.load(Relaxed) != self.index) {

@@ -11,6 +11,11 @@ pub(super) const POOL_MEMORY: f64 = 256.0;
 const LATENCY_FLOOR: f64 = 0.001;
 /// One answer counts as at most e^2 times slower or quicker than is usual.
 pub(super) const MAX_DEVIATION: f64 = 2.0;
+/// The lowest usual latency rises by a factor of e in this many seconds, so that a pool that has
+/// become slower for good is not taken to have queues for ever.
+const LOWEST_SECONDS: f64 = 1000.0;
+/// The usual latency means little until the pool has had about this many answers.
+const ENOUGH_ANSWERS: f64 = 64.0;
 
 /// A pool's usual latencies and failure rate, against which each backend is judged. Keep it for as
 /// long as the pool exists.
@@ -21,6 +26,8 @@ pub struct Baseline {
     pub(super) failing: Number,
     /// The mean logarithm of all latencies.
     pub(super) usual: Number,
+    /// The lowest that `usual` has lately been.
+    lowest: Number,
     /// The mean difference between a backend's successive deviations, and the number of samples.
     pub(super) jitter: Number,
     jitter_count: Number,
@@ -34,6 +41,7 @@ impl Default for Baseline {
             variance: Number::default(),
             failing: Number::default(),
             usual: Number::default(),
+            lowest: Number::new(f64::INFINITY),
             jitter: Number::default(),
             jitter_count: Number::default(),
         }
@@ -50,6 +58,17 @@ impl Baseline {
         let deviation = sample - mean.approach(sample, memory);
         self.variance.approach(deviation * deviation, POOL_MEMORY);
         deviation.clamp(-MAX_DEVIATION, MAX_DEVIATION)
+    }
+
+    pub(super) fn track_lowest(&self, seconds: f64) {
+        if self.jitter_count.get() >= ENOUGH_ANSWERS {
+            self.lowest.set((self.lowest.get() + seconds / LOWEST_SECONDS).min(self.usual.get()));
+        }
+    }
+
+    /// Whether the usual latency is over e times its lowest, so that requests mostly wait in queues.
+    pub(super) fn has_queues(&self) -> bool {
+        self.usual.get() - self.lowest.get() > 1.0
     }
 
     pub(super) fn note_jitter(&self, jitter: f64) {

@@ -6,9 +6,10 @@ use parking_lot::Mutex;
 
 use super::baseline::{Baseline, MAX_DEVIATION};
 use super::number::Number;
+use super::overload::{EXCUSED_FAILURES, Overload};
 
 /// A backend is judged by about its last 16 answers.
-pub(super) const KEPT: f64 = 15.0 / 16.0;
+const KEPT: f64 = 15.0 / 16.0;
 /// Slowness past this value, about twice the usual latency, is a fault and not a difference in
 /// speed.
 pub(super) const FAULTY: f64 = 0.7;
@@ -51,7 +52,11 @@ pub(super) struct State {
     tail_bias: f64,
     pub(super) report: Option<Report>,
     pub(super) updates: u32,
+    /// The requests that have begun, and that have failed, since the last update.
     pub(super) begun: u32,
+    pub(super) new_failures: u32,
+    failed_in_a_row: u32,
+    pub(super) overload: Option<Overload>,
     /// Unanswered requests by age: begun since the last update, since the one before, and earlier.
     pub(super) awaiting: [u32; 3],
     /// How many of the oldest requests do not count as load, since long polls wait without working. It is
@@ -90,10 +95,29 @@ impl History {
 }
 
 impl State {
+    /// What the backend's requests in flight count for in its cost.
     pub(super) fn load(&self) -> f64 {
+        let working = self.working();
+        self.overload.map_or(working, |overload| overload.discount(working, self.failed_in_a_row))
+    }
+
+    /// The requests that await an answer, less those that seem to be long polls.
+    pub(super) fn working(&self) -> f64 {
         let old = f64::from(self.awaiting[2]);
         f64::from(self.awaiting[0] + self.awaiting[1])
             + (old - self.excused).max(self.stuck.min(old))
+    }
+
+    /// Whether the backend has served a request since the update before the last.
+    pub(super) fn has_just_served(&self) -> bool {
+        self.served > 0.0 && self.updates.wrapping_sub(self.served_at_update) <= 1
+    }
+
+    pub(super) fn note_ended(&mut self, is_served: bool) {
+        self.failed = self.failed * KEPT + f64::from(!is_served);
+        self.ended = self.ended * KEPT + 1.0;
+        self.new_failures = self.new_failures.saturating_add(u32::from(!is_served));
+        self.failed_in_a_row = if is_served { 0 } else { self.failed_in_a_row.saturating_add(1) };
     }
 
     pub(super) fn note_served(&mut self, deviation: f64, baseline: &Baseline) {
@@ -136,7 +160,11 @@ impl State {
     /// The share of the backend's requests that fail, beyond what is usual in the pool. In an
     /// overload all backends fail a little, and chasing that only fills the slowest one's queue.
     pub(super) fn errors(&self, baseline: &Baseline) -> f64 {
-        (self.failed / (self.ended + 0.5) - (2.0 * baseline.failing.get()).min(0.3)).max(0.0)
+        let excused = match self.overload {
+            Some(_) => EXCUSED_FAILURES,
+            None => (2.0 * baseline.failing.get()).min(0.3),
+        };
+        (self.failed / (self.ended + 0.5) - excused).max(0.0)
     }
 
     pub(super) fn factor(&self, baseline: &Baseline) -> f64 {
