@@ -18,6 +18,8 @@ const TAIL_GAIN: f64 = 2.5;
 /// The time constant of the tail bias, in seconds. A shorter one swings when many gateways each see
 /// few answers.
 const TAIL_SECONDS: f64 = 12.5;
+/// The tail bias fades while more than this share of the pool's requests fail without queues.
+const MAX_FAILING: f64 = 0.005;
 /// A backend's jitter must be below this part of the pool's to count as steady and not as chance.
 const STEADY: f64 = 0.75;
 /// Steadiness excuses a mean latency of at most e^1.8, or 6, times the usual.
@@ -180,11 +182,15 @@ impl State {
     /// Requests in flight mislead when backends differ in cores or in fixed waits, and 16 answers
     /// are too few to correct that. A mean over many seconds is precise enough to count for more.
     pub(super) fn steer_by_tail(&mut self, baseline: Option<&Baseline>, seconds: f64) {
-        let target = baseline.map_or(0.0, |baseline| {
-            // A backend that sheds load answers quickly, and only its failures show that it is full.
-            let failures = (self.failed - baseline.failing.get() * self.ended) / (self.ended + 2.0);
-            TAIL_GAIN * (self.tail_slowness(baseline) + 6.0 * failures).clamp(-FAULTY, FAULTY)
-        });
+        // Backends that throttle fail requests instead of queueing them, so their latency does not
+        // show that they are full.
+        let baseline =
+            baseline.filter(|pool| pool.failing.get() < MAX_FAILING || pool.has_queues());
+        let slowness = baseline.map_or(0.0, |baseline| self.tail_slowness(baseline));
+        // A backend that is e times slower than usual is avoided already, and a bias against it
+        // would only delay its return.
+        let most = if self.deviations > self.served { 0.0 } else { FAULTY };
+        let target = TAIL_GAIN * slowness.clamp(-FAULTY, most);
         self.tail_bias += (target - self.tail_bias) * seconds / TAIL_SECONDS;
     }
 

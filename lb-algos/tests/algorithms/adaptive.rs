@@ -72,6 +72,14 @@ fn a_slow_or_failing_backend_is_avoided_but_tried_and_regains_its_share() {
 }
 
 #[test]
+fn a_long_fault_is_forgotten_within_seconds() {
+    let mut pool = Pool::new();
+    pool.run(60, |index, _| (Served, if index == 3 { 500.0 } else { 20.0 }));
+    pool.run(8, sound);
+    assert_even(pool.run(3, sound));
+}
+
+#[test]
 fn when_most_backends_fail_the_rest_get_the_requests() {
     let (mut pool, answer) =
         (Pool::new(), |index, _| if index < 8 { (Failed, 0.1) } else { (Served, 20.0) });
