@@ -22,6 +22,8 @@ mod baseline;
 mod history;
 mod number;
 mod overload;
+#[cfg(feature = "serde")]
+mod saved;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -37,6 +39,8 @@ use self::history::FAULTY;
 pub use self::history::History;
 use self::number::Number;
 use self::overload::Survey;
+#[cfg(feature = "serde")]
+pub use self::saved::{SavedBaseline, SavedHistory};
 use crate::ralb::{GOLDEN_STRIDE, Outcome, scaled_weights};
 use crate::shares::Shares;
 use crate::{Admission, Pick, Selector};
@@ -138,6 +142,11 @@ impl Adaptive {
     /// The history of the backend at `index`, which takes its CPU reports.
     pub fn history(&self, index: usize) -> Option<&Arc<History>> {
         self.shared.members.get(index).map(|(_, history)| history)
+    }
+
+    /// The pool's usual latencies and failure rate.
+    pub fn baseline(&self) -> &Arc<Baseline> {
+        &self.shared.baseline
     }
 
     /// Notes a request sent to the backend at `index`, if there is one.

@@ -21,16 +21,16 @@ const ENOUGH_ANSWERS: f64 = 64.0;
 /// long as the pool exists.
 pub struct Baseline {
     /// For each class of request, the mean logarithm of its latency, and the number of samples.
-    classes: [(Number, Number); CLASSES],
+    pub(super) classes: [(Number, Number); CLASSES],
     pub(super) variance: Number,
     pub(super) failing: Number,
     /// The mean logarithm of all latencies.
     pub(super) usual: Number,
     /// The lowest that `usual` has lately been.
-    lowest: Number,
+    pub(super) lowest: Number,
     /// The mean difference between a backend's successive deviations, and the number of samples.
     pub(super) jitter: Number,
-    jitter_count: Number,
+    pub(super) jitter_count: Number,
 }
 
 impl Default for Baseline {

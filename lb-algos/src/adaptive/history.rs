@@ -46,12 +46,12 @@ pub(super) struct State {
     last_deviation: Option<f64>,
     /// The fading sum and count of the differences between successive deviations. They fade only
     /// with answers, since jitter is a lasting trait and takes many answers to measure.
-    jitters: f64,
-    jitter_count: f64,
+    pub(super) jitters: f64,
+    pub(super) jitter_count: f64,
     /// The integral of the backend's CPU's distance from the pool's mean.
-    cpu_bias: f64,
+    pub(super) cpu_bias: f64,
     /// A slow mean of the backend's tail slowness, in a pool without CPU reports.
-    tail_bias: f64,
+    pub(super) tail_bias: f64,
     pub(super) report: Option<Report>,
     pub(super) updates: u32,
     /// The requests that have begun, and that have failed, since the last update.
@@ -72,6 +72,7 @@ pub(super) struct State {
 
 /// A backend's latest CPU report. `age` and `lag` are in seconds.
 #[derive(Clone, Copy)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub(super) struct Report {
     pub(super) cpu: f64,
     pub(super) age: f64,

@@ -136,6 +136,44 @@ fn a_new_selector_knows_what_the_old_one_had_learned() {
     assert!(pool.run(1, sound)[3] < 1.0);
 }
 
+#[cfg(feature = "serde")]
+fn through_json<T: serde::Serialize + serde::de::DeserializeOwned>(value: T) -> T {
+    serde_json::from_str(&serde_json::to_string(&value).unwrap()).unwrap()
+}
+
+/// Builds a selector of `count` backends from what `old` has saved.
+#[cfg(feature = "serde")]
+fn restored(old: &Adaptive, count: usize, rng: &mut SmallRng) -> Adaptive {
+    let new = Adaptive::new(&vec![1; count], rng);
+    for index in 0..count {
+        new.history(index).unwrap().restore(&through_json(old.history(index).unwrap().save()));
+    }
+    new.baseline().restore(&through_json(old.baseline().save()));
+    new.update(Duration::ZERO, rng);
+    new
+}
+
+#[test]
+#[cfg(feature = "serde")]
+fn a_restored_selector_knows_the_slow_the_failing_and_the_hot() {
+    let mut pool = Pool::new();
+    pool.selector = restored(&pool.selector, 10, &mut pool.rng);
+    for _ in 0..10 {
+        for index in 0..10 {
+            let cpu = if index == 2 { 0.95 } else { 0.7 };
+            pool.selector.history(index).unwrap().report_cpu(cpu, Duration::ZERO);
+        }
+        pool.run(1, |index, _| match index {
+            0 => (Served, 220.0),
+            1 => (Failed, 0.1),
+            _ => (Served, 20.0),
+        });
+    }
+    pool.selector = restored(&pool.selector, 10, &mut pool.rng);
+    let shares = pool.run(1, sound);
+    assert!(shares[..3].iter().all(|&share| share < 2.0), "{shares:?}");
+}
+
 #[test]
 fn a_hot_backend_gets_less_until_its_reports_stop() {
     let mut pool = Pool::new();
