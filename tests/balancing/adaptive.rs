@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::harness::*;
+use crate::lifecycle::upgrade::on_fixed_ports;
 
 const SLOW: Duration = Duration::from_millis(150);
 
@@ -23,6 +24,26 @@ async fn a_slow_backend_is_avoided_through_a_reload_and_regains_its_share() {
     assert!(count(&gateway.order(90).await, 'A') <= 3);
     a.always(Reply::ok());
     eventually("it has its share", async || count(&gateway.order(60).await, 'A') >= 12).await;
+}
+
+#[tokio::test]
+async fn slow_backends_are_avoided_from_the_first_request_after_an_upgrade() {
+    let all @ [a, b, c, _, _, _] = &backends::<6>().await;
+    for slow in [a, b, c] {
+        slow.always(Reply::ok().after(SLOW));
+    }
+    let pool = with_pool(format!("algorithm: adaptive, backends: {}", list(all)));
+    let mut gateway = Gateway::start(&on_fixed_ports(&pool)).await;
+    // The first answers set the usual latency. Requests that overlap then reach every backend.
+    gateway.order(30).await;
+    futures::future::join_all((0..60).map(|_| gateway.get("/"))).await;
+    // A process that had to learn again would now find nothing wrong with them.
+    for slow in [a, b, c] {
+        slow.always(Reply::ok());
+    }
+    gateway.upgrade().await;
+    let order = gateway.order(24).await;
+    assert!(order.matches(['A', 'B', 'C']).count() <= 3, "{order}");
 }
 
 #[tokio::test]

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_config::Address;
+use lb_algos::Adaptive;
+use lb_algos::adaptive::{SavedBaseline, SavedHistory};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -12,7 +14,7 @@ use crate::members::backend::{Backend, Health, NEVER_HEALTHY};
 use crate::members::handover::Leaving;
 use crate::members::member::Member;
 use crate::members::passive_health::Fault;
-use crate::{ListedBackend, Pool, SourceState};
+use crate::{ListedBackend, Pool, Snapshot, SourceState};
 
 /// The next release must read this: add fields only, with defaults.
 #[derive(Serialize, Deserialize)]
@@ -22,6 +24,9 @@ pub struct PoolState {
     backends: Vec<BackendState>,
     #[serde(default)]
     handover: Vec<LeavingState>,
+    /// What `adaptive` has learned of the pool as a whole.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    baseline: Option<SavedBaseline>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,11 +49,15 @@ struct BackendState {
     is_new: bool,
     #[serde(default)]
     ramp_age: Option<Duration>,
+    /// What `adaptive` has learned of the backend.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    history: Option<SavedHistory>,
 }
 
 impl PoolState {
     pub fn of(pool: &Pool) -> Self {
         let (snapshot, now) = (pool.snapshot.load_full(), Instant::now());
+        let baseline = adaptive_selectors(&snapshot).next().map(|own| own.baseline().save());
         let backends =
             snapshot.members.iter().map(|member| &member.backend).map(|backend| BackendState {
                 address: backend.address,
@@ -64,6 +73,7 @@ impl PoolState {
                 penalty: backend.signals.penalty(),
                 ramp_age: backend.ramp_age(now),
                 is_new: backend.conditions() & NEVER_HEALTHY != 0,
+                history: baseline.as_ref().and(backend.history.get()).map(|history| history.save()),
             });
         let list = |source: &Arc<SourceState>| (source.label.clone(), source.backends().to_vec());
         let handover = snapshot.leaving.iter().map(|leaving| LeavingState {
@@ -76,6 +86,7 @@ impl PoolState {
             lists: pool.sources().iter().filter(|source| source.has_answered()).map(list).collect(),
             backends: backends.collect(),
             handover: handover.collect(),
+            baseline,
         }
     }
 
@@ -93,8 +104,16 @@ impl PoolState {
         }
         pool.settled().await;
         let snapshot = pool.snapshot.load_full();
-        for BackendState { address, health, ejected, cpu_factor, penalty, is_new, ramp_age } in
-            self.backends
+        for BackendState {
+            address,
+            health,
+            ejected,
+            cpu_factor,
+            penalty,
+            is_new,
+            ramp_age,
+            history,
+        } in self.backends
         {
             let Some(member) = snapshot.member(address) else { continue };
             member.backend.set_condition(NEVER_HEALTHY, is_new);
@@ -104,6 +123,9 @@ impl PoolState {
                 (_, inherited) => inherited,
             });
             member.backend.signals.restore(cpu_factor, penalty);
+            if let Some(history) = history {
+                member.backend.history.get_or_init(Arc::default).restore(&history);
+            }
             ramp_age.into_iter().for_each(|age| member.backend.start_ramp(age, Instant::now()));
             if let Some((cause, length)) = ejected {
                 ejection::resume(&member.backend, cause, length);
@@ -112,9 +134,21 @@ impl PoolState {
         let handover = self.handover.into_iter().filter_map(|state| state.resume(pool)).collect();
         pool.inputs.lock().inherited_handover = handover;
         pool.settled().await;
+        if let Some(baseline) = self.baseline {
+            for selector in adaptive_selectors(&pool.snapshot.load()) {
+                selector.baseline().restore(&baseline);
+                // The first request must not wait for a tick to put the histories in force.
+                selector.update(Duration::ZERO, &mut rand::rng());
+            }
+        }
         // All that it has noted so far happened earlier, in the other process.
         pool.journal.clear();
     }
+}
+
+/// The selectors of a pool whose algorithm is `adaptive`. They share one baseline.
+fn adaptive_selectors(snapshot: &Snapshot) -> impl Iterator<Item = &Adaptive> {
+    snapshot.tiers.iter().filter_map(|(_, selection)| selection.adaptive())
 }
 
 impl LeavingState {
