@@ -33,8 +33,9 @@ pub fn write_report(directory: &Path, is_quick: bool) -> anyhow::Result<()> {
     let plots = directory.join("plots");
     std::fs::create_dir_all(&plots)?;
     let hours = if is_quick { 1 } else { 6 };
-    let sections: [&dyn Fn() -> anyhow::Result<String>; 9] = [
+    let sections: [&dyn Fn() -> anyhow::Result<String>; 10] = [
         &|| Ok(comparison::sections()),
+        &|| Ok(comparison::fleet_sizes()),
         &|| Ok(published::three_machines()),
         &|| published::hundred_machines(&plots),
         &|| settling::first_minutes(&plots),

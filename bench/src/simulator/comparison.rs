@@ -8,7 +8,7 @@ use super::scenarios::{
 };
 use crate::page::table;
 
-/// The constants of `adaptive` were chosen with seed 1.
+/// The constants of `adaptive` were chosen with other seeds.
 const SEED: u64 = 7;
 const GATEWAYS: [usize; 3] = [1, 20, 200];
 const BLIND: Policy = Policy::Adaptive(Reports::Never);
@@ -32,10 +32,14 @@ impl Trial<'_> {
         self.runs.iter().find(|run| run.0 == policy).expect("every policy runs").1
     }
 
+    fn best_rival(&self) -> Policy {
+        let by_p99 = |a: &Policy, b: &Policy| self.of(*a).p99.total_cmp(&self.of(*b).p99);
+        RIVALS.into_iter().min_by(by_p99).expect("there are rivals")
+    }
+
     /// The p99 of `policy` over the best rival's.
     fn ratio(&self, policy: Policy) -> f64 {
-        self.of(policy).p99
-            / RIVALS.map(|rival| self.of(rival).p99).into_iter().fold(f64::INFINITY, f64::min)
+        self.of(policy).p99 / self.of(self.best_rival()).p99
     }
 }
 
@@ -88,6 +92,15 @@ fn cpu_and_errors(trials: &[Trial<'_>], policy: Policy) -> String {
     format!("{mean:.1} ({worst:.1}) / {errors:.2}%")
 }
 
+/// The mean errors of `adaptive`, with and without reports, and of each cell's best rival.
+fn errors_of(trials: &[Trial<'_>]) -> String {
+    let mean = |policy: fn(&Trial<'_>) -> Policy| {
+        let (mean, _) = mean_and_worst(trials.iter().map(|trial| trial.of(policy(trial)).errors));
+        format!("{mean:.1}%")
+    };
+    [mean(|_| ADAPTIVE), mean(|_| BLIND), mean(|trial| trial.best_rival())].join(", ")
+}
+
 pub fn sections() -> String {
     let everyone = [&[ADAPTIVE, BLIND][..], &RIVALS].concat();
     let some = [ADAPTIVE, BLIND, Policy::LeastConn, Policy::C3, Policy::A58, RALB];
@@ -100,7 +113,12 @@ pub fn sections() -> String {
         |(light, overload)| {
             let cells = [light, overload]
                 .map(|own| [ADAPTIVE, BLIND].map(|policy| ratios(own, policy)).join(" | "));
-            format!("{} | {}", light[0].cell.scenario.name, cells.join(" | "))
+            format!(
+                "{} | {} | {}",
+                light[0].cell.scenario.name,
+                cells.join(" | "),
+                errors_of(overload)
+            )
         },
     );
     let mut others = trials(&[THROTTLING, CORE_COUNTS, FIVE, RECOVERY], &[0.7, 0.9], &GATEWAYS);
@@ -118,14 +136,47 @@ pub fn sections() -> String {
          worst cell's\nerrors. A machine with a slow disk, failures or a tenth of the speed is best left idle, and is left out \
          of\nthe deviation.\n\n{}\nWhere no machine fails requests of itself, `adaptive` has at most {errors:.3}% errors.\n\n\
          ## Light load and overload\n\nThe p99 as above. In overload it favours a policy that sheds more, since only requests \
-         served count.\n\n{}\n\
+         served count.\nSo the last column gives the mean errors of `adaptive`, of `adaptive` without reports, \
+         and of each cell's best rival.\n\n{}\n\
          ## Other fleets\n\nThe p99, and then evenness and errors, as above. The 2,000 machines have one cell: 70% load and 200 \
          gateways.\n\n{}\n{}\nOn machines that throttle, `adaptive` sheds at most {extra_shed:.2} points more than RALB.\n",
         by_scenario(&core, &everyone, ratios),
         by_scenario(&core, &some, cpu_and_errors),
-        table("Scenario | 30% load | no reports | 110% load | no reports", extremes),
+        table(
+            "Scenario | 30% load | no reports | 110% load | no reports | Errors at 110%",
+            extremes
+        ),
         by_scenario(&others, &everyone, ratios),
         by_scenario(&others, &some, cpu_and_errors),
+    )
+}
+
+/// How the same machines fare behind more and more gateways.
+pub fn fleet_sizes() -> String {
+    let policies = [ADAPTIVE, BLIND, Policy::Weighted];
+    let trials = trials(&[THIN], &[0.7], &[10, 100, 1_000]);
+    let rows = trials.iter().map(|trial| {
+        let cells = policies.map(|policy| {
+            let Measures { p99, errors, cpu_deviation } = trial.of(policy);
+            let ratio = trial.ratio(policy);
+            format!("{:.0} ms ({ratio:.2}) / {cpu_deviation:.1} / {errors:.2}%", 1e3 * p99)
+        });
+        let (gateways, best) = (trial.cell.gateways, trial.best_rival());
+        let rate = trial.cell.requests_a_machine() / gateways as f64;
+        let best_p99 = 1e3 * trial.of(best).p99;
+        format!(
+            "{gateways} | {rate:.2} | {} | {}, {best_p99:.0} ms",
+            cells.join(" | "),
+            best.name()
+        )
+    });
+    let names = policies.map(Policy::name).join(" | ");
+    format!(
+        "## Many gateways\n\n2,000 machines of speeds 0.6, 1 and 1.4 run at 70% load. The more gateways share the \
+         requests, the less\neach one sees of a machine: the rate is the requests a second from one gateway to one \
+         machine. Each cell\ngives the p99, its ratio to the best rival's, the standard deviation of CPU in points, and \
+         the errors.\n\n{}",
+        table(&format!("Gateways | Rate | {names} | Best rival"), rows)
     )
 }
 
@@ -140,6 +191,26 @@ mod tests {
         for trial in trials(&CORE[1..2], &[0.9], &[20]) {
             assert!(trial.ratio(ADAPTIVE) < 0.95 && trial.ratio(BLIND) < 1.0);
             assert!(trial.of(ADAPTIVE).cpu_deviation < 3.0 && trial.of(ADAPTIVE).errors == 0.0);
+        }
+    }
+
+    #[test]
+    fn without_reports_adaptive_copes_with_a_slow_disk_among_five_and_with_unequal_cores() {
+        let five = trials(&[FIVE], &[0.7, 0.9], &GATEWAYS);
+        for trial in five.iter().chain(&trials(&[CORE_COUNTS], &[0.7], &[1])) {
+            let Cell { scenario, load, gateways } = trial.cell;
+            let ratio = trial.ratio(BLIND);
+            assert!(ratio < 1.2, "{}, {load}, {gateways}: {ratio}", scenario.name);
+        }
+    }
+
+    #[test]
+    fn in_an_overload_adaptive_has_shorter_queues_than_least_conn_and_serves_as_much() {
+        for gateways in [1, 20] {
+            let cell = Cell { scenario: &CORE[0], load: 1.1, gateways };
+            let [ours, theirs] = [ADAPTIVE, Policy::LeastConn].map(|policy| cell.run(policy, SEED));
+            assert!(ours.p99 < 0.9 * theirs.p99, "{} and {}", ours.p99, theirs.p99);
+            assert!(ours.errors < theirs.errors + 0.3, "{} and {}", ours.errors, theirs.errors);
         }
     }
 

@@ -148,8 +148,8 @@ pub struct Measures {
 }
 
 impl Cell<'_> {
-    pub fn run(self, policy: Policy, seed: u64) -> Measures {
-        let Scenario { machines, machine, disturbance, sigma, .. } = *self.scenario;
+    fn machines_and_traffic(self) -> (Vec<Machine>, Traffic) {
+        let Scenario { machines, machine, sigma, .. } = *self.scenario;
         let mut machines = vec![Machine::new(4.0, 1.0); machines];
         machines.iter_mut().enumerate().for_each(|(index, own)| machine(index, own));
         let usable =
@@ -160,8 +160,19 @@ impl Cell<'_> {
             mean_work: MEAN_WORK,
             sigma,
         };
+        (machines, traffic)
+    }
+
+    /// The mean number of requests that a machine gets in a second.
+    pub fn requests_a_machine(self) -> f64 {
+        let (machines, traffic) = self.machines_and_traffic();
+        traffic.requests_a_second / machines.len() as f64
+    }
+
+    pub fn run(self, policy: Policy, seed: u64) -> Measures {
+        let (machines, traffic) = self.machines_and_traffic();
         let mut fleet = Fleet::new(machines, traffic, policy, self.gateways, seed);
-        fleet.disturbance = disturbance;
+        fleet.disturbance = self.scenario.disturbance;
         fleet.run(WARM_UP);
         let (stretch, p99) = fleet.measure(MEASURED);
         let sound =
