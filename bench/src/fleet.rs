@@ -1,7 +1,7 @@
 //! What a fleet of gateways asks of its backends, of Prometheus and of the store.
 //!
 //! Small fleets of real processes are measured, and larger ones are multiplied out from the largest of those. The
-//! figures are counts, so any build that keeps up with the traffic gives the same ones.
+//! figures are counts, so any build gives the same ones. A fleet that the machine cannot keep up with is left out.
 
 mod backends;
 mod gateway;
@@ -9,7 +9,7 @@ mod store;
 
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 
 use self::backends::{BACKENDS, Backends};
 use self::gateway::{BUSY_KEY, Gateway, NEW_KEYS};
@@ -17,60 +17,73 @@ use self::store::Store;
 use crate::load::Paced;
 use crate::page::table;
 
-const MEASURED: [u32; 3] = [1, 3, 10];
-const MULTIPLIED: [u32; 2] = [100, 1_000];
-/// Requests a second, at each gateway.
-const RATE: u32 = 200;
-/// This is long enough for each gateway to use every backend, and too short for an idle connection to expire.
-const POOL_TRAFFIC_SECONDS: u32 = 12;
-const NEW_KEY_SECONDS: u32 = 6;
-/// Two rounds of probes, at the default `max_per_second`.
-const PROBE_TIME: Duration = Duration::from_secs(8);
+const MEASURED: [u32; 4] = [1, 2, 4, 10];
+const SIZED: [u32; 3] = [10, 100, 1_000];
+/// Requests a second under a shared limit, at each gateway.
+const RATE: u32 = 50;
+/// The traffic goes on until the count has ended.
+const TRAFFIC_SECONDS: u32 = 7;
 const SETTLING_TIME: Duration = Duration::from_secs(2);
+/// One round of probes, at the default `max_per_second`.
+const COUNTING_TIME: Duration = Duration::from_secs(4);
+/// A fleet has kept up if it has sent this share of its probes and requests in time.
+const KEPT_UP: f64 = 0.9;
 
 /// The title of each row, and its figure for one fleet.
 type Counts = Vec<(String, f64)>;
 
 pub fn run() -> anyhow::Result<()> {
-    let fleets = MEASURED.into_iter().map(measure).collect::<anyhow::Result<Vec<_>>>()?;
-    let largest = MEASURED.len() - 1;
-    let rows = fleets[largest].iter().enumerate().map(|(row, (title, figure))| {
-        let measured = fleets.iter().map(|fleet| fleet[row].1);
-        let each = figure / f64::from(MEASURED[largest]);
-        let multiplied = MULTIPLIED.map(|gateways| each * f64::from(gateways));
-        let cells: Vec<_> = measured.chain(multiplied).map(rounded).collect();
+    let mut fleets = Vec::new();
+    for size in MEASURED {
+        let Some(counts) = measure(size)? else {
+            eprintln!("This machine cannot keep up with {size} gateways of this build.");
+            break;
+        };
+        fleets.push((size, counts));
+    }
+    let [_, .., (largest, counts)] = &fleets[..] else { bail!("too few fleets were measured") };
+    let multiplied = SIZED.into_iter().filter(|size| size > largest);
+    let rows = counts.iter().enumerate().map(|(row, (title, figure))| {
+        let measured = fleets.iter().map(|(_, counts)| counts[row].1);
+        let scaled = multiplied.clone().map(|size| figure * f64::from(size) / f64::from(*largest));
+        let cells: Vec<_> = measured.chain(scaled).map(rounded).collect();
         format!("{title} | {}", cells.join(" | "))
     });
-    let measured = MEASURED.map(|count| format!("{}, measured", rounded(count.into())));
-    let multiplied = MULTIPLIED.map(|count| format!("{}, multiplied", rounded(count.into())));
-    let head = format!("Gateways | {} | {}", measured.join(" | "), multiplied.join(" | "));
-    print!("## Sizing\n\n{}", table(&head, rows));
+    let columns = fleets.iter().map(|(size, _)| (*size, "measured"));
+    let columns = columns.chain(multiplied.clone().map(|size| (size, "multiplied")));
+    let head: String =
+        columns.map(|(size, how)| format!(" | {}, {how}", rounded(size.into()))).collect();
+    print!("## Sizing\n\n{}", table(&format!("Gateways{head}"), rows));
     Ok(())
 }
 
-fn measure(count: u32) -> anyhow::Result<Counts> {
+/// Returns `None` if the fleet has not kept up. Probes and each kind of traffic are measured in turn, to spare the CPU.
+fn measure(size: u32) -> anyhow::Result<Option<Counts>> {
     let (backends, store) = (Backends::start()?, Store::start()?);
-    let fleet = (0..count).map(|_| Gateway::start(&backends, store.address));
+    let fleet = (0..size).map(|_| Gateway::start(&backends, store.address));
     let fleet = fleet.collect::<anyhow::Result<Vec<_>>>()?;
 
-    // Probes and traffic are measured in turn, so that ten gateways fit on two cores.
-    fleet.iter().try_for_each(|gateway| gateway.reload("health_check: {}", "all"))?;
+    fleet.iter().try_for_each(|gateway| gateway.reload("health_check: {}", "none"))?;
     std::thread::sleep(SETTLING_TIME);
     let (probes, commands, start) = (backends.probes()?, store.commands()?, Instant::now());
-    std::thread::sleep(PROBE_TIME);
-    let seconds = start.elapsed().as_secs_f64();
-    let probes = (backends.probes()? - probes) as f64 / seconds;
+    std::thread::sleep(COUNTING_TIME);
+    let (probes, seconds) = (backends.probes()? - probes, start.elapsed().as_secs_f64());
+    let probes_at_each = probes as f64 / seconds / f64::from(BACKENDS);
     // The first of the two questions has been counted as a command too.
     let idle_commands = (store.commands()? - commands - 1) as f64 / seconds;
-    fleet.iter().try_for_each(|gateway| gateway.reload("", "all"))?;
+    if probes_at_each < KEPT_UP * f64::from(size) / fleet[0].probe_interval_seconds()? {
+        return Ok(None);
+    }
+    fleet.iter().try_for_each(|gateway| gateway.reload("", "none"))?;
 
-    let busy_key_commands = send_traffic(&fleet, &store, BUSY_KEY, POOL_TRAFFIC_SECONDS)?;
+    let Some(busy_key) = commands_a_second(&fleet, &store, BUSY_KEY)? else { return Ok(None) };
+    let Some(new_keys) = commands_a_second(&fleet, &store, NEW_KEYS)? else { return Ok(None) };
+    send(&fleet, "/", BACKENDS, 1)?;
     let connections = backends.open_connections()? as f64;
-    let new_key_commands = send_traffic(&fleet, &store, NEW_KEYS, NEW_KEY_SECONDS)?;
 
     let mut counts: Counts = vec![
         ("Open connections at each backend".into(), connections / f64::from(BACKENDS)),
-        ("Probes a second at each backend".into(), probes / f64::from(BACKENDS)),
+        ("Probes a second at each backend".into(), probes_at_each),
     ];
     for per_backend in ["all", "basic", "none"] {
         let mut series = 0;
@@ -83,32 +96,39 @@ fn measure(count: u32) -> anyhow::Result<Counts> {
     counts.extend([
         ("Connections at the store".into(), store.connections()? as f64),
         ("Store commands a second, no traffic".into(), idle_commands),
-        ("Store commands a second, one busy key".into(), busy_key_commands),
-        ("Store commands a second, a new key in each request".into(), new_key_commands),
+        ("Store commands a second, one busy key".into(), busy_key),
+        ("Store commands a second, a new key in each request".into(), new_keys),
     ]);
-    Ok(counts)
+    Ok(Some(counts))
 }
 
-/// Sends requests for `path` to every gateway at once, and returns the store's commands a second meanwhile.
-fn send_traffic(fleet: &[Gateway], store: &Store, path: &str, seconds: u32) -> anyhow::Result<f64> {
-    let commands = store.commands()?;
+/// The store's commands a second under requests for `path`, or `None` if the fleet has not kept up with those.
+fn commands_a_second(fleet: &[Gateway], store: &Store, path: &str) -> anyhow::Result<Option<f64>> {
+    // Connections open, and each gateway learns how busy the key is, before the count begins.
+    let (commands, seconds, duration) = std::thread::scope(|scope| {
+        let traffic = scope.spawn(|| send(fleet, path, RATE, TRAFFIC_SECONDS));
+        std::thread::sleep(SETTLING_TIME);
+        let (before, start) = (store.commands()?, Instant::now());
+        std::thread::sleep(COUNTING_TIME);
+        let (commands, seconds) = (store.commands()? - before - 1, start.elapsed().as_secs_f64());
+        let Ok(duration) = traffic.join() else { bail!("the traffic has panicked") };
+        Ok((commands, seconds, duration?))
+    })?;
+    fleet.iter().try_for_each(Gateway::check_no_fallbacks)?;
+    let has_kept_up = KEPT_UP * duration.as_secs_f64() < f64::from(TRAFFIC_SECONDS);
+    Ok(has_kept_up.then_some(commands as f64 / seconds))
+}
+
+/// Sends `rate` requests a second for `path` to every gateway at once, and returns how long the slowest took.
+fn send(fleet: &[Gateway], path: &str, rate: u32, seconds: u32) -> anyhow::Result<Duration> {
     let outcomes: Vec<_> = std::thread::scope(|scope| {
-        let loads =
-            fleet.iter().map(|gateway| Paced { url: gateway.url(path), rate: RATE, seconds });
+        let loads = fleet.iter().map(|gateway| Paced { url: gateway.url(path), rate, seconds });
         let threads: Vec<_> = loads.map(|load| scope.spawn(move || load.send())).collect();
         threads.into_iter().map(|thread| thread.join().unwrap_or_default()).collect()
     });
-    for (answered, duration) in outcomes {
-        ensure!(answered.len() == (RATE * seconds) as usize, "some requests failed");
-        ensure!(
-            duration.as_secs_f64() < 1.1 * f64::from(seconds),
-            "{} gateways cannot keep up on this machine; try a release build",
-            fleet.len()
-        );
-    }
-    let commands = store.commands()? - commands;
-    fleet.iter().try_for_each(Gateway::check_no_fallbacks)?;
-    Ok(commands as f64 / f64::from(seconds))
+    let all = (rate * seconds) as usize;
+    ensure!(outcomes.iter().all(|(answered, _)| answered.len() == all), "some requests failed");
+    Ok(outcomes.iter().map(|(_, duration)| *duration).max().unwrap_or_default())
 }
 
 /// Writes a figure with two significant digits, and with commas between thousands.

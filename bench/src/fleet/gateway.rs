@@ -9,8 +9,9 @@ use tempfile::TempDir;
 use super::backends::Backends;
 use crate::load;
 use crate::process::{Running, free_address};
+use crate::rig::metric;
 
-/// Requests for this path go to the pool, and all have the same key in a shared limit that they stay under.
+/// Requests for this path all have the same key in a shared limit that they stay under.
 pub const BUSY_KEY: &str = "/busy";
 /// Each request for this path has a key of its own in a shared limit.
 pub const NEW_KEYS: &str = "/new";
@@ -39,18 +40,20 @@ impl Gateway {
         Ok(gateway)
     }
 
-    /// The store's timeout is long, since here it shares its cores with the whole fleet.
+    /// The timeouts are long, so that a slow machine changes no count.
     fn configure(&self, pool_settings: &str, per_backend: &str) -> std::io::Result<()> {
         let Self { proxy, admin, store, .. } = self;
         let config = format!(
-            "server: {{threads: 4, store: {{url: 'redis://{store}', timeout: 2s}}}}
+            "server: {{threads: 4, store: {{url: 'redis://{store}', timeout: 5s}}}}
 admin: {{address: {admin}}}
 metrics: {{per_backend: {per_backend}}}
 listeners: [{{address: {proxy}}}]
 routes:
-  - {{path: {BUSY_KEY}, pool: app, rate_limit: {{per_second: 10000, burst: 10000, shared: true}}}}
-  - {{path: {NEW_KEYS}, pool: app, rate_limit: {{per_second: 10, key: '{{request_id}}', shared: true}}}}
-pools: {{app: {{discovery: [{{type: file, path: app.yaml}}], {pool_settings}}}}}
+  - {{path: {BUSY_KEY}, respond: {{body: ok}}, rate_limit: {{per_second: 10000, burst: 10000, shared: true}}}}
+  - {{path: {NEW_KEYS}, respond: {{body: ok}}, rate_limit: {{per_second: 10, key: '{{request_id}}', shared: true}}}}
+  - pool: app
+pools:
+  app: {{discovery: [{{type: file, path: app.yaml}}], timeouts: {{upstream_idle: 10m}}, {pool_settings}}}
 "
         );
         std::fs::write(self.directory.path().join("evenkeel.yaml"), config)
@@ -70,6 +73,11 @@ pools: {{app: {{discovery: [{{type: file, path: app.yaml}}], {pool_settings}}}}}
     /// The series in one scrape.
     pub fn series(&self) -> anyhow::Result<usize> {
         Ok(self.metrics()?.lines().filter(|line| !line.starts_with('#')).count())
+    }
+
+    /// How often the gateway means to probe each backend.
+    pub fn probe_interval_seconds(&self) -> anyhow::Result<f64> {
+        metric(&self.metrics()?, "evenkeel_health_check_interval_seconds")
     }
 
     /// Fails if the gateway has ever limited alone, which would hide load from the store.
