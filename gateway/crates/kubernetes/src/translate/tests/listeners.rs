@@ -80,7 +80,7 @@ fn a_port_without_a_valid_client_ca_stays_closed() {
         };
         let is_refused = site.faults(EDGE).contains(&"https:Accepted=NoValidCACertificate".into());
         assert_eq!(
-            site.config().listeners.iter().any(|own| checks_clients(own)),
+            site.config().listeners.iter().any(checks_clients),
             !is_refused,
             "{ca}"
         );
