@@ -79,11 +79,7 @@ fn a_port_without_a_valid_client_ca_stays_closed() {
             listener.tls.as_ref().is_some_and(|tls| tls.client_roots.is_some())
         };
         let is_refused = site.faults(EDGE).contains(&"https:Accepted=NoValidCACertificate".into());
-        assert_eq!(
-            site.config().listeners.iter().any(checks_clients),
-            !is_refused,
-            "{ca}"
-        );
+        assert_eq!(site.config().listeners.iter().any(checks_clients), !is_refused, "{ca}");
     }
 }
 
