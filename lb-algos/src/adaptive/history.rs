@@ -14,7 +14,9 @@ const KEPT: f64 = 15.0 / 16.0;
 /// speed.
 pub(super) const FAULTY: f64 = 0.7;
 /// The tail bias approaches this multiple of a backend's tail slowness.
-const TAIL_GAIN: f64 = 2.5;
+const TAIL_GAIN: f64 = 3.0;
+/// Chance alone gives a backend in a quiet pool a tail bias of up to about this size.
+const TAIL_NOISE: f64 = 0.35;
 /// The time constant of the tail bias, in seconds. A shorter one swings when many gateways each see
 /// few answers.
 const TAIL_SECONDS: f64 = 12.5;
@@ -175,7 +177,9 @@ impl State {
     }
 
     pub(super) fn bias(&self) -> f64 {
-        self.cpu_bias + self.tail_bias
+        // Acting on chance would take a quiet pool far from its weights. A queue is evidence.
+        let noise = TAIL_NOISE / (1.0 + self.working());
+        self.cpu_bias + self.tail_bias - self.tail_bias.clamp(-noise, noise)
     }
 
     /// Moves the tail bias towards what `baseline` calls for, or towards zero without one.
