@@ -177,10 +177,11 @@ impl Adaptive {
             state.awaiting = [0, state.awaiting[0], state.awaiting[1] + state.awaiting[2]];
             state.updates = state.updates.wrapping_add(1);
             state.report.take_if(|report| report.age > 10.0 + report.lag);
-            begun += f64::from(std::mem::take(&mut state.begun));
+            let sent = f64::from(std::mem::take(&mut state.begun));
+            begun += sent;
             old += f64::from(state.awaiting[2]);
             total_weight += weight;
-            survey.add(&mut state, *weight);
+            survey.add(&mut state, *weight, sent, seconds);
         }
         baseline.track_lowest(seconds);
         let overload = survey.overload(begun, seconds, baseline);

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use super::baseline::{Baseline, MAX_DEVIATION};
 use super::number::Number;
-use super::overload::{EXCUSED_FAILURES, Overload};
+use super::overload::Overload;
 
 /// A backend is judged by about its last 16 answers.
 const KEPT: f64 = 15.0 / 16.0;
@@ -59,6 +59,9 @@ pub(super) struct State {
     /// The requests that have begun, and that have failed, since the last update.
     pub(super) begun: u32,
     pub(super) new_failures: u32,
+    /// The same two counts, fading over several seconds.
+    pub(super) lasting_begun: f64,
+    pub(super) lasting_failures: f64,
     failed_in_a_row: u32,
     pub(super) overload: Option<Overload>,
     /// Unanswered requests by age: begun since the last update, since the one before, and earlier.
@@ -165,10 +168,8 @@ impl State {
     /// The share of the backend's requests that fail, beyond what is usual in the pool. In an
     /// overload all backends fail a little, and chasing that only fills the slowest one's queue.
     pub(super) fn errors(&self, baseline: &Baseline) -> f64 {
-        let excused = match self.overload {
-            Some(_) => EXCUSED_FAILURES,
-            None => (2.0 * baseline.failing.get()).min(0.3),
-        };
+        let usual = (2.0 * baseline.failing.get()).min(0.3);
+        let excused = self.overload.map_or(usual, |overload| overload.excused.max(usual));
         (self.failed / (self.ended + 0.5) - excused).max(0.0)
     }
 

@@ -214,3 +214,18 @@ fn no_input_makes_it_panic_or_pick_a_backend_without_weight() {
         }
     }
 }
+
+#[test]
+fn a_failing_backend_is_avoided_in_a_pool_that_has_become_slower() {
+    let mut pool = Pool::new();
+    pool.run(10, |_, _| (Served, 2.0));
+    pool.run(10, |_, _| (Served, 40.0));
+    let turn = std::cell::Cell::new(0);
+    let answer = |index, _| {
+        let fails = index < 3 && turn.replace(turn.get() + 1) % 3 == 0;
+        (if fails { Failed } else { Served }, 40.0)
+    };
+    pool.run(5, answer);
+    let shares = pool.run(30, answer);
+    assert!(shares[..3].iter().sum::<f64>() < 15.0, "{shares:?}");
+}
