@@ -1,6 +1,9 @@
 //! The policies that attach to Services: the API's BackendTLSPolicy, and our BalancingPolicy.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::{ApiKind, Reference, Spec};
@@ -50,12 +53,24 @@ pub struct AlternativeName {
 }
 
 #[derive(Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(from = "BTreeMap<String, Box<RawValue>>")]
 pub struct BalancingPolicy {
     target_refs: Vec<Reference>,
     /// Keys of a pool, as the configuration file has them.
-    #[serde(flatten)]
     pub settings: Map<String, Value>,
+}
+
+/// The API server lets any JSON through inside the settings, even some that cannot be parsed. So each
+/// is parsed alone, and one that fails becomes a text that its validation then refuses.
+impl From<BTreeMap<String, Box<RawValue>>> for BalancingPolicy {
+    fn from(mut keys: BTreeMap<String, Box<RawValue>>) -> Self {
+        let targets =
+            keys.remove("targetRefs").and_then(|json| serde_json::from_str(json.get()).ok());
+        let settings = keys.into_iter().map(|(key, json)| {
+            (key, serde_json::from_str(json.get()).unwrap_or_else(|error| error.to_string().into()))
+        });
+        Self { target_refs: targets.unwrap_or_default(), settings: settings.collect() }
+    }
 }
 
 impl Spec for BalancingPolicy {

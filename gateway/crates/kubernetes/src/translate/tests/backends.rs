@@ -1,8 +1,10 @@
 //! References to Services, and the policies on them.
 
 use evenkeel_config::{Algorithm, PoolConfig, ServicePort, SourceConfig};
+use kube::api::WatchEvent;
 
 use super::*;
+use crate::objects::policy::BalancingPolicy;
 use crate::translate::policies::BALANCING_KEYS;
 
 const MAIN: &str = "HTTPRoute shop/main";
@@ -162,6 +164,21 @@ fn a_balancing_policy_cannot_reach_past_its_service() {
         assert_eq!(site.faults("BalancingPolicy shop/own"), ["Accepted=Invalid"], "{keys}");
         assert!(web(&site).slow_start.is_zero() && site.faults(MAIN).is_empty(), "{keys}");
     }
+}
+
+#[test]
+fn a_policy_that_is_nested_too_deeply_to_parse_fails_alone() {
+    let deep = format!("{}1{}", r#"{"a":"#.repeat(200), "}".repeat(200));
+    let event = format!(
+        r#"{{"type": "ADDED", "object": {{"metadata": {{"namespace": "shop", "name": "own"}},
+            "spec": {{"targetRefs": [{{"name": "web"}}], "hash": {deep}}}}}}}"#
+    );
+    let event: WatchEvent<Object<BalancingPolicy>> = serde_json::from_str(&event).unwrap();
+    let WatchEvent::Added(policy) = event else { panic!() };
+    let mut site = with_backends("{name: web, port: 80}", "");
+    site.cluster.apply(Change::Applied(policy));
+    site.translate(&Unbound::new());
+    assert_eq!(site.faults("BalancingPolicy shop/own"), ["Accepted=Invalid"]);
 }
 
 #[test]
