@@ -78,7 +78,7 @@ pub use self::values::host_pattern::HostPattern;
 pub use self::values::key_set::{KeySet, MAX_KEY_SET_BYTES, SignatureAlgorithm, SignatureCheck};
 pub use self::values::networks::Networks;
 pub use self::values::pattern::{Literals, Pattern};
-pub use self::values::pem::crypto_provider;
+pub use self::values::pem::{check_key_pair, crypto_provider};
 pub use self::values::subject_alt_name::SubjectAltName;
 pub use self::values::template::{Part, PathTemplate, Template, Variable};
 pub use self::values::tls::BackendTls;

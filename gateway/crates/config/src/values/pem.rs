@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
 use crate::diagnostics::error::ConfigError;
-use crate::values::file_store::FileStore;
+use crate::values::file_store::{FileStore, HeldFiles};
 
 /// The provider of every TLS connection that the process makes or takes.
 pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
@@ -56,6 +56,11 @@ pub(crate) fn read_pair(
     let pair = read_pem(store, key)
         .and_then(|pem| add_key(chain, &store.path_of(cert), &store.path_of(key), &pem));
     pair.map_err(|error| error.under("key"))
+}
+
+/// Checks a certificate and its key, which are held in `files` under these names, as a listener would.
+pub fn check_key_pair([cert, key]: &[String; 2], files: &HeldFiles) -> Result<(), ConfigError> {
+    read_pair(FileStore::Held(files), Path::new(cert), Path::new(key)).map(drop)
 }
 
 /// Pairs `chain` with the private key in `pem`. `cert` and `key` are where they came from, for errors.

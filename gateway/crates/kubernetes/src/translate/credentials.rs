@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use evenkeel_config::{Certificate, HeldFiles, check_ca_bundle};
+use evenkeel_config::{HeldFiles, check_ca_bundle, check_key_pair};
 use serde_json::{Value, json};
 
 use super::memo::Memo;
@@ -29,10 +29,15 @@ pub struct KeyPair {
 impl KeyPair {
     /// Adds its two files to `files`, and returns the keys `cert` and `key` that name them.
     pub fn settings(&self, files: &mut HeldFiles) -> Value {
+        let [cert, key] = self.add_files(files);
+        json!({"cert": cert, "key": key})
+    }
+
+    fn add_files(&self, files: &mut HeldFiles) -> [String; 2] {
         let [cert, key] = ["tls.crt", "tls.key"].map(|file| format!("{}/{file}", self.name));
         files.insert(cert.clone(), self.secret.certificate.0.clone());
         files.insert(key.clone(), self.secret.key.0.clone());
-        json!({"cert": cert, "key": key})
+        [cert, key]
     }
 }
 
@@ -67,9 +72,10 @@ impl Credentials {
             return Err(Fault::new(reason, message));
         };
         let checked = self.key_pairs.get(name.clone(), secret.clone(), |secret| {
-            let pem = [&secret.certificate.0[..], b"\n", &secret.key.0].concat();
-            let read = Certificate::from_pem(Path::new(&format!("Secret {name}")), &pem);
-            read.map(drop).map_err(|error| error.to_string())
+            let mut files = HeldFiles::new();
+            let names =
+                KeyPair { name: name.clone(), secret: secret.clone() }.add_files(&mut files);
+            check_key_pair(&names, &files).map_err(|error| format!("the Secret {name}: {error}"))
         });
         checked.map(|()| KeyPair { name, secret }).map_err(|error| Fault::new(reason, error))
     }

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
+use evenkeel_config::HostPattern;
+
 use super::credentials::{Credentials, KeyPair};
 use super::hostnames::{ANY, widenings};
 use crate::cluster::{Cluster, ObjectId};
@@ -175,6 +177,9 @@ fn read(
         let message = format!("the protocol {} is not supported; use HTTP or HTTPS", spec.protocol);
         listener.refusal = Some(Fault::new("UnsupportedProtocol", message));
         return listener;
+    }
+    if let Err(error) = serde_json::from_value::<HostPattern>(listener.hostname().into()) {
+        listener.refusal = Some(Fault::new("UnsupportedValue", format!("hostname: {error}")));
     }
     let listed = &spec.allowed_routes.kinds;
     let is_listed = |kind| listed.iter().any(|own| own.is_to(kind, HttpRoute::KIND));

@@ -144,6 +144,30 @@ fn a_listener_set_needs_leave_and_gives_way_to_older_listeners() {
 }
 
 #[test]
+fn a_bad_listener_of_a_set_leaves_the_others_of_its_port_serving() {
+    let both_in_one = base64::engine::general_purpose::STANDARD.encode(KEY_PAIR.concat());
+    for (hostname, secret) in [
+        ("t1.123", "valid".to_owned()),
+        (&*format!("{}.test", "a".repeat(64)), "valid".to_owned()),
+        ("shop.test", format!("{{tls.crt: '{both_in_one}'}}")),
+    ] {
+        let own = https("{name: site}");
+        let site = Site::with(&format!(
+            "{ADDRESS}Secret infra/site: valid\nSecret shop/site: {secret}\n\
+             {EDGE}: {{listeners: [{own}], allowedListeners: {{namespaces: {{from: All}}}}}}\n\
+             ListenerSet shop/set: {{parentRef: {{namespace: infra, name: edge}}, listeners: [{}]}}",
+            own.replace("port:", &format!("hostname: {hostname}, port:"))
+        ));
+        assert_eq!(ports(&site), [443], "{hostname}");
+        assert_eq!(
+            site.faults("ListenerSet shop/set")[0],
+            "Accepted=ListenersNotValid",
+            "{hostname}"
+        );
+    }
+}
+
+#[test]
 fn the_status_has_the_addresses_of_the_service() {
     let balanced = "{clusterIPs: [10.0.0.1], status: {loadBalancer: {ingress: [{ip: 192.0.2.1}, {hostname: lb.test}]}}}";
     for (service, requested, addresses, faults) in [
