@@ -17,11 +17,19 @@ const LENGTH_BITS: u32 = 11;
 pub trait Match: Default + PartialEq {
     /// The keys of a route that takes the same requests, or why there are none.
     fn keys(&self) -> Result<Map<String, Value>, String>;
+
+    /// How many regexes of its own it has.
+    fn regexes(&self) -> usize;
 }
 
 /// An exact path comes first, then a regex, then the longest prefix. Then come a method, the most
 /// headers, and the most query parameters.
 impl Match for HttpMatch {
+    fn regexes(&self) -> usize {
+        let tests = self.path.iter().chain(&self.headers).chain(&self.query_params);
+        tests.filter(|test| test.kind.as_deref() == Some(REGEX)).count()
+    }
+
     fn keys(&self) -> Result<Map<String, Value>, String> {
         let (kind, path) = match &self.path {
             Some(path) => (path.kind.as_deref().unwrap_or("PathPrefix"), &*path.value),
@@ -58,6 +66,11 @@ impl Match for HttpMatch {
 /// The longest service comes first, then the longest method, then the most headers. A GRPCRoute takes
 /// only gRPC calls, and is tried before the HTTPRoutes of its hostname.
 impl Match for GrpcMatch {
+    fn regexes(&self) -> usize {
+        let kinds = self.headers.iter().map(|test| &test.kind).chain([&self.method.kind]);
+        kinds.filter(|kind| kind.as_deref() == Some(REGEX)).count()
+    }
+
     fn keys(&self) -> Result<Map<String, Value>, String> {
         let (service, method) = (&*self.method.service, &*self.method.method);
         let pattern =

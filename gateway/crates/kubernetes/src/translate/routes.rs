@@ -20,6 +20,9 @@ use crate::objects::route::{GrpcMatch, HttpMatch, Route};
 use crate::objects::{Key, Object, Reference};
 use crate::status::{ACCEPTED, Condition, Entry, Fault, RESOLVED_REFS, Status};
 
+/// A regex may take 256 KiB, and the API lets a route have thousands.
+const MAX_REGEXES: usize = 64;
+
 /// The routes that name the Gateway or one of its ListenerSets.
 #[derive(Default)]
 pub struct Routes {
@@ -182,8 +185,17 @@ impl Pass<'_> {
             attachment,
             unresolved: &self.unresolved.name,
         };
-        let rules = spec.rules.iter().zip(backends).map(|(rule, own)| context.plan(rule, own));
-        let rules: Vec<RulePlan> = rules.collect();
+        // Any namespace can write a route, so one that no listener takes must cost next to nothing.
+        let is_attached = attachment.parents.iter().any(|(_, fault)| fault.is_none());
+        let regexes: usize = spec.rules.iter().flat_map(|rule| &rule.matches).map(M::regexes).sum();
+        let excess = (regexes > MAX_REGEXES).then(|| {
+            Fault::new(
+                "UnsupportedValue",
+                format!("exceeds the limit of {MAX_REGEXES} regexes in a route"),
+            )
+        });
+        let rules = spec.rules.iter().zip(backends).filter(|_| is_attached && excess.is_none());
+        let rules: Vec<RulePlan> = rules.map(|(rule, own)| context.plan(rule, own)).collect();
 
         let faults = rules.iter().enumerate().filter_map(|(index, rule)| {
             Some(Fault::new(
@@ -191,7 +203,7 @@ impl Pass<'_> {
                 format!("rules[{index}]: {}", rule.fault.as_ref()?),
             ))
         });
-        let invalid = Fault::of_all(&Vec::from_iter(faults));
+        let invalid = excess.or(Fault::of_all(&Vec::from_iter(faults)));
         let is_accepted = invalid.is_none() || rules.iter().any(|rule| rule.has_valid_match);
         let extensions = spec.rules.iter().flat_map(|rule| {
             let of_backends = rule.backend_refs.iter().flat_map(|backend| &backend.filters);

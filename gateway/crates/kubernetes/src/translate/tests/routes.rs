@@ -176,6 +176,15 @@ fn a_route_with_no_valid_rule_is_refused_and_others_serve() {
 }
 
 #[test]
+fn a_route_has_a_limit_on_regexes() {
+    for (count, routes, faults) in [(64, 64, ""), (65, 0, "Accepted=UnsupportedValue")] {
+        let matches = "{path: {type: RegularExpression, value: /a+}},".repeat(count);
+        let site = Site::with(&route(&format!("rules: [{{{TO_WEB}, matches: [{matches}]}}]")));
+        assert_eq!((site.routes().len(), &*site.faults(MAIN).join(" ")), (routes, faults));
+    }
+}
+
+#[test]
 fn the_shorter_timeout_bounds_a_request_and_zero_is_no_limit() {
     for (timeouts, expected) in [
         ("request: 2m", "total 2m"),
