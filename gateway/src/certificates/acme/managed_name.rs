@@ -65,6 +65,23 @@ impl Stored {
     }
 }
 
+/// Fails if storage has lost both the account and the certificate that it had, as it seems to when a
+/// mount is lost. Each gateway would otherwise start afresh on its own disk, and spend the CA's allowance
+/// on challenges that the others cannot answer. Storage that was really wiped is used again once
+/// the certificate has only a tenth of its life left.
+pub async fn check_not_lost(
+    storage: &Storage,
+    stored: &Stored,
+    had: &Certificate,
+) -> anyhow::Result<()> {
+    let is_urgent = Utc::now().timestamp() >= had.expires - (had.expires - had.begins) / 10;
+    anyhow::ensure!(
+        stored.issued.is_some() || is_urgent || storage.account().await?.is_some(),
+        "`acme.storage` has lost its account and this certificate; mount it again, or restart to begin afresh"
+    );
+    Ok(())
+}
+
 /// Whether a certificate is to be renewed, going by its lifetime alone.
 fn is_due(certificate: &Certificate) -> bool {
     Utc::now().timestamp() >= time_by_life(&life_of(certificate))
@@ -89,9 +106,13 @@ impl ManagedName {
         self.renewal_time().is_none_or(|time| Utc::now().timestamp() >= time)
     }
 
+    pub fn certificate_from_this_ca(&self) -> Option<&Certificate> {
+        self.certificate().filter(|_| self.is_from_this_ca)
+    }
+
     /// `None` without a certificate from the present CA.
     fn renewal_time(&self) -> Option<i64> {
-        let certificate = self.certificate().filter(|_| self.is_from_this_ca)?;
+        let certificate = self.certificate_from_this_ca()?;
         let advised = self.own_schedule().and_then(|schedule| schedule.renew_at);
         Some(advised.unwrap_or_else(|| time_by_life(&life_of(certificate))))
     }

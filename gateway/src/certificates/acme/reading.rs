@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::Acme;
 use super::backoff::Backoff;
 use super::disk::{Disk, is_hang};
-use super::managed_name::{ManagedName, Stored};
+use super::managed_name::{ManagedName, Stored, check_not_lost};
 use super::storage::Storage;
 
 /// A start or a reload goes on without the stored certificates once none has been read for this long.
@@ -102,7 +102,20 @@ impl Acme {
                 Ok((backoffs, storage)) => {
                     let known =
                         self.state.lock().names.get(name).and_then(|own| own.issued.clone());
-                    let read = Stored::read(storage, backoffs, name, known).await;
+                    let had = self
+                        .state
+                        .lock()
+                        .names
+                        .get(name)
+                        .and_then(|own| own.certificate_from_this_ca().cloned());
+                    let read = async {
+                        let stored = Stored::read(storage, backoffs, name, known).await?;
+                        if let Some(had) = &had {
+                            check_not_lost(storage, &stored, had).await?;
+                        }
+                        anyhow::Ok(stored)
+                    };
+                    let read = read.await;
                     if let Some(error) = read.as_ref().err().filter(|error| is_hang(error)) {
                         opened = Err(format!("{error:#}"));
                     }
