@@ -67,6 +67,11 @@ impl Acme {
         self.state.lock().names.get(name).is_some_and(|own| own.error().is_some())
     }
 
+    /// Whether some name has no certificate, and storage has yet to say whether it has one.
+    pub fn awaits_storage(&self) -> bool {
+        self.state.lock().names.values().any(|own| own.issued.is_none() && !own.is_loaded)
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         let warning = |(name, own): (&String, &ManagedName)| {
             let what = if own.issued.is_some() { "Cannot renew the" } else { "Cannot get a" };

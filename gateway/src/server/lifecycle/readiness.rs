@@ -25,11 +25,15 @@ const SYSTEMD_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long an upgrade waits for new sources, as a reload does.
 const UPGRADE_SOURCE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Makes the gateway ready after `warm_up`, once the sources of every routed pool have answered.
+/// Makes the gateway ready after `warm_up`, once the sources of every routed pool have answered and
+/// ACME's storage has been read. It does not wait for an order, whose challenge must reach it.
 pub async fn become_ready_after(warm_up: impl Future<Output = ()>, shared: Arc<SharedState>) {
     let mut answered = std::pin::pin!(async {
         warm_up.await;
         first_answers(&shared).await;
+        while shared.acme.awaits_storage() {
+            sleep(POLL).await;
+        }
     });
     if timeout(SYSTEMD_TIMEOUT, &mut answered).await.is_err() {
         if *shared.readiness.lock() == Readiness::Starting {
