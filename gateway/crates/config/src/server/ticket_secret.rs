@@ -26,6 +26,9 @@ impl TicketSecret {
     /// Takes the whole of `content` for one secret, but for a BOM and white space. So a file gives the same secret
     /// whichever editor has saved it, and however its base64 is wrapped.
     pub fn parse(content: &[u8]) -> Result<Self, ConfigError> {
+        if matches!(content, [0xff, 0xfe, _, 0, _, 0, ..] | [0xfe, 0xff, 0, _, 0, ..]) {
+            return Err(ConfigError::new("is in UTF-16; save it as UTF-8"));
+        }
         let content = without_bom(content);
         let secret: Vec<u8> =
             content.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
@@ -57,6 +60,14 @@ impl fmt::Debug for TicketSecret {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn utf_16_is_refused_since_it_would_be_another_secret() {
+        let text = "\u{feff}0123456789abcdef0123456789abcdef".encode_utf16();
+        let error =
+            TicketSecret::parse(&Vec::from_iter(text.flat_map(u16::to_le_bytes))).unwrap_err();
+        assert!(error.to_string().contains("UTF-16"), "{error}");
+    }
 
     const SECRET: &str = "0123456789abcdef0123456789abcdef";
 
