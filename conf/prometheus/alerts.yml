@@ -272,7 +272,7 @@ groups:
           description: A key can get its limit from each gateway. The status page and the log have the cause.
 
       - alert: EvenkeelLimitsNotShared
-        expr: rate(evenkeel_store_fallbacks_total{cause!="failing"}[5m]) > 10
+        expr: rate(evenkeel_store_fallbacks_total{cause!="failing"}[5m]) > 1
         for: 15m
         labels: {severity: warning}
         annotations:

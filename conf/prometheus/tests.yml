@@ -297,7 +297,7 @@ tests:
       - {series: 'evenkeel_store_failing{job="evenkeel", instance="a"}', values: 1x20}
       - {series: 'evenkeel_store_failing{job="evenkeel", instance="b"}', values: 0x15 1 0x3}
       - {series: 'evenkeel_store_fallbacks_total{job="evenkeel", instance="a", cause="failing"}', values: 0+6000x20}
-      - {series: 'evenkeel_store_fallbacks_total{job="evenkeel", instance="b", cause="timeout"}', values: 0+60x20}
+      - {series: 'evenkeel_store_fallbacks_total{job="evenkeel", instance="b", cause="timeout"}', values: 0+30x20}
       - {series: 'evenkeel_store_fallbacks_total{job="evenkeel", instance="c", cause="overload"}', values: 0+6000x20}
     promql_expr_test:
       - eval_time: 20m

@@ -9,8 +9,10 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 const MAX_CAUSE_CHARS: usize = 200;
-/// How long the status page tells of an overload.
-const OVERLOAD_SHOWN_FOR: Duration = Duration::from_secs(10);
+/// How long the status page tells of an overload, or of late answers.
+const SHOWN_FOR: Duration = Duration::from_secs(10);
+/// Fewer late answers than this, each within [`SHOWN_FOR`] of the last, are a busy moment and no fault.
+const MANY_LATE: u64 = 20;
 
 /// Why a request was limited by this gateway alone.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,6 +41,8 @@ pub struct StoreStatus {
     commands: AtomicU64,
     fallbacks: [AtomicU64; Fallback::ALL.len()],
     last_overload: Mutex<Option<Instant>>,
+    /// When an answer was last late, and how many have been since the last quiet spell.
+    late: Mutex<Option<(Instant, u64)>>,
 }
 
 impl StoreStatus {
@@ -68,8 +72,17 @@ impl StoreStatus {
                 "The store at {address} is failing, so this gateway counts shared limits alone: {cause}"
             ));
         }
+        if self
+            .late
+            .lock()
+            .is_some_and(|(at, count)| at.elapsed() < SHOWN_FOR && count >= MANY_LATE)
+        {
+            return Some(format!(
+                "Answers from the store at {address} take longer than `server.store.timeout`, so this gateway counts some requests alone."
+            ));
+        }
         let last_overload = (*self.last_overload.lock())?;
-        (last_overload.elapsed() < OVERLOAD_SHOWN_FOR).then(|| {
+        (last_overload.elapsed() < SHOWN_FOR).then(|| {
             format!(
                 "More keys are coming than this gateway may send to the store at {address}, so it counts some alone."
             )
@@ -106,8 +119,32 @@ impl StoreStatus {
 
     pub(super) fn count_fallback(&self, cause: Fallback) {
         self.fallbacks[cause as usize].fetch_add(1, Relaxed);
-        if cause == Fallback::Overload {
-            *self.last_overload.lock() = Some(Instant::now());
+        match cause {
+            Fallback::Overload => *self.last_overload.lock() = Some(Instant::now()),
+            Fallback::Timeout => {
+                let mut late = self.late.lock();
+                let recent = late.filter(|(at, _)| at.elapsed() < SHOWN_FOR);
+                *late = Some((Instant::now(), recent.map_or(0, |(_, count)| count) + 1));
+            }
+            Fallback::Failing => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn many_late_answers_are_reported_until_they_stop() {
+        let status = StoreStatus::new("store:6379".into());
+        status.report_usable();
+        for _ in 0..MANY_LATE {
+            assert_eq!(status.warning(), None);
+            status.count_fallback(Fallback::Timeout);
+        }
+        assert!(status.warning().unwrap().contains("server.store.timeout"));
+        tokio::time::advance(SHOWN_FOR).await;
+        assert_eq!(status.warning(), None);
     }
 }
