@@ -194,7 +194,8 @@ fn without_client_certificates(config: &Config) -> Vec<String> {
     let requires = |listener: &ListenerConfig| {
         let tls = listener.tls.as_ref();
         tls.is_some_and(|tls| {
-            tls.client_roots.is_some() && tls.client_auth != Some(ClientAuth::Optional)
+            tls.client_roots.is_some()
+                && matches!(tls.client_auth, None | Some(ClientAuth::Required))
         })
     };
     let listeners = || config.listeners.iter().enumerate();
