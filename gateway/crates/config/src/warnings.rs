@@ -237,7 +237,10 @@ fn without_effect<const N: usize>(rows: [(&str, bool, &str); N]) -> Vec<String> 
 /// Plain text with what nginx, a shell or a template would take for a variable.
 fn looks_like_template(value: &Template) -> bool {
     value.as_literal().is_some_and(|text| {
-        let is_known = |variable: &Variable| !matches!(variable, Variable::Group(_));
+        let is_known = |variable: &Variable| match variable {
+            Variable::Group(name) => &**name == "target",
+            _ => true,
+        };
         matches!(text.as_bytes(), [b'$', b'a'..=b'z', ..])
             || ["${", "$request_uri", "$host"].iter().any(|mark| text.contains(mark))
             || Template::parse(text).is_ok_and(|template| template.variables().any(is_known))

@@ -183,6 +183,9 @@ fn permanent() -> u16 {
 fn origin<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<To>, D::Error> {
     from_text(deserializer, |text| match url::Url::parse(text) {
         _ if text.eq_ignore_ascii_case("https") => Ok(Some(To::Https)),
+        _ if text.contains(['{', '}']) => {
+            Err("takes no variables; write `{location: {template: URL}}`".into())
+        }
         Ok(url) if url.as_str() == url.origin().ascii_serialization() + "/" => {
             Ok(Some(To::Origin(url.origin().ascii_serialization())))
         }
