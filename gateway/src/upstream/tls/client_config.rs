@@ -11,9 +11,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::SingleCertAndKey;
-use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 /// The room in one backend's session store. rustls keeps at most this many tickets for a server name.
 const TICKETS: usize = 8;
@@ -93,7 +91,8 @@ impl ServerCertVerifier for VerifierWithoutSni {
                 algorithms,
             )?;
             if !SubjectAltName::is_any_in(names, leaf) {
-                return Err(CertificateError::NotValidForName.into());
+                let cause = "the certificate has none of the pool's `subject_alt_names`";
+                return Err(rustls::Error::General(cause.into()));
             }
         }
         Ok(ServerCertVerified::assertion())

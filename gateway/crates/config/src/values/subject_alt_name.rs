@@ -44,7 +44,12 @@ impl SubjectAltName {
 
     fn parse(text: &str) -> Result<Self, String> {
         let name = text.strip_prefix("*.").unwrap_or(text);
-        if (text.contains("://") || text.starts_with("urn:")) && url::Url::parse(text).is_ok() {
+        let has_label = text.get(..4).is_some_and(|start| start.eq_ignore_ascii_case("URI:"));
+        if has_label || text.contains(char::is_whitespace) {
+            Err(format!("`{}` must be the name alone, with no space or `URI:`", shorten(text)))
+        } else if (text.contains("://") || text.starts_with("urn:"))
+            && url::Url::parse(text).is_ok()
+        {
             Ok(Self::Uri(text.into()))
         } else if HostName::parse(name).is_ok() && name.parse::<std::net::IpAddr>().is_err() {
             Ok(Self::Dns(text.trim_end_matches('.').to_ascii_lowercase()))
