@@ -42,7 +42,7 @@ impl Generation {
     }
 
     /// The hash of `config`, which is the same on every gateway that has the same settings. It may be slow to
-    /// compute, so that waits until it is asked for, and no change waits for it.
+    /// compute, so that waits until it is asked for.
     pub fn config_hash(&self) -> String {
         self.config.effective.hash()
     }

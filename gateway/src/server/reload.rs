@@ -131,7 +131,12 @@ impl Reloader {
         let keys = KeyHandover::of(&self.shared.generation().policy.router);
         keys.pass_to(&generation.policy.router, &key_readers).await?;
         let (before, after) = (old.clone(), generation.config.clone());
-        let changes = spawn_blocking(move || after.changes_since(&before)).await?;
+        let changes = spawn_blocking(move || {
+            // The reload's result names the hash, whose first computation may be slow.
+            after.effective.hash();
+            after.changes_since(&before)
+        });
+        let changes = changes.await?;
         let sockets = listeners.bind_new(&generation.config)?;
 
         // Nothing that serves has changed so far, and nothing fails from here on.
