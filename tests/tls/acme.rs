@@ -111,7 +111,7 @@ async fn a_file_that_cannot_be_read_is_read_again_and_not_replaced() {
         // Permissions would not stop root. A link to itself stops everybody.
         std::fs::remove_file(site.path(&name)).unwrap();
         std::os::unix::fs::symlink(file, site.path(&name)).unwrap();
-        let gateway = site.start(&config(&ca, NAME)).await;
+        let gateway = site.launch(&config(&ca, NAME)).await;
         gateway.until_logged(&format!("{file}; see `acme.storage`")).await;
         assert_eq!(gateway.metric("acme_failing").await, Some(1.0));
         gateway.site.write(&name, text);

@@ -128,3 +128,32 @@ async fn certificates_are_served_through_a_reload_and_an_upgrade_while_the_stora
     ca.until_certified(&gateway, "www.test").await;
     assert_eq!((ca.calls("/new-account"), ca.issued()), (0, 1));
 }
+
+#[tokio::test]
+async fn storage_that_turns_empty_is_a_failure_and_no_fresh_start() {
+    let ca = Ca::start().await;
+    ca.fail(|path, _| (path == "/new-order").then(|| Reply::status(500)));
+    let gateway = first_format(&ca, 70 * DAY).start(&config(&ca, NAME)).await;
+    gateway.until_logged("tried again in").await;
+    std::fs::rename(gateway.site.path("acme"), gateway.site.path("unmounted")).unwrap();
+    gateway.until_logged("has lost its account").await;
+    assert!(ca.has_certified(&gateway, NAME).await);
+    assert_eq!(ca.calls("/new-account"), 0);
+}
+
+#[tokio::test]
+async fn a_gateway_is_not_ready_until_it_has_read_its_storage() {
+    let ca = Ca::start().await;
+    let (site, file) = (first_format(&ca, DAY), format!("acme/{}/{NAME}.pem", ca.server));
+    std::fs::remove_file(site.path(&file)).unwrap();
+    std::fs::create_dir(site.path(&file)).unwrap();
+    let gateway = site.launch(&config(&ca, NAME)).await;
+    gateway.until_logged("ACME waits for its storage").await;
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    assert_eq!(gateway.admin_get("/readyz").await.0, 503);
+
+    std::fs::remove_dir(gateway.site.path(&file)).unwrap();
+    gateway.site.write(&file, ca.earlier_certificate(NAME, DAY));
+    eventually("the gateway is ready", async || gateway.admin_get("/readyz").await.0 == 200).await;
+    assert!(ca.has_certified(&gateway, NAME).await);
+}
