@@ -183,10 +183,10 @@ fn backend_lists_take_prometheus_target_groups() {
 
 #[test]
 fn a_url_shows_no_secret() {
-    let source = "discovery: [{type: http, url: 'https://me:secret@sd.test/secret?key=secret'}]";
+    let source = "discovery: [{type: http, url: 'https://me:s3cret@sd.test/s3cret?key=s3cret'}]";
     let config = parse(&with_pool_line(source)).unwrap();
     assert_eq!(config.pools["app"].discovery[0].to_string(), "http https://sd.test");
-    assert!(!format!("{config:?}").contains("secret"));
+    assert!(!format!("{config:?}").contains("s3cret"));
 }
 
 proptest! {

@@ -166,7 +166,10 @@ fn a_refusal_keeps_its_place_and_kind_but_no_value() {
         (pool("algorithm: s3cret"), "pools.app.algorithm: unknown value `...`; expected one of"),
         (pool("slow_start: 424242"), "pools.app.slow_start: expected a time with its unit"),
         (pool("slow_start: a`s3cret`b"), "pools.app.slow_start: expected a time with its unit"),
-        (pool("") + "\nserver: {ticket_secret_file: s3cret}", "ticket_secret_file: cannot be read"),
+        (
+            with_routes("{pool: app}") + "\nserver: {ticket_secret_file: s3cret}",
+            "ticket_secret_file: cannot be read",
+        ),
         (pool("sticky: {secret_file: s3cret}"), "pools.app.sticky.secret_file: cannot be read"),
         (pool("tls: {cert: s3cret, key: s3cret}"), "pools.app.tls.cert: cannot be read"),
         (pool("health_check: {path: s3cret}"), "expected a path that starts with /"),
