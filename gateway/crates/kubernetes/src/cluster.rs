@@ -11,7 +11,8 @@ use crate::objects::policy::{BackendTlsPolicy, BalancingPolicy};
 use crate::objects::route::{GrpcRoute, HttpRoute};
 use crate::objects::{ApiKind, Key, Object, Spec};
 
-pub type Objects<S> = BTreeMap<Key, Object<S>>;
+/// The objects are boxed, because the nodes of a map that is filled in order stay half empty.
+pub type Objects<S> = BTreeMap<Key, Box<Object<S>>>;
 
 /// Names one object of any kind.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,7 +67,7 @@ macro_rules! cluster_of {
             /// What must be known of an object to write its status.
             pub fn observed(&self, id: &ObjectId) -> Option<Observed<'_>> {
                 $(if id.is::<$spec>() {
-                    return self.$field.get(&id.key).map(Observed::of);
+                    return self.$field.get(&id.key).map(|own| Observed::of(own));
                 })*
                 None
             }
@@ -123,7 +124,7 @@ impl Cluster {
             Change::Applied(object) => vec![self.insert(object)],
             Change::Deleted(object) => vec![self.remove::<S>(&object.key())],
             Change::Listed(objects) => {
-                let listed: Objects<S> = objects.into_iter().map(|own| (own.key(), own)).collect();
+                let listed = BTreeMap::from_iter(objects.into_iter().map(|own| (own.key(), own)));
                 let known = S::objects(self).keys();
                 let gone: Vec<_> = known.filter(|key| !listed.contains_key(key)).cloned().collect();
                 let mut touched: Vec<_> = gone.iter().map(|key| self.remove::<S>(key)).collect();
@@ -148,7 +149,7 @@ impl Cluster {
             Some(known) => object.spec = known.spec.clone(),
             None => self.count_change::<S>(),
         }
-        S::objects_mut(self).insert(key.clone(), object);
+        S::objects_mut(self).insert(key.clone(), Box::new(object));
         ObjectId::of::<S>(&key)
     }
 

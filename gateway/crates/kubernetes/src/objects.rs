@@ -2,7 +2,8 @@
 //! of the crate.
 //!
 //! One object that did not parse would fail the list of its whole kind. So every field has a
-//! default, and a choice is a string, which the translation judges.
+//! default, and a choice is a string, which the translation judges. Routes and Services come in
+//! thousands, so their lists are boxed slices, which have no spare capacity.
 
 pub mod builtin;
 pub mod gateway;

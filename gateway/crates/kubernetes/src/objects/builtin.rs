@@ -18,8 +18,8 @@ pub struct Service {
     #[serde(rename = "type")]
     pub kind: String,
     #[serde(rename = "clusterIPs")]
-    pub cluster_ips: Vec<String>,
-    pub ports: Vec<ServicePort>,
+    pub cluster_ips: Box<[String]>,
+    pub ports: Box<[ServicePort]>,
 }
 
 impl Spec for Service {

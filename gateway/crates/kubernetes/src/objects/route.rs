@@ -20,18 +20,18 @@ impl Spec for GrpcRoute {
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Route<M: Default> {
-    pub parent_refs: Vec<Reference>,
-    pub hostnames: Vec<String>,
-    pub rules: Vec<Rule<M>>,
+    pub parent_refs: Box<[Reference]>,
+    pub hostnames: Box<[String]>,
+    pub rules: Box<[Rule<M>]>,
 }
 
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Rule<M: Default> {
     pub name: Option<String>,
-    pub matches: Vec<M>,
-    pub filters: Vec<Filter>,
-    pub backend_refs: Vec<BackendRef>,
+    pub matches: Box<[M]>,
+    pub filters: Box<[Filter]>,
+    pub backend_refs: Box<[BackendRef]>,
     pub timeouts: Timeouts,
     /// This field and the next exist only in the API's experimental channel.
     pub retry: Option<IgnoredAny>,
@@ -42,8 +42,8 @@ pub struct Rule<M: Default> {
 #[serde(default, rename_all = "camelCase")]
 pub struct HttpMatch {
     pub path: Option<ValueMatch>,
-    pub headers: Vec<ValueMatch>,
-    pub query_params: Vec<ValueMatch>,
+    pub headers: Box<[ValueMatch]>,
+    pub query_params: Box<[ValueMatch]>,
     pub method: Option<String>,
 }
 
@@ -51,7 +51,7 @@ pub struct HttpMatch {
 #[serde(default)]
 pub struct GrpcMatch {
     pub method: MethodMatch,
-    pub headers: Vec<ValueMatch>,
+    pub headers: Box<[ValueMatch]>,
 }
 
 /// A test of a header, of a query parameter or, without a name, of the path.
@@ -79,7 +79,7 @@ pub struct BackendRef {
     #[serde(flatten)]
     pub service: Reference,
     pub weight: Option<i64>,
-    pub filters: Vec<Filter>,
+    pub filters: Box<[Filter]>,
 }
 
 #[derive(Default, PartialEq, Deserialize)]
@@ -107,9 +107,9 @@ pub struct Filter {
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct HeaderModifier {
-    pub set: Vec<Header>,
-    pub add: Vec<Header>,
-    pub remove: Vec<String>,
+    pub set: Box<[Header]>,
+    pub add: Box<[Header]>,
+    pub remove: Box<[String]>,
 }
 
 #[derive(Default, PartialEq, Deserialize)]
@@ -163,10 +163,10 @@ pub struct PathModifier {
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Cors {
-    pub allow_origins: Vec<String>,
+    pub allow_origins: Box<[String]>,
     pub allow_credentials: bool,
-    pub allow_methods: Vec<String>,
-    pub allow_headers: Vec<String>,
-    pub expose_headers: Vec<String>,
+    pub allow_methods: Box<[String]>,
+    pub allow_headers: Box<[String]>,
+    pub expose_headers: Box<[String]>,
     pub max_age: Option<i64>,
 }

@@ -17,12 +17,12 @@ pub struct ServingPort {
     pub has_tls: bool,
 }
 
-#[derive(Default, PartialEq)]
+#[derive(PartialEq)]
 pub struct Attachment {
     /// The route's references to our Gateway and its ListenerSets, each with why it is refused.
-    pub parents: Vec<(Reference, Option<Fault>)>,
+    pub parents: Box<[(Reference, Option<Fault>)]>,
     /// The hostnames for which each port serves the route.
-    pub hostnames: BTreeMap<ServingPort, BTreeSet<String>>,
+    pub hostnames: Box<[(ServingPort, Box<[String]>)]>,
 }
 
 /// Attaches the route `id`. Also returns the indexes of the listeners that count it as attached.
@@ -40,9 +40,10 @@ pub fn attach(
         gateway,
         id,
         hostnames,
-        result: Attachment::default(),
+        by_port: BTreeMap::new(),
         listeners: BTreeSet::new(),
     };
+    let mut ours = Vec::new();
     for parent in parents {
         let key = parent.key(&id.key.namespace);
         let fault = if parent.is_to(Gateway::KIND, Gateway::KIND) && key == gateway.key {
@@ -57,9 +58,12 @@ pub fn attach(
         } else {
             continue;
         };
-        attaching.result.parents.push((parent.clone(), fault));
+        ours.push((parent.clone(), fault));
     }
-    (attaching.result, attaching.listeners.into_iter().collect())
+    let by_port =
+        attaching.by_port.into_iter().map(|(port, own)| (port, own.into_iter().collect()));
+    let attachment = Attachment { parents: ours.into(), hostnames: by_port.collect() };
+    (attachment, attaching.listeners.into_iter().collect())
 }
 
 struct Attaching<'a> {
@@ -67,7 +71,7 @@ struct Attaching<'a> {
     gateway: &'a GatewayPlan,
     id: &'a ObjectId,
     hostnames: &'a [String],
-    result: Attachment,
+    by_port: BTreeMap<ServingPort, BTreeSet<String>>,
     listeners: BTreeSet<usize>,
 }
 
@@ -108,7 +112,7 @@ impl Attaching<'_> {
                 self.listeners.insert(index);
                 // A listener with a narrower hostname keeps its requests to its own routes.
                 if listener.serves() && listeners.for_hostname(port.number, common) == Some(index) {
-                    self.result.hostnames.entry(port).or_default().insert(common.to_owned());
+                    self.by_port.entry(port).or_default().insert(common.to_owned());
                 }
             }
         }

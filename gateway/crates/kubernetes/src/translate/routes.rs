@@ -46,7 +46,7 @@ pub struct Translated {
     /// The indexes of the listeners that it attaches to.
     listeners: Vec<usize>,
     /// The Services that it names, whether or not they exist, if a listener takes it.
-    services: Vec<Key>,
+    services: Box<[Key]>,
 }
 
 #[derive(PartialEq)]
@@ -57,7 +57,7 @@ struct Resolved {
 }
 
 pub struct RoutePlan {
-    pub routes: Vec<CheckedRoute>,
+    pub routes: Box<[CheckedRoute]>,
     pub status: Arc<Status>,
     is_accepted: bool,
     /// The pool `unresolved`, if any of `routes` leads to it.

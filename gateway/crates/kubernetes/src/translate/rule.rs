@@ -1,6 +1,6 @@
 //! From one rule of an HTTPRoute or a GRPCRoute to the configuration's routes.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use evenkeel_config::{BaseConfig, CheckedRoute, MAX_SHARE};
@@ -20,8 +20,8 @@ use crate::status::Fault;
 /// What a rule's references lead to, in the order in which the rule has them.
 #[derive(PartialEq)]
 pub struct Backends {
-    shares: Vec<Result<Arc<Pool>, Fault>>,
-    mirrors: Vec<Result<Arc<Pool>, Fault>>,
+    shares: Box<[Result<Arc<Pool>, Fault>]>,
+    mirrors: Box<[Result<Arc<Pool>, Fault>]>,
 }
 
 impl Backends {
@@ -114,9 +114,8 @@ impl RuleContext<'_> {
     ) -> Result<Vec<CheckedRoute>, String> {
         let redirect = rule.filters.iter().find_map(|own| own.request_redirect.as_deref());
         let redirect = redirect.filter(|_| may_redirect);
-        let mut groups: BTreeMap<(&BTreeSet<String>, Option<ServingPort>), Vec<String>> =
-            BTreeMap::new();
-        for (&port, hostnames) in &self.attachment.hostnames {
+        let mut groups: BTreeMap<(&[String], Option<ServingPort>), Vec<String>> = BTreeMap::new();
+        for &(port, ref hostnames) in &self.attachment.hostnames {
             groups
                 .entry((hostnames, redirect.and(Some(port))))
                 .or_default()
