@@ -121,7 +121,12 @@ async fn the_yaml_in_the_docs_is_valid() {
 /// YAML that is no configuration is marked `yml`, and is quoted from a file that has its own test.
 #[test]
 fn the_other_yaml_in_the_docs_is_quoted_from_conf() {
-    let sources = [("conf", "yaml"), ("conf/backends", "yaml"), ("conf/prometheus", "yml")];
+    let sources = [
+        ("conf", "yaml"),
+        ("conf/backends", "yaml"),
+        ("conf/helm/examples", "yaml"),
+        ("conf/prometheus", "yml"),
+    ];
     let files = sources.into_iter().flat_map(|(directory, kind)| files_in(directory, kind));
     let texts: Vec<String> = files.map(|file| std::fs::read_to_string(file).unwrap()).collect();
     for (page, block) in blocks_in_the_docs("yml") {

@@ -33,7 +33,6 @@ spec:
 `
 
 func chartInstalls(t *testing.T) {
-	require.NoError(t, testCluster.Apply(t.Context(), "", serviceMonitorDefinition))
 	in := install(t, "metrics: {serviceMonitor: {enabled: true}}")
 
 	var service corev1.Service

@@ -18,6 +18,7 @@ type scenario struct {
 var scenarios = []scenario{
 	{name: "LastStateServesWithoutAPIServer", run: lastStateServesWithoutAPIServer, alone: true},
 	{name: "ChartInstalls", run: chartInstalls},
+	{name: "ExamplesWork", run: examplesWork},
 	{name: "OneReplicaWritesStatus", run: oneReplicaWritesStatus},
 	{name: "UnsyncedReplicaIsNotReady", run: unsyncedReplicaIsNotReady},
 	{name: "GatewaysRollWithoutFailure", run: gatewaysRollWithoutFailure},
@@ -39,6 +40,7 @@ func TestScenarios(t *testing.T) {
 		results.expect(groups)
 	}
 	require.NoError(t, testCluster.StartKubeProxy())
+	require.NoError(t, testCluster.Apply(t.Context(), "", serviceMonitorDefinition))
 	for _, s := range selected {
 		t.Run(s.name, func(t *testing.T) {
 			if !s.alone {
