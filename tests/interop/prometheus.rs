@@ -48,7 +48,10 @@ async fn gateway_of([a, b]: &[Backend; 2], dead: SocketAddr) -> Gateway {
     let listeners =
         format!("[{{address: 127.0.0.1:0}}, {{address: {}, tls: {tls}}}, {tcp}]", unused_address());
     let route = "{name: all, split: {app: 9, canary: 1}, rollback: {to: app}, cache: {}}";
-    let canary = format!("  canary: {{backends: [{a}]}}\nserver: {{state_file: state.json}}\n");
+    site.write("tickets.secret", "0123456789abcdef".repeat(2));
+    let shared = format!("ticket_secret_file: tickets.secret, store: {{url: 'redis://{dead}'}}");
+    let canary =
+        format!("  canary: {{backends: [{a}]}}\nserver: {{state_file: state.json, {shared}}}\n");
     let guarded = format!("{{path: /api, respond: {{}}, jwt: {{jwks: 'http://{dead}/keys'}}}}");
     let named = pool.replace("{pool: app}", &format!("{route}, {guarded}")) + &canary;
     let figure = |value: f64| json!({"value": value, "count": 100});
