@@ -117,6 +117,7 @@ fn in_a_route() {
             ("split: {app: 0}", "needs a share above 0"),
             ("split: {app: 95%}", "with no unit"),
             ("redirect: /login", "write `{location: URL}`"),
+            ("redirect: 'https://a.test{uri}'", "write `{location: {template: URL}}`"),
             ("respond: {status: 204, body: a}", "a 204 has no body"),
             ("gzip: on", "did you mean `compression`?"),
             ("buffer: false", "write `{request: never, response: never}`"),
@@ -256,6 +257,7 @@ fn settings_that_have_no_effect_where_they_stand_are_doubted() {
     assert_fixes(
         of_route,
         &[
+            ("{redirect: {location: 'https://a.test{target}'}}", "location: is sent as written"),
             ("{redirect: https, max_body_size: 1m}", "max_body_size: has no effect without `pool`"),
             ("{redirect: https, request_headers: {remove: [a]}}", "request_headers: has no effect"),
         ],
@@ -288,4 +290,33 @@ fn in_a_rollback() {
             ),
         ],
     );
+}
+
+#[test]
+fn in_the_names_that_a_backend_must_prove() {
+    assert_fixes(
+        |name| parse(&with_pool_line(&format!("tls: {{subject_alt_names: ['{name}']}}"))).err(),
+        &[
+            ("URI:spiffe://a.test/api", "the name alone"),
+            ("spiffe://a.test/api ", "the name alone"),
+        ],
+    );
+}
+
+#[test]
+fn in_the_client_certificates_of_two_listeners() {
+    let directory = tempfile::tempdir().unwrap();
+    let pair = rcgen::generate_simple_self_signed(["a.test".into()]).unwrap();
+    let pem = pair.cert.pem() + &pair.signing_key.serialize_pem();
+    std::fs::write(directory.path().join("a.pem"), pem).unwrap();
+    for (mode, is_weaker) in [("required", false), ("optional", true), ("unverified", true)] {
+        let tls = "certificates: [{cert: a.pem, key: a.pem}], client_ca: a.pem";
+        let text = format!(
+            "listeners: [{{address: 127.0.0.1:1, tls: {{{tls}}}}}, {{address: 127.0.0.1:2, tls: {{{tls}, client_auth: {mode}}}}}]
+routes: [{{pool: app}}]
+pools: {{app: {{backends: [127.0.0.1:9001]}}}}"
+        );
+        let warnings = Config::parse(text.as_bytes(), directory.path()).unwrap().warnings();
+        assert_eq!(warnings.iter().any(|line| line.contains("walked around")), is_weaker, "{mode}");
+    }
 }
