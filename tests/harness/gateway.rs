@@ -82,6 +82,9 @@ impl Site {
         if !has_fast_path() && !config.contains("fast_path") {
             text = match text.split_once("server: {") {
                 Some((before, after)) => format!("{before}server: {{fast_path: false, {after}"),
+                None if text.contains("server:\n") => {
+                    text.replacen("server:\n", "server:\n  fast_path: false\n", 1)
+                }
                 None => text + "\nserver: {fast_path: false}\n",
             };
         }
