@@ -296,10 +296,7 @@ fn in_a_rollback() {
 fn in_the_names_that_a_backend_must_prove() {
     assert_fixes(
         |name| parse(&with_pool_line(&format!("tls: {{subject_alt_names: ['{name}']}}"))).err(),
-        &[
-            ("URI:spiffe://a.test/api", "the name alone"),
-            ("spiffe://a.test/api ", "the name alone"),
-        ],
+        &[("URI:spiffe://a.test/api", "the name alone"), ("spiffe://a.test/a b", "the name alone")],
     );
 }
 
