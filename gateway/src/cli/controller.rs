@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::ensure;
-use evenkeel_config::{BaseConfig, Environment};
+use evenkeel_config::{BaseConfig, Environment, ips_overlap};
 use evenkeel_kubernetes::{Deployment, Key, Metrics};
 use futures::FutureExt;
 use tokio::sync::{oneshot, watch};
@@ -72,12 +72,8 @@ impl Controller {
             "--proxy-protocol needs `server.trusted_proxies` in the file, to say who may send the header"
         );
         for (index, one) in self.bind.iter().enumerate() {
-            let overlaps = |other: &IpAddr| {
-                let either_is_any = one.is_unspecified() || other.is_unspecified();
-                one == other || (either_is_any && one.is_ipv4() == other.is_ipv4())
-            };
             ensure!(
-                !self.bind[..index].iter().any(overlaps),
+                !self.bind[..index].iter().any(|other| ips_overlap(*one, *other)),
                 "--bind {one} overlaps an earlier one"
             );
         }

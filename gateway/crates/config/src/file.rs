@@ -4,7 +4,7 @@ pub mod assembly;
 mod tcp_pools;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -468,11 +468,13 @@ fn finish_listener(
 
 /// Whether only one of the two addresses could be bound.
 fn overlap(one: SocketAddr, other: SocketAddr) -> bool {
-    let either_is_any = one.ip().is_unspecified() || other.ip().is_unspecified();
-    one.port() != 0
-        && one.port() == other.port()
-        && one.is_ipv4() == other.is_ipv4()
-        && (either_is_any || one.ip() == other.ip())
+    one.port() != 0 && one.port() == other.port() && ips_overlap(one.ip(), other.ip())
+}
+
+/// Whether a port could be bound on only one of the two IP addresses.
+pub fn ips_overlap(one: IpAddr, other: IpAddr) -> bool {
+    let either_is_any = one.is_unspecified() || other.is_unspecified();
+    one == other || (either_is_any && one.is_ipv4() == other.is_ipv4())
 }
 
 fn wrong_number_of_listeners() -> ConfigError {

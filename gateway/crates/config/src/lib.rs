@@ -20,7 +20,7 @@ pub use evenkeel_algorithms::{Algorithm, Ring, Weights};
 pub use self::diagnostics::error::ConfigError;
 pub use self::effective::EffectiveConfig;
 pub use self::file::assembly::{BaseConfig, CheckedListener, CheckedPool, CheckedRoute};
-pub use self::file::{Config, MAX_LISTENERS, MAX_POOLS};
+pub use self::file::{Config, MAX_LISTENERS, MAX_POOLS, ips_overlap};
 pub use self::pool::algorithms::{HashKey, RalbSettings};
 pub use self::pool::backends::{
     BackendParams, Entry, ListFormat, MAX_BACKENDS, parse_backend_file, parse_backend_list,
