@@ -15,7 +15,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::diagnostics::error::shorten;
 use crate::values::from_text;
 
-const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);
+/// The longest time that the configuration takes.
+pub const MAX_DURATION: Duration = Duration::from_secs(30 * 24 * 3600);
 /// What the schema takes for a [`Time`].
 pub(crate) const TIME_PATTERN: &str = r"^(0|([0-9.]+ ?[A-Za-zµ]+ ?)+)$";
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use evenkeel_config::parse_duration;
+use evenkeel_config::{MAX_DURATION, parse_duration};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
@@ -11,8 +11,6 @@ use crate::objects::route::{
     Cors, Filter, Header, HeaderModifier, PathModifier, Redirect, Timeouts,
 };
 
-/// The longest time that the configuration takes.
-const LONGEST_TIME: Duration = Duration::from_secs(30 * 24 * 3600);
 /// What cannot stand in a path, or would mean something else in a template.
 const NOT_IN_PATH: &AsciiSet = &CONTROLS
     .add(b' ')
@@ -136,7 +134,7 @@ fn cors_keys(cors: &Cors) -> Value {
         "expose": names(&cors.expose_headers, !cors.allow_credentials),
         "credentials": cors.allow_credentials,
         "insecure_any_origin": cors.allow_credentials,
-        "max_age": format!("{}s", seconds.min(LONGEST_TIME.as_secs())),
+        "max_age": format!("{}s", seconds.min(MAX_DURATION.as_secs())),
     })
 }
 
@@ -145,14 +143,14 @@ fn cors_keys(cors: &Cors) -> Value {
 pub fn of_timeouts(timeouts: &Timeouts) -> Result<Keys, String> {
     let limit = |text: &Option<String>| -> Result<Option<Duration>, String> {
         let time = text.as_deref().map(parse_duration).transpose()?;
-        Ok(time.map(|time| if time.is_zero() { LONGEST_TIME } else { time }))
+        Ok(time.map(|time| if time.is_zero() { MAX_DURATION } else { time }))
     };
     let (request, backend) = (limit(&timeouts.request)?, limit(&timeouts.backend_request)?);
     let Some(shortest) = request.into_iter().chain(backend).min() else { return Ok(Keys::new()) };
     let time = format!("{}ms", shortest.as_millis());
     let mut keys =
         Keys::from_iter([("timeouts".into(), json!({"total": time, "read": time, "write": time}))]);
-    if Some(shortest) != request && shortest != LONGEST_TIME {
+    if Some(shortest) != request && shortest != MAX_DURATION {
         // The time of `backendRequest` starts with the backend's request, so nothing may come before that.
         keys.insert("buffer".into(), json!({"request": "never"}));
     }
