@@ -14,7 +14,7 @@ use evenkeel_algorithms::{MAX_KETAMA_WEIGHT, Ring, Settings, Weights};
 use crate::route::buffer::RouteBuffer;
 use crate::route::header_edits::{HeaderEdits, ResponseHeaders};
 use crate::route::response_rewrites::RedirectRewrites;
-use crate::values::template::Template;
+use crate::values::template::{TARGET, Template};
 use crate::{
     Action, Config, HealthCheckConfig, HostPattern, PoolConfig, ProbeKind, RouteConfig, Variable,
 };
@@ -238,7 +238,7 @@ fn without_effect<const N: usize>(rows: [(&str, bool, &str); N]) -> Vec<String> 
 fn looks_like_template(value: &Template) -> bool {
     value.as_literal().is_some_and(|text| {
         let is_known = |variable: &Variable| match variable {
-            Variable::Group(name) => &**name == "target",
+            Variable::Group(name) => &**name == TARGET,
             _ => true,
         };
         matches!(text.as_bytes(), [b'$', b'a'..=b'z', ..])

@@ -75,7 +75,7 @@ const NAMES: [(&str, Variable); 13] = [
 ];
 
 /// This name is not among `NAMES`, so that a regex's group may have it too.
-const TARGET: &str = "target";
+pub(crate) const TARGET: &str = "target";
 
 /// A value may be as long as a request's head, so this bounds what one template can come to.
 const MAX_VARIABLES: usize = 32;
