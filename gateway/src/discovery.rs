@@ -123,46 +123,35 @@ impl Source {
         if let Origin::Discovery(source) | Origin::Overrides(source) = &definition.origin {
             state.is_optional = source.is_optional();
         }
-        state.is_constant = definition.constant_list().is_some();
+        let constant_list = definition.constant_list();
+        state.is_constant = constant_list.is_some();
         state.is_quiet = slices.is_some();
         let state = Arc::new(state);
         let known = KnownAddresses::default();
         let recipient =
             Recipient { definition: definition.clone(), pool: pool.clone(), state: state.clone() };
-        if let (Origin::Discovery(SourceConfig::Kubernetes(source)), Some(slices)) =
-            (&definition.origin, slices)
-        {
-            let input = Input::Slices { _subscription: slices.subscribe(source, recipient) };
-            let has_tried = slices.synced();
-            return Self {
-                definition,
-                state,
-                family: Family::Ipv4ElseIpv6,
-                known,
-                has_tried,
-                input,
-            };
-        }
-        if let Some(list) = definition.constant_list() {
-            recipient.offer_addresses(list.to_vec());
-            let (_, has_tried) = watch::channel(true);
-            return Self {
-                definition,
-                state,
-                family: Family::Ipv4ElseIpv6,
-                known,
-                has_tried,
-                input: Input::Nothing,
-            };
-        }
-        let (feed, resolver, family) = open(&definition);
-        for source in predecessors.iter().filter(|source| source.family == family) {
-            known.lock().extend(source.known.lock().clone());
-        }
-        let (tried, has_tried) = watch::channel(false);
-        let names = Names::new(resolver, family, known.clone());
-        let task = AbortOnDropHandle::new(tokio::spawn(recipient.follow(feed, names, tried)));
-        Self { definition, state, family, known, has_tried, input: Input::Feed { _task: task } }
+        let (input, has_tried, family) = match (&definition.origin, slices, constant_list) {
+            (Origin::Discovery(SourceConfig::Kubernetes(source)), Some(slices), _) => {
+                let input = Input::Slices { _subscription: slices.subscribe(source, recipient) };
+                (input, slices.synced(), Family::Ipv4ElseIpv6)
+            }
+            (_, _, Some(list)) => {
+                recipient.offer_addresses(list.to_vec());
+                let (_, has_tried) = watch::channel(true);
+                (Input::Nothing, has_tried, Family::Ipv4ElseIpv6)
+            }
+            (_, _, None) => {
+                let (feed, resolver, family) = open(&definition);
+                for source in predecessors.iter().filter(|source| source.family == family) {
+                    known.lock().extend(source.known.lock().clone());
+                }
+                let (tried, has_tried) = watch::channel(false);
+                let names = Names::new(resolver, family, known.clone());
+                let task = tokio::spawn(recipient.follow(feed, names, tried));
+                (Input::Feed { _task: AbortOnDropHandle::new(task) }, has_tried, family)
+            }
+        };
+        Self { definition, state, family, known, has_tried, input }
     }
 
     /// Whether the source reads from the shared slices, and so answers as it starts.
