@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -88,8 +89,7 @@ type installation struct {
 
 // install runs `helm install` with the values, and waits until both replicas serve the route `app`.
 func install(t *testing.T, values string) *installation {
-	_, name, _ := strings.Cut(t.Name(), "/")
-	in := &installation{T: t, namespace: strings.ToLower(name)}
+	in := &installation{T: t, namespace: strings.ToLower(path.Base(t.Name()))}
 	in.apply(restrictedNamespace, in.namespace)
 	in.deployBackend("app", "1")
 	in.helm("install", values)

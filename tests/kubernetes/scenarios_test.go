@@ -11,12 +11,15 @@ import (
 type scenario struct {
 	name string
 	run  func(*testing.T)
-	// alone is true of a scenario that disturbs the whole cluster.
-	alone bool
 }
 
+// outage stops the API server, so it runs alone and last. Kubernetes' own controllers come back with
+// stale caches, and the one for EndpointSlices may then leave a new Service without endpoints for
+// minutes, since it doubles its pause after each stale read.
+var outage = scenario{name: "LastStateServesWithoutAPIServer", run: lastStateServesWithoutAPIServer}
+
+// These scenarios run side by side.
 var scenarios = []scenario{
-	{name: "LastStateServesWithoutAPIServer", run: lastStateServesWithoutAPIServer, alone: true},
 	{name: "ChartInstalls", run: chartInstalls},
 	{name: "ExamplesWork", run: examplesWork},
 	{name: "OneReplicaWritesStatus", run: oneReplicaWritesStatus},
@@ -31,30 +34,38 @@ var scenarios = []scenario{
 
 // TestScenarios tests what the conformance suite does not: the chart, several replicas, faults and policies.
 func TestScenarios(t *testing.T) {
-	selected := slices.DeleteFunc(slices.Clone(scenarios), func(s scenario) bool { return !isSelected(s.name, "scenarios") })
-	if len(selected) == 0 || *traefik {
+	count := len(slices.DeleteFunc(scenarioNames(), func(name string) bool { return !isSelected(name, "scenarios") }))
+	if count == 0 || *traefik {
 		t.Skip("no scenario is selected")
 	}
 	groups := []string{ownScenarios}
-	for range selected {
+	for range count {
 		results.expect(groups)
 	}
 	require.NoError(t, testCluster.StartKubeProxy())
 	require.NoError(t, testCluster.Apply(t.Context(), "", serviceMonitorDefinition))
-	for _, s := range selected {
-		t.Run(s.name, func(t *testing.T) {
-			if !s.alone {
-				t.Parallel()
+	// Each call returns once all its scenarios have ended.
+	runTogether := func(name string, together ...scenario) {
+		t.Run(name, func(t *testing.T) {
+			for _, s := range together {
+				if !isSelected(s.name, "scenarios") {
+					continue
+				}
+				t.Run(s.name, func(t *testing.T) {
+					t.Parallel()
+					started := time.Now()
+					t.Cleanup(func() { results.record(t, s.name, groups, started) })
+					s.run(t)
+				})
 			}
-			started := time.Now()
-			t.Cleanup(func() { results.record(t, s.name, groups, started) })
-			s.run(t)
 		})
 	}
+	runTogether("HealthyCluster", scenarios...)
+	runTogether("Outage", outage)
 }
 
 func scenarioNames() []string {
-	var names []string
+	names := []string{outage.name}
 	for _, s := range scenarios {
 		names = append(names, s.name)
 	}
