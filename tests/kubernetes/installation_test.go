@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -227,6 +228,25 @@ func (in *installation) requests() []cluster.Request {
 	requests, err := testCluster.Requests()
 	require.NoError(in, err)
 	return slices.DeleteFunc(requests, func(request cluster.Request) bool { return request.User != in.user() })
+}
+
+// forbid takes a resource out of the release's ClusterRole, and returns a function that puts it back.
+// A watch that is open goes on until the replica renews it.
+func (in *installation) forbid(resource string) (allow func()) {
+	var role rbacv1.ClusterRole
+	in.read("evenkeel:"+in.namespace+":"+release, &role)
+	all := role.DeepCopy().Rules
+	for i := range role.Rules {
+		if at := slices.Index(role.Rules[i].Resources, resource); at >= 0 {
+			// A rule must name some resource.
+			role.Rules[i].Resources[at] = "nothing"
+		}
+	}
+	require.NoError(in, testCluster.Client.Update(in.Context(), &role))
+	return func() {
+		role.Rules = all
+		require.NoError(in, testCluster.Client.Update(in.Context(), &role))
+	}
 }
 
 // user returns the name that the API server knows the release's pods by.

@@ -3,13 +3,11 @@ package kubernetes
 import (
 	"fmt"
 	"net/http"
-	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -61,13 +59,7 @@ func oneReplicaWritesStatus(t *testing.T) {
 
 func unsyncedReplicaIsNotReady(t *testing.T) {
 	in := install(t, "")
-	var role rbacv1.ClusterRole
-	in.read("evenkeel:"+in.namespace+":"+release, &role)
-	rules := role.Rules
-	role.Rules = slices.DeleteFunc(slices.Clone(rules), func(rule rbacv1.PolicyRule) bool {
-		return slices.Contains(rule.Resources, "endpointslices")
-	})
-	require.NoError(t, testCluster.Client.Update(t.Context(), &role))
+	allow := in.forbid("endpointslices")
 
 	old := in.pods(release)
 	require.NoError(t, testCluster.Client.Delete(t.Context(), &old[0]))
@@ -89,8 +81,7 @@ func unsyncedReplicaIsNotReady(t *testing.T) {
 	})
 
 	// From the moment that it is ready, it serves.
-	role.Rules = rules
-	require.NoError(t, testCluster.Client.Update(t.Context(), &role))
+	allow()
 	in.until(func() error {
 		_, err := askMetricsPort(fresh, "/readyz")
 		return err
