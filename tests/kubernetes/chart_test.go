@@ -8,9 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 	policyv1 "k8s.io/api/policy/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	gatewayv1 "sigs.k8s.io/gateway-api/apis/v1"
 
 	"evenkeel.dev/tests/kubernetes/traffic"
@@ -61,18 +59,9 @@ func chartInstalls(t *testing.T) {
 		return nil
 	})
 
-	in.until(func() error {
-		var list discoveryv1.EndpointSliceList
-		err := testCluster.Client.List(t.Context(), &list, client.InNamespace(in.namespace),
-			client.MatchingLabels{discoveryv1.LabelServiceName: release + "-metrics"})
-		if err != nil || len(list.Items) != 1 || len(list.Items[0].Endpoints) != 2 {
-			return fmt.Errorf("the endpoints for metrics are %v (%v)", list.Items, err)
-		}
-		slice := list.Items[0]
-		url := fmt.Sprintf("http://%s:%d/metrics", slice.Endpoints[0].Addresses[0], *slice.Ports[0].Port)
-		_, err = traffic.Get(traffic.NewClient(false), url, "")
-		return err
-	})
+	slice := in.waitForSlice(release+"-metrics", "metrics")
+	_, err := traffic.Get(traffic.NewClient(false), fmt.Sprintf("http://%s:%d/metrics", slice.Endpoints[0].Addresses[0], *slice.Ports[0].Port), "")
+	require.NoError(t, err)
 
 	// The roles are enough, and allow no more.
 	for _, request := range in.requests() {

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -172,6 +173,23 @@ func (in *installation) waitForRollout(name string) {
 		}
 		return nil
 	})
+}
+
+// waitForSlice waits until a Service has one EndpointSlice, with two pods and a port of that name.
+func (in *installation) waitForSlice(service, port string) (slice discoveryv1.EndpointSlice) {
+	in.Helper()
+	isWanted := func(own discoveryv1.EndpointPort) bool { return *own.Name == port }
+	in.until(func() error {
+		var list discoveryv1.EndpointSliceList
+		err := testCluster.Client.List(in.Context(), &list, client.InNamespace(in.namespace),
+			client.MatchingLabels{discoveryv1.LabelServiceName: service})
+		if err != nil || len(list.Items) != 1 || len(list.Items[0].Endpoints) != 2 || !slices.ContainsFunc(list.Items[0].Ports, isWanted) {
+			return fmt.Errorf("the slices of %s are %v (%v)", service, list.Items, err)
+		}
+		slice = list.Items[0]
+		return nil
+	})
+	return slice
 }
 
 // backendOf sends a request for a route to an address, and returns the name of the pod that answered.
