@@ -20,6 +20,9 @@ var outage = scenario{name: "LastStateServesWithoutAPIServer", run: lastStateSer
 
 // These scenarios run side by side.
 var scenarios = []scenario{
+	{name: "RouteWaitsForServices", run: routeWaitsForServices},
+	{name: "RouteWaitsForSlices", run: routeWaitsForSlices},
+	{name: "LastingWatchFailureBlocksNoRoute", run: lastingWatchFailureBlocksNoRoute},
 	{name: "ChartInstalls", run: chartInstalls},
 	{name: "ExamplesWork", run: examplesWork},
 	{name: "OneReplicaWritesStatus", run: oneReplicaWritesStatus},

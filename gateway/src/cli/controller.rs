@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::ensure;
 use evenkeel_config::{BaseConfig, Environment, ips_overlap};
 use evenkeel_kubernetes::{Deployment, Key, Metrics};
+use evenkeel_watch::FailingWatches;
 use futures::FutureExt;
 use tokio::sync::{oneshot, watch};
 
@@ -89,7 +90,8 @@ impl Controller {
 
         let (config_sender, configs) = watch::channel(Arc::new(empty));
         let (unbound_sender, unbound) = watch::channel(Default::default());
-        let slices = SharedSlices::start(client.clone());
+        let failing = FailingWatches::default();
+        let slices = SharedSlices::start(client.clone(), failing.clone());
         let server =
             Server::start_supplied(Supply { configs, slices, unbound: unbound_sender }).await?;
         let metrics = Metrics::register(&server.admin.shared.metrics.registry)?;
@@ -98,6 +100,7 @@ impl Controller {
             deployment,
             configs: config_sender,
             unbound,
+            failing,
             metrics,
         };
         let (stop, stopped) = oneshot::channel::<()>();

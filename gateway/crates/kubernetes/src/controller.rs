@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use evenkeel_config::Config;
+use evenkeel_watch::FailingWatches;
 use kube::Client;
 use tokio::sync::watch;
 use tokio::task::block_in_place;
@@ -21,6 +22,8 @@ pub struct Controller {
     /// Gets a configuration once every kind has been listed, and another after each change to it.
     pub configs: watch::Sender<Arc<Config>>,
     pub unbound: watch::Receiver<Unbound>,
+    /// The controller's watches report here, and so does the proxy's watch of EndpointSlices.
+    pub failing: FailingWatches,
     pub metrics: Metrics,
 }
 
@@ -37,7 +40,8 @@ impl Controller {
 
     async fn follow_cluster(self, election: &mut Election) {
         let mut cluster = Cluster::default();
-        let (watches, listed) = Watches::start(&self.client, &self.metrics, &mut cluster).await;
+        let (watches, listed) =
+            Watches::start(&self.client, &self.metrics, self.failing.clone(), &mut cluster).await;
         tracing::info!(gateway = %self.deployment.gateway, "synced with the API server");
         let mut writer = StatusWriter::new(self.client.clone(), self.deployment.gateway.clone());
         listed.into_iter().for_each(|id| writer.observe(id, &cluster));
@@ -78,10 +82,8 @@ impl Controller {
             }
             tokio::select! {
                 Some(first) = watches.updates.recv() => {
-                    // Whatever else has arrived goes into the same translation.
-                    let waiting = (0..watches.updates.len()).map_while(|_| watches.updates.try_recv().ok());
-                    for update in [first].into_iter().chain(waiting) {
-                        update(&mut cluster).into_iter().for_each(|id| writer.observe(id, &cluster));
+                    for id in watches.apply(first, &mut cluster).await {
+                        writer.observe(id, &cluster);
                     }
                 }
                 Ok(()) = self.unbound.changed() => {}

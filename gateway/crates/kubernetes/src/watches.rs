@@ -1,6 +1,8 @@
 //! One watch for each kind, across all namespaces.
 
-use evenkeel_watch::{Change, Watch, is_not_found};
+use std::pin::pin;
+
+use evenkeel_watch::{Change, FailingWatches, Watch, is_not_found};
 use kube::{Api, Client};
 use prometheus::IntGauge;
 use tokio::sync::mpsc;
@@ -19,6 +21,7 @@ pub type Update = Box<dyn FnOnce(&mut Cluster) -> Vec<ObjectId> + Send>;
 /// The running watches. They stop when this is dropped.
 pub struct Watches {
     pub updates: mpsc::Receiver<Update>,
+    failing: FailingWatches,
     _tasks: JoinSet<()>,
 }
 
@@ -27,13 +30,15 @@ impl Watches {
     pub async fn start(
         client: &Client,
         metrics: &Metrics,
+        failing: FailingWatches,
         cluster: &mut Cluster,
     ) -> (Self, Vec<ObjectId>) {
         let (sender, mut updates) = mpsc::channel::<Update>(64);
         let (unlisted, mut all_listed) = mpsc::channel(1);
-        let mut starter = Starter { client, metrics, sender, unlisted, tasks: JoinSet::new() };
+        let mut starter =
+            Starter { client, metrics, failing, sender, unlisted, tasks: JoinSet::new() };
         Cluster::for_each_kind(&mut starter);
-        let Starter { tasks, unlisted, .. } = starter;
+        let Starter { tasks, unlisted, failing, .. } = starter;
         drop(unlisted);
         let mut listed = Vec::new();
         loop {
@@ -44,16 +49,46 @@ impl Watches {
             }
         }
         // A list may have been sent between the two looks of the last round.
-        while let Ok(update) = updates.try_recv() {
-            listed.extend(update(cluster));
-        }
-        (Self { updates, _tasks: tasks }, listed)
+        listed.extend(apply_waiting(&mut updates, cluster));
+        (Self { updates, failing, _tasks: tasks }, listed)
     }
+
+    /// Applies `first` and whatever else has arrived, and returns the objects that have a new version. If
+    /// that changes what is served, it goes on until the failing watches have recovered or are given up.
+    pub async fn apply(&mut self, first: Update, cluster: &mut Cluster) -> Vec<ObjectId> {
+        let version = cluster.version;
+        let mut touched = first(cluster);
+        touched.extend(apply_waiting(&mut self.updates, cluster));
+        if cluster.version == version {
+            return touched;
+        }
+        let mut recovered = pin!(self.failing.recovered());
+        let outcome = loop {
+            tokio::select! {
+                biased;
+                outcome = &mut recovered => break outcome,
+                Some(update) = self.updates.recv() => touched.extend(update(cluster)),
+            }
+        };
+        if let Err(kinds) = outcome {
+            tracing::warn!(?kinds, "changes no longer wait for these failing watches");
+        }
+        // A watch counts as recovered as soon as it has sent its list.
+        touched.extend(apply_waiting(&mut self.updates, cluster));
+        touched
+    }
+}
+
+/// Applies the updates that have arrived by now, and no later ones.
+fn apply_waiting(updates: &mut mpsc::Receiver<Update>, cluster: &mut Cluster) -> Vec<ObjectId> {
+    let waiting = (0..updates.len()).map_while(|_| updates.try_recv().ok());
+    waiting.flat_map(|update| update(cluster)).collect()
 }
 
 struct Starter<'a> {
     client: &'a Client,
     metrics: &'a Metrics,
+    failing: FailingWatches,
     sender: mpsc::Sender<Update>,
     /// Each watch holds a copy until it has sent its first list.
     unlisted: mpsc::Sender<()>,
@@ -66,8 +101,9 @@ impl KindVisitor for Starter<'_> {
         if S::KIND == Secret::KIND {
             watch = watch.fields("type=kubernetes.io/tls");
         }
-        let failing = self.metrics.watch_failing.with_label_values(&[S::KIND.name]);
-        self.tasks.spawn(follow(watch, self.sender.clone(), self.unlisted.clone(), failing));
+        let gauge = self.metrics.watch_failing.with_label_values(&[S::KIND.name]);
+        let (sender, unlisted) = (self.sender.clone(), self.unlisted.clone());
+        self.tasks.spawn(follow(watch, sender, unlisted, self.failing.clone(), gauge));
     }
 }
 
@@ -77,7 +113,8 @@ async fn follow<S: Stored>(
     mut watch: Watch<Object<S>>,
     updates: mpsc::Sender<Update>,
     unlisted: mpsc::Sender<()>,
-    failing: IntGauge,
+    failing: FailingWatches,
+    gauge: IntGauge,
 ) {
     let kind = S::KIND.name;
     let is_required = [GatewayClass::KIND, Gateway::KIND, HttpRoute::KIND].contains(&S::KIND);
@@ -85,7 +122,7 @@ async fn follow<S: Stored>(
     loop {
         match watch.next().await {
             Ok(changes) => {
-                failing.set(0);
+                gauge.set(0);
                 if failure.take().is_some() {
                     tracing::info!(kind, "the watch works again");
                 }
@@ -96,6 +133,7 @@ async fn follow<S: Stored>(
                 if updates.send(Box::new(update)).await.is_err() {
                     return;
                 }
+                failing.recover(kind);
                 unlisted.take_if(|_| has_list);
             }
             Err(error) => {
@@ -110,7 +148,12 @@ async fn follow<S: Stored>(
                 failure = Some(cause);
                 // A cluster need not have the other kinds' definitions, and then has none of their objects.
                 let is_harmless = is_missing && !is_required;
-                failing.set((!is_harmless).into());
+                if is_harmless {
+                    failing.recover(kind);
+                } else if gauge.get() == 0 {
+                    failing.fail(kind);
+                }
+                gauge.set((!is_harmless).into());
                 unlisted.take_if(|_| is_harmless);
             }
         }

@@ -4,9 +4,11 @@
 //! that has gone silent would look healthy.
 
 mod client;
+mod failing_watches;
 mod failure;
 mod watch;
 
 pub use self::client::connect;
+pub use self::failing_watches::FailingWatches;
 pub use self::failure::is_not_found;
 pub use self::watch::{Change, Watch};

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use evenkeel_config::{KubernetesSource, ServicePort};
-use evenkeel_watch::{Change, Watch};
+use evenkeel_watch::{Change, FailingWatches, Watch};
+use k8s_openapi::Resource as _;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -63,13 +64,15 @@ struct Store {
 }
 
 impl SharedSlices {
-    /// Starts the watch, which needs permission to list and watch EndpointSlices in all namespaces.
-    pub fn start(client: kube::Client) -> Arc<Self> {
+    /// Starts the watch, which needs permission to list and watch EndpointSlices in all namespaces. The
+    /// watch reports the start and the end of each of its failures to `failing`.
+    pub fn start(client: kube::Client, failing: FailingWatches) -> Arc<Self> {
         let store = Arc::<Mutex<Store>>::default();
         let default_namespace = client.default_namespace().to_owned();
         let (synced, is_synced) = watch::channel(false);
         let watch = Watch::new(Api::all(client)).labels(SERVICE_LABEL);
-        let task = AbortOnDropHandle::new(tokio::spawn(follow(watch, store.clone(), synced)));
+        let task =
+            AbortOnDropHandle::new(tokio::spawn(follow(watch, store.clone(), synced, failing)));
         Arc::new(Self { store, default_namespace, is_synced, _task: task })
     }
 
@@ -118,6 +121,7 @@ async fn follow(
     mut watch: Watch<EndpointSlice>,
     store: Arc<Mutex<Store>>,
     synced: watch::Sender<bool>,
+    failing: FailingWatches,
 ) {
     let mut confirmed = Instant::now();
     loop {
@@ -126,13 +130,19 @@ async fn follow(
         match changes {
             Ok(changes) => {
                 store.apply(changes);
+                failing.recover(EndpointSlice::KIND);
                 synced.send_if_modified(|synced| !std::mem::replace(synced, true));
                 if confirmed.elapsed() >= CONFIRM_EVERY {
                     confirmed = Instant::now();
                     store.confirm();
                 }
             }
-            Err(error) => store.fail(format!("{error:#}")),
+            Err(error) => {
+                if store.error.is_none() {
+                    failing.fail(EndpointSlice::KIND);
+                }
+                store.fail(format!("{error:#}"));
+            }
         }
     }
 }

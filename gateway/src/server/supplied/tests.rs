@@ -82,7 +82,7 @@ impl Gateway {
         });
         let address = serve(Router::new().fallback(Api::answer).with_state(api.clone())).await;
         let client = kube::Config::new(format!("http://{address}").parse().unwrap());
-        let slices = SharedSlices::start(client.try_into().unwrap());
+        let slices = SharedSlices::start(client.try_into().unwrap(), Default::default());
         let mut first = config(&[], "", "routes: [{respond: {status: 204}}]");
         first.listeners.clear();
         first.routes.clear();
