@@ -2,6 +2,7 @@ package kubernetes
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -45,6 +46,18 @@ func backendsRollWithoutFailure(t *testing.T) {
 		require.EqualValues(t, 2, in.metric(replica, "evenkeel_pool_backends", ""))
 		require.Zero(t, in.metric(replica, "evenkeel_retries_total", ""))
 	}
+}
+
+// The Service changes first, and Kubernetes then renames the port in its slices. A replica may hear of
+// the two in either order.
+func portIsRenamedWithoutFailure(t *testing.T) {
+	in := install(t, "")
+	in.underLoad(func() {
+		for _, name := range []string{"web", "", "http-web", "http", "", "web"} {
+			in.apply(strings.Replace(serviceOfApp, "name: http,", fmt.Sprintf("name: %q,", name), 1), "app")
+			in.waitForSlice("app", name)
+		}
+	})
 }
 
 func badRouteFailsAlone(t *testing.T) {

@@ -29,6 +29,7 @@ var scenarios = []scenario{
 	{name: "UnsyncedReplicaIsNotReady", run: unsyncedReplicaIsNotReady},
 	{name: "GatewaysRollWithoutFailure", run: gatewaysRollWithoutFailure},
 	{name: "BackendsRollWithoutFailure", run: backendsRollWithoutFailure},
+	{name: "PortIsRenamedWithoutFailure", run: portIsRenamedWithoutFailure},
 	{name: "BadRouteFailsAlone", run: badRouteFailsAlone},
 	{name: "WatchesDoNotGrow", run: watchesDoNotGrow},
 	{name: "PolicyKeepsCounters", run: policyKeepsCounters},

@@ -7,13 +7,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_config::{KubernetesSource, ServicePort};
+use evenkeel_config::{Address, KubernetesSource, ServicePort};
 use evenkeel_watch::{Change, FailingWatches, Watch};
 use k8s_openapi::Resource as _;
 use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::endpoint_slice::{EndpointSlice, SERVICE_LABEL};
@@ -22,6 +22,11 @@ use crate::discovery::Recipient;
 
 /// How often, at most, the sources of unchanged Services are told that they are current.
 const CONFIRM_EVERY: Duration = Duration::from_secs(5);
+/// How long a Service and its slices may disagree on the name of a port. Kubernetes renames the port in the
+/// slices after the Service, and two watches report those changes in either order.
+const RENAME_GRACE: Duration = Duration::from_secs(10);
+/// How often the readers that are in that grace are looked at again.
+const RECHECK_EVERY: Duration = Duration::from_secs(1);
 
 /// The EndpointSlices of every Service in the cluster. The watch runs until this value is dropped, and the
 /// last state serves while the API server is away.
@@ -29,7 +34,7 @@ pub struct SharedSlices {
     store: Arc<Mutex<Store>>,
     default_namespace: String,
     is_synced: watch::Receiver<bool>,
-    _task: AbortOnDropHandle<()>,
+    _tasks: [AbortOnDropHandle<()>; 2],
 }
 
 /// One source's place among the readers of a Service, until dropped.
@@ -48,6 +53,8 @@ struct ObjectName {
 struct Reader {
     port: Option<ServicePort>,
     recipient: Recipient,
+    /// Since when a slice has had the pool's port under another name.
+    renamed_since: Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -71,9 +78,16 @@ impl SharedSlices {
         let default_namespace = client.default_namespace().to_owned();
         let (synced, is_synced) = watch::channel(false);
         let watch = Watch::new(Api::all(client)).labels(SERVICE_LABEL);
-        let task =
-            AbortOnDropHandle::new(tokio::spawn(follow(watch, store.clone(), synced, failing)));
-        Arc::new(Self { store, default_namespace, is_synced, _task: task })
+        let tasks = [
+            tokio::spawn(follow(watch, store.clone(), synced, failing)),
+            tokio::spawn(recheck_renamed_ports(store.clone())),
+        ];
+        Arc::new(Self {
+            store,
+            default_namespace,
+            is_synced,
+            _tasks: tasks.map(AbortOnDropHandle::new),
+        })
     }
 
     /// A flag that is set for good once the first list has reached every reader.
@@ -93,7 +107,11 @@ impl SharedSlices {
             namespace: namespace.unwrap_or(&self.default_namespace).to_owned(),
             name: source.service.clone(),
         };
-        let reader = Arc::new(Reader { port: source.port.clone(), recipient });
+        let reader = Arc::new(Reader {
+            port: source.port.clone(),
+            recipient,
+            renamed_since: Mutex::default(),
+        });
         let mut store = self.store.lock();
         if store.has_listed {
             reader.update(store.slices_of(&service));
@@ -142,6 +160,19 @@ async fn follow(
                     failing.fail(EndpointSlice::KIND);
                 }
                 store.fail(format!("{error:#}"));
+            }
+        }
+    }
+}
+
+/// Ends each grace for a renamed port once its time is up, although no slice may have changed.
+async fn recheck_renamed_ports(store: Arc<Mutex<Store>>) {
+    loop {
+        sleep(RECHECK_EVERY).await;
+        let store = store.lock();
+        for (service, readers) in &store.readers {
+            for reader in readers.iter().filter(|reader| reader.renamed_since.lock().is_some()) {
+                reader.update(store.slices_of(service));
             }
         }
     }
@@ -236,8 +267,22 @@ impl Store {
 }
 
 impl Reader {
+    /// Offers the pool the pods in `slices`. For [`RENAME_GRACE`], a slice that lacks the port's name counts
+    /// if it has a port whose number the pool already sends requests to.
     fn update(&self, slices: &[EndpointSlice]) {
-        self.recipient.offer_addresses(pods(slices, self.port.as_ref()));
+        let mut renamed_since = self.renamed_since.lock();
+        let since = renamed_since.take().unwrap_or_else(Instant::now);
+        let snapshot = self.recipient.pool.snapshot.load();
+        let pods = pods(slices, self.port.as_ref(), |number| {
+            let mut addresses = snapshot.members.iter().map(|member| member.backend.address);
+            let is_in_use =
+                addresses.any(|own| matches!(own, Address::Ip(own) if own.port() == number));
+            if is_in_use {
+                *renamed_since = Some(since);
+            }
+            is_in_use && since.elapsed() < RENAME_GRACE
+        });
+        self.recipient.offer_addresses(pods);
     }
 }
 

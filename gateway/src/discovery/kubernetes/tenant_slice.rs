@@ -20,12 +20,24 @@ const METADATA_SERVICES: [IpAddr; 4] = [
 
 /// The backends in one Service's slices. No `port` means the Service's unnamed port. A slice that lacks
 /// the port gives no backend and no error, since an error would keep addresses that may be stale.
-pub fn pods(slices: &[EndpointSlice], port: Option<&ServicePort>) -> Vec<Entry> {
+///
+/// `may_stand_in` is asked about each of such a slice's other ports, by its number on the pods, and the
+/// first that it accepts is used instead.
+pub fn pods(
+    slices: &[EndpointSlice],
+    port: Option<&ServicePort>,
+    mut may_stand_in: impl FnMut(u16) -> bool,
+) -> Vec<Entry> {
     let unnamed = ServicePort::Named(String::new());
     let port = port.unwrap_or(&unnamed);
     // The API server checks nothing about where a name leads, and kube-proxy ignores such slices too.
     let of_addresses = slices.iter().filter(|slice| slice.address_type != AddressType::Other);
-    let read = of_addresses.map(|slice| Slice::read(slice, target_port(slice, Some(port)), is_pod));
+    let read = of_addresses.map(|slice| {
+        let mut others = slice.ports.iter().filter_map(|other| u16::try_from(other.port?).ok());
+        let number = target_port(slice, Some(port))
+            .or_else(|fault| others.find(|&other| may_stand_in(other)).ok_or(fault));
+        Slice::read(slice, number, is_pod)
+    });
     entries(read.collect::<Vec<_>>().iter()).unwrap_or_default()
 }
 
@@ -57,7 +69,10 @@ mod tests {
     }
 
     fn listed(slices: &[EndpointSlice], port: Option<ServicePort>) -> Vec<String> {
-        pods(slices, port.as_ref()).iter().map(|entry| entry.endpoint.to_string()).collect()
+        pods(slices, port.as_ref(), |_| false)
+            .iter()
+            .map(|entry| entry.endpoint.to_string())
+            .collect()
     }
 
     #[test]

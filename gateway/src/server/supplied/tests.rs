@@ -46,12 +46,16 @@ impl Api {
 
     /// Makes `pod` the only endpoint of the slice `name`, and tells any watch.
     fn set(&self, name: &str, service: &str, pod: SocketAddr) {
+        self.set_with_ports(name, service, pod, json!([{"name": "", "port": pod.port()}]));
+    }
+
+    fn set_with_ports(&self, name: &str, service: &str, pod: SocketAddr, ports: Value) {
         let slice = json!({
             "metadata": {
                 "name": name, "namespace": "shop", "resourceVersion": "2",
                 "labels": {"kubernetes.io/service-name": service},
             },
-            "addressType": "IPv4", "ports": [{"name": "", "port": pod.port()}],
+            "addressType": "IPv4", "ports": ports,
             "endpoints": [{"addresses": [pod.ip()]}],
         });
         let _ = self.events.send(format!("{}\n", json!({"type": "MODIFIED", "object": slice})));
@@ -203,6 +207,38 @@ async fn pools_follow_their_slices_and_keep_them_while_the_api_server_is_away() 
     gateway.api.is_away.store(false, SeqCst);
     eventually("the missed change arrives", async || gateway.get("/b").await.1 == "three").await;
     gateway.until_metric(&format!("{up} 1")).await;
+}
+
+#[tokio::test]
+async fn a_port_that_is_renamed_keeps_its_pods_for_a_while_whichever_side_changes_first() {
+    let with_port = |name: &str| {
+        let source = format!("{{type: kubernetes, namespace: shop, service: a, port: {name}}}");
+        let b = "b: {discovery: [{type: kubernetes, namespace: shop, service: b}]}";
+        let routes = "routes: [{pool: a}, {path: /b, pool: b}]";
+        config(&[], &format!("a: {{discovery: [{source}]}}, {b}"), routes)
+    };
+    let (app, admin) = (pod("app").await, pod("admin").await);
+    let ports = |name: &str| json!([{"name": "admin", "port": admin.port()}, {"name": name, "port": app.port()}]);
+    let mut gateway = Gateway::start().await;
+    gateway.api.set_with_ports("a-1", "a", app, ports("http"));
+    gateway.supply(with_port("http")).await;
+    gateway.api.until_watched().await;
+
+    gateway.supply(with_port("web")).await;
+    assert_eq!(gateway.get("/").await, (200, "app".into()));
+    gateway.api.set_with_ports("a-1", "a", app, ports("web"));
+
+    gateway.api.set_with_ports("a-1", "a", app, ports("other"));
+    gateway.api.set("b-1", "b", app);
+    eventually("a later event has arrived", async || gateway.get("/b").await.0 == 200).await;
+    assert_eq!(gateway.get("/").await, (200, "app".into()));
+
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(10)).await;
+    tokio::time::resume();
+    eventually("the grace ends", async || gateway.get("/").await.0 == 503).await;
+    gateway.supply(with_port("other")).await;
+    assert_eq!(gateway.get("/").await, (200, "app".into()));
 }
 
 #[tokio::test]
