@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{Context, SHA256};
 use chrono::Utc;
-use evenkeel_config::{ClientAuth, ListenerTls, TlsVersion};
+use evenkeel_config::{ClientAuth, ListDigest, ListenerTls, TlsVersion};
 use rustls::server::ProducesTickets;
 
 use crate::certificates::{ClientRules, TICKET_LIFETIME, TicketFile};
@@ -46,11 +45,8 @@ impl ProducesTickets for SharedTickets {
 /// whatever the files' names and the order of the CAs. Revocation lists change without a reload, so
 /// `client_expiry` ties each session to their content.
 fn client_rules(tls: &ListenerTls) -> ClientRules {
-    let mut digest = Context::new(&SHA256);
-    let mut add = |bytes: &[u8]| {
-        digest.update(&(bytes.len() as u64).to_be_bytes());
-        digest.update(bytes);
-    };
+    let mut digest = ListDigest::default();
+    let mut add = |bytes: &[u8]| digest.add(bytes);
     add(match tls.min_version {
         TlsVersion::V1_2 => b"1.2",
         TlsVersion::V1_3 => b"1.3",
@@ -70,6 +66,5 @@ fn client_rules(tls: &ListenerTls) -> ClientRules {
             .collect();
         authorities.into_iter().flatten().for_each(add);
     }
-    let digest = digest.finish();
-    std::array::from_fn(|at| digest.as_ref()[at])
+    digest.finish()
 }

@@ -23,8 +23,9 @@ use parking_lot::Mutex;
 use serde_json::value::{RawValue, to_raw_value};
 
 use self::named_files::NamedFiles;
-use self::parts::{Digest, Parts, sha256};
+use self::parts::Parts;
 use crate::Config;
+use crate::values::digest::{Digest, sha256};
 
 /// Anyone who can read the metrics has the hash, and may know all of the file but a short secret. Each of
 /// their guesses then costs this many rounds of PBKDF2.

@@ -71,6 +71,7 @@ pub use self::server::{
 };
 pub use self::values::address::Address;
 pub use self::values::ca_bundle::check_ca_bundle;
+pub use self::values::digest::ListDigest;
 pub use self::values::file_store::HeldFiles;
 pub use self::values::forms::{MAX_DURATION, parse_duration};
 pub use self::values::grpc_type::GrpcType;

@@ -3,6 +3,7 @@
 
 pub mod address;
 pub mod ca_bundle;
+pub mod digest;
 pub mod file_store;
 pub mod forms;
 pub mod grpc_type;

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::EffectiveConfig;
-use super::parts::{Digest, Part};
+use super::parts::Part;
+use crate::values::digest::Digest;
 use crate::{Config, RouteConfig};
 
 /// How many parts a clause names. It counts the others.

@@ -6,23 +6,19 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{Context, SHA256};
-
+use crate::values::digest::{Digest, ListDigest};
 use crate::{Action, Config};
 
 #[derive(Default, PartialEq)]
 pub struct NamedFiles {
-    pub digest: Vec<u8>,
+    pub digest: Digest,
     pub has_secrets: bool,
 }
 
 impl NamedFiles {
     pub fn of(config: &Config) -> Self {
-        let mut digest = Context::new(&SHA256);
-        let mut add = |bytes: &[u8]| {
-            digest.update(&(bytes.len() as u64).to_be_bytes());
-            digest.update(bytes);
-        };
+        let mut digest = ListDigest::default();
+        let mut add = |bytes: &[u8]| digest.add(bytes);
         // Many routes may share what was read from one file, and that is digested once.
         let (mut seen_pages, mut seen_users) = (HashSet::new(), HashSet::new());
         let answers = config.routes.iter().filter_map(|route| match &route.action {
@@ -59,6 +55,6 @@ impl NamedFiles {
                 tls.loaded.iter().flat_map(|loaded| &loaded.key.cert).for_each(|der| add(der));
             }
         }
-        Self { digest: digest.finish().as_ref().to_vec(), has_secrets }
+        Self { digest: digest.finish(), has_secrets }
     }
 }

@@ -4,14 +4,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use aws_lc_rs::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use serde::{Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::setting::Setting;
 use crate::diagnostics::error::ConfigError;
-
-pub type Digest = [u8; SHA256_OUTPUT_LEN];
+use crate::values::digest::{Digest, sha256};
 
 /// One listener, route or pool as it is written, or the whole value of another top-level key.
 pub struct Part {
@@ -31,11 +29,6 @@ pub struct Parts {
     pub routes: Vec<Arc<Part>>,
     pub pools: Vec<Arc<Part>>,
     pub others: BTreeMap<String, Arc<Part>>,
-}
-
-pub(super) fn sha256(bytes: &[u8]) -> Digest {
-    let digest = digest(&SHA256, bytes);
-    std::array::from_fn(|at| digest.as_ref()[at])
 }
 
 impl Part {

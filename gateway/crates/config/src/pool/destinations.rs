@@ -1,9 +1,8 @@
 //! Which pools lead to the same backends, and so are one destination for guards and identity headers.
 
-use aws_lc_rs::digest::{SHA256, digest};
-
 use super::PoolConfig;
 use crate::pool::sources::SourceConfig;
+use crate::values::digest::sha256;
 
 /// A digest of one list of static backends or one discovery source. It is the same in every configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -14,8 +13,8 @@ pub(crate) fn of(pool: &PoolConfig) -> Vec<DestinationId> {
     let endpoints: Vec<_> = pool.backends.iter().map(|entry| &entry.endpoint).collect();
     let listed = (!endpoints.is_empty()).then(|| format!("backends {endpoints:?}"));
     let id = |subject: String| {
-        let digest = digest(&SHA256, subject.as_bytes());
-        DestinationId(std::array::from_fn(|at| digest.as_ref()[at]))
+        let digest = sha256(subject.as_bytes());
+        DestinationId(std::array::from_fn(|at| digest[at]))
     };
     pool.discovery.iter().map(subject).chain(listed).map(id).collect()
 }

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::path::Path;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use crate::diagnostics::error::ConfigError;
+use crate::values::digest::sha256;
 use crate::values::pem::without_bom;
 use crate::yaml::document::read_document;
 
@@ -37,10 +37,7 @@ impl TicketSecret {
         let problem = match length {
             0 => "is empty".to_owned(),
             1..MIN_BYTES => format!("is too short: it has {length} bytes, and needs {MIN_BYTES}"),
-            MIN_BYTES..=MAX_BYTES => {
-                let hash = digest(&SHA256, &secret);
-                return Ok(Self(std::array::from_fn(|at| hash.as_ref()[at])));
-            }
+            MIN_BYTES..=MAX_BYTES => return Ok(Self(sha256(&secret))),
             _ => format!("exceeds the limit of {MAX_BYTES} bytes"),
         };
         Err(ConfigError::new(format!("{problem}; make a secret with `openssl rand -hex 32`")))

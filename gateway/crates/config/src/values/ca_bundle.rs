@@ -5,17 +5,17 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
-use aws_lc_rs::digest::{SHA256, digest};
 use parking_lot::Mutex;
 use pingora_core::utils::tls::{WrappedX509, parse_x509};
 use rustls::RootCertStore;
 
 use crate::diagnostics::error::ConfigError;
+use crate::values::digest::{Digest, sha256};
 use crate::values::file_store::FileStore;
 use crate::values::pem::{about, parse_chain, read_pem};
 
 /// The bundles that some configuration still holds, by the SHA-256 of their files.
-static IN_USE: Mutex<BTreeMap<Vec<u8>, Weak<CaBundle>>> = Mutex::new(BTreeMap::new());
+static IN_USE: Mutex<BTreeMap<Digest, Weak<CaBundle>>> = Mutex::new(BTreeMap::new());
 
 /// The certificates of one CA file, in the form that each driver takes.
 pub struct CaBundle {
@@ -29,7 +29,7 @@ impl CaBundle {
     /// Reads the file each time, so that a change is seen, but parses only content that is not in use yet.
     pub(crate) fn read(store: FileStore<'_>, name: &Path) -> Result<Arc<Self>, ConfigError> {
         let pem = read_pem(store, name)?;
-        let content = digest(&SHA256, &pem).as_ref().to_vec();
+        let content = sha256(&pem);
         let mut in_use = IN_USE.lock();
         if let Some(bundle) = in_use.get(&content).and_then(Weak::upgrade) {
             return Ok(bundle);
