@@ -44,13 +44,20 @@ impl NamedFiles {
                 has_secrets = true;
             }
             if let Some(tls) = &pool.tls {
-                add(&tls.fingerprint().get().to_be_bytes());
+                if let Some(bundle) = &tls.loaded.ca {
+                    add(&bundle.fingerprint);
+                }
+                if let Some(identity) = &tls.loaded.identity {
+                    add(&ListDigest::of(&identity.certified_key.cert));
+                }
             }
         }
         let listeners = config.listeners.iter().flat_map(|listener| &listener.tls);
         let admin = config.admin.iter().flat_map(|admin| &admin.tls);
         for tls in listeners.chain(admin).chain(&config.metrics.tls) {
-            add(&tls.admission.to_be_bytes());
+            if let Some(authorities) = &tls.client_ca_digest {
+                add(authorities);
+            }
             if tls.is_held {
                 tls.loaded.iter().flat_map(|loaded| &loaded.key.cert).for_each(|der| add(der));
             }

@@ -233,3 +233,30 @@ fn a_machines_own_admin_address_is_shown_but_not_hashed() {
     assert_eq!(one.hash(), other.hash());
     assert!(other.without_secrets().get().contains("10.0.0.2:9901"));
 }
+
+#[test]
+fn certificates_count_in_the_hash_by_their_content_and_not_by_their_directory() {
+    let new_pair = || {
+        let pair = rcgen::generate_simple_self_signed(["a.test".into()]).unwrap();
+        (pair.cert.pem(), pair.signing_key.serialize_pem())
+    };
+    let (first, second) = (new_pair(), new_pair());
+    let listener = |keys: &str| {
+        let tls = format!("tls: {{certificates: [{{cert: own.pem, key: own.key}}], {keys}}}");
+        with_routes("{pool: app}").replace(":80}", &format!(":80, {tls}}}"))
+    };
+    let pool = |keys: &str| {
+        with_routes("{pool: app}")
+            .replace("{backends", &format!("{{tls: {{sni: a.test, {keys}}}, backends"))
+    };
+    for main in [listener("client_ca: f.pem"), pool("ca: f.pem"), pool("cert: f.pem, key: f.key")] {
+        // Each load has a directory of its own.
+        let hash = |(cert, key): &(String, String)| {
+            let files =
+                [("f.pem", cert), ("f.key", key), ("own.pem", &first.0), ("own.key", &first.1)];
+            load(&main, &files.map(|(name, text)| (name, &**text))).unwrap().effective.hash()
+        };
+        assert_eq!(hash(&first), hash(&first), "{main}");
+        assert_ne!(hash(&first), hash(&second), "{main}");
+    }
+}

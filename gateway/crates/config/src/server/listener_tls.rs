@@ -13,6 +13,7 @@ use crate::server::certificate::{Certificate, CertificateFiles};
 use crate::server::certificate_names::CertificateNames;
 use crate::server::passthrough::Passthrough;
 use crate::server::revocation::{RevocationFile, RevocationLists};
+use crate::values::digest::{Digest, ListDigest};
 use crate::values::file_store::FileStore;
 use crate::values::pem::read_chain;
 use crate::values::{HostName, from_text};
@@ -54,7 +55,10 @@ pub struct ListenerTls {
     pub is_held: bool,
     #[serde(skip)]
     pub client_roots: Option<Arc<RootCertStore>>,
-    /// Differs when other clients would be let in.
+    /// A digest of the certificates in `client_ca`.
+    #[serde(skip)]
+    pub(crate) client_ca_digest: Option<Digest>,
+    /// Differs when other clients would be let in. It can be compared only within one process.
     #[serde(skip)]
     pub admission: u64,
 }
@@ -141,7 +145,8 @@ impl ListenerTls {
         (self.min_version, self.client_auth.unwrap_or(ClientAuth::Required)).hash(&mut hasher);
         if let Some(path) = &self.client_ca {
             let chain = read_chain(store, path).map_err(|error| error.under("client_ca"))?;
-            chain.hash(&mut hasher);
+            self.client_ca_digest = Some(ListDigest::of(&chain));
+            self.client_ca_digest.hash(&mut hasher);
             if let Some(path) = &self.crl {
                 let file = RevocationFile {
                     path: store.on_disk(path).map_err(|error| error.under("crl"))?,

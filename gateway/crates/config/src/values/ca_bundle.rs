@@ -1,7 +1,6 @@
 //! The CAs in a pool's `tls.ca`. Pools whose files have the same content share one parsed copy.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
@@ -10,7 +9,7 @@ use pingora_core::utils::tls::{WrappedX509, parse_x509};
 use rustls::RootCertStore;
 
 use crate::diagnostics::error::ConfigError;
-use crate::values::digest::{Digest, sha256};
+use crate::values::digest::{Digest, ListDigest, sha256};
 use crate::values::file_store::FileStore;
 use crate::values::pem::{about, parse_chain, read_pem};
 
@@ -21,8 +20,8 @@ static IN_USE: Mutex<BTreeMap<Digest, Weak<CaBundle>>> = Mutex::new(BTreeMap::ne
 pub struct CaBundle {
     pub for_pingora: Arc<[WrappedX509]>,
     pub roots: Arc<RootCertStore>,
-    /// A hash of the certificates, without the file's comments.
-    pub(crate) fingerprint: u64,
+    /// A digest of the certificates, without the file's comments.
+    pub(crate) fingerprint: Digest,
 }
 
 impl CaBundle {
@@ -42,15 +41,14 @@ impl CaBundle {
 
     fn parse(path: &Path, pem: &[u8]) -> Result<Self, ConfigError> {
         let chain = parse_chain(path, pem)?;
-        let mut hasher = DefaultHasher::new();
-        chain.hash(&mut hasher);
+        let fingerprint = ListDigest::of(&chain);
         let for_pingora =
             chain.iter().map(|der| WrappedX509::new(der.to_vec(), parse_x509)).collect();
         let mut roots = RootCertStore::empty();
         for der in chain {
             roots.add(der).map_err(|error| about(path, format!("not usable as a CA: {error}")))?;
         }
-        Ok(Self { for_pingora, roots: Arc::new(roots), fingerprint: hasher.finish() })
+        Ok(Self { for_pingora, roots: Arc::new(roots), fingerprint })
     }
 }
 

@@ -19,6 +19,12 @@ impl Default for ListDigest {
 }
 
 impl ListDigest {
+    pub(crate) fn of(list: &[impl AsRef<[u8]>]) -> Digest {
+        let mut digest = Self::default();
+        list.iter().for_each(|bytes| digest.add(bytes.as_ref()));
+        digest.finish()
+    }
+
     pub fn add(&mut self, bytes: &[u8]) {
         self.0.update(&(bytes.len() as u64).to_be_bytes());
         self.0.update(bytes);
