@@ -1,12 +1,12 @@
 //! A route's list of hosts. Routing, guards and warnings see one route for each host.
 
 use std::collections::HashSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::RouteConfig;
 use crate::diagnostics::error::ConfigError;
 use crate::values::Name;
+use crate::values::digest::sha256;
 use crate::values::host_pattern::HostPattern;
 
 impl RouteConfig {
@@ -43,8 +43,8 @@ impl RouteConfig {
         }
     }
 
-    /// Gives a group to each limit that has none, so that all the hosts share its counts. The name stays the
-    /// same in a reload, and its space keeps it apart from the names that a file can give.
+    /// Gives a group to each limit that has none, so that all the hosts share its counts. The name is the
+    /// same after a reload and on other gateways, and its space keeps it apart from the names that a file can give.
     fn group_limits(&mut self) {
         let (identity, host) = (self.identity.clone(), self.host.to_string());
         let rates = self.rate_limit.iter_mut().flat_map(|limits| &mut limits.0);
@@ -53,9 +53,9 @@ impl RouteConfig {
         for (index, (group, rate)) in
             rates.chain(slots.map(|limit| (&mut limit.group, 0))).enumerate()
         {
-            let mut hasher = DefaultHasher::new();
-            (&identity, index, rate).hash(&mut hasher);
-            group.get_or_insert_with(|| Name(format!("of {host} ({:x})", hasher.finish()).into()));
+            let digest = sha256(format!("{index} {rate} {identity}").as_bytes());
+            let name = format!("of {host} ({})", const_hex::encode(&digest[..8]));
+            group.get_or_insert_with(|| Name(name.into()));
         }
     }
 }
