@@ -232,6 +232,17 @@ pub struct RouteConfig {
     pub(crate) is_for_further_host: bool,
 }
 
+/// A template in a route, and where it stands.
+pub struct RouteTemplate<'a> {
+    pub template: &'a Template,
+    /// The route's key that it stands under.
+    key: &'static str,
+    /// The regex whose groups it may use, in place of those of the route's.
+    own_regex: Option<&'a Pattern>,
+    /// Whether it is the value of a response's header.
+    is_of_response: bool,
+}
+
 impl RouteConfig {
     /// As in `routes[2]`, after the name of an included file. A route that is in no file goes by its name, or
     /// by what it matches.
@@ -264,10 +275,12 @@ impl RouteConfig {
             .chain(self.mirrors().iter().map(|mirror| ("mirror", &*mirror.pool)))
     }
 
-    /// Every template outside the conditions, with its key, and a regex of its own if it has one.
-    pub fn templates(&self) -> Vec<(&'static str, &Template, Option<&Pattern>)> {
+    /// Every template outside the conditions.
+    pub fn templates(&self) -> Vec<RouteTemplate<'_>> {
         let mut all = Vec::new();
-        let mut add = |key, template| all.push((key, template, None));
+        let mut add = |key, template| {
+            all.push(RouteTemplate { key, template, own_regex: None, is_of_response: false });
+        };
         self.rewrite.iter().for_each(|path| add(self.rewrite_key(), &path.0));
         match &self.action {
             Action::Redirect(redirect) => {
@@ -277,16 +290,8 @@ impl RouteConfig {
             Action::Proxy(_) => {}
         }
         self.request_headers.new_fields().for_each(|(_, value)| add("request_headers", value));
-        let responses = self.response_headers.iter().flat_map(|block| block.edits.new_fields());
-        responses.for_each(|(_, value)| add("response_headers", value));
         for share in &self.share_edits {
             share.request_headers.new_fields().for_each(|(_, value)| add("split", value));
-            let responses =
-                share.response_headers().iter().flat_map(|block| block.edits.new_fields());
-            responses.for_each(|(_, value)| add("response_headers", value));
-        }
-        for block in self.refusal_headers.iter().flat_map(|blocks| blocks.iter()) {
-            block.edits.new_fields().for_each(|(_, value)| add("refusal_headers", value));
         }
         self.error_pages
             .values()
@@ -294,10 +299,6 @@ impl RouteConfig {
             .for_each(|body| add("error_pages", body));
         if let Some(files) = &self.files {
             files.paths.iter().chain(&files.fallback).for_each(|path| add("files", &path.0));
-            let blocks = files.response_headers.iter().flat_map(|blocks| blocks.iter());
-            blocks
-                .flat_map(|block| block.edits.new_fields())
-                .for_each(|(_, value)| add("files", value));
         }
         if let Some(auth) = &self.auth {
             let headers = auth.request_headers.new_fields().map(|(_, value)| value);
@@ -306,11 +307,27 @@ impl RouteConfig {
         self.rate_limits().iter().for_each(|limit| add("rate_limit", &limit.key.0));
         self.concurrency_limits().iter().for_each(|limit| add("concurrency_limit", &limit.key.0));
         for (key, rule) in self.replacements() {
-            all.extend(
-                rule.from.iter().chain([&rule.to]).map(|text| (key, text, rule.regex.as_ref())),
-            );
+            let own_regex = rule.regex.as_ref();
+            for template in rule.from.iter().chain([&rule.to]) {
+                all.push(RouteTemplate { key, template, own_regex, is_of_response: false });
+            }
+        }
+        for (key, blocks) in self.response_header_blocks() {
+            for (_, template) in blocks.iter().flat_map(|block| block.edits.new_fields()) {
+                all.push(RouteTemplate { key, template, own_regex: None, is_of_response: true });
+            }
         }
         all
+    }
+
+    /// Every list of edits to a response's headers, with the route's key that it stands under.
+    fn response_header_blocks(&self) -> impl Iterator<Item = (&'static str, &[ResponseHeaders])> {
+        let of_files = self.files.iter().flat_map(|files| &files.response_headers);
+        [("response_headers", &self.response_headers[..])]
+            .into_iter()
+            .chain(self.share_edits.iter().map(|share| ("split", share.response_headers())))
+            .chain(self.refusal_headers.iter().map(|blocks| ("refusal_headers", &blocks[..])))
+            .chain(of_files.map(|blocks| ("files", &blocks[..])))
     }
 
     fn replacements(

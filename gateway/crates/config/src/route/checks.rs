@@ -1,6 +1,6 @@
 //! What no single value of a route can check.
 
-use super::RouteConfig;
+use super::{RouteConfig, RouteTemplate};
 use crate::diagnostics::error::{ConfigError, shorten};
 use crate::pool::check_retried_statuses;
 use crate::route::action::{Action, Redirect};
@@ -247,7 +247,8 @@ impl RouteConfig {
     }
 
     fn check_variables(&self) -> Result {
-        self.templates().into_iter().try_for_each(|(key, template, own_regex)| {
+        self.templates().into_iter().try_for_each(|own| {
+            let RouteTemplate { template, key, own_regex, is_of_response } = own;
             let needs_auth =
                 template.variables().any(|variable| matches!(variable, Variable::Auth(_)));
             ensure(
@@ -264,7 +265,6 @@ impl RouteConfig {
                 key,
                 "`response:NAME` needs `internal: true`",
             )?;
-            let is_of_response = matches!(key, "response_headers" | "refusal_headers" | "files");
             ensure(
                 is_of_response || template.variables().all(|own| *own != Variable::CacheStatus),
                 key,

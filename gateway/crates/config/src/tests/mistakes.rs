@@ -115,6 +115,14 @@ fn in_a_route() {
             ("{pool: app, basic_auth: {file: none}}", "none: cannot be read"),
             ("{pool: app, error_pages: {5xx: {}}}", "one status from 400 to 599"),
             ("split: {app: 0}", "needs a share above 0"),
+            (
+                "split: {app: {share: 1, response_headers: {set: {A: {template: '{claim:a}'}}}}}",
+                "split: `claim:NAME` needs",
+            ),
+            (
+                "split: {app: {share: 1, request_headers: {set: {A: {template: '{cache_status}'}}}}}",
+                "split: `cache_status` is known only",
+            ),
             ("split: {app: 95%}", "with no unit"),
             ("redirect: /login", "write `{location: URL}`"),
             ("redirect: 'https://a.test{uri}'", "write `{location: {template: URL}}`"),

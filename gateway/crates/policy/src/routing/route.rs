@@ -208,8 +208,7 @@ fn variables_of(config: &RouteConfig) -> Vec<Variable> {
     if matches!(config.rewrite_redirects, RedirectRewrites::Inverse) {
         variables = vec![Variable::Scheme, Variable::Header(http::header::HOST)];
     }
-    for variable in config.templates().into_iter().flat_map(|(_, template, _)| template.variables())
-    {
+    for variable in config.templates().into_iter().flat_map(|own| own.template.variables()) {
         if !variables.contains(variable) {
             variables.push(variable.clone());
         }
