@@ -84,7 +84,7 @@ pub struct Source {
     family: Family,
     known: KnownAddresses,
     has_tried: watch::Receiver<bool>,
-    input: Input,
+    _input: Input,
 }
 
 /// What keeps a source current, until it is dropped.
@@ -151,12 +151,7 @@ impl Source {
                 (Input::Feed { _task: AbortOnDropHandle::new(task) }, has_tried, family)
             }
         };
-        Self { definition, state, family, known, has_tried, input }
-    }
-
-    /// Whether the source reads from the shared slices, and so answers as it starts.
-    pub fn reads_shared_slices(&self) -> bool {
-        matches!(self.input, Input::Slices { .. })
+        Self { definition, state, family, known, has_tried, _input: input }
     }
 
     /// Returns once the first attempt has ended, well or not.

@@ -7,24 +7,18 @@ use std::time::Duration;
 
 use evenkeel_config::{Address, Config, PoolConfig};
 use evenkeel_pool::{Health, InitialHealth, Pool};
-use futures::future::join_all;
 use tokio::task::{JoinSet, spawn_blocking};
-use tokio::time::timeout;
 
-use super::running_pool::RunningPools;
 use super::{Reloader, apply_changes};
-use crate::discovery::Source;
 use crate::health;
 use crate::jwks::KeyReaders;
 
-/// How long a change waits for new sources that do not read the shared slices.
-const OWN_SOURCE_TIMEOUT: Duration = Duration::from_millis(250);
 /// How long first checks may take in all. A backend that they do not reach is left to its routine checks.
 const FIRST_CHECKS_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Reloader {
-    /// Publishes `config`, once its new and changed pools have their backends. The listeners are left to
-    /// the caller. After an error, all that serves is as it was.
+    /// Publishes `config`. Its sources read the shared slices, and so have their backends as they start.
+    /// The listeners are left to the caller. After an error, all that serves is as it was.
     ///
     /// The backends that join with the change are presumed healthy, so that a route which moves to them
     /// fails no request. Their first checks are added to `first_checks`, and each decides alone.
@@ -37,7 +31,6 @@ impl Reloader {
         let pools = self.prepare_pools(&config);
         let changed: Vec<String> =
             self.changed_pools(&pools).map(|(name, _)| name.clone()).collect();
-        self.wait_for_own_sources(&pools, &changed).await;
         let generation = self.build_generation(config, old.admin_token.clone(), &pools).await?;
 
         self.pin_repurposed_pools(&old.config, &generation.config, &pools, changed.iter());
@@ -59,13 +52,6 @@ impl Reloader {
         // Freeing thousands of routes must not delay the next change.
         spawn_blocking(move || drop((old, old_pools)));
         Ok(())
-    }
-
-    async fn wait_for_own_sources(&self, pools: &RunningPools, changed: &[String]) {
-        let added = changed.iter().flat_map(|name| pools[name].sources_not_in(self.running(name)));
-        let own = added.filter(|source| !source.reads_shared_slices());
-        let tried = join_all(own.map(Source::tried).collect::<Vec<_>>());
-        let _ = timeout(OWN_SOURCE_TIMEOUT, tried).await;
     }
 }
 
