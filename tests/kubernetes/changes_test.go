@@ -87,15 +87,22 @@ func watchesDoNotGrow(t *testing.T) {
 	for i := range services {
 		in.waitUntilServed(fmt.Sprint("service-", i), "app")
 	}
-	watches := map[string]int{}
-	for _, request := range in.requests() {
-		if request.Open {
-			watches[request.Pod+" "+request.Resource]++
+	var watches map[string]int
+	// A replica renews each watch every 20 s, and has none open for that moment.
+	in.until(func() error {
+		watches = map[string]int{}
+		for _, request := range in.requests() {
+			if request.Open {
+				watches[request.Pod+" "+request.Resource]++
+			}
 		}
-	}
-	for _, replica := range in.pods(release) {
-		require.Contains(t, watches, replica.Name+" endpointslices")
-	}
+		for _, replica := range in.pods(release) {
+			if watches[replica.Name+" endpointslices"] == 0 {
+				return fmt.Errorf("%s does not watch EndpointSlices: %v", replica.Name, watches)
+			}
+		}
+		return nil
+	})
 	for podAndKind, count := range watches {
 		require.Equal(t, 1, count, podAndKind)
 	}
