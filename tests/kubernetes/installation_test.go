@@ -36,7 +36,8 @@ metadata:
   labels: {pod-security.kubernetes.io/enforce: restricted}
 `
 
-// The echo server ends at once on SIGTERM, so it sleeps first, as an application should.
+// The echo server ends at once on SIGTERM, so it sleeps first, as an application should. The sleep, like the
+// gateway's, must outlast the EndpointSlice controller, which pauses for seconds after a few stale reads.
 const backendManifests = `
 apiVersion: v1
 kind: Service
@@ -66,7 +67,7 @@ spec:
           image: %[2]s:%[3]s
           env: [{name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]
           readinessProbe: {httpGet: {path: /health, port: 3000}}
-          lifecycle: {preStop: {sleep: {seconds: 3}}}
+          lifecycle: {preStop: {sleep: {seconds: 6}}}
           securityContext: {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
 `
 
@@ -120,7 +121,7 @@ func install(t *testing.T, values string) *installation {
 func (in *installation) helm(command, values string) {
 	in.Helper()
 	_, err := testCluster.Helm(in.Context(), values, command, release, testCluster.Chart(), "--namespace="+in.namespace,
-		"--set=gatewayClass.name="+in.namespace, "--set=shutdown.delaySeconds=3")
+		"--set=gatewayClass.name="+in.namespace, "--set=shutdown.delaySeconds=6")
 	require.NoError(in, err)
 }
 
