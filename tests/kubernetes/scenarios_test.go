@@ -13,16 +13,8 @@ type scenario struct {
 	run  func(*testing.T)
 }
 
-// outage stops the API server, so it runs alone and last. Kubernetes' own controllers come back with
-// stale caches, and the one for EndpointSlices may then leave a new Service without endpoints for
-// minutes, since it doubles its pause after each stale read.
-var outage = scenario{name: "LastStateServesWithoutAPIServer", run: lastStateServesWithoutAPIServer}
-
 // These scenarios run side by side.
-var scenarios = []scenario{
-	{name: "RouteWaitsForServices", run: routeWaitsForServices},
-	{name: "RouteWaitsForSlices", run: routeWaitsForSlices},
-	{name: "LastingWatchFailureBlocksNoRoute", run: lastingWatchFailureBlocksNoRoute},
+var parallelScenarios = []scenario{
 	{name: "ChartInstalls", run: chartInstalls},
 	{name: "ExamplesWork", run: examplesWork},
 	{name: "OneReplicaWritesStatus", run: oneReplicaWritesStatus},
@@ -34,6 +26,18 @@ var scenarios = []scenario{
 	{name: "WatchesDoNotGrow", run: watchesDoNotGrow},
 	{name: "PolicyKeepsCounters", run: policyKeepsCounters},
 	{name: "PolicyPrefersZone", run: policyPrefersZone},
+}
+
+// These scenarios run one at a time, after the others.
+var serialScenarios = []scenario{
+	// Any change in the cluster would use up the time for which a replica waits for a failing watch.
+	{name: "RouteWaitsForServices", run: routeWaitsForServices},
+	{name: "RouteWaitsForSlices", run: routeWaitsForSlices},
+	{name: "LastingWatchFailureBlocksNoRoute", run: lastingWatchFailureBlocksNoRoute},
+	// This one must be last. When the API server is back, Kubernetes' own controllers have stale caches.
+	// The one for EndpointSlices doubles its pause after each stale read, and so may leave a new Service
+	// without endpoints for minutes.
+	{name: "LastStateServesWithoutAPIServer", run: lastStateServesWithoutAPIServer},
 }
 
 // TestScenarios tests what the conformance suite does not: the chart, several replicas, faults and policies.
@@ -48,29 +52,29 @@ func TestScenarios(t *testing.T) {
 	}
 	require.NoError(t, testCluster.StartKubeProxy())
 	require.NoError(t, testCluster.Apply(t.Context(), "", serviceMonitorDefinition))
-	// Each call returns once all its scenarios have ended.
-	runTogether := func(name string, together ...scenario) {
-		t.Run(name, func(t *testing.T) {
-			for _, s := range together {
-				if !isSelected(s.name, "scenarios") {
-					continue
-				}
-				t.Run(s.name, func(t *testing.T) {
-					t.Parallel()
-					started := time.Now()
-					t.Cleanup(func() { results.record(t, s.name, groups, started) })
-					s.run(t)
-				})
+	runSelected := func(t *testing.T, scenarios []scenario, inParallel bool) {
+		for _, s := range scenarios {
+			if !isSelected(s.name, "scenarios") {
+				continue
 			}
-		})
+			t.Run(s.name, func(t *testing.T) {
+				if inParallel {
+					t.Parallel()
+				}
+				started := time.Now()
+				t.Cleanup(func() { results.record(t, s.name, groups, started) })
+				s.run(t)
+			})
+		}
 	}
-	runTogether("HealthyCluster", scenarios...)
-	runTogether("Outage", outage)
+	// This returns once all its subtests have ended.
+	t.Run("Parallel", func(t *testing.T) { runSelected(t, parallelScenarios, true) })
+	runSelected(t, serialScenarios, false)
 }
 
 func scenarioNames() []string {
-	names := []string{outage.name}
-	for _, s := range scenarios {
+	var names []string
+	for _, s := range slices.Concat(parallelScenarios, serialScenarios) {
 		names = append(names, s.name)
 	}
 	return names
