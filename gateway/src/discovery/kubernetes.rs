@@ -2,6 +2,7 @@
 //! itself, and `shared` has the watch that all the sources of a supplied server read.
 
 mod endpoint_slice;
+mod reader;
 pub mod shared;
 mod slice;
 mod tenant_slice;

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenkeel_config::{Address, KubernetesSource, ServicePort};
+use evenkeel_config::KubernetesSource;
 use evenkeel_watch::{Change, FailingWatches, Watch};
 use k8s_openapi::Resource as _;
 use kube::{Api, ResourceExt};
@@ -17,15 +17,12 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::endpoint_slice::{EndpointSlice, SERVICE_LABEL};
-use super::tenant_slice::pods;
+use super::reader::Reader;
 use crate::discovery::Recipient;
 
 /// How often, at most, the sources of unchanged Services are told that they are current.
 const CONFIRM_EVERY: Duration = Duration::from_secs(5);
-/// How long a Service and its slices may disagree on the name of a port. Kubernetes renames the port in the
-/// slices after the Service, and two watches report those changes in either order.
-const RENAME_GRACE: Duration = Duration::from_secs(10);
-/// How often the readers that are in that grace are looked at again.
+/// How often the readers that are in a grace are looked at again.
 const RECHECK_EVERY: Duration = Duration::from_secs(1);
 
 /// The EndpointSlices of every Service in the cluster. The watch runs until this value is dropped, and the
@@ -48,13 +45,6 @@ pub(in crate::discovery) struct Subscription {
 struct ObjectName {
     namespace: String,
     name: String,
-}
-
-struct Reader {
-    port: Option<ServicePort>,
-    recipient: Recipient,
-    /// Since when a slice has had the pool's port under another name.
-    renamed_since: Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -107,11 +97,7 @@ impl SharedSlices {
             namespace: namespace.unwrap_or(&self.default_namespace).to_owned(),
             name: source.service.clone(),
         };
-        let reader = Arc::new(Reader {
-            port: source.port.clone(),
-            recipient,
-            renamed_since: Mutex::default(),
-        });
+        let reader = Arc::new(Reader::new(source.port.clone(), recipient));
         let mut store = self.store.lock();
         if store.has_listed {
             reader.update(store.slices_of(&service));
@@ -171,7 +157,7 @@ async fn recheck_renamed_ports(store: Arc<Mutex<Store>>) {
         sleep(RECHECK_EVERY).await;
         let store = store.lock();
         for (service, readers) in &store.readers {
-            for reader in readers.iter().filter(|reader| reader.renamed_since.lock().is_some()) {
+            for reader in readers.iter().filter(|reader| reader.is_in_grace()) {
                 reader.update(store.slices_of(service));
             }
         }
@@ -263,26 +249,6 @@ impl Store {
             }
         }
         self.error = Some(error);
-    }
-}
-
-impl Reader {
-    /// Offers the pool the pods in `slices`. For [`RENAME_GRACE`], a slice that lacks the port's name counts
-    /// if it has a port whose number the pool already sends requests to.
-    fn update(&self, slices: &[EndpointSlice]) {
-        let mut renamed_since = self.renamed_since.lock();
-        let since = renamed_since.take().unwrap_or_else(Instant::now);
-        let snapshot = self.recipient.pool.snapshot.load();
-        let pods = pods(slices, self.port.as_ref(), |number| {
-            let mut addresses = snapshot.members.iter().map(|member| member.backend.address);
-            let is_in_use =
-                addresses.any(|own| matches!(own, Address::Ip(own) if own.port() == number));
-            if is_in_use {
-                *renamed_since = Some(since);
-            }
-            is_in_use && since.elapsed() < RENAME_GRACE
-        });
-        self.recipient.offer_addresses(pods);
     }
 }
 
