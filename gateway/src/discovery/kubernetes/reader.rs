@@ -31,20 +31,18 @@ impl Reader {
         self.renamed_since.lock().is_some()
     }
 
-    /// Offers the pool the pods in `slices`. For [`RENAME_GRACE`], a slice that lacks the port's name counts
-    /// if it has a port whose number the pool already sends requests to.
+    /// Offers the pool the pods in `slices`. For [`RENAME_GRACE`], a backend of the pool stays while a slice
+    /// lists its address and port under another name.
     pub fn update(&self, slices: &[EndpointSlice]) {
         let mut renamed_since = self.renamed_since.lock();
         let since = renamed_since.take().unwrap_or_else(Instant::now);
         let snapshot = self.recipient.pool.snapshot.load();
-        let pods = pods(slices, self.port.as_ref(), |number| {
-            let mut addresses = snapshot.members.iter().map(|member| member.backend.address);
-            let is_in_use =
-                addresses.any(|own| matches!(own, Address::Ip(own) if own.port() == number));
-            if is_in_use {
+        let pods = pods(slices, self.port.as_ref(), |address| {
+            let is_member = snapshot.member(Address::Ip(address)).is_some();
+            if is_member {
                 *renamed_since = Some(since);
             }
-            is_in_use && since.elapsed() < RENAME_GRACE
+            is_member && since.elapsed() < RENAME_GRACE
         });
         self.recipient.offer_addresses(pods);
     }

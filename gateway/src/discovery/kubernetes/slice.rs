@@ -22,7 +22,7 @@ impl Slice {
     pub fn read(
         slice: &EndpointSlice,
         port: Result<u16, String>,
-        is_allowed: fn(&str) -> bool,
+        mut is_allowed: impl FnMut(&str) -> bool,
     ) -> Self {
         let mut read = Self { is_ipv6: slice.address_type == AddressType::IPv6, ..Self::default() };
         let port = match port {

@@ -1,7 +1,7 @@
 //! The pods in slices that a cluster's tenants may have written, and that the gateway's operator has not
 //! chosen. Such a slice must not point the gateway at itself, or at its machine's metadata service.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use evenkeel_config::{Entry, ServicePort};
 
@@ -21,24 +21,29 @@ const METADATA_SERVICES: [IpAddr; 4] = [
 /// The backends in one Service's slices. No `port` means the Service's unnamed port. A slice that lacks
 /// the port gives no backend and no error, since an error would keep addresses that may be stale.
 ///
-/// `may_stand_in` is asked about each of such a slice's other ports, by its number on the pods, and the
-/// first that it accepts is used instead.
+/// `is_kept` is asked about each pod of such a slice, at each of the slice's other ports, and those that it
+/// accepts are listed all the same.
 pub fn pods(
     slices: &[EndpointSlice],
     port: Option<&ServicePort>,
-    mut may_stand_in: impl FnMut(u16) -> bool,
+    mut is_kept: impl FnMut(SocketAddr) -> bool,
 ) -> Vec<Entry> {
     let unnamed = ServicePort::Named(String::new());
     let port = port.unwrap_or(&unnamed);
+    let mut read = Vec::new();
     // The API server checks nothing about where a name leads, and kube-proxy ignores such slices too.
-    let of_addresses = slices.iter().filter(|slice| slice.address_type != AddressType::Other);
-    let read = of_addresses.map(|slice| {
-        let mut others = slice.ports.iter().filter_map(|other| u16::try_from(other.port?).ok());
-        let number = target_port(slice, Some(port))
-            .or_else(|fault| others.find(|&other| may_stand_in(other)).ok_or(fault));
-        Slice::read(slice, number, is_pod)
-    });
-    entries(read.collect::<Vec<_>>().iter()).unwrap_or_default()
+    for slice in slices.iter().filter(|slice| slice.address_type != AddressType::Other) {
+        if let Ok(number) = target_port(slice, Some(port)) {
+            read.push(Slice::read(slice, Ok(number), is_pod));
+            continue;
+        }
+        for number in slice.ports.iter().filter_map(|other| u16::try_from(other.port?).ok()) {
+            read.push(Slice::read(slice, Ok(number), |host| {
+                host.parse().is_ok_and(|ip| is_kept(SocketAddr::new(ip, number)))
+            }));
+        }
+    }
+    entries(read.iter()).unwrap_or_default()
 }
 
 /// Whether `host` is an address that a pod can have. Loopback addresses are left to the API server,
@@ -88,6 +93,17 @@ mod tests {
         assert_eq!(listed(&slices, named("admin")), ["192.0.2.1:81", "192.0.2.3:84"]);
         assert_eq!(listed(&slices, Some(ServicePort::Number(85))), ["192.0.2.4:85"]);
         assert!(listed(&slices, named("absent")).is_empty());
+    }
+
+    #[test]
+    fn a_kept_pod_brings_no_other_pod_of_its_port_and_no_other_port() {
+        let ports = json!([{"name": "metrics", "port": 81}, {"name": "web", "port": 80}]);
+        let slices = ["192.0.2.1", "192.0.2.2"].map(|host| slice("IPv4", host, ports.clone()));
+        let kept = pods(&slices, None, |address| address.to_string() == "192.0.2.1:80");
+        assert_eq!(
+            Vec::from_iter(kept.iter().map(|pod| pod.endpoint.to_string())),
+            ["192.0.2.1:80"]
+        );
     }
 
     #[test]
