@@ -3,6 +3,10 @@ package kubernetes
 import (
 	"fmt"
 	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 const watchFailing = "evenkeel_kubernetes_watch_failing"
@@ -22,12 +26,19 @@ func routeWaitsForSlices(t *testing.T) {
 	moveRouteBefore(in, allow)
 }
 
+// The route moves only once the wait is over, and its old Service's pods must serve until then.
 func lastingWatchFailureBlocksNoRoute(t *testing.T) {
 	in := install(t, "")
+	in.apply(serviceOfApp, "moved")
+	in.waitForSlice("moved", "http")
 	in.forbid("configmaps")
 	in.waitForMetric(watchFailing, `kind="ConfigMap"`, isPositive)
-	in.route("later", "app")
-	in.waitUntilServed("later", "app")
+	in.underLoad(func() {
+		in.route("app", "moved")
+		old := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: in.namespace, Name: "app"}}
+		require.NoError(t, testCluster.Client.Delete(t.Context(), old))
+		in.waitForMetric("evenkeel_backend_requests_total", `pool="moved.`, isPositive)
+	})
 }
 
 // moveRouteBefore moves the route `app` to a new Service, under load, and only then lets the failing

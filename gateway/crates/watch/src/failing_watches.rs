@@ -28,6 +28,11 @@ impl FailingWatches {
         self.0.send_if_modified(|kinds| kinds.remove(kind));
     }
 
+    /// Whether a change would have to wait.
+    pub fn any(&self) -> bool {
+        !self.0.borrow().is_empty()
+    }
+
     /// Returns once no watch is failing, or else after 10 s with the kinds that still are. Those are then
     /// forgotten, so that a lasting failure, such as a missing permission, delays changes only once.
     pub async fn recovered(&self) -> Result<(), BTreeSet<&'static str>> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use evenkeel_config::{Address, ServicePort};
+use evenkeel_watch::FailingWatches;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -10,40 +11,45 @@ use super::endpoint_slice::EndpointSlice;
 use super::tenant_slice::pods;
 use crate::discovery::Recipient;
 
-/// How long a Service and its slices may disagree on the name of a port. Kubernetes renames the port in the
-/// slices after the Service, and two watches report those changes in either order.
-const RENAME_GRACE: Duration = Duration::from_secs(10);
+/// How long a pool keeps backends that its slices no longer give it, while its configuration may be behind
+/// them. This is longer than a change waits for [`FailingWatches`].
+const GRACE: Duration = Duration::from_secs(15);
 
 pub(super) struct Reader {
     port: Option<ServicePort>,
     pub recipient: Recipient,
-    /// Since when a slice has had the pool's port under another name.
-    renamed_since: Mutex<Option<Instant>>,
+    /// When the present grace began.
+    grace_began: Mutex<Option<Instant>>,
 }
 
 impl Reader {
     pub fn new(port: Option<ServicePort>, recipient: Recipient) -> Self {
-        Self { port, recipient, renamed_since: Mutex::default() }
+        Self { port, recipient, grace_began: Mutex::default() }
     }
 
     /// Whether the reader needs an update when time has passed, although no slice has changed.
     pub fn is_in_grace(&self) -> bool {
-        self.renamed_since.lock().is_some()
+        self.grace_began.lock().is_some()
     }
 
-    /// Offers the pool the pods in `slices`. For [`RENAME_GRACE`], a backend of the pool stays while a slice
-    /// lists its address and port under another name.
-    pub fn update(&self, slices: &[EndpointSlice]) {
-        let mut renamed_since = self.renamed_since.lock();
-        let since = renamed_since.take().unwrap_or_else(Instant::now);
+    /// Offers the pool the pods in `slices`. In two cases, its backends stay for [`GRACE`]:
+    ///
+    /// - A slice lists a backend's address and port under another name. Kubernetes renames a port in the
+    ///   slices after the Service, and two watches report those changes in either order.
+    /// - The Service has lost all its slices while a watch is failing. The change that moved its routes
+    ///   elsewhere may be waiting for that watch.
+    pub fn update(&self, slices: &[EndpointSlice], failing: &FailingWatches) {
+        let mut grace_began = self.grace_began.lock();
+        let earlier = grace_began.take();
+        let mut is_within_grace =
+            || grace_began.get_or_insert(earlier.unwrap_or_else(Instant::now)).elapsed() < GRACE;
+        let has_vanished = slices.is_empty() && !self.recipient.state.backends().is_empty();
+        if has_vanished && (earlier.is_some() || failing.any()) && is_within_grace() {
+            return;
+        }
         let snapshot = self.recipient.pool.snapshot.load();
-        let pods = pods(slices, self.port.as_ref(), |address| {
-            let is_member = snapshot.member(Address::Ip(address)).is_some();
-            if is_member {
-                *renamed_since = Some(since);
-            }
-            is_member && since.elapsed() < RENAME_GRACE
-        });
-        self.recipient.offer_addresses(pods);
+        let is_kept =
+            |address| snapshot.member(Address::Ip(address)).is_some() && is_within_grace();
+        self.recipient.offer_addresses(pods(slices, self.port.as_ref(), is_kept));
     }
 }

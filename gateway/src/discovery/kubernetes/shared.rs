@@ -50,6 +50,8 @@ struct ObjectName {
 #[derive(Default)]
 struct Store {
     has_listed: bool,
+    /// The failing watches of the whole process, of which this watch can be one.
+    failing: FailingWatches,
     /// Why the watch is failing, if it is.
     error: Option<String>,
     /// The slices by their Service. A Service without slices has no entry.
@@ -64,13 +66,13 @@ impl SharedSlices {
     /// Starts the watch, which needs permission to list and watch EndpointSlices in all namespaces. The
     /// watch reports the start and the end of each of its failures to `failing`.
     pub fn start(client: kube::Client, failing: FailingWatches) -> Arc<Self> {
-        let store = Arc::<Mutex<Store>>::default();
+        let store = Arc::new(Mutex::new(Store { failing, ..Store::default() }));
         let default_namespace = client.default_namespace().to_owned();
         let (synced, is_synced) = watch::channel(false);
         let watch = Watch::new(Api::all(client)).labels(SERVICE_LABEL);
         let tasks = [
-            tokio::spawn(follow(watch, store.clone(), synced, failing)),
-            tokio::spawn(recheck_renamed_ports(store.clone())),
+            tokio::spawn(follow(watch, store.clone(), synced)),
+            tokio::spawn(end_graces(store.clone())),
         ];
         Arc::new(Self {
             store,
@@ -100,7 +102,7 @@ impl SharedSlices {
         let reader = Arc::new(Reader::new(source.port.clone(), recipient));
         let mut store = self.store.lock();
         if store.has_listed {
-            reader.update(store.slices_of(&service));
+            reader.update(store.slices_of(&service), &store.failing);
         }
         if let Some(error) = &store.error {
             reader.recipient.state.fail(error);
@@ -125,7 +127,6 @@ async fn follow(
     mut watch: Watch<EndpointSlice>,
     store: Arc<Mutex<Store>>,
     synced: watch::Sender<bool>,
-    failing: FailingWatches,
 ) {
     let mut confirmed = Instant::now();
     loop {
@@ -134,31 +135,25 @@ async fn follow(
         match changes {
             Ok(changes) => {
                 store.apply(changes);
-                failing.recover(EndpointSlice::KIND);
                 synced.send_if_modified(|synced| !std::mem::replace(synced, true));
                 if confirmed.elapsed() >= CONFIRM_EVERY {
                     confirmed = Instant::now();
                     store.confirm();
                 }
             }
-            Err(error) => {
-                if store.error.is_none() {
-                    failing.fail(EndpointSlice::KIND);
-                }
-                store.fail(format!("{error:#}"));
-            }
+            Err(error) => store.fail(format!("{error:#}")),
         }
     }
 }
 
-/// Ends each grace for a renamed port once its time is up, although no slice may have changed.
-async fn recheck_renamed_ports(store: Arc<Mutex<Store>>) {
+/// Ends each reader's grace once its time is up, although no slice may have changed.
+async fn end_graces(store: Arc<Mutex<Store>>) {
     loop {
         sleep(RECHECK_EVERY).await;
         let store = store.lock();
         for (service, readers) in &store.readers {
             for reader in readers.iter().filter(|reader| reader.is_in_grace()) {
-                reader.update(store.slices_of(service));
+                reader.update(store.slices_of(service), &store.failing);
             }
         }
     }
@@ -195,9 +190,10 @@ impl Store {
         }
         for service in &changed {
             for reader in self.readers.get(service).into_iter().flatten() {
-                reader.update(self.slices_of(service));
+                reader.update(self.slices_of(service), &self.failing);
             }
         }
+        self.failing.recover(EndpointSlice::KIND);
     }
 
     /// Adds a slice that the store does not have, and returns its Service.
@@ -240,6 +236,7 @@ impl Store {
     fn fail(&mut self, error: String) {
         let has_begun = self.error.is_none();
         if has_begun {
+            self.failing.fail(EndpointSlice::KIND);
             tracing::warn!("the watch of EndpointSlices failed, so pools keep their pods: {error}");
         }
         for reader in self.readers.values().flatten() {

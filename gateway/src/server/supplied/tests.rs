@@ -234,7 +234,7 @@ async fn a_port_that_is_renamed_keeps_its_pods_for_a_while_whichever_side_change
     assert_eq!(gateway.get("/").await, (200, "app".into()));
 
     tokio::time::pause();
-    tokio::time::advance(Duration::from_secs(10)).await;
+    tokio::time::advance(Duration::from_secs(15)).await;
     tokio::time::resume();
     eventually("the grace ends", async || gateway.get("/").await.0 == 503).await;
     gateway.supply(with_port("other")).await;
