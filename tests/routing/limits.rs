@@ -77,6 +77,22 @@ async fn a_group_is_spent_once_by_a_request_and_survives_a_change_of_its_routes(
 }
 
 #[tokio::test]
+async fn the_hosts_of_a_list_share_counts_that_survive_another_order_and_another_limit() {
+    let [a] = backends().await;
+    let route = |hosts: &str, first: &str| {
+        config(
+            &format!("{{host: {hosts}, pool: app, rate_limit: [{first} {{SLOW, burst: 2}}]}}"),
+            &a,
+        )
+    };
+    let gateway = Gateway::start(&route("[a.test, b.test]", "")).await;
+    let (to_a, to_b) = ("GET /|Host: a.test", "GET /|Host: b.test");
+    assert_statuses(&gateway, &[(to_a, 200), (to_b, 200), (to_a, 429), (to_b, 429)]).await;
+    gateway.reload(&route("[b.test, a.test]", "{per_second: 1000},")).await;
+    assert_statuses(&gateway, &[(to_a, 429), (to_b, 429)]).await;
+}
+
+#[tokio::test]
 async fn a_request_that_one_limit_refuses_spends_no_other() {
     let [a] = backends().await;
     let limits = "[{per_second: 0.01, burst: 3, key: all}, {SLOW, BY_KEY}]";

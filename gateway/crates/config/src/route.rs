@@ -46,6 +46,7 @@ use self::files::Files;
 use self::guard_settings::{Auth, BasicAuth};
 use self::header_edits::{HeaderEdits, ResponseHeaders};
 use self::jwt::Jwt;
+use self::key::RouteKey;
 use self::limits::{ConcurrencyLimit, RateLimit};
 pub use self::order::PathMatch;
 use self::page::{ErrorPages, Page};
@@ -227,6 +228,9 @@ pub struct RouteConfig {
     pub(crate) position: Option<(Option<Arc<Path>>, usize)>,
     #[serde(skip)]
     identity: Arc<str>,
+    /// With a list of hosts, the key of the one copy whose counts all the copies use.
+    #[serde(skip)]
+    key_of_list: Option<RouteKey>,
     /// It is a copy of the route before it, for another of that route's hosts.
     #[serde(skip)]
     pub(crate) is_for_further_host: bool,

@@ -4,9 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::RouteConfig;
+use super::key::RouteKey;
 use crate::diagnostics::error::ConfigError;
-use crate::values::Name;
-use crate::values::digest::sha256;
 use crate::values::host_pattern::HostPattern;
 
 impl RouteConfig {
@@ -31,32 +30,26 @@ impl RouteConfig {
 
     /// Adds the finished route to `routes`, once for each of its hosts.
     pub(crate) fn add_for_each_host(mut self, routes: &mut Vec<Arc<Self>>) {
-        self.identify();
         let Some(hosts) = self.hosts.take().filter(|hosts| hosts.len() > 1) else {
+            self.identify();
             return routes.push(Arc::new(self));
         };
-        self.group_limits();
-        for (index, host) in hosts.0.into_iter().enumerate() {
+        let copies = hosts.0.into_iter().enumerate().map(|(index, host)| {
             let mut copy = Self { host, is_for_further_host: index > 0, ..self.clone() };
             copy.identify();
-            routes.push(Arc::new(copy));
-        }
+            copy
+        });
+        let copies: Vec<_> = copies.collect();
+        // The least identity does not depend on the order of the list.
+        let shared = copies.iter().min_by_key(|copy| copy.identity()).map(Self::key);
+        routes.extend(
+            copies.into_iter().map(|copy| Arc::new(Self { key_of_list: shared.clone(), ..copy })),
+        );
     }
 
-    /// Gives a group to each limit that has none, so that all the hosts share its counts. The name is the
-    /// same after a reload and on other gateways, and its space keeps it apart from the names that a file can give.
-    fn group_limits(&mut self) {
-        let (identity, host) = (self.identity.clone(), self.host.to_string());
-        let rates = self.rate_limit.iter_mut().flat_map(|limits| &mut limits.0);
-        let rates = rates.map(|limit| (&mut limit.group, limit.per_second.to_bits()));
-        let slots = self.concurrency_limit.iter_mut().flat_map(|limits| &mut limits.0);
-        for (index, (group, rate)) in
-            rates.chain(slots.map(|limit| (&mut limit.group, 0))).enumerate()
-        {
-            let digest = sha256(format!("{index} {rate} {identity}").as_bytes());
-            let name = format!("of {host} ({})", const_hex::encode(&digest[..8]));
-            group.get_or_insert_with(|| Name(name.into()));
-        }
+    /// The key that the counts of this route's limits go by. All the hosts of a list have the same.
+    pub fn key_for_limits(&self) -> RouteKey {
+        self.key_of_list.clone().unwrap_or_else(|| self.key())
     }
 }
 
@@ -84,14 +77,12 @@ mod tests {
     }
 
     #[test]
-    fn the_hosts_of_a_route_share_each_of_its_limits() {
-        let limits = "rate_limit: [{per_second: 1}, {per_second: 1}], concurrency_limit: {max: 1}";
-        let routes = load(&format!("{{host: [a, b], respond: {{}}, {limits}}}")).unwrap().routes;
-        let [a, b] = [0, 1].map(|host| {
-            let (rates, slots) = (routes[host].rate_limits(), routes[host].concurrency_limits());
-            [&rates[0].group, &rates[1].group, &slots[0].group].map(|name| name.clone().unwrap())
-        });
-        assert!(a == b && a[0] != a[1]);
+    fn the_hosts_of_a_route_share_its_limits_but_not_with_its_redirect_to_https() {
+        let file = "listeners: [{address: 127.0.0.1:80}]
+routes: [{host: [a, b], redirect: https}, {host: [b, a], respond: {}}]";
+        let routes = Config::parse(file.as_bytes(), Path::new("")).unwrap().routes;
+        let keys = Vec::from_iter(routes.iter().map(|route| route.key_for_limits()));
+        assert!(keys[0] == keys[1] && keys[1] != keys[2] && keys[2] == keys[3], "{keys:?}");
     }
 
     #[test]

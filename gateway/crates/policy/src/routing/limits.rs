@@ -81,7 +81,7 @@ impl LimitCounts {
     pub fn limits_of(&mut self, route: &RouteConfig, previous: Option<&Self>) -> Vec<Limit> {
         let mut limit =
             |key: &LimitKey, group: &Option<Name>, rate: Option<f64>, is_shared, allowance| {
-                let own = || Owner::Route { route: route.key(), key: key.0.to_string() };
+                let own = || Owner::Route { route: route.key_for_limits(), key: key.0.to_string() };
                 let owner = group.clone().map_or_else(own, Owner::Group);
                 let id = CountsId { owner, rate: rate.map(f64::to_bits), is_shared };
                 let counts = self.0.entry(id).or_insert_with_key(|id| {
