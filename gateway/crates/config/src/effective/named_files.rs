@@ -43,14 +43,18 @@ impl NamedFiles {
                 add(key);
                 has_secrets = true;
             }
-            if let Some(tls) = &pool.tls {
-                if let Some(bundle) = &tls.loaded.ca {
-                    add(&bundle.fingerprint);
-                }
-                if let Some(identity) = &tls.loaded.identity {
-                    add(&ListDigest::of(&identity.certified_key.cert));
-                }
+        }
+        let of_pools = config.pools.values().flat_map(|pool| &pool.tls);
+        for tls in of_pools.chain(config.server.store.iter().flat_map(|store| &store.tls)) {
+            if let Some(bundle) = &tls.loaded.ca {
+                add(&bundle.fingerprint);
             }
+            if let Some(identity) = &tls.loaded.identity {
+                add(&ListDigest::of(&identity.certified_key.cert));
+            }
+        }
+        if let Some(acme) = &config.acme {
+            add(&ListDigest::of(&acme.roots));
         }
         let listeners = config.listeners.iter().flat_map(|listener| &listener.tls);
         let admin = config.admin.iter().flat_map(|admin| &admin.tls);

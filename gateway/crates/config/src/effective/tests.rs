@@ -249,7 +249,15 @@ fn certificates_count_in_the_hash_by_their_content_and_not_by_their_directory() 
         with_routes("{pool: app}")
             .replace("{backends", &format!("{{tls: {{sni: a.test, {keys}}}, backends"))
     };
-    for main in [listener("client_ca: f.pem"), pool("ca: f.pem"), pool("cert: f.pem, key: f.key")] {
+    let beside_routes = |block: &str| format!("{}{block}\n", with_routes("{pool: app}"));
+    for main in [
+        listener("client_ca: f.pem"),
+        pool("ca: f.pem"),
+        pool("cert: f.pem, key: f.key"),
+        beside_routes("server: {store: {url: a.test, tls: {ca: f.pem}}}"),
+        beside_routes("server: {store: {url: a.test, tls: {cert: f.pem, key: f.key}}}"),
+        beside_routes("acme: {agree_to_terms: true, ca: f.pem}"),
+    ] {
         // Each load has a directory of its own.
         let hash = |(cert, key): &(String, String)| {
             let files =
