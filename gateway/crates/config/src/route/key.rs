@@ -39,3 +39,26 @@ impl RouteConfig {
         self.identity = format!("{self} {:?}", self.conditions).into();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use crate::Config;
+
+    /// The text names a shared limit's counts. If it changes, old and new gateways count apart during an upgrade.
+    #[test]
+    fn the_text_of_a_key_stays_the_same() {
+        let file = "listeners: [{address: 127.0.0.1:80}]
+routes: [{host: a.test, path: /p, headers: {X-A: b}, query: {q: {regex: c}}, respond: {}}]";
+        let routes = Config::parse(file.as_bytes(), Path::new("")).unwrap().routes;
+        let expected = concat!(
+            "any a.test/p by header x-a, query q [",
+            r#"(Header("x-a"), Condition { equals: Some(Verbatim("b")), regex: None, "#,
+            "present: None, ignore_case: false, not: false }), ",
+            r#"(Parameter("q"), Condition { equals: None, regex: Some(Pattern(Regex("c"))), "#,
+            "present: None, ignore_case: false, not: false })]",
+        );
+        assert_eq!(routes[0].key().to_string(), expected);
+    }
+}
