@@ -4,13 +4,13 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use aws_lc_rs::digest::{SHA256, digest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use siphasher::sip::SipHasher24;
 
 use crate::diagnostics::error::ConfigError;
 use crate::values::address::Address;
+use crate::values::digest::sha256;
 use crate::values::file_store::FileStore;
 use crate::values::forms::OptionalTime;
 use crate::values::token::Token;
@@ -84,8 +84,8 @@ impl Sticky {
         let secret =
             secret.transpose().map_err(|error| ConfigError::new(error).under("secret_file"))?;
         let secret = secret.as_ref().map_or("", Token::reveal);
-        let key = digest(&SHA256, [pool, secret].join(" ").as_bytes());
-        self.key = Key(std::array::from_fn(|at| key.as_ref()[at]));
+        let key = sha256([pool, secret].join(" ").as_bytes());
+        self.key = Key(std::array::from_fn(|at| key[at]));
         Ok(())
     }
 }
