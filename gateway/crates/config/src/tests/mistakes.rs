@@ -123,6 +123,10 @@ fn in_a_route() {
                 "split: {app: {share: 1, request_headers: {set: {A: {template: '{cache_status}'}}}}}",
                 "split: `cache_status` is known only",
             ),
+            (
+                "files: {root: ., fallback: {template: '/{cache_status}'}}",
+                "files: `cache_status` is known only",
+            ),
             ("split: {app: 95%}", "with no unit"),
             ("redirect: /login", "write `{location: URL}`"),
             ("redirect: 'https://a.test{uri}'", "write `{location: {template: URL}}`"),
