@@ -5,6 +5,7 @@ mod endpoint_slice;
 mod reader;
 pub mod shared;
 mod slice;
+mod slice_index;
 mod tenant_slice;
 
 use std::collections::BTreeMap;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use evenkeel_config::KubernetesSource;
 use evenkeel_watch::{Change, FailingWatches, Watch};
 use k8s_openapi::Resource as _;
-use kube::{Api, ResourceExt};
+use kube::Api;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -18,6 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::endpoint_slice::{EndpointSlice, SERVICE_LABEL};
 use super::reader::Reader;
+use super::slice_index::{ObjectName, SliceIndex};
 use crate::discovery::Recipient;
 
 /// How often, at most, the sources of unchanged Services are told that they are current.
@@ -41,12 +42,6 @@ pub(in crate::discovery) struct Subscription {
     reader: Arc<Reader>,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct ObjectName {
-    namespace: String,
-    name: String,
-}
-
 #[derive(Default)]
 struct Store {
     has_listed: bool,
@@ -54,10 +49,7 @@ struct Store {
     failing: FailingWatches,
     /// Why the watch is failing, if it is.
     error: Option<String>,
-    /// The slices by their Service. A Service without slices has no entry.
-    slices: HashMap<ObjectName, Vec<EndpointSlice>>,
-    /// The name of each slice's Service. An edit of its label moves a slice to another Service.
-    service_of_slice: HashMap<ObjectName, String>,
+    index: SliceIndex,
     /// The readers by their Service.
     readers: HashMap<ObjectName, Vec<Arc<Reader>>>,
 }
@@ -102,7 +94,7 @@ impl SharedSlices {
         let reader = Arc::new(Reader::new(source.port.clone(), recipient));
         let mut store = self.store.lock();
         if store.has_listed {
-            reader.update(store.slices_of(&service), &store.failing);
+            reader.update(store.index.slices_of(&service), &store.failing);
         }
         if let Some(error) = &store.error {
             reader.recipient.state.fail(error);
@@ -153,7 +145,7 @@ async fn end_graces(store: Arc<Mutex<Store>>) {
         let store = store.lock();
         for (service, readers) in &store.readers {
             for reader in readers.iter().filter(|reader| reader.is_in_grace()) {
-                reader.update(store.slices_of(service), &store.failing);
+                reader.update(store.index.slices_of(service), &store.failing);
             }
         }
     }
@@ -165,19 +157,18 @@ impl Store {
         for change in changes {
             match change {
                 Change::Listed(all) => {
-                    self.slices.clear();
-                    self.service_of_slice.clear();
+                    self.index = SliceIndex::default();
                     for slice in all {
-                        self.insert(slice);
+                        self.index.insert(slice);
                     }
                     self.has_listed = true;
                     changed.extend(self.readers.keys().cloned());
                 }
                 Change::Applied(slice) => {
-                    changed.extend(self.remove(&slice));
-                    changed.insert(self.insert(slice));
+                    changed.extend(self.index.remove(&slice));
+                    changed.insert(self.index.insert(slice));
                 }
-                Change::Deleted(slice) => changed.extend(self.remove(&slice)),
+                Change::Deleted(slice) => changed.extend(self.index.remove(&slice)),
             }
         }
         if self.error.take().is_some() {
@@ -190,38 +181,10 @@ impl Store {
         }
         for service in &changed {
             for reader in self.readers.get(service).into_iter().flatten() {
-                reader.update(self.slices_of(service), &self.failing);
+                reader.update(self.index.slices_of(service), &self.failing);
             }
         }
         self.failing.recover(EndpointSlice::KIND);
-    }
-
-    /// Adds a slice that the store does not have, and returns its Service.
-    fn insert(&mut self, slice: EndpointSlice) -> ObjectName {
-        let name = ObjectName::of(&slice);
-        let service = ObjectName { name: slice.service.clone(), ..name.clone() };
-        self.service_of_slice.insert(name, slice.service.clone());
-        let slices = self.slices.entry(service.clone()).or_default();
-        // Nearly every Service has one slice.
-        slices.reserve_exact(1);
-        slices.push(slice);
-        service
-    }
-
-    /// Removes the stored slice of the same name, and returns the Service that had it.
-    fn remove(&mut self, slice: &EndpointSlice) -> Option<ObjectName> {
-        let name = ObjectName::of(slice);
-        let service = ObjectName { name: self.service_of_slice.remove(&name)?, ..name };
-        let slices = self.slices.get_mut(&service)?;
-        slices.retain(|other| other.metadata.name != slice.metadata.name);
-        if slices.is_empty() {
-            self.slices.remove(&service);
-        }
-        Some(service)
-    }
-
-    fn slices_of(&self, service: &ObjectName) -> &[EndpointSlice] {
-        self.slices.get(service).map_or(&[], Vec::as_slice)
     }
 
     /// Resets the age of every source whose last answer was taken.
@@ -246,11 +209,5 @@ impl Store {
             }
         }
         self.error = Some(error);
-    }
-}
-
-impl ObjectName {
-    fn of(slice: &EndpointSlice) -> Self {
-        Self { namespace: slice.namespace().unwrap_or_default(), name: slice.name_any() }
     }
 }
