@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use evenkeel_config::{Address, ServicePort};
-use evenkeel_watch::FailingWatches;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -12,8 +11,8 @@ use super::tenant_slice::pods;
 use crate::discovery::Recipient;
 
 /// How long a pool keeps backends that its slices no longer give it, while its configuration may be behind
-/// them. This is longer than a change waits for [`FailingWatches`].
-const GRACE: Duration = Duration::from_secs(15);
+/// them. This is longer than a change waits for failing watches.
+pub(super) const GRACE: Duration = Duration::from_secs(15);
 
 pub(super) struct Reader {
     port: Option<ServicePort>,
@@ -32,24 +31,17 @@ impl Reader {
         self.grace_began.lock().is_some()
     }
 
-    /// Offers the pool the pods in `slices`. In two cases, its backends stay for [`GRACE`]:
-    ///
-    /// - A slice lists a backend's address and port under another name. Kubernetes renames a port in the
-    ///   slices after the Service, and two watches report those changes in either order.
-    /// - The Service has lost all its slices while a watch is failing. The change that moved its routes
-    ///   elsewhere may be waiting for that watch.
-    pub fn update(&self, slices: &[EndpointSlice], failing: &FailingWatches) {
+    /// Offers the pool the pods in `slices`. For [`GRACE`], a backend stays while a slice lists its address
+    /// and port under another name. Kubernetes renames a port in the slices after the Service, and two
+    /// watches report those changes in either order.
+    pub fn update(&self, slices: &[EndpointSlice]) {
         let mut grace_began = self.grace_began.lock();
-        let earlier = grace_began.take();
-        let mut is_within_grace =
-            || grace_began.get_or_insert(earlier.unwrap_or_else(Instant::now)).elapsed() < GRACE;
-        let has_vanished = slices.is_empty() && !self.recipient.state.backends().is_empty();
-        if has_vanished && (earlier.is_some() || failing.any()) && is_within_grace() {
-            return;
-        }
+        let began = grace_began.take().unwrap_or_else(Instant::now);
         let snapshot = self.recipient.pool.snapshot.load();
-        let is_kept =
-            |address| snapshot.member(Address::Ip(address)).is_some() && is_within_grace();
+        let is_kept = |address| {
+            snapshot.member(Address::Ip(address)).is_some()
+                && grace_began.insert(began).elapsed() < GRACE
+        };
         self.recipient.offer_addresses(pods(slices, self.port.as_ref(), is_kept));
     }
 }

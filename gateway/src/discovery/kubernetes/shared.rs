@@ -17,13 +17,13 @@ use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::endpoint_slice::{EndpointSlice, SERVICE_LABEL};
-use super::reader::Reader;
+use super::reader::{GRACE, Reader};
 use super::slice_index::{ObjectName, SliceIndex};
 use crate::discovery::Recipient;
 
 /// How often, at most, the sources of unchanged Services are told that they are current.
 const CONFIRM_EVERY: Duration = Duration::from_secs(5);
-/// How often the readers that are in a grace are looked at again.
+/// How often graces are checked for their end.
 const RECHECK_EVERY: Duration = Duration::from_secs(1);
 
 /// The EndpointSlices of every Service in the cluster. The watch runs until this value is dropped, and the
@@ -94,7 +94,7 @@ impl SharedSlices {
         let reader = Arc::new(Reader::new(source.port.clone(), recipient));
         let mut store = self.store.lock();
         if store.has_listed {
-            reader.update(store.index.slices_of(&service), &store.failing);
+            reader.update(store.index.slices_of(&service));
         }
         if let Some(error) = &store.error {
             reader.recipient.state.fail(error);
@@ -138,38 +138,30 @@ async fn follow(
     }
 }
 
-/// Ends each reader's grace once its time is up, although no slice may have changed.
+/// Ends each grace once its time is up, although no slice may have changed.
 async fn end_graces(store: Arc<Mutex<Store>>) {
     loop {
         sleep(RECHECK_EVERY).await;
-        let store = store.lock();
-        for (service, readers) in &store.readers {
-            for reader in readers.iter().filter(|reader| reader.is_in_grace()) {
-                reader.update(store.index.slices_of(service), &store.failing);
-            }
-        }
+        let mut store = store.lock();
+        let mut due = HashSet::from_iter(store.index.expire(Instant::now()));
+        let in_grace =
+            store.readers.iter().filter(|(_, readers)| readers.iter().any(|own| own.is_in_grace()));
+        due.extend(in_grace.map(|(service, _)| service.clone()));
+        store.update_readers(&due);
     }
 }
 
 impl Store {
     fn apply(&mut self, changes: Vec<Change<EndpointSlice>>) {
+        // A change that moved routes away from a deleted Service may be waiting for the failing watches.
+        let keep_until = self.failing.any().then(|| Instant::now() + GRACE);
         let mut changed = HashSet::new();
         for change in changes {
-            match change {
-                Change::Listed(all) => {
-                    self.index = SliceIndex::default();
-                    for slice in all {
-                        self.index.insert(slice);
-                    }
-                    self.has_listed = true;
-                    changed.extend(self.readers.keys().cloned());
-                }
-                Change::Applied(slice) => {
-                    changed.extend(self.index.remove(&slice));
-                    changed.insert(self.index.insert(slice));
-                }
-                Change::Deleted(slice) => changed.extend(self.index.remove(&slice)),
+            if matches!(change, Change::Listed(_)) {
+                self.has_listed = true;
+                changed.extend(self.readers.keys().cloned());
             }
+            changed.extend(self.index.apply(change, keep_until));
         }
         if self.error.take().is_some() {
             tracing::info!("the watch of EndpointSlices works again");
@@ -179,12 +171,16 @@ impl Store {
                 reader.recipient.pool.wake();
             }
         }
-        for service in &changed {
+        self.update_readers(&changed);
+        self.failing.recover(EndpointSlice::KIND);
+    }
+
+    fn update_readers(&self, services: &HashSet<ObjectName>) {
+        for service in services {
             for reader in self.readers.get(service).into_iter().flatten() {
-                reader.update(self.index.slices_of(service), &self.failing);
+                reader.update(self.index.slices_of(service));
             }
         }
-        self.failing.recover(EndpointSlice::KIND);
     }
 
     /// Resets the age of every source whose last answer was taken.

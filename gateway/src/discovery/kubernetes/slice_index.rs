@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
+use evenkeel_watch::Change;
 use kube::ResourceExt;
+use tokio::time::Instant;
 
 use super::endpoint_slice::EndpointSlice;
 
@@ -18,11 +20,57 @@ pub(super) struct SliceIndex {
     slices: HashMap<ObjectName, Vec<EndpointSlice>>,
     /// The name of each slice's Service. An edit of its label moves a slice to another Service.
     service_of_slice: HashMap<ObjectName, String>,
+    /// The slices that are gone from the cluster but are kept for now, and until when.
+    kept_until: HashMap<ObjectName, Instant>,
 }
 
 impl SliceIndex {
+    /// Takes in a change, and returns the Services that it affects. With `keep_until`, a deleted slice stays
+    /// until then, and so do the slices of a Service that a list no longer has at all.
+    pub fn apply(
+        &mut self,
+        change: Change<EndpointSlice>,
+        keep_until: Option<Instant>,
+    ) -> Vec<ObjectName> {
+        match (change, keep_until) {
+            (Change::Listed(all), _) => self.replace(all, keep_until),
+            (Change::Applied(slice), _) => {
+                let former = self.remove(&ObjectName::of(&slice));
+                former.into_iter().chain([self.insert(slice)]).collect()
+            }
+            (Change::Deleted(slice), None) => Vec::from_iter(self.remove(&ObjectName::of(&slice))),
+            (Change::Deleted(slice), Some(until)) => {
+                self.kept_until.insert(ObjectName::of(&slice), until);
+                Vec::new()
+            }
+        }
+    }
+
+    /// Removes the kept slices whose time is up, and returns their Services.
+    pub fn expire(&mut self, now: Instant) -> Vec<ObjectName> {
+        let due: Vec<_> = self.kept_until.extract_if(|_, until| *until <= now).collect();
+        due.iter().filter_map(|(name, _)| self.remove(name)).collect()
+    }
+
+    fn replace(&mut self, all: Vec<EndpointSlice>, keep_until: Option<Instant>) -> Vec<ObjectName> {
+        let Self { slices: mut vanished, kept_until: earlier, .. } = std::mem::take(self);
+        let mut affected: Vec<_> = all.into_iter().map(|slice| self.insert(slice)).collect();
+        vanished.retain(|service, _| !self.slices.contains_key(service));
+        affected.extend(vanished.keys().cloned());
+        for slice in vanished.into_values().flatten() {
+            let name = ObjectName::of(&slice);
+            if let Some(until) = earlier.get(&name).copied().or(keep_until)
+                && !self.service_of_slice.contains_key(&name)
+            {
+                self.insert(slice);
+                self.kept_until.insert(name, until);
+            }
+        }
+        affected
+    }
+
     /// Adds a slice that the index does not have, and returns its Service.
-    pub fn insert(&mut self, slice: EndpointSlice) -> ObjectName {
+    fn insert(&mut self, slice: EndpointSlice) -> ObjectName {
         let name = ObjectName::of(&slice);
         let service = ObjectName { name: slice.service.clone(), ..name.clone() };
         self.service_of_slice.insert(name, slice.service.clone());
@@ -33,12 +81,12 @@ impl SliceIndex {
         service
     }
 
-    /// Removes the stored slice of the same name, and returns the Service that had it.
-    pub fn remove(&mut self, slice: &EndpointSlice) -> Option<ObjectName> {
-        let name = ObjectName::of(slice);
-        let service = ObjectName { name: self.service_of_slice.remove(&name)?, ..name };
+    /// Removes the slice of this name, and returns the Service that had it.
+    fn remove(&mut self, name: &ObjectName) -> Option<ObjectName> {
+        self.kept_until.remove(name);
+        let service = ObjectName { name: self.service_of_slice.remove(name)?, ..name.clone() };
         let slices = self.slices.get_mut(&service)?;
-        slices.retain(|other| other.metadata.name != slice.metadata.name);
+        slices.retain(|other| other.name_any() != name.name);
         if slices.is_empty() {
             self.slices.remove(&service);
         }
@@ -53,5 +101,58 @@ impl SliceIndex {
 impl ObjectName {
     fn of(slice: &EndpointSlice) -> Self {
         Self { namespace: slice.namespace().unwrap_or_default(), name: slice.name_any() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use serde_json::json;
+
+    use super::*;
+
+    /// A slice of the Service that the first letter of its name stands for.
+    fn slice(name: &str) -> EndpointSlice {
+        let metadata = json!({"name": name, "labels": {"kubernetes.io/service-name": name[..1]}});
+        serde_json::from_value(json!({"metadata": metadata, "addressType": "IPv4"})).unwrap()
+    }
+
+    fn list(names: &str) -> Change<EndpointSlice> {
+        Change::Listed(names.split_whitespace().map(slice).collect())
+    }
+
+    fn names(index: &SliceIndex) -> String {
+        let mut names = Vec::from_iter(index.slices.values().flatten().map(ResourceExt::name_any));
+        names.sort();
+        names.join(" ")
+    }
+
+    #[test]
+    fn deleted_slices_are_kept_only_on_request_and_only_until_their_time() {
+        let (mut index, now) = (SliceIndex::default(), Instant::now());
+        let later = now + Duration::from_secs(1);
+        index.apply(list("a1 a2 b1 c1"), None);
+        index.apply(Change::Deleted(slice("c1")), None);
+        for name in ["a1", "a2", "b1"] {
+            index.apply(Change::Deleted(slice(name)), Some(later));
+        }
+        index.apply(Change::Applied(slice("b1")), Some(later));
+        assert!(index.expire(now).is_empty());
+        assert_eq!(names(&index), "a1 a2 b1");
+        assert!(index.expire(later).iter().all(|service| service.name == "a"));
+        assert_eq!(names(&index), "b1");
+    }
+
+    #[test]
+    fn a_list_keeps_only_services_that_it_lacks_and_another_list_does_not_prolong_that() {
+        let (mut index, now) = (SliceIndex::default(), Instant::now());
+        index.apply(list("a1 a2 b1 b2 c1"), None);
+        index.apply(list("a1 a2 b1 b2"), None);
+        index.apply(list("b2"), Some(now));
+        assert_eq!(names(&index), "a1 a2 b2");
+        index.apply(list("b2"), Some(now + Duration::from_secs(1)));
+        index.expire(now);
+        assert_eq!(names(&index), "b2");
     }
 }
