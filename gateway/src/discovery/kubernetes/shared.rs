@@ -143,6 +143,10 @@ async fn end_graces(store: Arc<Mutex<Store>>) {
     loop {
         sleep(RECHECK_EVERY).await;
         let mut store = store.lock();
+        // The slices that a failing watch has left cannot show that a rename is over.
+        if store.error.is_some() {
+            continue;
+        }
         let mut due = HashSet::from_iter(store.index.expire(Instant::now()));
         let in_grace =
             store.readers.iter().filter(|(_, readers)| readers.iter().any(|own| own.is_in_grace()));

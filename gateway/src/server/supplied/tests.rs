@@ -233,9 +233,18 @@ async fn a_port_that_is_renamed_keeps_its_pods_for_a_while_whichever_side_change
     eventually("a later event has arrived", async || gateway.get("/b").await.0 == 200).await;
     assert_eq!(gateway.get("/").await, (200, "app".into()));
 
+    // The grace lasts for as long as the watch is failing.
+    gateway.api.is_away.store(true, SeqCst);
+    gateway.api.events.send(String::new()).unwrap();
+    gateway
+        .until_metric(r#"discovery_up{pool="a",source="discovery[0]",type="kubernetes"} 0"#)
+        .await;
     tokio::time::pause();
     tokio::time::advance(Duration::from_secs(15)).await;
     tokio::time::resume();
+    sleep(Duration::from_millis(100)).await;
+    assert_eq!(gateway.get("/").await, (200, "app".into()));
+    gateway.api.is_away.store(false, SeqCst);
     eventually("the grace ends", async || gateway.get("/").await.0 == 503).await;
     gateway.supply(with_port("other")).await;
     assert_eq!(gateway.get("/").await, (200, "app".into()));
