@@ -31,6 +31,13 @@ impl Reader {
         self.grace_began.lock().is_some()
     }
 
+    /// Gives the present grace, if there is one, its whole time again.
+    pub fn restart_grace(&self) {
+        if let Some(began) = self.grace_began.lock().as_mut() {
+            *began = Instant::now();
+        }
+    }
+
     /// Offers the pool the pods in `slices`. For [`GRACE`], a backend stays while a slice lists its address
     /// and port under another name. Kubernetes renames a port in the slices after the Service, and two
     /// watches report those changes in either order.

@@ -10,6 +10,7 @@ use std::time::Duration;
 use evenkeel_config::KubernetesSource;
 use evenkeel_watch::{Change, FailingWatches, Watch};
 use k8s_openapi::Resource as _;
+use k8s_openapi::api::core::v1::Service;
 use kube::Api;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -143,7 +144,7 @@ async fn end_graces(store: Arc<Mutex<Store>>) {
     loop {
         sleep(RECHECK_EVERY).await;
         let mut store = store.lock();
-        // The slices that a failing watch has left cannot show that a rename is over.
+        // The last state serves for as long as this watch fails.
         if store.error.is_some() {
             continue;
         }
@@ -179,9 +180,16 @@ impl Store {
         self.failing.recover(EndpointSlice::KIND);
     }
 
+    /// A Service and its slices cannot come to agree while the watch of either kind is failing, so no
+    /// rename's grace runs down then. The update that ends this watch's failure still counts as part of it.
     fn update_readers(&self, services: &HashSet<ObjectName>) {
+        let is_behind =
+            [Service::KIND, EndpointSlice::KIND].iter().any(|kind| self.failing.contains(kind));
         for service in services {
             for reader in self.readers.get(service).into_iter().flatten() {
+                if is_behind {
+                    reader.restart_grace();
+                }
                 reader.update(self.index.slices_of(service));
             }
         }

@@ -10,6 +10,7 @@ use axum::body::Body;
 use axum::extract::{RawQuery, State};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use evenkeel_watch::FailingWatches;
 use http::StatusCode;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -70,6 +71,7 @@ impl Api {
 struct Gateway {
     server: Server,
     api: Arc<Api>,
+    failing: FailingWatches,
     configs: watch::Sender<Arc<Config>>,
     unbound: watch::Receiver<BTreeMap<SocketAddr, String>>,
 }
@@ -86,14 +88,16 @@ impl Gateway {
         });
         let address = serve(Router::new().fallback(Api::answer).with_state(api.clone())).await;
         let client = kube::Config::new(format!("http://{address}").parse().unwrap());
-        let slices = SharedSlices::start(client.try_into().unwrap(), Default::default());
+        let failing = FailingWatches::default();
+        let slices = SharedSlices::start(client.try_into().unwrap(), failing.clone());
         let mut first = config(&[], "", "routes: [{respond: {status: 204}}]");
         first.listeners.clear();
         first.routes.clear();
         let (configs, supplied) = watch::channel(Arc::new(first));
         let (sender, unbound) = watch::channel(BTreeMap::new());
         let supply = Supply { configs: supplied, slices, unbound: sender };
-        Self { server: Server::start_supplied(supply).await.unwrap(), api, configs, unbound }
+        let server = Server::start_supplied(supply).await.unwrap();
+        Self { server, api, failing, configs, unbound }
     }
 
     /// Returns once `config` is in force.
@@ -162,6 +166,14 @@ async fn eventually(what: &str, holds: impl AsyncFn() -> bool) {
         assert!(Instant::now() < deadline, "never: {what}");
         sleep(Duration::from_millis(10)).await;
     }
+}
+
+/// Moves the clock on by `seconds`, and lets the timers that are then due run.
+async fn skip(seconds: u64) {
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(seconds)).await;
+    tokio::time::resume();
+    sleep(Duration::from_millis(100)).await;
 }
 
 #[tokio::test]
@@ -233,18 +245,23 @@ async fn a_port_that_is_renamed_keeps_its_pods_for_a_while_whichever_side_change
     eventually("a later event has arrived", async || gateway.get("/b").await.0 == 200).await;
     assert_eq!(gateway.get("/").await, (200, "app".into()));
 
-    // The grace lasts for as long as the watch is failing.
+    // The grace lasts for as long as either watch is failing, and has its whole time afterwards.
+    gateway.failing.fail("Service");
+    skip(15).await;
+    assert_eq!(gateway.get("/").await, (200, "app".into()));
+    gateway.failing.recover("Service");
+
+    let up = r#"discovery_up{pool="a",source="discovery[0]",type="kubernetes"}"#;
     gateway.api.is_away.store(true, SeqCst);
     gateway.api.events.send(String::new()).unwrap();
-    gateway
-        .until_metric(r#"discovery_up{pool="a",source="discovery[0]",type="kubernetes"} 0"#)
-        .await;
-    tokio::time::pause();
-    tokio::time::advance(Duration::from_secs(15)).await;
-    tokio::time::resume();
-    sleep(Duration::from_millis(100)).await;
+    gateway.until_metric(&format!("{up} 0")).await;
+    skip(15).await;
     assert_eq!(gateway.get("/").await, (200, "app".into()));
     gateway.api.is_away.store(false, SeqCst);
+    gateway.until_metric(&format!("{up} 1")).await;
+    skip(5).await;
+    assert_eq!(gateway.get("/").await, (200, "app".into()));
+    skip(10).await;
     eventually("the grace ends", async || gateway.get("/").await.0 == 503).await;
     gateway.supply(with_port("other")).await;
     assert_eq!(gateway.get("/").await, (200, "app".into()));
