@@ -41,7 +41,7 @@ impl Reader {
     /// Offers the pool the pods in `slices`. For [`GRACE`], a backend stays while a slice lists its address
     /// and port under another name. Kubernetes renames a port in the slices after the Service, and two
     /// watches report those changes in either order.
-    pub fn update(&self, slices: &[EndpointSlice]) {
+    pub fn update<'a>(&self, slices: impl Iterator<Item = &'a EndpointSlice>) {
         let mut grace_began = self.grace_began.lock();
         let began = grace_began.take().unwrap_or_else(Instant::now);
         let snapshot = self.recipient.pool.snapshot.load();

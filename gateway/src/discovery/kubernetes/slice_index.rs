@@ -41,7 +41,7 @@ impl SliceIndex {
             (Change::Deleted(slice), None) => Vec::from_iter(self.remove(&ObjectName::of(&slice))),
             (Change::Deleted(slice), Some(until)) => {
                 self.kept_until.insert(ObjectName::of(&slice), until);
-                Vec::new()
+                vec![ObjectName::of_service(&slice)]
             }
         }
     }
@@ -72,7 +72,7 @@ impl SliceIndex {
     /// Adds a slice that the index does not have, and returns its Service.
     fn insert(&mut self, slice: EndpointSlice) -> ObjectName {
         let name = ObjectName::of(&slice);
-        let service = ObjectName { name: slice.service.clone(), ..name.clone() };
+        let service = ObjectName::of_service(&slice);
         self.service_of_slice.insert(name, slice.service.clone());
         let slices = self.slices.entry(service.clone()).or_default();
         // Nearly every Service has one slice.
@@ -93,14 +93,23 @@ impl SliceIndex {
         Some(service)
     }
 
-    pub fn slices_of(&self, service: &ObjectName) -> &[EndpointSlice] {
-        self.slices.get(service).map_or(&[], Vec::as_slice)
+    /// The Service's slices. The kept ones count only while no other has an endpoint, since their pods may
+    /// be gone, or may belong to the Service that this one has replaced.
+    pub fn slices_of(&self, service: &ObjectName) -> impl Iterator<Item = &EndpointSlice> {
+        let slices = self.slices.get(service).into_iter().flatten();
+        let is_live = |slice: &EndpointSlice| !self.kept_until.contains_key(&ObjectName::of(slice));
+        let needs_kept = slices.clone().all(|slice| slice.endpoints.is_empty() || !is_live(slice));
+        slices.filter(move |slice| needs_kept || is_live(slice))
     }
 }
 
 impl ObjectName {
     fn of(slice: &EndpointSlice) -> Self {
         Self { namespace: slice.namespace().unwrap_or_default(), name: slice.name_any() }
+    }
+
+    fn of_service(slice: &EndpointSlice) -> Self {
+        Self { namespace: slice.namespace().unwrap_or_default(), name: slice.service.clone() }
     }
 }
 
@@ -142,6 +151,26 @@ mod tests {
         assert_eq!(names(&index), "a1 a2 b1");
         assert!(index.expire(later).iter().all(|service| service.name == "a"));
         assert_eq!(names(&index), "b1");
+    }
+
+    #[test]
+    fn a_kept_slice_counts_only_while_its_service_has_no_other_endpoints() {
+        let (mut index, until) = (SliceIndex::default(), Some(Instant::now()));
+        let with_pod = |name| EndpointSlice {
+            endpoints: serde_json::from_value(json!([{"addresses": ["192.0.2.1"]}])).unwrap(),
+            ..slice(name)
+        };
+        index.apply(Change::Listed(vec![with_pod("a1"), with_pod("a2")]), None);
+        for (change, expected) in [
+            (Change::Deleted(slice("a1")), "a2"),
+            (Change::Deleted(slice("a2")), "a1 a2"),
+            (Change::Applied(slice("a3")), "a1 a2 a3"),
+            (Change::Applied(with_pod("a3")), "a3"),
+        ] {
+            let affected = index.apply(change, until);
+            let names = Vec::from_iter(index.slices_of(&affected[0]).map(ResourceExt::name_any));
+            assert_eq!(names.join(" "), expected);
+        }
     }
 
     #[test]

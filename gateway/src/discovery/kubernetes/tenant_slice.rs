@@ -23,8 +23,8 @@ const METADATA_SERVICES: [IpAddr; 4] = [
 ///
 /// `is_kept` is asked about each pod of such a slice, at each of the slice's other ports, and those that it
 /// accepts are listed all the same.
-pub fn pods(
-    slices: &[EndpointSlice],
+pub fn pods<'a>(
+    slices: impl IntoIterator<Item = &'a EndpointSlice>,
     port: Option<&ServicePort>,
     mut is_kept: impl FnMut(SocketAddr) -> bool,
 ) -> Vec<Entry> {
@@ -32,7 +32,7 @@ pub fn pods(
     let port = port.unwrap_or(&unnamed);
     let mut read = Vec::new();
     // The API server checks nothing about where a name leads, and kube-proxy ignores such slices too.
-    for slice in slices.iter().filter(|slice| slice.address_type != AddressType::Other) {
+    for slice in slices.into_iter().filter(|slice| slice.address_type != AddressType::Other) {
         if let Ok(number) = target_port(slice, Some(port)) {
             read.push(Slice::read(slice, Ok(number), is_pod));
             continue;
